@@ -1,0 +1,50 @@
+"""The `prefect-ensemble` command.
+
+Each command is a module of this package with `configure(parser)` and `execute(arguments)`, which
+returns the exit code. Only the chosen one is imported, so none pays for another's libraries.
+"""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from prefect_ensemble.errors import EnsembleError, InputError
+
+COMMANDS = {
+    "init": "write a working model and study to start from",
+    "describe": "list a model's parameters and variables",
+    "plan": "show the members, store size and time of a study; writes nothing",
+    "run": "run a study, or whatever is left of it",
+    "status": "show how far a store is, and why members failed",
+    "check": "test that a model continues from a checkpoint unchanged",
+    "checkpoints": "list or prune a store's checkpoints",
+    "verify": "find damaged or missing chunks in a store",
+    "graph": "load, describe or drop a graph",
+    "submit": "submit a command to Grid Engine, Slurm or this machine",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit 0 for success, 1 for a failure, 2 for refused input and 130 when interrupted."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="prefect-ensemble",
+        description="Run a time-stepping model for many parameter sets, into one Zarr store.",
+    )
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:
+            command = importlib.import_module(f"{__name__}.{name}")
+            command.configure(subparser)
+            subparser.set_defaults(execute=command.execute)
+    arguments = parser.parse_args(words)
+    try:
+        return int(arguments.execute(arguments))
+    except EnsembleError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130

@@ -1,0 +1,105 @@
+"""Settings for every test, and the one Prefect server that the flow tests share."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+_home = tempfile.TemporaryDirectory(prefix="prefect-home-")
+for _name in [name for name in os.environ if name.startswith("PREFECT_")]:
+    del os.environ[_name]
+os.environ.update(
+    PREFECT_HOME=_home.name,
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
+    DO_NOT_TRACK="1",
+    AWS_EC2_METADATA_DISABLED="true",
+)
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def wait_until(condition, seconds=120, what="the condition"):
+    """Poll until `condition()` is true, and return its value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return value
+
+
+def require(present, what):
+    """Skip where a real server or program is absent. CI installs them all, so there it fails."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Other people's data files, which lie beside the checkout where they are to be had."""
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the third-party data files are absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def prefect_server(tmp_path_factory):
+    """The API address of a real server on loopback."""
+    home, port = tmp_path_factory.mktemp("server"), free_port()
+    api = f"http://127.0.0.1:{port}/api"
+    command = [sys.executable, "-m", "prefect", "server", "start"]
+    with (home / "log").open("w") as log:
+        server = subprocess.Popen(
+            [*command, "--host", "127.0.0.1", "--port", str(port)],
+            env=os.environ
+            | {
+                "PREFECT_HOME": str(home),
+                "PREFECT_API_URL": api,
+                "PREFECT_SERVER_UI_API_URL": api,
+                "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),
+            },
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+        )
+
+    def is_up():
+        assert server.poll() is None, (home / "log").read_text()
+        try:
+            return urllib.request.urlopen(f"{api}/health", timeout=5).status == 200
+        except OSError:
+            return False
+
+    try:
+        wait_until(is_up, 300, "the Prefect server")
+        yield api
+    finally:
+        server.terminate()
+        server.wait(60)
+
+
+@pytest.fixture
+def prefect_api(prefect_server, monkeypatch):
+    """Point this process, and those that it starts, at the shared server."""
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    monkeypatch.setenv("PREFECT_API_URL", prefect_server)
+    with temporary_settings({PREFECT_API_URL: prefect_server}):
+        yield prefect_server
