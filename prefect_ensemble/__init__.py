@@ -1,0 +1,54 @@
+"""Run a time-stepping model for many parameter sets, into one labelled Zarr store."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from prefect_ensemble.engine.simulate import simulate
+    from prefect_ensemble.errors import EnsembleError, InputError
+    from prefect_ensemble.model.composition import Model
+    from prefect_ensemble.model.context import Context
+    from prefect_ensemble.model.process import Process
+    from prefect_ensemble.model.variables import diagnostic, group, index, link, param, state
+    from prefect_ensemble.store.results import open_results
+    from prefect_ensemble.study.study import Study
+
+__all__ = [
+    "Context",
+    "EnsembleError",
+    "InputError",
+    "Model",
+    "Process",
+    "Study",
+    "diagnostic",
+    "group",
+    "index",
+    "link",
+    "open_results",
+    "param",
+    "simulate",
+    "state",
+]
+
+# Loaded on first use: Prefect imports this package in every server and worker.
+_HOMES = {
+    "engine.simulate": ["simulate"],
+    "errors": ["EnsembleError", "InputError"],
+    "model.composition": ["Model"],
+    "model.context": ["Context"],
+    "model.process": ["Process"],
+    "model.variables": ["diagnostic", "group", "index", "link", "param", "state"],
+    "store.results": ["open_results"],
+    "study.study": ["Study"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Processes, models, and where their code comes from."""

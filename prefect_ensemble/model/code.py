@@ -1,0 +1,202 @@
+"""The user's own modules: which ones a model reaches, and running exactly that text anywhere.
+
+Workers import from the text that was fingerprinted, not from the disk. An edit during a run cannot
+mix two versions in one store, and workers on other machines need no copy of the files.
+"""
+
+import ast
+import importlib
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import linecache
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+
+# These run models but do not decide their numbers.
+_RUNNERS = frozenset({"prefect_ensemble", "prefect", "prefect_dask", "dask", "distributed"})
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str
+    text: bytes
+    is_package: bool = False
+
+
+@dataclass(frozen=True)
+class Code:
+    """Local modules by name, the folder that they start from, and the libraries they import."""
+
+    folder: str = ""
+    modules: dict[str, Source] = field(default_factory=dict)
+    libraries: frozenset[str] = frozenset()
+
+    def activate(self) -> None:
+        """Make imports in this process give these modules, in place of any earlier model's."""
+        _IMPORTER.switch_to(self)
+
+
+class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def __init__(self) -> None:
+        self.code = Code()
+        self.loaded: set[str] = set()
+        self._added_folder = ""
+
+    def switch_to(self, code: Code) -> None:
+        if self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
+        if code != self.code:
+            self.forget()
+        self.code = code
+        if self._added_folder in sys.path and self._added_folder:
+            sys.path.remove(self._added_folder)
+        self._added_folder = "" if code.folder in sys.path else code.folder
+        if self._added_folder:
+            # Last, so that a file such as select.py beside the model shadows no library.
+            sys.path.append(self._added_folder)
+
+    def forget(self) -> None:
+        for name in self.loaded:
+            sys.modules.pop(name, None)
+        self.loaded.clear()
+        importlib.invalidate_caches()
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        source = self.code.modules.get(name)
+        if source is None:
+            return None
+        search = [str(Path(source.path).parent)] if source.is_package else None
+        return importlib.util.spec_from_file_location(
+            name, source.path, loader=self, submodule_search_locations=search
+        )
+
+    def exec_module(self, module: ModuleType) -> None:
+        source = self.code.modules[module.__name__]
+        self.loaded.add(module.__name__)
+        lines = importlib.util.decode_source(source.text).splitlines(keepends=True)
+        linecache.cache[source.path] = (len(source.text), None, lines, source.path)
+        exec(compile(source.text, source.path, "exec", dont_inherit=True), vars(module))
+
+
+_IMPORTER = _Importer()
+
+
+def import_afresh(name: str, folder: Path, file: Path | None = None) -> tuple[ModuleType, Code]:
+    """Import a module as the disk has it now, and collect the code that it reaches."""
+    _IMPORTER.forget()
+    given = {name: Source(str(file), file.read_bytes())} if file else {}
+    Code(str(folder), given).activate()
+    collect([name], folder, given).activate()
+    before = set(sys.modules)
+    try:
+        module = importlib.import_module(name)
+    finally:
+        # What no import statement shows: importlib calls, and folders added to sys.path.
+        found = {new for new in sys.modules.keys() - before if _is_local(sys.modules[new])}
+        _IMPORTER.loaded |= found
+    _IMPORTER.code = collect([name, *found], folder, _IMPORTER.code.modules)
+    return module, _IMPORTER.code
+
+
+def collect(names: Iterable[str], folder: Path, known: dict[str, Source] | None = None) -> Code:
+    """Follow import statements, those inside functions too, without running anything."""
+    modules: dict[str, Source] = {}
+    libraries: set[str] = set()
+    pending, seen = list(names), set()
+    while pending:
+        name = pending.pop()
+        top = name.partition(".")[0]
+        if name in seen or top in _RUNNERS or top in sys.stdlib_module_names or top == "__main__":
+            continue
+        seen.add(name)
+        source = (known or {}).get(name)
+        if source is None:
+            package = _find(top)
+            if package and not _is_local(package):
+                libraries.add(top)
+                continue
+            source = _read(_find(name))
+        if "." in name:
+            pending.append(name.rpartition(".")[0])
+        if source:
+            modules[name] = source
+            pending.extend(_imported_names(name, source))
+    return Code(str(folder), dict(sorted(modules.items())), frozenset(libraries))
+
+
+def _find(name: str) -> importlib.machinery.ModuleSpec | None:
+    parent = name.rpartition(".")[0]
+    if not parent:
+        try:
+            return importlib.util.find_spec(name)
+        except ValueError:
+            return None
+    package = _find(parent)
+    folders = list(package.submodule_search_locations or ()) if package else []
+    # By its last part alone: the full name of a namespace package needs its parent imported.
+    return importlib.machinery.PathFinder.find_spec(name.rpartition(".")[2], folders)
+
+
+def _is_local(found: object) -> bool:
+    spec = getattr(found, "__spec__", found)
+    if not isinstance(spec, importlib.machinery.ModuleSpec):
+        return False
+    top = spec.name.partition(".")[0]
+    if top in _RUNNERS or top in sys.stdlib_module_names:
+        return False
+    place = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
+    parts = set(Path(place).parts)
+    in_python = place.startswith(str(Path(os.__file__).parent))
+    return Path(place).is_absolute() and not in_python and not parts & _LIBRARY_FOLDERS
+
+
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+
+
+def _read(spec: importlib.machinery.ModuleSpec | None) -> Source | None:
+    if spec is None:
+        return None
+    if spec.origin is None:
+        folder = next(iter(spec.submodule_search_locations or ()), "")
+        return Source(str(Path(folder, "__init__.py")), b"", is_package=True)
+    if not spec.origin.endswith(".py"):
+        return None
+    is_package = spec.submodule_search_locations is not None
+    return Source(spec.origin, Path(spec.origin).read_bytes(), is_package)
+
+
+def _imported_names(name: str, source: Source) -> Iterator[str]:
+    package = name if source.is_package else name.rpartition(".")[0]
+    try:
+        tree = essential_tree(source.text)
+    except SyntaxError:
+        return  # importing it reports the fault, with the place
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield module
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def essential_tree(text: str | bytes) -> ast.AST:
+    """The syntax tree without docstrings, and without the part that runs only as a script."""
+    tree = ast.parse(text)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
+            node.body = [statement for statement in node.body if not _is_inert(statement)]
+    return tree
+
+
+def _is_inert(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.If) and not statement.orelse:
+        return ast.unparse(statement.test) == "__name__ == '__main__'"
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)

@@ -1,0 +1,163 @@
+"""A model: processes, the links between them, and the order that those imply."""
+
+import graphlib
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+
+from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.model.process import Process, overrides
+from prefect_ensemble.model.variables import Group, Link, Variable
+
+RESERVED_NAMES = frozenset({"member", "replicate", "status", "error", "end_time"})
+STEP_STAGES = ("before_step", "step", "after_step")
+
+Address = tuple[str, str]
+"""A process's name in the model, and one of its attributes."""
+
+
+class Model:
+    """Several processes run as one: `Model(grid=Grid, flow=Flow)`.
+
+    Variables are named `process__variable`, and a process runs after those that it reads from.
+    """
+
+    def __init__(self, /, **processes: type[Process]) -> None:
+        if not processes:
+            raise InputError("A model needs at least one process: Model(name=ProcessClass).")
+        for name, process in processes.items():
+            if not (isinstance(process, type) and issubclass(process, Process)):
+                raise InputError(
+                    f"Model({name}=...) needs a subclass of Process, not {process!r}. "
+                    "Pass the class itself, without brackets."
+                )
+        self._given = processes
+        self._sources = {
+            (name, attribute): self._resolve(name, reference)
+            for name, process in processes.items()
+            for attribute, reference in process._references.items()
+        }
+        self.processes: Mapping[str, type[Process]] = {
+            name: processes[name] for name in self._order()
+        }
+        """The processes by name, in the order in which they run."""
+        self._addresses: dict[str, Address] = {}
+        for name, process in self.processes.items():
+            for attribute in process._variables:
+                self._name_variable(name, attribute)
+        self.variables: Mapping[str, Variable] = {
+            name: processes[owner]._variables[attribute]
+            for name, (owner, attribute) in self._addresses.items()
+        }
+        """Every declared variable, under the name that studies and stores use."""
+        self.parameters: Mapping[str, Variable] = {
+            name: variable for name, variable in self.variables.items() if variable.kind == "param"
+        }
+        self._vectorized = self._agreed_vectorization()
+
+    def replace(self, /, **processes: type[Process] | None) -> "Model":
+        """A new model with these processes swapped or added; None removes one."""
+        merged = {**self._given, **processes}
+        return Model(**{name: process for name, process in merged.items() if process})
+
+    def __repr__(self) -> str:
+        parts = (f"{name}={process.__name__}" for name, process in self.processes.items())
+        return f"Model({', '.join(parts)})" if "" not in self._given else self._given[""].__name__
+
+    def _overrides(self, *methods: str) -> bool:
+        return any(overrides(each, method) for each in self._given.values() for method in methods)
+
+    def _resolve(self, reader: str, reference: object) -> list[Address]:
+        if isinstance(reference, Group):
+            # Sorted, so that a sum over the group does not depend on the order of the arguments.
+            return sorted(
+                (name, attribute)
+                for name, process in self._given.items()
+                for attribute, variable in process._variables.items()
+                if reference.group in variable.groups and name != reader
+            )
+        assert isinstance(reference, Link)
+        source, wanted = reference.source, reference.variable or reference.name
+        where = f"{self._given[reader].__name__}.{reference.name}"
+        owners = [
+            name
+            for name, process in self._given.items()
+            if (name == source if isinstance(source, str) else issubclass(process, source))
+        ]
+        label = source if isinstance(source, str) else source.__name__
+        if not owners:
+            raise InputError(
+                f"{where} reads '{wanted}' from {label}, but the model has no such process. "
+                "Add it to the Model, or link to the name of the process that takes its place."
+            )
+        if len(owners) > 1:
+            raise InputError(
+                f"{where} reads from {label}, which fits {' and '.join(owners)}. "
+                f"Name the one that is meant: link('{owners[0]}', '{wanted}')."
+            )
+        declared = self._given[owners[0]]._variables
+        if wanted not in declared:
+            raise InputError(
+                f"{where} reads '{wanted}' from {label}, which declares no such variable. "
+                + suggest(wanted, declared)
+            )
+        return [(owners[0], wanted)]
+
+    def _edges(self) -> Iterator[tuple[str, str, str]]:
+        """Which process must run before which, and why."""
+        for (reader, attribute), sources in self._sources.items():
+            previous = self._given[reader]._references[attribute].previous
+            for owner, variable in sources:
+                # Parameters are set before any process runs, so they impose no order.
+                if owner != reader and self._given[owner]._variables[variable].kind != "param":
+                    reason = f"{reader} reads {owner}__{variable}"
+                    yield (reader, owner, reason) if previous else (owner, reader, reason)
+
+    def _order(self) -> list[str]:
+        sorter: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter(
+            dict.fromkeys(self._given, ())
+        )
+        reasons = {(first, second): reason for first, second, reason in self._edges()}
+        for first, second in reasons:
+            sorter.add(second, first)
+        try:
+            return list(sorter.static_order())
+        except graphlib.CycleError as error:
+            cycle = ", and ".join(reasons[edge] for edge in pairwise(error.args[1]))
+            raise InputError(
+                f"The processes form a cycle: {cycle}. Let one of them read the value that the "
+                "previous step left, with link(..., previous=True)."
+            ) from None
+
+    def _name_variable(self, owner: str, attribute: str) -> None:
+        # An index is named after its dimension, whichever process makes it.
+        is_index = self._given[owner]._variables[attribute].kind == "index"
+        name = attribute if is_index or not owner else f"{owner}__{attribute}"
+        where = f"{self._given[owner].__name__}.{attribute}"
+        if name in RESERVED_NAMES or name == "time":
+            raise InputError(f"{where}: the store itself uses the name '{name}'. Choose another.")
+        if name in self._addresses:
+            raise InputError(f"{where}: two processes declare '{name}'. Rename one of the two.")
+        for dims in self._given[owner]._variables[attribute].dims:
+            if taken := RESERVED_NAMES.intersection(dims):
+                raise InputError(
+                    f"{where}: the store itself uses the name '{min(taken)}'. Leave it out of dims."
+                )
+        self._addresses[name] = (owner, attribute)
+
+    def _agreed_vectorization(self) -> bool:
+        plain = [name for name, process in self._given.items() if not process.vectorized]
+        if 0 < len(plain) < len(self._given):
+            raise InputError(
+                f"Some processes are vectorized, but not {', '.join(plain)}. "
+                "Set `vectorized = True` on all of them, or on none."
+            )
+        return not plain
+
+
+def as_model(candidate: object) -> Model:
+    """A lone process is a model whose variables keep their plain names."""
+    if isinstance(candidate, Model):
+        return candidate
+    if isinstance(candidate, type) and issubclass(candidate, Process):
+        return Model(**{"": candidate})
+    raise InputError(f"{candidate!r} is not a model. Give a subclass of Process, or a Model.")

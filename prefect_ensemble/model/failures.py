@@ -1,0 +1,23 @@
+"""Errors from a model, told in terms of the user's own code."""
+
+import traceback
+from pathlib import Path
+
+_MACHINERY = tuple(
+    str(Path(__file__).parents[1] / part) for part in ("engine", "model", "store", "study")
+)
+_LONGEST = 8000
+
+
+def user_traceback(error: BaseException) -> str:
+    """The error in one line, then its traceback without the frames of this package."""
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [
+        frame
+        for frame in report.stack
+        if not frame.filename.startswith((*_MACHINERY, "<frozen")) and frame.name != "import_module"
+    ]
+    headline = f"{type(error).__name__}: {error}".strip().splitlines()[0][:500]
+    has_more = report.stack or isinstance(error, SyntaxError)
+    text = f"{headline}\n{''.join(report.format())[-_LONGEST:]}" if has_more else headline
+    return text.rstrip().encode(errors="replace").decode()

@@ -1,0 +1,119 @@
+"""The base class of everything that steps."""
+
+import inspect
+import sys
+import types
+import typing
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.model.context import Context
+from prefect_ensemble.model.variables import SCALAR_TYPES, Reference, Variable
+
+
+class Process:
+    """A model, or one part of a model. Declare variables as attributes and override the stages."""
+
+    # Kept out of the instance's __dict__, which is then exactly what a checkpoint has to save.
+    __slots__ = ("__dict__", "__weakref__", "_sources")
+    _sources: dict[str, list[tuple["Process", str]]]
+    _variables: ClassVar[dict[str, Variable]] = {}
+    _references: ClassVar[dict[str, Reference]] = {}
+    # Some foreign runners label a snapshot taken between `step` and `after_step` with the step's
+    # start. Their adapters set this, to give the same numbers.
+    _snapshot_within_step: ClassVar[bool] = False
+
+    vectorized: ClassVar[bool] = False
+    """One instance steps many members, and numeric parameters have the member axis first."""
+    checkpointable: ClassVar[bool] = True
+    """Set to False where the state cannot be saved: an interrupted member then starts again."""
+    model_version: ClassVar[str | None] = None
+    """For a process in an installed package: change this whenever its results change."""
+
+    def initialize(self, ctx: Context) -> None:
+        """Set the initial state. Also runs before a checkpoint is loaded."""
+
+    def before_step(self, ctx: Context) -> None:
+        """Runs before any process takes the step."""
+
+    def step(self, ctx: Context) -> None:
+        """Advance the state from `ctx.time` by `ctx.dt`."""
+
+    def after_step(self, ctx: Context) -> None:
+        """Runs after every process has taken the step."""
+
+    def finalize(self, ctx: Context) -> None:
+        """Release resources. Runs after the last step, after an error and when interrupted."""
+
+    def save_state(self) -> Any:
+        """What a checkpoint keeps: by default, every attribute. Override for native state."""
+        return dict(vars(self))
+
+    def load_state(self, saved: Any) -> None:
+        """Take back what `save_state` returned, just after `initialize`."""
+        for name in vars(self).keys() - saved.keys():
+            delattr(self, name)
+        for name, value in saved.items():
+            setattr(self, name, value)
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        variables: dict[str, Variable] = {}
+        references: dict[str, Reference] = {}
+        for base in reversed(cls.__bases__):
+            variables |= getattr(base, "_variables", {})
+            references |= getattr(base, "_references", {})
+        annotations = inspect.get_annotations(cls)
+        for name, value in list(vars(cls).items()):
+            if isinstance(value, Variable | Reference) and name in vars(Process):
+                raise InputError(
+                    f"{cls.__name__} declares a variable '{name}', but Process uses that name. "
+                    "Give the variable another name."
+                )
+            if isinstance(value, Reference):
+                references[name] = value
+                variables.pop(name, None)
+            elif isinstance(value, Variable):
+                variables[name] = _typed(cls, value, annotations.get(name))
+                references.pop(name, None)
+                if value.compute:
+                    setattr(cls, name, property(value.compute))
+                else:
+                    # With no class attribute in the way, `self.name` takes Python's fastest path.
+                    delattr(cls, name)
+            elif name in variables and variables[name].kind == "param":
+                variables[name] = replace(variables[name], default=value)
+                delattr(cls, name)
+        cls._variables, cls._references = variables, references
+
+
+def overrides(process: type[Process], method: str) -> bool:
+    return getattr(process, method) is not getattr(Process, method)
+
+
+def _typed(owner: type, variable: Variable, annotation: Any) -> Variable:
+    """Complete a declaration from its annotation, or else from its default."""
+    if variable.compute:
+        annotation = inspect.get_annotations(variable.compute).get("return")
+    if isinstance(annotation, str):
+        try:
+            annotation = eval(annotation, dict(vars(sys.modules[owner.__module__])))
+        except Exception:
+            annotation = None
+    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
+        options = [option for option in typing.get_args(annotation) if option is not type(None)]
+        annotation = options[0] if len(options) == 1 else Any
+    if typing.get_origin(annotation) is typing.Literal:
+        choices = typing.get_args(annotation)
+        return replace(variable, type=type(choices[0]), choices=choices)
+    if annotation is None and type(variable.default) in SCALAR_TYPES and not variable.dims:
+        annotation = type(variable.default)
+    declared = typing.get_origin(annotation) or annotation
+    if declared is Any or not isinstance(declared, type) or issubclass(declared, np.generic):
+        return variable
+    if declared is np.ndarray or declared in SCALAR_TYPES:
+        return replace(variable, type=declared)
+    return replace(variable, type=np.ndarray if any(variable.dims) else object)

@@ -1,0 +1,133 @@
+"""Parameter values as people type them, cast to their declared types and checked."""
+
+import operator
+import re
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.model.variables import SCALAR_TYPES, Variable
+
+_BOUNDS = {
+    "ge": (operator.ge, "at least"),
+    "gt": (operator.gt, "more than"),
+    "le": (operator.le, "at most"),
+    "lt": (operator.lt, "less than"),
+}
+_TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "1.0": True}
+_TRUTHS |= {"false": False, "no": False, "off": False, "0": False, "0.0": False}
+_FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[-+]?\d+$)")
+
+
+def parse_number(text: str) -> int | float:
+    """Read 12, 1e-3, 1.5D3, 10_000 or 1/3. Raises ValueError."""
+    text = _FORTRAN_EXPONENT.sub("e", text.strip().replace("\N{MINUS SIGN}", "-"))
+    numerator, slash, denominator = text.partition("/")
+    if slash and float(denominator):
+        return float(numerator) / float(denominator)
+    try:
+        return int(text)
+    except ValueError:
+        return float(text)
+
+
+def is_scalar(value: object) -> bool:
+    return isinstance(value, SCALAR_TYPES)
+
+
+def cast_value(name: str, variable: Variable, value: Any) -> Any:
+    """One checked value: a Python scalar, an array, or any object where that is declared."""
+    if value is None and variable.default is None:
+        return None
+    if variable.type is object or (variable.type is None and isinstance(value, dict)):
+        return value
+    cast = cast_column(name, variable, value[None] if isinstance(value, np.ndarray) else [value])
+    return cast[0] if cast.ndim > 1 else cast.tolist()[0]
+
+
+def cast_column(name: str, variable: Variable, values: Any) -> NDArray[Any]:
+    """Checked values for many members, or many steps, along the first axis."""
+    if variable.type is str and not isinstance(values, np.ndarray):
+        values = np.array(values, dtype=object)
+    try:
+        column = np.asarray(values)
+    except ValueError:
+        raise InputError(f"The values of '{name}' differ in shape. Give them one shape.") from None
+    if variable.dims_for(name, column.ndim - 1) is None:
+        declared = " or ".join(str(dims) if dims else "a single value" for dims in variable.dims)
+        hint = "To try several values, list them under sweep" if column.ndim == 2 else "Reshape it"
+        raise InputError(
+            f"'{name}' takes {declared or 'a single value'}, not an array of shape "
+            f"{column.shape[1:]}. {hint}, or change its dims in the model."
+        )
+    column = _convert(name, variable, column)
+    _check(name, variable, column)
+    return column
+
+
+def _convert(name: str, variable: Variable, column: NDArray[Any]) -> NDArray[Any]:
+    wanted = variable.type
+    if column.dtype.kind not in "biufc":
+        items = column.ravel().tolist()
+        if not all(is_scalar(item) or isinstance(item, np.generic) for item in items):
+            odd = next(item for item in items if not is_scalar(item))
+            if wanted is not str or odd is None:
+                raise InputError(f"'{name}' cannot be {odd!r}. Give a number, text or an array.")
+        if wanted not in (bool, int, float, complex):
+            return column.astype(object).astype(str)
+        column = np.array([_parse(name, wanted, item) for item in items]).reshape(column.shape)
+    if wanted is str:
+        return column.astype(str)
+    if wanted not in (bool, int, float, complex):
+        return column
+    if wanted is float and column.dtype.kind == "f" and column.ndim > 1:
+        return column
+    if column.dtype.kind == "b" and wanted is not bool:
+        raise InputError(f"'{name}' takes a number, not true or false.")
+    with np.errstate(invalid="ignore"):
+        cast: NDArray[Any] = (column if wanted is complex else column.real).astype(wanted)
+    lost = (cast != column) & ((column == column) | (wanted in (bool, int)))
+    if lost.any():
+        expected = {bool: "true or false", int: "a whole number", float: "a real number"}[wanted]
+        raise InputError(
+            f"'{name}' takes {expected}, not {column[lost][0]}. Change the value, or the "
+            "parameter's annotation in the model."
+        )
+    return cast
+
+
+def _parse(name: str, wanted: type, item: object) -> object:
+    text = str(item)
+    try:
+        if wanted is bool:
+            return _TRUTHS[text.strip().lower()]
+        return complex(text.replace(" ", "")) if wanted is complex else parse_number(text)
+    except (KeyError, ValueError):
+        expected = "true or false" if wanted is bool else "a number"
+        hint = " Write decimals with a point, and no commas." if "," in text else ""
+        raise InputError(f"'{name}' takes {expected}, not {text!r}.{hint}") from None
+
+
+def _check(name: str, variable: Variable, column: NDArray[Any]) -> None:
+    if variable.choices:
+        wrong = column[~np.isin(column, variable.choices)]
+        if wrong.size:
+            options = map(str, variable.choices)
+            raise InputError(f"'{name}' cannot be '{wrong[0]}'. {suggest(wrong[0], options)}")
+    if column.dtype.kind not in "iuf":
+        return
+    # In an array NaN marks what is missing, such as land in an ocean; alone it is a mistake,
+    # unless the model has chosen it as its default.
+    allows_nan = column.ndim > 1 or variable.default != variable.default
+    if not np.all(allows_nan) and np.isnan(column).any():
+        raise InputError(f"'{name}' has a missing value (NaN). Give a number.")
+    for key, limit in variable.bounds.items():
+        holds, words = _BOUNDS[key]
+        wrong = column[~holds(column, limit) & ~np.isnan(column)]
+        if wrong.size:
+            raise InputError(
+                f"'{name}' must be {words} {limit}, not {wrong[0]}. Change the value, or the "
+                "bound in the model."
+            )

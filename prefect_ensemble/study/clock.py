@@ -1,0 +1,311 @@
+"""The main clock: its labels, the length of each step, and the steps at which outputs fall.
+
+A label has two forms. Its *position* is a number: the label itself on a numeric clock, and whole
+seconds since the first date on a date clock. Models see it as a float or a datetime.
+"""
+
+import calendar
+import datetime
+from decimal import Decimal
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+
+from prefect_ensemble.errors import InputError, import_extra, suggest
+from prefect_ensemble.study.notation import (
+    SECONDS_IN,
+    Label,
+    Labels,
+    Period,
+    parse_date,
+    parse_period,
+    unit_name,
+)
+from prefect_ensemble.study.section import Section
+
+MAX_STEPS = 1_000_000_000
+MAX_LISTED_LABELS = 1_000_000
+MAX_SNAPSHOTS = 10_000_000
+STANDARD_CALENDAR = "proleptic_gregorian"
+
+Steps = range | NDArray[np.int64]
+
+
+class ClockSpec(Section):
+    """Either start, stop and step, or the list of labels."""
+
+    start: Label | None = Field(None, description="The first label: a number, or a date.")
+    stop: Label | None = Field(None, description="The last label.")
+    step: Label | None = Field(None, description="A number; for dates 6h, 1d, 1mo or 1y.")
+    values: Labels | None = Field(None, description="Every label, in place of the three above.")
+    unit: str | None = Field(None, description="The unit of numeric labels, or of dt for dates.")
+    calendar: str | None = Field(None, description="A CF calendar, such as noleap or 360_day.")
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if self.values is None and (self.stop is None or self.step is None):
+            raise ValueError("give start, stop and step, or else a list of values.")
+        if self.values is not None and (self.start, self.stop, self.step) != (None, None, None):
+            raise ValueError("give either values, or start, stop and step; not both.")
+        return self
+
+
+class Clock:
+    """Even clocks hold no array, so that memory does not grow with the number of steps."""
+
+    def __init__(self, spec: ClockSpec | None) -> None:
+        self.spec = spec
+        spec = spec or ClockSpec(values=[0.0])
+        first = spec.start or 0.0 if spec.values is None else next(iter(spec.values), 0.0)
+        self.calendar = _calendar_name(spec.calendar)
+        self.origin: Any = self._date(first) if isinstance(first, str) else None
+        """The first date, or None on a numeric clock."""
+        self._dt_unit = self._seconds_per_unit(spec.unit)
+        self._start = self.position_of(first)
+        self._step = 0.0
+        self._listed: NDArray[Any] | None = None
+        if spec.values is not None:
+            self._listed = self._checked(spec.values)
+            self.steps = len(self._listed) - 1
+        else:
+            self._divide(spec.stop, spec.step)
+
+    def positions(self, steps: Steps) -> NDArray[Any]:
+        """The position of the label at the start of each step; step `self.steps` is the end."""
+        indices = (
+            np.arange(steps.start, steps.stop, steps.step) if isinstance(steps, range) else steps
+        )
+        if self._listed is not None:
+            return self._listed[indices]
+        if self.origin is not None:
+            return indices.astype(np.int64) * int(self._step)
+        return tidy(self._start + indices * self._step, self._start, self._step)
+
+    def lengths(self, first: int, stop: int) -> NDArray[np.float64]:
+        """`ctx.dt` for the steps from `first` up to `stop`."""
+        if self._listed is None:
+            return np.full(stop - first, self._step / self._dt_unit)
+        return np.diff(self._listed[first : stop + 1]) / self._dt_unit
+
+    def labels(self, steps: Steps) -> list[Any]:
+        """Labels as a model sees them."""
+        return [self.label_at(position) for position in self.positions(steps).tolist()]
+
+    def label_at(self, position: float) -> Any:
+        if self.origin is None:
+            return position
+        return self.origin + datetime.timedelta(seconds=position)
+
+    def describe(self, step: int) -> str:
+        return self._text(self.positions(range(step, step + 1))[0].item())
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        """CF attributes for an array of positions."""
+        if self.origin is not None:
+            return {"units": f"seconds since {self.origin.isoformat()}", "calendar": self.calendar}
+        return {"units": self.spec.unit} if self.spec and self.spec.unit else {}
+
+    def position_of(self, label: object) -> float:
+        if isinstance(label, float) == (self.origin is not None):
+            raise InputError(
+                f"'{label}' mixes numbers and dates. Use one kind for the whole clock."
+            )
+        if isinstance(label, float):
+            if not np.isfinite(label):
+                raise InputError(f"A label cannot be {label}. Give a finite number.")
+            return label
+        return round((self._date(label) - self.origin).total_seconds())  # type: ignore[no-any-return]
+
+    def steps_at(self, positions: NDArray[Any]) -> NDArray[np.int64]:
+        """The steps whose labels these are. A position that is no label is refused."""
+        if self._listed is None:
+            estimate = (positions - self._start) / self._step
+        else:
+            sign = self.direction
+            estimate = np.interp(sign * positions, sign * self._listed, np.arange(self.steps + 1))
+        steps = np.clip(np.rint(estimate), 0, self.steps).astype(np.int64)
+        nearest = self.positions(steps)
+        missed = np.flatnonzero(np.abs(nearest - positions) > self._tolerance())
+        if missed.size:
+            raise InputError(
+                f"{self._text(positions[missed[0]].item())} is not a label of the clock. "
+                f"The nearest is {self._text(nearest[missed[0]].item())}."
+            )
+        return steps
+
+    def every(self, interval: float | str | None) -> Steps:
+        """The steps whose labels lie a whole number of intervals from the first."""
+        stride = 1
+        if interval is not None and self.steps:
+            period = self._period(interval)
+            length = abs(period.seconds)
+            if period.months or self._listed is not None:
+                return self._steps_by_label(Period(abs(period.months), length), interval)
+            stride = round(length / abs(self._step))
+            if stride < 1 or abs(stride * abs(self._step) - length) > self._tolerance():
+                assert self.spec is not None
+                raise InputError(
+                    f"every: {interval} is not a whole number of steps of {self.spec.step}. "
+                    "Choose a multiple of the step."
+                )
+        steps = range(0, self.steps + 1, stride)
+        _limit(len(steps), MAX_SNAPSHOTS, "snapshots", "Save less often, with every.")
+        return steps
+
+    @property
+    def direction(self) -> int:
+        first, last = self.positions(np.array([0, self.steps]))
+        return -1 if last < first else 1
+
+    def agrees_with(self, other: "Clock") -> bool:
+        """Whether the shorter of the two is the beginning of the longer."""
+        if (self.attributes, self._dt_unit) != (other.attributes, other._dt_unit):
+            return False
+        if self._listed is None and other._listed is None:
+            return (self._start, self._step) == (other._start, other._step)
+        shared = min(self.steps, other.steps)
+        return np.array_equal(
+            self.positions(range(shared + 1)), other.positions(range(shared + 1))
+        ) and np.array_equal(self.lengths(0, shared), other.lengths(0, shared))
+
+    def _divide(self, stop: object, step: object) -> None:
+        span = self.position_of(stop) - self._start
+        period = self._period(step)
+        if period.months:
+            self._listed = self._monthly(period, span)
+            self.steps = len(self._listed) - 1
+        else:
+            self._step = period.seconds
+            if span * self._step < 0:
+                raise InputError(
+                    f"Steps of {step} lead away from stop: {stop}. Change the sign of the step, "
+                    "or swap start and stop."
+                )
+            _limit(span / self._step, MAX_STEPS, "steps", "Take a longer step.")
+            self.steps = int(span / self._step + 1e-6)
+        reached = self.positions(range(self.steps, self.steps + 1))[0].item()
+        if abs(reached - self._start - span) > self._tolerance():
+            raise InputError(
+                f"Steps of {step} do not land on stop: {stop}. Stop at {self._text(reached)}, "
+                "or choose a step that divides the span."
+            )
+
+    def _period(self, interval: object) -> Period:
+        if self.origin is None and not isinstance(interval, float):
+            raise InputError(
+                f"'{interval}' is not a number. With a numeric clock give a plain number; "
+                "durations need a date as start."
+            )
+        if isinstance(interval, float):
+            period = Period(0, interval * self._dt_unit)
+        else:
+            period = parse_period(interval)
+        if not any(period) or not np.isfinite(period.seconds) or all(period):
+            raise InputError(f"An interval cannot be {interval}. Give one such as 1, 6h or 3mo.")
+        if self.origin is None:
+            return period
+        if abs(period.seconds - round(period.seconds)) > 1e-6:
+            raise InputError(f"Dates count whole seconds, unlike {interval}. Use a numeric clock.")
+        return Period(period.months, round(period.seconds))
+
+    def _steps_by_label(self, period: Period, interval: object) -> NDArray[np.int64]:
+        span = self.positions(np.array([self.steps]))[0] - self._start
+        if period.months:
+            positions = self._monthly(Period(period.months * self.direction, 0), span)
+        else:
+            count = min(abs(span) / period.seconds + 1e-6, self.steps + 1)
+            positions = self._start + np.arange(int(count) + 1) * period.seconds * self.direction
+        try:
+            return self.steps_at(positions)
+        except InputError as error:
+            raise InputError(f"every: {interval} does not fit the clock: {error}") from None
+
+    def _monthly(self, period: Period, span: float) -> NDArray[np.int64]:
+        if span * period.months < 0:
+            raise InputError("The step leads away from stop. Swap start and stop.")
+        end = self.label_at(float(span))
+        months = (end.year - self.origin.year) * 12 + end.month - self.origin.month
+        positions = []
+        for count in range(months // period.months + 1):
+            year, month = divmod(
+                self.origin.year * 12 + self.origin.month - 1 + count * period.months, 12
+            )
+            first = self.origin.replace(year=year, month=month + 1, day=1)
+            days = getattr(first, "daysinmonth", None) or calendar.monthrange(year, month + 1)[1]
+            date = first.replace(day=min(self.origin.day, days))
+            positions.append(round((date - self.origin).total_seconds()))
+        return np.array([position for position in positions if abs(position) <= abs(span)])
+
+    def _checked(self, values: list[float | str]) -> NDArray[Any]:
+        if not values:
+            raise InputError("values is empty. List at least the first label.")
+        _limit(len(values), MAX_LISTED_LABELS, "listed labels", "Use start, stop and step.")
+        positions = np.array([self.position_of(value) for value in values])
+        turns = np.flatnonzero(np.diff(positions) * np.sign(positions[-1] - positions[0]) <= 0)
+        if turns.size:
+            raise InputError(
+                f"values must only rise or only fall, but {values[turns[0] + 1]} follows "
+                f"{values[turns[0]]}. Sort them, and remove repeats."
+            )
+        return positions
+
+    def _tolerance(self) -> float:
+        if self.origin is not None:
+            return 0
+        if self._listed is None:
+            return 1e-6 * abs(self._step)
+        return 1e-6 * float(np.abs(np.diff(self._listed)).min()) if self.steps else 0
+
+    def _text(self, position: float) -> str:
+        if self.origin is None:
+            return f"{position:.15g}"
+        return str(self.label_at(position)).removesuffix(" 00:00:00")
+
+    def _date(self, label: object) -> Any:
+        year, month, day, second = parse_date(label)
+        try:
+            if self.calendar == STANDARD_CALENDAR:
+                midnight = datetime.datetime(year, month, day)
+            else:
+                cftime = import_extra("cftime", "netcdf", f"The calendar {self.calendar}")
+                midnight = cftime.datetime(year, month, day, calendar=self.calendar)
+        except InputError:
+            raise
+        except ValueError as error:
+            raise InputError(f"There is no date {label} ({error}). Correct it.") from None
+        return midnight + datetime.timedelta(seconds=second)
+
+    def _seconds_per_unit(self, unit: str | None) -> float:
+        if self.origin is None:
+            return 1
+        # The Julian year, and a twelfth of it: units of dt must not change from step to step.
+        known = {**SECONDS_IN, "years": 31_557_600, "months": 2_629_800}
+        name = unit_name(unit or "days")
+        if name not in known:
+            raise InputError(f"unit cannot be '{unit}'. {suggest(unit, known)}")
+        return known[name]
+
+
+def tidy(values: NDArray[np.float64], *typed: float) -> NDArray[np.float64]:
+    """Round sums of typed numbers to the decimals that were typed, so that 0.1 * 3 is 0.3."""
+    decimals = max(-int(Decimal(repr(number)).as_tuple().exponent) for number in typed)
+    digits = max(len(Decimal(repr(number)).normalize().as_tuple().digits) for number in typed)
+    return np.round(values, max(decimals, 0)) + 0.0 if digits < 14 and decimals < 23 else values
+
+
+def _calendar_name(name: str | None) -> str:
+    aliases = {"standard": STANDARD_CALENDAR, "gregorian": STANDARD_CALENDAR}
+    aliases |= {"365_day": "noleap", "366_day": "all_leap"}
+    known = [STANDARD_CALENDAR, "noleap", "all_leap", "360_day", "julian"]
+    name = (name or "standard").lower()
+    if aliases.get(name, name) not in known:
+        raise InputError(f"There is no calendar '{name}'. {suggest(name, [*known, *aliases])}")
+    return aliases.get(name, name)
+
+
+def _limit(count: float, most: int, what: str, remedy: str) -> None:
+    if count > most:
+        raise InputError(f"That makes {count:,.0f} {what}, and the limit is {most:,}. {remedy}")
