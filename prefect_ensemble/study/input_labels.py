@@ -1,0 +1,49 @@
+"""Matching the labels that people type to those in files, whatever their types."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.errors import InputError, suggest
+
+
+def label_key(label: object) -> str:
+    """The same text for 1, 1.0 and "1", and for 0.3 and 0.1 * 3."""
+    if isinstance(label, float | np.floating):
+        # Through text, so that the float32 that prints as 0.1 is 0.1.
+        number = float(str(label))
+        return str(int(number)) if number.is_integer() else f"{number:.12g}"
+    if isinstance(label, bytes):
+        return label.decode(errors="replace").strip()
+    return str(label).strip()
+
+
+class LabelIndex:
+    """Where each label lies along one dimension."""
+
+    def __init__(self, dim: str, labels: NDArray[Any]) -> None:
+        self.dim = dim
+        self.keys = [label_key(label) for label in labels]
+        self.positions: dict[str, int] = {}
+        for position, key in enumerate(self.keys):
+            if self.positions.setdefault(key, position) != position:
+                raise InputError(f"the dimension '{dim}' has the label {key} twice. Remove one.")
+
+    def find(self, label: object) -> int:
+        key = label_key(label)
+        if key not in self.positions:
+            known = self.keys
+            # The nearest spelling is no help with a number.
+            numbers = f"Choose from: {', '.join(known[:20])}{', ...' if len(known) > 20 else ''}."
+            hint = suggest(key, known[:10_000]) if isinstance(label, str) else numbers
+            raise InputError(f"there is no data for {self.dim} = {key}. {hint}")
+        return self.positions[key]
+
+    def find_all(self, labels: Iterable[object]) -> list[int]:
+        return [self.find(label) for label in labels]
+
+    def sorted_positions(self) -> list[int]:
+        """An order that does not depend on that of the file."""
+        return [self.positions[key] for key in sorted(self.positions)]
