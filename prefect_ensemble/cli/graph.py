@@ -1,0 +1,118 @@
+"""`prefect-ensemble graph load|info|drop`."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import Progress, TaskID
+
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.graph import Graph, drop_graph, hide_password, load_graph, open_graph
+
+_READING = (
+    "directed",
+    "multigraph",
+    "node_features",
+    "edge_features",
+    "num_nodes",
+    "header",
+    "columns",
+    "as_text",
+)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(metavar="ACTION", required=True)
+    load = actions.add_parser("load", help="load a file into a folder or into Redis")
+    load.add_argument("source", help="an edge list, or a sparse matrix as .npz or .mtx")
+    load.add_argument("destination", help="a folder, or redis://host:port")
+    load.set_defaults(action=_load)
+
+    info = actions.add_parser("info", help="show a graph's size, features and digest")
+    info.add_argument("source", help="a file, a folder, or redis://host:port")
+    info.set_defaults(action=_info)
+
+    drop = actions.add_parser("drop", help="remove a loaded graph, or a file's cached builds")
+    drop.add_argument("location", help="a folder, redis://host:port, or a file (which is kept)")
+    drop.add_argument("--keep-current", action="store_true", help="remove only earlier versions")
+    drop.set_defaults(action=_drop)
+
+    for action in (load, info, drop):
+        action.add_argument("--name", help="the graph's name in Redis")
+    for action in (load, info):
+        action.add_argument("--json", action="store_true", help="print one JSON object")
+        _configure_reading(action)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    arguments.action(arguments)
+    return 0
+
+
+def _configure_reading(parser: argparse.ArgumentParser) -> None:
+    def names(text: str) -> list[str]:
+        return [name.strip() for name in text.split(",")]
+
+    def table(text: str) -> Path:
+        return Path(text).absolute()
+
+    direction = parser.add_mutually_exclusive_group().add_argument
+    direction("--directed", action="store_true", default=None, help="edges run one way")
+    direction("--undirected", dest="directed", action="store_false", help="edges run both ways")
+    add = parser.add_argument
+    add("--multigraph", action="store_true", default=None, help="keep repeated edges")
+    add("--node-features", type=table, metavar="TABLE", help="a table with a row for each node")
+    add("--edge-features", type=table, metavar="TABLE", help="a table with a row for each edge")
+    add("--num-nodes", type=int, metavar="N", help="the ids are 0 to N-1, with or without edges")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether row 1 names the columns")
+    add("--columns", type=names, metavar="NAMES", help="such as time,source,target")
+    add("--as-text", type=names, metavar="NAMES", help="features, or 'ids', to keep as text")
+
+
+def _options(arguments: argparse.Namespace) -> dict[str, Any]:
+    given = {name: getattr(arguments, name) for name in ("name", *_READING)}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _load(arguments: argparse.Namespace) -> None:
+    stages: dict[str, TaskID] = {}
+    with Progress(console=Console(stderr=True)) as bars:
+
+        def advance(stage: str, share: float) -> None:
+            if stage not in stages:
+                stages[stage] = bars.add_task(escape(stage), total=1)
+            bars.update(stages[stage], completed=share)
+
+        graph = load_graph(
+            arguments.source, arguments.destination, progress=advance, **_options(arguments)
+        )
+    _show(graph, arguments.json)
+
+
+def _info(arguments: argparse.Namespace) -> None:
+    _show(open_graph(arguments.source, **_options(arguments)), arguments.json)
+
+
+def _drop(arguments: argparse.Namespace) -> None:
+    count = drop_graph(arguments.location, name=arguments.name, keep_current=arguments.keep_current)
+    if not count and not arguments.keep_current:
+        what = f"no graph '{arguments.name}'" if arguments.name else "no graph"
+        raise InputError(
+            f"There is {what} to drop at {hide_password(arguments.location)}. Check the spelling."
+        )
+    print(f"Dropped {count} version{'' if count == 1 else 's'}.")
+
+
+def _show(graph: Graph, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(graph.summary()))
+        return
+    direction = "directed" if graph.directed else "undirected"
+    print(f"{graph.num_nodes:,} nodes, {graph.num_edges:,} {direction} edges")
+    for owner, schema in (("node", graph.node_schema), ("edge", graph.edge_schema)):
+        for name, kind in schema.items():
+            print(f"{owner} feature {name}: {kind}")
+    print(f"digest {graph.digest}")

@@ -1,0 +1,123 @@
+"""Open, load and drop graphs: the choice of a back end from a path or an address."""
+
+import os
+import tempfile
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from prefect_ensemble.errors import InputError, import_extra
+from prefect_ensemble.graph.embedded import EmbeddedStorage
+from prefect_ensemble.graph.folder import CURRENT, FolderHandle, GraphFolder, cache_folder, cached
+from prefect_ensemble.graph.graph import Graph
+from prefect_ensemble.graph.options import FolderOptions, ReadOptions, RedisOptions
+from prefect_ensemble.graph.redis_address import is_redis_url
+from prefect_ensemble.graph.sources import build_from
+from prefect_ensemble.graph.storage import Progress, no_progress
+
+if TYPE_CHECKING:
+    from prefect_ensemble.graph.redis_versions import RedisVersions
+
+Location = str | os.PathLike[str]
+
+
+def open_graph(source: object, **options: object) -> Graph:
+    """Open a graph.
+
+    `source` is one of:
+
+    - an edge list, a sparse matrix (.npz, .mtx or a SciPy object) or a NetworkX graph, which is
+      built in the cache, once for each content of a file. An edge list needs `directed`;
+    - a folder that `load_graph` wrote;
+    - a redis:// or rediss:// address, with `name` and optionally `retry_for`.
+
+    docs/graphs.md lists the options for reading.
+    """
+    if is_redis_url(source):
+        in_redis = RedisOptions.parse(options, "a graph in Redis")
+        return _as_declared(_redis(str(source), in_redis).current(), in_redis)
+    if isinstance(source, str | os.PathLike) and (path := _path(source)).is_dir():
+        in_folder = FolderOptions.parse(options, "a graph in a folder")
+        if (digest := GraphFolder(path).tagged(CURRENT)) is None:
+            raise InputError(f"{path} holds no graph. 'prefect-ensemble graph load' loads one.")
+        return _as_declared(_opened(FolderHandle(path, digest)), in_folder)
+    return _opened(cached(*_readable(source, options)))
+
+
+def load_graph(
+    source: object,
+    destination: Location,
+    *,
+    name: str | None = None,
+    progress: Progress = no_progress,
+    **options: object,
+) -> Graph:
+    """Make a source the current version of the graph in a folder, or of `name` in Redis.
+
+    Earlier versions stay, for whoever still reads them, until `drop_graph` removes them.
+    """
+    connection = {"retry_for": options.pop("retry_for")} if "retry_for" in options else {}
+    builder = partial(build_from, *_readable(source, options), progress)
+    if not is_redis_url(destination):
+        folder = _folder(destination, name)
+        return _opened(FolderHandle(folder.path, folder.add(builder, CURRENT)))
+    in_redis = RedisOptions.parse({"name": name, **connection}, "a graph in Redis")
+    versions = _redis(str(destination), in_redis)
+    with tempfile.TemporaryDirectory(prefix="prefect-ensemble-graph-") as scratch:
+        builder(Path(scratch, "graph"), Path(scratch))
+        return versions.add(EmbeddedStorage.mapped(Path(scratch, "graph")), progress)
+
+
+def drop_graph(location: Location, *, name: str | None = None, keep_current: bool = False) -> int:
+    """Remove a graph's versions, or a source file's cached builds, and return how many."""
+    if is_redis_url(location):
+        in_redis = RedisOptions.parse({"name": name}, "a graph in Redis")
+        return _redis(str(location), in_redis).drop(keep_current)
+    folder = _folder(location, name)
+    return (folder if folder.path.is_dir() else cache_folder(folder.path)).drop(keep_current)
+
+
+def _redis(url: str, options: RedisOptions) -> "RedisVersions":
+    import_extra("redis", "redis", "A graph in Redis")
+    from prefect_ensemble.graph.redis_versions import RedisVersions
+
+    return RedisVersions(url, options)
+
+
+def _folder(location: Location, name: str | None) -> GraphFolder:
+    if name is not None:
+        raise InputError("Only a graph in Redis has a 'name'. Leave it out, or give an address.")
+    return GraphFolder(_path(location))
+
+
+def _path(location: Location) -> Path:
+    scheme, separator, _ = os.fspath(location).partition("://")
+    if separator:
+        raise InputError(
+            f"A graph cannot be read from or written to {scheme}:// here. Give a local path; "
+            "redis:// and rediss:// are for opening a graph and as the destination of a load."
+        )
+    return Path(location).expanduser().absolute()
+
+
+def _readable(source: object, options: Mapping[str, object]) -> tuple[object, ReadOptions]:
+    reading = ReadOptions.parse(options, "reading a graph")
+    if not isinstance(source, str | os.PathLike):
+        return source, reading.anchored_at(Path.cwd())
+    if not (path := _path(source)).is_file():
+        raise InputError(f"There is no file {path}. Give the path of an edge list or a matrix.")
+    return path, reading.anchored_at(path.parent)
+
+
+def _opened(handle: FolderHandle) -> Graph:
+    return Graph(handle, handle.open())
+
+
+def _as_declared(graph: Graph, options: FolderOptions) -> Graph:
+    if options.directed not in (None, graph.directed):
+        raise InputError(
+            f"{graph} was loaded as {'directed' if graph.directed else 'undirected'}. "
+            "Leave 'directed' out, or load it again."
+        )
+    return graph

@@ -1,0 +1,80 @@
+"""The options of `open_graph` and `load_graph`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, Field, ValidationError
+
+from prefect_ensemble.errors import InputError, suggest
+
+Features = Annotated[Path | dict[str, Any] | None, Field(union_mode="left_to_right")]
+"""A table with a header, or by name an array or a .npy file."""
+
+
+class _Options(BaseModel, frozen=True):
+    @classmethod
+    def parse(cls, given: Mapping[str, object], purpose: str) -> Self:
+        for key in given:
+            if key not in cls.model_fields:
+                raise InputError(
+                    f"'{key}' is not an option for {purpose}. {suggest(key, cls.model_fields)}"
+                )
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise InputError(
+                f"The option '{fault['loc'][0]}' cannot be {fault['input']!r}. {fault['msg']}."
+            ) from None
+
+
+class ReadOptions(_Options, frozen=True):
+    """How to read a source."""
+
+    directed: bool | None = None
+    multigraph: bool | None = None
+    node_features: Features = None
+    edge_features: Features = None
+    num_nodes: int | None = Field(default=None, ge=0)
+    header: bool | None = None
+    columns: list[str] | None = None
+    as_text: list[str] = []
+
+    def files(self) -> list[Path]:
+        """The files that features are read from."""
+        found: list[object] = []
+        for features in (self.node_features, self.edge_features):
+            found += features.values() if isinstance(features, dict) else [features]
+        return [Path(item) for item in found if isinstance(item, str | Path)]
+
+    def holds_arrays(self) -> bool:
+        return any(
+            not isinstance(value, str | Path)
+            for features in (self.node_features, self.edge_features)
+            if isinstance(features, dict)
+            for value in features.values()
+        )
+
+    def anchored_at(self, folder: Path) -> Self:
+        """The same options, with relative paths starting at `folder`."""
+
+        def anchor(value: object) -> object:
+            if isinstance(value, dict):
+                return {name: anchor(item) for name, item in value.items()}
+            return folder / Path(value).expanduser() if isinstance(value, str | Path) else value
+
+        fields = ("node_features", "edge_features")
+        return self.model_copy(update={name: anchor(getattr(self, name)) for name in fields})
+
+
+class FolderOptions(_Options, frozen=True):
+    """What may be said about a graph that is already loaded."""
+
+    directed: bool | None = None
+
+
+class RedisOptions(FolderOptions, frozen=True):
+    name: str | None = None
+    retry_for: float = Field(default=60, ge=0, allow_inf_nan=False)
+    """Seconds for which one call retries passing faults."""

@@ -1,0 +1,165 @@
+"""Delimited text as people publish it, read a block of lines at a time."""
+
+import bz2
+import codecs
+import csv
+import gzip
+import io
+import lzma
+import re
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.graph.arrays import Array
+from prefect_ensemble.graph.scratch import rows_per_block
+from prefect_ensemble.graph.storage import Progress
+
+_SAMPLE_LINES = 1000
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_COMMENT_MARKS = ("#", "%", "//")
+_PADDING = ' \t,;|"\n\x1a\xa0\ufeff'
+_TRAILING_COMMENT = re.compile(r'\s#(\s[^"]*)?$')
+# What networkx.write_edgelist appends to each line by default.
+_ATTRIBUTES = re.compile(r"\s\{(?:'weight':( [^,}]+))?\}$")
+_TWO_NUMBERS = re.compile(r"\d+[ \t]+\d+(\s|$)")
+_ZERO_PADDED = re.compile(r"0(?<!\d0)\d")
+
+Line = tuple[int, str]
+Row = tuple[int, list[str]]
+
+
+@dataclass(frozen=True)
+class TextTable:
+    path: Path
+    delimiter: str | None
+    """None for any run of white space."""
+    sample: list[Row]
+    """The first rows with their line numbers, a header included."""
+    last_comment: list[str]
+    """The words of the comment just above the rows, where many files name their columns."""
+
+    @classmethod
+    def sniff(cls, path: Path) -> "TextTable":
+        lines: list[Line] = []
+        comment = ""
+        with _opened(path) as (text, _):
+            for number, line in enumerate(text, start=1):
+                if cleaned := _clean(path, number, line):
+                    lines.append((number, cleaned))
+                elif not lines and line.strip(_PADDING):
+                    comment = line
+                if len(lines) == _SAMPLE_LINES:
+                    break
+        delimiter = _find_delimiter([line for _, line in lines])
+        rows = [(number, _split(line, delimiter)) for number, line in lines]
+        return cls(path, delimiter, rows, re.findall(r"[^\s,;|#%/]+", comment))
+
+    def blocks(
+        self, first_line: int, width: int, header: list[str] | None, progress: Progress
+    ) -> Iterator[Array]:
+        """Rows from `first_line` on: as integers if a block holds nothing else, or else as text."""
+        size = max(1, self.path.stat().st_size)
+        with _opened(self.path) as (text, raw):
+            number = 1 + sum(1 for _ in islice(text, first_line - 1))
+            # Python's strings take many times the room of the text that they hold.
+            while lines := text.readlines(rows_per_block(8)):
+                block = self._integers(lines, width)
+                if block is None:
+                    block = self._fields(enumerate(lines, start=number), width, header)
+                number += len(lines)
+                if len(block):
+                    yield block
+                progress(f"reading {self.path.name}", raw.tell() / size)
+
+    def _integers(self, lines: list[str], width: int) -> Array | None:
+        """The common case, ten times faster than splitting lines in Python."""
+        text = "".join(lines)
+        if text.isspace() or "." in text or _ZERO_PADDED.search(text):
+            return None
+        try:
+            block = np.loadtxt(lines, np.int64, comments=None, delimiter=self.delimiter, ndmin=2)
+        except ValueError:
+            return None
+        return block if block.shape[1] == width else None
+
+    def _fields(self, lines: Iterator[Line], width: int, header: list[str] | None) -> Array:
+        rows = []
+        for number, line in lines:
+            if not (cleaned := _clean(self.path, number, line)):
+                continue
+            fields = _split(cleaned, self.delimiter)
+            if len(fields) < width or any(fields[width:]):
+                raise InputError(
+                    f"Line {number} of {self.path} has {len(fields)} fields where {width} were "
+                    f"expected: {cleaned[:80]!r}. Complete it, or start it with # if it is no data."
+                )
+            # Files that were joined end to end repeat their header.
+            if (fields := fields[:width]) != header:
+                rows.append(fields)
+        return np.array(rows, dtype=str)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[IO[str], IO[bytes]]]:
+    """The decoded text, and the file beneath it, whose position tells the progress."""
+    try:
+        with path.open("rb") as raw:
+            start = raw.peek(8)
+            unpack = [f for magic, f in _DECOMPRESSORS.items() if start.startswith(magic)]
+            stream = unpack[0](raw) if unpack else raw
+            is_wide = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            with io.TextIOWrapper(stream, "utf-16" if is_wide else "utf-8-sig", "replace") as text:
+                yield text, raw
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise InputError(f"Cannot read {path}: {error}. Check that the file is whole.") from error
+
+
+def _clean(path: Path, number: int, line: str) -> str:
+    """A line's data, which is empty for comments and blank rows."""
+    if not line.strip(_PADDING) or line.lstrip().startswith(_COMMENT_MARKS):
+        return ""
+    if "#" in line:
+        line = _TRAILING_COMMENT.sub("", line)
+    if "{" in line:
+        line = _ATTRIBUTES.sub(r"\1", line)
+    if "\ufffd" in line or "\0" in line:
+        raise InputError(
+            f"Line {number} of {path} is not UTF-8 text. Unpack a zip or tar archive, and save a "
+            "spreadsheet or text in another encoding as 'CSV UTF-8'."
+        )
+    return line.strip("\n\ufeff")
+
+
+def _split(line: str, delimiter: str | None) -> list[str]:
+    if '"' not in line:
+        fields = line.split(delimiter)
+    elif delimiter is None:
+        spaced = line.replace("\t", " ").strip()
+        fields = next(csv.reader([spaced], delimiter=" ", skipinitialspace=True))
+    else:
+        fields = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    return [field.strip() for field in fields]
+
+
+def _find_delimiter(lines: list[str]) -> str | None:
+    # Commas come last, as they may be decimal commas.
+    for delimiter in "\t;|,":
+        rows = [_split(line, delimiter) for line in lines]
+        widths = Counter(len(row) > 1 for row in rows)
+        # In "1 2 0,5" and "1 2<tab>3" it is the space that separates the nodes.
+        if widths[True] > widths[False] and not any(_TWO_NUMBERS.match(row[0]) for row in rows):
+            return delimiter
+    return None
