@@ -1,0 +1,140 @@
+"""The handle of a submitted job."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeAlias
+
+from prefect_ensemble.cluster.jobs.record import FOLDER_VARIABLE, Record
+from prefect_ensemble.cluster.jobs.state import JobState
+from prefect_ensemble.cluster.jobs.systems import choose_system
+from prefect_ensemble.errors import EnsembleError, InputError
+
+SKIPPED_ID = "0"
+_EXCERPT_BYTES = 2000
+_STORIES = {
+    JobState.FAILED: "failed",
+    JobState.OUT_OF_TIME: "ran out of time. Give it more minutes",
+    JobState.CANCELLED: "was cancelled",
+    JobState.BLOCKED: "did not run, because a job that it waited for did not succeed",
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    """A small value that can be pickled and passed between tasks. `str(job)` is its id."""
+
+    id: str
+    queue_system: str
+    folder: Path | None = field(default=None, repr=False)
+    """The job's record. None if the job was skipped, or submitted by other means."""
+
+    def __str__(self) -> str:
+        return self.id
+
+    @property
+    def skipped(self) -> bool:
+        return self.id == SKIPPED_ID
+
+    def stdout(self, element: int | None = None) -> str:
+        """What has been printed so far: by one element, counted from 1, or by all in order."""
+        return "".join(map(_read, _log_files(self, "o", element)))
+
+    def stderr(self, element: int | None = None) -> str:
+        return "".join(map(_read, _log_files(self, "e", element)))
+
+    def exit_codes(self) -> dict[int, int]:
+        """By element, counted from 1, for those whose command has ended of its own accord."""
+        return {} if self.skipped else dict(sorted(record_of(self).events().exit_codes.items()))
+
+
+Jobs: TypeAlias = Job | str | int | Iterable["Jobs"] | None
+"""A job or its id, or any nesting of these. None is passed over."""
+
+
+class JobError(EnsembleError):
+    """A job did not succeed. `state` says whether it failed, ran out of time, and so on."""
+
+    def __init__(self, message: str, job: Job, state: JobState) -> None:
+        super().__init__(message, job, state)  # All three, or it could not be unpickled.
+        self.job = job
+        self.state = state
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def find_job(job_id: str | int, queue_system: str | None = None) -> Job:
+    """The job with this id, which any process may have submitted."""
+    system = choose_system(queue_system).name
+    if not re.fullmatch(r"[0-9]+", str(job_id)):
+        raise InputError(f"{job_id!r} is not a job id. Give the number that submitting printed.")
+    record = Record.by_id(system, str(job_id))
+    return Job(str(job_id), system, record.folder if record else None)
+
+
+def flatten(jobs: Jobs, queue_system: str | None = None) -> Iterator[Job]:
+    if isinstance(jobs, Job):
+        yield jobs
+    elif isinstance(jobs, str | int):
+        yield find_job(jobs, queue_system)
+    elif isinstance(jobs, Iterable) and not isinstance(jobs, bytes):
+        for part in jobs:
+            yield from flatten(part, queue_system)
+    elif jobs is not None:
+        raise InputError(f"{jobs!r} is not a job. Give jobs or their ids, singly or in lists.")
+
+
+def record_of(job: Job) -> Record:
+    if job.folder and (record := Record.at(job.folder)):
+        return record
+    raise InputError(
+        f"There is no record of job {job} on {job.queue_system}. Check the id, and that "
+        f"{FOLDER_VARIABLE} is what it was when prefect-ensemble submitted the job."
+    )
+
+
+def job_error(job: Job, state: JobState) -> JobError:
+    """The error that tells how a job ended, with its last words."""
+    if not job.folder:
+        return JobError(f"Job {job} {_STORIES[state]}.", job, state)
+    record = record_of(job)
+    size, codes = record.description.size, job.exit_codes()
+    element = next((number for number in range(1, size + 1) if codes.get(number) != 0), 1)
+    story = _STORIES[state]
+    if state is JobState.FAILED and element not in codes:
+        story += " without an exit code: it could not start, ran out of memory, or lost its node"
+    elif state is JobState.FAILED:
+        story += f" with exit code {codes[element]}"
+        if size > 1:
+            story += f" in element {element}; {list(codes.values()).count(0)} of {size} succeeded"
+    lines = [f"Job {job} ({record.description.name}) {story}."]
+    for log in (*_log_files(job, "e", element), record.messages):
+        if excerpt := _read(log, last_bytes=_EXCERPT_BYTES).strip():
+            lines += [f"From {log}:", excerpt]
+    return JobError("\n".join(lines), job, state)
+
+
+def _log_files(job: Job, stream: str, element: int | None) -> list[Path]:
+    if job.skipped:
+        return []
+    description = record_of(job).description
+    elements = range(1, description.size + 1)
+    if element is not None and element not in elements:
+        raise InputError(f"Job {job} has no element {element}. Give 1 to {description.size}.")
+    stem = Path(description.log_folder, f"{description.name}.{stream}{job}")
+    if description.array_size is None:
+        return [stem]
+    return [Path(f"{stem}.{number}") for number in ([element] if element else elements)]
+
+
+def _read(log: Path, last_bytes: int | None = None) -> str:
+    try:
+        with log.open("rb") as file:
+            if last_bytes:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - last_bytes))
+            return file.read().decode(errors="replace")
+    except FileNotFoundError:
+        return ""  # The job has not started.

@@ -1,0 +1,106 @@
+"""The job script, which is the same on every queue system.
+
+Options reach the scheduler as arguments of its client, so the script has no directives but those
+that the user asks to have copied. All other text goes through `quote`.
+"""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from prefect_ensemble.cluster.jobs.record import Record
+from prefect_ensemble.cluster.jobs.system import QueueSystem
+
+# The script's own variables begin with _job, so as not to alter any that the command inherits.
+_TEMPLATE = """\
+#!/bin/bash
+{directives}
+_job_id=${id_variable}
+_job_element={element}
+_job_events={events}
+_job_messages={messages}
+_job_logs={logs}
+: >"$_job_events/started.$_job_id" || exit 1
+exec >"$_job_logs.o{log_suffix}" 2>"$_job_logs.e{log_suffix}" || exit 1
+
+_job_succeeded() {{
+    local exits=("$1"/exit.*.0)
+    [[ -e ${{exits[0]}} && ${{#exits[@]}} -eq $2 ]]
+}}
+_job_blocked() {{
+    echo "Not run, because job $1 did not succeed." >&2
+    : >"$_job_events/blocked"
+    exit 1
+}}
+{guards}
+
+# Outlive the command, so that it can use the time between a warning and the kill.
+_job_stopped=
+_job_notices=$({stop_notices})
+trap _job_stopped=yes TERM
+trap : USR1 USR2
+(
+    cd {working_folder} || exit 1
+{exports}
+    case $_job_element in
+{commands}
+    esac
+)
+_job_code=$?
+
+# A command that was stopped has not finished, even if it exits with 0.
+if [[ $({stop_notices}) != "$_job_notices" || $_job_stopped ]]; then
+    echo "Stopped by the queue system. Its reason, if it gave one, is in $_job_messages" >&2
+    exit 1
+fi
+: >"$_job_events/exit.$_job_element.$_job_code" || exit 1
+# Grid Engine takes 99 as a wish to run again, and 100 as a wish to stay in the queue.
+exit $((_job_code == 99 || _job_code == 100 ? 1 : _job_code))
+"""
+
+
+def quote(word: str | Path) -> str:
+    """One word for bash, on one line: Grid Engine obeys a line with `#$` even inside quotes."""
+    text = os.fspath(word)
+    if text.isprintable():
+        return shlex.quote(text)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(text)) + "'"
+
+
+def success_test(predecessor: Record) -> str:
+    """Shell code that tests whether every element of a job exited with 0."""
+    return f"_job_succeeded {quote(predecessor.events_folder)} {predecessor.description.size}"
+
+
+def write_script(
+    system: QueueSystem,
+    record: Record,
+    commands: Sequence[Sequence[str]],
+    *,
+    directives: Sequence[str],
+    environment: Mapping[str, str],
+    success_tests: Mapping[str, str],
+) -> None:
+    description = record.description
+    is_array = description.array_size is not None
+    text = _TEMPLATE.format(
+        directives="\n".join(directives),
+        id_variable=system.array_id_variable if is_array else system.id_variable,
+        element=f"${system.element_variable}" if is_array else 1,
+        events=quote(record.events_folder),
+        logs=quote(Path(description.log_folder, description.name)),
+        log_suffix="$_job_id.$_job_element" if is_array else "$_job_id",
+        messages=quote(record.messages),
+        stop_notices=system.stop_notices,
+        guards="\n".join(f"{test} || _job_blocked {id_}" for id_, test in success_tests.items()),
+        working_folder=quote(Path.cwd()),
+        exports="\n".join(f"    export {name}={quote(text)}" for name, text in environment.items()),
+        # `exec` runs a program, never one of the shell's own commands or an assignment.
+        commands="\n".join(
+            f"    {number}) exec -- {' '.join(map(quote, command))} ;;"
+            for number, command in enumerate(commands, start=1)
+        ),
+    )
+    record.script.write_bytes(os.fsencode(text))
+    record.script.chmod(0o700)

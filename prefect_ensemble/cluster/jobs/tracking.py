@@ -1,0 +1,146 @@
+"""Asking after jobs, waiting for them and cancelling them."""
+
+import math
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from prefect_ensemble.cluster.jobs import calls
+from prefect_ensemble.cluster.jobs.job import Job, Jobs, flatten, job_error, record_of
+from prefect_ensemble.cluster.jobs.outcome import queried_states, recorded_state
+from prefect_ensemble.cluster.jobs.state import JobState
+from prefect_ensemble.cluster.jobs.system import (
+    QueueSystem,
+    QueueUnavailableError,
+    Sighting,
+    logger,
+)
+from prefect_ensemble.cluster.jobs.systems import choose_system
+from prefect_ensemble.errors import EnsembleError, InputError
+
+OUTAGE_SECONDS = 600
+"""How long `wait` bears with a queue system that does not answer."""
+_FIRST_PAUSE, _PAUSE_GROWTH, _LONGEST_PAUSE = 0.25, 1.3, 30.0
+
+
+class WaitTimeoutError(EnsembleError, TimeoutError):
+    """The wait is over, but the jobs go on."""
+
+
+class _SharedListing:
+    """Lets any number of waiting threads ask a scheduler about as often as one would."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._taken_at = -math.inf
+        self._sightings: list[Sighting] = []
+
+    def newer_than(self, moment: float, system: QueueSystem) -> list[Sighting]:
+        with self._lock:
+            if self._taken_at <= moment:
+                now = time.monotonic()
+                self._sightings = system.listing()
+                self._taken_at = now
+            return self._sightings
+
+
+_listings: defaultdict[str, _SharedListing] = defaultdict(_SharedListing)
+
+
+def states(jobs: Jobs) -> list[JobState]:
+    """The state of each job, in order, from one query of the queue system."""
+    return _states(list(flatten(jobs)), newer_than=time.monotonic())
+
+
+def wait(jobs: Jobs, *, timeout: float | None = None, check: bool = True) -> list[JobState]:
+    """Wait until all the jobs have ended, and return their states.
+
+    Raises WaitTimeoutError after `timeout` seconds and, unless `check` is false, JobError if any
+    job did not succeed.
+    """
+    if timeout is not None and not timeout >= 0:
+        raise InputError(f"The timeout cannot be {timeout!r}. Give 0 or more seconds, or None.")
+    awaited = list(flatten(jobs))
+    ends = _poll(awaited, math.inf if timeout is None else timeout)
+    faults = [(job, end) for job, end in zip(awaited, ends, strict=True) if end.unsuccessful]
+    if check and faults:
+        # Report a cause rather than its consequences.
+        raise job_error(*min(faults, key=lambda fault: fault[1] is JobState.BLOCKED))
+    return ends
+
+
+def result(job: Job | str | int, *, timeout: float | None = None) -> Any:
+    """Wait for a job from `submit_function`, and return its value or raise its exception.
+
+    A skipped job gives None.
+    """
+    (job,) = flatten(job)
+    if job.skipped:
+        return None
+    record = record_of(job)
+    if record.description.keep_script is None:
+        raise InputError(f"Job {job} runs a command, so it has no result. Use wait and stdout.")
+    (state,) = wait(job, timeout=timeout, check=False)
+    if state.succeeded:
+        return calls.returned_value(record)
+    if state is JobState.FAILED and (exception := calls.raised_exception(record)):
+        raise exception from job_error(job, state)  # The cause has the job's traceback.
+    raise job_error(job, state)
+
+
+def cancel(jobs: Jobs) -> None:
+    """Remove jobs from the queue, or stop them. Those that have ended stay as they are."""
+    given = list(flatten(jobs))
+    alive = [job for job, state in zip(given, states(given), strict=True) if not state.ended]
+    for system, group in _by_system(alive):
+        system.cancel([job.id for job in group])
+        for job in group:
+            if job.folder:
+                record_of(job).note_cancelled()
+
+
+def _poll(jobs: Sequence[Job], timeout: float) -> list[JobState]:
+    """The pauses grow, so a short job is noticed soon and a long one costs the scheduler little."""
+    last_answer = time.monotonic()
+    deadline, pause = last_answer + timeout, _FIRST_PAUSE
+    unfinished = list(jobs)
+    ends: dict[Job, JobState] = {}
+    while True:
+        try:
+            found = _states(unfinished, newer_than=last_answer)
+        except QueueUnavailableError as error:
+            if time.monotonic() - last_answer > OUTAGE_SECONDS:
+                raise
+            logger.warning("Still waiting. %s", error)
+        else:
+            last_answer = time.monotonic()
+            ends |= {job: end for job, end in zip(unfinished, found, strict=True) if end.ended}
+            unfinished = [job for job in unfinished if job not in ends]
+        if not unfinished:
+            return [ends[job] for job in jobs]
+        if (left := deadline - time.monotonic()) <= 0:
+            named = ", ".join(map(str, unfinished[:10])) + (", ..." if unfinished[10:] else "")
+            raise WaitTimeoutError(
+                f"After {timeout:g} seconds, these jobs have not ended: {named}. They go on: wait "
+                "again, or cancel them."
+            )
+        time.sleep(min(pause, left))
+        pause = min(pause * _PAUSE_GROWTH, _LONGEST_PAUSE)
+
+
+def _states(jobs: Sequence[Job], *, newer_than: float) -> list[JobState]:
+    known = {job: state for job in jobs if (state := recorded_state(job))}
+    for system, group in _by_system(job for job in jobs if job not in known):
+        listing = _listings[system.name].newer_than(newer_than, system)
+        known |= queried_states(system, group, listing)
+    return [known[job] for job in jobs]
+
+
+def _by_system(jobs: Iterable[Job]) -> Iterator[tuple[QueueSystem, list[Job]]]:
+    groups = defaultdict(list)
+    for job in dict.fromkeys(jobs):
+        groups[job.queue_system].append(job)
+    for name, group in groups.items():
+        yield choose_system(name), group
