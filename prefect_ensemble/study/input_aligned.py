@@ -21,6 +21,7 @@ from prefect_ensemble.study.input_files import open_array
 from prefect_ensemble.study.input_labels import LabelIndex
 from prefect_ensemble.study.input_spec import InputSpec, Wanted
 from prefect_ensemble.study.input_times import Timeline
+from prefect_ensemble.study.tables import accepts_missing
 
 PIECE_BYTES = 8 * 2**20
 MAX_VALUE_BYTES = 2 * 2**30
@@ -61,7 +62,9 @@ class Aligned:
         self.varies_in_time = "time" in self._array.dims and "time" not in self.dims
         self._is_series = "time" in self.dims and clock.spec is not None
         self.steps = max(clock.steps, 1) if self.varies_in_time else 1
-        sizes = {**self._array.sizes, **({"time": clock.steps + 1} if self._is_series else {})}
+        sizes = dict(self._array.sizes)
+        if self._is_series:
+            sizes["time"] = clock.steps + 1
         self.value_shape = tuple(sizes[dim] for dim in self.dims)
         self.value_bytes = math.prod(self.value_shape) * max(self._array.dtype.itemsize, 8)
         self._refuse_unfit()
@@ -160,6 +163,9 @@ class Aligned:
     def _read(self, positions: Mapping[str, Any], order: list[str]) -> NDArray[Any]:
         # Transposed only once it is in memory: xarray would index a lazy array point by point.
         piece = self._array.variable.to_base_variable().isel(positions)
+        if piece.chunks:
+            # This may be a Dask worker, which must not wait for others that are just as busy.
+            piece = piece.compute(scheduler="synchronous")
         values = np.array(piece).transpose(piece.get_axis_num(order))
         if values.dtype.kind in "SO":
             return _as_text(values)
@@ -188,8 +194,7 @@ class Aligned:
         self, values: NDArray[Any], chosen: Mapping[str, list[int]], first: int
     ) -> None:
         """NaN may mark part of a field, such as land in an ocean. All NaN is a gap."""
-        default = self._request.variable.default
-        if isinstance(default, float) and math.isnan(default):
+        if accepts_missing(self._request.variable):
             return
         blank = pd.isna(values).all(axis=tuple(range(1 + len(self.selectors), values.ndim)))
         if blank.any():

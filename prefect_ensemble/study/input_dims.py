@@ -30,7 +30,7 @@ def assign_roles(
         )
     declared = {dim for dims in variable.dims for dim in dims}
     for dim in array.dims:
-        name = matching(dim, declared) or matching(dim, member_names) or dim
+        name = dim if dim in member_names else matching(dim, declared) or dim
         if name not in array.dims:
             array = array.drop_vars([name], errors="ignore").rename({dim: name})
     present = [str(dim) for dim in array.dims]

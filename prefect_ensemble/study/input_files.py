@@ -11,7 +11,7 @@ import xarray as xr
 
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.study.input_gridded import (
-    decode_dates,
+    decode_times,
     is_gridded,
     open_gridded,
     pick_variable,
@@ -63,7 +63,7 @@ def open_array(spec: InputSpec, paths: Sequence[Path], wanted: Wanted) -> xr.Dat
     else:
         array = _from_tables(paths, spec, wanted)
         spec = spec.model_copy(update={"time": []})
-    array = _with_named_dims(array, [*spec.select, *spec.rename, *wanted.selectors, *spec.time])
+    array = _with_named_dims(array, [*spec.select, *spec.rename, *wanted.selectors])
     for name, labels in spec.select.items():
         with under("select"):
             array = _select(array, _dimension(array, name), labels)
@@ -82,10 +82,10 @@ def matching(name: Hashable, known: Iterable[Hashable]) -> Hashable | None:
 
 def _from_object(spec: InputSpec, wanted: Wanted) -> xr.DataArray:
     if isinstance(spec.data, xr.Dataset):
-        return decode_dates(pick_variable(spec.data, spec.variable, wanted.name))
+        return decode_times(pick_variable(spec.data, spec.variable, wanted.name), spec.time)
     if not isinstance(spec.data, xr.DataArray | xr.Variable):
         raise InputError(f"a {type(spec.data).__name__} is no input. Give an xarray DataArray.")
-    return decode_dates(xr.DataArray(spec.data))
+    return decode_times(xr.DataArray(spec.data), spec.time)
 
 
 def _from_tables(paths: Sequence[Path], spec: InputSpec, wanted: Wanted) -> xr.DataArray:
@@ -107,7 +107,7 @@ def _from_tables(paths: Sequence[Path], spec: InputSpec, wanted: Wanted) -> xr.D
 
 def _with_named_dims(array: xr.DataArray, names: Sequence[str]) -> xr.DataArray:
     """Let a coordinate such as a station's name stand in for a dimension that has no labels."""
-    for name in [*names, "time"]:
+    for name in names:
         if name in array.coords and name not in array.dims and array[name].ndim == 1:
             (dim,) = array[name].dims
             if dim not in array.coords and dim not in names:

@@ -6,6 +6,7 @@ and would go on serving what it held when it was opened.
 
 import importlib.util
 import threading
+import traceback
 import warnings
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -37,10 +38,9 @@ def is_gridded(path: Path) -> bool:
 
 
 def pick_variable(dataset: xr.Dataset, variable: str | None, default: str) -> xr.DataArray:
+    if (variable or default) in dataset.variables:
+        return dataset[variable or default]
     names = [str(name) for name in dataset.data_vars]
-    for name in dict.fromkeys([variable or default, (variable or default).lower()]):
-        if name in dataset.variables:
-            return dataset[name]
     alike = [name for name in names if name.lower() == (variable or default).lower()]
     if len(alike) == 1 or (variable is None and len(names) == 1):
         return dataset[(alike or names)[0]]
@@ -49,8 +49,11 @@ def pick_variable(dataset: xr.Dataset, variable: str | None, default: str) -> xr
     raise InputError(f"say which variable to read, with variable. {suggest(default, names)}")
 
 
-def decode_dates(array: xr.DataArray) -> xr.DataArray:
-    """Only this variable's coordinates, so that an odd axis elsewhere in the file does no harm."""
+def decode_times(array: xr.DataArray, named: Sequence[str]) -> xr.DataArray:
+    """Decode this variable's dates only, so that an odd axis elsewhere in the file does no harm."""
+    time = named[0] if named else "time"
+    if time in array.coords and time not in array.dims and array[time].ndim == 1:
+        array = array.swap_dims({array[time].dims[0]: time})
     for name, coordinate in list(array.coords.items()):
         units = coordinate.attrs.get("units")
         if coordinate.ndim > 1 or not isinstance(units, str) or " since " not in units:
@@ -147,13 +150,16 @@ class _Joined(BackendArray):
         path = self.paths[file]
         with under(path.name if len(self.paths) > 1 else None), _opened(path) as dataset:
             variable = dataset.variables[self.name]
+            # The time may be a coordinate along a dimension of another name.
             stored_time = next((dim for dim in variable.dims if dim not in wanted), self.time)
             key = {
                 stored_time if dim == self.time else dim: _as_slice(positions)
                 for dim, positions in wanted.items()
             }
             piece = variable.isel(key, missing_dims="ignore").load().to_base_variable()
-            return np.array(piece.set_dims(list(key)), self.dtype)
+            values = np.array(piece.transpose(*key, missing_dims="ignore"), self.dtype)
+            # A file that holds one moment has no axis for it.
+            return values.reshape([len(positions) for positions in wanted.values()])
 
 
 def _as_slice(positions: NDArray[Any]) -> slice | NDArray[Any]:
@@ -166,7 +172,7 @@ def _as_slice(positions: NDArray[Any]) -> slice | NDArray[Any]:
 
 def _describe(path: Path, spec: InputSpec, wanted: Wanted) -> _Part:
     with _opened(path) as dataset:
-        array = decode_dates(pick_variable(dataset, spec.variable, wanted.name))
+        array = decode_times(pick_variable(dataset, spec.variable, wanted.name), spec.time)
         sizes = dict(array.sizes)
         coords = {
             name: coordinate.variable.to_base_variable().load()
@@ -177,14 +183,15 @@ def _describe(path: Path, spec: InputSpec, wanted: Wanted) -> _Part:
         if time is None and "time" in coords and not coords["time"].ndim and spec.is_pattern:
             # One file for each moment.
             time, sizes = "time", {"time": 1, **sizes}
-            coords["time"] = coords["time"].set_dims(["time"])
+            coords["time"] = xr.Variable(
+                ["time"], coords["time"].values[None], coords["time"].attrs
+            )
+        # Other coordinates along time would not fit once files are joined.
         coords = {
             name: labels
             for name, labels in coords.items()
-            if labels.ndim and (name == time or labels.dims != (time,) or time not in coords)
+            if name == time or labels.dims not in [(), (time,)]
         }
-        if time is not None and time not in coords and "time" in coords:
-            coords[time] = coords.pop("time")
         return _Part(path, str(array.name), time, sizes, coords, array.dtype, array.attrs)
 
 
@@ -201,7 +208,9 @@ def _check_alike(first: _Part, part: _Part) -> None:
         "calendars or units of time": _time_kind(part) != _time_kind(first),
     }
     for dim in first.sizes.keys() & first.coords.keys() - {first.time}:
-        differences[f"labels of '{dim}'"] = not first.coords[dim].equals(part.coords.get(dim))
+        differences[f"labels of '{dim}'"] = not np.array_equal(
+            first.coords[dim], part.coords.get(dim, [])
+        )
     for what, differ in differences.items():
         if differ:
             raise InputError(
@@ -234,6 +243,8 @@ def _opened(path: Path) -> Iterator[xr.Dataset]:
         except InputError:
             raise
         except (OSError, ValueError, TypeError, LookupError, RuntimeError) as error:
+            # Let go of the half-opened file now, while SciPy's warning about it is filtered.
+            traceback.clear_frames(error.__traceback__)
             raise InputError(
                 f"it cannot be read ({str(error).strip():.200}). It may be damaged, cut short or "
                 "still being written: copy or write it again."

@@ -42,9 +42,6 @@ class OutlinedInput(Input):
             for index in self._outline.indexes:
                 index.find_all(np.unique(members[index.dim]))
 
-    def _positions(self, member: Mapping[str, Any]) -> tuple[int, ...]:
-        return tuple([index.find(member[index.dim]) for index in self._outline.indexes])
-
     def _steps_used(self, steps: int) -> int:
         # Even with no step to take, a member starts from the value at the first label.
         return min(max(steps, 1), self._outline.steps)
@@ -58,7 +55,9 @@ class InputInMemory(OutlinedInput):
 
     def read(self, member: Mapping[str, Any], first: int, stop: int) -> NDArray[Any]:
         window = self._values[first:stop] if self.varies_in_time else self._values
-        return window[:, *self._positions(member)] if self.selectors else window
+        for index in self._outline.indexes:
+            window = window[:, index.find(member[index.dim])]
+        return window
 
     def digest(self, steps: int) -> str:
         indexes = self._outline.indexes

@@ -3,7 +3,8 @@
 import functools
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.input_aligned import PIECE_BYTES, Aligned, Request
 from prefect_ensemble.study.input_files import find_files
+from prefect_ensemble.study.input_labels import label_key
 from prefect_ensemble.study.input_memory import InputInMemory, Outline, OutlinedInput
 from prefect_ensemble.study.input_spec import InputSpec
 from prefect_ensemble.study.inputs import Input
@@ -21,6 +23,7 @@ from prefect_ensemble.study.section import under
 
 MAX_BYTES_IN_MEMORY = 4 * 2**20
 _CACHED_BYTES = 64 * 2**20
+_ENTRY_BYTES = 1024
 _LONGEST_WINDOW = 4096
 _OPEN_INPUTS = 16
 
@@ -51,88 +54,93 @@ def open_checked(
             aligned.labels(),
         )
         if aligned.steps * aligned.step_bytes > MAX_BYTES_IN_MEMORY:
-            return InputOnDemand(outline, request, stamp, aligned.digest(aligned.steps))
+            return InputOnDemand(outline, _Checked(request, stamp, aligned.digest(aligned.steps)))
         whole = {index.dim: list(index.positions.values()) for index in aligned.indexes}
         values = aligned.load(whole, 0, aligned.steps)
     values.flags.writeable = False
     return InputInMemory(outline, values)
 
 
+@dataclass(frozen=True)
+class _Checked:
+    """An input as set-up found it. Its copies are equal, so a worker opens it only once."""
+
+    request: Request = field(compare=False)
+    stamp: int = field(compare=False)
+    digest: str = field(compare=False)
+    token: uuid.UUID = field(default_factory=uuid.uuid4)
+
+
 class InputOnDemand(OutlinedInput):
-    """Pickled, it holds paths. Each process opens them once, however many copies it is sent."""
+    """A large input. Pickled, it holds paths and labels."""
 
-    def __init__(self, outline: Outline, request: Request, stamp: int, digest: str) -> None:
+    def __init__(self, outline: Outline, checked: _Checked) -> None:
         super().__init__(outline)
-        self._request, self._stamp, self._digest = request, stamp, digest
-        self._token = uuid.uuid4()
+        self._checked = checked
 
-    def __hash__(self) -> int:
-        return hash(self._token)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, InputOnDemand) and other._token == self._token
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InputOnDemand, (self._outline, self._checked)
 
     def read(self, member: Mapping[str, Any], first: int, stop: int) -> NDArray[Any]:
-        window = (first, stop) if self.varies_in_time else (0, 1)
+        labels = tuple(label_key(member[dim]) for dim in self.selectors)
         with under(self._outline.source):
-            return _reader(self).read(self._positions(member), *window)
+            return self._cached_read(labels, *((first, stop) if self.varies_in_time else (0, 1)))
 
     def digest(self, steps: int) -> str:
         if self._steps_used(steps) == self._outline.steps:
-            return self._digest
+            return self._checked.digest
         with under(self._outline.source):
-            return _reader(self).current().digest(self._steps_used(steps))
+            return _watcher(self._checked).current().digest(self._steps_used(steps))
+
+    @functools.cached_property
+    def _cached_read(self) -> Callable[[tuple[str, ...], int, int], NDArray[Any]]:
+        """The members of a batch mostly ask for the same windows, one member after another."""
+        watcher = _watcher(self._checked)
+        value_bytes = watcher.current().value_bytes
+        window_bytes = value_bytes * min(self._outline.steps, _LONGEST_WINDOW)
+        windows = _CACHED_BYTES // max(value_bytes, min(window_bytes, PIECE_BYTES), _ENTRY_BYTES)
+        return functools.lru_cache(max(windows, 1))(watcher.read)
 
 
-class _Reader:
-    """One process's view of a large input. Members mostly ask for the same windows in turn."""
+class _Watcher:
+    """Reads an input for as long as its used values stay what they were at set-up."""
 
-    def __init__(self, request: Request, outline: Outline, stamp: int, digest: str) -> None:
-        self._request, self._outline, self._stamp, self._digest = request, outline, stamp, digest
+    def __init__(self, checked: _Checked) -> None:
+        self._checked, self._stamp = checked, checked.stamp
         self._aligned: Aligned | None = None
         self._next_look = 0.0
-        value_bytes = self.current().value_bytes
-        window_bytes = value_bytes * min(outline.steps, _LONGEST_WINDOW)
-        windows = _CACHED_BYTES // max(value_bytes, min(window_bytes, PIECE_BYTES))
-        self.read = functools.lru_cache(min(max(windows, 1), 4096))(self._read)
+
+    def read(self, labels: tuple[str, ...], first: int, stop: int) -> NDArray[Any]:
+        aligned = self.current()
+        chosen = {
+            index.dim: [index.find(label)]
+            for index, label in zip(aligned.indexes, labels, strict=True)
+        }
+        values = aligned.load(chosen, first, stop).reshape(-1, *aligned.value_shape)
+        values.flags.writeable = False
+        return values
 
     def current(self) -> Aligned:
         """The input, opened anew if its files were touched, and refused if that changed it."""
         started = time.monotonic()
         if self._aligned is not None and started < self._next_look:
             return self._aligned
-        stamp = _stamp(self._request.paths)
-        # With thousands of files a look is slow, so it gets a tenth of the time at most.
-        self._next_look = started + 10 * (time.monotonic() - started)
-        if stamp != self._stamp:
-            self._aligned = None
-            aligned = Aligned(self._request)
-            if aligned.digest(aligned.steps) != self._digest:
+        stamp = _stamp(self._checked.request.paths)
+        look_seconds = time.monotonic() - started
+        if self._aligned is None or stamp != self._stamp:
+            aligned = Aligned(self._checked.request)
+            if stamp != self._stamp and aligned.digest(aligned.steps) != self._checked.digest:
                 raise InputError(
                     "values that this run uses were changed after it began. Restore them, or run "
                     "again with --overwrite."
                 )
             self._aligned, self._stamp = aligned, stamp
-        self._aligned = self._aligned or Aligned(self._request)
+        # With thousands of files a look is slow, so it gets a tenth of the time at most.
+        self._next_look = started + 10 * look_seconds
         return self._aligned
 
-    def _read(self, positions: tuple[int, ...], first: int, stop: int) -> NDArray[Any]:
-        aligned = self.current()
-        # By label, since a file that was written again may hold the same data in another order.
-        chosen = {
-            now.dim: [now.positions[then.keys[position]]]
-            for now, then, position in zip(
-                aligned.indexes, self._outline.indexes, positions, strict=True
-            )
-        }
-        values = aligned.load(chosen, first, stop).reshape(-1, *aligned.value_shape)
-        values.flags.writeable = False
-        return values
 
-
-@functools.lru_cache(_OPEN_INPUTS)
-def _reader(of: InputOnDemand) -> _Reader:
-    return _Reader(of._request, of._outline, of._stamp, of._digest)
+_watcher = functools.lru_cache(_OPEN_INPUTS)(_Watcher)
 
 
 def _stamp(paths: tuple[Path, ...]) -> int:

@@ -16,22 +16,28 @@ def _listed(value: object) -> object:
 
 
 class InputSpec(TableFormat):
-    file: Path | None = Field(None, description="NetCDF, Zarr or a table; * matches many files.")
-    data: Any = Field(None, description="An xarray object, in place of file.")
+    file: Path | None = Field(
+        default=None, description="NetCDF, Zarr or a table; * matches many files."
+    )
+    data: Any = Field(default=None, description="An xarray object, in place of file.")
     variable: str | None = Field(
-        None, coerce_numbers_to_str=True, description="By default, the parameter's own name."
+        default=None,
+        coerce_numbers_to_str=True,
+        description="By default, the parameter's own name.",
     )
     time: Annotated[list[str], BeforeValidator(_listed)] = Field(
-        [], description="The time dimension, or the columns that together give the time."
+        default=[], description="The time dimension, or the columns that together give the time."
     )
     fill: Literal["hold", "interpolate"] | None = Field(
-        None, description="What to do at a label of the clock that has no value."
+        default=None, description="What to do at a label of the clock that has no value."
     )
-    shift: Label | None = Field(None, description="Added to every time, as in -1d.")
-    select: dict[str, Any] = Field({}, description="A label or a list of them, by dimension.")
-    rename: dict[str, str] = Field({}, description="The model's name for each dimension.")
+    shift: Label | None = Field(default=None, description="Added to every time, as in -1d.")
+    select: dict[str, Any] = Field(
+        default={}, description="A label or a list of them, by dimension."
+    )
+    rename: dict[str, str] = Field(default={}, description="The model's name for each dimension.")
     missing: Annotated[list[Real], BeforeValidator(_listed)] = Field(
-        [], description="Numbers that stand for a missing value, such as -999."
+        default=[], description="Numbers that stand for a missing value, such as -999."
     )
 
     @model_validator(mode="after")

@@ -35,7 +35,9 @@ def read_column(path: Path, spec: InputSpec, wanted: Wanted) -> xr.DataArray:
     labels = {"time": read_times(table, times, wanted.calendar)} if times else {}
     labels |= {dim: _labels(table, key) for dim, key in labelling.items() if key is not None}
     taken += times
-    for name in wanted.selectors:
+    # Exact names first: a model may have both k and K.
+    headers = {split_units(header)[0] for header in table.names}
+    for name in sorted(wanted.selectors, key=lambda name: name not in headers):
         key = table.find(name)
         if key is not None and key not in taken and _selects(table, key, labels, wanted):
             labels[name] = _labels(table, key)

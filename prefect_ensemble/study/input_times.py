@@ -35,12 +35,8 @@ def find_time_dim(
     if named:
         if named[0] in array.dims:
             return named[0]
-        if named[0] in array.coords and array[named[0]].ndim == 1:
-            return array[named[0]].dims[0]
         hint = suggest(named[0], map(str, array.dims))
         raise InputError(f"time: there is no dimension '{named[0]}'. {hint}")
-    if "time" in array.coords and array["time"].ndim == 1:
-        return array["time"].dims[0]
     found = [dim for dim in array.dims if str(dim).lower() == "time"] or [
         dim
         for dim in array.dims
@@ -126,7 +122,7 @@ class Timeline:
             raise InputError(
                 f"the values run from {self._text(start)} to {self._text(end)}, but the clock "
                 f"needs them from {self._text(self._needed[0])} to {self._text(self._needed[1])}. "
-                f"Add data, or shorten the clock.{self._shift_hint()}{self._calendar_hint()}"
+                f"Add data, or shorten the clock.{self._range_hint()}{self._calendar_hint()}"
             )
 
     def _refuse_lost_days(self, dates: NDArray[Any], positions: NDArray[np.float64]) -> None:
@@ -153,7 +149,10 @@ class Timeline:
             f"{self._calendar_hint()}"
         )
 
-    def _shift_hint(self) -> str:
+    def _range_hint(self) -> str:
+        if len(self._rows) == 1:
+            only = self._text(self._positions[0])
+            return f" To use its one value throughout, add select: {{time: {only}}}."
         late = self._sign * (self._positions[0] - self._needed[0])
         first_step = np.diff(self._clock.positions(range(min(2, self._clock.steps + 1))))
         if self._clock.origin is None or not first_step.size or not 0 < late <= first_step[0]:

@@ -25,6 +25,8 @@ _DATE = re.compile(
 )
 _UNITS_IN_HEADER = re.compile(r"\s*[\[({]([^\[({]*)[\])}]$")
 _GROUPING_SPACE = re.compile(r"(?<=\d)[\s'\N{RIGHT SINGLE QUOTATION MARK}](?=\d{3}(?!\d))")
+_FULL_WIDTH = range(0xFF01, 0xFF5F)
+_TO_ASCII = {code: code - 0xFEE0 for code in _FULL_WIDTH} | {ord("\N{MINUS SIGN}"): ord("-")}
 _EITHER_MARK = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _SPELLED_WITH = {
     decimal: re.compile(
@@ -97,4 +99,4 @@ def read_number(cell: str, decimal: str) -> int | float:
 
 
 def _compact(cell: str) -> str:
-    return _GROUPING_SPACE.sub("", cell).replace("\N{MINUS SIGN}", "-")
+    return _GROUPING_SPACE.sub("", cell).translate(_TO_ASCII)

@@ -28,6 +28,7 @@ _TIME_OF_DAY = re.compile(
 )
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,\s]+", re.IGNORECASE)
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d\d|\d{4})")
+_MONTH_NAMED = re.compile(r"(\d\d?)[-/ ]?([a-zA-Z]{3,})[-/ ]?(\d\d|\d{4})")
 _COMPACT = re.compile(r"(\d{4})(\d\d)(\d\d)(?:[T\s]?(\d\d):?(\d\d):?(\d\d)?Z?)?")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 
@@ -174,8 +175,8 @@ def _read_day(text: str, dayfirst: bool) -> Date:
         return Date(_full_year(date[4]), int(month), int(day), 0)
     if re.fullmatch(r"\d{4}", text):
         return Date(int(text), 1, 1, 0)
-    if date := re.fullmatch(r"(\d\d?[-/ ][a-zA-Z]{3,}[-/ ])(\d\d)", text):
-        text = f"{date[1]}{_full_year(date[2])}"
+    if date := _MONTH_NAMED.fullmatch(text):
+        text = f"{date[1]} {date[2]} {_full_year(date[3])}"
     return parse_date(text)
 
 

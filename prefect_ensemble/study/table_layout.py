@@ -26,7 +26,7 @@ _BYTE_ORDER_MARKS = {
 }
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _COMMENT = re.compile(r"(?:#(?!N/A|[A-Z/0]+[!?])|//|%\s)[#\s]*")
-_RULE = re.compile(r"[-=_*+: ]{3,}")
+_RULE = re.compile(r"[-=_*+:` ]{3,}")
 _UNIT = re.compile(
     r"""[\[(].*[\])] | .*[%°].* | units? | 1/\w+
     | (?: (?:[kcdhmµμnM]?(?:m|g|s|l|L|Pa|W|J|mol)|K|C|degC|deg|d|h|y|yr|a|min|days?|years?|ha)
@@ -103,7 +103,10 @@ def decode(content: bytes, encoding: str | None) -> Text:
             continue
     if encoding:
         raise InputError(f"this is not text in the encoding '{encoding}'. Correct encoding.")
-    raise InputError("this is neither text, NetCDF nor Zarr. Save it as one of those.")
+    raise InputError(
+        "this is neither text, NetCDF nor Zarr: it holds NUL bytes. Save it as one of those, or "
+        "remove the damaged part."
+    )
 
 
 def find_layout(text: Text, separator: str | None, expected: Collection[str]) -> Layout:
@@ -153,7 +156,7 @@ def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
                 return
             if padded and padded[-1].endswith(_END):
                 break
-            cells = [cell.strip() for cell in padded]
+            cells = [cell.strip().replace("\N{NO-BREAK SPACE}", " ") for cell in padded]
             while cells and not cells[-1]:
                 cells.pop()
             if cells and not (_RULE.fullmatch(cells[0]) and _RULE.fullmatch("".join(cells))):
@@ -185,7 +188,7 @@ def _fit(lines: list[str], separator: str) -> float:
     """How well a separator cuts the rows into values, under a header of as many names."""
     rows = _sample(lines, separator)
     body = _body(rows)
-    widest = max((len(row.cells) for row in body), default=0)
+    widest = max((len(row.cells) for row in body + rows[-2:]), default=0)
     if widest < (1 if separator == _ONE_COLUMN else 2):
         return -1
     cells = [cell for row in body for cell in row.cells if not is_missing(cell)]
@@ -225,6 +228,8 @@ def _find_header(rows: list[Row], width: int, expected: set[str]) -> Row | None:
 
 def _holds_units(row: Row, value_columns: frozenset[int]) -> bool:
     """A single odd cell may be a mistyped number, which must not be skipped in silence."""
+    if set(row.cells) <= {"", "-"}:
+        return True
     cells = [cell for column, cell in enumerate(row.cells) if column in value_columns]
     words = [cell for cell in cells if cell != "1" and not is_missing(cell)]
     if any(is_value(word) for word in words):

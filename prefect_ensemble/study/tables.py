@@ -2,9 +2,10 @@
 
 import contextlib
 import itertools
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,18 +22,21 @@ from prefect_ensemble.study.table_layout import SAMPLED_ROWS, decode, find_layou
 MAX_TABLE_BYTES = 256 * 2**20
 MAX_TABLE_ROWS = 10_000_000
 MAX_TABLE_CELLS = 100_000_000
-_CELLS_AT_ONCE = 100_000
+# Few enough to be gone before the garbage collector starts to walk them.
+_CELLS_AT_ONCE = 1000
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 
 
 class TableFormat(Section):
     """What a table cannot always say for itself. Each is detected where it is not given."""
 
-    separator: str | None = Field(None, min_length=1, max_length=1, pattern=r'[^"\r\n]')
+    separator: str | None = Field(default=None, min_length=1, max_length=1, pattern=r'[^"\r\n]')
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
-    dayfirst: bool | None = Field(None, description="Whether 01/02/2012 is in February.")
-    date_format: str | None = Field(None, description="Such as %Y%j, or days since 1899-12-30.")
+    dayfirst: bool | None = Field(default=None, description="Whether 01/02/2012 is in February.")
+    date_format: str | None = Field(
+        default=None, description="Such as %Y%j, or days since 1899-12-30."
+    )
 
 
 @dataclass(frozen=True)
@@ -151,18 +155,19 @@ def read_table(
     if text.has_more_rows_than(most_rows + SAMPLED_ROWS):
         raise too_long
     rows = layout.data_rows(text)
-    cells, lines = [], []
+    cells, lines, count = [], [], 0
     while batch := list(itertools.islice(rows, _CELLS_AT_ONCE // layout.width + 1)):
         cells.append(np.array([row.cells for row in batch], dtype=np.dtypes.StringDType()))
         lines.append(np.array([row.line for row in batch]))
-        if sum(map(len, lines)) > most_rows:
+        if (count := count + len(batch)) > most_rows:
             raise too_long
     if not cells:
         raise InputError("the table has no rows of data. Add some below the header.")
-    body = np.concatenate(cells)
-    count = len(body) - _ends_in_summary(body)
     names = layout.header.cells if layout.header else [""] * layout.width
-    return Table(names, body[:count], np.concatenate(lines)[:count], layout.separator, form)
+    table = Table(names, np.concatenate(cells), np.concatenate(lines), layout.separator, form)
+    if _ends_in_summary(table):
+        return replace(table, cells=table.cells[:-1], lines=table.lines[:-1])
+    return table
 
 
 def read_cases(
@@ -184,6 +189,11 @@ def read_cases(
         return columns
 
 
+def accepts_missing(variable: Variable) -> bool:
+    """A model says that it can do without a value by making NaN the default."""
+    return isinstance(variable.default, float) and math.isnan(variable.default)
+
+
 def _content(path: Path) -> bytes:
     try:
         if path.exists() and not path.is_file():
@@ -198,12 +208,18 @@ def _content(path: Path) -> bytes:
         raise InputError(f"cannot read {path} ({error.strerror}). Check the path.") from None
 
 
-def _ends_in_summary(body: NDArray[Any]) -> bool:
-    """Whether the last row is a spreadsheet's total, with that word below dates or numbers."""
-    return len(body) > 1 and any(
-        _SUMMARY.fullmatch(last) and cell_forms.is_value(above)
-        for above, last in zip(body[-2], body[-1], strict=True)
-    )
+def _ends_in_summary(table: Table) -> bool:
+    """Whether the last row is a spreadsheet's total, rather than a case that is called Total."""
+    last = table.cells[-1].tolist()
+    words = [column for column, cell in enumerate(last) if _SUMMARY.fullmatch(cell)]
+    if not words or len(table.lines) < 2:
+        return False
+    if cell_forms.is_value(table.cells[-2, words[0]]):
+        return True
+    if len(table.lines) < 3:
+        return False
+    columns = [table.numbers(i) for i, cell in enumerate(last) if cell_forms.is_number(cell)]
+    return bool(columns) and all(np.isclose(np.nansum(each[:-1]), each[-1]) for each in columns)
 
 
 def _is_filler(table: Table, column: int) -> bool:
@@ -231,7 +247,7 @@ def _case_values(table: Table, column: int, variable: Variable) -> NDArray[Any]:
     missing = table.cells[:, column] == ""
     if variable.type in (int, float) or (variable.type is None and table.holds_numbers(column)):
         values = table.numbers(column)
-        if variable.default == variable.default:
+        if not accepts_missing(variable):
             missing = np.isnan(values)
     else:
         values = table.text(column)
