@@ -28,7 +28,7 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _COMMENT = re.compile(r"(?:#(?!N/A|[A-Z/0]+[!?])|//|%\s)[#\s]*")
 _RULE = re.compile(r"[-=_*+:` ]{3,}")
 _UNIT = re.compile(
-    r"""[\[(].*[\])] | .*[%°].* | units? | 1/\w+
+    r"""[\[(].*[\])] | %.* | °.* | units? | 1/\w+
     | (?: (?:[kcdhmµμnM]?(?:m|g|s|l|L|Pa|W|J|mol)|K|C|degC|deg|d|h|y|yr|a|min|days?|years?|ha)
           (?:\^?-?\d|[²³])? (?:[\ /*·.]+|$) )+""",
     re.VERBOSE,
@@ -109,25 +109,29 @@ def decode(content: bytes, encoding: str | None) -> Text:
     )
 
 
-def find_layout(text: Text, separator: str | None, expected: Collection[str]) -> Layout:
+def find_layout(
+    text: Text, separator: str | None, expected: Collection[str], as_text: Collection[str]
+) -> Layout:
     """Judge from the first rows. `expected` names tell the header from titles and units."""
+    known, textual = set(map(bare_name, expected)), set(map(bare_name, as_text))
     lines = list(itertools.islice(text.lines(), SAMPLED_ROWS))
     if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE):
         separator, lines[0] = separator or declared[1], "\n"
-    separator = separator or max(_SEPARATORS, key=lambda option: _fit(lines, option))
+    separator = separator or max(_SEPARATORS, key=lambda option: _fit(lines, option, known))
     rows = _sample(lines, separator)
     body = _body(rows)
     if not body:
         raise InputError("the file is empty. Give it a header and rows of data.")
-    value_columns = _value_columns(body)
     width = Counter(len(row.cells) for row in reversed(body)).most_common(1)[0][0]
-    header = _find_header(rows, width, {bare_name(name) for name in expected})
+    header = _find_header(rows, width, known)
     if header is None:
         first = next((row for row in rows if is_value(row.cells[0])), body[0])
         width = max(len(row.cells) for row in body)
-        return Layout(separator, None, width, first.line, value_columns)
+        return Layout(separator, None, width, first.line, _value_columns(body))
     below = [row for row in rows if row.line > header.line]
-    value_columns = _value_columns(_body(below))
+    value_columns = _value_columns(_body(below)) - {
+        column for column, name in enumerate(header.cells) if bare_name(name) in textual
+    }
     units = list(itertools.takewhile(lambda row: _holds_units(row, value_columns), below[:3]))
     first_line = [header, *units][-1].line + 1
     return Layout(separator, header, len(header.cells), first_line, value_columns)
@@ -184,25 +188,34 @@ def _body(rows: list[Row]) -> list[Row]:
     return plain[-max(1, min(20, len(plain) // 2)) :]
 
 
-def _fit(lines: list[str], separator: str) -> float:
-    """How well a separator cuts the rows into values, under a header of as many names."""
+def _fit(lines: list[str], separator: str, expected: set[str]) -> float:
+    """How well a separator cuts the rows into values, under a header of as many known names."""
     rows = _sample(lines, separator)
     body = _body(rows)
     widest = max((len(row.cells) for row in body + rows[-2:]), default=0)
     if widest < (1 if separator == _ONE_COLUMN else 2):
         return -1
     cells = [cell for row in body for cell in row.cells if not is_missing(cell)]
-    named = any(len(row.cells) >= widest and not any(map(is_value, row.cells)) for row in rows)
-    return sum(map(is_value, cells)) / max(len(cells), 1) + named / 2
+    headers = (
+        (1 + sum(bare_name(cell) in expected for cell in row.cells) / len(row.cells)) / 2
+        for row in rows
+        if len(row.cells) >= widest
+        and not _COMMENT.match(row.cells[0])
+        and not any(map(is_value, row.cells))
+    )
+    return sum(map(is_value, cells)) / max(len(cells), 1) + max(headers, default=0)
 
 
 def _value_columns(body: list[Row]) -> frozenset[int]:
-    votes: Counter[int] = Counter()
-    for row in body:
-        for column, cell in enumerate(row.cells):
-            if not is_missing(cell):
-                votes[column] += 1 if is_value(cell) else -1
-    return frozenset(column for column, count in votes.items() if count >= 0)
+    """The columns that hold numbers or dates, and no words."""
+    filled = [
+        (column, cell)
+        for row in body
+        for column, cell in enumerate(row.cells)
+        if not is_missing(cell)
+    ]
+    wordy = {column for column, cell in filled if not is_value(cell)}
+    return frozenset(column for column, _ in filled if column not in wordy)
 
 
 def _find_header(rows: list[Row], width: int, expected: set[str]) -> Row | None:

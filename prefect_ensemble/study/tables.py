@@ -140,14 +140,16 @@ def read_table(
     expected: Collection[str] = (),
     form: TableFormat | None = None,
     most_rows: int = MAX_TABLE_ROWS,
+    as_text: Collection[str] = (),
 ) -> Table:
     """Read a text table. The caller names the file in errors, with `under`.
 
-    The header is the row that holds most of the `expected` names.
+    The header is the row that holds most of the `expected` names. In a column named in `as_text`
+    a word such as m is data, and never the sign of a row of units.
     """
     form = form or TableFormat()
     text = decode(_content(path), form.encoding)
-    layout = find_layout(text, form.separator, expected)
+    layout = find_layout(text, form.separator, expected, as_text)
     most_rows = min(most_rows, MAX_TABLE_CELLS // layout.width)
     too_long = InputError(
         f"the table has more than {most_rows:,} rows, which is the limit. Split it, or shorten it."
@@ -175,7 +177,8 @@ def read_cases(
 ) -> dict[str, NDArray[Any]]:
     """A column of uncast values for each parameter that the table names."""
     with under(path.name):
-        table = read_table(path, parameters, most_rows=most_rows)
+        as_text = [name for name, variable in parameters.items() if variable.type is str]
+        table = read_table(path, parameters, most_rows=most_rows, as_text=as_text)
         columns: dict[str, NDArray[Any]] = {}
         for column, header in enumerate(table.names):
             if not header and _is_filler(table, column):

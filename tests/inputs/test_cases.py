@@ -31,6 +31,8 @@ def cases(path, most_rows=10):
         ("rate,free\n1,2.5\n#2,3\n3,4\n", {"rate": [1, 3], "free": [2.5, 4]}),
         ("site,rate\na,1\nb,2\nTotal,3\n", {"site": ["a", "b"], "rate": [1, 2]}),
         ("site,rate\na,1\nb,2\nTotal,4\n", {"site": ["a", "b", "Total"], "rate": [1, 2, 4]}),
+        ("rate,site\n1,m\n2,007\n", {"rate": [1, 2], "site": ["m", "007"]}),
+        ("# by Jo, 2020\nrate;site\n1;a\n0,5;b\n", {"rate": [1, 0.5], "site": ["a", "b"]}),
         ('site,rate\n"a,\nb",1\n', {"site": ["a,\nb"], "rate": [1]}),
     ],
 )
