@@ -12,6 +12,7 @@ Ids = NDArray[np.int64]
 # Ids are stored in half the space and handed out as int64, where arithmetic on them cannot wrap.
 STORED_ID = np.dtype("<u4")
 STORED_OFFSET = np.dtype("<i8")
+_LISTS_IN_CACHE = 1024
 
 
 def offsets_of(counts: Ids) -> Ids:
@@ -27,6 +28,19 @@ def ranges(starts: Ids, counts: Ids) -> Ids:
     positions = np.repeat(starts - offsets[:-1], counts)
     positions += np.arange(offsets[-1])
     return positions
+
+
+def take_ranges(values: Array, starts: Ids, counts: Ids) -> Ids:
+    """`values[ranges(starts, counts)]`, in half the time where `values` outgrows the cache."""
+    offsets = offsets_of(counts)
+    taken = np.empty(offsets[-1], np.int64)
+    for first in range(0, len(starts) if len(taken) else 0, _LISTS_IN_CACHE):
+        part = slice(first, first + _LISTS_IN_CACHE)
+        # Touching both ends of each list first lets the processor wait for many lists at once.
+        values.take([starts[part], starts[part] + counts[part] - 1], mode="clip")
+        entries = values.take(ranges(starts[part], counts[part]))
+        taken[offsets[first] : offsets[first] + len(entries)] = entries
+    return taken
 
 
 def consecutive(count: int, size: int) -> Iterator[Ids]:

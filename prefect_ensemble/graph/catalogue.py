@@ -57,11 +57,12 @@ def load_graph(
 
     Earlier versions stay, for whoever still reads them, until `drop_graph` removes them.
     """
-    connection = {"retry_for": options.pop("retry_for")} if "retry_for" in options else {}
-    builder = partial(build_from, *_readable(source, options), progress)
     if not is_redis_url(destination):
         folder = _folder(destination, name)
+        builder = partial(build_from, *_readable(source, options), progress)
         return _opened(FolderHandle(folder.path, folder.add(builder, CURRENT)))
+    connection = {"retry_for": options.pop("retry_for")} if "retry_for" in options else {}
+    builder = partial(build_from, *_readable(source, options), progress)
     in_redis = RedisOptions.parse({"name": name, **connection}, "a graph in Redis")
     versions = _redis(str(destination), in_redis)
     with tempfile.TemporaryDirectory(prefix="prefect-ensemble-graph-") as scratch:

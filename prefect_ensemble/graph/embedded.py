@@ -8,12 +8,21 @@ that a node is the source of are the last entries of its list.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from prefect_ensemble.graph.arrays import STORED_ID, STORED_OFFSET, Array, Ids, offsets_of, ranges
+from prefect_ensemble.graph.arrays import (
+    STORED_ID,
+    STORED_OFFSET,
+    Array,
+    Ids,
+    offsets_of,
+    ranges,
+    take_ranges,
+)
 from prefect_ensemble.graph.manifest import (
     Column,
     Direction,
@@ -71,18 +80,20 @@ class EmbeddedStorage:
     ) -> Neighbours:
         starts = self.arrays[f"{direction}.offsets"][nodes]
         degrees = self.degrees(direction, nodes)
-        counts = degrees if draws is None else np.minimum(degrees, draws.shape[1])
-        positions = ranges(starts, counts)
-        if draws is not None:
+        if draws is None:
+            counts = degrees
+            gather = partial(take_ranges, starts=starts, counts=counts)
+        else:
+            counts = np.minimum(degrees, draws.shape[1])
             too_long = degrees > counts
-            places = choose_places(degrees[too_long], draws[too_long])
+            places = choose_places(degrees[too_long], draws.compress(too_long, axis=0))
+            positions = ranges(starts, counts)
             positions[np.repeat(too_long, counts)] = (starts[too_long, None] + places).ravel()
-
-        def gather(part: str) -> Ids:
-            return self.arrays[f"{direction}.{part}"].take(positions).astype(np.int64)
-
+            gather = partial(_take, positions=positions)
         return Neighbours(
-            gather("neighbours"), offsets_of(counts), gather("edge_ids") if edge_ids else None
+            gather(self.arrays[f"{direction}.neighbours"]),
+            offsets_of(counts),
+            gather(self.arrays[f"{direction}.edge_ids"]) if edge_ids else None,
         )
 
     def endpoints(self, edges: Ids) -> Ids:
@@ -93,6 +104,10 @@ class EmbeddedStorage:
 
     def rows(self, column: Column, ids: Ids) -> Array:
         return self.arrays[column.array].take(ids, axis=0)
+
+
+def _take(values: Array, positions: Ids) -> Ids:
+    return values.take(positions).astype(np.int64)
 
 
 @dataclass(frozen=True)

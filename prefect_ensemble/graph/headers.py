@@ -2,29 +2,15 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.graph.text_table import Row, TextTable
+from prefect_ensemble.graph.text_table import Layout, Row, TextTable
 from prefect_ensemble.graph.values import looks_numeric
 
 _NODE = r"(node|vertex|id|nodeid)"
 _SOURCE = re.compile(rf"(source|src|from|origin|start){_NODE}?|{_NODE}[1a]|u|i")
 _TARGET = re.compile(rf"(target|dst|dest|destination|to|end){_NODE}?|{_NODE}[2b]|v|j")
 _ID = re.compile(_NODE)
-
-
-@dataclass(frozen=True)
-class Layout:
-    first_line: int
-    header: list[str] | None
-    names: list[str]
-    """One for each column. Those with an empty name are left out."""
-    id_columns: list[int]
-
-    def feature_columns(self) -> dict[str, int]:
-        named = enumerate(self.names)
-        return {name: at for at, name in named if name and at not in self.id_columns}
 
 
 def edge_layout(table: TextTable, header: bool | None, columns: list[str] | None) -> Layout:

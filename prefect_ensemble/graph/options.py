@@ -1,5 +1,6 @@
 """The options of `open_graph` and `load_graph`."""
 
+import reprlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -24,9 +25,11 @@ class _Options(BaseModel, frozen=True):
             return cls.model_validate(given)
         except ValidationError as error:
             fault = error.errors()[0]
-            raise InputError(
-                f"The option '{fault['loc'][0]}' cannot be {fault['input']!r}. {fault['msg']}."
-            ) from None
+            name, value = str(fault["loc"][0]), reprlib.repr(fault["input"])
+            remedy = fault["msg"]
+            if name.endswith("_features"):
+                remedy = "Give a table's path, or a mapping from names to arrays or .npy files"
+            raise InputError(f"The option '{name}' cannot be {value}. {remedy}.") from None
 
 
 class ReadOptions(_Options, frozen=True):

@@ -142,7 +142,7 @@ class RedisServer:
 
     def _shown(self, error: BaseException) -> str:
         # A failed pipeline quotes its command, which is binary data here.
-        text = str(error).rpartition("caused error: ")[2].rstrip(".")
+        text = str(error).rpartition("caused error: ")[2].rstrip(".?")
         return f"{text.replace(self._password, '***') if self._password else text}."
 
     def _client(self, replicas: bool) -> Client:
@@ -167,8 +167,9 @@ class RedisServer:
         }
         seed = (address.host, address.port)
         if len(self.nodes) < 2:
-            single = Redis(*seed, db=address.database, **settings)
-            is_cluster = single.info("cluster").get("cluster_enabled")
+            single: Any = Redis(*seed, db=address.database, **settings)
+            # Unlike INFO, HELLO is open to a user who may only read.
+            is_cluster = b"cluster" in single.execute_command("HELLO")
             self.nodes = (seed,)
             if not is_cluster:
                 return single

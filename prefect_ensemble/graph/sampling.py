@@ -13,19 +13,23 @@ from prefect_ensemble.graph.arrays import Ids
 
 Draws = NDArray[np.float64]
 
+# Up to here, a pass over the batch for each step is faster than sorting every list's proposals.
+STEPWISE_UP_TO = 32
+
 
 def choose_places(lengths: Ids, draws: Draws) -> Ids:
     """For each list, k distinct places in rising order, from its row of k draws in [0, 1)."""
     k = draws.shape[1]
-    steps = np.arange(k)
-    lowest_spare = lengths[:, None] - k
-    spare = lowest_spare + steps
-    proposed = (draws * (spare + 1)).astype(np.int64)
-    chosen = np.sort(proposed, axis=1)
-    # Where no place is proposed twice, every proposal stands.
-    clash = np.unique(np.nonzero(chosen[:, 1:] == chosen[:, :-1])[0])
-    refused = _refused(proposed[clash], lowest_spare[clash])
-    chosen[clash] = np.sort(np.where(refused, spare[clash], proposed[clash]), axis=1)
+    spare = np.arange(k)[:, None] + (lengths - k)
+    places = (np.ascontiguousarray(draws.T) * (spare + 1)).astype(np.int64)
+    if k <= STEPWISE_UP_TO:
+        for step in range(1, k):
+            taken = (places[:step] == places[step]).any(axis=0)
+            places[step] = np.where(taken, spare[step], places[step])
+    else:
+        places = np.where(_refused(places.T, spare[0, :, None]).T, spare, places)
+    chosen = places.T.copy()
+    chosen.sort()
     return chosen
 
 

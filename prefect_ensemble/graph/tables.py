@@ -9,11 +9,11 @@ import numpy as np
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.graph.arrays import Array, Ids, locate
 from prefect_ensemble.graph.edge_list import ORIGINAL_ID
-from prefect_ensemble.graph.headers import Layout, edge_layout, node_layout
+from prefect_ensemble.graph.headers import edge_layout, node_layout
 from prefect_ensemble.graph.options import ReadOptions
 from prefect_ensemble.graph.scratch import Spool
 from prefect_ensemble.graph.storage import Progress
-from prefect_ensemble.graph.text_table import TextTable
+from prefect_ensemble.graph.text_table import Layout, TextTable
 from prefect_ensemble.graph.values import as_integer_ids, refuse_strays, typed_feature
 
 
@@ -46,8 +46,7 @@ class TableReader:
     def _read(self, text: TextTable, layout: Layout) -> Table:
         ids, wanted = Spool(self.scratch), layout.feature_columns()
         columns = {name: Spool(self.scratch) for name in wanted}
-        width = len(layout.names)
-        for block in text.blocks(layout.first_line, width, layout.header, self.progress):
+        for block in text.blocks(layout, self.progress):
             ids.append(block[:, layout.id_columns])
             for name, at in wanted.items():
                 columns[name].append(block[:, at])
@@ -55,7 +54,7 @@ class TableReader:
                 row = block[blank.any(axis=1)][0].tolist()
                 raise InputError(f"The row {row} of {text.path} lacks a node id. Add or remove it.")
         features = {
-            name: typed_feature(column, name, text.path, name in self.options.as_text)
+            name: typed_feature(column, name, text, name in self.options.as_text)
             for name, column in columns.items()
         }
         return Table(text.path, ids, features)
@@ -76,7 +75,7 @@ class Numbering:
             assert ids is not None
             if not as_text:
                 paths = " and ".join(str(table.path) for table in tables)
-                refuse_strays(ids, f"The node ids in {paths}", "ids")
+                refuse_strays(ids.tolist(), f"The node ids in {paths}", "ids")
         return cls(ids)
 
     @property

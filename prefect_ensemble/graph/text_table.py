@@ -42,6 +42,21 @@ Row = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
+class Layout:
+    """Where a table's rows start, and what its columns mean."""
+
+    first_line: int
+    header: list[str] | None
+    names: list[str]
+    """One for each column. Those with an empty name are left out."""
+    id_columns: list[int]
+
+    def feature_columns(self) -> dict[str, int]:
+        named = enumerate(self.names)
+        return {name: at for at, name in named if name and at not in self.id_columns}
+
+
+@dataclass(frozen=True)
 class TextTable:
     path: Path
     delimiter: str | None
@@ -63,22 +78,20 @@ class TextTable:
                     comment = line
                 if len(lines) == _SAMPLE_LINES:
                     break
-        delimiter = _find_delimiter([line for _, line in lines])
-        rows = [(number, _split(line, delimiter)) for number, line in lines]
+            delimiter = _find_delimiter([line for _, line in lines])
+            rows = [(number, _split(line, delimiter)) for number, line in lines]
         return cls(path, delimiter, rows, re.findall(r"[^\s,;|#%/]+", comment))
 
-    def blocks(
-        self, first_line: int, width: int, header: list[str] | None, progress: Progress
-    ) -> Iterator[Array]:
-        """Rows from `first_line` on: as integers if a block holds nothing else, or else as text."""
+    def blocks(self, layout: Layout, progress: Progress) -> Iterator[Array]:
+        """The rows: as integers if a block holds nothing else, or else as text."""
         size = max(1, self.path.stat().st_size)
         with _opened(self.path) as (text, raw):
-            number = 1 + sum(1 for _ in islice(text, first_line - 1))
+            number = 1 + sum(1 for _ in islice(text, layout.first_line - 1))
             # Python's strings take many times the room of the text that they hold.
             while lines := text.readlines(rows_per_block(8)):
-                block = self._integers(lines, width)
+                block = self._integers(lines, len(layout.names))
                 if block is None:
-                    block = self._fields(enumerate(lines, start=number), width, header)
+                    block = self._fields(enumerate(lines, start=number), layout)
                 number += len(lines)
                 if len(block):
                     yield block
@@ -95,8 +108,8 @@ class TextTable:
             return None
         return block if block.shape[1] == width else None
 
-    def _fields(self, lines: Iterator[Line], width: int, header: list[str] | None) -> Array:
-        rows = []
+    def _fields(self, lines: Iterator[Line], layout: Layout) -> Array:
+        rows, width = [], len(layout.names)
         for number, line in lines:
             if not (cleaned := _clean(self.path, number, line)):
                 continue
@@ -106,10 +119,19 @@ class TextTable:
                     f"Line {number} of {self.path} has {len(fields)} fields where {width} were "
                     f"expected: {cleaned[:80]!r}. Complete it, or start it with # if it is no data."
                 )
+            if "#" in cleaned and '"' not in cleaned:
+                self._refuse_hashtags(number, [fields[at] for at in layout.id_columns])
             # Files that were joined end to end repeat their header.
-            if (fields := fields[:width]) != header:
+            if (fields := fields[:width]) != layout.header:
                 rows.append(fields)
         return np.array(rows, dtype=str)
+
+    def _refuse_hashtags(self, number: int, ids: list[str]) -> None:
+        if tags := [node for node in ids if node.startswith("#")]:
+            raise InputError(
+                f"Line {number} of {self.path} has the id {tags[0]!r}, but lines that start with "
+                "# are skipped as comments. Put such ids in double quotes."
+            )
 
 
 @contextmanager
@@ -123,7 +145,7 @@ def _opened(path: Path) -> Iterator[tuple[IO[str], IO[bytes]]]:
             is_wide = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
             with io.TextIOWrapper(stream, "utf-16" if is_wide else "utf-8-sig", "replace") as text:
                 yield text, raw
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, csv.Error) as error:
         raise InputError(f"Cannot read {path}: {error}. Check that the file is whole.") from error
 
 

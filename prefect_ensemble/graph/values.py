@@ -8,10 +8,11 @@ import numpy as np
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.graph.arrays import Array
 from prefect_ensemble.graph.scratch import Spool
+from prefect_ensemble.graph.text_table import TextTable
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null"]
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 # "7.0" comes from pandas and the long form from numpy.savetxt. "1.2E+11" has lost digits.
 _WHOLE_FLOAT = re.compile(r"-?((0|[1-9]\d*)(\.0+)?|\d\.\d{18}e\+\d\d)")
 _EXACT_IN_FLOAT = 2**53
@@ -36,20 +37,17 @@ def as_integer_ids(block: Array) -> Array | None:
     return floats.astype(np.int64) if is_exact.all() else None
 
 
-def refuse_strays(distinct: Array, what: str, column: str) -> None:
+def refuse_strays(distinct: list[str], what: str, column: str) -> None:
     """A few words among numbers are more often a slip, or a line of totals, than text."""
-    values = [
-        value for value in distinct.tolist() if value.lower() not in _MISSING or column == "ids"
-    ]
-    words = [value for value in values if not looks_numeric(value)]
-    if 0 < len(words) < len(values) / 2:
+    words = [value for value in distinct if not looks_numeric(value)]
+    if 0 < len(words) < len(distinct) / 2:
         raise InputError(
             f"{what} are mostly numbers, but one is {words[0]!r}. Correct it, or read them all as "
             f"text with 'as_text: [{column}]'."
         )
 
 
-def typed_feature(text: Spool, name: str, path: Path, as_text: bool) -> Array:
+def typed_feature(text: Spool, name: str, table: TextTable, as_text: bool) -> Array:
     """A column as int64, float64 (NaN where missing), bool or text."""
     if not as_text:
         for parse in (_numbers, _flags):
@@ -59,9 +57,11 @@ def typed_feature(text: Spool, name: str, path: Path, as_text: bool) -> Array:
                     break
                 parsed.append(values)
             else:
-                _refuse_ambiguous_commas(text, name, path)
+                # Spreadsheets write semicolons where a point groups thousands.
+                for mark in ",." if table.delimiter == ";" else ",":
+                    _refuse_ambiguous(mark, text, name, table.path)
                 return parsed.joined()
-        _refuse_damaged_numbers(text, name, path)
+        _refuse_damaged_numbers(text, name, table.path)
     return Spool(text.scratch, (block.astype(str) for block in text)).joined()
 
 
@@ -91,32 +91,31 @@ def _flags(block: Array) -> Array | None:
     return flags if (flags | (words == "false")).all() else None
 
 
-def _refuse_ambiguous_commas(text: Spool, name: str, path: Path) -> None:
-    """Commas were taken as decimal commas, which needs one value that can be read no other way."""
+def _refuse_ambiguous(mark: str, text: Spool, name: str, path: Path) -> None:
+    """The mark was taken to start decimals, which needs one value that reads no other way."""
     example = None
     for block in text:
         if block.dtype.kind == "U":
-            for example in block[np.strings.find(block, ",") >= 0].tolist():
+            for example in block[np.strings.find(block, mark) >= 0].tolist():
                 if not _THOUSANDS.fullmatch(example):
                     return
     if example:
         raise InputError(
-            f"In column '{name}' of {path}, the comma of {example!r} could mark decimals or "
-            "thousands. Write the numbers with a decimal point and no thousands separator."
+            f"In column '{name}' of {path}, the '{mark}' of {example!r} could mark decimals or "
+            "thousands. Save it with commas between fields, decimal points and no other marks."
         )
 
 
 def _refuse_damaged_numbers(text: Spool, name: str, path: Path) -> None:
-    distinct = np.empty(0, str)
-    for block in text:
-        if block.dtype.kind == "U":
-            distinct = np.unique(np.concatenate([distinct[:1000], block]))
-            if _numbers(block) is None:
-                break
+    """Judge a column by its first block that is not all numbers, and the numbers at its top."""
+    block = next(block for block in text if _numbers(block) is None)
+    distinct = [value for value in np.unique(block).tolist() if value.lower() not in _MISSING]
     if name.lower() == "weight":
-        word = next(value for value in distinct.tolist() if _numbers(np.array([value])) is None)
+        word = next((value for value in distinct if not looks_numeric(value)), distinct[0])
         raise InputError(
             f"The weight {word!r} in {path} is not a plain number. Correct it or, if the column "
             "holds no weights, name it in a header or with 'columns'."
         )
-    refuse_strays(distinct, f"The values of '{name}' in {path}", name)
+    earlier = np.unique(next(iter(text))).astype(str).tolist()
+    numbers = [value for value in earlier if looks_numeric(value)]
+    refuse_strays(sorted({*distinct, *numbers}), f"The values of '{name}' in {path}", name)

@@ -143,6 +143,15 @@ def test_passwords_work_and_are_never_shown(tmp_path, retries):
         assert open_graph(server.url, name="ring") == graph
 
 
+def test_a_user_who_may_only_read_can_query(redis_server, name):
+    load_graph(RING, redis_server.url, name=name)
+    redis_server.client.execute_command(
+        "ACL", "SETUSER", "ann", "on", ">pw", "~*", "+@read", "+eval_ro"
+    )
+    graph = open_graph(redis_server.url.replace("//", "//ann:pw@"), name=name)
+    assert graph.successors([4]).nodes.tolist() == [5]
+
+
 def test_tls_checks_the_certificate(tmp_path, retries):
     authority, ca, pem = trustme.CA(), tmp_path / "ca.pem", tmp_path / "server.pem"
     authority.cert_pem.write_to_path(ca)

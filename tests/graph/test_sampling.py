@@ -7,13 +7,15 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare
 
-from prefect_ensemble.graph import open_graph
+from prefect_ensemble.graph import open_graph, sampling
 from prefect_ensemble.graph.sampling import choose_places
 
 
 @pytest.mark.parametrize(("length", "k"), [(2, 1), (5, 2), (6, 4), (7, 6), (8, 5)])
-def test_every_subset_comes_from_equally_many_draws(length, k):
+@pytest.mark.parametrize("stepwise_up_to", [0, 99])
+def test_every_subset_comes_from_equally_many_draws(length, k, stepwise_up_to, monkeypatch):
     """Exact: one draw from the middle of every interval that leads to a different proposal."""
+    monkeypatch.setattr(sampling, "STEPWISE_UP_TO", stepwise_up_to)
     choices = [(np.arange(n) + 0.5) / n for n in range(length - k + 1, length + 1)]
     draws = np.array(list(itertools.product(*choices)))
     subsets = Counter(map(tuple, choose_places(np.full(len(draws), length), draws).tolist()))
@@ -34,10 +36,11 @@ def test_each_of_100_neighbours_is_equally_likely(stored):
     assert 61 < chisquare(counts).statistic * 99 / 90 < 148  # The central 99.8% for 99 degrees.
 
 
-@pytest.mark.parametrize("k", [0, 1, 3, 20, 10**12])
+@pytest.mark.parametrize("k", [0, 1, 5, 40, 10**12])
 def test_samples_are_distinct_neighbours_and_the_same_on_every_back_end(stored, k):
     peer = nx.DiGraph(nx.scale_free_graph(300, seed=3))
-    nodes = np.random.default_rng(1).integers(300, size=600)
+    assert max(degree for _, degree in peer.in_degree) > 40
+    nodes = np.random.default_rng(1).permutation(600) % 300
     graph, embedded = stored(peer), open_graph(peer)
     for method, adjacency in [("sample_successors", peer.succ), ("sample_predecessors", peer.pred)]:
         rng, twin = np.random.default_rng(7), np.random.default_rng(7)
