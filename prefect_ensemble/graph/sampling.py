@@ -28,7 +28,7 @@ def choose_places(lengths: Ids, draws: Draws) -> Ids:
             places[step] = np.where(taken, spare[step], places[step])
     else:
         places = np.where(_refused(places.T, spare[0, :, None]).T, spare, places)
-    chosen = places.T.copy()
+    chosen: Ids = places.T.copy()
     chosen.sort()
     return chosen
 
