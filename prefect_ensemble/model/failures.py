@@ -21,3 +21,9 @@ def user_traceback(error: BaseException) -> str:
     has_more = report.stack or isinstance(error, SyntaxError)
     text = f"{headline}\n{''.join(report.format())[-_LONGEST:]}" if has_more else headline
     return text.rstrip().encode(errors="replace").decode()
+
+
+def kind_of(error: str) -> str:
+    """What failures have in common when they are alike: their type and their place in the code."""
+    places = [line for line in error.splitlines() if line.startswith('  File "')]
+    return "".join([error.partition(":")[0], *places[-1:]])

@@ -1,5 +1,6 @@
 """How a process declares its parameters, its state, and what it reads from other processes."""
 
+import builtins
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -40,7 +41,7 @@ class Variable:
     varies: bool = False
     compute: Callable[[Any], Any] | None = None
     # From the annotation: bool, int, float, complex, str, numpy.ndarray, object, or None if open.
-    type: type | None = None
+    type: builtins.type | None = None
 
     def dims_for(self, name: str, ndim: int) -> Dims | None:
         """The dimensions of a value with `ndim` axes, or None if the declaration rules it out."""

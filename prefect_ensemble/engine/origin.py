@@ -1,0 +1,174 @@
+"""Starting members from the final state of another study."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.engine.saving import is_parameter, is_same, read_state
+from prefect_ensemble.engine.simulation import Cohort, Simulation
+from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.model.values import cast_value
+from prefect_ensemble.store.catalog import read_catalog
+from prefect_ensemble.store.checkpoints import Saved, Shelf
+from prefect_ensemble.store.place import locate
+from prefect_ensemble.store.status import DONE, is_whole, read_status
+from prefect_ensemble.store.table import read_members
+from prefect_ensemble.study.experiment import Experiment
+from prefect_ensemble.study.identity import find
+from prefect_ensemble.study.members import Members
+
+
+class Origin:
+    def __init__(self, experiment: Experiment) -> None:
+        study = experiment.study
+        assert study.start_from is not None
+        self._place = locate(study._locate(study.start_from.store))
+        self._catalog = catalog = read_catalog(self._place)
+        self._member = 0 if catalog.members == 1 else study.start_from.member
+        if (study.start_from.member or 0) >= catalog.members:
+            raise InputError(f"member must be below {catalog.members}, the number in that store.")
+        if (catalog.piece > 0) != experiment.model._vectorized:
+            raise InputError("one model is vectorized and the other is not. Use the same for both.")
+        members = experiment.members.with_constants(experiment.scalars)
+        sources = np.unique(self._sources(members.columns, len(members)))
+        status = read_status(self._place, catalog)[sources]
+        # A vectorized model goes on stepping members that have stopped, so their state is not kept.
+        if not (status == DONE if catalog.piece else is_whole(status)).all():
+            raise InputError(f"{self._place.location} is not finished. Run its study first.")
+        for source in sources.tolist():
+            self._saved(source)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in ("_place", "_catalog", "_member")}
+
+    @property
+    def fingerprint(self) -> dict[str, str]:
+        state = f"{self._catalog.id}, member {self._member}, step {self._catalog.clock.steps}"
+        return {"the state that start_from names": state}
+
+    def start(self, simulation: Simulation) -> None:
+        """Initialize, then take over the state that the other study's steps produced."""
+        cohort, rows = simulation.cohort, list(simulation.rows)
+        own = {
+            name: np.broadcast_to(each, len(cohort.members))[rows]
+            for name, each in cohort.labels.items()
+        }
+        sources = self._sources(own, len(rows)).tolist()
+        groups = {source: self._saved(source) for source in sources}
+        states = {
+            group.members[0]: self._inheritance(simulation, group)
+            for group in {each.members[0]: each for each in groups.values()}.values()
+        }
+        simulation.initialize()
+        for position, process in enumerate(simulation.processes):
+            first = states[groups[sources[0]].members[0]][position]
+            if simulation.program.has_hooks[position]:
+                process.load_state(first)
+                continue
+            for name, value in first.items():
+                if simulation.program.vectorized and _has_member_axis(value, groups[sources[0]]):
+                    value = np.stack(
+                        [
+                            states[groups[each].members[0]][position][name][
+                                np.searchsorted(groups[each].members, each)
+                            ]
+                            for each in sources
+                        ]
+                    )
+                setattr(process, name, value)
+
+    def _inheritance(self, simulation: Simulation, saved: Saved) -> list[Any]:
+        """A helper that no step changed was derived from the old parameters, so it is left behind.
+
+        To tell, a twin is initialized with those parameters.
+        """
+        program, count = simulation.program, len(saved.members)
+        parameters = program.recipe.model.parameters
+        old = self._members.take(list(saved.members)).with_constants(
+            {
+                name: cast_value(name, parameters[name], value)
+                for name, value in self._catalog.scalars.items()
+                if name in parameters
+            }
+        )
+        columns = simulation.cohort.members.take([simulation.rows[0]] * count).columns
+        columns |= {
+            name: each for name, each in old.columns.items() if name in {*parameters, "replicate"}
+        }
+        twin = Simulation(Cohort(program, Members(columns)), range(count))
+        try:
+            twin.initialize()
+            states = read_state(twin, saved.state)[0]
+            for position, process in enumerate(twin.processes):
+                if not program.has_hooks[position]:
+                    states[position] = {
+                        name: value
+                        for name, value in states[position].items()
+                        if not is_parameter(process, name)
+                        and (
+                            name in process._variables
+                            or not is_same(value, getattr(process, name, None))
+                        )
+                    }
+            return states
+        finally:
+            twin.abandon()
+
+    def _sources(self, labels: dict[str, NDArray[Any]], count: int) -> NDArray[np.intp]:
+        if self._member is not None:
+            return np.full(count, self._member)
+        theirs = self._members.columns
+        names = [name for name in theirs if name != "replicate" or theirs[name].any()]
+        found = np.full(count, -1)
+        if labels.keys() >= set(names):
+            own = Members(
+                {"replicate": np.zeros(count, int)} | {name: labels[name] for name in names}
+            )
+            found = find(own.keys(), self._members.keys())
+        if (found < 0).any():
+            raise InputError(
+                f"{self._place.location} has {len(self._members)} members, and none has the same "
+                f"{' and '.join(names)} as some member here. Use its values, or choose one member "
+                "for all: start_from: {store: ..., member: 0}."
+            )
+        return found
+
+    def _saved(self, source: int) -> Saved:
+        block = source // self._catalog.block
+        if self._block[0] != block:
+            groups = self._shelf.latest(block).groups
+            self._block = block, {member: group for group in groups for member in group.members}
+        saved = self._block[1].get(source)
+        if saved is None or not (saved.closed and saved.state):
+            raise InputError(
+                f"{self._place.location} has no final checkpoint for member {source}. Restore its "
+                "archive, or run its study again with --overwrite."
+            )
+        if saved.step != self._catalog.clock.steps and not saved.stops:
+            raise EnsembleError(f"{self._place.location} has moved on since this run began.")
+        return saved
+
+    _block: tuple[int, dict[int, Saved]] = (-1, {})
+
+    @cached_property
+    def _shelf(self) -> Shelf:
+        return Shelf(self._place, self._catalog)
+
+    @cached_property
+    def _members(self) -> Members:
+        return read_members(self._place, self._catalog)
+
+
+def _has_member_axis(value: object, group: Saved) -> bool:
+    return isinstance(value, np.ndarray) and value.shape[:1] == (len(group.members),)
+
+
+def begin(simulation: Simulation) -> None:
+    """Put a simulation at the start of its clock."""
+    origin = simulation.program.recipe.origin
+    if origin:
+        origin.start(simulation)
+    else:
+        simulation.initialize()

@@ -1,0 +1,262 @@
+"""Set-up: deciding all that a run will do to its store, before anything is written."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.engine import growth
+from prefect_ensemble.engine.labels import Labels, stored_name
+from prefect_ensemble.engine.layout import design
+from prefect_ensemble.engine.origin import Origin
+from prefect_ensemble.engine.probe import MANY_MEMBERS, Findings, Prober, probe, probe_member
+from prefect_ensemble.engine.recipe import Recipe
+from prefect_ensemble.engine.sizing import Blocking, better_blocking
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.store.catalog import (
+    FORMAT_ATTRIBUTE,
+    ROOT,
+    Catalog,
+    find_catalog,
+    root_attributes,
+)
+from prefect_ensemble.store.checkpoints import Shelf
+from prefect_ensemble.store.place import Place, locate
+from prefect_ensemble.store.status import DONE, Statuses, is_whole, read_status
+from prefect_ensemble.study.experiment import Experiment, prepare
+from prefect_ensemble.study.members import Members
+from prefect_ensemble.study.section import under
+from prefect_ensemble.study.study import Study
+
+
+@dataclass(frozen=True)
+class Revision:
+    """What the store is to become."""
+
+    before: Catalog | None
+    """None if the store starts afresh."""
+    after: Catalog
+    labels: Labels
+    recipe: Recipe
+    members: Members
+    selected: NDArray[np.bool_] | None
+    status: Statuses
+    """The members' statuses now, with the new members as pending."""
+    blocking: Blocking | None = None
+    """The layout to copy the store to, if growth has made the present one poor."""
+
+    @property
+    def outdated(self) -> NDArray[np.bool_]:
+        """Members that are whole, but only for a shorter clock."""
+        if self.before is None or self.before.clock.steps == self.after.clock.steps:
+            return np.zeros(len(self.status), bool)
+        return is_whole(self.status) if self.after.main_clock_dim else self.status == DONE
+
+    @property
+    def cached(self) -> int:
+        whole = is_whole(self.status) & ~self.outdated
+        return int(whole.sum() if self.selected is None else whole[self.selected].sum())
+
+
+class Setup:
+    """A checked study, and the place of its store. Making one writes nothing."""
+
+    def __init__(
+        self,
+        study: Study,
+        place: Place | None = None,
+        *,
+        overwrite: bool = False,
+        accept_change: bool = False,
+        prober: Prober = probe_member,
+    ) -> None:
+        self.study, self.experiment = study, prepare(study)
+        self.place = place or place_of(study)
+        self._overwrite, self._accept_change, self._prober = overwrite, accept_change, prober
+        with under(study._file), under("start_from"):
+            self._origin = Origin(self.experiment) if study.start_from else None
+        self._findings: Findings | None = None
+        self._root = self.place.get(ROOT)
+        self.revision = self._revise()
+
+    def __repr__(self) -> str:
+        return f"<Setup of {self.study.name}: {len(self.experiment.members):,} members>"
+
+    def confirm(self) -> Revision:
+        """The revision as it stands now that the store is ours: another run may have been there."""
+        before = self.revision.before
+        if self.place.get(ROOT) != self._root:
+            return self._revise()
+        if before is None:
+            return self.revision if self._root is None else self._revise()
+        return dataclasses.replace(self.revision, status=self._status(before, self.revision.after))
+
+    def _revise(self) -> Revision:
+        experiment, before = self.experiment, self._existing()
+        if before is None:
+            return self._fresh()
+        if experiment.clock.steps < before.clock.steps and experiment.clock.agrees_with(
+            before.clock
+        ):
+            # A store has one clock, so members that are added to it run to its end.
+            experiment = self._until(before)
+        extra = self._origin.fingerprint if self._origin else {}
+        changes = growth.find_changes(experiment, before, extra)
+        if changes and self._holds_no_results(before):
+            return self._fresh()
+        if changes and not (self._accept_change and all(c.can_be_harmless for c in changes)):
+            raise growth.refuse(changes, self.place)
+        members, selected = growth.merge_members(experiment, self.place, before)
+        after = _grown(before, experiment, len(members))
+        if changes:
+            after = after.but(
+                accepted_changes=[*after.accepted_changes, growth.acceptance(changes, before)]
+            )
+        recipe = self._recipe(experiment, code_may_differ=bool(after.accepted_changes))
+        if len(members) > max(4 * before.members, MANY_MEMBERS):
+            after = after.but(seconds_per_member=self._probe(recipe).seconds_per_member)
+        has_grown = (after.members, after.clock.steps) != (before.members, before.clock.steps)
+        after, labels = self._labelled(experiment, after, members, {})
+        blocking = better_blocking(experiment, after) if has_grown else None
+        return Revision(
+            before, after, labels, recipe, members, selected, self._status(before, after), blocking
+        )
+
+    def _fresh(self) -> Revision:
+        experiment, members = self.experiment, self.experiment.members
+        recipe = self._recipe(experiment, code_may_differ=False)
+        findings = self._probe(recipe)
+        with under(self.study._file):
+            catalog = design(experiment, findings)
+        catalog, labels = self._labelled(experiment, catalog, members, findings.indexes)
+        return Revision(
+            None, catalog, labels, recipe, members, None, np.zeros(len(members), np.int8)
+        )
+
+    def _existing(self) -> Catalog | None:
+        place = self.place
+        if place.volume.is_vacant(place.name):
+            return None
+        attributes = root_attributes(place)
+        is_zarr_2 = any(place.get(marker) is not None for marker in (".zgroup", ".zarray"))
+        if attributes is None and not is_zarr_2:
+            raise InputError(
+                f"store: {place.location} exists and is not a Zarr store, so it is never "
+                "overwritten. Choose another path, or move it away."
+            )
+        if self._overwrite:
+            return None
+        if FORMAT_ATTRIBUTE not in (attributes or {}):
+            raise InputError(
+                f"store: {place.location} holds other data. Choose another path, or replace it "
+                "with --overwrite."
+            )
+        return find_catalog(place)
+
+    def _holds_no_results(self, catalog: Catalog) -> bool:
+        """After a run in which every member failed, a mended model needs no --overwrite."""
+        if catalog.was_extended or is_whole(read_status(self.place, catalog)).any():
+            return False
+        shelf = Shelf(self.place, catalog)
+        return not any(shelf.latest(block).groups for block in catalog.blocks)
+
+    def _until(self, catalog: Catalog) -> Experiment:
+        try:
+            return prepare(self.study.replace(clock=catalog.clock_spec), self.experiment.loaded)
+        except InputError as error:
+            raise InputError(
+                f"{error}\nThe clock of {self.place.location} runs to "
+                f"{catalog.clock.describe(catalog.clock.steps)}, so the inputs must reach that far."
+            ) from None
+
+    def _recipe(self, experiment: Experiment, code_may_differ: bool) -> Recipe:
+        return Recipe(
+            experiment.model,
+            experiment.loaded.code,
+            experiment.clock,
+            experiment.fixed,
+            experiment.inputs,
+            experiment.outputs,
+            self.study.seed,
+            self.study.noise == "common",
+            self._origin,
+            code_may_differ,
+        )
+
+    def _probe(self, recipe: Recipe) -> Findings:
+        if self._findings is None:
+            members = self.experiment.members
+            self._findings = probe(recipe, members, self.study.retries, self._prober)
+        return self._findings
+
+    def _status(self, before: Catalog, after: Catalog) -> Statuses:
+        return np.pad(read_status(self.place, before), (0, after.members - before.members))
+
+    def _labelled(
+        self, experiment: Experiment, catalog: Catalog, members: Members, indexes: dict[str, Any]
+    ) -> tuple[Catalog, Labels]:
+        labels = Labels(experiment, catalog, members, indexes)
+        arrays = {
+            name: catalog.arrays[name] for name in catalog.arrays if name not in catalog.labels
+        }
+        arrays |= {name: array for name, (array, _) in labels.arrays.items()}
+        shared = {dim for array, _ in labels.arrays.values() for dim in array.dims}
+        varied = [name for name in members.columns if name != "replicate"]
+        scattered = self.experiment.members.columns.keys() - self.study.sweep.keys()
+        was_scattered = catalog.columns.keys() - set(catalog.sweep)
+        extra = self._origin.fingerprint if self._origin else {}
+        return catalog.but(
+            arrays=arrays,
+            labels=[name for name in labels.arrays if name not in indexes],
+            members_digest=members.digest(),
+            columns={name: stored_name(catalog, name) for name in members.columns},
+            scalars=growth.recorded_scalars(experiment, varied),
+            sweep=[name for name in varied if name not in {*scattered, *was_scattered}],
+            rigid_dims=sorted({*catalog.rigid_dims, *(shared & catalog.usual_sizes.keys())}),
+            fingerprint=growth.fingerprint(experiment, experiment.clock.steps, extra),
+            archive=self._archive() or catalog.archive,
+        ), labels
+
+    def _archive(self) -> str | None:
+        """Relative to the store where it can be, so that a project's folder may move."""
+        given = self.study.checkpoint.archive
+        if given is None or "://" in given:
+            return given
+        path = Path(self.study._locate(given)).resolve()
+        if path.is_relative_to(self.place.location):
+            raise InputError("checkpoint.archive: it cannot lie inside the store. Choose another.")
+        if "://" in self.place.location or Path(given).expanduser().is_absolute():
+            return str(path)
+        return os.path.relpath(path, Path(self.place.location).parent)
+
+
+def place_of(study: Study) -> Place:
+    with under(study._file), under("store"):
+        if study.store is None:
+            raise InputError("say where the results go, as in store: results/study.zarr")
+        return locate(study._locate(study.store))
+
+
+def _grown(catalog: Catalog, experiment: Experiment, members: int) -> Catalog:
+    clock, before = experiment.clock, catalog.clock.steps
+    grown = catalog.but(members=members)
+    sizes = {"member": members}
+    if clock.steps > before:
+        grown = grown.but(
+            clock_spec=clock.spec,
+            schedules=experiment.outputs.schedules,
+            seconds_per_member=catalog.seconds_per_member * clock.steps / max(before, 1),
+            was_extended=True,
+            # Scores and the like describe the shorter run.
+            arrays={k: v for k, v in catalog.arrays.items() if k not in catalog.derived},
+            derived=[],
+        )
+        sizes |= {dim: len(steps) for dim, steps in grown.snapshot_steps.items()}
+        if dim := catalog.main_clock_dim:
+            sizes[dim] = clock.steps + 1
+            grown = grown.but(usual_sizes=catalog.usual_sizes | {dim: sizes[dim]})
+    return grown.resized(sizes)

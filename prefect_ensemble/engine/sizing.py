@@ -1,0 +1,96 @@
+"""How many members make a block, and how many snapshots a chunk. Results depend on neither."""
+
+import math
+from dataclasses import dataclass
+
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.study.experiment import Experiment
+
+BLOCK_SECONDS = 1.0
+BLOCK_BYTES = 16_000_000
+CHUNK_BYTES = 2_000_000
+LARGEST_CHUNK_BYTES = 256_000_000
+FEWEST_BLOCKS = 8
+POOR_BY = 8
+"""A store is re-blocked once its layout is this many times off."""
+
+
+@dataclass(frozen=True)
+class Blocking:
+    block: int
+    spans: dict[str, int]
+    """Snapshots to a chunk, for each output that has a clock."""
+
+
+def snapshot_bytes(catalog: Catalog, name: str) -> int:
+    array = catalog.arrays[name]
+    return max(math.prod(catalog.usual_shape(name)), 1) * array.dtype.itemsize
+
+
+def choose_blocking(experiment: Experiment, catalog: Catalog) -> Blocking:
+    block = _chosen_block(experiment) or _best_block(experiment, catalog)
+    spans = {}
+    for name, output in catalog.outputs.items():
+        size = block * math.prod(catalog.arrays[name].chunks[catalog.leading_axes(name) :])
+        size *= catalog.arrays[name].dtype.itemsize
+        if output.clock:
+            snapshots = catalog.arrays[name].shape[1]
+            chunks = -(-snapshots // max(CHUNK_BYTES // size, 1))
+            chosen = experiment.outputs.encodings[name].chunks.get(output.clock)
+            spans[name] = chosen or -(-snapshots // chunks)
+        if size * spans.get(name, 1) > LARGEST_CHUNK_BYTES:
+            raise InputError(
+                f"encoding.{name}: a chunk would take {size * spans.get(name, 1):,} bytes, and the "
+                f"limit is {LARGEST_CHUNK_BYTES:,}. Choose smaller chunks."
+            )
+    return Blocking(block, spans)
+
+
+def better_blocking(experiment: Experiment, catalog: Catalog) -> Blocking | None:
+    """A new layout, if growth has made the present one poor enough to be worth the copy."""
+    best = choose_blocking(experiment, catalog)
+    too_small = best.block >= POOR_BY * catalog.block
+    # Smaller blocks would part members whose checkpoint is one vectorized state.
+    too_large = best.block * POOR_BY <= catalog.block and not catalog.piece
+    too_short = best.block >= catalog.block and any(
+        span >= POOR_BY * catalog.arrays[name].chunks[1] for name, span in best.spans.items()
+    )
+    return best if too_small or too_large or too_short else None
+
+
+def _chosen_block(experiment: Experiment) -> int | None:
+    chosen = {
+        name: encoding.chunks["member"]
+        for name, encoding in experiment.outputs.encodings.items()
+        if "member" in encoding.chunks
+    }
+    if len(set(chosen.values())) > 1:
+        listed = ", ".join(f"{size} for {name}" for name, size in chosen.items())
+        raise InputError(
+            f"encoding: the chunks along member differ ({listed}), so one could span two writers. "
+            "Give every output the same."
+        )
+    return next(iter(chosen.values()), None)
+
+
+def _best_block(experiment: Experiment, catalog: Catalog) -> int:
+    study, members = experiment.study, catalog.members
+    buffered = catalog.state_bytes
+    for name, output in catalog.outputs.items():
+        snapshots = catalog.arrays[name].shape[1] if output.clock else 1
+        # Members that step together pass through time together, and need not be held whole.
+        buffered += snapshot_bytes(catalog, name) * min(
+            snapshots, 32 if catalog.piece else snapshots
+        )
+    limits = [
+        BLOCK_BYTES / buffered,
+        BLOCK_SECONDS / catalog.seconds_per_member,
+        max(2 * members / FEWEST_BLOCKS - 1, min(2 * members - 1, 64) if catalog.piece else 1),
+        study.batch_size or math.inf,
+    ]
+    if study.checkpoint.every_steps and study.checkpoint.every_steps <= catalog.clock.steps:
+        # Each checkpoint is of a whole block, so keep that to the one instance that has moved.
+        limits.append(catalog.piece or 1)
+    # Powers of two, so that every old block lies within one new block when they grow.
+    return 1 << max(int(min(limits)).bit_length() - 1, 0)

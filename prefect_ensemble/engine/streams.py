@@ -1,0 +1,132 @@
+"""Random numbers that belong to a member, whichever worker or companions it has."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from prefect_ensemble.study.identity import Keys, mix
+
+_GOLDEN = 0x9E3779B97F4A7C15
+_ELEMENTWISE = {
+    *("beta", "binomial", "chisquare", "f", "gamma", "geometric", "gumbel", "hypergeometric"),
+    *("integers", "laplace", "logistic", "logseries", "negative_binomial", "pareto", "poisson"),
+    *("power", "rayleigh", "standard_cauchy", "standard_exponential", "standard_gamma"),
+    *("standard_t", "triangular", "vonmises", "wald", "weibull", "zipf"),
+}
+Size = int | tuple[int, ...] | None
+Draws = NDArray[np.float64]
+
+
+def generator_for(keys: Keys) -> np.random.Generator:
+    return np.random.Generator(np.random.PCG64(keys[:, 0].tolist()))
+
+
+def rng_state(rng: Any) -> Any:
+    if isinstance(rng, np.random.Generator):
+        seeds: Any = rng.bit_generator.seed_seq
+        return rng.bit_generator.state, seeds.n_children_spawned
+    return rng.calls
+
+
+def restore_rng(rng: Any, state: Any) -> None:
+    """In place, as the model may have kept the generator that `initialize` was given."""
+    if isinstance(rng, np.random.Generator):
+        seeds: Any = rng.bit_generator.seed_seq
+        rng.bit_generator.state, spawned = state
+        seeds.spawn(max(spawned - seeds.n_children_spawned, 0))
+    else:
+        rng.calls = state
+
+
+class MemberStreams:
+    """`ctx.rng` in a vectorized model: a Generator's distributions, with the member axis first.
+
+    A draw is a hash of the member's key, the number of the call and the draw's place in it. So
+    there is no generator to make for each member, and the whole state is one count.
+    """
+
+    def __init__(self, keys: Keys) -> None:
+        self._keys = keys
+        self.calls = 0
+
+    def random(self, size: Size = None) -> Draws:
+        shape = self._shape(size)
+        places = np.arange(math.prod(shape[1:]), dtype=np.uint64) * _GOLDEN
+        bits = mix((self._next_call() ^ self._keys[1])[:, None] + places)
+        return (((bits >> 12) + 0.5) * 2.0**-52).reshape(shape)
+
+    def uniform(self, low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: Size = None) -> Draws:
+        return self._scaled(self.random, low, np.subtract(high, low), size)
+
+    def standard_normal(self, size: Size = None) -> Draws:
+        from scipy.special import ndtri
+
+        return ndtri(self.random(size))
+
+    def normal(self, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Size = None) -> Draws:
+        return self._scaled(self.standard_normal, loc, _not_negative(scale), size)
+
+    def lognormal(self, mean: ArrayLike = 0.0, sigma: ArrayLike = 1.0, size: Size = None) -> Draws:
+        return np.exp(self.normal(mean, sigma, size))
+
+    def exponential(self, scale: ArrayLike = 1.0, size: Size = None) -> Draws:
+        return self._scaled(
+            lambda shape: -np.log(self.random(shape)), 0, _not_negative(scale), size
+        )
+
+    def __getattr__(self, name: str) -> Callable[..., NDArray[Any]]:
+        if name not in _ELEMENTWISE:
+            raise AttributeError(
+                f"In a vectorized model ctx.rng has no '{name}'. Use a distribution that draws one "
+                "number at a time, such as random, normal, integers or binomial."
+            )
+
+        def draw(*values: Any, size: Size = None, **named: Any) -> NDArray[Any]:
+            options = {key: named.pop(key) for key in ("dtype", "endpoint") if key in named}
+            shape = self._shape(size, *values, *named.values())
+            given = [np.broadcast_to(value, shape) for value in (*values, *named.values())]
+            bits = np.random.Philox(0)
+            state: Any = bits.state
+            method, draws = getattr(np.random.Generator(bits), name), []
+            for key, *own in zip(
+                np.stack([self._next_call(), self._keys[1]], 1), *given, strict=True
+            ):
+                state["state"]["key"] = key
+                bits.state = state
+                by_name = dict(zip(named, own[len(values) :], strict=True))
+                draws.append(
+                    method(*own[: len(values)], size=shape[1:] or None, **by_name, **options)
+                )
+            return np.array(draws)
+
+        return draw
+
+    def _scaled(self, draw: Callable[[Size], Draws], shift: Any, scale: Any, size: Size) -> Draws:
+        return np.asarray(shift + scale * draw(self._shape(size, shift, scale)))
+
+    def _next_call(self) -> NDArray[np.uint64]:
+        self.calls += 1
+        return mix(self._keys[0] + np.uint64(self.calls * _GOLDEN % 2**64))
+
+    def _shape(self, size: Size, *arguments: ArrayLike) -> tuple[int, ...]:
+        count = self._keys.shape[1]
+        if size is None:
+            shape = np.broadcast_shapes(*map(np.shape, arguments)) or (count,)
+        else:
+            shape = tuple(np.atleast_1d(size).tolist())
+        if shape[:1] != (count,):
+            raise ValueError(
+                f"In a vectorized model a draw has the member axis first, so its shape starts with "
+                f"{count}, unlike {shape}. Leave size out, or take it from a parameter or a state."
+            )
+        return shape
+
+
+def _not_negative(scale: ArrayLike) -> NDArray[Any]:
+    values = np.asarray(scale)
+    if (values < 0).any():
+        raise ValueError("scale < 0")
+    return values

@@ -1,0 +1,203 @@
+"""A block's snapshots, gathered in memory and written as whole chunks."""
+
+import bisect
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.store.arrays import (
+    Array,
+    DamagedChunkError,
+    Index,
+    chunk_grid,
+    chunk_slices,
+    corner,
+    without_checksum,
+)
+from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.store.pipeline import Pipeline
+from prefect_ensemble.store.place import Place, Writer
+
+MAX_BUFFERED_BYTES = 40_000_000
+Rows = int | slice | NDArray[np.intp]
+
+
+class Reliance:
+    """How much of a block the store must already hold, by its statuses and its checkpoint."""
+
+    def __init__(self, catalog: Catalog, last_step: int = -1, has_ends: bool = False) -> None:
+        self._catalog, self._last_step, self._has_ends = catalog, last_step, has_ends
+
+    def windows(self, output: str) -> int:
+        """How many chunks along the output's clock hold something that is relied on."""
+        dim = self._catalog.outputs[output].clock
+        if dim is None:
+            return int(self._has_ends)
+        snapshots = bisect.bisect_right(self._catalog.snapshot_steps[dim], self._last_step)
+        return -(-snapshots // self._catalog.arrays[output].chunks[1])
+
+    def faults(self, place: Place, block: int) -> Iterator[str]:
+        """The relied-on chunks that are damaged or missing."""
+        for name in self._catalog.outputs:
+            array = self._catalog.arrays[name]
+            for window in range(self.windows(name)):
+                lead = (block, window)[: self._catalog.leading_axes(name)]
+                try:
+                    extent = _extent(
+                        self._catalog, name, _lengths(place, self._catalog, name, lead)
+                    )
+                except DamagedChunkError:
+                    yield f"the lengths of {array.key(lead)} are damaged"
+                    continue
+                for index in chunk_grid(extent, array.chunks[len(lead) :]):
+                    stored = place.get(key := array.key(lead + index))
+                    if stored is None or without_checksum(stored) is None:
+                        yield f"{key} is {'missing' if stored is None else 'damaged'}"
+
+
+class _Window:
+    """One output, for one block and one chunk of its clock. Axes: member, snapshot, the rest."""
+
+    __slots__ = ("changed", "lengths", "values")
+
+    def __init__(self, values: NDArray[Any], lengths: NDArray[np.int64] | None) -> None:
+        self.values, self.lengths, self.changed = values, lengths, False
+
+
+class BlockBuffers:
+    def __init__(
+        self, writer: Writer, catalog: Catalog, block: int, pipeline: Pipeline, reliance: Reliance
+    ) -> None:
+        self._writer, self._catalog, self._block, self._pipeline = writer, catalog, block, pipeline
+        self._stored = {
+            (name, k) for name in catalog.outputs for k in range(reliance.windows(name))
+        }
+        self._windows: dict[tuple[str, int], _Window] = {}
+        self._usual = {name: catalog.usual_shape(name) for name in catalog.outputs}
+        self._span = {
+            name: catalog.arrays[name].chunks[1] if output.clock else 1
+            for name, output in catalog.outputs.items()
+        }
+        self.irregular: dict[str, Index] = {}
+
+    def write(self, name: str, rows: Rows, snapshot: int, values: NDArray[Any]) -> None:
+        """Take one snapshot. `values` has the member axis first, unless `rows` is one row."""
+        number, at = divmod(snapshot, self._span[name])
+        window = self._windows.get((name, number)) or self._open(name, number)
+        window.changed = True
+        shape = values.shape if isinstance(rows, int) else values.shape[1:]
+        if window.lengths is None and shape == self._usual[name]:
+            window.values[rows, at] = values
+        else:
+            self._write_irregular(name, window, rows, at, values, shape)
+
+    def write_series(self, name: str, row: int, first: int, values: NDArray[Any]) -> None:
+        """Take consecutive snapshots of one member's scalar."""
+        span = self._span[name]
+        while len(values):
+            number, at = divmod(first, span)
+            window = self._windows.get((name, number)) or self._open(name, number)
+            window.changed = True
+            window.values[row, at : at + len(values)] = values[: span - at]
+            first, values = first + span - at, values[span - at :]
+
+    def flush(self) -> None:
+        for key in list(self._windows):
+            self._evict(key)
+
+    def _write_irregular(
+        self, name: str, window: _Window, rows: Rows, at: int, values: NDArray[Any], shape: Index
+    ) -> None:
+        array, held = self._catalog.arrays[name], window.values.shape
+        if window.lengths is None:
+            window.lengths = np.empty((len(shape), *held[:2]), np.int64)
+            window.lengths.T[...] = self._usual[name]
+        if any(map(int.__gt__, shape, held[2:])):
+            # By whole chunks, so that steady growth does not copy the window at every snapshot.
+            chunks = array.chunks[-len(shape) :]
+            room = [
+                -(-max(*both) // n) * n for *both, n in zip(shape, held[2:], chunks, strict=True)
+            ]
+            wider = array.blank((*held[:2], *room))
+            wider[corner(held)] = window.values
+            window.values = wider
+        window.values[rows, at] = array.fill
+        window.values[(rows, at, *corner(shape))] = values
+        for lengths, length in zip(window.lengths, shape, strict=True):
+            lengths[rows, at] = length
+        if shape != self._usual[name]:
+            self.irregular[name] = tuple(map(max, self.irregular.get(name, shape), shape))
+
+    def _open(self, name: str, number: int) -> _Window:
+        catalog, place, span = self._catalog, self._writer.place, self._span[name]
+        if catalog.block == 1:
+            # No other member will come back to the earlier chunks, so they can go at once.
+            for key in [key for key in self._windows if key[0] == name]:
+                self._evict(key)
+        while sum(each.values.nbytes for each in self._windows.values()) > MAX_BUFFERED_BYTES:
+            passed = [key for key in self._windows if key[0] == name]
+            if not passed:
+                break
+            self._evict(passed[0])
+        array, lead = catalog.arrays[name], (self._block, number)[: catalog.leading_axes(name)]
+        is_stored = (name, number) in self._stored
+        if is_stored:
+            self._pipeline.drain()
+        try:
+            lengths = _lengths(place, catalog, name, lead)
+        except DamagedChunkError:
+            if is_stored:
+                raise
+            lengths = np.zeros((len(self._usual[name]), catalog.block, span), np.int64)
+        extent = _extent(catalog, name, lengths)
+        if is_stored:
+            start = tuple(map(math.prod, zip(lead, array.chunks, strict=False)))
+            stop = tuple(map(sum, zip(start, array.chunks, strict=False))) + extent
+            values = array.read(place, start, stop)
+        else:
+            values = array.blank(array.chunks[: len(lead)] + extent)
+        window = _Window(values.reshape(catalog.block, span, *extent), lengths)
+        self._windows[name, number] = window
+        return window
+
+    def _evict(self, key: tuple[str, int]) -> None:
+        window = self._windows.pop(key)
+        if window.changed:
+            self._stored.add(key)
+            self._pipeline.submit(partial(self._put, *key, window), window.values.nbytes)
+
+    def _put(self, name: str, number: int, window: _Window) -> None:
+        array = self._catalog.arrays[name]
+        lead = (self._block, number)[: self._catalog.leading_axes(name)]
+        values = window.values if len(lead) == 2 else window.values[:, 0]
+        chunks = array.chunks[len(lead) :]
+        for index in chunk_grid(_extent(self._catalog, name, window.lengths), chunks):
+            self._put_chunk(array, lead + index, values[(..., *chunk_slices(index, chunks))])
+        if window.lengths is not None:
+            self._writer.sync()  # lengths must never promise chunks that a power cut lost
+            for each, lengths in zip(self._catalog.lengths_of(name), window.lengths, strict=True):
+                self._put_chunk(each, lead, lengths.reshape(each.chunks))
+
+    def _put_chunk(self, array: Array, index: Index, values: NDArray[Any]) -> None:
+        self._writer.put(array.key(index), array.encode(values))
+
+
+def _lengths(place: Place, catalog: Catalog, name: str, lead: Index) -> NDArray[np.int64] | None:
+    """A window's stored lengths, with axes dimension, member and snapshot; None if all are usual."""
+    arrays = catalog.lengths_of(name)
+    chunks = [array.read_chunk(place, lead) for array in arrays]
+    if all(chunk is None for chunk in chunks):
+        return None
+    filled = [
+        array.blank() if each is None else each for array, each in zip(arrays, chunks, strict=True)
+    ]
+    return np.stack(filled).reshape(len(arrays), catalog.block, -1)
+
+
+def _extent(catalog: Catalog, name: str, lengths: NDArray[np.int64] | None) -> Index:
+    usual = catalog.usual_shape(name)
+    return usual if lengths is None else tuple(map(max, usual, lengths.max(axis=(1, 2)).tolist()))

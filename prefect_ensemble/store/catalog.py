@@ -1,0 +1,232 @@
+"""What a store holds: its arrays, and the study that they belong to.
+
+The root `zarr.json` carries the catalog and the consolidated metadata of every array. Replacing
+that one file is the commit of any change of shape, so a reader sees all of a change or none.
+"""
+
+import json
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.store.arrays import Array, Index
+from prefect_ensemble.store.place import Place, Writer
+from prefect_ensemble.study.clock import Clock, ClockSpec, Steps
+from prefect_ensemble.study.outputs import Schedule, steps_of
+
+FORMAT_VERSION = 1
+FORMAT_ATTRIBUTE = "prefect_ensemble_format"
+CATALOG_ATTRIBUTE = "prefect_ensemble_catalog"
+ROOT = "zarr.json"
+
+
+class Output(BaseModel, frozen=True):
+    clock: str | None
+    """The dimension of its output clock, or None if it is saved at the end."""
+    is_json: bool = False
+    rounds: bool = False
+    """The user chose a floating-point type, so rounding to it is wanted."""
+
+
+class Catalog(BaseModel):
+    model_config: ClassVar[ConfigDict] = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
+    id: str
+    provenance: dict[str, str]
+    arrays: dict[str, Array]
+    outputs: dict[str, Output]
+
+    # Members
+    members: int
+    members_digest: str
+    columns: dict[str, str]
+    """The array that holds each varied parameter."""
+    scalars: dict[str, Any]
+    sweep: list[str]
+    """The parameters that `open_results(grid=True)` makes dimensions of."""
+
+    # Clocks
+    clock_spec: ClockSpec | None
+    schedules: dict[str, Schedule]
+    main_clock_dim: str | None = None
+    """The dimension of variables that span the whole clock, if there are any."""
+
+    # Layout
+    block: int
+    usual_sizes: dict[str, int]
+    """For each dimension of an output: the length that holds wherever no other is recorded."""
+    rigid_dims: list[str]
+    index_digests: dict[str, str]
+    labels: list[str] = []
+    """Arrays that every set-up makes anew from the study: members, clocks and inputs."""
+    derived: list[str] = []
+    """Arrays that were added after the run, such as scores."""
+    has_leftovers: bool = False
+    """Chunks of an earlier layout may still lie about."""
+
+    # Cost
+    seconds_per_member: float
+    state_bytes: int
+    piece: int
+    """How many members one instance of the model steps."""
+
+    # History
+    fingerprint: dict[str, str]
+    output_fingerprint: dict[str, str]
+    accepted_changes: list[dict[str, Any]] = []
+    was_extended: bool = False
+    archive: str | None = None
+
+    def but(self, **changes: Any) -> Self:
+        # Not model_copy, which would carry the cached properties over.
+        kept = {name: getattr(self, name) for name in type(self).model_fields}
+        return self.model_construct(**kept | changes)
+
+    @cached_property
+    def clock(self) -> Clock:
+        return Clock(self.clock_spec)
+
+    @cached_property
+    def snapshot_steps(self) -> dict[str, Steps]:
+        return {dim: steps_of(schedule, self.clock) for dim, schedule in self.schedules.items()}
+
+    @property
+    def blocks(self) -> range:
+        return range(-(-self.members // self.block))
+
+    def members_of(self, block: int) -> range:
+        return range(block * self.block, min((block + 1) * self.block, self.members))
+
+    def leading_axes(self, output: str) -> int:
+        """The member axis, and the output clock's if there is one."""
+        return 2 if self.outputs[output].clock else 1
+
+    def usual_shape(self, output: str) -> Index:
+        dims = self.arrays[output].dims[self.leading_axes(output) :]
+        return tuple(self.usual_sizes[dim] for dim in dims)
+
+    def lengths_of(self, output: str) -> list[Array]:
+        """For each of an output's own dimensions, the array of its true lengths.
+
+        These become part of the store only when some length differs from the usual one.
+        """
+        array, lead = self.arrays[output], self.leading_axes(output)
+        return [
+            Array(
+                name=f"{output}_{dim}_length",
+                dims=array.dims[:lead],
+                shape=array.shape[:lead],
+                chunks=array.chunks[:lead],
+                data_type="int64",
+                fill_value=self.usual_sizes[dim],
+                separator=array.separator,
+                attributes={"description": f"how many values of {output} along {dim} are valid"},
+            )
+            for dim in array.dims[lead:]
+        ]
+
+    def resized(self, sizes: dict[str, int]) -> Self:
+        arrays = {
+            name: array.but(shape=tuple(map(sizes.get, array.dims, array.shape)))
+            for name, array in self.arrays.items()
+        }
+        return self.but(arrays=arrays)
+
+    def widened_for(self, irregular: dict[str, Index]) -> Self:
+        """Make room for outputs with these largest shapes, and add the arrays of their lengths."""
+        sizes: dict[str, int] = {}
+        arrays = dict(self.arrays)
+        for name, shape in irregular.items():
+            array, lead = self.arrays[name], self.leading_axes(name)
+            for dim, *lengths in zip(array.dims[lead:], array.shape[lead:], shape, strict=True):
+                sizes[dim] = max(sizes.get(dim, 0), *lengths)
+            arrays |= {each.name: each for each in self.lengths_of(name)}
+        return self.but(arrays=arrays).resized(sizes)
+
+    def publish(self, writer: Writer) -> None:
+        """Bring the store's metadata up to this catalog. Chunks put before are made durable first."""
+        writer.sync()
+        described = {name: array.metadata() for name, array in self.arrays.items()}
+        for name, metadata in described.items():
+            _put_if_changed(writer, f"{name}/{ROOT}", metadata)
+        writer.sync()
+        variables = {name for name in self.outputs if name not in self.usual_sizes}
+        coordinates = [
+            name
+            for name, array in self.arrays.items()
+            if name not in {*variables, *self.derived} and array.dims != (name,)
+        ]
+        attributes = {
+            **self.provenance,
+            "coordinates": " ".join(coordinates),
+            CATALOG_ATTRIBUTE: self.model_dump_json(),
+        }
+        if self.accepted_changes:
+            attributes["accepted_changes"] = json.dumps(self.accepted_changes)
+        _put_root(writer, attributes, described)
+
+
+def disown(writer: Writer) -> None:
+    """Make the store an empty one of ours, in one step, whatever it held."""
+    _put_root(writer, {}, {})
+
+
+def root_attributes(place: Place) -> dict[str, Any] | None:
+    """None if there is no Zarr 3 node at the place."""
+    try:
+        root = json.loads(place.get(ROOT) or b"")
+        return dict(root.get("attributes", {})) if root["zarr_format"] == 3 else None
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def find_catalog(place: Place) -> Catalog | None:
+    attributes = root_attributes(place) or {}
+    if CATALOG_ATTRIBUTE not in attributes:
+        return None
+    if attributes.get(FORMAT_ATTRIBUTE) != FORMAT_VERSION:
+        raise InputError(
+            f"{place.location} has format {attributes.get(FORMAT_ATTRIBUTE)}, and this release "
+            f"reads format {FORMAT_VERSION}. Upgrade prefect-ensemble."
+        )
+    try:
+        catalog = Catalog.model_validate_json(attributes[CATALOG_ATTRIBUTE])
+    except ValidationError:
+        catalog = None
+    # Names become keys, so one from a doctored store must not lead out of it.
+    if catalog is None or any(
+        "/" in each.name or each.name[:1] in "." for each in catalog.arrays.values()
+    ):
+        raise InputError(
+            f"The attribute {CATALOG_ATTRIBUTE} of {place.location} has been altered. "
+            "Restore zarr.json from a backup, or start again with --overwrite."
+        )
+    return catalog
+
+
+def read_catalog(place: Place) -> Catalog:
+    catalog = find_catalog(place)
+    if catalog is None:
+        raise InputError(
+            f"There is no ensemble store at {place.location}. Check the path, or run the study."
+        )
+    return catalog
+
+
+def _put_root(writer: Writer, attributes: dict[str, Any], arrays: dict[str, Any]) -> None:
+    root = {
+        "zarr_format": 3,
+        "node_type": "group",
+        "attributes": {FORMAT_ATTRIBUTE: FORMAT_VERSION, **attributes},
+        "consolidated_metadata": {"kind": "inline", "must_understand": False, "metadata": arrays},
+    }
+    _put_if_changed(writer, ROOT, root)
+    writer.sync()
+
+
+def _put_if_changed(writer: Writer, key: str, metadata: dict[str, Any]) -> None:
+    text = json.dumps(metadata, indent=1).encode()
+    if writer.place.get(key) != text:
+        writer.put(key, text)

@@ -1,0 +1,117 @@
+"""Opening a store as an xarray Dataset."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.store.catalog import CATALOG_ATTRIBUTE, Catalog, read_catalog
+from prefect_ensemble.store.place import Place, locate
+from prefect_ensemble.store.status import STOPPED, is_whole
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def open_results(
+    store: str | os.PathLike[str], *, grid: bool = False, mask: bool = True, **options: Any
+) -> "xr.Dataset":
+    """Open a store lazily. Nothing in it is ever run or unpickled.
+
+    Args:
+        store: Its path or URL.
+        grid: Make a dimension of each swept parameter, in place of `member`.
+        mask: Put NaN wherever there is no result: unfinished members, times after a member
+            stopped, and padding. Integers and booleans become floats, if anything is masked.
+        options: Passed to `xarray.open_zarr`, such as `chunks` or `decode_times`.
+    """
+    place = locate(store)
+    return open_place(place, place.location, grid=grid, mask=mask, **options)
+
+
+def open_place(
+    place: Place, source: Any, *, grid: bool, mask: bool, **options: Any
+) -> "xr.Dataset":
+    import xarray as xr
+
+    read_catalog(place)
+    dataset: xr.Dataset = xr.open_zarr(source, **options)
+    # The catalog that came with these arrays: a run may have published another meanwhile.
+    catalog = Catalog.model_validate_json(dataset.attrs.pop(CATALOG_ATTRIBUTE))
+    for name in {"status", "end_time", *catalog.columns.values()} & dataset.variables.keys():
+        dataset[name].load()
+    if mask:
+        dataset = _masked(dataset, catalog)
+    return _as_grid(dataset, catalog) if grid else dataset
+
+
+def _masked(dataset: "xr.Dataset", catalog: Catalog) -> "xr.Dataset":
+    import xarray as xr
+
+    status = dataset["status"].to_numpy()
+    whole = xr.Variable("member", is_whole(status))
+    for name in catalog.outputs.keys() & dataset.variables.keys():
+        values, dim = dataset[name].variable, catalog.outputs[name].clock
+        if values.dtype.kind in "TU":
+            values = values.astype(object)
+        conditions = [] if whole.all() else [whole]
+        if dim and (status == STOPPED).any():
+            end, labels = dataset["end_time"].variable, dataset[dim].variable.to_base_variable()
+            if values.chunks:
+                end = end.chunk({"member": values.chunksizes["member"]})
+            conditions.append(end >= labels if catalog.clock.direction > 0 else end <= labels)
+        own_dims = values.dims[catalog.leading_axes(name) :]
+        for own, lengths in zip(own_dims, catalog.lengths_of(name), strict=True):
+            if lengths.name in dataset.variables:
+                positions = xr.Variable(own, np.arange(dataset.sizes[own]))
+                conditions.append(positions < dataset[lengths.name].variable)
+        attributes = values.attrs
+        for valid in conditions:
+            values = (values.astype(float) if values.dtype.kind == "b" else values).where(valid)
+        values.attrs = attributes
+        dataset[name] = values
+    if not whole.all():
+        dataset.coords["end_time"] = dataset["end_time"].variable.where(whole)
+    return dataset
+
+
+def _as_grid(dataset: "xr.Dataset", catalog: Catalog) -> "xr.Dataset":
+    import pandas as pd
+    import xarray as xr
+
+    names = [catalog.columns[name] for name in catalog.sweep]
+    if dataset["replicate"].any():
+        names.append("replicate")
+    names = [name for name in names if dataset[name].ndim == 1]
+    labels = {name: np.array(dataset[name].to_numpy().tolist()) for name in names}
+    scattered = sorted(set(catalog.columns.values()) - {*names, "replicate"})
+    if scattered:
+        # Cases and samples stay one dimension: a grid of their values would be nearly empty.
+        parts = [dataset[name].to_numpy().reshape(catalog.members, -1) for name in scattered]
+        table = pd.concat([pd.DataFrame(part) for part in parts], axis=1, ignore_index=True)
+        cases = table.groupby(list(table.columns), sort=False, dropna=False).ngroup().to_numpy()
+        labels = {"case": cases, **labels}
+    if not labels:
+        return dataset.isel(member=0)
+    axes = {name: np.unique(values, return_inverse=True) for name, values in labels.items()}
+    shape = [len(values) for values, _ in axes.values()]
+    if np.prod(shape, dtype=float) > max(100 * catalog.members, 1e6):
+        raise InputError("A grid of these members would be nearly empty. Open with grid=False.")
+    members = np.full(shape, -1)
+    members[tuple(positions for _, positions in axes.values())] = np.arange(catalog.members)
+    gridded = (
+        dataset.drop_vars([*names, *scattered, "member"])
+        .assign_coords(member=np.arange(catalog.members))
+        .reindex(member=members.ravel(), fill_value={"status": 0, "error": "", "replicate": 0})
+        .drop_vars("member")
+    )
+    index = pd.MultiIndex.from_product([values for values, _ in axes.values()], names=list(axes))
+    gridded = gridded.assign_coords(xr.Coordinates.from_pandas_multiindex(index, "member"))
+    gridded = gridded.unstack("member").transpose(*axes, ...)
+    for name in names:
+        gridded[name].attrs = dataset[name].attrs
+    for name in scattered:
+        column = dataset[name].variable[np.unique(labels["case"], return_index=True)[1]]
+        gridded.coords[name] = (("case", *column.dims[1:]), column.data, column.attrs)
+    return gridded

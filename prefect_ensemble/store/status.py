@@ -1,0 +1,121 @@
+"""How each member ended: its status, its last label and its error."""
+
+import contextlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.store.arrays import TEXT, Array, DamagedChunkError
+from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.store.place import Place, Writer
+from prefect_ensemble.study.clock import Clock
+
+PENDING, DONE, FAILED, STOPPED = 0, 1, 2, 3
+STATUS_ARRAYS = ("status", "end_time", "error")
+Statuses = NDArray[np.int8]
+
+
+def status_arrays(members: int, block: int, clock: Clock) -> dict[str, Array]:
+    kinds: dict[str, tuple[str, dict[str, Any]]] = {
+        "status": (
+            "int8",
+            {"flag_values": [0, 1, 2, 3], "flag_meanings": "pending done failed stopped"},
+        ),
+        "end_time": (
+            "float64" if clock.origin is None else "int64",
+            {"description": "the last label reached; end-only outputs belong to it"}
+            | clock.attributes,
+        ),
+        "error": (TEXT, {"description": "why the member failed"}),
+    }
+    return {
+        name: Array(
+            name=name,
+            dims=("member",),
+            shape=(members,),
+            chunks=(block,),
+            data_type=data_type,
+            separator="/",
+            attributes=attributes,
+        )
+        for name, (data_type, attributes) in kinds.items()
+    }
+
+
+def is_whole(status: Statuses) -> NDArray[np.bool_]:
+    return (status == DONE) | (status == STOPPED)  # type: ignore[no-any-return]
+
+
+def read_status(place: Place, catalog: Catalog) -> Statuses:
+    chunks = [read_block_status(place, catalog, block) for block in catalog.blocks]
+    return np.concatenate(chunks)[: catalog.members]
+
+
+def read_block_status(place: Place, catalog: Catalog, block: int) -> Statuses:
+    """A damaged chunk vouches for nothing, so its members are pending."""
+    return _chunk(place, catalog.arrays["status"], block)
+
+
+def read_errors(place: Place, catalog: Catalog, members: Iterable[int]) -> dict[int, str]:
+    chunks: dict[int, NDArray[Any]] = {}
+    errors = {}
+    for member in members:
+        block, row = divmod(member, catalog.block)
+        if block not in chunks:
+            chunks[block] = _chunk(place, catalog.arrays["error"], block)
+        errors[member] = str(chunks[block][row]) or "The text of the error is lost."
+    return errors
+
+
+def put_status(writer: Writer, catalog: Catalog, block: int, status: Statuses) -> None:
+    array = catalog.arrays["status"]
+    writer.put(array.key([block]), array.encode(status))
+
+
+def make_pending(
+    writer: Writer, catalog: Catalog, status: Statuses, chosen: NDArray[np.bool_]
+) -> None:
+    """Reset the chosen members, in the store and in `status`."""
+    status[chosen] = PENDING
+    for block in np.unique(np.flatnonzero(chosen) // catalog.block).tolist():
+        members = catalog.members_of(block)
+        put_status(writer, catalog, block, status[members.start : members.stop])
+    writer.sync()
+
+
+@dataclass
+class BlockStatus:
+    """One block's share of the three arrays."""
+
+    status: Statuses
+    end_time: NDArray[Any]
+    error: NDArray[Any]
+
+    @classmethod
+    def blank(cls, catalog: Catalog) -> "BlockStatus":
+        return cls(*(catalog.arrays[name].blank() for name in STATUS_ARRAYS))
+
+    @classmethod
+    def read(cls, place: Place, catalog: Catalog, block: int) -> "BlockStatus":
+        status, end_time, error = (catalog.arrays[name] for name in STATUS_ARRAYS)
+        found = cls(_chunk(place, status, block), end_time.blank(), _chunk(place, error, block))
+        if is_whole(found.status).any():
+            first = block * catalog.block
+            found.end_time = end_time.read(place, (first,), (first + catalog.block,))
+        return found
+
+    def last_step(self, clock: Clock) -> int:
+        """The furthest step that any whole member reached, or -1."""
+        if (self.status == DONE).any():
+            return clock.steps
+        return int(clock.steps_at(self.end_time[self.status == STOPPED]).max(initial=-1))
+
+
+def _chunk(place: Place, array: Array, block: int) -> NDArray[Any]:
+    with contextlib.suppress(DamagedChunkError):
+        if (chunk := array.read_chunk(place, [block])) is not None:
+            return chunk.copy()
+    return array.blank()

@@ -1,0 +1,124 @@
+"""A study with its model loaded, its files opened and every member checked."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.model.composition import STEP_STAGES, Model
+from prefect_ensemble.model.fingerprint import ObjectWalk, digest
+from prefect_ensemble.model.loading import LoadedModel, load_model
+from prefect_ensemble.model.values import cast_value, is_scalar
+from prefect_ensemble.model.variables import REQUIRED
+from prefect_ensemble.study.clock import Clock
+from prefect_ensemble.study.inputs import Input, is_input, open_input
+from prefect_ensemble.study.members import Members, build_members, parameter
+from prefect_ensemble.study.outputs import Outputs, build_outputs
+from prefect_ensemble.study.section import under
+from prefect_ensemble.study.study import Study
+
+
+@dataclass(frozen=True)
+class Experiment:
+    study: Study
+    loaded: LoadedModel
+    clock: Clock
+    members: Members
+    fixed: dict[str, Any]
+    """The parameters that neither vary between members nor come from an input."""
+    inputs: dict[str, Input]
+    outputs: Outputs
+
+    @property
+    def model(self) -> Model:
+        return self.loaded.model
+
+    @property
+    def scalars(self) -> dict[str, Any]:
+        return {name: value for name, value in self.fixed.items() if is_scalar(value)}
+
+    def fingerprint(self, steps: int) -> dict[str, str]:
+        """What decides the first `steps` steps, other than the clock and scalar parameters."""
+        parts = {"the seed": str(self.study.seed), "the noise": self.study.noise}
+        for name, value in self.fixed.items():
+            if not is_scalar(value):
+                parts[f"the parameter {name}"] = _object_digest(value)
+        for name, source in self.inputs.items():
+            parts[f"the input {name}"] = source.digest(steps)
+        return self.loaded.fingerprint | parts
+
+    def output_fingerprint(self) -> dict[str, str]:
+        outputs = self.outputs
+        return {
+            name: json.dumps([dim, outputs.encodings[name].model_dump()], sort_keys=True)
+            for name, dim in outputs.clock_of.items()
+        }
+
+
+def prepare(study: Study, loaded: LoadedModel | None = None) -> Experiment:
+    """Check all that can be checked without running the model."""
+    with under(study._file):
+        with under("model"):
+            loaded = loaded or load_model(study.model, study._folder)
+        model = loaded.model
+        with under("clock"):
+            if study.clock is None and model._overrides(*STEP_STAGES):
+                raise InputError(
+                    "this model steps, so it needs one. Add clock: {start: 0, stop: 10, step: 1}."
+                )
+            clock = Clock(study.clock)
+        outputs = build_outputs(study, model, clock)
+        members = build_members(study, model.parameters)
+        fixed, inputs = _shared_parameters(study, model, clock, members)
+        return Experiment(study, loaded, clock, members, fixed, inputs, outputs)
+
+
+def _shared_parameters(
+    study: Study, model: Model, clock: Clock, members: Members
+) -> tuple[dict[str, Any], dict[str, Input]]:
+    for name in study.parameters:
+        with under("parameters"):
+            parameter(name, model.parameters)
+    given = {
+        name: study.parameters.get(name, variable.default)
+        for name, variable in model.parameters.items()
+        if name not in members.columns
+    }
+    fixed: dict[str, Any] = {}
+    for name, value in given.items():
+        with under(f"parameters.{name}"):
+            if value is REQUIRED:
+                raise InputError("it has no default. Give it a value, or sweep it.")
+            if isinstance(value, Mapping) and "graph" in value:
+                fixed[name] = _open_graph(study, value)
+            elif not is_input(value):
+                fixed[name] = cast_value(name, model.parameters[name], value)
+    labelled = members.with_constants({k: v for k, v in fixed.items() if is_scalar(v)}).columns
+    selectable = frozenset(name for name, column in labelled.items() if column.ndim == 1)
+    inputs: dict[str, Input] = {}
+    for name in [name for name in given if name not in fixed]:
+        with under(f"parameters.{name}"):
+            variable = model.parameters[name]
+            source = open_input(name, variable, given[name], clock, study._folder, selectable)
+            source.check_members({each: labelled[each] for each in source.selectors})
+            inputs[name] = source
+    return fixed, inputs
+
+
+def _open_graph(study: Study, spec: Mapping[str, Any]) -> object:
+    from prefect_ensemble.graph import open_graph
+
+    options = {key: value for key, value in spec.items() if key != "graph"}
+    return open_graph(study._locate(str(spec["graph"])), **options)
+
+
+def _object_digest(value: object) -> str:
+    if isinstance(value, np.ndarray):
+        return digest(value)
+    if isinstance(known := getattr(value, "digest", None), str):
+        return known
+    walk = ObjectWalk()
+    return digest(walk.visit(value) + json.dumps(walk.parts, sort_keys=True))

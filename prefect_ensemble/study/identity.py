@@ -1,0 +1,64 @@
+"""128-bit keys made from members' values. They match members and seed their random streams.
+
+Stored results depend on these exact bits: a change here would change every noisy result.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Keys = NDArray[np.uint64]
+"""Shape (2, members)."""
+
+
+def mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """The SplitMix64 finalizer: one to one, and each input bit affects every output bit."""
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
+    bits ^= bits >> 27
+    bits *= 0x94D049BB133111EB
+    bits ^= bits >> 31
+    return bits
+
+
+def keys_of(columns: Mapping[str, NDArray[Any]], count: int) -> Keys:
+    """A key for each member. A column of length 1 holds for them all."""
+    keys = np.zeros((2, 1), np.uint64)
+    for name in sorted(columns):
+        keys = mix(mix(keys ^ _words(name.encode())[:, None]) + _bits(columns[name]))
+    return np.broadcast_to(keys, (2, count))
+
+
+def first_of_each(keys: Keys) -> NDArray[np.intp] | None:
+    """The positions at which each key first occurs, in order; None if none is repeated."""
+    if np.diff(np.sort(keys[0])).all():
+        return None
+    return np.sort(np.unique(keys, axis=1, return_index=True)[1])
+
+
+def find(wanted: Keys, among: Keys) -> NDArray[np.intp]:
+    """The position of each wanted key among the others, or -1."""
+    order = np.argsort(among[0])
+    nearest = order[np.searchsorted(among[0][order], wanted[0]).clip(max=len(order) - 1)]
+    return np.where((among[:, nearest] == wanted).all(axis=0), nearest, -1)
+
+
+def _words(data: bytes) -> NDArray[np.uint64]:
+    return np.frombuffer(hashlib.blake2b(data, digest_size=16).digest(), "<u8")
+
+
+def _bits(column: NDArray[Any]) -> NDArray[np.uint64]:
+    kind = column.dtype.kind
+    if column.ndim > 1 or kind == "c":
+        rows = column.astype(complex) + 0 if kind in "biufc" else column
+        return np.array([_words(repr(row).encode())[0] for row in rows.tolist()])
+    if kind not in "biuf":
+        texts, positions = np.unique(column.astype(str), return_inverse=True)
+        return np.array([_words(text.encode())[0] for text in texts])[positions]  # type: ignore[no-any-return]
+    # As floats, so that 1 is 1.0 and -0.0 is 0.0; but floats would merge very large integers.
+    floats = column.astype(np.float64) + 0.0
+    if kind in "iu":
+        return np.where(np.abs(floats) < 2**53, floats.view(np.uint64), column.astype(np.uint64))
+    return floats.view(np.uint64)

@@ -1,0 +1,93 @@
+"""The small sections of a study."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from prefect_ensemble.study.notation import Count, Label, Labels, Real, Seconds, plain
+from prefect_ensemble.study.section import Section
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _text(value: object) -> object:
+    return value.__fspath__() if hasattr(value, "__fspath__") else value
+
+
+PathText = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
+
+
+class Sample(Section):
+    """Members drawn from ranges."""
+
+    method: Literal["sobol", "lhs", "random"] = "sobol"
+    n: Count = Field(ge=1)
+    ranges: dict[str, tuple[Real, Real]] = Field(min_length=1)
+
+
+class OutputSpec(Section):
+    """Variables that are saved at the same times."""
+
+    variables: Annotated[list[str], BeforeValidator(_listed)] = Field(min_length=1)
+    every: Label | None = None
+    at: Literal["end"] | Labels | None = None
+    dim: str = Field("time", pattern=r"^[^\W\d]\w*$")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_label_as_list(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("at") is not None:
+            at = plain(given["at"])
+            return {**given, "at": at if at == "end" or isinstance(at, list) else [at]}
+        return given
+
+    @model_validator(mode="after")
+    def _one_schedule(self) -> Self:
+        if self.every is not None and self.at is not None:
+            raise ValueError("give either every or at, not both.")
+        return self
+
+
+class Encoding(Section):
+    """How one output is laid down in the store."""
+
+    dtype: Annotated[
+        str | None, BeforeValidator(lambda kind: getattr(kind, "__name__", str(kind)))
+    ] = None
+    compressor: Literal["lz4", "zstd", "gzip", "none"] | None = None
+    chunks: dict[str, Annotated[Count, Field(ge=1)]] = {}
+    fill_value: bool | int | float | str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_shards(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "shards" in given:
+            raise ValueError(
+                "shards are not supported, as one could span two writers. "
+                "Set chunks, such as {member: 64, time: 100}."
+            )
+        return given
+
+
+class Checkpointing(Section):
+    """When checkpoints are taken, where they are archived, and which are kept."""
+
+    every_wall: Seconds = Field(60.0, gt=0)
+    every_steps: Count | None = Field(None, ge=1)
+    archive: PathText | None = None
+    keep_last: Count = Field(1, ge=1)
+    keep_every: Count | None = Field(None, ge=1)
+
+
+class StartFrom(Section):
+    """The store whose final state this study starts from."""
+
+    store: PathText
+    member: Count | None = Field(None, ge=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _path_alone(cls, given: Any) -> Any:
+        return given if isinstance(given, dict | cls) else {"store": given}
