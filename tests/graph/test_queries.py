@@ -39,6 +39,8 @@ def assert_agrees(graph, peer):
         assert len(np.unique(lists.edge_ids)) == graph.num_edges
 
 
+@pytest.mark.xdist_group("redis")
+@pytest.mark.parametrize("stored", ["embedded", "redis"], indirect=True)
 @settings(max_examples=15)
 @given(
     kind=st.sampled_from([nx.Graph, nx.DiGraph, nx.MultiGraph, nx.MultiDiGraph]),
