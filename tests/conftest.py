@@ -17,6 +17,7 @@ for _name in [name for name in os.environ if name.startswith("PREFECT_")]:
     del os.environ[_name]
 os.environ.update(
     PREFECT_HOME=_home.name,
+    PREFECT_ENSEMBLE_GRAPH_CACHE=f"{_home.name}/graphs",
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
     PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
     DO_NOT_TRACK="1",
@@ -61,7 +62,11 @@ def shared_data():
 
 @pytest.fixture(scope="session")
 def prefect_server(tmp_path_factory):
-    """The API address of a real server on loopback."""
+    """The API address of a real server on loopback. Starting one takes 20 s, so while
+    developing, ENSEMBLE_TEST_SERVER may name one that is running."""
+    if running := os.environ.get("ENSEMBLE_TEST_SERVER"):
+        yield running
+        return
     home, port = tmp_path_factory.mktemp("server"), free_port()
     api = f"http://127.0.0.1:{port}/api"
     command = [sys.executable, "-m", "prefect", "server", "start"]

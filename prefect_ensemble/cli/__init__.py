@@ -20,6 +20,12 @@ COMMANDS = {
     "check": "test that a model continues from a checkpoint unchanged",
     "checkpoints": "list or prune a store's checkpoints",
     "verify": "find damaged or missing chunks in a store",
+    "plot": "draw a store's ensemble to a picture",
+    "export": "write a store's results as NetCDF, Zarr, CSV or Parquet",
+    "score": "score a store's members against observations",
+    "calibrate": "find the parameters that fit the observations best",
+    "sensitivity": "find which parameters matter, by Sobol indices",
+    "serve": "offer studies in the Prefect UI, or run them on a schedule",
     "graph": "load, describe or drop a graph",
     "submit": "submit a command to Grid Engine, Slurm or this machine",
 }

@@ -1,0 +1,1 @@
+"""Worker processes, Dask clusters and batch queues. Keep this file free of imports."""

@@ -134,6 +134,6 @@ class Caster:
             culprit = values[~kept][0]
         kind = "text" if self.dtype.kind == "O" else self.dtype
         raise OutputError(
-            f"'{self.name}' is stored as {kind}, which cannot hold {culprit!s:.60}. Declare the type "
-            "that it needs, by its annotation or by encoding={'dtype': ...}."
+            f"'{self.name}' is stored as {kind}, which cannot hold {culprit!s:.60}. Declare the "
+            "type that it needs, by its annotation or by encoding={'dtype': ...}."
         )

@@ -1,4 +1,4 @@
-"""Which blocks go into the next batch, and who is to blame when a worker dies. No input or output."""
+"""Pure policy: which blocks go into the next batch, and who is to blame when a worker dies."""
 
 import math
 from collections import Counter, deque

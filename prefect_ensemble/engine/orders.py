@@ -42,7 +42,7 @@ class Suspects:
 
 
 class Batch:
-    """Whole blocks for one task to run. Small, and no dataclass, so Prefect does not look inside."""
+    """Whole blocks for one task to run. No dataclass, so that Prefect does not look inside."""
 
     def __init__(
         self,
@@ -104,3 +104,4 @@ class BatchResult:
     irregular: dict[str, Index] = field(default_factory=dict)
     held_statuses: dict[int, Statuses] = field(default_factory=dict)
     """By block: statuses that may be written only once the store has room for `irregular`."""
+    warnings: list[str] = field(default_factory=list)

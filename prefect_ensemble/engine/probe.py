@@ -32,6 +32,8 @@ _LOOP_SECONDS = 3e-6
 class ModelError(EnsembleError):
     """The model fails for every member that was tried."""
 
+    tried = 1
+
 
 @dataclass
 class Seen:
@@ -70,10 +72,12 @@ def probe(recipe: Recipe, members: Members, retries: int, prober: Prober) -> Fin
             return outcome
         errors.append(outcome)
     tried = f"each of the {len(candidates)} members tried" if len(candidates) > 1 else "its member"
-    raise ModelError(
+    error = ModelError(
         f"The model failed for {tried}, so the run stopped before it began. "
         f"With {members.describe(0)}:\n{errors[0]}"
     )
+    error.tried = len(candidates)
+    raise error
 
 
 def probe_member(recipe: Recipe, member: Members, total: int) -> Findings | str:

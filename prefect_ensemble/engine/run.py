@@ -38,7 +38,7 @@ class Run:
         self._lease = Lease(setup.place, wait=wait)
         self.writer = self._lease.writer
         try:
-            revision = setup.confirm()
+            revision = setup.decide()
             self.catalog = apply(self.writer, revision)
             self.place.volume.put(self._own(GO_ON), b"", self.writer.grant)
             status = read_status(self.place, self.catalog)
@@ -71,7 +71,7 @@ class Run:
             # Running a failed study again, unchanged, is the user insisting.
             is_proven=bool(revision.status.any()),
         )
-        self._left = counts
+        self._left, self.pending_blocks = counts, int(np.count_nonzero(counts))
         self._plan_digest = ""
 
     def __repr__(self) -> str:
@@ -102,7 +102,8 @@ class Run:
         self.place.volume.delegate(writer.grant)
         first = self.catalog.members_of(min(blocks))[0]
         last = self.catalog.members_of(max(blocks))[-1]
-        name = f"member {first}" if first == last else f"members {first} to {last}"
+        members = f"member {first}" if first == last else f"members {first} to {last}"
+        name = f"{self.study.name}: {members}"
         known = self._dispatcher.suspects
         suspects = Suspects(set(known.cuts), dict(known.condemned))
         return Batch(writer, self._plan_digest, blocks, name, suspects, self._dispatcher.is_proven)

@@ -117,10 +117,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         # Plain pickling would part a view from its base, and a write to one would miss the other.
         base = value.base if type(value) is np.ndarray and value.size else None
-        if type(base) is np.ndarray and base.flags.forc and not base.dtype.hasobject:
-            if id(base) in self._attributes or base.nbytes <= max(16 * value.nbytes, 2**20):
-                offset = value.ctypes.data - base.ctypes.data
-                return view_of, (base, offset, value.shape, value.strides, value.dtype)
+        if (
+            type(base) is np.ndarray
+            and base.flags.forc
+            and not base.dtype.hasobject
+            and (id(base) in self._attributes or base.nbytes <= max(16 * value.nbytes, 2**20))
+        ):
+            offset = value.ctypes.data - base.ctypes.data
+            return view_of, (base, offset, value.shape, value.strides, value.dtype)
         return super().reducer_override(value)
 
 

@@ -1,6 +1,5 @@
 """Set-up: deciding all that a run will do to its store, before anything is written."""
 
-import dataclasses
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +24,7 @@ from prefect_ensemble.store.catalog import (
     root_attributes,
 )
 from prefect_ensemble.store.checkpoints import Shelf
+from prefect_ensemble.store.lease import refuse_if_in_use
 from prefect_ensemble.store.place import Place, locate
 from prefect_ensemble.store.status import DONE, Statuses, is_whole, read_status
 from prefect_ensemble.study.experiment import Experiment, prepare
@@ -62,8 +62,19 @@ class Revision:
         return int(whole.sum() if self.selected is None else whole[self.selected].sum())
 
 
+@dataclass(frozen=True)
+class _Comparison:
+    """A study beside the store that it will add to."""
+
+    catalog: Catalog
+    experiment: Experiment
+    accepted: list[growth.Change]
+    members: Members
+    selected: NDArray[np.bool_] | None
+
+
 class Setup:
-    """A checked study, and the place of its store. Making one writes nothing."""
+    """A checked study, and the place of its store. Nothing here writes."""
 
     def __init__(
         self,
@@ -72,70 +83,95 @@ class Setup:
         *,
         overwrite: bool = False,
         accept_change: bool = False,
-        prober: Prober = probe_member,
     ) -> None:
         self.study, self.experiment = study, prepare(study)
         self.place = place or place_of(study)
-        self._overwrite, self._accept_change, self._prober = overwrite, accept_change, prober
+        self._overwrite, self._accept_change = overwrite, accept_change
         with under(study._file), under("start_from"):
             self._origin = Origin(self.experiment) if study.start_from else None
+        self._prober: Prober = probe_member
         self._findings: Findings | None = None
-        self._root = self.place.get(ROOT)
-        self.revision = self._revise()
+        self._compared: tuple[bytes | None, _Comparison] | None = None
 
     def __repr__(self) -> str:
         return f"<Setup of {self.study.name}: {len(self.experiment.members):,} members>"
 
-    def confirm(self) -> Revision:
-        """The revision as it stands now that the store is ours: another run may have been there."""
-        before = self.revision.before
-        if self.place.get(ROOT) != self._root:
-            return self._revise()
-        if before is None:
-            return self.revision if self._root is None else self._revise()
-        return dataclasses.replace(self.revision, status=self._status(before, self.revision.after))
+    def check(self, *, wait: bool) -> None:
+        """Refuse whatever can be refused without running the model."""
+        if not wait:
+            refuse_if_in_use(self.place)
+        with under(self.study._file):
+            self._compare()
+            self._archive()
 
-    def _revise(self) -> Revision:
+    def decide(self, prober: Prober | None = None) -> Revision:
+        """Ask again once the store is ours: another run may have been there. Little is repeated."""
+        self._prober = prober or self._prober
+        with under(self.study._file):
+            comparison = self._compare()
+            return self._revised(comparison) if comparison else self._fresh()
+
+    def recipe(self, experiment: Experiment | None = None, code_may_differ: bool = False) -> Recipe:
+        experiment = experiment or self.experiment
+        return Recipe(
+            experiment.model,
+            experiment.loaded.code,
+            experiment.clock,
+            experiment.fixed,
+            experiment.inputs,
+            experiment.outputs,
+            self.study.seed,
+            self.study.noise == "common",
+            self._origin,
+            code_may_differ,
+        )
+
+    def _compare(self) -> _Comparison | None:
+        """None if the store starts afresh."""
+        root = self.place.get(ROOT)
+        if self._compared and self._compared[0] == root:
+            return self._compared[1]
         experiment, before = self.experiment, self._existing()
         if before is None:
-            return self._fresh()
-        if experiment.clock.steps < before.clock.steps and experiment.clock.agrees_with(
-            before.clock
-        ):
+            return None
+        clock = experiment.clock
+        if clock.steps < before.clock.steps and clock.agrees_with(before.clock):
             # A store has one clock, so members that are added to it run to its end.
             experiment = self._until(before)
         extra = self._origin.fingerprint if self._origin else {}
         changes = growth.find_changes(experiment, before, extra)
         if changes and self._holds_no_results(before):
-            return self._fresh()
+            return None
         if changes and not (self._accept_change and all(c.can_be_harmless for c in changes)):
             raise growth.refuse(changes, self.place)
-        members, selected = growth.merge_members(experiment, self.place, before)
+        merged = growth.merge_members(experiment, self.place, before)
+        self._compared = root, _Comparison(before, experiment, changes, *merged)
+        return self._compared[1]
+
+    def _revised(self, comparison: _Comparison) -> Revision:
+        before, experiment, members = comparison.catalog, comparison.experiment, comparison.members
         after = _grown(before, experiment, len(members))
-        if changes:
-            after = after.but(
-                accepted_changes=[*after.accepted_changes, growth.acceptance(changes, before)]
-            )
-        recipe = self._recipe(experiment, code_may_differ=bool(after.accepted_changes))
+        if comparison.accepted:
+            record = growth.acceptance(comparison.accepted, before)
+            after = after.but(accepted_changes=[*after.accepted_changes, record])
+        recipe = self.recipe(experiment, code_may_differ=bool(after.accepted_changes))
         if len(members) > max(4 * before.members, MANY_MEMBERS):
             after = after.but(seconds_per_member=self._probe(recipe).seconds_per_member)
         has_grown = (after.members, after.clock.steps) != (before.members, before.clock.steps)
         after, labels = self._labelled(experiment, after, members, {})
+        status = np.pad(read_status(self.place, before), (0, after.members - before.members))
         blocking = better_blocking(experiment, after) if has_grown else None
         return Revision(
-            before, after, labels, recipe, members, selected, self._status(before, after), blocking
+            before, after, labels, recipe, members, comparison.selected, status, blocking
         )
 
     def _fresh(self) -> Revision:
-        experiment, members = self.experiment, self.experiment.members
-        recipe = self._recipe(experiment, code_may_differ=False)
+        experiment, members, recipe = self.experiment, self.experiment.members, self.recipe()
         findings = self._probe(recipe)
-        with under(self.study._file):
-            catalog = design(experiment, findings)
+        catalog = design(experiment, findings)
         catalog, labels = self._labelled(experiment, catalog, members, findings.indexes)
-        return Revision(
-            None, catalog, labels, recipe, members, None, np.zeros(len(members), np.int8)
-        )
+        status = np.zeros(len(members), np.int8)
+        return Revision(None, catalog, labels, recipe, members, None, status)
 
     def _existing(self) -> Catalog | None:
         place = self.place
@@ -173,28 +209,11 @@ class Setup:
                 f"{catalog.clock.describe(catalog.clock.steps)}, so the inputs must reach that far."
             ) from None
 
-    def _recipe(self, experiment: Experiment, code_may_differ: bool) -> Recipe:
-        return Recipe(
-            experiment.model,
-            experiment.loaded.code,
-            experiment.clock,
-            experiment.fixed,
-            experiment.inputs,
-            experiment.outputs,
-            self.study.seed,
-            self.study.noise == "common",
-            self._origin,
-            code_may_differ,
-        )
-
     def _probe(self, recipe: Recipe) -> Findings:
         if self._findings is None:
             members = self.experiment.members
             self._findings = probe(recipe, members, self.study.retries, self._prober)
         return self._findings
-
-    def _status(self, before: Catalog, after: Catalog) -> Statuses:
-        return np.pad(read_status(self.place, before), (0, after.members - before.members))
 
     def _labelled(
         self, experiment: Experiment, catalog: Catalog, members: Members, indexes: dict[str, Any]

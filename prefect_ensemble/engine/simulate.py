@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from prefect_ensemble.engine.batch import execute
 from prefect_ensemble.engine.run import Run
@@ -48,13 +48,13 @@ def simulate(
     place = Place("memory", volume, "store")
     study = study.replace(checkpoint={"every_wall": 1e9})
     _report(run_here(Setup(study, place), keeps_state=False))
-    contents = {key: place.get(key) or b"" for key in volume.sizes(place.name)}
     if store is not None:
-        _copy_into(store, contents)
-    return open_place(place, _as_zarr(contents), grid=grid, mask=True, chunks=None).load()
+        _copy_into(store, {key: place.get(key) or b"" for key in volume.sizes(place.name)})
+    return open_place(place, grid=grid, mask=True, chunks=None).load()
 
 
 def run_here(setup: Setup, *, keeps_state: bool = True) -> Summary:
+    setup.decide()  # a refusal must leave no folder behind
     with Run(setup, keeps_state=keeps_state) as run:
         while batch := run.next_batch(workers=1):
             result = execute(batch, run.plan, may_die=False)
@@ -71,13 +71,6 @@ def _report(summary: Summary) -> None:
         raise MembersFailedError(summary)
     if summary.failed:
         warnings.warn(str(MembersFailedError(summary)), RuntimeWarning, stacklevel=3)
-
-
-def _as_zarr(contents: dict[str, bytes]) -> Any:
-    from zarr.buffer.cpu import Buffer
-    from zarr.storage import MemoryStore
-
-    return MemoryStore({key: Buffer.from_bytes(data) for key, data in contents.items()})
 
 
 def _copy_into(group: "zarr.Group", contents: dict[str, bytes]) -> None:

@@ -1,5 +1,6 @@
 """How a batch hears of the outside world between steps, and leaves word of where it is."""
 
+import contextlib
 import faulthandler
 import struct
 import sys
@@ -7,6 +8,7 @@ import threading
 import time
 from typing import NamedTuple
 
+from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.model.context import Context
 from prefect_ensemble.store.place import Writer
 from prefect_ensemble.store.volume import parent_of
@@ -63,6 +65,9 @@ class Watch:
     def __exit__(self, *exception: object) -> None:
         self._closed.set()
         self.rest()
+        self._members = (-1, -1)  # a death from here on is no member's doing
+        with contextlib.suppress(EnsembleError):
+            self.report()
         self._writer.place.volume.close()
 
     def begin(self, first: int, last: int, step: int) -> None:

@@ -21,7 +21,7 @@ def all_files(place: Place, catalog: Catalog) -> list[CheckpointFile]:
 def archive_checkpoints(
     writer: Writer, catalog: Catalog, keep_last: int, keep_every: int | None
 ) -> tuple[int, int]:
-    """Apply the rule, and move what it keeps to the archive. Returns the counts kept and removed."""
+    """Move what the rule keeps to the archive. Returns the counts kept and removed."""
     place = writer.place
     files = all_files(place, catalog)
     spare = _spare(place, catalog, files, keep_last, keep_every)

@@ -176,7 +176,11 @@ class BlockBuffers:
         values = window.values if len(lead) == 2 else window.values[:, 0]
         chunks = array.chunks[len(lead) :]
         for index in chunk_grid(_extent(self._catalog, name, window.lengths), chunks):
-            self._put_chunk(array, lead + index, values[(..., *chunk_slices(index, chunks))])
+            self._put_chunk(
+                array,
+                lead + index,
+                values[corner(values.shape[: len(lead)]) + chunk_slices(index, chunks)],
+            )
         if window.lengths is not None:
             self._writer.sync()  # lengths must never promise chunks that a power cut lost
             for each, lengths in zip(self._catalog.lengths_of(name), window.lengths, strict=True):
@@ -187,7 +191,7 @@ class BlockBuffers:
 
 
 def _lengths(place: Place, catalog: Catalog, name: str, lead: Index) -> NDArray[np.int64] | None:
-    """A window's stored lengths, with axes dimension, member and snapshot; None if all are usual."""
+    """A window's lengths, by dimension, member and snapshot; None if all are usual."""
     arrays = catalog.lengths_of(name)
     chunks = [array.read_chunk(place, lead) for array in arrays]
     if all(chunk is None for chunk in chunks):

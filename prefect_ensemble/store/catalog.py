@@ -146,7 +146,7 @@ class Catalog(BaseModel):
         return self.but(arrays=arrays).resized(sizes)
 
     def publish(self, writer: Writer) -> None:
-        """Bring the store's metadata up to this catalog. Chunks put before are made durable first."""
+        """Make earlier chunks durable, then bring the store's metadata up to this catalog."""
         writer.sync()
         described = {name: array.metadata() for name, array in self.arrays.items()}
         for name, metadata in described.items():

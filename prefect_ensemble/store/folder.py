@@ -158,6 +158,9 @@ class FolderVolume(Volume):
             with self._explained("write", grant, grant):
                 raise
 
+    def zarr_store(self, folder: str) -> str:
+        return str(self.root / folder)
+
     def close(self) -> None:
         while self._notes:
             os.close(self._notes.popitem()[1])

@@ -55,10 +55,7 @@ class Lease:
             if claim and is_abandoned(claim):
                 place.volume.revoke(claim.grant)
             elif claim and not wait:
-                raise StoreInUseError(
-                    f"{place.location} is in use by {describe(claim)}. Let that run end, or add "
-                    f"--wait. If it has died, its lease ends in {LEASE_SECONDS - claim.age:.0f} s."
-                )
+                raise _in_use(place, claim)
             else:
                 if claim and not announced:
                     logger.info("Waiting for the store, which is in use by %s.", describe(claim))
@@ -70,6 +67,19 @@ class Lease:
             # A lost lease shows at the next write, where it can be reported.
             with contextlib.suppress(EnsembleError):
                 self.writer.place.volume.renew(self.writer.grant)
+
+
+def refuse_if_in_use(place: Place) -> None:
+    claim = place.volume.claimant(place.lock)
+    if claim and not is_abandoned(claim):
+        raise _in_use(place, claim)
+
+
+def _in_use(place: Place, claim: Claim) -> StoreInUseError:
+    return StoreInUseError(
+        f"{place.location} is in use by {describe(claim)}. Let that run end, or add --wait. "
+        f"If it has died, its lease ends in {LEASE_SECONDS - claim.age:.0f} s."
+    )
 
 
 def current_owner(place: Place) -> str | None:

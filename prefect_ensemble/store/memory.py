@@ -1,5 +1,7 @@
 """A volume in this process's memory, for `simulate`."""
 
+from typing import Any
+
 from prefect_ensemble.store.volume import Claim, OwnershipLostError, Volume, parent_of
 
 
@@ -57,3 +59,10 @@ class MemoryVolume(Volume):
 
     def note(self, grant: str, data: bytes) -> None:
         self.contents[f"{grant}/note"] = data
+
+    def zarr_store(self, folder: str) -> Any:
+        from zarr.buffer.cpu import Buffer
+        from zarr.storage import MemoryStore
+
+        contents = {key: self.contents[f"{folder}/{key}"] for key in self.sizes(folder)}
+        return MemoryStore({key: Buffer.from_bytes(data) for key, data in contents.items()})

@@ -26,17 +26,14 @@ def open_results(
             stopped, and padding. Integers and booleans become floats, if anything is masked.
         options: Passed to `xarray.open_zarr`, such as `chunks` or `decode_times`.
     """
-    place = locate(store)
-    return open_place(place, place.location, grid=grid, mask=mask, **options)
+    return open_place(locate(store), grid=grid, mask=mask, **options)
 
 
-def open_place(
-    place: Place, source: Any, *, grid: bool, mask: bool, **options: Any
-) -> "xr.Dataset":
+def open_place(place: Place, *, grid: bool, mask: bool, **options: Any) -> "xr.Dataset":
     import xarray as xr
 
     read_catalog(place)
-    dataset: xr.Dataset = xr.open_zarr(source, **options)
+    dataset: xr.Dataset = xr.open_zarr(place.volume.zarr_store(place.name), **options)
     # The catalog that came with these arrays: a run may have published another meanwhile.
     catalog = Catalog.model_validate_json(dataset.attrs.pop(CATALOG_ATTRIBUTE))
     for name in {"status", "end_time", *catalog.columns.values()} & dataset.variables.keys():

@@ -14,6 +14,7 @@ from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.study.clock import Clock
 
 PENDING, DONE, FAILED, STOPPED = 0, 1, 2, 3
+STATUS_NAMES = ("pending", "done", "failed", "stopped")
 STATUS_ARRAYS = ("status", "end_time", "error")
 Statuses = NDArray[np.int8]
 
@@ -22,7 +23,7 @@ def status_arrays(members: int, block: int, clock: Clock) -> dict[str, Array]:
     kinds: dict[str, tuple[str, dict[str, Any]]] = {
         "status": (
             "int8",
-            {"flag_values": [0, 1, 2, 3], "flag_meanings": "pending done failed stopped"},
+            {"flag_values": [0, 1, 2, 3], "flag_meanings": " ".join(STATUS_NAMES)},
         ),
         "end_time": (
             "float64" if clock.origin is None else "int64",

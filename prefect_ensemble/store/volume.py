@@ -9,6 +9,7 @@ for each batch. Revoking a grant revokes those below it, and removes every key b
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 from prefect_ensemble.errors import EnsembleError
 
@@ -86,6 +87,10 @@ class Volume(ABC):
     @abstractmethod
     def note(self, grant: str, data: bytes) -> None:
         """Set `<grant>/note`, always to the same length. It must outlast the process, no more."""
+
+    @abstractmethod
+    def zarr_store(self, folder: str) -> Any:
+        """What `xarray.open_zarr` takes, to read the store in this folder."""
 
     def close(self) -> None:  # noqa: B027
         """Release what is held open."""

@@ -126,7 +126,7 @@ class Clock:
         else:
             sign = self.direction
             estimate = np.interp(sign * positions, sign * self._listed, np.arange(self.steps + 1))
-        steps = np.clip(np.rint(estimate), 0, self.steps).astype(np.int64)
+        steps: NDArray[np.int64] = np.clip(np.rint(estimate), 0, self.steps).astype(np.int64)
         nearest = self.positions(steps)
         missed = np.flatnonzero(np.abs(nearest - positions) > self._tolerance())
         if missed.size:
@@ -213,6 +213,7 @@ class Clock:
 
     def _steps_by_label(self, period: Period, interval: object) -> NDArray[np.int64]:
         span = self.positions(np.array([self.steps]))[0] - self._start
+        positions: NDArray[Any]
         if period.months:
             positions = self._monthly(Period(period.months * self.direction, 0), span)
         else:

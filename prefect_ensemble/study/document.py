@@ -14,16 +14,16 @@ MAX_BYTES = 4_000_000
 MAX_VALUES = 500_000
 MAX_DEPTH = 32
 
-if TYPE_CHECKING or not yaml.__with_libyaml__:
+if TYPE_CHECKING:
     _SafeLoader = yaml.SafeLoader
 else:
-    _SafeLoader = yaml.CSafeLoader
+    _SafeLoader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class _Loader(_SafeLoader):
     """YAML 1.1 reads 1e-3 as text, 010 as 8, 1:30 as 90 and NO as false. This loader does not."""
 
-    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+    yaml_implicit_resolvers: dict[Any, Any] = {}
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()

@@ -56,7 +56,7 @@ def _bits(column: NDArray[Any]) -> NDArray[np.uint64]:
         return np.array([_words(repr(row).encode())[0] for row in rows.tolist()])
     if kind not in "biuf":
         texts, positions = np.unique(column.astype(str), return_inverse=True)
-        return np.array([_words(text.encode())[0] for text in texts])[positions]  # type: ignore[no-any-return]
+        return np.array([_words(text.encode())[0] for text in texts])[positions]
     # As floats, so that 1 is 1.0 and -0.0 is 0.0; but floats would merge very large integers.
     floats = column.astype(np.float64) + 0.0
     if kind in "iu":

@@ -121,11 +121,10 @@ def as_number(value: object) -> int | float | None:
 
 def plain(value: Any) -> Any:
     """A label or duration as a number or text, whichever library it came from."""
-    if isinstance(value, np.ndarray | range | tuple | list) or hasattr(value, "to_numpy"):
-        if not hasattr(value, "isoformat"):
-            return [
-                plain(item) for item in (value.to_numpy() if hasattr(value, "to_numpy") else value)
-            ]
+    if hasattr(value, "to_numpy") and not hasattr(value, "isoformat"):
+        value = value.to_numpy()
+    if isinstance(value, np.ndarray | range | tuple | list):
+        return [plain(item) for item in value]
     if isinstance(value, datetime.timedelta | np.timedelta64):
         return f"{parse_period(value).seconds:.15g}s"
     if isinstance(value, np.datetime64):

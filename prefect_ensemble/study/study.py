@@ -33,7 +33,8 @@ class Study(Section):
 
     model: Any
     clock: ClockSpec | None = None
-    parameters: dict[str, Any] = {}
+    # Not shown, as an address among them may hold a password.
+    parameters: dict[str, Any] = Field({}, repr=False)
     sweep: dict[str, Any] = {}
     cases: Any = None
     sample: Sample | None = None

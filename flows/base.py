@@ -1,0 +1,73 @@
+"""What all our flows have in common."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+from prefect import Flow
+from prefect.context import FlowRunContext
+from prefect.runtime import flow_run
+from prefect.states import Cancelled
+
+from prefect_ensemble.cluster.processes import warm_up
+from prefect_ensemble.engine.setup import Setup
+from prefect_ensemble.flows.server import some_server
+from prefect_ensemble.study.study import Study
+from prefect_ensemble.tasks.batches import RunCancelledError
+from prefect_ensemble.tasks.conventions import plain_failures
+from prefect_ensemble.tasks.runner import EnsembleTaskRunner
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+
+class EnsembleFlow(Flow[Parameters, Result]):
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        warm_up()
+        with some_server():
+            return super().__call__(*arguments, **named)
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """Prefect records a study's name alone: its content may be large, or hold a password."""
+        return super().serialize_parameters({k: _recorded(v) for k, v in parameters.items()})
+
+
+def ensemble_flow(name: str) -> Callable[[Callable[Parameters, Result]], Flow[Parameters, Result]]:
+    """A flow on a study's Dask cluster, whose failures are messages and not tracebacks."""
+
+    def decorate(function: Callable[Parameters, Result]) -> Flow[Parameters, Result]:
+        return EnsembleFlow(
+            plain_failures(_cancellable(function)),
+            name=name,
+            flow_run_name=_run_name,
+            task_runner=EnsembleTaskRunner(),
+            validate_parameters=False,
+            persist_result=False,
+            log_prints=True,
+        )
+
+    return decorate
+
+
+def _cancellable(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    @functools.wraps(function)
+    def wrapper(*arguments: Parameters.args, **named: Parameters.kwargs) -> Any:
+        try:
+            return function(*arguments, **named)
+        except RunCancelledError as error:
+            return Cancelled(message=str(error), data=error)
+
+    return wrapper
+
+
+def _recorded(value: object) -> object:
+    value = value.study if isinstance(value, Setup) else value
+    return str(value._file or value.name) if isinstance(value, Study) else value
+
+
+def _run_name() -> str:
+    context = FlowRunContext.get()
+    study = _recorded(((context and context.parameters) or {}).get("study"))
+    return Path(study).stem if isinstance(study, str | os.PathLike) else flow_run.name or "study"

@@ -1,0 +1,44 @@
+"""The main flow."""
+
+from prefect import get_run_logger
+
+from prefect_ensemble.engine.summary import MembersFailedError, Summary
+from prefect_ensemble.flows.base import ensemble_flow
+from prefect_ensemble.study.study import Study
+from prefect_ensemble.tasks import (
+    archive_checkpoints,
+    create_store,
+    finalize_store,
+    run_batches,
+    set_up,
+)
+from prefect_ensemble.tasks.scoring import live_scores, score_if_asked
+
+
+@ensemble_flow("run-ensemble")
+def run_ensemble(
+    study: Study | str, overwrite: bool = False, accept_change: bool = False, wait: bool = False
+) -> Summary:
+    """Run whatever a study's store still lacks.
+
+    Args:
+        study: A study, or the path of its file.
+        overwrite: Start again, whatever the store holds.
+        accept_change: Go on after a change to the model or its inputs, and record it.
+        wait: If another run holds the store, wait for it.
+
+    Raises:
+        InputError: The study was refused, and nothing was changed.
+        MembersFailedError: Some members failed; the others are stored.
+    """
+    setup = set_up(study, overwrite, accept_change)
+    with create_store(setup, wait) as run:
+        with live_scores(run) as scorers:
+            run_batches(run, scorers)
+        archive_checkpoints(run)
+        score_if_asked(run)
+        summary = finalize_store(run)
+    get_run_logger().info("%s. The results are in %s", summary, summary.store)
+    if summary.failed or summary.pending:
+        raise MembersFailedError(summary)
+    return summary

@@ -1,0 +1,1 @@
+"""What is made of finished results: pictures, scores and exports."""

@@ -1,0 +1,60 @@
+"""`prefect-ensemble checkpoints`"""
+
+import argparse
+import json
+
+from prefect_ensemble.cli import terminal
+from prefect_ensemble.cli.arguments import add_json
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.store.archive import all_files, archive_checkpoints
+from prefect_ensemble.store.catalog import read_catalog
+from prefect_ensemble.store.checkpoints import archive_of
+from prefect_ensemble.store.lease import Lease
+from prefect_ensemble.store.place import locate
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("store", help="the store's path or URL")
+    parser.add_argument(
+        "--prune", action="store_true", help="remove all but the final state and those named below"
+    )
+    parser.add_argument("--keep-last", type=int, metavar="N", help="keep each member's last N")
+    parser.add_argument("--keep-every", type=int, metavar="N", help="keep every Nth")
+    add_json(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    place = locate(arguments.store)
+    catalog, removed = read_catalog(place), 0
+    rule = [count for count in (arguments.keep_last, arguments.keep_every) if count is not None]
+    if rule and (not arguments.prune or min(rule) < 1):
+        raise InputError("--keep-last and --keep-every take 1 or more, and go with --prune.")
+    if arguments.prune:
+        with Lease(place) as writer:
+            catalog = read_catalog(place)
+            _, removed = archive_checkpoints(
+                writer, catalog, arguments.keep_last or 1, arguments.keep_every
+            )
+    files, clock = all_files(place, catalog), catalog.clock
+    listed = [
+        {
+            "members": f"{file.members.start}-{min(file.members.stop, catalog.members) - 1}",
+            "number": file.number,
+            "step": file.step,
+            "time": clock.describe(min(file.step, clock.steps)),
+            "bytes": file.size,
+        }
+        for file in files
+    ]
+    archive = archive_of(place, catalog)
+    folder = archive.location if archive else f"{place.location}.checkpoints"
+    if arguments.json:
+        print(json.dumps({"archive": folder, "checkpoints": listed, "removed": removed}))
+        return 0
+    if listed:
+        print(terminal.table([list(listed[0]), *(list(row.values()) for row in listed)]))
+    total = terminal.size(sum(file.size for file in files))
+    print(f"Checkpoints: {len(files):,}, {total}, in {folder}")
+    if arguments.prune:
+        print(f"Removed: {removed:,}")
+    return 0

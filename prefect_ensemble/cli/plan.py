@@ -1,0 +1,62 @@
+"""`prefect-ensemble plan`"""
+
+import argparse
+import json
+import math
+import os
+from typing import Any
+
+from prefect_ensemble.cli import terminal
+from prefect_ensemble.cli.arguments import add_json, add_study, read_study
+from prefect_ensemble.cluster.probing import isolated_prober
+from prefect_ensemble.engine.setup import Setup
+from prefect_ensemble.store.memory import MemoryVolume
+from prefect_ensemble.store.place import Place
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_study(parser)
+    parser.add_argument("--overwrite", action="store_true", help="plan to start again")
+    add_json(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    with terminal.results_only() as results:
+        study = read_study(arguments)
+        nowhere = None if study.store else Place("(none given)", MemoryVolume(), "store")
+        setup = Setup(study, nowhere, overwrite=arguments.overwrite)
+        setup.check(wait=True)
+        revision = setup.decide(isolated_prober(study.timeout))
+        catalog, members = revision.after, len(setup.experiment.members)
+        workers = min(study.cluster.workers or os.cpu_count() or 1, len(catalog.blocks))
+        outputs = [catalog.arrays[name] for name in catalog.outputs]
+        plan: dict[str, Any] = {
+            "store": setup.place.location,
+            "members": members,
+            "cached": revision.cached,
+            "steps": catalog.clock.steps,
+            "bytes": sum(math.prod(array.shape) * array.dtype.itemsize for array in outputs),
+            "workers": workers,
+            "seconds": (members - revision.cached) * catalog.seconds_per_member / workers,
+        }
+        if arguments.json:
+            print(json.dumps(plan), file=results)
+            return 0
+        varied = [name for name in setup.experiment.members.columns if name != "replicate"]
+        rows = [
+            ("Members", f"{members:,}, of which {revision.cached:,} are in the store already"),
+            ("Varied", ", ".join(varied) or "nothing"),
+            ("Steps", f"{catalog.clock.steps:,}, to {catalog.clock.describe(catalog.clock.steps)}"),
+            *(
+                ("Output", f"{array.name} {dict(zip(array.dims, array.shape, strict=True))}")
+                for array in outputs
+            ),
+            ("Store", f"{plan['store']}, {terminal.size(plan['bytes'])} before compression"),
+            (
+                "Time",
+                f"about {terminal.duration(plan['seconds'])} on {workers} workers, judged from a "
+                "few steps, plus Prefect's start",
+            ),
+        ]
+        print(terminal.table(rows), file=results)
+    return 0

@@ -1,0 +1,70 @@
+"""`prefect-ensemble run`"""
+
+import argparse
+import dataclasses
+import json
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from prefect_ensemble.cli import terminal
+from prefect_ensemble.cli.arguments import add_json, add_study, read_study
+from prefect_ensemble.cli.flows import call_flow
+from prefect_ensemble.cluster.processes import warm_up
+
+if TYPE_CHECKING:
+    from prefect_ensemble.engine.summary import Summary
+    from prefect_ensemble.study.study import Study
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_study(parser)
+    parser.add_argument("--overwrite", action="store_true", help="start again")
+    parser.add_argument(
+        "--accept-change",
+        action="store_true",
+        help="go on after a change that cannot affect the results, and record it",
+    )
+    parser.add_argument("--wait", action="store_true", help="wait if the store is in use")
+    parser.add_argument("-v", "--verbose", action="store_true", help="show Prefect's log")
+    add_json(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    started = time.monotonic()
+    terminal.show_own_logs_only(arguments.verbose)
+    with terminal.results_only() as results:
+        warm_up()
+        summary, problem = _run(read_study(arguments), arguments)
+        summary = dataclasses.replace(summary, seconds=time.monotonic() - started)
+        if problem:
+            print(f"error: {problem}", file=sys.stderr)
+        if arguments.json:
+            print(json.dumps(dataclasses.asdict(summary)), file=results)
+        elif summary.computed or summary.cached or summary.failures:
+            print(f"{summary}, in {terminal.duration(summary.seconds)}.", file=results)
+            print(f"Results: {summary.store}", file=results)
+            if summary.failures:
+                print(f"Failures: prefect-ensemble status {summary.store}", file=results)
+    return 1 if problem else 0
+
+
+def _run(study: "Study", arguments: argparse.Namespace) -> "tuple[Summary, Exception | None]":
+    from prefect_ensemble.engine.probe import ModelError
+    from prefect_ensemble.engine.setup import Setup
+    from prefect_ensemble.engine.summary import MembersFailedError, Summary
+
+    options = {"overwrite": arguments.overwrite, "accept_change": arguments.accept_change}
+    # Before Prefect is loaded, so that a mistake is reported at once.
+    setup = Setup(study, **options)
+    setup.check(wait=arguments.wait)
+    try:
+        return call_flow("run_ensemble", setup, wait=arguments.wait), None
+    except MembersFailedError as error:
+        return error.summary, error
+    except ModelError as error:
+        members = len(setup.experiment.members)
+        summary = Summary(
+            setup.place.location, members, 0, 0, error.tried, members - error.tried, 0
+        )
+        return summary, error

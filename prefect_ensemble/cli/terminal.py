@@ -1,0 +1,109 @@
+"""How commands talk: results on standard output, and all else on standard error."""
+
+import contextlib
+import logging
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import TextIO
+
+
+@contextlib.contextmanager
+def results_only() -> Iterator[TextIO]:
+    """Yield standard output, and send there nothing that a model or a worker prints."""
+    sys.stdout.flush()
+    with os.fdopen(os.dup(1), "w") as results:
+        os.dup2(2, 1)
+        try:
+            yield results
+        finally:
+            sys.stdout.flush()
+            os.dup2(results.fileno(), 1)
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, because a progress bar replaces the stream while it shows.
+        print(record.getMessage(), file=sys.stderr)
+
+
+def show_own_logs_only(verbose: bool = False) -> None:
+    """Call before Prefect is imported. Its server still receives every line."""
+    if not verbose:
+        os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+        os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
+        logger = logging.getLogger("prefect_ensemble")
+        logger.handlers, logger.propagate = [_Console()], False
+        logger.setLevel(logging.INFO)
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[float, int], None]]:
+    """A bar in a terminal; in a log file, a line now and then."""
+    if not sys.stderr.isatty():
+        yield _progress_lines()
+        return
+    from rich import progress
+    from rich.console import Console
+
+    with progress.Progress(
+        progress.SpinnerColumn(),
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(),
+        progress.TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        refresh_per_second=4,
+    ) as bar:
+        task, describe = bar.add_task("Setting up", total=None), _describer()
+        yield lambda done, total: bar.update(
+            task, completed=done, total=total, description=describe(done, total)
+        )
+
+
+def _progress_lines() -> Callable[[float, int], None]:
+    describe, due = _describer(), 0.0
+
+    def report(done: float, total: int) -> None:
+        nonlocal due
+        text = describe(done, total)
+        if time.monotonic() >= due and done < total:
+            due = time.monotonic() + 10
+            print(text, file=sys.stderr)
+
+    return report
+
+
+def _describer() -> Callable[[float, int], str]:
+    started = 0.0
+
+    def describe(done: float, total: int) -> str:
+        nonlocal started
+        started = started or time.monotonic()
+        text = f"{int(done):,} of {total:,} members"
+        if 0 < done < total:
+            text += f", about {duration((time.monotonic() - started) * (total / done - 1))} left"
+        return text
+
+    return describe
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+
+
+def size(count: float) -> str:
+    for unit, length in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= length:
+            return f"{count / length:,.1f} {unit}"
+    return f"{count:.0f} B"
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -1,0 +1,68 @@
+"""A worker that is told to end lets its batch take a checkpoint first."""
+
+import contextlib
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from distributed import Worker, WorkerPlugin
+from distributed.core import Status
+
+from prefect_ensemble.engine.watch import shutting_down
+
+WARNINGS = [
+    getattr(signal, name)
+    for name in ("SIGTERM", "SIGINT", "SIGUSR1", "SIGUSR2")
+    if hasattr(signal, name)
+]
+GRACE_SECONDS = 30.0
+"""How long a step that is under way may take to finish."""
+_DELIVERY_SECONDS = 2.0
+
+one_batch = threading.Lock()
+"""Held while a batch runs. Models keep global state, so a process runs one at a time."""
+
+
+class CheckpointOnSignal(WorkerPlugin):
+    name = "prefect-ensemble-signals"
+    idempotent = True
+
+    def setup(self, worker: Worker) -> None:
+        def wind_down(number: int, frame: Any) -> None:
+            if not shutting_down.is_set():
+                shutting_down.set()
+                worker.loop.add_callback(setattr, worker, "status", Status.paused)
+                threading.Thread(target=_exit_when_idle, args=(number,), daemon=True).start()
+
+        if is_own_process(worker):
+            for number in WARNINGS:
+                signal.signal(number, wind_down)
+
+
+def is_own_process(worker: Worker) -> bool:
+    """False for a worker that lives in a thread of someone else's process."""
+    return worker.thread_id == threading.main_thread().ident and not worker.address.startswith(
+        "inproc"
+    )
+
+
+@contextlib.contextmanager
+def warnings_interrupt() -> Iterator[None]:
+    """In the flow's process, take a scheduler's warning signal as Ctrl-C."""
+    numbers = WARNINGS[2:] if threading.current_thread() is threading.main_thread() else []
+    previous = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _exit_when_idle(number: int) -> None:
+    if one_batch.acquire(timeout=GRACE_SECONDS):
+        one_batch.release()
+        time.sleep(_DELIVERY_SECONDS)  # for the batch's result to reach the flow
+    os._exit(128 + number)

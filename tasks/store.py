@@ -1,0 +1,67 @@
+"""The tasks that run in the flow's own process, which alone writes a store's metadata."""
+
+import os
+from collections.abc import Iterable
+
+from prefect import get_run_logger
+
+from prefect_ensemble.cluster.probing import isolated_prober
+from prefect_ensemble.engine.orders import BatchResult
+from prefect_ensemble.engine.run import Run
+from prefect_ensemble.engine.setup import Setup
+from prefect_ensemble.engine.summary import Summary
+from prefect_ensemble.study.study import Study
+from prefect_ensemble.tasks.conventions import ensemble_task, relayed_logs
+
+
+@ensemble_task("check the study")
+def set_up(
+    study: Study | Setup | str | os.PathLike[str],
+    overwrite: bool = False,
+    accept_change: bool = False,
+) -> Setup:
+    """Check every member, compare the study with its store, and probe the model. Writes nothing."""
+    if isinstance(study, str | os.PathLike):
+        study = Study.from_file(study)
+    if isinstance(study, Study):
+        study = Setup(study, overwrite=overwrite, accept_change=accept_change)
+    with relayed_logs():
+        study.decide(isolated_prober(study.study.timeout))
+    return study
+
+
+@ensemble_task("{setup.study.name}: prepare the store")
+def create_store(setup: Setup, wait: bool = False) -> Run:
+    """Take the store, and create or grow its arrays. Use the result in a `with` statement.
+
+    With `wait`, a store that another run holds is waited for, not refused.
+    """
+    with relayed_logs():
+        run = Run(setup, wait=wait)
+    try:
+        run.share_plan()
+    except BaseException:
+        run.close()
+        raise
+    return run
+
+
+@ensemble_task("{run.study.name}: write results")
+def write_results(run: Run, results: Iterable[BatchResult]) -> None:
+    """Complete what batches wrote: make room for outputs that grew, then mark their members."""
+    run.write_results(results)
+
+
+@ensemble_task("{run.study.name}: archive checkpoints")
+def archive_checkpoints(run: Run) -> None:
+    """Keep the checkpoints that the study's retention rule names, in its archive."""
+    kept, removed = run.archive()
+    get_run_logger().info("Kept %d checkpoint files, and removed %d.", kept, removed)
+
+
+@ensemble_task("{run.study.name}: finalize the store")
+def finalize_store(run: Run) -> Summary:
+    """Count what the store holds, and give it up."""
+    summary = run.summary()
+    run.close()
+    return summary
