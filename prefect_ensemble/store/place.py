@@ -6,8 +6,11 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.store.access import storage_options
 from prefect_ensemble.store.folder import FolderVolume
 from prefect_ensemble.store.volume import Volume
+
+__all__ = ["Place", "Writer", "locate", "storage_options"]
 
 
 @dataclass(frozen=True)
