@@ -2,6 +2,7 @@
 
 from prefect import get_run_logger
 
+from prefect_ensemble.engine.setup import Setup
 from prefect_ensemble.engine.summary import MembersFailedError, Summary
 from prefect_ensemble.flows.base import ensemble_flow
 from prefect_ensemble.study.study import Study
@@ -31,7 +32,17 @@ def run_ensemble(
         InputError: The study was refused, and nothing was changed.
         MembersFailedError: Some members failed; the others are stored.
     """
-    setup = set_up(study, overwrite, accept_change)
+    summary = conduct(set_up(study, overwrite, accept_change), wait)
+    if summary.failed or summary.pending:
+        raise MembersFailedError(summary)
+    return summary
+
+
+def conduct(setup: Setup, wait: bool = False, report: bool = True) -> Summary:
+    """Bring a store up to its study, inside any flow. Failed members are counted, not raised.
+
+    `setup` comes from the task `set_up`. Without `report` there are no artifacts and no events.
+    """
     with create_store(setup, wait) as run:
         with live_scores(run) as scorers:
             run_batches(run, scorers)
@@ -39,6 +50,4 @@ def run_ensemble(
         score_if_asked(run)
         summary = finalize_store(run)
     get_run_logger().info("%s. The results are in %s", summary, summary.store)
-    if summary.failed or summary.pending:
-        raise MembersFailedError(summary)
     return summary

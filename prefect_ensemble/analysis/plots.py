@@ -1,0 +1,65 @@
+"""The pieces that every picture is made of. None uses pyplot, so any thread may draw."""
+
+import io
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+COLOUR = "#1f5fa8"
+FEWEST_FOR_BANDS = 5
+"""Quantiles of fewer members would suggest more than is known, so each is drawn instead."""
+
+
+def new_figure(width: float, height: float) -> "Figure":
+    """An empty figure of this many inches, which lays itself out."""
+    from matplotlib.figure import Figure
+
+    return Figure((width, height), layout="constrained")
+
+
+def to_png(figure: "Figure", dpi: int = 100) -> bytes:
+    return render(figure, "png", dpi)
+
+
+def render(figure: "Figure", kind: str, dpi: int = 100) -> bytes:
+    picture = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(picture, format=kind, dpi=dpi, facecolor="white")
+    return picture.getvalue()
+
+
+def literal(text: object) -> str:
+    """Users' text as a label: matplotlib would read what lies between dollar signs as TeX."""
+    return str(text).replace("$", r"\$")
+
+
+def draw_bands(axes: "Axes", x: ArrayLike, values: NDArray[Any], colour: str = COLOUR) -> None:
+    """The median, with the middle 50% and 90%, of `values` (member, x). NaN is left out.
+
+    The artists are labelled, for a legend.
+    """
+    x = np.asarray(x)
+    if len(values) < FEWEST_FOR_BANDS:
+        axes.plot(x, values.T, color=colour, linewidth=1.2)[0].set_label("one member")
+        return
+    lowest, low, median, high, highest = quantiles(values, [0.05, 0.25, 0.5, 0.75, 0.95])
+    axes.plot(x, median, color=colour, linewidth=1.8, label="median")
+    axes.fill_between(x, low, high, color=colour, alpha=0.35, lw=0, label="middle 50%")
+    axes.fill_between(x, lowest, highest, color=colour, alpha=0.15, lw=0, label="middle 90%")
+
+
+def quantiles(values: NDArray[Any], shares: list[float]) -> NDArray[np.float64]:
+    """Along the first axis, of the finite values. NumPy's own loops in Python over the others."""
+    ordered = np.sort(np.where(np.isfinite(values), values, np.nan).astype(float), axis=0)
+    last = np.maximum(np.count_nonzero(~np.isnan(ordered), axis=0) - 1, 0)
+    ranks = np.multiply.outer(shares, last)
+    below = np.take_along_axis(ordered, np.floor(ranks).astype(int), axis=0)
+    above = np.take_along_axis(ordered, np.ceil(ranks).astype(int), axis=0)
+    return np.asarray(below + (above - below) * (ranks % 1))
