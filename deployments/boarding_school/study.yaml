@@ -1,0 +1,13 @@
+# Influenza in an English boarding school of 763 boys, from one case on day 0.
+# The observations are from the British Medical Journal of 4 March 1978.
+model: sir
+clock: {start: 0, stop: 14, step: 0.02}
+parameters:
+  population: 763
+  infected0: 1
+sweep:
+  beta: {linspace: [1.2, 2.2, 101]}
+  gamma: {linspace: [0.3, 0.6, 31]}
+outputs:
+  - {variables: [susceptible, infected, recovered], every: 1}
+store: results/boarding_school.zarr
