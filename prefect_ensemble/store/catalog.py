@@ -6,7 +6,7 @@ that one file is the commit of any change of shape, so a reader sees all of a ch
 
 import json
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -82,7 +82,7 @@ class Catalog(BaseModel):
     def but(self, **changes: Any) -> Self:
         # Not model_copy, which would carry the cached properties over.
         kept = {name: getattr(self, name) for name in type(self).model_fields}
-        return self.model_construct(**kept | changes)
+        return cast(Self, self.model_construct(**kept | changes))
 
     @cached_property
     def clock(self) -> Clock:
