@@ -1,12 +1,13 @@
 """Where a store lies, and the keys of what lies beside it."""
 
 import os
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from prefect_ensemble.errors import InputError
-from prefect_ensemble.store.access import storage_options
+from prefect_ensemble.errors import InputError, import_extra
+from prefect_ensemble.store.access import Access, storage_options
 from prefect_ensemble.store.folder import FolderVolume
 from prefect_ensemble.store.volume import Volume
 
@@ -20,6 +21,8 @@ class Place:
     volume: Volume
     name: str
     """The key of the store's own folder in the volume."""
+    access: Access = field(default_factory=Access, repr=False, compare=False)
+    """For the places that go with this one, such as its archive, in whichever process."""
 
     @property
     def lock(self) -> str:
@@ -31,6 +34,16 @@ class Place:
 
     def get(self, key: str) -> bytes | None:
         return self.volume.get(f"{self.name}/{key}")
+
+    def locate(self, location: str) -> "Place":
+        """A place that this store names, reached with the same credentials."""
+        return _locate(location, self.access, is_known=True)
+
+    def reaching(self, *locations: str | None) -> "Place":
+        """This place, with the credentials that workers need for it and for those locations."""
+        if any(location and "://" in location.removeprefix("file://") for location in locations):
+            return replace(self, access=self.access.completed())
+        return self
 
 
 @dataclass(frozen=True)
@@ -51,11 +64,39 @@ class Writer:
 
 
 def locate(location: str | os.PathLike[str]) -> Place:
-    text = os.fspath(location)
+    """The place at a path, or at a file:// or s3:// URL. Nothing is read yet."""
+    return _locate(os.fspath(location), Access(), is_known=False)
+
+
+def _locate(text: str, access: Access, is_known: bool) -> Place:
     if text.startswith("file://"):
         text = unquote(urlsplit(text).path)
-    if "://" in text:
-        raise InputError(f"Stores cannot lie at {urlsplit(text).scheme}:// addresses. Give a path.")
+    scheme, is_url, rest = text.partition("://")
+    if is_url and scheme.lower() == "s3":
+        return _in_bucket(rest, access, is_known)
+    if is_url:
+        raise InputError(f"Stores cannot lie at {scheme}:// addresses. Give a path or s3://.")
+    if text.startswith("s3:/"):
+        raise InputError("An S3 address starts with s3://. In Python, give it as text, not a Path.")
     # Through any link, so that two names for one store share its lock.
     path = Path(text).expanduser().resolve()
-    return Place(str(path), FolderVolume(path.parent), path.name)
+    return Place(str(path), FolderVolume(path.parent), path.name, access)
+
+
+def _in_bucket(address: str, access: Access, is_known: bool) -> Place:
+    name, *parts = re.split("/+", address.rstrip("/"))
+    # The address is not repeated: it may hold a password.
+    if not (re.fullmatch(r"[\w.-]+", name, re.ASCII) and parts and address.isprintable()):
+        raise InputError(
+            "An S3 address names a bucket and a folder in it, as in s3://bucket/study.zarr, and "
+            "holds no credentials."
+        )
+    if {".", ".."} & set(parts):
+        raise InputError("An S3 address cannot hold '.' or '..' as a folder. Spell it out.")
+    import_extra("obstore", "s3", "A store on s3://")
+    from prefect_ensemble.store.bucket import Bucket
+    from prefect_ensemble.store.objects import ObjectVolume
+
+    access = access.completed()
+    volume = ObjectVolume(Bucket(name, "/".join(parts[:-1]), access, has_answered=is_known))
+    return Place(f"s3://{name}/{'/'.join(parts)}", volume, parts[-1], access)
