@@ -29,6 +29,12 @@ class EnsembleFlow(Flow[Parameters, Result]):
         with some_server():
             return super().__call__(*arguments, **named)
 
+    def with_options(self, **options: Any) -> Flow[Parameters, Result]:
+        """Prefect's copy is a plain flow, which would record a study's content."""
+        flow = super().with_options(**options)
+        flow.__class__ = type(self)
+        return flow
+
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         """Prefect records a study's name alone: its content may be large, or hold a password."""
         return super().serialize_parameters({k: _recorded(v) for k, v in parameters.items()})

@@ -1,10 +1,14 @@
 """The main flow."""
 
+import os
+
 from prefect import get_run_logger
+from prefect.runtime import deployment
 
 from prefect_ensemble.engine.setup import Setup
 from prefect_ensemble.engine.summary import MembersFailedError, Summary
 from prefect_ensemble.flows.base import ensemble_flow
+from prefect_ensemble.flows.scheduled import dated
 from prefect_ensemble.study.study import Study
 from prefect_ensemble.tasks import (
     archive_checkpoints,
@@ -13,6 +17,9 @@ from prefect_ensemble.tasks import (
     run_batches,
     set_up,
 )
+from prefect_ensemble.tasks.events import announce
+from prefect_ensemble.tasks.progress_artifact import progress_artifact
+from prefect_ensemble.tasks.report import prepare_to_draw, publish_report
 from prefect_ensemble.tasks.scoring import live_scores, score_if_asked
 
 
@@ -26,16 +33,18 @@ def run_ensemble(
         study: A study, or the path of its file.
         overwrite: Start again, whatever the store holds.
         accept_change: Go on after a change to the model or its inputs, and record it.
-        wait: If another run holds the store, wait for it.
+        wait: If another run holds the store, wait for it. A deployment's run always does.
 
     Raises:
         InputError: The study was refused, and nothing was changed.
         MembersFailedError: Some members failed; the others are stored.
     """
-    summary = conduct(set_up(study, overwrite, accept_change), wait)
-    if summary.failed or summary.pending:
-        raise MembersFailedError(summary)
-    return summary
+    if isinstance(study, str | os.PathLike):
+        study = Study.from_file(study)
+    if isinstance(study, Study):
+        study = dated(study)
+    wait = wait or deployment.get_id() is not None
+    return require_success(conduct(set_up(study, overwrite, accept_change), wait))
 
 
 def conduct(setup: Setup, wait: bool = False, report: bool = True) -> Summary:
@@ -44,10 +53,21 @@ def conduct(setup: Setup, wait: bool = False, report: bool = True) -> Summary:
     `setup` comes from the task `set_up`. Without `report` there are no artifacts and no events.
     """
     with create_store(setup, wait) as run:
-        with live_scores(run) as scorers:
-            run_batches(run, scorers)
+        if report and run.to_run:
+            prepare_to_draw()
+        with live_scores(run) as scorers, progress_artifact(run) as bar:
+            run_batches(run, [*scorers, bar] if report else scorers)
         archive_checkpoints(run)
         score_if_asked(run)
         summary = finalize_store(run)
     get_run_logger().info("%s. The results are in %s", summary, summary.store)
+    if report:
+        publish_report(run, summary)
+        announce(run.study.name, summary)
+    return summary
+
+
+def require_success(summary: Summary) -> Summary:
+    if summary.failed or summary.pending:
+        raise MembersFailedError(summary)
     return summary

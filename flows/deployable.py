@@ -1,0 +1,161 @@
+"""A flow for one study, whose parameters are that study's Run form."""
+
+import contextlib
+import dataclasses
+import inspect
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from prefect import Flow
+from prefect.context import FlowRunContext
+from pydantic import WithJsonSchema
+
+from prefect_ensemble.blocks import EnsembleCluster, EnsembleStore
+from prefect_ensemble.cluster.processes import warm_up
+from prefect_ensemble.engine.summary import Summary
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.flows.advance import advance, advancing_clock
+from prefect_ensemble.flows.base import ensemble_flow
+from prefect_ensemble.flows.ensemble import conduct, require_success
+from prefect_ensemble.flows.form import Form, Variant
+from prefect_ensemble.flows.form_fields import Schema
+from prefect_ensemble.flows.scheduled import dated
+from prefect_ensemble.flows.variant_stores import first_fitting, in_own_store
+from prefect_ensemble.study.study import Study
+from prefect_ensemble.tasks import set_up
+from prefect_ensemble.tasks.conventions import relayed_logs
+from prefect_ensemble.tasks.markdown import escape
+
+StudySource = Study | str | os.PathLike[str]
+AnyBlock = TypeVar("AnyBlock", EnsembleStore, EnsembleCluster)
+
+_LONGEST_RUN_NAME = 100
+
+
+def study_flow(
+    study: StudySource,
+    *,
+    advance: bool = False,
+    by: float | str | None = None,
+    store_block: str | None = None,
+    cluster_block: str | None = None,
+    free_text: Collection[str] = (),
+) -> Flow[..., Summary]:
+    """A flow to deploy, which runs this study with the values on its form.
+
+    Args:
+        study: A study, or the path of its file, which each run reads afresh.
+        advance: Move one store forward, as `advance_ensemble` does.
+        by: Advance by this period, and not to the scheduled time.
+        store_block: The name of an Ensemble Store block.
+        cluster_block: The name of an Ensemble Cluster block.
+        free_text: Text parameters that may be given any value. Name none that the model takes
+            for a path, a module or a command.
+    """
+    source = study if isinstance(study, Study) else Path(study).expanduser().absolute()
+    offer = _Offer(source, advance or by is not None, store_block, cluster_block, tuple(free_text))
+    study = offer.load()
+    schemas = Form(study, free_text).schemas()
+    if cluster_block and "workers" in schemas:
+        schemas["workers"]["default"] = None
+    if offer.advances:
+        advancing_clock(study)
+        del schemas["clock"]
+        schemas = _advance_schemas(by) | schemas
+
+    def run_study(**values: Any) -> Summary:
+        return offer.run(values)
+
+    run_study.__signature__ = _signature(schemas)  # type: ignore[attr-defined]
+    run_study.__doc__ = (
+        f"{'Advances' if offer.advances else 'Runs'} the study {escape(study.name)}. Choose "
+        "**Custom run** to change its values. The report is under each run's **Artifacts**."
+    )
+    return ensemble_flow("advance-ensemble" if offer.advances else "run-ensemble")(run_study)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Offer:
+    """What the deployer decided. None of it is a parameter, so the Run button cannot change it."""
+
+    source: Study | Path
+    advances: bool
+    store_block: str | None
+    cluster_block: str | None
+    free_text: tuple[str, ...]
+
+    def load(self) -> Study:
+        study = self.source if isinstance(self.source, Study) else Study.from_file(self.source)
+        return study if study.store else study.replace(store=f"results/{study.name}.zarr")
+
+    def run(self, values: dict[str, Any]) -> Summary:
+        warm_up()
+        by, to = values.pop("by", None), values.pop("to", None)
+        with self._with_blocks(self.load()) as study:
+            if study.cluster.address or study.cluster.adapt:
+                values.pop("workers", None)
+            variant = Form(study, self.free_text).read(values)
+            _name_run(variant)
+            if self.advances:
+                return advance(in_own_store(variant), None if to else by or None, to or None)
+            with relayed_logs():
+                setup = first_fitting(dated(in_own_store(variant)))
+            return require_success(conduct(set_up(setup), wait=True))
+
+    @contextlib.contextmanager
+    def _with_blocks(self, study: Study) -> Iterator[Study]:
+        if self.cluster_block:
+            study = load_block(EnsembleCluster, self.cluster_block).applied_to(study)
+        store = load_block(EnsembleStore, self.store_block) if self.store_block else EnsembleStore()
+        with store.credentials() if self.store_block else contextlib.nullcontext():
+            yield store.applied_to(study)
+
+
+def load_block(kind: type[AnyBlock], name: str) -> AnyBlock:
+    try:
+        block = kind.load(name)
+    except ValueError:
+        # Not the error's own text, which may quote the block's secrets.
+        raise InputError(
+            f"There is no usable {kind.get_block_type_name()} block named '{name}'. "
+            "Add or correct it under Blocks in the Prefect UI."
+        ) from None
+    assert isinstance(block, kind)
+    return block
+
+
+def _advance_schemas(by: float | str | None) -> dict[str, Schema]:
+    return {
+        "by": {
+            "type": "string",
+            "description": "A period to add to the store, such as 1d, or a number in the clock's "
+            "unit. Empty: advance to the time that the run is scheduled for.",
+            "default": None if by is None else str(by),
+        },
+        "to": {"type": "string", "description": "A date or label to stop at, in place of that."},
+    }
+
+
+def _signature(schemas: dict[str, Schema]) -> inspect.Signature:
+    """Prefect builds a deployment's form from its flow's signature."""
+    return inspect.Signature(
+        [
+            inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=schema.get("default"),
+                annotation=Annotated[Any, WithJsonSchema(schema)],
+            )
+            for name, schema in schemas.items()
+        ]
+    )
+
+
+def _name_run(variant: Variant) -> None:
+    context = FlowRunContext.get()
+    if context and context.flow_run:
+        changes = ", ".join(f"{key}={value}" for key, value in variant.changes.items())
+        name = f"{variant.study.name} with {changes}" if changes else variant.study.name
+        context.client.set_flow_run_name(context.flow_run.id, name[:_LONGEST_RUN_NAME])

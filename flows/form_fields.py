@@ -1,0 +1,121 @@
+"""One model parameter on the Run form: how it is shown, and how what comes back is read."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.model.values import cast_value, is_scalar
+from prefect_ensemble.model.variables import Variable
+from prefect_ensemble.study.notation import as_number
+
+Schema = dict[str, Any]
+
+_JSON_TYPES: dict[type | None, str] = {bool: "boolean", int: "integer", str: "string"}
+_BOUNDS = {
+    "ge": ("minimum", "at least"),
+    "gt": ("exclusiveMinimum", "more than"),
+    "le": ("maximum", "at most"),
+    "lt": ("exclusiveMaximum", "less than"),
+}
+_SPACING = re.compile(r"\{?\s*(\w+space)\s*:?\s*[(\[](.*)[)\]]\s*\}?")
+
+
+@dataclasses.dataclass(frozen=True)
+class ParameterField:
+    name: str
+    variable: Variable
+    """As declared, but single-valued, and with the type that the study's value shows."""
+    value: Any
+    """The study's fixed value, or None if it is swept."""
+    sweep: Any
+    """The study's sweep as it was written, or None."""
+
+    def value_schema(self) -> Schema:
+        variable = self.variable
+        schema: Schema = {"type": _JSON_TYPES.get(variable.type, "number"), "title": self._title}
+        bounds = {key: limit for key, limit in variable.bounds.items() if math.isfinite(limit)}
+        schema |= {_BOUNDS[key][0]: limit for key, limit in bounds.items()}
+        sentences = [
+            variable.description,
+            " and ".join(f"{_BOUNDS[key][1]} {limit:g}" for key, limit in bounds.items()),
+        ]
+        if self.sweep is not None:
+            sentences.append("Swept below: give a value here to run that value alone")
+        elif isinstance(self.value, float) and not math.isfinite(self.value):
+            sentences.append(f"Left empty, it is {self.value}")
+        elif self.value is not None:
+            schema["default"] = self.value
+        if variable.choices:
+            schema["enum"] = list(variable.choices)
+        return schema | {"description": " ".join(map(_sentence, filter(None, sentences)))}
+
+    def sweep_schema(self) -> Schema:
+        schema: Schema = {"type": "string", "title": self._title}
+        if self.variable.choices:
+            schema["description"] = f"Any of: {', '.join(map(str, self.variable.choices))}."
+        return schema if self.sweep is None else schema | {"default": self._sweep_text}
+
+    def read_value(self, given: object) -> Any:
+        """Never a mapping, which a study would take for the name of a file."""
+        if not is_scalar(given):
+            raise InputError(f"'{self.name}' takes a single value, not {given!r:.60}.")
+        if self.variable.type is None and (given := as_number(given)) is None:
+            raise InputError(f"'{self.name}' takes a number.")
+        return cast_value(self.name, self.variable, given)
+
+    def read_sweep(self, given: object) -> Any:
+        """`0.1, 0.2` or `linspace(0, 1, 11)`, or the same as a study file has them."""
+        if self.sweep is not None and given == self._sweep_text:
+            return self.sweep
+        if isinstance(given, str):
+            spacing = _SPACING.fullmatch(given.strip())
+            given = {spacing[1]: _items(spacing[2])} if spacing else _items(given)
+        if isinstance(given, Mapping) and self.variable.type is not str:
+            return dict(given)
+        return [self.read_value(each) for each in (given if isinstance(given, list) else [given])]
+
+    @property
+    def _title(self) -> str:
+        return f"{self.name} ({self.variable.units})" if self.variable.units else self.name
+
+    @property
+    def _sweep_text(self) -> str:
+        if isinstance(self.sweep, Mapping):
+            ((kind, numbers),) = self.sweep.items()
+            return f"{kind}({', '.join(map(str, numbers))})"
+        values = sorted(self.sweep) if isinstance(self.sweep, set | frozenset) else self.sweep
+        return ", ".join(map(str, np.atleast_1d(values).tolist()))
+
+
+def field_for(
+    name: str, variable: Variable, values: list[Any], sweep: Any, is_free_text: bool
+) -> ParameterField | None:
+    """None for a parameter that the form must not or cannot set. `values` are the study's."""
+    kind = variable.type
+    if kind not in (bool, int, float, str):
+        if kind is object or not is_scalar(values[0]) or isinstance(values[0], complex):
+            return None
+        kind = type(values[0]) if isinstance(values[0], bool | str) else None
+    elif values[0] is not None and not is_scalar(values[0]):
+        return None
+    choices = variable.choices
+    # A model may take text for a path, a module or a command, so only known text is offered.
+    if kind is str and not choices and not is_free_text:
+        if sweep is None:
+            return None
+        choices = tuple(values)
+    single = dataclasses.replace(variable, type=kind, dims=(), choices=choices)
+    return ParameterField(name, single, values[0] if sweep is None else None, sweep)
+
+
+def _items(text: str) -> list[str]:
+    return [item for each in text.strip(" []").split(",") if (item := each.strip())]
+
+
+def _sentence(text: str) -> str:
+    return f"{text[0].upper()}{text[1:].rstrip('.')}."

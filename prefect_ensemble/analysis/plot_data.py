@@ -1,0 +1,172 @@
+"""Reading just enough of a store to draw it: a sample of members, snapshots and cells."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.store.arrays import Array
+from prefect_ensemble.store.catalog import Catalog, read_catalog
+from prefect_ensemble.store.place import Place
+from prefect_ensemble.store.status import STOPPED, is_whole, read_status
+from prefect_ensemble.study.clock import STANDARD_CALENDAR
+
+MOST_MEMBERS = 2_000
+MOST_POINTS = 400
+"""Along any one axis of a picture."""
+MOST_VALUES = 4_000_000
+MOST_CHUNKS = 512
+MOST_BYTES = 128_000_000
+"""Of one variable's chunks, which are decompressed one at a time."""
+_FEWEST_POINTS = 32
+_FEWEST_BLOCKS = 4
+
+Positions = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Axis:
+    label: str
+    values: NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One variable: members first, then up to two axes. NaN stands where there is no result."""
+
+    name: str
+    units: str
+    values: NDArray[np.float64]
+    axes: list[Axis]
+    where: str
+    """The labels of the dimensions that are not drawn, such as `time = 14`."""
+
+
+class StoreSample:
+    """The finished members of a store, or those of them that are `among` some."""
+
+    def __init__(self, place: Place, among: Positions | None = None) -> None:
+        self._place, self.catalog = place, read_catalog(place)
+        self._status = read_status(place, self.catalog)
+        whole = np.flatnonzero(is_whole(self._status))
+        self.members = whole if among is None else np.intersect1d(whole, among)
+        self.drawable = [name for name in self.catalog.outputs if _is_drawable(self.catalog, name)]
+
+    def panel(self, name: str) -> Panel:
+        if name not in self.drawable:
+            raise InputError(
+                f"The store has no output '{name}' of real numbers. {suggest(name, self.drawable)}"
+            )
+        array, clock = self.catalog.arrays[name], self.catalog.outputs[name].clock
+        own = range(self.catalog.leading_axes(name), len(array.dims))
+        drawn = list(own[-2:]) or ([1] if clock else [])
+        picks = self._points(array, drawn)
+        picks[0] = self._some_members(array, picks)
+        reached = self._last_steps(picks[0])
+        if clock and own:
+            steps = np.asarray(self.catalog.snapshot_steps[clock])
+            picks[1] = np.searchsorted(steps, [reached.max()], "right").clip(1) - 1
+        values = self._gather(array, picks).astype(float)
+        self._mask(name, values, picks, reached)
+        hidden = [axis for axis in range(1, len(picks)) if axis not in drawn]
+        return Panel(
+            name,
+            str(array.attributes.get("units", "")),
+            values.squeeze(tuple(hidden)),
+            [self._axis(array.dims[axis], picks[axis]) for axis in drawn],
+            ", ".join(self._label(array.dims[axis], picks[axis]) for axis in hidden),
+        )
+
+    def _points(self, array: Array, drawn: list[int]) -> list[Positions]:
+        """Evenly spread along the axes that are drawn, and the first of every other."""
+        count = MOST_POINTS
+        while True:
+            picks = [
+                _spread(size, count if axis in drawn else 1)
+                for axis, size in enumerate(array.shape)
+            ]
+            blocks = min(_FEWEST_BLOCKS, len(self.catalog.blocks))
+            if _touched(array, picks) * blocks <= _affordable(array) or count <= _FEWEST_POINTS:
+                return picks
+            count //= 2
+
+    def _some_members(self, array: Array, picks: list[Positions]) -> Positions:
+        """At random, as a regular choice could fall in step with the sweep; always the same."""
+        rng, blocks = np.random.default_rng(0), self.members // array.chunks[0]
+        affordable = max(_affordable(array) // _touched(array, picks), 1)
+        members = self.members[np.isin(blocks, rng.permutation(np.unique(blocks))[:affordable])]
+        most = min(MOST_MEMBERS, MOST_VALUES // math.prod(map(len, picks)))
+        return np.sort(rng.permutation(members)[:most])
+
+    def _last_steps(self, members: Positions) -> NDArray[np.int64]:
+        steps = np.full(len(members), self.catalog.clock.steps)
+        if (stopped := self._status[members] == STOPPED).any():
+            ends = self._gather(self.catalog.arrays["end_time"], [members[stopped]])
+            steps[stopped] = self.catalog.clock.steps_at(ends)
+        return steps
+
+    def _mask(
+        self, name: str, values: NDArray[Any], picks: list[Positions], reached: NDArray[np.int64]
+    ) -> None:
+        """Blank the snapshots after a member stopped, and the padding of short outputs."""
+        lead = self.catalog.leading_axes(name)
+        if clock := self.catalog.outputs[name].clock:
+            steps = self.catalog.snapshot_steps[clock]
+            values[np.less.outer(reached, [steps[each] for each in picks[1]])] = np.nan
+        for axis, lengths in enumerate(self.catalog.lengths_of(name), lead):
+            if lengths.name in self.catalog.arrays:
+                beyond = np.less_equal.outer(self._gather(lengths, picks[:lead]), picks[axis])
+                np.moveaxis(values, axis, lead)[beyond] = np.nan
+
+    def _gather(self, array: Array, picks: Sequence[Positions]) -> NDArray[Any]:
+        """The values at these positions of each axis, reading each chunk once."""
+        values = array.blank([len(each) for each in picks])
+        homes = [each // size for each, size in zip(picks, array.chunks, strict=True)]
+        for index in itertools.product(*(np.unique(each).tolist() for each in homes)):
+            if (chunk := array.read_chunk(self._place, index)) is not None:
+                here = [np.flatnonzero(each == at) for each, at in zip(homes, index, strict=True)]
+                within = [p[h] % n for p, h, n in zip(picks, here, array.chunks, strict=True)]
+                values[np.ix_(*here)] = chunk[np.ix_(*within)]
+        return values
+
+    def _axis(self, dim: str, picks: Positions) -> Axis:
+        labels = self.catalog.arrays.get(dim)
+        if labels is None or labels.dims != (dim,) or labels.dtype.kind not in "iuf":
+            return Axis(f"{dim} (position)", picks)
+        values, units = self._gather(labels, [picks]), labels.attributes.get("units")
+        if "calendar" in labels.attributes and self.catalog.clock.origin is not None:
+            clock = self.catalog.clock
+            if clock.calendar == STANDARD_CALENDAR:
+                return Axis("date", np.datetime64(clock.origin, "s") + values.astype("m8[s]"))
+            return Axis(f"days since {clock.describe(0)}", values / 86_400)
+        return Axis(f"{dim} ({units})" if units else dim, values)
+
+    def _label(self, dim: str, pick: Positions) -> str:
+        axis = self._axis(dim, pick)
+        value = axis.values[0].item()
+        text = f"{value:g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
+        return f"{axis.label} = {text}"
+
+
+def _is_drawable(catalog: Catalog, name: str) -> bool:
+    array = catalog.arrays[name]
+    return array.dtype.kind in "biuf" and all(array.shape) and name not in catalog.usual_sizes
+
+
+def _spread(size: int, count: int) -> Positions:
+    return np.linspace(0, size - 1, min(size, count)).round().astype(np.intp)
+
+
+def _touched(array: Array, picks: list[Positions]) -> int:
+    """How many chunks of one block these positions fall in."""
+    pairs = zip(picks[1:], array.chunks[1:], strict=True)
+    return math.prod(len(np.unique(each // size)) for each, size in pairs)
+
+
+def _affordable(array: Array) -> int:
+    return min(MOST_BYTES // (math.prod(array.chunks) * array.dtype.itemsize), MOST_CHUNKS)

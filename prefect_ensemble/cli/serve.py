@@ -1,0 +1,40 @@
+"""`prefect-ensemble serve`"""
+
+import argparse
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("studies", nargs="+", metavar="STUDY", help="a YAML or JSON file")
+    parser.add_argument("--cron", metavar="EXPR", help="also run on a schedule, as in '0 2 * * *'")
+    parser.add_argument("--timezone", metavar="ZONE", help="of the schedule (default: UTC)")
+    parser.add_argument(
+        "--advance", action="store_true", help="move one store forward to each scheduled time"
+    )
+    parser.add_argument("--by", metavar="PERIOD", help="advance by this period, such as 1d")
+    parser.add_argument("--store-block", metavar="NAME", help="an Ensemble Store block")
+    parser.add_argument("--cluster-block", metavar="NAME", help="an Ensemble Cluster block")
+    parser.add_argument(
+        "--free-text",
+        action="append",
+        default=[],
+        metavar="PARAMETER",
+        help="let the form set this text parameter to anything",
+    )
+    parser.add_argument("--limit", type=int, metavar="N", help="the most runs at once")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    from prefect_ensemble.flows.serving import serve
+
+    serve(
+        *arguments.studies,
+        cron=arguments.cron,
+        timezone=arguments.timezone,
+        limit=arguments.limit,
+        advance=arguments.advance,
+        by=arguments.by,
+        store_block=arguments.store_block,
+        cluster_block=arguments.cluster_block,
+        free_text=arguments.free_text,
+    )
+    return 0
