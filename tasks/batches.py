@@ -24,6 +24,7 @@ from prefect_ensemble.engine.watch import Note
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.tasks import progress
 from prefect_ensemble.tasks.conventions import ensemble_task, relayed_logs
+from prefect_ensemble.tasks.model_logs import model_logs
 from prefect_ensemble.tasks.runner import EnsembleTaskRunner
 from prefect_ensemble.tasks.store import write_results
 
@@ -48,7 +49,7 @@ def run_batch(batch: Batch) -> BatchResult:
         # Dask has started this batch again by itself. The flow must hear of it, to find the cause.
         raise WorkerDiedError("The worker that ran this batch died.")
     warnings: list[str] = []
-    with signals.one_batch, relayed_logs(lambda _, message: warnings.append(message)):
+    with signals.one_batch, model_logs(), relayed_logs(lambda _, message: warnings.append(message)):
         result = execute(batch, batch.load_plan(), may_die=_can_be_restarted())
     result.warnings = warnings
     return result

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.engine.recipe import Recipe, unpack
+from prefect_ensemble.store.access import storage_options
 from prefect_ensemble.store.arrays import Index
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place, Writer
@@ -67,7 +68,8 @@ class Batch:
             packed = self.writer.place.volume.get(f"{grant}/{PLAN}")
             if packed is None or plan_digest(packed) != self.plan_digest:
                 raise OwnershipLostError(_unseen(self.writer.place))
-            _loaded.update(digest=self.plan_digest, plan=unpack(packed))
+            with storage_options(**self.writer.place.access.options):
+                _loaded.update(digest=self.plan_digest, plan=unpack(packed))
         plan = _loaded["plan"]
         assert isinstance(plan, Plan)
         plan.recipe.code.activate()

@@ -1,5 +1,6 @@
 """The owner's side of a run: it holds the lease, hands out batches and alone writes metadata."""
 
+import logging
 import time
 import uuid
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,8 @@ from prefect_ensemble.engine.revise import apply
 from prefect_ensemble.engine.setup import Setup
 from prefect_ensemble.engine.summary import Failure, Summary
 from prefect_ensemble.engine.watch import GO_ON, Note
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.store.access import withholding_secrets
 from prefect_ensemble.store.archive import archive_checkpoints
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import Writer
@@ -25,8 +28,11 @@ from prefect_ensemble.store.status import (
     read_errors,
     read_status,
 )
+from prefect_ensemble.store.volume import StorageError
+from prefect_ensemble.study.section import under
 
 _FAILURES_SHOWN = 20
+logger = logging.getLogger(__name__)
 
 
 class Run:
@@ -35,11 +41,17 @@ class Run:
     def __init__(self, setup: Setup, *, wait: bool = False, keeps_state: bool = True) -> None:
         self.study, self.place, self._started = setup.study, setup.place, time.monotonic()
         self.experiment = setup.experiment
-        self._lease = Lease(setup.place, wait=wait)
+        try:
+            self._lease = Lease(setup.place, wait=wait)
+        except StorageError as error:
+            with under(self.study._file), under("store"):
+                raise InputError(f"{self.place.location} cannot be written. {error}") from None
         self.writer = self._lease.writer
         try:
             revision = setup.decide()
             self.catalog = apply(self.writer, revision)
+            origin = self.study.start_from.store if self.study.start_from else None
+            self.place = self.place.reaching(self.catalog.archive, origin)
             self.place.volume.put(self._own(GO_ON), b"", self.writer.grant)
             status = read_status(self.place, self.catalog)
         except BaseException:
@@ -73,6 +85,10 @@ class Run:
         )
         self._left, self.pending_blocks = counts, int(np.count_nonzero(counts))
         self._plan_digest = ""
+        processes = self.experiment.model.processes.values()
+        can_resume = all(process.checkpointable for process in processes)
+        if keeps_state and self.to_run and self.catalog.clock.steps and not can_resume:
+            logger.info("This model takes no checkpoints: an interrupted member starts again.")
 
     def __repr__(self) -> str:
         return f"<Run of {self.study.name}>"
@@ -90,7 +106,8 @@ class Run:
     def share_plan(self) -> None:
         """Leave the plan where workers in other processes will find it."""
         if self.to_run:
-            packed = pack(self.plan.recipe.code, self.plan)
+            with withholding_secrets():
+                packed = pack(self.plan.recipe.code, self.plan)
             self.place.volume.put(self._own(PLAN), packed, self.writer.grant)
             self._plan_digest = plan_digest(packed)
 

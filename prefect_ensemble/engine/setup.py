@@ -1,5 +1,6 @@
 """Set-up: deciding all that a run will do to its store, before anything is written."""
 
+import datetime
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +31,7 @@ from prefect_ensemble.store.status import DONE, Statuses, is_whole, read_status
 from prefect_ensemble.study.experiment import Experiment, prepare
 from prefect_ensemble.study.members import Members
 from prefect_ensemble.study.section import under
+from prefect_ensemble.study.store_date import fill_date
 from prefect_ensemble.study.study import Study
 
 
@@ -102,7 +104,12 @@ class Setup:
             refuse_if_in_use(self.place)
         with under(self.study._file):
             self._compare()
-            self._archive()
+            archive = self._archive()
+            if archive and "://" in archive:
+                # A wrong bucket should not come to light only after the work is done.
+                with under("checkpoint.archive"):
+                    target = locate(f"{archive}/probe")
+                    target.volume.is_vacant(target.name)
 
     def decide(self, prober: Prober | None = None) -> Revision:
         """Ask again once the store is ours: another run may have been there. Little is repeated."""
@@ -224,15 +231,16 @@ class Setup:
         }
         arrays |= {name: array for name, (array, _) in labels.arrays.items()}
         shared = {dim for array, _ in labels.arrays.values() for dim in array.dims}
-        varied = [name for name in members.columns if name != "replicate"]
+        known = dict.fromkeys([*catalog.sweep, *members.columns])
+        varied = [name for name in known if name != "replicate"]
         scattered = self.experiment.members.columns.keys() - self.study.sweep.keys()
         was_scattered = catalog.columns.keys() - set(catalog.sweep)
         extra = self._origin.fingerprint if self._origin else {}
         return catalog.but(
             arrays=arrays,
-            labels=[name for name in labels.arrays if name not in indexes],
+            labels=sorted(labels.arrays.keys() - indexes.keys()),
             members_digest=members.digest(),
-            columns={name: stored_name(catalog, name) for name in members.columns},
+            columns={name: stored_name(catalog, name) for name in sorted(members.columns)},
             scalars=growth.recorded_scalars(experiment, varied),
             sweep=[name for name in varied if name not in {*scattered, *was_scattered}],
             rigid_dims=sorted({*catalog.rigid_dims, *(shared & catalog.usual_sizes.keys())}),
@@ -257,7 +265,7 @@ def place_of(study: Study) -> Place:
     with under(study._file), under("store"):
         if study.store is None:
             raise InputError("say where the results go, as in store: results/study.zarr")
-        return locate(study._locate(study.store))
+        return locate(study._locate(fill_date(study.store, datetime.datetime.now(datetime.UTC))))
 
 
 def _grown(catalog: Catalog, experiment: Experiment, members: int) -> Catalog:

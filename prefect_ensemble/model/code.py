@@ -5,6 +5,7 @@ mix two versions in one store, and workers on other machines need no copy of the
 """
 
 import ast
+import functools
 import importlib
 import importlib.abc
 import importlib.machinery
@@ -174,17 +175,22 @@ def _read(spec: importlib.machinery.ModuleSpec | None) -> Source | None:
 
 def _imported_names(name: str, source: Source) -> Iterator[str]:
     package = name if source.is_package else name.rpartition(".")[0]
-    try:
-        tree = essential_tree(source.text)
-    except SyntaxError:
-        return  # importing it reports the fault, with the place
-    for node in ast.walk(tree):
+    for node in _import_statements(source.text):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):
             module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
             yield module
             yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+@functools.lru_cache(maxsize=256)
+def _import_statements(text: bytes) -> list[ast.AST]:
+    try:
+        nodes = ast.walk(essential_tree(text))
+    except SyntaxError:
+        return []  # importing it reports the fault, with the place
+    return [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
 
 
 def essential_tree(text: str | bytes) -> ast.AST:

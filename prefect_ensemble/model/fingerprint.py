@@ -40,12 +40,17 @@ def code_fingerprint(code: Code) -> dict[str, str]:
         file = name.removeprefix(FILE_MODULE_PREFIX).replace(".", "/")
         file += "/__init__.py" if source.is_package else ".py"
         try:
-            parts[f"the code in {file}"] = digest(_dump(essential_tree(source.text)))
+            parts[f"the code in {file}"] = _code_digest(source.text)
         except SyntaxError:
             parts[f"the code in {file}"] = digest(source.text)
     for library in sorted(code.libraries):
         parts[f"the version of {library}"] = _library_version(library)
     return parts
+
+
+@functools.lru_cache(maxsize=256)
+def _code_digest(text: bytes) -> str:
+    return digest(_dump(essential_tree(text)))
 
 
 def _dump(node: object) -> str:

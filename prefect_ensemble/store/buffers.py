@@ -91,7 +91,8 @@ class BlockBuffers:
         window.changed = True
         shape = values.shape if isinstance(rows, int) else values.shape[1:]
         if window.lengths is None and shape == self._usual[name]:
-            window.values[rows, at] = values
+            # With the ellipsis, text is copied out of its array and not stored as that array.
+            window.values[rows, at, ...] = values
         else:
             self._write_irregular(name, window, rows, at, values, shape)
 

@@ -148,20 +148,22 @@ class Catalog(BaseModel):
     def publish(self, writer: Writer) -> None:
         """Make earlier chunks durable, then bring the store's metadata up to this catalog."""
         writer.sync()
-        described = {name: array.metadata() for name, array in self.arrays.items()}
+        # Sorted, so that a rerun with nothing to do finds nothing to write.
+        arrays = dict(sorted(self.arrays.items()))
+        described = {name: array.metadata() for name, array in arrays.items()}
         for name, metadata in described.items():
             _put_if_changed(writer, f"{name}/{ROOT}", metadata)
         writer.sync()
         variables = {name for name in self.outputs if name not in self.usual_sizes}
         coordinates = [
             name
-            for name, array in self.arrays.items()
+            for name, array in arrays.items()
             if name not in {*variables, *self.derived} and array.dims != (name,)
         ]
         attributes = {
             **self.provenance,
             "coordinates": " ".join(coordinates),
-            CATALOG_ATTRIBUTE: self.model_dump_json(),
+            CATALOG_ATTRIBUTE: self.but(arrays=arrays).model_dump_json(),
         }
         if self.accepted_changes:
             attributes["accepted_changes"] = json.dumps(self.accepted_changes)
@@ -175,8 +177,9 @@ def disown(writer: Writer) -> None:
 
 def root_attributes(place: Place) -> dict[str, Any] | None:
     """None if there is no Zarr 3 node at the place."""
+    stored = place.get(ROOT) or b""
     try:
-        root = json.loads(place.get(ROOT) or b"")
+        root = json.loads(stored)
         return dict(root.get("attributes", {})) if root["zarr_format"] == 3 else None
     except (ValueError, KeyError, TypeError):
         return None
@@ -227,6 +230,6 @@ def _put_root(writer: Writer, attributes: dict[str, Any], arrays: dict[str, Any]
 
 
 def _put_if_changed(writer: Writer, key: str, metadata: dict[str, Any]) -> None:
-    text = json.dumps(metadata, indent=1).encode()
+    text = json.dumps(metadata).encode()
     if writer.place.get(key) != text:
         writer.put(key, text)

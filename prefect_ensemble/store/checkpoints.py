@@ -19,7 +19,7 @@ import numpy as np
 
 from prefect_ensemble.store.arrays import Index, with_checksum, without_checksum
 from prefect_ensemble.store.catalog import Catalog
-from prefect_ensemble.store.place import Place, Writer, locate
+from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.volume import Volume
 
 FORMAT_VERSION = 1
@@ -115,7 +115,7 @@ def archive_of(place: Place, catalog: Catalog) -> Place | None:
     root = catalog.archive.rstrip("/")
     if "://" not in root:
         root = os.path.normpath(Path(place.location).parent / root)
-    return locate(f"{root}/{catalog.id}")
+    return place.locate(f"{root}/{catalog.id}")
 
 
 def list_files(volume: Volume, folder: str) -> list[CheckpointFile]:

@@ -16,7 +16,7 @@ import psutil
 
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.store.place import Place, Writer
-from prefect_ensemble.store.volume import Claim, StorageError, StorageFullError
+from prefect_ensemble.store.volume import Claim
 
 LEASE_SECONDS = 60.0
 logger = logging.getLogger(__name__)
@@ -32,10 +32,7 @@ class Lease:
     def __init__(self, place: Place, *, wait: bool = False) -> None:
         self.writer = Writer(place, f"{place.lock}/{uuid.uuid4().hex}")
         self._released = threading.Event()
-        try:
-            self._acquire(wait)
-        except (StorageError, StorageFullError) as error:
-            raise InputError(f"store: {place.location} cannot be written. {error}") from None
+        self._acquire(wait)
         threading.Thread(target=self._keep_alive, name="lease", daemon=True).start()
 
     def release(self) -> None:

@@ -59,7 +59,10 @@ def build_outputs(study: Study, model: Model, clock: Clock) -> Outputs:
 
 
 def along_clock(model: Model, name: str) -> bool:
-    return any("time" in dims for dims in model.variables[name].dims)
+    # A model without a clock may have an index of that name.
+    return "time" not in model.variables and any(
+        "time" in dims for dims in model.variables[name].dims
+    )
 
 
 def _default_outputs(model: Model) -> list[OutputSpec]:

@@ -13,8 +13,30 @@ from prefect_ensemble.store.memory import MemoryVolume
 from prefect_ensemble.store.place import Place, locate
 from prefect_ensemble.store.results import open_place
 
-calls = Counter()
-"""What the models of the tests have done in this process."""
+
+class Tally:
+    """What the models of the tests have done in this process.
+
+    No dict, whose content would count as part of each model that uses it.
+    """
+
+    def __init__(self):
+        self.clear()
+
+    def clear(self):
+        self._counts = Counter()
+
+    def __getitem__(self, what):
+        return self._counts[what]
+
+    def __setitem__(self, what, count):
+        self._counts[what] = count
+
+    def __reduce__(self):
+        return "calls"
+
+
+calls = Tally()
 
 
 class Walk(Process):

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Compiled modules make Prefect start three times faster.
+unexport PYTHONDONTWRITEBYTECODE
+export PREFECT_SERVER_ANALYTICS_ENABLED = false
+export DO_NOT_TRACK = 1
+
+.PHONY: run test lint ui bench
+
+run: .venv/core
+	$(BIN)/prefect-ensemble run deployments/boarding_school/study.yaml
+
+test: .venv/dev
+	$(BIN)/pytest -n 3 --dist loadgroup
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	.ci/typecheck
+
+ui: .venv/core
+	$(BIN)/python deployments/ui.py
+
+bench: .venv/dev
+	$(BIN)/python -m benchmarks.ensembles
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/core: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@ .venv/core
