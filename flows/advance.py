@@ -1,6 +1,7 @@
 """The flow that moves a store forward in time."""
 
 import dataclasses
+from collections.abc import Sequence
 
 from prefect import get_run_logger
 from prefect.context import FlowRunContext
@@ -8,7 +9,7 @@ from prefect.context import FlowRunContext
 from prefect_ensemble.engine.setup import place_of
 from prefect_ensemble.engine.summary import Summary
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.flows.base import ensemble_flow
+from prefect_ensemble.flows.base import ensemble_flow, name_run
 from prefect_ensemble.flows.ensemble import conduct, require_success
 from prefect_ensemble.flows.scheduled import scheduled_time
 from prefect_ensemble.flows.stops import stop_after, stop_at
@@ -43,7 +44,10 @@ def advance_ensemble(
     return advance(study if isinstance(study, Study) else Study.from_file(study), by, to)
 
 
-def advance(study: Study, by: float | str | None, to: float | str | None) -> Summary:
+def advance(
+    study: Study, by: float | str | None, to: float | str | None, details: Sequence[str] = ()
+) -> Summary:
+    """The body of `advance_ensemble`. `details` go into the run's name."""
     spec, place = advancing_clock(study), place_of(study)
     if by is not None and to is not None:
         raise InputError("Give either by or to, not both.")
@@ -54,6 +58,7 @@ def advance(study: Study, by: float | str | None, to: float | str | None) -> Sum
         stop = to if to is not None else _choose_stop(spec, place, by)
         get_run_logger().info("Advancing %s to %s.", place.location, stop)
         setup = set_up(study.replace(clock={**dict(spec), "stop": stop}))
+        name_run(setup, [f"to {stop}", *details])
         if by is not None:
             _remember(stop)
         return require_success(conduct(setup, wait=True))

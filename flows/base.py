@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -21,6 +21,7 @@ from prefect_ensemble.tasks.runner import EnsembleTaskRunner
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
+_LONGEST_RUN_NAME = 100
 
 
 class EnsembleFlow(Flow[Parameters, Result]):
@@ -55,6 +56,15 @@ def ensemble_flow(name: str) -> Callable[[Callable[Parameters, Result]], Flow[Pa
         )
 
     return decorate
+
+
+def name_run(setup: Setup, details: Sequence[str]) -> None:
+    """Name the flow run after its study and members, once they are known."""
+    context, count = FlowRunContext.get(), len(setup.experiment.members)
+    if context and context.flow_run:
+        name = ", ".join([f"{setup.study.name}: {count:,} member{'s' * (count != 1)}", *details])
+        context.flow_run.name = name[:_LONGEST_RUN_NAME]
+        context.client.set_flow_run_name(context.flow_run.id, context.flow_run.name)
 
 
 def _cancellable(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:

@@ -2,14 +2,15 @@
 
 import contextlib
 import dataclasses
+import functools
 import inspect
+import logging
 import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from prefect import Flow
-from prefect.context import FlowRunContext
 from pydantic import WithJsonSchema
 
 from prefect_ensemble.blocks import EnsembleCluster, EnsembleStore
@@ -17,9 +18,9 @@ from prefect_ensemble.cluster.processes import warm_up
 from prefect_ensemble.engine.summary import Summary
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.flows.advance import advance, advancing_clock
-from prefect_ensemble.flows.base import ensemble_flow
+from prefect_ensemble.flows.base import ensemble_flow, name_run
 from prefect_ensemble.flows.ensemble import conduct, require_success
-from prefect_ensemble.flows.form import Form, Variant
+from prefect_ensemble.flows.form import Form
 from prefect_ensemble.flows.form_fields import Schema
 from prefect_ensemble.flows.scheduled import dated
 from prefect_ensemble.flows.variant_stores import first_fitting, in_own_store
@@ -30,8 +31,6 @@ from prefect_ensemble.tasks.markdown import escape
 
 StudySource = Study | str | os.PathLike[str]
 AnyBlock = TypeVar("AnyBlock", EnsembleStore, EnsembleCluster)
-
-_LONGEST_RUN_NAME = 100
 
 
 def study_flow(
@@ -59,7 +58,7 @@ def study_flow(
     study = offer.load()
     schemas = Form(study, free_text).schemas()
     if cluster_block and "workers" in schemas:
-        schemas["workers"]["default"] = None
+        schemas["workers"]["default"] = 0
     if offer.advances:
         advancing_clock(study)
         del schemas["clock"]
@@ -73,7 +72,10 @@ def study_flow(
         f"{'Advances' if offer.advances else 'Runs'} the study {escape(study.name)}. Choose "
         "**Custom run** to change its values. The report is under each run's **Artifacts**."
     )
-    return ensemble_flow("advance-ensemble" if offer.advances else "run-ensemble")(run_study)
+    flow = ensemble_flow("advance-ensemble" if offer.advances else "run-ensemble")(run_study)
+    # A function, because Prefect would take the braces of a plain name for a template.
+    flow.flow_run_name = functools.partial(str, study.name)
+    return flow
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,16 +94,19 @@ class _Offer:
 
     def run(self, values: dict[str, Any]) -> Summary:
         warm_up()
+        # Dask would fill the terminal of whoever serves the study.
+        logging.getLogger("distributed").setLevel(logging.WARNING)
         by, to = values.pop("by", None), values.pop("to", None)
         with self._with_blocks(self.load()) as study:
             if study.cluster.address or study.cluster.adapt:
                 values.pop("workers", None)
             variant = Form(study, self.free_text).read(values)
-            _name_run(variant)
+            study, details = in_own_store(variant), _spelt(variant.changes)
             if self.advances:
-                return advance(in_own_store(variant), None if to else by or None, to or None)
+                return advance(study, None if to else by or None, to or None, details)
             with relayed_logs():
-                setup = first_fitting(dated(in_own_store(variant)))
+                setup = first_fitting(dated(study))
+            name_run(setup, details)
             return require_success(conduct(set_up(setup), wait=True))
 
     @contextlib.contextmanager
@@ -132,9 +137,13 @@ def _advance_schemas(by: float | str | None) -> dict[str, Schema]:
             "type": "string",
             "description": "A period to add to the store, such as 1d, or a number in the clock's "
             "unit. Empty: advance to the time that the run is scheduled for.",
-            "default": None if by is None else str(by),
+            "default": "" if by is None else str(by),
         },
-        "to": {"type": "string", "description": "A date or label to stop at, in place of that."},
+        "to": {
+            "type": "string",
+            "description": "A date or label to stop at, in place of that.",
+            "default": "",
+        },
     }
 
 
@@ -145,7 +154,7 @@ def _signature(schemas: dict[str, Schema]) -> inspect.Signature:
             inspect.Parameter(
                 name,
                 inspect.Parameter.KEYWORD_ONLY,
-                default=schema.get("default"),
+                default=schema["default"],
                 annotation=Annotated[Any, WithJsonSchema(schema)],
             )
             for name, schema in schemas.items()
@@ -153,9 +162,8 @@ def _signature(schemas: dict[str, Schema]) -> inspect.Signature:
     )
 
 
-def _name_run(variant: Variant) -> None:
-    context = FlowRunContext.get()
-    if context and context.flow_run:
-        changes = ", ".join(f"{key}={value}" for key, value in variant.changes.items())
-        name = f"{variant.study.name} with {changes}" if changes else variant.study.name
-        context.client.set_flow_run_name(context.flow_run.id, name[:_LONGEST_RUN_NAME])
+def _spelt(changes: dict[str, Any]) -> list[str]:
+    return [
+        f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"
+        for key, value in changes.items()
+    ]

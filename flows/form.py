@@ -61,9 +61,7 @@ class Form:
             ),
             "seed": _count("Another seed gives other random numbers.", 0, study.seed),
             "workers": not (study.cluster.address or study.cluster.adapt)
-            and _count(
-                "How many compute at once. It never affects the results.", 1, study.cluster.workers
-            ),
+            and _count("How many compute at once. 0: automatic.", 0, study.cluster.workers or 0),
         }
         return {name: schema for name, schema in schemas.items() if schema}
 
@@ -80,7 +78,7 @@ class Form:
             keys["clock"] = dict(study.clock) | given["clock"]
         if study.sample and "samples" in given:
             keys["sample"] = dict(study.sample) | {"n": given["samples"]}
-        if "workers" in given:
+        if given.get("workers"):
             keys["cluster"] = study.cluster.model_dump(exclude_unset=True)
             keys["cluster"]["workers"] = given["workers"]
         varied = study.replace(**keys)
@@ -182,5 +180,5 @@ def _card(description: str, fields: dict[str, Schema]) -> Schema | None:
     }
 
 
-def _count(description: str, least: int, default: int | None) -> Schema:
+def _count(description: str, least: int, default: int) -> Schema:
     return {"type": "integer", "minimum": least, "description": description, "default": default}

@@ -37,7 +37,7 @@ class ParameterField:
 
     def value_schema(self) -> Schema:
         variable = self.variable
-        schema: Schema = {"type": _JSON_TYPES.get(variable.type, "number"), "title": self._title}
+        schema: Schema = {"type": self._json_type, "title": self._title}
         bounds = {key: limit for key, limit in variable.bounds.items() if math.isfinite(limit)}
         schema |= {_BOUNDS[key][0]: limit for key, limit in bounds.items()}
         sentences = [
@@ -55,7 +55,13 @@ class ParameterField:
         return schema | {"description": " ".join(map(_sentence, filter(None, sentences)))}
 
     def sweep_schema(self) -> Schema:
-        schema: Schema = {"type": "string", "title": self._title}
+        # Text for people; the other two for programs, which write a sweep as a study file does.
+        notations = [
+            {"type": "string", "title": "Text"},
+            {"type": "array", "title": "List", "items": {"type": self._json_type}},
+            {"type": "object", "title": "JSON"},
+        ]
+        schema: Schema = {"anyOf": notations, "title": self._title}
         if self.variable.choices:
             schema["description"] = f"Any of: {', '.join(map(str, self.variable.choices))}."
         return schema if self.sweep is None else schema | {"default": self._sweep_text}
@@ -78,6 +84,10 @@ class ParameterField:
         if isinstance(given, Mapping) and self.variable.type is not str:
             return dict(given)
         return [self.read_value(each) for each in (given if isinstance(given, list) else [given])]
+
+    @property
+    def _json_type(self) -> str:
+        return _JSON_TYPES.get(self.variable.type, "number")
 
     @property
     def _title(self) -> str:

@@ -89,7 +89,8 @@ def _picture(run: Run, summary: Summary) -> str:
     sample = StoreSample(run.place, None if selected is None else np.flatnonzero(selected))
     if not sample.drawable:
         return ""
-    picture = image(to_png(draw_ensemble(sample), dpi=90), "The ensemble")
+    # The UI shows a report in a narrow column.
+    picture = image(to_png(draw_ensemble(sample, most_columns=2)), "The ensemble")
     if others := sample.drawable[MOST_PANELS:]:
         picture += f"\n\nNot drawn: {escape(', '.join(others))}."
     return picture

@@ -16,7 +16,7 @@ from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.status import STOPPED, is_whole, read_status
 from prefect_ensemble.study.clock import STANDARD_CALENDAR
 
-MOST_MEMBERS = 2_000
+MOST_MEMBERS = 5_000
 MOST_POINTS = 400
 """Along any one axis of a picture."""
 MOST_VALUES = 4_000_000

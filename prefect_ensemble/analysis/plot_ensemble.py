@@ -17,14 +17,16 @@ MOST_PANELS = 6
 """Unless the variables are named."""
 
 
-def draw_ensemble(sample: StoreSample, variables: Sequence[str] = ()) -> "Figure":
+def draw_ensemble(
+    sample: StoreSample, variables: Sequence[str] = (), most_columns: int = 3
+) -> "Figure":
     """A panel for each variable."""
     if not len(sample.members):
         raise InputError("No member has finished, so there is nothing to draw. Run the study.")
     names = list(dict.fromkeys(variables)) or sample.drawable[:MOST_PANELS]
     if not names:
         raise InputError("No output holds real numbers, so there is nothing to draw.")
-    columns = 2 if len(names) == 4 else min(len(names), 3)
+    columns = 2 if len(names) == 4 else min(len(names), most_columns)
     rows = -(-len(names) // columns)
     figure = new_figure(max(3.7 * columns, 6.4), 3.2 * rows + 0.4)
     legend = {}
@@ -45,7 +47,7 @@ def _title(panel: Panel, finished: int) -> str:
     shown = len(panel.values)
     members = f"{shown:,} member{'s' * (shown != 1)}"
     if shown < finished:
-        members = f"{shown:,} of {finished:,} members"
+        members = f"{shown:,} sampled from {finished:,}"
     if len(panel.axes) == 2 and shown > 1:
         members = f"median of {members}"
     return literal(f"{panel.name}\n{', '.join(filter(None, [members, panel.where]))}")
