@@ -2,6 +2,7 @@
 
 from prefect_ensemble.tasks.batches import run_batch, run_batches
 from prefect_ensemble.tasks.runner import EnsembleTaskRunner
+from prefect_ensemble.tasks.scoring import score_members
 from prefect_ensemble.tasks.store import (
     archive_checkpoints,
     create_store,
@@ -17,6 +18,7 @@ __all__ = [
     "finalize_store",
     "run_batch",
     "run_batches",
+    "score_members",
     "set_up",
     "write_results",
 ]

@@ -11,3 +11,12 @@ sweep:
 outputs:
   - {variables: [susceptible, infected, recovered], every: 1}
 store: results/boarding_school.zarr
+validation:
+  - {name: school, file: observed.csv, compare: {infected: in_bed}, metrics: [rmse, nse]}
+
+# For `prefect-ensemble calibrate` and `prefect-ensemble sensitivity`.
+calibrate:
+  ranges: {beta: [0.5, 3], gamma: [0.1, 1]}
+sensitivity:
+  ranges: {beta: [1.2, 2.2], gamma: [0.3, 0.6]}
+  of: [{variable: infected, reduce: max}, recovered]

@@ -13,6 +13,7 @@ from prefect_ensemble.cli.flows import call_flow
 from prefect_ensemble.cluster.processes import warm_up
 
 if TYPE_CHECKING:
+    from prefect_ensemble.analysis.scorecard import Scorecard
     from prefect_ensemble.engine.summary import Summary
     from prefect_ensemble.study.study import Study
 
@@ -35,18 +36,32 @@ def execute(arguments: argparse.Namespace) -> int:
     terminal.show_own_logs_only(arguments.verbose)
     with terminal.results_only() as results:
         warm_up()
-        summary, problem = _run(read_study(arguments), arguments)
+        study = read_study(arguments)
+        summary, problem = _run(study, arguments)
+        card = _scorecard(study, summary)
         summary = dataclasses.replace(summary, seconds=time.monotonic() - started)
         if problem:
             print(f"error: {problem}", file=sys.stderr)
         if arguments.json:
-            print(json.dumps(dataclasses.asdict(summary)), file=results)
+            scores = {"scores": dataclasses.asdict(card)} if card else {}
+            print(json.dumps(dataclasses.asdict(summary) | scores, default=str), file=results)
         elif summary.computed or summary.cached or summary.failures:
             print(f"{summary}, in {terminal.duration(summary.seconds)}.", file=results)
             print(f"Results: {summary.store}", file=results)
             if summary.failures:
                 print(f"Failures: prefect-ensemble status {summary.store}", file=results)
+            if card:
+                print(card, file=results)
     return 1 if problem else 0
+
+
+def _scorecard(study: "Study", summary: "Summary") -> "Scorecard | None":
+    if not (study.validation and (summary.computed or summary.cached)):
+        return None
+    from prefect_ensemble.analysis.scorecard import read_scorecard
+    from prefect_ensemble.store.place import locate
+
+    return read_scorecard(locate(summary.store), study)
 
 
 def _run(study: "Study", arguments: argparse.Namespace) -> "tuple[Summary, Exception | None]":

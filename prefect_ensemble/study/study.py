@@ -19,7 +19,9 @@ from prefect_ensemble.study.options import (
     Sample,
     StartFrom,
 )
+from prefect_ensemble.study.searches import Calibration, Sensitivity
 from prefect_ensemble.study.section import Section, under
+from prefect_ensemble.study.validation import ValidationSet, listed
 
 
 def _output_entries(given: object) -> object:
@@ -50,6 +52,10 @@ class Study(Section):
     checkpoint: Checkpointing = Checkpointing()
     batch_size: Count | None = Field(None, ge=1)
     cluster: Cluster = Cluster()
+    validation: Annotated[list[ValidationSet], BeforeValidator(listed)] = []
+    tensorboard: PathText | None = None
+    calibrate: Calibration | None = None
+    sensitivity: Sensitivity | None = None
 
     _file: Path | None = PrivateAttr(None)
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
@@ -78,7 +84,9 @@ class Study(Section):
 
     @property
     def name(self) -> str:
-        """The stem of the study's file, or else of its store."""
+        """The stem of the study's file, or else of its store. A study.yaml has its folder's."""
+        if self._file and self._file.stem == "study":
+            return self._folder.resolve().name or "study"
         return Path(self._file or self.store or "study").stem
 
     def _locate(self, place: str) -> str:

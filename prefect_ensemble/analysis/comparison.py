@@ -1,0 +1,158 @@
+"""One output beside its observations. Each method reads a bounded part, on any worker."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.analysis.metrics import Moments, ensemble_sums
+from prefect_ensemble.analysis.output_reader import OutputReader
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.model.fingerprint import digest
+from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.store.place import Place
+from prefect_ensemble.study.observations import Floats, Observations, Positions
+from prefect_ensemble.study.own_metrics import OwnMetric, load_own_metrics
+from prefect_ensemble.study.section import under
+from prefect_ensemble.study.validation import COUNT, ScoreName, ValidationSet
+
+VALUES_AT_ONCE = 2**22
+"""The most that is gathered from several chunks, unless one member or one pair has more."""
+_SCORES_VERSION = 1
+
+
+class Piece(NamedTuple):
+    """Some of the observations in rows that share a chunk."""
+
+    rows: slice
+    pairs: slice = slice(None)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    set_name: str
+    output: OutputReader
+    observations: Observations
+    metrics: list[str]
+    own_metrics: list[OwnMetric]
+
+    def name(self, metric: str) -> ScoreName:
+        return ScoreName(self.set_name, self.output.name, metric)
+
+    @property
+    def digest(self) -> str:
+        """Of all that decides a member's scores, other than the member."""
+        own = [metric.digest for metric in self.own_metrics]
+        parts = [_SCORES_VERSION, self.output.catalog.id, self.observations.digest, *own]
+        return digest(repr(parts))
+
+    def bytes_for(self, members: Positions) -> int:
+        blocks = len(np.unique(members // self.output.catalog.block))
+        return blocks * self.output.block_bytes(self.observations.snapshots)
+
+    def score(self, members: Positions) -> dict[str, Floats]:
+        """Of whole members, in rising order. One that lacks a value gets a count and no score."""
+        parts = [self.score_so_far(*each) for each in self.output.by_block(members)]
+        scores = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        for metric in self.metrics:
+            # Left to the rest of the observations, a member that ends early would rank well.
+            scores[metric][scores[COUNT] < self.observations.used] = np.nan
+        return scores
+
+    def score_so_far(self, block: int, rows: Positions, reached: Positions) -> dict[str, Floats]:
+        """Of some rows of a block, each on the observations up to the step that it has reached."""
+        moments = Moments(len(rows))
+        for simulated, observed in self._series(block, rows, reached):
+            moments.add(simulated, observed)
+        scores = moments.metrics() | self._own_scores(block, rows, reached)
+        return {name: scores[name] for name in self.metrics} | {COUNT: moments.count}
+
+    def pieces(self, members: int) -> list[Piece]:
+        """All the observations, in parts that fit in memory for this many members."""
+        width = max(VALUES_AT_ONCE // members, 1)
+        return [
+            Piece(rows, slice(first, first + width))
+            for rows in self.output.windows(self.observations.snapshots)
+            for first in range(0, int(self.observations.present[rows].sum()), width)
+        ]
+
+    def score_ensemble(self, members: Positions, interval: float, piece: Piece) -> dict[str, float]:
+        points, observed = self._observed(piece)
+        simulated, done = np.empty((len(members), len(observed))), 0
+        for block, rows, reached in self.output.by_block(members):
+            values = self.simulated_at(block, rows, reached, piece.rows)
+            simulated[done : done + len(rows)] = values.reshape(len(rows), -1)[:, points]
+            done += len(rows)
+        return ensemble_sums(simulated, observed, interval)
+
+    def _own_scores(self, block: int, rows: Positions, reached: Positions) -> dict[str, Floats]:
+        scores = {metric.name: np.full(len(rows), np.nan) for metric in self.own_metrics}
+        stride = max(VALUES_AT_ONCE // self.observations.used, 1)
+        for first in range(0, len(rows) if scores else 0, stride):
+            some = slice(first, first + stride)
+            parts = zip(*self._series(block, rows[some], reached[some]), strict=True)
+            simulated, observed = (np.concatenate(each, axis=-1) for each in parts)
+            for row, series in enumerate(simulated, first):
+                valid = np.isfinite(series)
+                for metric in self.own_metrics if valid.any() else ():
+                    scores[metric.name][row] = metric(series[valid], observed[valid])
+        return scores
+
+    def _series(
+        self, block: int, rows: Positions, reached: Positions
+    ) -> Iterator[tuple[Floats, Floats]]:
+        for window in self.output.windows(self.observations.snapshots):
+            points, observed = self._observed(Piece(window))
+            simulated = self.simulated_at(block, rows, reached, window)
+            yield simulated.reshape(len(rows), -1)[:, points], observed
+
+    def _observed(self, piece: Piece) -> tuple[Positions, Floats]:
+        values = self.observations.source.read(piece.rows).ravel()
+        points = np.flatnonzero(~np.isnan(values))[piece.pairs]
+        return points, values[points]
+
+    def simulated_at(
+        self, block: int, rows: Positions, reached: Positions, window: slice
+    ) -> Floats:
+        """By member, then by row and column of the observations."""
+        observations = self.observations
+        valid = np.searchsorted(observations.steps[window], reached, side="right")
+        values = self.output.read(block, rows, observations.snapshots[window], valid)
+        for axis, positions in enumerate(observations.positions, 2):
+            values = values.take(positions, axis)
+        return values.reshape(*values.shape[:2], -1)
+
+
+def compare(place: Place, catalog: Catalog, spec: ValidationSet, folder: Path) -> list[Comparison]:
+    """A comparison for each variable of a set."""
+    from prefect_ensemble.study.observation_matching import Axes, open_observations
+
+    comparisons = []
+    with under(f"validation.{spec.name}"):
+        own_metrics = load_own_metrics(spec, folder)
+        for variable in spec.compare:
+            output = OutputReader(place, catalog, variable)
+            steps = catalog.snapshot_steps[output.clock_dim] if output.clock_dim else None
+            axes = Axes(catalog.clock, steps, _own_labels(output))
+            observations = open_observations(spec, variable, folder, axes)
+            comparisons.append(
+                Comparison(spec.name, output, observations, spec.member_metrics, own_metrics)
+            )
+    return comparisons
+
+
+def _own_labels(output: OutputReader) -> dict[str, NDArray[Any] | int | None]:
+    catalog = output.catalog
+    labels: dict[str, NDArray[Any] | int | None] = {}
+    for dim, size in output.sizes.items():
+        if dim in catalog.outputs:
+            raise InputError(
+                f"members have their own labels for '{dim}', so no observation matches them all. "
+                "Save an output on a shared grid, and compare that."
+            )
+        name = "time" if dim == catalog.main_clock_dim else dim
+        labels[name] = catalog.arrays[dim].read(output.place) if dim in catalog.arrays else size
+    return labels

@@ -1,0 +1,39 @@
+"""One number for each member, from all the snapshots of an output."""
+
+import math
+
+import numpy as np
+
+from prefect_ensemble.analysis.output_reader import OutputReader
+from prefect_ensemble.study.observations import Floats, Positions
+
+
+def reduce_output(output: OutputReader, how: str, members: Positions) -> Floats:
+    """Over the snapshots that each member reached. NaN within a field is passed over."""
+    blocks = output.by_block(members)
+    return np.concatenate([_reduce_block(output, how, *block) for block in blocks])
+
+
+@np.errstate(invalid="ignore")
+def _reduce_block(
+    output: OutputReader, how: str, block: int, rows: Positions, reached: Positions
+) -> Floats:
+    valid = np.searchsorted(output.steps, reached, side="right")
+    snapshots = np.unique(valid[valid > 0] - 1) if how == "last" else np.arange(valid.max())
+    sums, counts = np.zeros((2, len(rows)))
+    lowest, highest = np.full((2, len(rows)), np.nan)
+    for window in output.windows(snapshots) if snapshots.size else ():
+        some = snapshots[window]
+        values = output.read(block, rows, some, np.searchsorted(some, valid))
+        values = values.reshape(len(rows), len(some), math.prod(output.sizes.values()))
+        is_due = some == valid[:, None] - 1 if how == "last" else some < valid[:, None]
+        values[~is_due] = np.nan
+        # A snapshot with no number at all means that the model broke down.
+        sums[(np.isnan(values).all(axis=2) & is_due).any(axis=1)] = np.nan
+        sums += np.nansum(values, axis=(1, 2))
+        counts += (~np.isnan(values)).sum(axis=(1, 2))
+        lowest = np.fmin(lowest, np.fmin.reduce(values, axis=(1, 2)))
+        highest = np.fmax(highest, np.fmax.reduce(values, axis=(1, 2)))
+    means = sums / counts
+    reduced = {"last": means, "mean": means, "sum": sums, "min": lowest, "max": highest}[how]
+    return np.where(np.isnan(means), np.nan, reduced)

@@ -1,0 +1,33 @@
+"""`prefect-ensemble calibrate`"""
+
+import argparse
+import dataclasses
+import json
+import sys
+
+from prefect_ensemble.cli import terminal
+from prefect_ensemble.cli.flows import call_flow
+from prefect_ensemble.cli.searches import configure, read_search
+from prefect_ensemble.cluster.processes import warm_up
+
+__all__ = ["configure", "execute"]
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    terminal.show_own_logs_only(arguments.verbose)
+    with terminal.results_only() as results:
+        warm_up()
+        from prefect_ensemble.analysis.calibration import Calibrator
+
+        study, options = read_search(arguments, "calibrate")
+        Calibrator(study, **options)  # before Prefect is loaded: a mistake is reported at once
+        result = call_flow("calibrate", study, **options)
+        if result.failed:
+            hint = f"See why with prefect-ensemble status {result.store}"
+            print(f"error: {result.failed:,} members failed. {hint}", file=sys.stderr)
+        if arguments.json:
+            print(json.dumps(dataclasses.asdict(result), default=str), file=results)
+        else:
+            print(result, f"Results: {result.store}", sep="\n", file=results)
+            print(f"Picture: {result.scores.picture}", file=results)
+    return 1 if result.failed else 0

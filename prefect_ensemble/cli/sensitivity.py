@@ -1,0 +1,34 @@
+"""`prefect-ensemble sensitivity`"""
+
+import argparse
+import dataclasses
+import json
+import sys
+
+from prefect_ensemble.cli import terminal
+from prefect_ensemble.cli.flows import call_flow
+from prefect_ensemble.cli.searches import configure, read_search
+from prefect_ensemble.cluster.processes import warm_up
+
+__all__ = ["configure", "execute"]
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    terminal.show_own_logs_only(arguments.verbose)
+    with terminal.results_only() as results:
+        warm_up()
+        from prefect_ensemble.analysis.sensitivity import SobolAnalysis
+
+        study, options = read_search(arguments, "sensitivity")
+        SobolAnalysis(study, **options)  # before Prefect is loaded: a mistake is reported at once
+        result = call_flow("sensitivity", study, **options)
+        for caveat in result.caveats:
+            print(caveat, file=sys.stderr)
+        if arguments.json:
+            print(json.dumps(dataclasses.asdict(result)), file=results)
+        else:
+            for each in result.indices:
+                table = terminal.table(each.rows()) if each.total else "It never varies."
+                print(each.quantity, table, "", sep="\n", file=results)
+            print(f"Results: {result.store}\nPicture: {result.picture}", file=results)
+    return 1 if result.failed else 0

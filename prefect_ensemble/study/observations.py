@@ -1,0 +1,83 @@
+"""Observations that have been matched to an output: a row for each time, a column for a point."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+Floats = NDArray[np.float64]
+Positions = NDArray[np.intp]
+_FEWEST_TIMES = 16
+
+
+@dataclass(frozen=True)
+class Source:
+    """The values, which stay in their file if they are large."""
+
+    values: "xr.Variable | Floats"
+    dims: tuple[str, ...] = ()
+    missing: tuple[float, ...] = ()
+
+    def read(self, rows: slice | Positions) -> Floats:
+        """With NaN for whatever is missing."""
+        if isinstance(self.values, np.ndarray):
+            return self.values[rows]
+        # Transposed only once it is read: lazily, that would take an index for every value.
+        raw = self.values.isel({self.dims[0]: rows}).compute().transpose(*self.dims).to_numpy()
+        marks: NDArray[Any] = np.array(self.missing, raw.dtype if raw.dtype.kind == "f" else float)
+        values = np.where(np.isfinite(raw) & ~np.isin(raw, marks), raw, np.nan)
+        return values.astype(float).reshape(len(values), -1)
+
+
+@dataclass(frozen=True)
+class Observations:
+    source: Source
+    snapshots: Positions
+    """The snapshot that each row is compared with. They never fall."""
+    steps: Positions
+    """The step that a member must have reached, for each row."""
+    positions: tuple[Positions, ...]
+    """Along each of the output's own dimensions; the columns are every combination of them."""
+    present: Positions
+    """How many values each row has."""
+    missing: int
+    unmatched: int
+    """Values within the window, at a time or place for which there is no output."""
+    digest: str
+
+    @property
+    def used(self) -> int:
+        return int(self.present.sum())
+
+    @property
+    def points(self) -> int:
+        return math.prod(map(len, self.positions))
+
+    def thinned(self, most: int | None) -> "Observations":
+        """No more than `most` values, evenly spread. Fields keep few times, so little is read."""
+        if most is None or most >= self.used:
+            return self
+        times = max(math.ceil(most * len(self.present) / self.used), _FEWEST_TIMES)
+        rows = evenly(len(self.present), min(times, most))
+        values = self.source.read(rows)
+        present = np.flatnonzero(~np.isnan(values))
+        values.flat[np.delete(present, evenly(len(present), most))] = np.nan
+        kept = ~np.isnan(values).all(axis=1)
+        rows, values = rows[kept], values[kept]
+        return replace(
+            self,
+            source=Source(values),
+            snapshots=self.snapshots[rows],
+            steps=self.steps[rows],
+            present=(~np.isnan(values)).sum(axis=1),
+        )
+
+
+def evenly(length: int, most: int) -> Positions:
+    """Up to `most` positions, from the first to the last."""
+    return np.linspace(0, length - 1, min(most, length)).round().astype(np.intp)

@@ -1,0 +1,47 @@
+"""Scores, calibrations and Sobol indices as Markdown."""
+
+from prefect_ensemble.analysis.live import Reading
+from prefect_ensemble.analysis.scorecard import Scorecard, brief
+from prefect_ensemble.analysis.sensitivity import Indices, SensitivityResult
+from prefect_ensemble.tasks.markdown import escape, image, table
+
+
+def live_report(reading: Reading) -> str:
+    rows = [
+        (name, brief(best), brief(median), f"{members:,}", f"{observations:,}")
+        for name, best, median, members, observations in reading.standings
+    ]
+    return "# Scores so far\n\n" + table(
+        ["score", "best", "median", "members", "observations"], rows
+    )
+
+
+def scores_report(card: Scorecard, png: bytes | None) -> str:
+    parts = ["# Scores", *(escape(tally) for tally in card.observations)]
+    if card.best:
+        first = card.best[0]
+        # With spaces, so that the headings of many scores can wrap.
+        header = ["member", *first.parameters, *(name.replace("__", " ") for name in first.scores)]
+        rows = [
+            [each.member, *map(brief, [*each.parameters.values(), *each.scores.values()])]
+            for each in card.best
+        ]
+        parts += [f"## The best members, by {escape(card.objective)}", table(header, rows)]
+    if card.ensemble:
+        values = [(name, brief(value)) for name, value in card.ensemble.items()]
+        parts += ["## The ensemble", table(["score", "value"], values)]
+    if png:
+        parts += [image(png, "Observations over the ensemble"), escape(card.picture)]
+    return "\n\n".join(parts)
+
+
+def sensitivity_report(result: SensitivityResult, png: bytes) -> str:
+    parts = ["# Sobol indices", *map(escape, result.caveats)]
+    for indices in result.indices:
+        parts += [f"## {escape(indices.quantity)}", _indices_table(indices)]
+    return "\n\n".join([*parts, image(png, "Sobol indices"), escape(result.picture)])
+
+
+def _indices_table(indices: Indices) -> str:
+    header, *rows = indices.rows()
+    return table(header, rows) if rows else "It is the same for every member."
