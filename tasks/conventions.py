@@ -29,7 +29,7 @@ def ensemble_task(
 
     def decorate(function: Callable[Parameters, Result]) -> Task[Parameters, Result]:
         return Task(
-            plain_failures(function, unless=StorageError),
+            function,
             task_run_name=run_name,
             cache_policy=NO_CACHE,
             persist_result=False,
@@ -41,21 +41,27 @@ def ensemble_task(
     return decorate
 
 
-def plain_failures(
-    function: Callable[Parameters, Result], unless: type[Exception] | tuple[()] = ()
-) -> Callable[Parameters, Result]:
-    """End as Failed with our message alone, which a caller still gets as the exception."""
+def plain_failures(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """End a flow as Failed with our message alone; its caller still gets the exception."""
 
     @functools.wraps(function)
     def wrapper(*arguments: Parameters.args, **named: Parameters.kwargs) -> Any:
         try:
             return function(*arguments, **named)
-        except unless:
-            raise
         except EnsembleError as error:
             return Failed(message=str(error), data=error)
 
     return wrapper
+
+
+def _without_traceback(record: logging.LogRecord) -> bool:
+    if record.exc_info and isinstance(record.exc_info[1], EnsembleError):
+        record.exc_info = None
+    return True
+
+
+# A task cannot return its failure as a flow can: its caller would go on with the error as a value.
+logging.getLogger("prefect.task_runs").addFilter(_without_traceback)
 
 
 def _is_storage_fault(task: object, task_run: object, state: State[Any]) -> bool:

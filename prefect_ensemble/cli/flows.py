@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import signal
 from typing import Any
 
 from prefect_ensemble.cli import terminal
@@ -23,6 +24,8 @@ def call_flow(name: str, *arguments: Any, **named: Any) -> Any:
         from prefect_ensemble.tasks.progress import listener
 
         listener.set(show)
+        # Prefect passes SIGTERM on when it has cleaned up; by default that would skip our exit.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         flow.log_prints = False  # a model's prints belong in the terminal that started it
         try:
             return flow(*arguments, **named)

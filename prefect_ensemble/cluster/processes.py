@@ -35,7 +35,8 @@ def warm_up() -> None:
         from multiprocessing import forkserver
 
         forkserver.set_forkserver_preload(_PRELOAD)
-        with _environment({name: "1" for name in _ONE_THREAD if name not in os.environ}):
+        threads = {name: "1" for name in _ONE_THREAD if name not in os.environ}
+        with _environment(threads), _deaf_to_warnings():
             forkserver.ensure_running()
         atexit.register(_end_fork_server, os.getpid())
 
@@ -108,6 +109,19 @@ def _end_fork_server(owner: int) -> None:
     if server and os.getpid() == owner and not multiprocessing.active_children():
         with contextlib.suppress(ProcessLookupError):
             os.kill(server, signal.SIGKILL)
+
+
+@contextlib.contextmanager
+def _deaf_to_warnings() -> Iterator[None]:
+    """Helper processes that start now inherit this, and so outlive a scheduler's warning."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGUSR1, signal.SIGUSR2) if is_main else ()
+    previous = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 @contextlib.contextmanager

@@ -33,6 +33,7 @@ from prefect_ensemble.study.members import Members
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.store_date import fill_date
 from prefect_ensemble.study.study import Study
+from prefect_ensemble.study.validation_check import check_validation
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ class Setup:
         accept_change: bool = False,
     ) -> None:
         self.study, self.experiment = study, prepare(study)
+        check_validation(self.experiment)
         self.place = place or place_of(study)
         self._overwrite, self._accept_change = overwrite, accept_change
         with under(study._file), under("start_from"):
@@ -175,6 +177,8 @@ class Setup:
     def _fresh(self) -> Revision:
         experiment, members, recipe = self.experiment, self.experiment.members, self.recipe()
         findings = self._probe(recipe)
+        if findings.indexes:
+            check_validation(experiment, findings.indexes)
         catalog = design(experiment, findings)
         catalog, labels = self._labelled(experiment, catalog, members, findings.indexes)
         status = np.zeros(len(members), np.int8)

@@ -146,6 +146,7 @@ def finish(process, code=0):
     """The JSON summary, and standard error."""
     output, errors = process.communicate(timeout=300)
     assert process.returncode == code, errors
+    assert "prefect_ensemble/cli" not in errors, errors
     return json.loads(output) if output else None, errors
 
 
