@@ -133,7 +133,9 @@ class Model:
         is_index = self._given[owner]._variables[attribute].kind == "index"
         name = attribute if is_index or not owner else f"{owner}__{attribute}"
         where = f"{self._given[owner].__name__}.{attribute}"
-        if name in RESERVED_NAMES or name == "time":
+        # A model that does not step has no clock, so it may have times of its own.
+        is_own_time = is_index and not self._overrides(*STEP_STAGES)
+        if name in RESERVED_NAMES or (name == "time" and not is_own_time):
             raise InputError(f"{where}: the store itself uses the name '{name}'. Choose another.")
         if name in self._addresses:
             raise InputError(f"{where}: two processes declare '{name}'. Rename one of the two.")
@@ -160,4 +162,7 @@ def as_model(candidate: object) -> Model:
         return candidate
     if isinstance(candidate, type) and issubclass(candidate, Process):
         return Model(**{"": candidate})
-    raise InputError(f"{candidate!r} is not a model. Give a subclass of Process, or a Model.")
+    raise InputError(
+        f"{candidate!r} is not a model. Give a subclass of Process, a Model, a function, an "
+        "xsimlab.Model, a BmiModel or an ExternalProgram."
+    )

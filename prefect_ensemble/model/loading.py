@@ -2,15 +2,25 @@
 
 import importlib.metadata
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from types import FunctionType, ModuleType
 
 from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.model.adapters.adapter import Adapter, Discoverable, make_process
+from prefect_ensemble.model.adapters.recognition import adapter_for, is_simlab_model
 from prefect_ensemble.model.code import Code, collect, import_afresh
 from prefect_ensemble.model.composition import Model, as_model
 from prefect_ensemble.model.failures import user_traceback
-from prefect_ensemble.model.fingerprint import FILE_MODULE_PREFIX, ObjectWalk, code_fingerprint
+from prefect_ensemble.model.fingerprint import (
+    FILE_MODULE_PREFIX,
+    ObjectWalk,
+    code_fingerprint,
+    digest,
+)
 from prefect_ensemble.model.process import Process
+from prefect_ensemble.model.variables import Variable
 
 ENTRY_POINT_GROUP = "prefect_ensemble.models"
 
@@ -21,24 +31,41 @@ class LoadedModel:
     code: Code
     fingerprint: dict[str, str]
     """A digest or version for each named part of the code that decides the numbers."""
+    adapter: Adapter | None = None
+
+    @property
+    def undiscovered(self) -> type[Discoverable] | None:
+        """The process, if it has to be started before its outputs are known."""
+        process = self.model.processes.get("", Process)
+        return process if issubclass(process, Discoverable) and process._awaits_outputs else None
+
+    def with_outputs(self, outputs: Mapping[str, Variable]) -> "LoadedModel":
+        assert self.adapter is not None
+        bare, outputs = self.model.processes[""], self.adapter.with_varying(outputs)
+        whole = make_process(bare.__name__, bare, {}, outputs, _awaits_outputs=False)
+        return replace(self, model=as_model(whole))
 
 
 def load_model(reference: object, folder: Path) -> LoadedModel:
     """Load `file.py:name`, `package.module:name`, an installed model's name, or an object."""
     walk = ObjectWalk()
+    found, code = reference, None
     if isinstance(reference, str):
         found, code = _import(reference.strip(), folder)
-    else:
-        found = reference
+    parts = {}
+    if adapter := adapter_for(found):
+        adapted = adapter.adapt()
+        declaration = digest(walk.visit(adapter.definition()))
+        found, parts = adapted.process, adapted.parts | {"the model's declaration": declaration}
+    elif code is None:
         walk.visit(list(found.processes.values()) if isinstance(found, Model) else found)
-        code = collect(walk.modules, folder)
-    model = as_model(found)
-    parts = walk.parts | code_fingerprint(code)
+    model, code = as_model(found), code or collect(walk.modules, folder)
+    parts |= walk.parts | code_fingerprint(code)
     parts["the choice of model"] = repr(model)
     for process in model.processes.values():
         if process.model_version:
             parts[f"the version of {process.__name__}"] = process.model_version
-    return LoadedModel(model, code, parts)
+    return LoadedModel(model, code, parts, adapter)
 
 
 def _import(reference: str, folder: Path) -> tuple[object, Code]:
@@ -65,6 +92,7 @@ def _import(reference: str, folder: Path) -> tuple[object, Code]:
             + user_traceback(error)
         ) from None
     candidates = [key for key, value in vars(module).items() if _is_model(value)]
+    candidates = candidates or _own_functions(module)
     if not name and len(candidates) == 1:
         name = candidates[0]
     if not hasattr(module, name):
@@ -86,4 +114,14 @@ def _entry_point(name: str) -> str:
 def _is_model(value: object) -> bool:
     if isinstance(value, type):
         return issubclass(value, Process) and value is not Process
-    return isinstance(value, Model)
+    return isinstance(value, Model | Adapter) or is_simlab_model(value)
+
+
+def _own_functions(module: ModuleType) -> list[str]:
+    return [
+        name
+        for name, value in vars(module).items()
+        if isinstance(value, FunctionType)
+        and value.__module__ == module.__name__
+        and not name.startswith("_")
+    ]

@@ -26,7 +26,12 @@ def open_results(
             stopped, and padding. Integers and booleans become floats, if anything is masked.
         options: Passed to `xarray.open_zarr`, such as `chunks` or `decode_times`.
     """
-    return open_place(locate(store), grid=grid, mask=mask, **options)
+    place = locate(store)
+    if place.get(".zgroup") is not None:
+        from prefect_ensemble.store.simlab_store import open_simlab_store
+
+        return open_simlab_store(place, mask=mask, **options)
+    return open_place(place, grid=grid, mask=mask, **options)
 
 
 def open_place(place: Place, *, grid: bool, mask: bool, **options: Any) -> "xr.Dataset":

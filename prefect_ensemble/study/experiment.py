@@ -14,6 +14,7 @@ from prefect_ensemble.model.loading import LoadedModel, load_model
 from prefect_ensemble.model.values import cast_value, is_scalar
 from prefect_ensemble.model.variables import REQUIRED
 from prefect_ensemble.study.clock import Clock
+from prefect_ensemble.study.discovery import complete_outputs
 from prefect_ensemble.study.inputs import Input, is_input, open_input
 from prefect_ensemble.study.members import Members, build_members, parameter
 from prefect_ensemble.study.outputs import Outputs, build_outputs
@@ -70,9 +71,13 @@ def prepare(study: Study, loaded: LoadedModel | None = None) -> Experiment:
                     "this model steps, so it needs one. Add clock: {start: 0, stop: 10, step: 1}."
                 )
             clock = Clock(study.clock)
-        outputs = build_outputs(study, model, clock)
         members = build_members(study, model.parameters)
         fixed, inputs = _shared_parameters(study, model, clock, members)
+        with under("model"):
+            loaded = complete_outputs(loaded, study, clock, members, fixed, inputs)
+        if study.clock and "time" in loaded.model.variables:
+            raise InputError("clock: this model returns times of its own. Remove the clock.")
+        outputs = build_outputs(study, loaded.model, clock)
         return Experiment(study, loaded, clock, members, fixed, inputs, outputs)
 
 

@@ -1,1 +1,1 @@
-"""Models that were written for other runners."""
+"""Models that were written for other runners. An adapter turns each kind into a Process."""

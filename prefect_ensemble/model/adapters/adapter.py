@@ -1,0 +1,120 @@
+"""What every kind of foreign model has in common."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.model.context import Context
+from prefect_ensemble.model.process import Process
+from prefect_ensemble.model.variables import REQUIRED, SCALAR_TYPES, Variable, param
+
+HARMLESS = {"decides_numbers": False}
+"""The metadata of a field that may change without making stored results stale."""
+
+
+@dataclass(frozen=True)
+class Adapted:
+    process: type[Process]
+    parts: dict[str, str] = field(default_factory=dict)
+    """Digests of the files that decide the numbers, by the names that a refusal shows."""
+
+
+class Discoverable(Process):
+    """A process whose outputs may be known only once it has been started."""
+
+    _awaits_outputs = True
+
+    def _discover(self, ctx: Context) -> dict[str, Variable]:
+        raise NotImplementedError
+
+
+def _declaring_folder() -> Path:
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("prefect_ensemble.model"):
+        frame = frame.f_back
+    file = frame.f_globals.get("__file__") if frame else None
+    return Path(file).absolute().parent if file else Path.cwd()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Adapter(ABC):
+    """The declaration of a foreign model, from which a Process is made."""
+
+    varying_indexes: Sequence[str] = ()
+    """The dimensions whose labels differ between members."""
+    folder: str | Path = field(default_factory=_declaring_folder, metadata=HARMLESS, repr=False)
+    """Where relative paths start: by default, beside the file that declares the model."""
+
+    @abstractmethod
+    def adapt(self) -> Adapted: ...
+
+    def definition(self) -> dict[str, Any]:
+        """The objects that decide the numbers, for the fingerprint."""
+        deciding = (each.name for each in fields(self) if each.metadata != HARMLESS)
+        return {name: getattr(self, name) for name in deciding}
+
+    def with_varying(self, variables: Mapping[str, Variable]) -> dict[str, Variable]:
+        indexes = [name for name, variable in variables.items() if variable.kind == "index"]
+        marked = dict(variables)
+        for name in listed(self.varying_indexes):
+            if name not in indexes:
+                raise InputError(
+                    f"varying_indexes: the model has no index '{name}'. {suggest(name, indexes)}"
+                )
+            marked[name] = replace(marked[name], varies=True)
+        return marked
+
+
+def listed(names: Any) -> list[Any]:
+    return [names] if isinstance(names, str | Path) else list(names)
+
+
+def parameter_from(default: Any, annotation: Any = None) -> tuple[Variable, Any]:
+    """A parameter and its annotation, from `param(...)` or a plain default."""
+    variable = default if isinstance(default, Variable) else param(default)
+    value = variable.default
+    if annotation is None and type(value) is int:
+        annotation = Any  # code that was not written for us says `rate=1` and means a float too
+    elif annotation is None and value is not None and value is not REQUIRED:
+        is_plain = isinstance(value, (*SCALAR_TYPES, np.ndarray, np.generic)) or any(variable.dims)
+        annotation = None if is_plain else object
+    return variable, annotation
+
+
+def make_process(
+    name: str,
+    base: type[Process],
+    parameters: Mapping[str, tuple[Variable, Any]],
+    outputs: Mapping[str, Variable],
+    **attributes: Any,
+) -> type[Process]:
+    """A class that no module holds, so it travels to the workers by value."""
+    for both in sorted(outputs.keys() & {*parameters, *base._variables}):
+        raise InputError(f"'{both}' is both a parameter and an output of {name}. Rename one.")
+    namespace = {
+        "__module__": base.__module__,
+        "__doc__": base.__doc__,
+        "__annotations__": {key: kind for key, (_, kind) in parameters.items() if kind is not None},
+        **attributes,
+        **{key: variable for key, (variable, _) in parameters.items()},
+        **outputs,
+    }
+    return type(name, (base,), namespace)
+
+
+def parameter_values(process: Process) -> dict[str, Any]:
+    names = (name for name, variable in process._variables.items() if variable.kind == "param")
+    return {name: getattr(process, name) for name in names}
+
+
+def seed_global_generator(ctx: Context) -> Any:
+    """Tie `numpy.random.rand` and its kin to the member. Returns the state to put back."""
+    before = np.random.get_state()
+    np.random.seed(ctx.rng.integers(2**32, size=4))
+    return before

@@ -1,0 +1,211 @@
+"""Models with the Basic Model Interface of CSDMS."""
+
+import contextlib
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.model.adapters.adapter import (
+    HARMLESS,
+    Adapted,
+    Adapter,
+    Discoverable,
+    make_process,
+    parameter_from,
+    parameter_values,
+)
+from prefect_ensemble.model.adapters.bmi_grids import Field, describe_outputs, empty_value
+from prefect_ensemble.model.adapters.workspace import (
+    Files,
+    Workspace,
+    by_name,
+    template_parameters,
+    template_values,
+)
+from prefect_ensemble.model.context import Context
+from prefect_ensemble.model.variables import REQUIRED, Variable, index, state
+
+_TIME_TOLERANCE = 1e-6
+"""As a fraction of the clock's step."""
+
+
+@dataclass(frozen=True, eq=False)
+class BmiModel(Adapter):
+    """A BMI model. The study's clock counts in the model's own unit of time, from its start.
+
+    Args:
+        component: The BMI class.
+        config: Its configuration file, in which `{{ name }}` is a parameter.
+        parameters: A default or `param(...)` for names that the templates and `inputs` use.
+        inputs: Parameters that go to `set_value`, each with the model's name for the variable.
+        templates: Further text files, filled in for each member.
+        files: Files and folders, copied as they are.
+        checkpointable: Set it if a pickle of the instance holds all of its state.
+        keep_in: Make the members' folders here, and keep them. By default they are temporary.
+    """
+
+    component: Callable[[], Any]
+    _: KW_ONLY
+    config: str | Path
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    templates: Files = ()
+    files: Files = ()
+    checkpointable: bool = field(default=False, metadata=HARMLESS)
+    keep_in: str | Path | None = field(default=None, metadata=HARMLESS)
+
+    def definition(self) -> dict[str, Any]:
+        # Files count by their content, so a project may move.
+        return super().definition() | dict.fromkeys(("config", "templates", "files"))
+
+    def adapt(self) -> Adapted:
+        if not callable(self.component):
+            raise InputError("BmiModel needs the BMI class itself. Pass it without brackets.")
+        if not isinstance(self.inputs, Mapping):
+            raise InputError("inputs is a mapping. Write it as {'parameter': 'bmi_variable'}.")
+        folder = Path(self.folder).absolute()
+        templates = by_name(folder, [self.config])
+        (config,) = templates
+        templates |= by_name(folder, self.templates)
+        workspace = Workspace(folder, templates, self.files, self.keep_in)
+        declared = {k: v for k, v in self.parameters.items() if k not in self.inputs}
+        parameters = template_parameters(workspace.names, declared) | {
+            name: parameter_from(self.parameters.get(name, REQUIRED)) for name in self.inputs
+        }
+        process = make_process(
+            getattr(self.component, "__name__", "BmiModel"),
+            _Bmi,
+            parameters,
+            {},
+            checkpointable=self.checkpointable,
+            _component=staticmethod(self.component),
+            _config=config,
+            _inputs=dict(self.inputs),
+            _workspace=workspace,
+        )
+        return Adapted(process, workspace.parts)
+
+
+class _Bmi(Discoverable):
+    """A model with the Basic Model Interface."""
+
+    # Slots stay out of checkpoints: each start of a member makes these anew.
+    __slots__ = ("_fields", "_folder", "_is_open", "_labels", "_unsent")
+    _component: ClassVar[Any]
+    _config: ClassVar[str]
+    _inputs: ClassVar[dict[str, str]]
+    _workspace: ClassVar[Workspace]
+
+    def __init__(self) -> None:
+        self._unsent: set[str] = set()
+        self._fields: dict[str, Field] = {}
+        self._folder: Path | None = None
+        self._is_open = False
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in self._inputs:
+            self._unsent.add(name)
+
+    def __getattr__(self, name: str) -> Any:
+        """Outputs are fetched only when they are saved."""
+        if name not in self._variables or name not in self._fields or not self._is_open:
+            raise AttributeError(name)
+        source = self._fields[name]
+        values = empty_value(self._instance, source.name)
+        self._instance.get_value(source.name, values)
+        return values.reshape(source.shape)
+
+    def initialize(self, ctx: Context) -> None:
+        parameters = {k: v for k, v in parameter_values(self).items() if k in self._workspace.names}
+        values = template_values(parameters, self._workspace.names, ctx)
+        self._folder = self._workspace.create(values)
+        with contextlib.chdir(self._folder):
+            self._instance = self._component()
+            self._instance.initialize(str(self._folder / self._config))
+            self._is_open = True
+            self._send_inputs()
+        fields, self._labels = describe_outputs(self._instance)
+        self._fields = {re.sub(r"\W", "_", each.name): each for each in fields}
+        vars(self).update(self._labels)
+        self._goal = float(self._instance.get_current_time())
+
+    def step(self, ctx: Context) -> None:
+        assert self._folder is not None
+        self._goal += ctx.dt
+        with contextlib.chdir(self._folder):
+            self._send_inputs()
+            self._advance(self._goal, _TIME_TOLERANCE * abs(ctx.dt))
+
+    def finalize(self, ctx: Context) -> None:
+        if self._folder is None:
+            return
+        was_open, self._is_open = self._is_open, False
+        try:
+            if was_open:
+                with contextlib.chdir(self._folder):
+                    self._instance.finalize()
+        finally:
+            self._workspace.release(self._folder)
+
+    def load_state(self, saved: Any) -> None:
+        # Not by setattr, or initial values would be sent to the model again.
+        vars(self).update(saved)
+
+    def _discover(self, ctx: Context) -> dict[str, Variable]:
+        try:
+            self.initialize(ctx)
+        finally:
+            self.finalize(ctx)
+        fields = {
+            name: state(dims=[each.dims], units=each.units) for name, each in self._fields.items()
+        }
+        return {name: index() for name in self._labels} | fields
+
+    def _send_inputs(self) -> None:
+        for name in sorted(self._unsent):
+            target, known = self._inputs[name], self._instance.get_input_var_names()
+            if target not in known:
+                raise ValueError(f"The model has no input '{target}'. {suggest(target, known)}")
+            if (value := getattr(self, name)) is not None:
+                self._instance.set_value(target, self._fitted(name, target, np.asarray(value)))
+        self._unsent.clear()
+
+    def _fitted(self, name: str, target: str, given: NDArray[Any]) -> NDArray[Any]:
+        values = empty_value(self._instance, target)
+        if given.size not in (1, values.size):
+            raise ValueError(f"'{name}' has {given.size} values, but {target} has {values.size}.")
+        values[:] = given.ravel()
+        if values.dtype.kind in "biu" and (values != given.ravel()).any():
+            raise ValueError(f"'{name}' does not fit {target}, whose type is {values.dtype}.")
+        return values
+
+    def _advance(self, goal: float, tolerance: float) -> None:
+        """Whole steps by `update`, which every model has; only the rest by `update_until`."""
+        model, now = self._instance, self._instance.get_current_time()
+        while now < goal - tolerance:
+            try:
+                if now + model.get_time_step() <= goal + tolerance:
+                    model.update()
+                else:
+                    model.update_until(goal)
+            except StopIteration:
+                raise ValueError(
+                    f"The model passed its end time, {model.get_end_time()}, on the way to "
+                    f"{goal:g}. Put a later one in its configuration."
+                ) from None
+            before, now = now, model.get_current_time()
+            if now <= before:
+                break
+        if abs(now - goal) > tolerance:
+            raise ValueError(
+                f"The model is at time {now:g} and cannot land on {goal:g}. Make the clock's step "
+                f"a multiple of the model's, {model.get_time_step():g}, and keep within its end."
+            )
+        self._goal = float(now)  # so that rounding does not add up

@@ -1,0 +1,114 @@
+"""Finding a model's outputs by starting it once, in a process that may die.
+
+What is found is remembered in the user's cache folder, so that a rerun starts nothing.
+"""
+
+import contextlib
+import json
+import os
+import pickle
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+
+from prefect_ensemble.model.adapters.adapter import Discoverable
+from prefect_ensemble.model.adapters.child import log_tail, run_child
+from prefect_ensemble.model.code import Code
+from prefect_ensemble.model.context import Context
+from prefect_ensemble.model.failures import user_traceback
+from prefect_ensemble.model.variables import Variable
+
+FORMAT_VERSION = 1
+_LOADING_SECONDS = 10.0
+_CHILD = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv[2]); "
+    f"from {__name__} import answer; answer(sys.argv[1])"
+)
+
+Found = dict[str, dict[str, Any]]
+"""The outputs, as JSON holds them."""
+
+
+class Trial(NamedTuple):
+    process: type[Discoverable]
+    values: dict[str, Any]
+    labels: list[Any]
+    """The first and the last of the clock."""
+    dt: float
+
+
+def discover(trial: Trial, code: Code, timeout: float | None) -> Found | str:
+    """The outputs, or the error."""
+    try:
+        packed = pickle.dumps((code, cloudpickle.dumps(trial)))
+    except Exception:
+        return _attempt(trial)  # `simulate` also takes models that cannot leave this process
+    with tempfile.TemporaryDirectory(prefix="ensemble-outputs-") as name:
+        folder = Path(name)
+        (folder / "trial").write_bytes(packed)
+        failure = run_child(
+            [sys.executable, "-P", "-c", _CHILD, name, json.dumps(list(map(str, sys.path)))],
+            folder / "log",
+            time_limit=timeout and timeout + _LOADING_SECONDS,
+        )
+        if not (folder / "answer").exists():
+            return f"Its process {failure or 'ended early'}. {log_tail(folder / 'log')}"
+        outcome: Found | str = json.loads((folder / "answer").read_text())
+        return outcome
+
+
+def answer(folder: str) -> None:
+    """The child's side."""
+    code, packed = pickle.loads(Path(folder, "trial").read_bytes())
+    code.activate()
+    Path(folder, "answer").write_text(json.dumps(_attempt(pickle.loads(packed))))
+
+
+def as_variables(found: Found) -> dict[str, Variable]:
+    return {
+        name: Variable(each["kind"], tuple(map(tuple, each["dims"])), attrs=each["attrs"])
+        for name, each in found.items()
+    }
+
+
+def recall(key: str) -> Found | None:
+    try:
+        found: Found = json.loads(_cache_file(key).read_text())
+    except (OSError, RuntimeError, ValueError):
+        return None  # a torn file is as good as none
+    return found
+
+
+def remember(key: str, found: Found) -> None:
+    with contextlib.suppress(OSError, RuntimeError):
+        _cache_file(key).parent.mkdir(parents=True, exist_ok=True)
+        _cache_file(key).write_text(json.dumps(found))
+
+
+def _cache_file(key: str) -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(home, "prefect-ensemble", f"outputs-{FORMAT_VERSION}", f"{key}.json")
+
+
+def _attempt(trial: Trial) -> Found | str:
+    ctx = Context(1, lambda: np.array(trial.labels), lambda: np.random.default_rng(0))
+    ctx.step, ctx.time, ctx.dt = 0, trial.labels[0], trial.dt
+    try:
+        process = trial.process()
+        for name, value in trial.values.items():
+            setattr(process, name, value.copy() if isinstance(value, np.ndarray) else value)
+        found = {
+            name: {"kind": each.kind, "dims": each.dims, "attrs": each.attributes}
+            for name, each in process._discover(ctx).items()
+        }
+    except (Exception, SystemExit) as error:
+        return user_traceback(error)
+    return dict(json.loads(json.dumps(found, default=_plain)))
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)

@@ -1,0 +1,163 @@
+"""External programs: input files in, result files out."""
+
+import math
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.model.adapters.adapter import (
+    HARMLESS,
+    Adapted,
+    Adapter,
+    listed,
+    make_process,
+    parameter_values,
+)
+from prefect_ensemble.model.adapters.child import log_tail, run_child
+from prefect_ensemble.model.adapters.result_files import read_results
+from prefect_ensemble.model.adapters.results import Declared, OneShot, declared_outputs
+from prefect_ensemble.model.adapters.workspace import (
+    Files,
+    PinnedFile,
+    Template,
+    Workspace,
+    inside_folder,
+    template_parameters,
+    template_values,
+)
+from prefect_ensemble.model.context import Context
+
+LOG = "program.log"
+
+
+class ProgramError(Exception):
+    """The program failed for one member."""
+
+
+@dataclass(frozen=True, eq=False)
+class ExternalProgram(Adapter):
+    """A program that is run once for each member, in a folder of its own, and never by a shell.
+
+    Args:
+        command: The executable, then its arguments, in which `{{ name }}` is a parameter.
+        results: The CSV and NetCDF files that it writes, or a mapping from each to the column
+            that labels its rows (or to None).
+        templates: Text files, filled in for each member.
+        files: Files and folders, copied as they are.
+        parameters: A default or `param(...)` for names that the templates and arguments use.
+        outputs: As for `FunctionModel`. By default they are found by running it once.
+        stdin: A file in the member's folder, to be its standard input.
+        environment: Variables to add to its environment.
+        time_limit: Seconds after which it is killed, with all that it started.
+        keep_in: Make the members' folders here, and keep them. By default they are temporary.
+    """
+
+    command: Sequence[str | Path]
+    _: KW_ONLY
+    results: Sequence[str] | Mapping[str, str | None]
+    templates: Files = ()
+    files: Files = ()
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    outputs: Declared = None
+    stdin: str | None = None
+    environment: Mapping[str, str] = field(default_factory=dict)
+    time_limit: float | None = field(default=None, metadata=HARMLESS)
+    keep_in: str | Path | None = field(default=None, metadata=HARMLESS)
+
+    def definition(self) -> dict[str, Any]:
+        # Files count by their content, so a project may move.
+        moved = {"command": self.command[1:], "templates": None, "files": None}
+        return super().definition() | moved
+
+    def adapt(self) -> Adapted:
+        self._check()
+        folder = Path(self.folder).absolute()
+        executable = PinnedFile.pin(_find_executable(str(self.command[0]), folder))
+        arguments = [
+            Template.parse(str(each), f"The argument '{each}'") for each in self.command[1:]
+        ]
+        workspace = Workspace(folder, self.templates, self.files, self.keep_in)
+        used = workspace.names.union(*(each.names for each in arguments))
+        results = self.results
+        results = results if isinstance(results, Mapping) else dict.fromkeys(listed(results))
+        outputs = declared_outputs(self, self.outputs)
+        process = make_process(
+            executable.path.name,
+            _Program,
+            template_parameters(used, self.parameters),
+            outputs,
+            _options=self,
+            _executable=executable,
+            _arguments=arguments,
+            _workspace=workspace,
+            _used=used,
+            _results={inside_folder(name): column for name, column in results.items()},
+            _declared=tuple(outputs),
+            _awaits_outputs=not outputs,
+        )
+        parts = {f"the program {executable.path.name}": executable.digest}
+        return Adapted(process, parts | workspace.parts)
+
+    def _check(self) -> None:
+        if isinstance(self.command, str | Path) or not self.command:
+            raise InputError(
+                "The command is a list, as no shell reads it. Write it as in "
+                "['./model', '--rate', '{{ rate }}']."
+            )
+        if not self.results:
+            raise InputError("results is empty. List the CSV or NetCDF files that it writes.")
+        limit = self.time_limit
+        if limit is not None and not (isinstance(limit, int | float) and 0 < limit < math.inf):
+            raise InputError(f"time_limit cannot be {limit!r}. Give a number of seconds.")
+        if self.stdin:
+            inside_folder(self.stdin)
+
+
+class _Program(OneShot):
+    """An external program."""
+
+    _options: ClassVar[ExternalProgram]
+    _executable: ClassVar[PinnedFile]
+    _arguments: ClassVar[list[Template]]
+    _workspace: ClassVar[Workspace]
+    _used: ClassVar[set[str]]
+    _results: ClassVar[dict[str, str | None]]
+
+    def _run(self, ctx: Context) -> Any:
+        values, options = template_values(parameter_values(self), self._used, ctx), self._options
+        command = [str(self._executable.checked()), *(a.fill(values) for a in self._arguments)]
+        folder = self._workspace.create(values)
+        try:
+            failure = run_child(
+                command,
+                folder / LOG,
+                time_limit=options.time_limit,
+                folder=folder,
+                environment={name: str(value) for name, value in options.environment.items()},
+                stdin=folder / options.stdin if options.stdin else None,
+            )
+            absent = [name for name in self._results if not (folder / name).is_file()]
+            if failure or absent:
+                failure = failure or f"did not write {', '.join(absent)}"
+                kept = f" Its folder is {folder}." if self._workspace.is_kept else ""
+                name = self._executable.path.name
+                raise ProgramError(f"{name} {failure}.{kept}\n{log_tail(folder / LOG)}")
+            return read_results(folder, self._results)
+        finally:
+            self._workspace.release(folder)
+
+
+def _find_executable(name: str, folder: Path) -> Path:
+    beside = folder / Path(name).expanduser()
+    if os.sep not in name and (found := shutil.which(name)):
+        return Path(found).absolute()
+    if not beside.is_file():
+        also = "" if os.sep in name else ", nor one of that name on the PATH"
+        raise InputError(f"There is no program {beside}{also}. Build it, or correct the command.")
+    if not os.access(beside, os.X_OK):
+        raise InputError(f"{beside} is not executable. Run chmod +x on it.")
+    return beside

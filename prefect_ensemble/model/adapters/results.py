@@ -1,0 +1,125 @@
+"""Models that run once and return everything: their results, as named arrays."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.model.adapters.adapter import Adapter, Discoverable, listed
+from prefect_ensemble.model.context import Context
+from prefect_ensemble.model.variables import DimsOption, Variable, state
+
+Declared = Sequence[str] | Mapping[str, Variable | DimsOption] | None
+"""Outputs by name, each perhaps with its dimensions, `state(...)` or `index(...)`."""
+
+_DATES = {"units": "seconds since 1970-01-01", "dtype": "float64"}
+
+
+class Result(NamedTuple):
+    value: Any
+    variable: Variable
+
+
+class OneShot(Discoverable):
+    """Runs once for each member, with no clock."""
+
+    checkpointable = False
+    _declared: ClassVar[tuple[str, ...]] = ()
+
+    def _run(self, ctx: Context) -> Any:
+        raise NotImplementedError
+
+    def initialize(self, ctx: Context) -> None:
+        results = split(self._run(ctx), self._declared)
+        wanted = {name: each for name, each in self._variables.items() if each.kind != "param"}
+        if wanted.keys() - results.keys() or (results.keys() - wanted and not self._declared):
+            raise ValueError(
+                f"The model gave {', '.join(results)}, but its outputs are {', '.join(wanted)}. "
+                "Let every member give the same, or list those to keep in outputs=[...]."
+            )
+        for name, variable in wanted.items():
+            value, found = results[name]
+            if found.dims and variable.dims and found.dims[0] not in variable.dims:
+                value = _transposed(name, value, found.dims[0], variable.dims[0])
+            setattr(self, name, value)
+
+    def _discover(self, ctx: Context) -> dict[str, Variable]:
+        return {name: result.variable for name, result in split(self._run(ctx), ()).items()}
+
+
+def declared_outputs(adapter: Adapter, outputs: Declared) -> dict[str, Variable]:
+    if not outputs:
+        return {}
+    given = outputs if isinstance(outputs, Mapping) else dict.fromkeys(listed(outputs))
+    variables = {
+        name: each if isinstance(each, Variable) else state(dims=each)
+        for name, each in given.items()
+    }
+    along_time = any("time" in dims for each in variables.values() for dims in each.dims)
+    if along_time and "time" not in variables:
+        raise InputError("outputs: the dimension 'time' needs labels. Add 'time': index().")
+    return adapter.with_varying(variables)
+
+
+def split(returned: Any, names: Sequence[str]) -> dict[str, Result]:
+    """`names` are for values that come without any."""
+    if returned is None:
+        raise ValueError("The model returned None. Return a number, array, dict or Dataset.")
+    results: dict[str, Result] = {}
+    for name, value in _named(returned, names).items():
+        if hasattr(value, "to_xarray"):
+            value = value.to_xarray()
+        if type(value).__module__.startswith("xarray."):
+            results |= _labelled(str(name), value)
+        else:
+            results[str(name)] = Result(value, state())
+    return results
+
+
+def _named(returned: Any, names: Sequence[str]) -> Mapping[Any, Any]:
+    if hasattr(returned, "columns") and hasattr(returned, "to_xarray"):
+        returned = returned.to_xarray()
+    if hasattr(returned, "data_vars"):
+        return {**returned.coords, **returned.data_vars}
+    if isinstance(returned, Mapping):
+        return returned
+    if hasattr(returned, "_asdict"):
+        return dict(returned._asdict())
+    if dataclasses.is_dataclass(returned):
+        return {each.name: getattr(returned, each.name) for each in dataclasses.fields(returned)}
+    if not isinstance(returned, tuple) or len(names) == 1:
+        return {names[0] if names else getattr(returned, "name", None) or "result": returned}
+    if names and len(names) != len(returned):
+        raise ValueError(f"The model returned {len(returned)} values for {', '.join(names)}.")
+    return dict(zip(names or [f"result_{n}" for n in range(len(returned))], returned, strict=True))
+
+
+def _labelled(name: str, array: Any) -> dict[str, Result]:
+    import xarray as xr
+
+    if not isinstance(array, xr.DataArray):
+        raise ValueError(f"'{name}' is a {type(array).__name__}. Return one Dataset, or arrays.")
+    if "time" in array.dims and "time" not in array.coords:
+        # Without labels of its own, the dimension would be taken for the study's clock.
+        array = array.assign_coords(time=np.arange(array.sizes["time"]))
+    results = {}
+    for key, variable in {**array.coords.variables, name: array.variable}.items():
+        plain = variable.to_base_variable()
+        plain.encoding = dict(_DATES)
+        plain = xr.coders.CFDatetimeCoder().encode(plain)
+        values, attrs, dims = plain.to_numpy(), dict(plain.attrs), tuple(map(str, plain.dims))
+        if values.dtype.kind == "m":
+            values, attrs = values / np.timedelta64(1, "s"), attrs | {"units": "seconds"}
+        elif values.dtype.kind in "SO" and all(isinstance(v, str | bytes) for v in values.flat):
+            values = values.astype(str)
+        declared = Variable("index" if dims == (key,) else "state", (dims,), attrs=attrs)
+        results[str(key)] = Result(values, declared)
+    return results
+
+
+def _transposed(name: str, value: Any, dims: tuple[str, ...], wanted: tuple[str, ...]) -> Any:
+    if sorted(dims) != sorted(wanted):
+        raise ValueError(f"'{name}' has the dimensions {dims}, but is stored with {wanted}.")
+    return np.transpose(value, [dims.index(dim) for dim in wanted])
