@@ -78,7 +78,7 @@ class ObjectVolume(Volume):
         if self.bucket.get(key) == token.encode():
             self._require_conditional_writes(grant)
             # Whoever revoked the owner before may have died before its batches were fenced.
-            self._empty(lock, grant, lambda name: name != _CLAIM and not name.startswith(token))
+            self._empty(lock, grant, lambda name: name.partition("/")[0] not in (_CLAIM, token))
             if self._stands(grant):
                 return True
         self.revoke(grant)
@@ -114,7 +114,7 @@ class ObjectVolume(Volume):
     def zarr_store(self, folder: str) -> Any:
         from prefect_ensemble.store.bucket_zarr import BucketStore
 
-        return BucketStore(self.bucket.reader(folder), read_only=True)
+        return BucketStore(self.bucket, folder)
 
     def _stands(self, grant: str) -> bool:
         return self.bucket.get(f"{grant}/{_GRANTED}") is not None
