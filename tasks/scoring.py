@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 @ensemble_task("{study.name}: score the members")
 def score_members(writer: Writer, study: Study) -> Scorecard:
     """Bring the scores of a store that we hold up to date, and report them with their picture."""
-    place, executor = writer.place, ClusterExecutor(study.cluster)
+    place, executor = writer.place, ClusterExecutor(study)
     with relayed_logs():
         catalog = update_scores(writer, study, executor)
         png = update_picture(writer, study, executor)

@@ -46,8 +46,8 @@ class Comparison:
     def digest(self) -> str:
         """Of all that decides a member's scores, other than the member."""
         own = [metric.digest for metric in self.own_metrics]
-        parts = [_SCORES_VERSION, self.output.catalog.id, self.observations.digest, *own]
-        return digest(repr(parts))
+        store = self.output.catalog.id, len(self.output.catalog.accepted_changes)
+        return digest(repr([_SCORES_VERSION, store, self.observations.digest, own]))
 
     def bytes_for(self, members: Positions) -> int:
         blocks = len(np.unique(members // self.output.catalog.block))

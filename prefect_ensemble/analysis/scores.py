@@ -14,10 +14,10 @@ from prefect_ensemble.analysis.comparison import Comparison, compare
 from prefect_ensemble.analysis.designs import beside, provide, with_cases
 from prefect_ensemble.analysis.executor import Executor, in_parts
 from prefect_ensemble.analysis.metrics import ranking
-from prefect_ensemble.engine.growth import StudyChangedError
 from prefect_ensemble.engine.setup import Setup, place_of
+from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.fingerprint import digest
-from prefect_ensemble.store.catalog import Catalog, read_catalog
+from prefect_ensemble.store.catalog import Catalog, find_catalog, read_catalog
 from prefect_ensemble.store.derived import Derived, read_derived, replace_derived
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import Place, Writer
@@ -149,11 +149,11 @@ def _score_elsewhere(
     )
     there = rerun_place(place, spec)
     with under(f"validation.{spec.name}.rerun"):
-        try:
-            positions = provide(Setup(other, there), members, executor, insist=False)
-        except StudyChangedError:
+        setup = Setup(other, there)
+        if is_outdated := _is_outdated(setup):
             logger.info("The inputs of '%s' have changed, so its members run again.", spec.name)
-            positions = provide(Setup(other, there, overwrite=True), members, executor, insist=True)
+            setup = Setup(other, there, overwrite=True)
+        positions = provide(setup, members, executor, insist=is_outdated)
     with Lease(there) as writer:
         their_catalog = read_catalog(there)
         stored = read_derived(there, their_catalog)
@@ -171,6 +171,15 @@ def _score_elsewhere(
             scores[name] = Derived(np.full(catalog.members, np.nan), attributes)
             scores[name].values[best] = values[positions]
     return scores
+
+
+def _is_outdated(setup: Setup) -> bool:
+    """Whether the store is one of ours that holds the results of another study."""
+    try:
+        setup.check(wait=True)
+    except InputError:
+        return find_catalog(setup.place) is not None
+    return False
 
 
 def rerun_place(place: Place, spec: ValidationSet) -> Place:

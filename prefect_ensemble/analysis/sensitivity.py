@@ -29,7 +29,7 @@ from prefect_ensemble.study.observations import Floats, Positions
 from prefect_ensemble.study.searches import Quantity
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
-from prefect_ensemble.study.validation_check import check_validation, objective_of
+from prefect_ensemble.study.validation_check import objective_of
 
 _FAILURES_SHOWN = 5
 _FEWEST_SAMPLES = 4
@@ -111,7 +111,6 @@ class SobolAnalysis:
         self._members = with_replicates(cases, study.replicates)
         chosen = member_scores_only(with_cases(study, cases).replace(tensorboard=None))
         self._setup = Setup(chosen, self.place, overwrite=overwrite, accept_change=accept_change)
-        check_validation(self._setup.experiment)
         with under(study._file), under("sensitivity.of"):
             self._quantities = self._chosen_quantities()
         self._setup.check(wait=False)

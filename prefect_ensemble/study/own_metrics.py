@@ -72,7 +72,9 @@ def _import(reference: str, folder: Path) -> tuple[Callable[..., Any], Code]:
     if file and not file.is_file():
         raise InputError(f"there is no file {file}. Relative paths start at the study.")
     folder = file.parent if file else folder
+    loaded = set(sys.modules)
     sys.path.append(str(folder))
+    importlib.invalidate_caches()
     try:
         if file:
             names = runpy.run_path(str(file), run_name=_FILE_MODULE)
@@ -84,6 +86,8 @@ def _import(reference: str, folder: Path) -> tuple[Callable[..., Any], Code]:
         raise InputError(f"'{reference}' failed to import:\n{user_traceback(error)}") from None
     finally:
         sys.path.remove(str(folder))
+    for helper in code.modules.keys() - loaded:
+        sys.modules.pop(helper, None)  # so that the next study meets it as it is then
     functions = {key: value for key, value in names.items() if callable(value)}
     if name not in functions:
         raise InputError(f"{place} has no function '{name}'. {suggest(name, functions)}")
