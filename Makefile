@@ -17,12 +17,13 @@ lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	.ci/typecheck
+	PYTHONPATH=build/typecheck $(BIN)/python -P $(BIN)/lint-imports --no-cache
 
 ui: .venv/core
 	$(BIN)/python deployments/ui.py
 
 bench: .venv/dev
-	$(BIN)/python -m benchmarks.ensembles
+	$(BIN)/python benchmarks/ensembles.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -11,6 +11,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 import httpx
 from prefect.context import FlowRunContext
@@ -51,8 +52,8 @@ def _temporary_server() -> Iterator[str]:
             [
                 sys.executable,
                 "-P",
-                "-m",
-                "prefect_ensemble.cluster.temporary_server",
+                # As a script: importing it from this package would load Prefect too early.
+                str(Path(__file__).with_name("temporary_server.py")),
                 str(listener.fileno()),
             ],
             stdin=subprocess.PIPE,

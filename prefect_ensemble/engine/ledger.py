@@ -8,6 +8,8 @@ publishes the shape first. Limit: this holds as far as the storage honours a syn
 
 from functools import partial
 
+import numpy as np
+
 from prefect_ensemble.engine.orders import BatchResult, Plan
 from prefect_ensemble.store.arrays import DamagedChunkError
 from prefect_ensemble.store.buffers import BlockBuffers
@@ -53,11 +55,8 @@ class Ledger:
     def finish(self, group: Saved) -> None:
         self.save(group)
         first, record = self.members.start, self.record
-        rows = (
-            group.members[0] - first
-            if len(group.members) == 1
-            else [m - first for m in group.members]
-        )
+        members = group.members
+        rows = members[0] - first if len(members) == 1 else np.array(members) - first
         record.status[rows], record.end_time[rows] = DONE, self._end
         for member, step in group.stops:
             record.status[member - first] = STOPPED

@@ -105,6 +105,7 @@ class Setup:
         if not wait:
             refuse_if_in_use(self.place)
         with under(self.study._file):
+            _check_writable(self.place)
             self._compare()
             archive = self._archive()
             if archive and "://" in archive:
@@ -270,6 +271,17 @@ def place_of(study: Study) -> Place:
         if study.store is None:
             raise InputError("say where the results go, as in store: results/study.zarr")
         return locate(study._locate(fill_date(study.store, datetime.datetime.now(datetime.UTC))))
+
+
+def _check_writable(place: Place) -> None:
+    """Only what shows without writing; taking the lease is the real test."""
+    parents = Path(place.location).parents if Path(place.location).is_absolute() else ()
+    nearest = next((folder for folder in parents if os.path.exists(folder)), None)  # noqa: PTH110
+    if nearest and not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise InputError(
+            f"store: {place.location} cannot be written, as {nearest} is not a folder that you "
+            "may write in. Choose another path."
+        )
 
 
 def _grown(catalog: Catalog, experiment: Experiment, members: int) -> Catalog:

@@ -18,7 +18,7 @@ def user_traceback(error: BaseException) -> str:
         if not frame.filename.startswith((*_MACHINERY, "<frozen")) and frame.name != "import_module"
     ]
     headline = f"{type(error).__name__}: {error}".strip().splitlines()[0][:500]
-    has_more = report.stack or isinstance(error, SyntaxError)
+    has_more = report.stack or isinstance(error, SyntaxError) or "\n" in str(error)
     text = f"{headline}\n{''.join(report.format())[-_LONGEST:]}" if has_more else headline
     return text.rstrip().encode(errors="replace").decode()
 

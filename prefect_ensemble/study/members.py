@@ -157,16 +157,21 @@ def _sweep(name: str, variable: Variable, values: Any) -> NDArray[Any]:
     if isinstance(values, Mapping):
         kind, first, last, count = _spacing(values)
         values = getattr(np, kind)(first, last, count)
-        # Rounded, so that a finer spacing finds the members that it shares with a coarser one.
-        scale = max(abs(first), abs(last)) if kind == "linspace" else np.abs(values)
-        decimals = 12 - np.floor(np.log10(np.where(scale, scale, 1))).astype(int)
-        digits = np.broadcast_to(decimals, count).tolist()
-        values = np.array(list(map(round, values.tolist(), digits))) + 0.0
+        values = _rounded(values, max(abs(first), abs(last)) if kind == "linspace" else values)
     elif isinstance(values, str) or not hasattr(values, "__len__"):
         values = [values]
     elif isinstance(values, set | frozenset):
         values = sorted(values)
     return _varied(name, variable, values)
+
+
+def _rounded(values: NDArray[Any], scale: Any) -> NDArray[Any]:
+    """To 13 digits of the scale, so that a finer spacing finds the members of a coarser one."""
+    decimals = 12 - np.floor(np.log10(np.abs(np.where(scale, scale, 1)))).astype(int)
+    if decimals.ndim == 0 and 0 <= decimals <= 22:  # where NumPy's quicker rounding is exact
+        return np.round(values, int(decimals)) + 0.0
+    digits = np.broadcast_to(decimals, len(values)).tolist()
+    return np.array(list(map(round, values.tolist(), digits))) + 0.0
 
 
 def _varied(name: str, variable: Variable, values: Any) -> NDArray[Any]:

@@ -31,7 +31,7 @@ SCRIPT = """
 
 
 def is_server(process):
-    return any(word.endswith(("temporary_server", "uvicorn")) for word in process.cmdline())
+    return any(word.endswith(("temporary_server.py", "uvicorn")) for word in process.cmdline())
 
 
 def test_a_plain_script_gets_one_temporary_server_that_ends_with_it(tmp_path):

@@ -1,0 +1,73 @@
+"""Wall time and peak memory of a whole process tree, and the server that the runs talk to."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import psutil
+
+SAMPLE_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    megabytes: float
+    """The peak of the tree's proportional set size, which counts shared pages once."""
+
+
+def measure(command: Sequence[object], folder: Path) -> Cost:
+    peak, ended = 0, threading.Event()
+
+    def sample(root: psutil.Process) -> None:
+        nonlocal peak
+        while not ended.wait(SAMPLE_SECONDS):
+            with contextlib.suppress(psutil.Error):
+                tree = [root, *root.children(recursive=True)]
+                peak = max(peak, sum(each.memory_full_info().pss for each in tree))
+
+    os.sync()  # so that no run pays for the writes of the one before
+    with tempfile.TemporaryFile("w+") as log:
+        started = time.perf_counter()
+        process = subprocess.Popen(list(map(str, command)), cwd=folder, stdout=log, stderr=log)
+        threading.Thread(target=sample, args=[psutil.Process(process.pid)], daemon=True).start()
+        code = process.wait()
+        seconds = time.perf_counter() - started
+        ended.set()
+        if code:
+            log.seek(0)
+            raise SystemExit(f"{command} failed:\n{log.read()[-3000:]}")
+    return Cost(seconds, peak / 1e6)
+
+
+@contextlib.contextmanager
+def prefect_server(home: Path) -> Iterator[None]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    os.environ.update(
+        PREFECT_HOME=str(home),
+        PREFECT_API_URL=f"http://127.0.0.1:{port}/api",
+        PREFECT_SERVER_ANALYTICS_ENABLED="false",
+        PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
+        DO_NOT_TRACK="1",
+    )
+    start = [sys.executable, "-m", "prefect", "server", "start", "--host", "127.0.0.1"]
+    with subprocess.Popen([*start, "--port", str(port)], stdout=subprocess.DEVNULL) as server:
+        try:
+            while server.poll() is None:
+                with contextlib.suppress(httpx.HTTPError):
+                    httpx.get(f"{os.environ['PREFECT_API_URL']}/health").raise_for_status()
+                    break
+                time.sleep(0.5)
+            yield
+        finally:
+            server.terminate()

@@ -1,0 +1,51 @@
+"""The workloads as a user of this package would write them."""
+
+import numpy as np
+from workloads import burn, diffuse, random_field
+
+from prefect_ensemble import Context, Process, param, state
+
+
+class Small(Process):
+    value: float = param()
+    susceptible: float = state()
+    infected: float = state()
+    recovered: float = state()
+
+    def initialize(self, ctx: Context) -> None:
+        self.susceptible, self.infected, self.recovered = 0.99, 0.01, 0.0
+
+    def step(self, ctx: Context) -> None:
+        s, i = self.susceptible, self.infected
+        new, gone = self.value * s * i * ctx.dt, 0.3 * i * ctx.dt
+        self.susceptible, self.infected, self.recovered = (
+            s - new,
+            i + (new - gone),
+            self.recovered + gone,
+        )
+
+
+class Vectorized(Small):
+    vectorized = True
+
+
+class Field(Process):
+    value: float = param()
+    u: np.ndarray = state(dims=("y", "x"))
+
+    def initialize(self, ctx: Context) -> None:
+        self.u = random_field()
+
+    def step(self, ctx: Context) -> None:
+        diffuse(self.u, self.value)
+
+
+class Heavy(Process):
+    value: float = param()
+    seconds: float = state()
+
+    def initialize(self, ctx: Context) -> None:
+        self.seconds = self.value
+
+    def step(self, ctx: Context) -> None:
+        burn(self.value * ctx.dt)

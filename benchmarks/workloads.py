@@ -1,0 +1,63 @@
+"""The three workloads, as plain functions for the peers. `models.py` has the same as processes."""
+
+import time
+
+import numpy as np
+
+SMALL_STEPS, SMALL_DT, SMALL_EVERY = 200, 0.1, 10
+FIELD_STEPS, FIELD_SIZE, FIELD_EVERY = 400, 256, 20
+RANGES = {"small": (0.2, 2.0), "field": (0.05, 0.2), "heavy": (1.0, 1.0), "spread": (0.1, 1.0)}
+
+
+def values(workload: str, members: int) -> np.ndarray:
+    """The one swept parameter: beta, the diffusivity, or the seconds that a member takes."""
+    if workload in ("heavy", "spread"):
+        costs = np.linspace(*RANGES[workload], members)
+        # Distinct, or they would be one member; and with a mean of one second.
+        return (costs / costs.mean() + np.arange(members) * 1e-9).round(10)
+    return np.linspace(*RANGES[workload], members)
+
+
+def small(beta: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    s, i, r = 0.99, 0.01, 0.0
+    rows = [(s, i, r)]
+    for _ in range(SMALL_STEPS // SMALL_EVERY):
+        for _ in range(SMALL_EVERY):
+            new, gone = beta * s * i * SMALL_DT, 0.3 * i * SMALL_DT
+            s, i, r = s - new, i + (new - gone), r + gone
+        rows.append((s, i, r))
+    susceptible, infected, recovered = np.array(rows).T
+    return susceptible, infected, recovered
+
+
+def random_field() -> np.ndarray:
+    return np.random.default_rng(0).random((FIELD_SIZE, FIELD_SIZE))
+
+
+def diffuse(u: np.ndarray, diffusivity: float) -> None:
+    u[1:-1, 1:-1] += diffusivity * (
+        u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:] - 4 * u[1:-1, 1:-1]
+    )
+
+
+def field(diffusivity: float) -> np.ndarray:
+    u = random_field()
+    snapshots = np.empty((FIELD_STEPS // FIELD_EVERY + 1, *u.shape))
+    snapshots[0] = u
+    for step in range(1, FIELD_STEPS + 1):
+        diffuse(u, diffusivity)
+        if step % FIELD_EVERY == 0:
+            snapshots[step // FIELD_EVERY] = u
+    return snapshots
+
+
+def burn(seconds: float) -> None:
+    """Use this much processor time, however long that takes."""
+    until = time.thread_time() + seconds
+    while time.thread_time() < until:
+        sum(range(2000))
+
+
+def heavy(seconds: float) -> float:
+    burn(seconds)
+    return seconds

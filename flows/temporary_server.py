@@ -1,0 +1,65 @@
+"""The process of a temporary Prefect server. It ends when its standard input does."""
+
+import contextlib
+import importlib.metadata
+import os
+import socket
+import sqlite3
+import sys
+import threading
+import time
+from pathlib import Path
+
+# Task runs reach the database through a queue in the server's memory.
+_FLUSH_SECONDS = 0.3
+
+
+def main(descriptor: int) -> None:
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    home = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser()
+    marker = home / "ensemble-database-version"
+    os.environ.update(
+        PREFECT_UI_ENABLED="0",
+        PREFECT__SERVER_EPHEMERAL="1",
+        PREFECT__SERVER_FINAL="1",
+        PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    )
+    version = _database_version(home)
+    if version and marker.is_file() and marker.read_text() == version:
+        os.environ["PREFECT_SERVER_DATABASE_MIGRATE_ON_START"] = "false"
+        os.environ["PREFECT_SERVER_REGISTER_BLOCKS_ON_START"] = "false"
+
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    class Server(uvicorn.Server):
+        async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+            await super().startup(sockets)
+            with contextlib.suppress(OSError):
+                marker.write_text(_database_version(home))
+
+    config = uvicorn.Config(create_app, factory=True, log_level="error", lifespan="on")
+    Server(config).run([socket.socket(fileno=descriptor)])
+
+
+def _database_version(home: Path) -> str:
+    """Prefect's version with that of its default database; empty if it uses another."""
+    if any(name.endswith("DATABASE_CONNECTION_URL") for name in os.environ):
+        return ""
+    try:
+        address = f"{(home / 'prefect.db').absolute().as_uri()}?mode=ro"
+        with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
+            (revision,) = database.execute("select version_num from alembic_version").fetchone()
+    except (sqlite3.Error, TypeError):
+        return ""
+    return f"{importlib.metadata.version('prefect')} {revision}"
+
+
+def _exit_with_parent() -> None:
+    sys.stdin.buffer.read()
+    time.sleep(_FLUSH_SECONDS)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))
