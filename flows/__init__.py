@@ -8,16 +8,22 @@ from prefect_ensemble.flows.ensemble import run_ensemble
 
 if TYPE_CHECKING:
     from prefect_ensemble.flows.advance import advance_ensemble
+    from prefect_ensemble.flows.calibration import calibrate
     from prefect_ensemble.flows.deployable import study_flow
     from prefect_ensemble.flows.graph import load_graph
+    from prefect_ensemble.flows.scoring import score
     from prefect_ensemble.flows.serving import serve
+    from prefect_ensemble.flows.sobol import sensitivity
 
 __all__ = [
     "MembersFailedError",
     "Summary",
     "advance_ensemble",
+    "calibrate",
     "load_graph",
     "run_ensemble",
+    "score",
+    "sensitivity",
     "serve",
     "study_flow",
 ]
@@ -25,7 +31,10 @@ __all__ = [
 # Loaded on first use, so that a plain run pays for none of them.
 _HOMES = {
     "advance_ensemble": "advance",
+    "calibrate": "calibration",
     "load_graph": "graph",
+    "score": "scoring",
+    "sensitivity": "sobol",
     "serve": "serving",
     "study_flow": "deployable",
 }
