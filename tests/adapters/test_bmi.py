@@ -29,7 +29,7 @@ def bucket():
                 self.update()
 
         def finalize(self):
-            del self.level
+            self.level = np.nan
 
         def get_value(self, name, destination):
             destination[:] = self.level
@@ -106,6 +106,38 @@ def test_an_initial_value_is_not_set_again_after_a_checkpoint(bucket, caplog):
 def test_a_model_that_overshoots_a_label_fails(bucket):
     with pytest.raises(EnsembleError, match="cannot land on 101"):
         simulate(Study(model=bucket(), clock=clock(2), parameters={"dt": 0.3}, retries=0))
+
+
+def test_a_rectilinear_grid_gives_labels(bucket):
+    class Sheet(bucket().component):
+        level = np.arange(6.0)
+
+        def get_var_nbytes(self, name):
+            return 48
+
+        def get_var_grid(self, name):
+            return 3
+
+        def get_grid_type(self, grid):
+            return "rectilinear"
+
+        def get_grid_rank(self, grid):
+            return 2
+
+        def get_grid_shape(self, grid, shape):
+            shape[:] = 2, 3
+
+        def get_grid_y(self, grid, y):
+            y[:] = 5, 7
+
+        def get_grid_x(self, grid, x):
+            x[:] = 0, 1, 4
+
+    Path("sheet.json").write_text('{"dt": 1}')
+    model = BmiModel(Sheet, config="sheet.json", folder=Path.cwd())
+    outputs = {"variables": "level", "at": 0}
+    results = simulate(Study(model=model, clock=clock(1), outputs=outputs))
+    assert results.level.sel(y=7, x=1) == 4
 
 
 def test_refusals(bucket):

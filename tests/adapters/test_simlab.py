@@ -128,6 +128,21 @@ def test_a_validator_fails_only_its_member():
     assert simulate(unchecked).status == 1
 
 
+def test_validate_all_also_checks_what_processes_set():
+    @xs.process
+    class Spoiler:
+        rate = xs.foreign(models.Cooling, "rate", intent="out")
+
+        def initialize(self):
+            self.rate = -1.0
+
+    model = models.rod.update_processes({"spoiler": Spoiler})
+    study = Study(model=model, clock=CLOCK, parameters={"heat__value": np.ones(6)}, retries=0)
+    assert simulate(study).status == 1
+    with pytest.raises(EnsembleError, match="a rate cannot be negative"):
+        simulate(study.replace(model=SimlabModel(model, validate="all")))
+
+
 def test_a_static_input_cannot_vary_in_time():
     with pytest.raises(EnsembleError, match="static variable"):
         simulate(rod_study(keys={"retries": 0}, rod__cells=("clock", [6] * 9)))

@@ -30,8 +30,9 @@ class Discoverable(Process):
 
     _awaits_outputs = True
 
+    @abstractmethod
     def _discover(self, ctx: Context) -> dict[str, Variable]:
-        raise NotImplementedError
+        """Start, see which outputs there are, and release everything."""
 
 
 def _declaring_folder() -> Path:

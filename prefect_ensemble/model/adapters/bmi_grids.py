@@ -32,7 +32,8 @@ def describe_outputs(model: Any) -> tuple[list[Field], dict[str, NDArray[Any]]]:
             continue  # landlab lists optional fields that this configuration does not make
     grids = {name: _optional(model, "get_var_grid", name) for name in sizes}
     first = min((grids[n] for n in sizes if sizes[n] > 1 and grids[n] is not None), default=None)
-    fields, labels = [], {}
+    fields = []
+    labels: dict[str, NDArray[Any]] = {}
     for name, size in sizes.items():
         grid, location = grids[name], _optional(model, "get_var_location", name) or "node"
         suffix = "" if grid == first else f"_{grid}"

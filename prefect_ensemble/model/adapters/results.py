@@ -1,6 +1,7 @@
 """Models that run once and return everything: their results, as named arrays."""
 
 import dataclasses
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -28,8 +29,9 @@ class OneShot(Discoverable):
     checkpointable = False
     _declared: ClassVar[tuple[str, ...]] = ()
 
+    @abstractmethod
     def _run(self, ctx: Context) -> Any:
-        raise NotImplementedError
+        """The results, in any form that `split` takes."""
 
     def initialize(self, ctx: Context) -> None:
         results = split(self._run(ctx), self._declared)

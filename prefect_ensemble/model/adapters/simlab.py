@@ -116,7 +116,7 @@ def _declared_classes(model: Any) -> dict[str, type]:
         if name not in ordered:
             for earlier in [other for other in needs if other in needs[name]]:
                 visit(earlier)
-            ordered[name] = type(model[name]).__base__
+            ordered[name] = type(model[name]).__bases__[0]
 
     for name in needs:
         visit(name)

@@ -150,7 +150,12 @@ class SimlabProcess(Process):
     def read(self, key: Key) -> Any:
         process = self._live[key[0]]
         source = process.__xsimlab_state_keys__.get(key[1])
-        return self._live.state.get(source) if source else getattr(process, key[1])
+        try:
+            return self._live.state.get(source) if source else getattr(process, key[1])
+        except KeyError as error:
+            if error.args[:1] and error.args[0] in self._live.cache:
+                raise AttributeError(f"'{'__'.join(error.args[0])}' has no value yet.") from error
+            raise
 
     def _send_inputs(self, *, ignore_static: bool) -> None:
         unsent, self._unsent = self._unsent, {}
