@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.analysis.metrics import Moments, ensemble_sums
-from prefect_ensemble.analysis.output_reader import OutputReader
+from prefect_ensemble.analysis.output_reader import OutputReader, Rows
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.store.catalog import Catalog
@@ -49,26 +49,32 @@ class Comparison:
         store = self.output.catalog.id, len(self.output.catalog.accepted_changes)
         return digest(repr([_SCORES_VERSION, store, self.observations.digest, own]))
 
-    def bytes_for(self, members: Positions) -> int:
-        blocks = len(np.unique(members // self.output.catalog.block))
-        return blocks * self.output.block_bytes(self.observations.snapshots)
+    @property
+    def block_bytes(self) -> int:
+        return self.output.block_bytes(self.observations.snapshots)
 
     def score(self, members: Positions) -> dict[str, Floats]:
         """Of whole members, in rising order. One that lacks a value gets a count and no score."""
-        parts = [self.score_so_far(*each) for each in self.output.by_block(members)]
-        scores = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        scores = self.score_so_far(list(self.output.by_block(members)))
         for metric in self.metrics:
             # Left to the rest of the observations, a member that ends early would rank well.
             scores[metric][scores[COUNT] < self.observations.used] = np.nan
         return scores
 
-    def score_so_far(self, block: int, rows: Positions, reached: Positions) -> dict[str, Floats]:
-        """Of some rows of a block, each on the observations up to the step that it has reached."""
-        moments = Moments(len(rows))
-        for simulated, observed in self._series(block, rows, reached):
-            moments.add(simulated, observed)
-        scores = moments.metrics() | self._own_scores(block, rows, reached)
-        return {name: scores[name] for name in self.metrics} | {COUNT: moments.count}
+    def score_so_far(self, blocks: list[Rows]) -> dict[str, Floats]:
+        """Each member on the observations up to the step that it has reached."""
+        moments = [Moments(len(rows)) for _, rows, _ in blocks]
+        # Time is the outer loop, so that observations in a file are read once for all the blocks.
+        for window in self.output.windows(self.observations.snapshots):
+            points, observed = self._observed(Piece(window))
+            for block, sums in zip(blocks, moments, strict=True):
+                sums.add(self._at_points(block, window, points), observed)
+        parts = [
+            sums.metrics() | self._own_scores(*block) | {COUNT: sums.count}
+            for block, sums in zip(blocks, moments, strict=True)
+        ]
+        names = (*self.metrics, COUNT)
+        return {name: np.concatenate([part[name] for part in parts]) for name in names}
 
     def pieces(self, members: int) -> list[Piece]:
         """All the observations, in parts that fit in memory for this many members."""
@@ -82,10 +88,10 @@ class Comparison:
     def score_ensemble(self, members: Positions, interval: float, piece: Piece) -> dict[str, float]:
         points, observed = self._observed(piece)
         simulated, done = np.empty((len(members), len(observed))), 0
-        for block, rows, reached in self.output.by_block(members):
-            values = self.simulated_at(block, rows, reached, piece.rows)
-            simulated[done : done + len(rows)] = values.reshape(len(rows), -1)[:, points]
-            done += len(rows)
+        for block in self.output.by_block(members):
+            values = self._at_points(block, piece.rows, points)
+            simulated[done : done + len(values)] = values
+            done += len(values)
         return ensemble_sums(simulated, observed, interval)
 
     def _own_scores(self, block: int, rows: Positions, reached: Positions) -> dict[str, Floats]:
@@ -93,7 +99,7 @@ class Comparison:
         stride = max(VALUES_AT_ONCE // self.observations.used, 1)
         for first in range(0, len(rows) if scores else 0, stride):
             some = slice(first, first + stride)
-            parts = zip(*self._series(block, rows[some], reached[some]), strict=True)
+            parts = zip(*self._series((block, rows[some], reached[some])), strict=True)
             simulated, observed = (np.concatenate(each, axis=-1) for each in parts)
             for row, series in enumerate(simulated, first):
                 valid = np.isfinite(series)
@@ -101,13 +107,14 @@ class Comparison:
                     scores[metric.name][row] = metric(series[valid], observed[valid])
         return scores
 
-    def _series(
-        self, block: int, rows: Positions, reached: Positions
-    ) -> Iterator[tuple[Floats, Floats]]:
+    def _series(self, block: Rows) -> Iterator[tuple[Floats, Floats]]:
         for window in self.output.windows(self.observations.snapshots):
             points, observed = self._observed(Piece(window))
-            simulated = self.simulated_at(block, rows, reached, window)
-            yield simulated.reshape(len(rows), -1)[:, points], observed
+            yield self._at_points(block, window, points), observed
+
+    def _at_points(self, block: Rows, window: slice, points: Positions) -> Floats:
+        values = self.simulated_at(*block, window)
+        return values.reshape(len(values), -1).take(points, axis=1)
 
     def _observed(self, piece: Piece) -> tuple[Positions, Floats]:
         values = self.observations.source.read(piece.rows).ravel()

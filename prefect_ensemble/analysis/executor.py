@@ -8,12 +8,12 @@ import numpy as np
 from prefect_ensemble.engine.setup import Setup
 from prefect_ensemble.engine.simulate import run_here
 from prefect_ensemble.engine.summary import Summary
-from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.study.observations import Positions
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
-_MOST_PARTS = 64
+_PART_BYTES = 64_000_000
+_MOST_PARTS = 1000
 
 
 class Executor:
@@ -32,11 +32,13 @@ class Executor:
         """Each part's result, in order. Results are small, however much is read for them."""
         return [function(part) for part in parts]
 
+    def map_members(
+        self, function: Callable[[Positions], Result], members: Positions, block: int, size: int
+    ) -> list[Result]:
+        """Over rising members, in parts of whole blocks. `size` bytes are read of each block."""
+        firsts = np.unique(members // block, return_index=True)[1]
+        stride = max(-(-_PART_BYTES // max(size, 1)), -(-len(firsts) // _MOST_PARTS))
+        return self.map(function, np.split(members, firsts[stride::stride]), size * len(firsts))
+
     def _run(self, setup: Setup) -> Summary:
         return run_here(setup)
-
-
-def in_parts(members: Positions, catalog: Catalog) -> list[Positions]:
-    """Rising members, in enough parts to keep workers busy. No block is in two."""
-    firsts = np.unique(members // catalog.block, return_index=True)[1]
-    return np.split(members, firsts[:: -(-len(firsts) // _MOST_PARTS)][1:])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from prefect_ensemble.analysis.comparison import compare
 from prefect_ensemble.analysis.metrics import ranking
@@ -86,13 +87,15 @@ class LiveScores:
         steps = finished_steps(status, catalog) + int(saved.sum())
         return Reading(steps, standings) if standings else None
 
-    def _score(self, block: int, members: Positions, reached: Positions, whole: np.ndarray) -> None:
+    def _score(
+        self, block: int, members: Positions, reached: Positions, whole: NDArray[np.bool_]
+    ) -> None:
         rows = members % self._catalog.block
         last = reached_steps(self._place, self._catalog, block)[rows]
         for comparison in self._comparisons:
             is_at_end = comparison.output.clock_dim is None
             steps = np.where(whole[members], last, NOT_STARTED if is_at_end else reached[members])
-            for metric, values in comparison.score_so_far(block, rows, steps).items():
+            for metric, values in comparison.score_so_far([(block, rows, steps)]).items():
                 self._scores[comparison.name(metric)][members] = values
         self._scored_to[members] = reached[members]
 

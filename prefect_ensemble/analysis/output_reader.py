@@ -14,6 +14,8 @@ from prefect_ensemble.store.status import DONE, STOPPED, BlockStatus
 from prefect_ensemble.study.observations import Floats, Positions
 
 NOT_STARTED = -1
+Rows = tuple[int, Positions, Positions]
+"""A block, some of its rows, and the step that each of those has reached."""
 
 
 def reached_steps(place: Place, catalog: Catalog, block: int) -> Positions:
@@ -63,8 +65,8 @@ class OutputReader:
         values = self.catalog.block * self._span * math.prod(self.sizes.values())
         return 8 * values * len(self.windows(snapshots))
 
-    def by_block(self, members: Positions) -> Iterator[tuple[int, Positions, Positions]]:
-        """The blocks of rising members, with their rows and the step that each has reached."""
+    def by_block(self, members: Positions) -> Iterator[Rows]:
+        """Whole members, which rise."""
         blocks, firsts = np.unique(members // self.catalog.block, return_index=True)
         groups = np.split(members % self.catalog.block, firsts[1:])
         for block, rows in zip(blocks.tolist(), groups, strict=True):
@@ -99,7 +101,8 @@ class OutputReader:
         stored = catalog.arrays[self.name].read(
             self.place, start, stop, on_fault="fill" if lengths else "raise"
         )
-        values = stored.reshape(len(members), -1, *self.sizes.values())[chosen].astype(float)
+        stored = stored.reshape(len(members), -1, *self.sizes.values())
+        values: Floats = stored[chosen].astype(float, copy=False)
         for axis, array in enumerate(lengths, 2):
             length = array.read(self.place, start, stop, "fill").reshape(len(members), -1)[chosen]
             beyond = np.arange(values.shape[axis]) >= length[..., None]

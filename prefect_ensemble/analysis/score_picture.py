@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.analysis.comparison import Comparison, compare
-from prefect_ensemble.analysis.executor import Executor, in_parts
+from prefect_ensemble.analysis.executor import Executor
 from prefect_ensemble.analysis.metrics import ranking
 from prefect_ensemble.analysis.plots import COLOUR, draw_bands, literal, new_figure
 from prefect_ensemble.analysis.scorecard import brief, picture_place
@@ -87,7 +87,7 @@ def _fit(comparison: Comparison, scored: Positions, best: int, executor: Executo
     sample = np.random.default_rng(0).permutation(scored)[:_BAND_MEMBERS]
     members = np.union1d(sample, scored[scored == best])
     trace = trace_of(comparison)
-    parts = executor.map(trace.simulate, in_parts(members, catalog), comparison.bytes_for(members))
+    parts = executor.map_members(trace.simulate, members, catalog.block, comparison.block_bytes)
     values = np.concatenate(parts)
     units = catalog.arrays[output.name].attributes.get("units")
     share = f"{len(sample):,} of " * (len(sample) < len(scored))
@@ -150,7 +150,8 @@ def _draw_fit(axes: "Axes", fit: _Fit) -> None:
     size = 1.2 if is_dense else 5
     axes.plot(trace.observed_x, trace.observed, "o", color="black", ms=size, label="observed")
     if trace.x.dtype.kind == "M":
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+        dates = ConciseDateFormatter(axes.xaxis.get_major_locator())  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_formatter(dates)
     axes.set_title(literal(fit.title), loc="left")
     axes.set(xlabel=literal(trace.x_label), ylabel=literal(fit.y_label))
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
@@ -165,6 +166,9 @@ def _draw_scores(axes: "Axes", column: NDArray[Any], scores: Floats, metric: str
     axes.plot(x[dots], scores[dots], "o", color=COLOUR, ms=size, alpha=alpha, mew=0)
     axes.plot(x[best], scores[best], "*", color=_BEST_COLOUR, ms=13)
     axes.set_title(literal(f"best: {brief(column[best].item())}"), loc="left", fontsize="medium")
+    axes.margins(y=0.08)
+    if column.dtype.kind != "U":
+        axes.locator_params("x", nbins=6)
     # A few very poor members would flatten all the others.
     low, high = np.sort(scores[ranked[[0, len(ranked) * 95 // 100]]])
     if is_dense and metric != "bias" and 0 < high - low < np.ptp(scores[ranked]) / 3:

@@ -12,7 +12,7 @@ import numpy as np
 
 from prefect_ensemble.analysis.comparison import Comparison, compare
 from prefect_ensemble.analysis.designs import beside, provide, with_cases
-from prefect_ensemble.analysis.executor import Executor, in_parts
+from prefect_ensemble.analysis.executor import Executor
 from prefect_ensemble.analysis.metrics import ranking
 from prefect_ensemble.engine.setup import Setup, place_of
 from prefect_ensemble.errors import InputError
@@ -93,8 +93,7 @@ def _score(
         for metric in values:
             values[metric][members] = stored[str(comparison.name(metric))].values[members]
     if (new := members[np.isnan(values[COUNT][members])]).size:
-        parts = in_parts(new, catalog)
-        results = executor.map(comparison.score, parts, comparison.bytes_for(new))
+        results = executor.map_members(comparison.score, new, catalog.block, comparison.block_bytes)
         for metric, column in values.items():
             column[new] = np.concatenate([result[metric] for result in results])
     scores = {
@@ -121,7 +120,8 @@ def _score_ensemble(
     if all(known.values()):
         return {str(comparison.name(metric)): each for metric, each in known.items() if each}
     score = functools.partial(comparison.score_ensemble, members, spec.interval)
-    sums = executor.map(score, comparison.pieces(len(members)), comparison.bytes_for(members))
+    size = comparison.block_bytes * len(comparison.output.catalog.blocks)
+    sums = executor.map(score, comparison.pieces(len(members)), size)
     return {
         str(comparison.name(metric)): Derived(
             np.array(sum(each[metric] for each in sums) / comparison.observations.used),

@@ -14,7 +14,7 @@ from prefect_ensemble.analysis.designs import (
     with_cases,
     with_replicates,
 )
-from prefect_ensemble.analysis.executor import Executor, in_parts
+from prefect_ensemble.analysis.executor import Executor
 from prefect_ensemble.analysis.output_reader import OutputReader
 from prefect_ensemble.analysis.reductions import reduce_output
 from prefect_ensemble.analysis.scores import member_scores_only, update_scores
@@ -179,9 +179,9 @@ class SobolAnalysis:
             return read_derived(self.place, catalog)[quantity.variable].values
         output = OutputReader(self.place, catalog, quantity.variable)
         reduce = functools.partial(reduce_output, output, quantity.reduce)
-        size = output.block_bytes(np.arange(len(output.steps))) * len(catalog.blocks)
+        size = output.block_bytes(np.arange(len(output.steps)))
         values = np.full(catalog.members, np.nan)
-        values[members] = np.concatenate(executor.map(reduce, in_parts(members, catalog), size))
+        values[members] = np.concatenate(executor.map_members(reduce, members, catalog.block, size))
         return values
 
     def _indices(self, quantity: Quantity, values: Floats) -> Indices:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.analysis.comparison import Comparison
+from prefect_ensemble.analysis.output_reader import Rows
 from prefect_ensemble.study.clock import STANDARD_CALENDAR, Clock
 from prefect_ensemble.study.observations import Floats, Positions, Source, evenly
 
@@ -64,7 +65,7 @@ def _between_observations(comparison: Comparison) -> Comparison:
 def _means(comparison: Comparison, members: Positions) -> Floats:
     output, observations = comparison.output, comparison.observations
 
-    def mean(block: tuple[int, Positions, Positions], rows: slice) -> Floats:
+    def mean(block: Rows, rows: slice) -> Floats:
         present = ~np.isnan(observations.source.read(rows))
         return np.asarray(comparison.simulated_at(*block, rows).mean(axis=2, where=present))
 

@@ -12,7 +12,7 @@ from distributed import LocalCluster
 
 from prefect_ensemble import Study, open_results
 from prefect_ensemble.flows import score
-from tests.analysis.support import Plane
+from tests.analysis.support import Plane, gauge, line
 from tests.analysis.test_live import scalars
 from tests.analysis.test_manual import latest_artifact
 from tests.conftest import wait_until
@@ -58,6 +58,34 @@ def test_a_store_larger_than_the_memory_of_the_worker(tmp_path, prefect_api):
     assert card.best[0].parameters == {"slope": 5}
     bias = open_results(store).map__depth__bias
     np.testing.assert_allclose(bias, (slopes - 5) * times.mean(), atol=1e-9)
+
+
+def test_a_metric_travels_with_its_helpers_and_outlives_a_worker(
+    tmp_path, prefect_api, monkeypatch
+):
+    monkeypatch.setattr("prefect_ensemble.tasks.executor.LITTLE_BYTES", 0)
+    file = write(
+        tmp_path,
+        whereabouts_py="from os import getpid",
+        metric_py="""
+            import os, pathlib
+
+            def process(simulated, observed):
+                from whereabouts import getpid
+
+                if not (died := pathlib.Path(__file__).with_name("died")).exists():
+                    died.touch()
+                    os._exit(1)
+                return getpid()
+        """,
+    )
+    study = line(gauge(metrics=[f"{file}:process", "crps"]), cluster={"workers": 1})
+    run(study, tmp_path / "s.zarr")
+    card = score(study.replace(store=tmp_path / "s.zarr"))
+    assert (tmp_path / "died").exists()
+    assert card.best[0].scores["gauge__height__process"] not in (None, os.getpid())
+    # At time t the members are t, 2t and 4t, and 2t is observed: the CRPS is t - 2t/3.
+    assert card.ensemble == pytest.approx({"gauge__height__crps": 2 / 3})
 
 
 def test_a_killed_run_goes_on_logging_where_it_was(tmp_path, prefect_api):
