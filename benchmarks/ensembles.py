@@ -22,7 +22,7 @@ OURS = "prefect-ensemble"
 COMMAND = [sys.executable, "-m", "prefect_ensemble"]
 CHECKED_MEMBERS = 8
 ENVIRONMENTS = {
-    "xyzpy": ["xyzpy", "zarr"],
+    "xyzpy": ["xyzpy", "matplotlib", "zarr"],
     # The last versions with which xarray-simlab's own runner works.
     "simlab": [
         *("xarray-simlab==0.5.0", "xarray==2024.6.0", "zarr==2.18.7", "numpy==2.3.5"),
@@ -154,7 +154,8 @@ def main() -> None:
                 memory = statistics.median(cost.megabytes for cost in each)
                 print(
                     f"| {row.workload} | {row.members:,} | {label} | {middle:.1f} | "
-                    f"{min(seconds):.1f} to {max(seconds):.1f} | {memory:,.0f} | {middle / ours:.2f} |",
+                    f"{min(seconds):.1f} to {max(seconds):.1f} | {memory:,.0f} | "
+                    f"{middle / ours:.2f} |",
                     flush=True,
                 )
 

@@ -107,19 +107,14 @@ class Setup:
         with under(self.study._file):
             _check_writable(self.place)
             self._compare()
-            archive = self._archive()
-            if archive and "://" in archive:
-                # A wrong bucket should not come to light only after the work is done.
-                with under("checkpoint.archive"):
-                    target = locate(f"{archive}/probe")
-                    target.volume.is_vacant(target.name)
+            _check_archive(self._archive())
 
     def decide(self, prober: Prober | None = None) -> Revision:
         """Ask again once the store is ours: another run may have been there. Little is repeated."""
         self._prober = prober or self._prober
-        with under(self.study._file):
-            comparison = self._compare()
-            return self._revised(comparison) if comparison else self._fresh()
+        self.check(wait=True)
+        comparison = self._compare()
+        return self._revised(comparison) if comparison else self._fresh()
 
     def recipe(self, experiment: Experiment | None = None, code_may_differ: bool = False) -> Recipe:
         experiment = experiment or self.experiment
@@ -180,7 +175,8 @@ class Setup:
         findings = self._probe(recipe)
         if findings.indexes:
             check_validation(experiment, findings.indexes)
-        catalog = design(experiment, findings)
+        with under(self.study._file):
+            catalog = design(experiment, findings)
         catalog, labels = self._labelled(experiment, catalog, members, findings.indexes)
         status = np.zeros(len(members), np.int8)
         return Revision(None, catalog, labels, recipe, members, None, status)
@@ -282,6 +278,14 @@ def _check_writable(place: Place) -> None:
             f"store: {place.location} cannot be written, as {nearest} is not a folder that you "
             "may write in. Choose another path."
         )
+
+
+def _check_archive(archive: str | None) -> None:
+    """A wrong bucket should not come to light only after the work is done."""
+    if archive and "://" in archive:
+        with under("checkpoint.archive"):
+            target = locate(f"{archive}/probe")
+            target.volume.is_vacant(target.name)
 
 
 def _grown(catalog: Catalog, experiment: Experiment, members: int) -> Catalog:

@@ -132,7 +132,11 @@ def _trace(simulation: Simulation, request: Request) -> Trace:
         load(simulation, request.state, request.first)
     else:
         begin(simulation)
-    names = [name for name, each in program.recipe.model.variables.items() if each.kind != "param"]
+    names = [
+        name
+        for name, variable in program.recipe.model.variables.items()
+        if variable.kind in ("state", "index") or name in program.recipe.outputs.clock_of
+    ]
     keep = copy.deepcopy if request.keeps_values else ObjectWalk().visit
     no_snapshots = [lambda: None] * len(program.snapshot_steps)
     while True:

@@ -169,9 +169,9 @@ def _rounded(values: NDArray[Any], scale: Any) -> NDArray[Any]:
     """To 13 digits of the scale, so that a finer spacing finds the members of a coarser one."""
     decimals = 12 - np.floor(np.log10(np.abs(np.where(scale, scale, 1)))).astype(int)
     if decimals.ndim == 0 and 0 <= decimals <= 22:  # where NumPy's quicker rounding is exact
-        return np.round(values, int(decimals)) + 0.0
+        return np.asarray(np.round(values, int(decimals)) + 0.0)
     digits = np.broadcast_to(decimals, len(values)).tolist()
-    return np.array(list(map(round, values.tolist(), digits))) + 0.0
+    return np.array([round(*pair) + 0.0 for pair in zip(values.tolist(), digits, strict=True)])
 
 
 def _varied(name: str, variable: Variable, values: Any) -> NDArray[Any]:

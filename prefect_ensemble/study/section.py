@@ -55,4 +55,5 @@ def under(key: object) -> Iterator[None]:
     except ValidationError as error:
         raise InputError(f"{key}: {explain(error)}" if key else explain(error)) from None
     except InputError as error:
-        raise InputError(f"{key}: {error}" if key else str(error)) from None
+        error.args = (f"{key}: {error}" if key else str(error),)
+        raise

@@ -1,0 +1,31 @@
+"""Stores and checkpoints of every format must always open and continue. Never write them anew."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from prefect_ensemble import Study, open_results, simulate
+from prefect_ensemble.cli import main
+from tests.engine.support import assert_same_members, results, run
+
+
+@pytest.fixture(params=["v1"])
+def folder(request, tmp_path):
+    return shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "copy")
+
+
+def test_it_opens_whole(folder):
+    assert main(["verify", str(folder / "store.zarr")]) == 0
+    stored = open_results(folder / "store.zarr", grid=True)
+    assert stored.position.shape == (2, 5)
+    np.testing.assert_array_equal(stored.window.sel(time=4), stored.position.sel(time=[2, 3, 4]))
+
+
+def test_it_continues_from_its_checkpoint_as_a_fresh_run_would(folder, caplog):
+    assert run(Study.from_file(folder / "study.yaml"), folder / "store.zarr").cached == 2
+    grown = Study.from_file(folder / "study.yaml", ["clock.stop=7", "sweep.drift=[0, 1, 2]"])
+    run(grown, folder / "store.zarr")
+    assert not caplog.text  # which would tell of a member that started again
+    assert_same_members(results(folder / "store.zarr"), simulate(grown))
