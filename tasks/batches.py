@@ -12,11 +12,11 @@ import distributed
 from prefect import get_client
 from prefect.client.schemas.objects import State
 from prefect.context import FlowRunContext, TaskRunContext
-from prefect.exceptions import PrefectException
-from prefect.states import Completed, Crashed
-from prefect_dask.task_runners import PrefectDaskFuture
+from prefect.states import Completed
 
 from prefect_ensemble.cluster import signals
+from prefect_ensemble.cluster.apart import BatchDiedError
+from prefect_ensemble.cluster.workforce import WorkerLeftError, in_thread
 from prefect_ensemble.engine.batch import execute
 from prefect_ensemble.engine.orders import Batch, BatchResult
 from prefect_ensemble.engine.run import Run
@@ -24,21 +24,20 @@ from prefect_ensemble.engine.watch import Note
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.tasks import progress
 from prefect_ensemble.tasks.conventions import ensemble_task, relayed_logs
+from prefect_ensemble.tasks.crashes import CrashReports
+from prefect_ensemble.tasks.crews import Crew, Errand, RemoteCrew
 from prefect_ensemble.tasks.model_logs import model_logs
 from prefect_ensemble.tasks.runner import EnsembleTaskRunner
 from prefect_ensemble.tasks.store import write_results
 
 _POLL_SECONDS = 0.5
 _CANCEL_POLL_SECONDS = 2.0
+_FRUITLESS_TRIES = 4
 logger = logging.getLogger(__name__)
 
 
 class RunCancelledError(EnsembleError):
     """The flow run was cancelled through Prefect."""
-
-
-class WorkerDiedError(EnsembleError):
-    pass
 
 
 @ensemble_task("{batch.name}")
@@ -47,7 +46,7 @@ def run_batch(batch: Batch) -> BatchResult:
     context = TaskRunContext.get()
     if context and context.task_run.run_count <= 1 and Note.read(batch.writer):
         # Dask has started this batch again by itself. The flow must hear of it, to find the cause.
-        raise WorkerDiedError("The worker that ran this batch died.")
+        raise BatchDiedError("The worker that ran this batch died.")
     warnings: list[str] = []
     with signals.one_batch, model_logs(), relayed_logs(lambda _, message: warnings.append(message)):
         result = execute(batch, batch.load_plan(), may_die=_can_be_restarted())
@@ -72,68 +71,127 @@ def run_batches(run: Run, listeners: Sequence[progress.Listener] = ()) -> None:
     if run.cached:
         cached_members(run)
     if run.to_run:
-        context.task_runner.connect(run.study.cluster, run.pending_blocks)
         with relayed_logs(), signals.warnings_interrupt():
             everyone = [*listeners, *filter(None, [progress.listener.get()])]
-            _Supervisor(run, context, context.task_runner.client, everyone).supervise()
+            _Supervisor(run, context, _crew_for(run, context.task_runner), everyone).supervise()
+
+
+def _crew_for(run: Run, runner: EnsembleTaskRunner) -> Crew:
+    connection = runner.connect(run.study.cluster.located(run.study._locate), run.pending_blocks)
+    return _LocalCrew(runner.client) if connection.is_local else RemoteCrew(run, runner, connection)
+
+
+class _LocalCrew:
+    def __init__(self, dask: distributed.Client) -> None:
+        self._dask, self._seats = dask, 1
+        self._errands: list[Errand] = []
+
+    def muster(self, demand: int) -> int:
+        self._errands = [errand for errand in self._errands if not errand.outcome.done()]
+        # The most ever seen: one that is being restarted still counts.
+        self._seats = max(self._seats, len(self._dask.nthreads()))
+        return self._seats
+
+    def has_room(self) -> bool:
+        return len(self._errands) < self._seats
+
+    def start(self, batch: Batch) -> Errand:
+        future: Any = run_batch.submit(batch)
+
+        def result() -> Any:
+            try:
+                return future.result()
+            except (distributed.KilledWorker, CancelledError):
+                raise BatchDiedError("Its worker died.") from None
+            finally:
+                # Dask would run a finished task again if the worker that holds its result died.
+                future.wrapped_future.release()
+
+        self._errands.append(Errand(batch, in_thread(result), future.task_run_id))
+        return self._errands[-1]
+
+    def close(self) -> None:
+        pass
 
 
 class _Supervisor:
     def __init__(
-        self,
-        run: Run,
-        context: FlowRunContext,
-        dask: distributed.Client,
-        listeners: list[progress.Listener],
+        self, run: Run, context: FlowRunContext, crew: Crew, listeners: list[progress.Listener]
     ) -> None:
-        self._listeners = listeners
-        self._run, self._context, self._dask = run, context, dask
-        self._running: dict[distributed.Future[Any], tuple[Batch, PrefectDaskFuture[Any]]] = {}
+        self._run, self._context, self._crew, self._listeners = run, context, crew, listeners
+        self._running: list[Errand] = []
         self._warned: set[str] = set()
         self._asked_at = time.monotonic()
-        self._workers = 1
         self._news = threading.Event()
+        self._crashes = CrashReports(context.client)
+        self._blocks_left = run.pending_blocks
+        self._all_handed_out = False
+        self._handed_back: dict[int, list[int]] = {}
 
     def supervise(self) -> None:
         try:
             self._supply()
-            while self._running:
+            while self._running or not self._all_handed_out:
                 self._collect()
                 self._check_for_cancellation()
                 self._supply()
+                self._crashes.send()
         except BaseException:
             self._wind_down()
             raise
+        finally:
+            self._crew.close()
+            self._crashes.finish()
 
     def _supply(self) -> None:
-        # The most ever seen: one that is being restarted still counts.
-        self._workers = max(self._workers, len(self._dask.nthreads()))
-        while len(self._running) < self._workers:
-            batch = self._run.next_batch(self._workers)
+        self._all_handed_out |= self._run.settled == self._run.to_run
+        waiting = self._blocks_left - sum(len(errand.batch.blocks) for errand in self._running)
+        seats = self._crew.muster(len(self._running) + (0 if self._all_handed_out else waiting))
+        while self._crew.has_room():
+            batch = self._run.next_batch(seats)
+            self._all_handed_out = batch is None
             if batch is None:
                 break
-            future: Any = run_batch.submit(batch)
-            self._running[future.wrapped_future] = batch, future
-            future.wrapped_future.add_done_callback(lambda _: self._news.set())
-        done = self._run.progress(batch for batch, _ in self._running.values())
+            self._running.append(self._crew.start(batch))
+            self._running[-1].outcome.add_done_callback(lambda _: self._news.set())
+        done = self._run.progress(errand.batch for errand in self._running)
         for listener in self._listeners:
             listener(done, self._run.to_run)
 
     def _collect(self) -> None:
         self._news.wait(_POLL_SECONDS)
         self._news.clear()
-        for done in [future for future in self._running if future.done()]:
-            batch, future = self._running.pop(done)
+        for errand in [errand for errand in self._running if errand.outcome.done()]:
+            self._running.remove(errand)
+            batch = errand.batch
             try:
-                result: BatchResult = future.result()
-            except (distributed.KilledWorker, WorkerDiedError, CancelledError):
-                self._mark_crashed(future, "Its worker died.")
-                logger.warning("%s", self._run.died(batch))
+                result = errand.outcome.result()
+            except BatchDiedError as death:
+                self._all_handed_out = False
+                self._crashes.add(errand.task_run_id, str(death))
+                if isinstance(death, WorkerLeftError) and not Note.read(batch.writer):
+                    self._run.returned(batch, BatchResult(unfinished=batch.blocks))
+                else:
+                    logger.warning("%s", self._run.died(batch))
             else:
+                self._all_handed_out &= not result.unfinished
+                self._blocks_left -= len(batch.blocks) - len(result.unfinished)
+                note = Note.read(batch.writer) if result.unfinished else None
                 self._take(batch, result)
-            finally:
-                # Dask would run a finished task again if the worker that holds its result died.
-                done.release()
+                if note and not result.gave_up:
+                    self._check_for_progress(batch, result, note)
+
+    def _check_for_progress(self, batch: Batch, result: BatchResult, note: Note) -> None:
+        """Handing a batch back costs no retry, so it could otherwise go on for ever."""
+        steps = self._handed_back.setdefault(result.unfinished[0], [])
+        if result.computed or result.failed or note.saved_step not in steps:
+            steps.clear()
+        steps.append(note.saved_step)
+        if len(steps) >= _FRUITLESS_TRIES:
+            raise EnsembleError(
+                f"{batch.name}: {len(steps)} workers in a row had to leave before saving any "
+                "progress. Raise cluster.walltime, or let the model take checkpoints."
+            )
 
     def _take(self, batch: Batch, result: BatchResult) -> None:
         if result.held_statuses:
@@ -167,15 +225,8 @@ class _Supervisor:
                 with contextlib.suppress(Exception):
                     self._collect()
         finally:
-            for _, future in self._running.values():
-                self._mark_crashed(future, "The run ended before this batch did.")
-
-    def _mark_crashed(self, future: PrefectDaskFuture[Any], why: str) -> None:
-        """Nothing else would: the task run would show as Running for ever."""
-        with contextlib.suppress(PrefectException):
-            self._context.client.set_task_run_state(
-                future.task_run_id, Crashed(message=why), force=True
-            )
+            for errand in self._running:
+                self._crashes.add(errand.task_run_id, "The run ended before this batch did.")
 
 
 def _can_be_restarted() -> bool:

@@ -9,9 +9,11 @@ from typing import Any
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import add_json, add_study, read_study
 from prefect_ensemble.cluster.probing import isolated_prober
+from prefect_ensemble.cluster.queue_script import example_script
 from prefect_ensemble.engine.setup import Setup
 from prefect_ensemble.store.memory import MemoryVolume
 from prefect_ensemble.store.place import Place
+from prefect_ensemble.study.cluster import Cluster
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +30,7 @@ def execute(arguments: argparse.Namespace) -> int:
         setup.check(wait=True)
         revision = setup.decide(isolated_prober(study.timeout))
         catalog, members = revision.after, len(setup.experiment.members)
-        workers = min(study.cluster.workers or os.cpu_count() or 1, len(catalog.blocks))
+        workers = min(_side_by_side(study.cluster), len(catalog.blocks))
         outputs = [catalog.arrays[name] for name in catalog.outputs]
         plan: dict[str, Any] = {
             "store": setup.place.location,
@@ -39,6 +41,8 @@ def execute(arguments: argparse.Namespace) -> int:
             "workers": workers,
             "seconds": (members - revision.cached) * catalog.seconds_per_member / workers,
         }
+        if study.cluster.queue_system:
+            plan["job_script"] = example_script(study.cluster.located(study._locate))
         if arguments.json:
             print(json.dumps(plan), file=results)
             return 0
@@ -59,4 +63,12 @@ def execute(arguments: argparse.Namespace) -> int:
             ),
         ]
         print(terminal.table(rows), file=results)
+        if "job_script" in plan:
+            print(f"\nEach worker's job:\n\n{plan['job_script']}", end="", file=results)
     return 0
+
+
+def _side_by_side(cluster: Cluster) -> int:
+    if cluster.queue_system:
+        return cluster.most_jobs * cluster.members_per_job
+    return cluster.workers or os.cpu_count() or 1

@@ -20,7 +20,7 @@ WARNINGS = [
 ]
 GRACE_SECONDS = 30.0
 """How long a step that is under way may take to finish."""
-_DELIVERY_SECONDS = 2.0
+DELIVERY_SECONDS = 2.0
 
 one_batch = threading.Lock()
 """Held while a batch runs. Models keep global state, so a process runs one at a time."""
@@ -64,5 +64,5 @@ def warnings_interrupt() -> Iterator[None]:
 def _exit_when_idle(number: int) -> None:
     if one_batch.acquire(timeout=GRACE_SECONDS):
         one_batch.release()
-        time.sleep(_DELIVERY_SECONDS)  # for the batch's result to reach the flow
+        time.sleep(DELIVERY_SECONDS)  # for the batch's result to reach the flow
     os._exit(128 + number)

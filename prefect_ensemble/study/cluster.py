@@ -1,13 +1,121 @@
 """Where a study's members run."""
 
-from pydantic import Field
+import re
+from collections.abc import Callable
+from typing import Annotated, Literal, Self
 
-from prefect_ensemble.study.notation import Count
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, model_validator
+
+from prefect_ensemble.study.notation import Count, Seconds
+from prefect_ensemble.study.options import PathText
 from prefect_ensemble.study.section import Section
+
+_LEAST_MEMORY = 200_000_000
+_FOR_ANY_CLUSTER = {"workers", "address", "tls", "queue_system", "report_from"}
+_FOR_GRID_ENGINE = {"parallel_environment", "memory_resource"}
+
+
+def _matching(pattern: str, example: str) -> AfterValidator:
+    """These end up in a job script, where a line break would start a command."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(f"{text!r} is not allowed here. Write something like {example}.")
+        return text
+
+    return AfterValidator(check)
+
+
+def _clock_notation(given: object) -> object:
+    parts = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", str(given))
+    return "{}d {}h {}min {}s".format(*parts.groups("0")) if parts else given
+
+
+class Tls(Section):
+    """The PEM files with which the flow and a running scheduler know each other."""
+
+    ca_file: PathText
+    cert: PathText
+    key: PathText | None = Field(None, description="Unless it is in the certificate's file.")
+
+
+class Adapt(Section):
+    """The number of jobs follows the work that is left."""
+
+    minimum: Count = Field(0, ge=0)
+    maximum: Count = Field(ge=1, le=10_000)
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.minimum > self.maximum:
+            raise ValueError("minimum is above maximum. Lower it.")
+        return self
 
 
 class Cluster(Section):
-    """Worker processes on this machine, or a Dask scheduler that is already running."""
+    """Processes on this machine, a running Dask scheduler, or jobs of Grid Engine or Slurm."""
 
-    workers: Count | None = Field(None, ge=1, le=10_000, description="Default: one for each core.")
+    workers: Count | None = Field(
+        None, ge=1, le=10_000, description="Default: one for each core here, or one job."
+    )
     address: str | None = Field(None, description="A running scheduler, such as tcp://host:8786.")
+    tls: Tls | None = None
+    report_from: Literal["workers", "flow"] = Field(
+        "workers", description="Who tells the Prefect server of batches on other machines."
+    )
+
+    queue_system: Literal["sge", "slurm"] | None = None
+    adapt: Adapt | None = None
+    cores: Count = Field(1, ge=1, le=4096, description="For each job.")
+    threads: Count = Field(1, ge=1, description="The cores that one member uses.")
+    memory: ByteSize | None = Field(None, description="For each job. Default: 2GB a core.")
+    walltime: Annotated[Seconds | None, BeforeValidator(_clock_notation)] = Field(
+        None, ge=10, lt=1e9, description="For each job. Default: the queue's own limit."
+    )
+    queue: Annotated[str, _matching(r"\w[\w.@*,+-]*", "short.q")] | None = None
+    account: Annotated[str, _matching(r"\w[\w.@+-]*", "hydrology")] | None = None
+    parallel_environment: Annotated[str, _matching(r"\w[\w.*+-]*", "smp")] = "smp"
+    memory_resource: Annotated[str, _matching(r"\w+", "h_vmem")] = "mem_free"
+    directives: list[Annotated[str, _matching(r"-[ -~]+", "--qos=long")]] = []
+    host: Annotated[str, _matching(r"[\w.:\[\]-]+", "login1 or 10.0.0.1:8786")] | None = Field(
+        None, description="Where the Dask scheduler listens. Default: this machine's name."
+    )
+    log_folder: Annotated[PathText, _matching(r"[^\x00-\x1f]+", "logs")] = "worker-logs"
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        # By value, since a form sends every key.
+        given = {key for key, value in self if value != type(self).model_fields[key].default}
+        if self.address and (others := given & {"workers", "queue_system"}):
+            raise ValueError(
+                f"a scheduler at an address has its own workers. Remove {min(others)} or address."
+            )
+        if not self.queue_system and (others := given - _FOR_ANY_CLUSTER):
+            raise ValueError(f"{min(others)} is for jobs. Add queue_system: slurm or sge.")
+        if self.queue_system == "slurm" and (others := given & _FOR_GRID_ENGINE):
+            raise ValueError(f"{min(others)} is for Grid Engine only. Remove it.")
+        if self.tls and not (self.address or "").startswith("tls://"):
+            raise ValueError("tls is for a running scheduler. Give its address as tls://host:port.")
+        if self.adapt and self.workers:
+            raise ValueError("give either workers or adapt, not both.")
+        if self.threads > self.cores:
+            raise ValueError(f"a job needs a core for each thread. Set cores: {self.threads}.")
+        if self.memory is not None and self.memory < _LEAST_MEMORY:
+            raise ValueError(
+                f"memory of {self.memory:,} bytes cannot hold a worker. Write one such as 2GB."
+            )
+        return self
+
+    @property
+    def most_jobs(self) -> int:
+        return self.adapt.maximum if self.adapt else self.workers or 1
+
+    @property
+    def members_per_job(self) -> int:
+        """How many run side by side."""
+        return self.cores // self.threads
+
+    def located(self, locate: Callable[[str], str]) -> Self:
+        """A copy whose paths do not depend on the working folder."""
+        tls = self.tls and Tls(**{key: locate(path) for key, path in self.tls if path})
+        return self.model_copy(update={"tls": tls, "log_folder": locate(self.log_folder)})

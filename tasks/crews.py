@@ -1,0 +1,130 @@
+"""Handing batches to workers: our own processes, or those of a cluster elsewhere."""
+
+import concurrent.futures
+import contextvars
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, Protocol
+from uuid import UUID
+
+from prefect import Flow
+from prefect.context import FlowRunContext, TaskRunContext
+from prefect.states import Crashed
+
+from prefect_ensemble.cluster.apart import BatchDiedError, run_apart
+from prefect_ensemble.cluster.connect import Connection
+from prefect_ensemble.cluster.inspection import question_for
+from prefect_ensemble.cluster.workforce import Worker, Workforce, in_thread
+from prefect_ensemble.engine.orders import Batch, BatchResult
+from prefect_ensemble.engine.run import Run
+from prefect_ensemble.tasks.conventions import ensemble_task
+from prefect_ensemble.tasks.runner import EnsembleTaskRunner, travelling_light
+
+# A worker that hands a batch back is probably leaving, and would hand back the next one too.
+_REST_SECONDS = 3.0
+_CLOSING_SECONDS = 5.0
+
+
+@dataclass(eq=False)
+class Errand:
+    """A batch that is under way."""
+
+    batch: Batch
+    outcome: Future[BatchResult]
+    task_run_id: UUID | None
+    """Of a task run that would show as Running for ever if its worker died."""
+
+
+class Crew(Protocol):
+    def muster(self, demand: int) -> int:
+        """Count the seats. `demand` batches could run at once, with those that are running."""
+
+    def has_room(self) -> bool: ...
+
+    def start(self, batch: Batch) -> Errand: ...
+
+    def close(self) -> None: ...
+
+
+@ensemble_task("{batch.name}")
+def run_remote_batch(batch: Batch) -> BatchResult:
+    """Run a batch in a child of the worker, which the model then cannot harm."""
+    return run_apart(batch, _is_retry())
+
+
+@ensemble_task("{batch.name}")
+def relay_batch(batch: Batch, call: Callable[[bool], BatchResult]) -> Any:
+    """Stand in, in the flow's process, for a worker that does not talk to the Prefect server."""
+    try:
+        return call(_is_retry())
+    except BatchDiedError as death:
+        return Crashed(message=str(death), data=death)
+
+
+class RemoteCrew:
+    def __init__(self, run: Run, runner: EnsembleTaskRunner, connection: Connection) -> None:
+        context, spec = FlowRunContext.get(), run.study.cluster
+        api = str(context.client.api_url) if context and spec.report_from == "workers" else None
+        question = question_for(run.writer, run.plan.recipe.code.libraries, api)
+        self._workforce = Workforce(runner.client, connection.pool, question)
+        # Prefect sends the flow with each task, and workers may lack the modules that it uses.
+        self._namesake = Flow(
+            _nothing, name=context.flow.name if context and context.flow else None
+        )
+        self._expected = spec.most_jobs * spec.members_per_job
+        self._seated: dict[Future[BatchResult], Worker] = {}
+
+    def muster(self, demand: int) -> int:
+        for outcome in [outcome for outcome in self._seated if outcome.done()]:
+            worker = self._seated.pop(outcome)
+            worker.taken -= 1
+            if outcome.exception() is None and outcome.result().unfinished:
+                worker.resting_until = time.monotonic() + _REST_SECONDS
+        self._workforce.refresh(demand)
+        # With those still queued, or the first to arrive would be given most of the work.
+        return max(self._workforce.seats, self._expected)
+
+    def has_room(self) -> bool:
+        return self._workforce.free_worker() is not None
+
+    def start(self, batch: Batch) -> Errand:
+        worker = self._workforce.free_worker()
+        assert worker is not None
+        errand = (self._as_task if worker.reaches_api else self._as_function)(worker, batch)
+        worker.taken += 1
+        self._seated[errand.outcome] = worker
+        return errand
+
+    def close(self) -> None:
+        self._workforce.close()
+        # For the stand-ins to record their ends while the flow run still exists.
+        concurrent.futures.wait(self._seated, _CLOSING_SECONDS)
+
+    def _as_task(self, worker: Worker, batch: Batch) -> Errand:
+        with travelling_light(flow=self._namesake):
+            future = self._workforce.submit(worker, run_remote_batch, batch, return_type="state")
+        outcome = in_thread(lambda: self._workforce.result(worker, future).result())
+        return Errand(batch, outcome, future.task_run_id)
+
+    def _as_function(self, worker: Worker, batch: Batch) -> Errand:
+        def call(is_retry: bool) -> BatchResult:
+            future = self._workforce.submit(worker, run_apart, batch, is_retry)
+            result: BatchResult = self._workforce.result(worker, future)
+            return result
+
+        def stand_in() -> Any:
+            return relay_batch(batch, call, return_state=True).result()
+
+        context = contextvars.copy_context()
+        return Errand(batch, in_thread(lambda: context.run(stand_in)), None)
+
+
+def _nothing() -> None:
+    pass
+
+
+def _is_retry() -> bool:
+    context = TaskRunContext.get()
+    return context is not None and context.task_run.run_count > 1
