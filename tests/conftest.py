@@ -60,15 +60,13 @@ def shared_data():
     return folder
 
 
-@pytest.fixture(scope="session")
-def prefect_server(tmp_path_factory):
-    """The API address of a real server on loopback. Starting one takes 20 s, so while
-    developing, ENSEMBLE_TEST_SERVER may name one that is running."""
-    if running := os.environ.get("ENSEMBLE_TEST_SERVER"):
-        yield running
+def start_server(config):
+    """Start a real server on loopback, unless ENSEMBLE_TEST_SERVER names one already."""
+    if "ENSEMBLE_TEST_SERVER" in os.environ:
         return
-    home, port = tmp_path_factory.mktemp("server"), free_port()
-    api = f"http://127.0.0.1:{port}/api"
+    home, port = Path(_home.name, "server"), free_port()
+    api = os.environ["ENSEMBLE_TEST_SERVER"] = f"http://127.0.0.1:{port}/api"
+    home.mkdir()
     command = [sys.executable, "-m", "prefect", "server", "start"]
     with (home / "log").open("w") as log:
         server = subprocess.Popen(
@@ -85,19 +83,36 @@ def prefect_server(tmp_path_factory):
             stderr=log,
         )
 
+    def stop():
+        server.terminate()
+        try:
+            server.wait(20)
+        except subprocess.TimeoutExpired:
+            server.kill()
+
+    config.add_cleanup(stop)
+
+
+def pytest_configure(config):
+    # Before xdist starts its processes, so that they all share the one server.
+    if config.getoption("numprocesses", None):
+        start_server(config)
+
+
+@pytest.fixture(scope="session")
+def prefect_server(pytestconfig):
+    """The API address of the shared server."""
+    start_server(pytestconfig)
+    api = os.environ["ENSEMBLE_TEST_SERVER"]
+
     def is_up():
-        assert server.poll() is None, (home / "log").read_text()
         try:
             return urllib.request.urlopen(f"{api}/health", timeout=5).status == 200
         except OSError:
             return False
 
-    try:
-        wait_until(is_up, 300, "the Prefect server")
-        yield api
-    finally:
-        server.terminate()
-        server.wait(60)
+    wait_until(is_up, 300, "the Prefect server")
+    return api
 
 
 @pytest.fixture

@@ -30,7 +30,6 @@ def test_pages_without_prefect(page, tmp_path):
     run_page(f"docs/{page}.md", tmp_path)
 
 
-@pytest.mark.xdist_group("prefect")
 @pytest.mark.parametrize("page", ["README.md", "docs/running.md"])
 def test_pages_with_flows(page, tmp_path, prefect_api):
     run_page(page, tmp_path)

@@ -14,7 +14,6 @@ from tests.conftest import wait_until
 from tests.engine.support import assert_same_members, contents, results, write
 from tests.flows.support import MODEL, assert_no_orphans, finish, tasks_of
 
-pytestmark = pytest.mark.xdist_group("prefect")
 INTERVAL = 4
 
 

@@ -14,7 +14,6 @@ from prefect_ensemble.flows import MembersFailedError, run_ensemble
 from tests.engine.support import assert_same_members, results, walk, write
 from tests.flows.support import MODEL, finish
 
-pytestmark = pytest.mark.xdist_group("prefect")
 EXAMPLE = Path(__file__).parents[2] / "deployments" / "boarding_school"
 
 
