@@ -64,7 +64,10 @@ def execute(arguments: argparse.Namespace) -> int:
         overwrite=arguments.overwrite,
     )
     with _client(arguments, export) as client, terminal.progress_bar() as show:
-        export.write(client, lambda share: show(share * export.members, export.members))
+        if client or sys.stderr.isatty():
+            export.write(client, lambda share: show(share * export.members, export.members))
+        else:
+            export.write()  # too brief for lines of progress in a log
     if unfinished := export.members - export.finished:
         print(
             f"Members without results: {unfinished:,}. The variable status says which.",
@@ -89,6 +92,7 @@ def _client(arguments: argparse.Namespace, export: Export) -> "Iterator[Client |
     from distributed import Client
 
     from prefect_ensemble.cluster.connect import connection_to
+    from prefect_ensemble.cluster.signals import CheckpointOnSignal
 
     with connection_to(spec, most_workers=64) as connection:
         try:
@@ -99,6 +103,8 @@ def _client(arguments: argparse.Namespace, export: Export) -> "Iterator[Client |
                 "correct --address."
             ) from None
         with client:
+            if connection.is_local:
+                client.register_plugin(CheckpointOnSignal())  # Ctrl-C then ends workers quietly
             yield client
 
 

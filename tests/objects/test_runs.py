@@ -9,6 +9,7 @@ import pytest
 import xarray as xr
 
 from prefect_ensemble import InputError, open_results, simulate
+from prefect_ensemble.analysis.export import Export
 from prefect_ensemble.cli import main
 from prefect_ensemble.engine.batch import execute
 from prefect_ensemble.engine.run import Run
@@ -138,6 +139,12 @@ def test_an_archive_in_no_bucket_is_refused_before_any_work(url, tmp_path):
     with pytest.raises(InputError, match="no such bucket"):
         Setup(misspelt, locate(tmp_path / "store.zarr")).check(wait=False)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_store_in_a_bucket_is_exported(url, tmp_path):
+    stored = simulate(study(), url)
+    Export(url, tmp_path / "out.zarr").write()
+    xr.testing.assert_equal(xr.open_zarr(tmp_path / "out.zarr"), stored)
 
 
 def test_other_data_is_never_overwritten(url):
