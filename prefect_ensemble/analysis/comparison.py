@@ -114,7 +114,8 @@ class Comparison:
 
     def _at_points(self, block: Rows, window: slice, points: Positions) -> Floats:
         values = self.simulated_at(*block, window)
-        return values.reshape(len(values), -1).take(points, axis=1)
+        values = values.reshape(len(values), -1)
+        return values if len(points) == values.shape[1] else values.take(points, axis=1)
 
     def _observed(self, piece: Piece) -> tuple[Positions, Floats]:
         values = self.observations.source.read(piece.rows).ravel()
@@ -129,7 +130,8 @@ class Comparison:
         valid = np.searchsorted(observations.steps[window], reached, side="right")
         values = self.output.read(block, rows, observations.snapshots[window], valid)
         for axis, positions in enumerate(observations.positions, 2):
-            values = values.take(positions, axis)
+            if not np.array_equal(positions, np.arange(values.shape[axis])):
+                values = values.take(positions, axis)
         return values.reshape(*values.shape[:2], -1)
 
 

@@ -26,15 +26,18 @@ class Moments:
     def add(self, simulated: Floats, observed: Floats) -> None:
         """`simulated` is (member, pair). What is not finite there is left out of the count."""
         valid = np.isfinite(simulated)
-        pairs = np.where(valid, np.stack(np.broadcast_arrays(simulated, observed)), 0)
-        error = pairs[0] - pairs[1]
-        self._errors += [error.sum(1), np.abs(error).sum(1), np.square(error).sum(1)]
-        count = valid.sum(axis=1)
-        means = pairs.sum(axis=2) / np.maximum(count, 1)
-        pairs -= means[..., None]
-        pairs *= valid
+        count, is_complete = np.count_nonzero(valid, axis=1), valid.all()
+
+        def counted(values: Floats) -> Floats:
+            return values if is_complete else np.where(valid, values, 0)
+
+        error = counted(simulated - observed)
+        self._errors += [error.sum(1), _dot(error, error), np.abs(error, out=error).sum(1)]
+        pair = simulated, observed[None]
+        means = np.array([counted(each).sum(1) / np.maximum(count, 1) for each in pair])
+        centred = [counted(each - mean[:, None]) for each, mean in zip(pair, means, strict=True)]
+        self._products += [[_dot(one, other) for other in centred] for one in centred]
         shift, share = means - self._means, count / np.maximum(self.count + count, 1)
-        self._products += np.einsum("amn,bmn->abm", pairs, pairs)
         self._products += shift[:, None] * shift * self.count * share
         self._means += shift * share
         self.count += count
@@ -42,7 +45,7 @@ class Moments:
     @np.errstate(all="ignore")
     def metrics(self) -> dict[str, Floats]:
         """NaN where a metric is undefined, as NSE is for observations that never change."""
-        bias, mae, mse = self._errors / self.count
+        bias, mse, mae = self._errors / self.count
         spreads = np.sqrt(self._products.diagonal().T / self.count)
         ours, theirs = np.where(spreads > _ROUNDING * np.abs(self._means), spreads, np.nan)
         correlation = np.clip(self._products[0, 1] / self.count / (ours * theirs), -1, 1)
@@ -55,6 +58,10 @@ class Moments:
             "kge": 1 - np.hypot(np.hypot(correlation - 1, ours / theirs - 1), balance - 1),
             "correlation": correlation,
         }
+
+
+def _dot(one: Floats, other: Floats) -> Floats:
+    return np.asarray(np.einsum("mn,mn->m", one, other))
 
 
 def ensemble_sums(simulated: Floats, observed: Floats, interval: float) -> dict[str, float]:

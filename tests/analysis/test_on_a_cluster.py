@@ -5,6 +5,7 @@ import subprocess
 import sys
 import uuid
 
+import dask
 import numpy as np
 import pytest
 import xarray as xr
@@ -39,13 +40,17 @@ def test_a_store_larger_than_the_memory_of_the_worker(tmp_path, prefect_api):
     xr.Dataset({"depth": truth}).drop_encoding().to_netcdf(tmp_path / "truth.nc")
     survey = {"name": "map", "file": tmp_path / "truth.nc", "compare": "depth"}
 
-    with LocalCluster(
-        n_workers=1,
-        threads_per_worker=1,
-        memory_limit=MEMORY_LIMIT,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-    ) as cluster:
+    # Dask would have every array given back to the system, which is several times slower.
+    with (
+        dask.config.set({"distributed.nanny.pre-spawn-environ": {}}),
+        LocalCluster(
+            n_workers=1,
+            threads_per_worker=1,
+            memory_limit=MEMORY_LIMIT,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+        ) as cluster,
+    ):
         workers = set(cluster.scheduler.workers)
         card = score(
             study.replace(
@@ -53,7 +58,7 @@ def test_a_store_larger_than_the_memory_of_the_worker(tmp_path, prefect_api):
                 cluster={"address": cluster.scheduler_address},
             )
         )
-        assert cluster.scheduler.n_tasks >= len(slopes) / 4
+        assert cluster.scheduler.n_tasks >= 4
         assert set(cluster.scheduler.workers) == workers
     assert card.best[0].parameters == {"slope": 5}
     bias = open_results(store).map__depth__bias
