@@ -23,7 +23,10 @@ from prefect_ensemble.flows.ensemble import conduct, require_success
 from prefect_ensemble.flows.form import Form
 from prefect_ensemble.flows.form_fields import Schema
 from prefect_ensemble.flows.scheduled import dated
+from prefect_ensemble.flows.stops import require_dates, stop_after
 from prefect_ensemble.flows.variant_stores import first_fitting, in_own_store
+from prefect_ensemble.study.clock import Clock
+from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
 from prefect_ensemble.tasks import set_up
 from prefect_ensemble.tasks.conventions import relayed_logs
@@ -60,7 +63,7 @@ def study_flow(
     if cluster_block and "workers" in schemas:
         schemas["workers"]["default"] = 0
     if offer.advances:
-        advancing_clock(study)
+        _check_advance(study, by)
         del schemas["clock"]
         schemas = _advance_schemas(by) | schemas
 
@@ -129,6 +132,16 @@ def load_block(kind: type[AnyBlock], name: str) -> AnyBlock:
         ) from None
     assert isinstance(block, kind)
     return block
+
+
+def _check_advance(study: Study, by: float | str | None) -> None:
+    """Now, and not in the night when the first run is due."""
+    clock = Clock(advancing_clock(study))
+    if by is None:
+        require_dates(clock)
+    else:
+        with under("by"):
+            stop_after(clock, by)
 
 
 def _advance_schemas(by: float | str | None) -> dict[str, Schema]:

@@ -12,9 +12,9 @@ import numpy as np
 
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.flows.form_fields import ParameterField, Schema, field_for
-from prefect_ensemble.study.clock import Clock, ClockSpec
+from prefect_ensemble.flows.stops import period_of
+from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.experiment import Experiment, prepare
-from prefect_ensemble.study.notation import parse_period
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
 
@@ -142,13 +142,13 @@ def _essentials(study: Study) -> dict[str, Any]:
     essentials: dict[str, Any] = {"seed": study.seed}
     if study.sample and study.sample.method == "lhs":
         essentials["samples"] = study.sample.n
-    spec: ClockSpec | None = study.clock
+    spec = study.clock
     if spec and spec.step is not None:
-        step: Any = spec.step
-        if isinstance(step, str):
-            months, seconds = parse_period(step)
-            step = f"{months}mo" if months else f"{seconds / 86_400:g}d"
-        essentials |= {"clock.start": Clock(spec).describe(0), "clock.step": step}
+        clock, step = Clock(spec), spec.step
+        if clock.origin is not None:
+            months, seconds = period_of(clock, step)
+            step = f"{months}mo" if months else f"{seconds / 86_400:.10g}d"
+        essentials |= {"clock.start": clock.describe(0), "clock.step": step}
     return essentials
 
 

@@ -19,10 +19,10 @@ def stop_after(clock: Clock, period: object) -> float | str:
         if number is None or not 0 < number < np.inf:
             raise InputError(f"this clock counts in numbers. Give one above 0, not '{period}'.")
         return float(tidy(np.array(end + np.sign(step) * number), end, float(number)))
-    length = _period(clock, period)
+    length = period_of(clock, period)
     if min(length) < 0 or not any(length):
         raise InputError(f"'{period}' does not lead forward. Give a period such as 1d or 6h.")
-    step_months = _period(clock, _step_as_given(clock)).months
+    step_months = period_of(clock, _step_as_given(clock)).months
     try:
         # From the start where steps are months, or the 31st would stay the 28th after February.
         if step_months:
@@ -36,12 +36,8 @@ def stop_after(clock: Clock, period: object) -> float | str:
 
 def stop_at(clock: Clock, when: datetime.datetime) -> str:
     """The last label that is not after `when`. A clock's dates are in UTC."""
-    if clock.origin is None:
-        raise InputError(
-            "This clock counts in numbers, so it cannot follow the schedule's dates. Say how far "
-            "to advance, as in by=10, or start the clock at a date."
-        )
-    step = _period(clock, _step_as_given(clock))
+    require_dates(clock)
+    step = period_of(clock, _step_as_given(clock))
     moment = when.astimezone(datetime.UTC).strftime("%Y-%m-%d %H:%M:%S")
     position = clock.position_of(moment)
     if position < 0 or min(step) < 0:
@@ -57,12 +53,21 @@ def stop_at(clock: Clock, when: datetime.datetime) -> str:
     return _text(next(label for label in labels if label <= date))
 
 
+def require_dates(clock: Clock) -> None:
+    if clock.origin is None:
+        raise InputError(
+            "This clock counts in numbers, so it cannot follow the schedule's dates. Say how far "
+            "to advance, as in by=10, or start the clock at a date."
+        )
+
+
 def _step_as_given(clock: Clock) -> float | str:
     assert clock.spec is not None and clock.spec.step is not None
     return clock.spec.step
 
 
-def _period(clock: Clock, given: object) -> Period:
+def period_of(clock: Clock, given: object) -> Period:
+    """On a date clock, where a number counts in the clock's unit."""
     assert clock.spec is not None
     number = as_number(given)
     if number is not None and number < 0:

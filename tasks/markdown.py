@@ -4,7 +4,7 @@ import base64
 import re
 from collections.abc import Iterable, Sequence
 
-_MARKUP = re.compile(r"[\\`*_{}\[\]()<>#+!|~&$=]|^-|(?<=^\d)\.")
+_MARKUP = re.compile(r"[\\`*_{}\[\]()<>#+!|~&$=]|^-|(?<=\d)\.(?= |$)")
 # Renderers link a bare address even when it is escaped, but not across an invisible joiner.
 _ADDRESS = re.compile(r"(?<=:)(?=//)|(?<=www)(?=\.)|(?=@)", re.IGNORECASE)
 
