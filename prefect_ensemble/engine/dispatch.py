@@ -8,7 +8,7 @@ from prefect_ensemble.engine.block import ALIKE_FAILURES
 from prefect_ensemble.engine.orders import BatchResult, Suspects
 from prefect_ensemble.engine.watch import Note, timeout_message
 from prefect_ensemble.errors import EnsembleError
-from prefect_ensemble.model.failures import kind_of
+from prefect_ensemble.model.failures import dying_frames, kind_of
 
 # A Prefect task costs about 0.3 s of processor time, which a batch should dwarf.
 SHORTEST_BATCH_SECONDS = 2.0
@@ -102,14 +102,14 @@ class Dispatcher:
             self.suspects.cuts.update(range(note.first, note.last + 1, stride))
             return f"A worker died in members {note.first} to {note.last}; they will run in parts."
         self.suspects.cuts.update((note.first, note.first + 1))
-        timed_out = self._timeout is not None and now - note.started >= self._timeout
+        timed_out = note.timed_out(self._timeout, now)
         # By checkpoint, so that a long member that makes progress between deaths is not blamed.
         self._deaths[note.first, note.saved_step] += 1
         # A worker may be killed from outside, so one death alone condemns no member.
         if self._deaths[note.first, note.saved_step] <= max(self._retries, not timed_out):
             return f"A worker died in member {note.first}, which will run again."
         reason = f"TimeoutError: {timeout_message(self._timeout or 0)}" if timed_out else DEATH
-        self.suspects.condemned[note.first] = reason
+        self.suspects.condemned[note.first] = reason + dying_frames(note.last_words or "")
         return f"Member {note.first} has failed. {reason}."
 
     def _wanted(self, workers: int) -> float:

@@ -3,7 +3,6 @@
 import contextlib
 import faulthandler
 import struct
-import sys
 import threading
 import time
 from typing import NamedTuple
@@ -19,7 +18,7 @@ GO_ON = "go-on"
 shutting_down = threading.Event()
 """Set by a signal handler: batches in this process save their work and return."""
 
-_NOTE = struct.Struct("<3q2d")
+_NOTE = struct.Struct("<3q2d?")
 _POLL_SECONDS = 0.5
 # Between steps a time limit raises an error; this much later, it ends the process.
 _GRACE_SECONDS = 1.0
@@ -34,11 +33,22 @@ class Note(NamedTuple):
     started: float
     progress: float
     """Members finished by this batch, with the fraction of those under way."""
+    last_words: str | None = None
+    """What Python wrote as the process ended; None where the storage cannot take that."""
 
     @classmethod
     def read(cls, writer: Writer) -> "Note | None":
-        data = writer.place.volume.get(f"{writer.grant}/note")
-        return cls(*_NOTE.unpack(data)) if data and len(data) == _NOTE.size else None
+        data = writer.place.volume.get(f"{writer.grant}/note") or b""
+        if len(data) < _NOTE.size:
+            return None
+        *fields, takes_words = _NOTE.unpack_from(data)
+        words = data[_NOTE.size :].decode(errors="replace") if takes_words else None
+        return cls._make([*fields, words])
+
+    def timed_out(self, timeout: float | None, now: float) -> bool:
+        if self.last_words is not None:
+            return self.last_words.startswith("Timeout")
+        return timeout is not None and now - self.started >= timeout + _GRACE_SECONDS
 
 
 class Watch:
@@ -53,12 +63,18 @@ class Watch:
         self._closed = threading.Event()
         self._ctx: Context | None = None
         self._polled = 0.0
+        self._last_words: int | None = None
         self._members, self._started = (-1, -1), 0.0
         self.alerted = True
         self.finished = 0
         self.saved_step = 0
 
     def __enter__(self) -> "Watch":
+        self.report()
+        if self._may_die:
+            self._last_words = self._writer.place.volume.end_of_note(self._writer.grant)
+        if self._last_words is not None:
+            faulthandler.enable(self._last_words, all_threads=False)
         threading.Thread(target=self._tick, name="watch", daemon=True).start()
         return self
 
@@ -68,6 +84,8 @@ class Watch:
         self._members = (-1, -1)  # a death from here on is no member's doing
         with contextlib.suppress(EnsembleError):
             self.report()
+        if self._last_words is not None:
+            faulthandler.disable()
         self._writer.place.volume.close()
 
     def begin(self, first: int, last: int, step: int) -> None:
@@ -77,7 +95,7 @@ class Watch:
         if self._timeout and self._may_die:
             # Nothing else interrupts a sleep or a call into C.
             limit = self._timeout + _GRACE_SECONDS
-            faulthandler.dump_traceback_later(limit, exit=True, file=sys.__stderr__ or 2)
+            faulthandler.dump_traceback_later(limit, exit=True, file=self._last_words or 2)
 
     def follow(self, ctx: Context) -> None:
         self._ctx = ctx
@@ -102,7 +120,8 @@ class Watch:
 
     def report(self, under_way: float = 0) -> None:
         members = self._members if self._notes_each else (-1, -1)
-        data = _NOTE.pack(*members, self.saved_step, self._started, self.finished + under_way)
+        progress, takes_words = self.finished + under_way, self._last_words is not None
+        data = _NOTE.pack(*members, self.saved_step, self._started, progress, takes_words)
         self._writer.place.volume.note(self._writer.grant, data)
 
     def _tick(self) -> None:

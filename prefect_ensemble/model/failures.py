@@ -1,5 +1,6 @@
 """Errors from a model, told in terms of the user's own code."""
 
+import itertools
 import traceback
 from pathlib import Path
 
@@ -27,3 +28,13 @@ def kind_of(error: str) -> str:
     """What failures have in common when they are alike: their type and their place in the code."""
     places = [line for line in error.splitlines() if line.startswith('  File "')]
     return "".join([error.partition(":")[0], *places[-1:]])
+
+
+def dying_frames(dump: str) -> str:
+    """The model's own frames, innermost last, from the stacks that `faulthandler` wrote."""
+    for stack in dump.split("\n\n"):
+        frames = [line for line in stack.splitlines() if line.startswith('  File "')]
+        own = list(itertools.takewhile(lambda line: not line[8:].startswith(_MACHINERY), frames))
+        if any("simulation.py" in line for line in frames[len(own) :]):
+            return "".join(f"\n{line}" for line in reversed(own))
+    return ""

@@ -158,6 +158,10 @@ class FolderVolume(Volume):
             with self._explained("write", grant, grant):
                 raise
 
+    def end_of_note(self, grant: str) -> int:
+        os.lseek(self._notes[grant], 0, os.SEEK_END)
+        return self._notes[grant]
+
     def zarr_store(self, folder: str) -> str:
         return str(self.root / folder)
 

@@ -88,6 +88,10 @@ class Volume(ABC):
     def note(self, grant: str, data: bytes) -> None:
         """Set `<grant>/note`, always to the same length. It must outlast the process, no more."""
 
+    def end_of_note(self, grant: str) -> int | None:
+        """A file descriptor by which a dying process can add to its note, if there can be one."""
+        return None
+
     @abstractmethod
     def zarr_store(self, folder: str) -> Any:
         """What `xarray.open_zarr` takes, to read the store in this folder."""

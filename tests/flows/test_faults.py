@@ -42,6 +42,8 @@ def test_members_that_raise_crash_or_hang_cost_only_themselves(project):
     assert stored.status.values.tolist() == [1, 2, 2, 2, 2, 2, *[1] * 6]
     kinds = [text.partition(":")[0] for text in stored.error.values[1:6]]
     assert kinds == ["ValueError", "WorkerDied", "WorkerDied", "TimeoutError", "TimeoutError"]
+    assert stored.error.values[2].splitlines()[-2].endswith("in crash")
+    assert stored.error.values[5].endswith("in hold_the_gil")
     tries = Counter((drift, fate) for _, drift, fate, step in study.steps() if step == 5)
     assert [tries["0.0", fate] for fate in fates] == [1, 2, 2, 2, 2, 2]
     assert [tries[f"{n}.0", "live"] for n in range(1, 7)] == [1] * 6
