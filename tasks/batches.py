@@ -123,7 +123,7 @@ class _Supervisor:
         self._warned: set[str] = set()
         self._asked_at = time.monotonic()
         self._news = threading.Event()
-        self._crashes = CrashReports(context.client)
+        self._crashes = CrashReports(get_client(sync_client=True))
         self._blocks_left = run.pending_blocks
         self._all_handed_out = False
         self._handed_back: dict[int, list[int]] = {}

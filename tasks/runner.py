@@ -49,7 +49,8 @@ class EnsembleTaskRunner(DaskTaskRunner):
     def _start_cluster(self, spec: Cluster, most_workers: int) -> Connection:
         if self.address:
             return Connection(self.address)
-        if cluster_class := self.resolved_cluster_class:
+        cluster_class: Any = self.resolved_cluster_class
+        if cluster_class:
             cluster = self._exit_stack.enter_context(cluster_class(**self.cluster_kwargs))
             pool = AdaptivePool(cluster, self.adapt_kwargs) if self.adapt_kwargs else None
             return Connection(cluster.scheduler_address, getattr(cluster, "security", None), pool)

@@ -13,7 +13,7 @@ import time
 import dask.config
 import psutil
 from distributed import Security, Worker
-from distributed.comm import get_address_host
+from distributed.comm.addressing import get_address_host
 from distributed.core import Status
 from distributed.utils import get_ip
 

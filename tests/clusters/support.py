@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import uuid
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -17,6 +18,7 @@ import yaml
 from prefect_ensemble import Study, open_results, simulate
 from tests.conftest import wait_until
 
+MANUAL = (Path(__file__).parents[2] / "docs" / "clusters.md").read_text(encoding="utf-8")
 MODEL = """
 import os, pathlib, time
 from drift import drift

@@ -17,13 +17,20 @@ from prefect_ensemble.engine.summary import MembersFailedError
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.flows import run_ensemble
 from prefect_ensemble.study.cluster import Cluster
-from prefect_ensemble.tasks import EnsembleTaskRunner
-from tests.clusters.support import Walks, batch_states
+from prefect_ensemble.tasks import EnsembleTaskRunner, crews
+from tests.clusters.support import MANUAL, Walks, batch_states
 from tests.conftest import free_port, wait_until
 
 pytestmark = pytest.mark.xdist_group("prefect")
 
 QUIET = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+WARNED_AT_ONCE = """
+    checkpointable = False
+
+    def after_step(self, ctx):
+        if os.getenv("NODE"):
+            os.kill(os.getpid(), 15)
+"""
 
 
 class SharedCluster:
@@ -104,15 +111,12 @@ def test_a_shared_cluster_with_unfit_workers(shared, prefect_api, tmp_path):
     wait_until(lambda: set(batch_states(walks.file.stem)) == {"Completed", "Crashed"}, 30)
 
 
-def test_a_cluster_class_that_adapts(prefect_api, tmp_path):
+def test_the_manuals_cluster_class_that_adapts(prefect_api, tmp_path):
     walks = Walks(tmp_path, {"report_from": "flow"})
     walks.release()
-    runner = EnsembleTaskRunner(
-        cluster_class="distributed.LocalCluster",
-        cluster_kwargs={"n_workers": 0, "threads_per_worker": 1, "host": "127.0.0.1", **QUIET},
-        adapt_kwargs={"maximum": 1},
-    )
-    assert run_ensemble.with_options(task_runner=runner)(str(walks.file)).computed == 2
+    example, names = re.search(r"(?s)```python\n(.*?)```", MANUAL)[1], {}
+    exec(example.replace("study.yaml", str(walks.file)), names)
+    assert names["summary"].computed == 2
     walks.assert_equal_to_a_local_run()
 
 
@@ -136,3 +140,17 @@ def test_a_scheduler_out_of_reach(section, message):
     runner = EnsembleTaskRunner(client_kwargs={"timeout": 0.2})
     with runner, pytest.raises(InputError, match=message):
         runner.connect(spec)
+
+
+def test_a_member_that_never_saves_progress_is_not_handed_round_for_ever(
+    shared, prefect_api, tmp_path, monkeypatch
+):
+    """The model stands in for a queue that ends every job before the member can finish."""
+    monkeypatch.setattr(crews, "_REST_SECONDS", 0)
+    shared.add_worker("short")
+    walks = Walks(tmp_path, shared.section | {"report_from": "flow"}, rates=(1,))
+    with (walks.code / "walk.py").open("a") as model:
+        model.write(WARNED_AT_ONCE)
+    with pytest.raises(EnsembleError, match="4 workers in a row had to leave"):
+        run_ensemble(str(walks.file))
+    assert len({step.pid for step in walks.steps()}) == 4
