@@ -4,6 +4,7 @@ import datetime
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+from prefect import get_client
 from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
 
@@ -16,11 +17,11 @@ def scheduled_time() -> datetime.datetime:
     context = FlowRunContext.get()
     if context is None or context.flow_run is None:
         return datetime.datetime.now(datetime.UTC)
-    run, zones = context.flow_run, []
+    run, zones, client = context.flow_run, [], get_client(sync_client=True)
     if run.parent_task_run_id:
-        run = context.client.read_flow_run(UUID(str(flow_run.root_flow_run_id)))
+        run = client.read_flow_run(UUID(str(flow_run.root_flow_run_id)))
     if run.deployment_id:
-        schedules = context.client.read_deployment(run.deployment_id).schedules
+        schedules = client.read_deployment(run.deployment_id).schedules
         # A run made by hand has no schedule of its own, and takes the first.
         schedules.sort(key=lambda each: run.created_by is None or each.id != run.created_by.id)
         zones = [getattr(each.schedule, "timezone", None) for each in schedules]

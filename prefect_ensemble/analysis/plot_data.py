@@ -33,6 +33,7 @@ Positions = NDArray[np.intp]
 class Axis:
     label: str
     values: NDArray[Any]
+    units: str | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Panel:
     axes: list[Axis]
     where: str
     """The labels of the dimensions that are not drawn, such as `time = 14`."""
+    codes: dict[int, str]
+    """What each value means, if they are CF flags."""
 
 
 class StoreSample:
@@ -80,6 +83,7 @@ class StoreSample:
             values.squeeze(tuple(hidden)),
             [self._axis(array.dims[axis], picks[axis]) for axis in drawn],
             ", ".join(self._label(array.dims[axis], picks[axis]) for axis in hidden),
+            _codes(array),
         )
 
     def _points(self, array: Array, drawn: list[int]) -> list[Positions]:
@@ -144,7 +148,7 @@ class StoreSample:
             if clock.calendar == STANDARD_CALENDAR:
                 return Axis("date", np.datetime64(clock.origin, "s") + values.astype("m8[s]"))
             return Axis(f"days since {clock.describe(0)}", values / 86_400)
-        return Axis(f"{dim} ({units})" if units else dim, values)
+        return Axis(f"{dim} ({units})" if units else dim, values, units)
 
     def _label(self, dim: str, pick: Positions) -> str:
         axis = self._axis(dim, pick)
@@ -156,6 +160,11 @@ class StoreSample:
 def _is_drawable(catalog: Catalog, name: str) -> bool:
     array = catalog.arrays[name]
     return array.dtype.kind in "biuf" and all(array.shape) and name not in catalog.usual_sizes
+
+
+def _codes(array: Array) -> dict[int, str]:
+    meanings = str(array.attributes.get("flag_meanings", "")).split()
+    return dict(zip(array.attributes.get("flag_values", []), meanings, strict=False))
 
 
 def _spread(size: int, count: int) -> Positions:

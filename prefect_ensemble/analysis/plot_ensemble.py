@@ -1,7 +1,7 @@
 """The picture of an ensemble: bands for series, maps for fields, histograms for single values."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,11 +10,13 @@ from prefect_ensemble.analysis.plots import COLOUR, draw_bands, literal, new_fig
 from prefect_ensemble.errors import InputError
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 MOST_PANELS = 6
 """Unless the variables are named."""
+_MOST_OBLONG = 4
 
 
 def draw_ensemble(
@@ -29,17 +31,19 @@ def draw_ensemble(
     columns = 2 if len(names) == 4 else min(len(names), most_columns)
     rows = -(-len(names) // columns)
     figure = new_figure(max(3.7 * columns, 6.4), 3.2 * rows + 0.4)
-    legend = {}
+    legend: dict[str, Artist] = {}
     for number, name in enumerate(names, 1):
         panel = sample.panel(name)
         axes = figure.add_subplot(rows, columns, number)
-        (_histogram, _bands, _map)[len(panel.axes)](axes, panel)
+        draw = _shares if panel.codes else (_histogram, _bands, _map)[len(panel.axes)]
+        draw(axes, panel)
         axes.set_title(_title(panel, len(sample.members)), fontsize=10, loc="left")
         legend |= {
             label: each for each, label in zip(*axes.get_legend_handles_labels(), strict=True)
         }
     if legend:
-        figure.legend(legend.values(), legend, loc="outside lower center", ncols=4, frameon=False)
+        below: Any = "outside lower center"  # which matplotlib's own types lack
+        figure.legend(legend.values(), legend, loc=below, ncols=4, frameon=False)
     return figure
 
 
@@ -48,7 +52,7 @@ def _title(panel: Panel, finished: int) -> str:
     members = f"{shown:,} member{'s' * (shown != 1)}"
     if shown < finished:
         members = f"{shown:,} sampled from {finished:,}"
-    if len(panel.axes) == 2 and shown > 1:
+    if len(panel.axes) == 2 and shown > 1 and not panel.codes:
         members = f"median of {members}"
     return literal(f"{panel.name}\n{', '.join(filter(None, [members, panel.where]))}")
 
@@ -63,6 +67,15 @@ def _histogram(axes: "Axes", panel: Panel) -> None:
         axes.hist(values, bins="sturges", color=COLOUR, edgecolor="white")
     axes.set(xlabel=literal(panel.units or panel.name), ylabel="members")
     axes.locator_params("y", integer=True)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _shares(axes: "Axes", panel: Panel) -> None:
+    """Codes have no order, so their median would mean nothing."""
+    total = max(np.isfinite(panel.values).sum(), 1)
+    shares = [100 * (panel.values == code).sum() / total for code in panel.codes]
+    axes.bar([literal(meaning) for meaning in panel.codes.values()], shares, color=COLOUR)
+    axes.set_ylabel("% of all values")
     axes.spines[["top", "right"]].set_visible(False)
 
 
@@ -81,6 +94,10 @@ def _map(axes: "Axes", panel: Panel) -> None:
     axes.figure.colorbar(cells, ax=axes, label=literal(panel.units))
     _label_x(axes, across)
     axes.set_ylabel(literal(up.label))
+    if up.units and up.units == across.units:
+        height, width = np.ptp(up.values), np.ptp(across.values)
+        if height < _MOST_OBLONG * width and width < _MOST_OBLONG * height:
+            axes.set_aspect("equal")
 
 
 def _label_x(axes: "Axes", axis: Axis) -> None:

@@ -82,9 +82,11 @@ class Shapes(Process):
     layers = state(dims=("z", "y", "x"))
     ragged = state(dims="item")
     word: str = state()
+    cover = state(dims="x", attrs={"flag_values": [0, 1], "flag_meanings": "sea land"})
 
     def initialize(self, ctx):
         self.x, self.y, self.word = np.arange(3.0), np.arange(2.0), "text"
+        self.cover = np.array([0, 1, 1])
         self.become(0)
 
     def step(self, ctx):

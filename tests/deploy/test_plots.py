@@ -47,6 +47,12 @@ def test_a_field_is_drawn_as_the_map_of_its_last_median(shapes):
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("x (km)", "y (km)")
 
 
+def test_codes_are_drawn_as_shares(shapes):
+    (axes,) = draw_ensemble(StoreSample(shapes), ["cover"]).axes
+    assert [bar.get_height() for bar in axes.patches] == pytest.approx([100 / 3, 200 / 3])
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["sea", "land"]
+
+
 def test_what_is_no_result_is_not_drawn(tmp_path):
     cases = [{"slope": 1, "last": 2}, {"slope": 3, "last": 3}]
     sample = StoreSample(stored(tmp_path, Shapes, cases=cases))
