@@ -33,6 +33,7 @@ def ensemble_task(
             task_run_name=run_name,
             cache_policy=NO_CACHE,
             persist_result=False,
+            log_prints=None,  # as the flow says
             retries=len(RETRY_DELAYS),
             retry_delay_seconds=RETRY_DELAYS,
             retry_condition_fn=_is_storage_fault,
