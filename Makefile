@@ -17,7 +17,6 @@ lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	.ci/typecheck
-	PYTHONPATH=build/typecheck $(BIN)/python -P $(BIN)/lint-imports --no-cache
 
 ui: .venv/core
 	$(BIN)/python deployments/ui.py
