@@ -1,6 +1,7 @@
 """The Prefect tasks that `run_ensemble` is made of, for use in flows of your own."""
 
 from prefect_ensemble.tasks.batches import run_batch, run_batches
+from prefect_ensemble.tasks.export import export_results
 from prefect_ensemble.tasks.runner import EnsembleTaskRunner
 from prefect_ensemble.tasks.scoring import score_members
 from prefect_ensemble.tasks.store import (
@@ -15,6 +16,7 @@ __all__ = [
     "EnsembleTaskRunner",
     "archive_checkpoints",
     "create_store",
+    "export_results",
     "finalize_store",
     "run_batch",
     "run_batches",

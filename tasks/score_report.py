@@ -1,9 +1,13 @@
 """Scores, calibrations and Sobol indices as Markdown."""
 
+from typing import TYPE_CHECKING
+
 from prefect_ensemble.analysis.live import Reading
 from prefect_ensemble.analysis.scorecard import Scorecard, brief
-from prefect_ensemble.analysis.sensitivity import Indices, SensitivityResult
 from prefect_ensemble.tasks.markdown import escape, image, table
+
+if TYPE_CHECKING:
+    from prefect_ensemble.analysis.sensitivity import Indices, SensitivityResult
 
 
 def live_report(reading: Reading) -> str:
@@ -35,13 +39,13 @@ def scores_report(card: Scorecard, png: bytes | None) -> str:
     return "\n\n".join(parts)
 
 
-def sensitivity_report(result: SensitivityResult, png: bytes) -> str:
+def sensitivity_report(result: "SensitivityResult", png: bytes) -> str:
     parts = ["# Sobol indices", *map(escape, result.caveats)]
     for indices in result.indices:
         parts += [f"## {escape(indices.quantity)}", _indices_table(indices)]
     return "\n\n".join([*parts, image(png, "Sobol indices"), escape(result.picture)])
 
 
-def _indices_table(indices: Indices) -> str:
+def _indices_table(indices: "Indices") -> str:
     header, *rows = indices.rows()
     return table(header, rows) if rows else "It is the same for every member."

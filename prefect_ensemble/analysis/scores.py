@@ -14,10 +14,13 @@ from prefect_ensemble.analysis.comparison import Comparison, compare
 from prefect_ensemble.analysis.designs import beside, provide, with_cases
 from prefect_ensemble.analysis.executor import Executor
 from prefect_ensemble.analysis.metrics import ranking
+from prefect_ensemble.engine.growth import StudyChangedError
+from prefect_ensemble.engine.probe import ModelError
 from prefect_ensemble.engine.setup import Setup, place_of
-from prefect_ensemble.errors import InputError
+from prefect_ensemble.engine.summary import MembersFailedError
+from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.model.fingerprint import digest
-from prefect_ensemble.store.catalog import Catalog, find_catalog, read_catalog
+from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.derived import Derived, read_derived, replace_derived
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import Place, Writer
@@ -153,7 +156,11 @@ def _score_elsewhere(
         if is_outdated := _is_outdated(setup):
             logger.info("The inputs of '%s' have changed, so its members run again.", spec.name)
             setup = Setup(other, there, overwrite=True)
-        positions = provide(setup, members, executor, insist=is_outdated)
+        try:
+            positions = provide(setup, members, executor, insist=is_outdated)
+        except (MembersFailedError, ModelError) as error:
+            # As they are, these would be taken for failures of the study's own members.
+            raise EnsembleError(f"The rerun for '{spec.name}' failed. {error}") from None
     with Lease(there) as writer:
         their_catalog = read_catalog(there)
         stored = read_derived(there, their_catalog)
@@ -174,11 +181,10 @@ def _score_elsewhere(
 
 
 def _is_outdated(setup: Setup) -> bool:
-    """Whether the store is one of ours that holds the results of another study."""
     try:
         setup.check(wait=True)
-    except InputError:
-        return find_catalog(setup.place) is not None
+    except StudyChangedError:
+        return True
     return False
 
 

@@ -7,10 +7,12 @@ import sys
 
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.flows import call_flow
-from prefect_ensemble.cli.searches import configure, read_search
+from prefect_ensemble.cli.run_options import add_run_options, read_search
 from prefect_ensemble.cluster.processes import warm_up
 
-__all__ = ["configure", "execute"]
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_run_options(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:

@@ -8,8 +8,9 @@ import time
 from typing import TYPE_CHECKING
 
 from prefect_ensemble.cli import terminal
-from prefect_ensemble.cli.arguments import add_json, add_study, read_study
+from prefect_ensemble.cli.arguments import read_study
 from prefect_ensemble.cli.flows import call_flow
+from prefect_ensemble.cli.run_options import add_run_options
 from prefect_ensemble.cluster.processes import warm_up
 
 if TYPE_CHECKING:
@@ -19,16 +20,8 @@ if TYPE_CHECKING:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_study(parser)
-    parser.add_argument("--overwrite", action="store_true", help="start again")
-    parser.add_argument(
-        "--accept-change",
-        action="store_true",
-        help="go on after a change that cannot affect the results, and record it",
-    )
+    add_run_options(parser)
     parser.add_argument("--wait", action="store_true", help="wait if the store is in use")
-    parser.add_argument("-v", "--verbose", action="store_true", help="show Prefect's log")
-    add_json(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:

@@ -42,7 +42,7 @@ def test_hymod_on_a_real_catchment(tmp_path, shared_data):
             "evaporation": {"file": file, "variable": "TURC"},
         },
         validation={"name": "gauge", "file": file, "compare": "discharge", "shift": "1d"},
-        calibrate={"ranges": ranges | {"Ks": [0.001, 0.1], "Kq": [0.1, 0.99]}, "budget": 1200},
+        calibrate={"ranges": ranges | {"Ks": [0.001, 0.1], "Kq": [0.1, 0.99]}, "budget": 880},
         store=tmp_path / "hymod.zarr",
     )
     assert 7.5 < calibrated(study).score < 7.6

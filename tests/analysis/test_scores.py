@@ -3,7 +3,16 @@ import properscoring
 import pytest
 import xarray as xr
 
-from prefect_ensemble import InputError, Process, Study, open_results, param, simulate, state
+from prefect_ensemble import (
+    EnsembleError,
+    InputError,
+    Process,
+    Study,
+    open_results,
+    param,
+    simulate,
+    state,
+)
 from prefect_ensemble.analysis import comparison
 from prefect_ensemble.analysis.scorecard import read_scorecard
 from prefect_ensemble.analysis.scores import update_scores
@@ -76,6 +85,26 @@ def test_an_output_saved_at_the_end_is_compared_with_one_value():
     results = simulate(line(total, gauge(), outputs={"variables": "height", "at": "end"}))
     np.testing.assert_allclose(results.total__height__bias, [-5, -1, 7])
     np.testing.assert_allclose(results.gauge__height__bias, [-4, 0, 8])
+
+
+def test_an_output_that_spans_a_clock_of_another_calendar():
+    class Record(Process):
+        days: np.ndarray = state(dims="time")
+
+        def initialize(self, ctx):
+            self.days = np.arange(4.0)
+
+        def step(self, ctx):
+            pass
+
+    dates = np.array(["2012-02-28", "2012-02-29", "2012-03-01"], "M8[s]")
+    study = Study(
+        model=Record,
+        clock={"start": "2012-02-27", "stop": "2012-03-02", "step": "1d", "calendar": "noleap"},
+        validation=gauge([0, 50, 0], dates, compare="days"),
+    )
+    bias = simulate(study).gauge__days__bias
+    assert (bias.item(), bias.observations_unmatched) == (1.5, 1)
 
 
 def test_the_padding_of_an_output_that_grows_is_no_value():
@@ -188,6 +217,13 @@ def test_the_best_members_are_rerun_on_other_inputs(tmp_path):
     assert rescore(study(90), store).computed == 2
     np.testing.assert_equal(open_results(store).hill__height__bias.values, [np.nan, 8, -1])
     np.testing.assert_equal(simulate(study(90)).hill__height__bias.values, [np.nan, 8, -1])
+
+
+def test_a_rerun_that_fails_is_named_and_costs_no_other_score(tmp_path):
+    study = line(gauge(), gauge(name="hill", rerun={"parameters": {"steepest": 0}}))
+    with pytest.raises(EnsembleError, match=r"(?s)The rerun for 'hill' failed.*too steep"):
+        simulate(study, tmp_path / "s.zarr")
+    np.testing.assert_allclose(open_results(tmp_path / "s.zarr").gauge__height__bias, [-2, 0, 4])
 
 
 @pytest.mark.parametrize(

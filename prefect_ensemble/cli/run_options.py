@@ -1,4 +1,4 @@
-"""What `calibrate` and `sensitivity` share."""
+"""What the commands that run members share: `run`, `calibrate` and `sensitivity`."""
 
 import argparse
 from typing import TYPE_CHECKING
@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from prefect_ensemble.study.study import Study
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def add_run_options(parser: argparse.ArgumentParser) -> None:
     add_study(parser)
     parser.add_argument("--overwrite", action="store_true", help="start again")
     parser.add_argument(
