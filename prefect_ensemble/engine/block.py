@@ -171,7 +171,7 @@ class BlockRun:
                 )
                 saved = next(earlier, None)
             else:
-                simulation.reads_clock |= saved.horizon >= 0
+                simulation.ctx._reads_clock |= saved.horizon >= 0
                 return simulation, dict(saved.stops)
         if saved and self._plan.keeps_state:
             self._shared.warn_once(
@@ -264,7 +264,7 @@ class BlockRun:
                     "again. To mend that, define save_state and load_state."
                 )
         members = tuple([self._first + row for row in simulation.rows])
-        horizon = self._steps if simulation.reads_clock else -1
+        horizon = self._steps if simulation.ctx._reads_clock else -1
         return Saved(members, simulation.step, state, closed, tuple(stops.items()), horizon)
 
     def _finish(self, group: Saved) -> None:

@@ -45,7 +45,7 @@ class Caster:
         self.dims = array.dims[catalog.leading_axes(name) :]
         self._usual, self._rigid = catalog.usual_shape(name), catalog.rigid_dims
         self._rounds, self._fill = output.rounds, array.fill
-        self._may_be_unset = array.dtype.kind in "fcO" or array.fill_value is not None
+        self.may_be_unset = array.dtype.kind in "fcO" or array.fill_value is not None
 
     def one(self, value: Any) -> NDArray[Any]:
         """One member's value."""
@@ -57,9 +57,14 @@ class Caster:
 
     def many(self, value: Any, count: int) -> NDArray[Any]:
         """A vectorized model's value, which may lack the member axis if all members share it."""
-        if self.is_json and isinstance(value, list | np.ndarray) and len(value) == count:
+        if self.is_json and value is not None:
+            if not isinstance(value, list | np.ndarray) or len(value) != count:
+                raise OutputError(
+                    f"In a vectorized model '{self.name}' must be a list with one entry for each "
+                    "member."
+                )
             return np.array([as_json(self.name, each) for each in value], object)
-        values = None if value is None or self.is_json else as_array(self.name, value)
+        values = None if value is None else as_array(self.name, value)
         if values is None or values.ndim <= len(self.dims):
             shared = self.one(value)
             return np.broadcast_to(shared, (count, *shared.shape))
@@ -88,7 +93,7 @@ class Caster:
         return json.loads(as_json(self.name, value)) if self.is_json else self.one(value).item()
 
     def _unset(self) -> NDArray[Any]:
-        if not self._may_be_unset:
+        if not self.may_be_unset:
             raise OutputError(
                 f"'{self.name}' has no value yet, and {self.dtype} cannot mark one as missing. "
                 "Give it a value in initialize, or a fill_value in its encoding."

@@ -52,13 +52,13 @@ class Dispatcher:
     def is_hopeless(self) -> bool:
         """Nothing has worked, and members from several places have failed alike."""
         alike = len(self._give_ups) >= GIVE_UPS and len(set(self._give_ups)) == 1
-        return not self.is_proven and (alike or len(self.suspects.condemned) > ALIKE_FAILURES)
+        return not self.is_proven and (alike or len(self.suspects.condemned) >= 2 * ALIKE_FAILURES)
 
     def next_blocks(self, workers: int) -> list[int]:
         """Batches shrink as the work runs out, so that the workers finish together."""
         if self.is_hopeless or not self._queue:
             return []
-        if self._give_ups and not self.is_proven:
+        if not self.is_proven and (self._give_ups or len(self.suspects.condemned) > 1):
             blocks = [self._queue.pop()]  # as far as can be from the members that failed
             self._queue.rotate(len(self._queue) // 2)
         else:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.model.values import cast_value
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place
@@ -42,6 +43,8 @@ def find_changes(experiment: Experiment, catalog: Catalog, extra: dict[str, str]
         name = part.removeprefix("the parameter ")
         if before.get(part) == now.get(part) or (name in catalog.columns and part in now):
             continue
+        if _former_array(experiment, catalog, name) is not None:
+            continue
         if part == LATIN_HYPERCUBE:
             why = "which cannot grow, as a larger one does not contain it (a sobol sample can)"
             changes.append(Change(f"{part}, {why}", can_be_harmless=False))
@@ -55,6 +58,7 @@ def find_changes(experiment: Experiment, catalog: Catalog, extra: dict[str, str]
         if old != new:
             changes.append(Change(f"the parameter {name}, from {old} to {new}"))
     known = {*catalog.columns, *catalog.scalars}
+    known |= {name for name in varied if _former_array(experiment, catalog, name) is not None}
     comparable = {*experiment.members.columns, *experiment.fixed}
     for name in sorted(
         (experiment.members.columns.keys() - known) | (catalog.columns.keys() - comparable)
@@ -112,6 +116,8 @@ def merge_members(
     stored = read_members(place, catalog).with_constants(
         {
             name: cast_value(name, parameters[name], catalog.scalars[name])
+            if name in catalog.scalars
+            else _former_array(experiment, catalog, name)
             for name in wanted.columns
             if name not in catalog.columns
         }
@@ -136,6 +142,15 @@ def merge_members(
     selected = np.arange(len(stored) + len(new)) >= len(stored)
     selected[positions[positions >= 0]] = True
     return Members(columns), None if selected.all() else selected
+
+
+def _former_array(experiment: Experiment, catalog: Catalog, name: str) -> NDArray[Any] | None:
+    """Of an array that was fixed and is now varied: the value that it had, if a member has it."""
+    former = catalog.fingerprint.get(f"the parameter {name}")
+    if former is None or name in catalog.columns:
+        return None
+    column = experiment.members.columns.get(name, ())
+    return next((row for row in column if digest(np.asarray(row)) == former), None)
 
 
 def _output_changes(experiment: Experiment, catalog: Catalog) -> list[Change]:

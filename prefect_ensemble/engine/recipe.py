@@ -89,6 +89,9 @@ class Program:
         self.ticks = functools.lru_cache(maxsize=8)(self._ticks)
         self.moment = functools.lru_cache(maxsize=8)(self._moment)
 
+    def whole_clock(self) -> np.ndarray[Any, Any]:
+        return np.array(self.clock.labels(range(self.clock.steps + 1)))
+
     def _ticks(self, window: int) -> list[Tick]:
         steps = range(window * WINDOW, min((window + 1) * WINDOW, self.clock.steps))
         due: list[tuple[int, ...]] = [()] * len(steps)

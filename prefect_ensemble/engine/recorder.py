@@ -120,7 +120,8 @@ class Recorder:
         self.flush()
         for caster in self._ends:
             value = self._simulation.reader(caster.name)()
-            if value is not None:
+            # Even without a value: a shorter clock may have left one here.
+            if value is not None or caster.may_be_unset:
                 self.write(caster, 0, value, chosen)
 
     def take_finalized(self, chosen: Mask) -> None:

@@ -12,7 +12,7 @@ import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.engine.simulation import IMMUTABLE, Simulation
+from prefect_ensemble.engine.simulation import IMMUTABLE, Simulation, own_copy
 from prefect_ensemble.engine.streams import restore_rng, rng_state
 
 # With protocol 5, loaded arrays would be views of one buffer each and not own their data.
@@ -31,13 +31,12 @@ def save(simulation: Simulation) -> bytes:
         state = states[position]
         if program.has_hooks[position] or attribute not in state:
             continue
-        if state[attribute] is given or (
-            type(given) is np.ndarray and is_same(state[attribute], given)
-        ):
+        value = state[attribute]
+        if value is given or (type(given) not in IMMUTABLE and is_same(value, given)):
             if type(given) not in IMMUTABLE:
-                unchanged[id(state[attribute])] = ("parameter", position, attribute)
+                unchanged[id(value)] = ("parameter", position, attribute)
             del state[attribute]
-    saved = (states, None if ctx._rng is None else rng_state(ctx._rng))
+    saved = (states, rng_state(ctx._rng))
     if not any(program.has_hooks) and all(
         IMMUTABLE.issuperset(map(type, each.values())) for each in states
     ):
@@ -65,6 +64,11 @@ def read_state(simulation: Simulation, state: bytes) -> tuple[list[Any], Any]:
 
 def load(simulation: Simulation, state: bytes, step: int) -> None:
     program = simulation.program
+    for position, attribute, given in simulation.settings:
+        # A parameter that is not in the state had its given value, whatever `initialize` did to it.
+        process = simulation.processes[position]
+        if not (program.has_hooks[position] or is_same(getattr(process, attribute, None), given)):
+            setattr(process, attribute, own_copy(given))
     states, rng = read_state(simulation, state)
     for position, (process, saved) in enumerate(zip(simulation.processes, states, strict=True)):
         if not program.has_hooks[position]:

@@ -57,9 +57,11 @@ class Cohort:
         # No parameter can have this name, unlike `seed`.
         return keys_of(labels | {"the seed": np.array([recipe.seed])}, len(self.members))
 
-    def make_rng(self, rows: Sequence[int]) -> Any:
+    def make_rng(self, rows: Sequence[int], ctx: Context) -> Any:
         keys = self.keys[:, list(rows)]
-        return MemberStreams(keys) if self.program.vectorized else generator_for(keys)
+        if self.program.vectorized:
+            return MemberStreams(keys, lambda: 0 if ctx._is_initializing else ctx.step + 1)
+        return generator_for(keys)
 
     def settings(self, rows: Sequence[int]) -> list[Setting]:
         if not self.program.vectorized:
@@ -104,8 +106,8 @@ class Simulation:
         program = self.program = cohort.program
         self.cohort, self.rows = cohort, rows
         self.step = 0
-        self.reads_clock = program.spans_clock
-        self.ctx = Context(len(rows), self._whole_clock, partial(cohort.make_rng, rows))
+        self.ctx = Context(len(rows), program.whole_clock, partial(cohort.make_rng, rows))
+        self.ctx._reads_clock = program.spans_clock
         self.processes = [process() for process in program.classes]
         self.settings = cohort.settings(rows)
         self._started = 0
@@ -122,9 +124,11 @@ class Simulation:
     def initialize(self) -> None:
         ctx = self.ctx
         ctx.step, ctx.time, ctx.dt = self.program.moment(0)
+        ctx._is_initializing = True
         for process in self.processes:
             self._started += 1
             process.initialize(ctx)
+        ctx._is_initializing = False
 
     def finalize(self) -> None:
         """Finalize, last first and once only, each process that began to initialize."""
@@ -216,17 +220,17 @@ class Simulation:
 
         return feed
 
-    def _whole_clock(self) -> NDArray[Any]:
-        self.reads_clock = True
-        clock = self.program.clock
-        return np.array(clock.labels(range(clock.steps + 1)))
-
 
 def own_copy(value: Any) -> Any:
     """A member may change its inputs; no other member may see that."""
     if isinstance(value, np.ndarray):
         return np.array(value, order="C")
-    return copy.deepcopy(value) if isinstance(value, list | dict | set) else value
+    if hasattr(value, "digest"):
+        return value  # a read-only handle, such as a graph
+    try:
+        return copy.deepcopy(value)
+    except TypeError:
+        return value
 
 
 def _for_each(value: Any, count: int) -> Any:

@@ -10,11 +10,20 @@ from numpy.typing import ArrayLike, NDArray
 from prefect_ensemble.study.identity import Keys, mix
 
 _GOLDEN = 0x9E3779B97F4A7C15
-_ELEMENTWISE = {
-    *("beta", "binomial", "chisquare", "f", "gamma", "geometric", "gumbel", "hypergeometric"),
-    *("integers", "laplace", "logistic", "logseries", "negative_binomial", "pareto", "poisson"),
-    *("power", "rayleigh", "standard_cauchy", "standard_exponential", "standard_gamma"),
-    *("standard_t", "triangular", "vonmises", "wald", "weibull", "zipf"),
+# The distributions that draw one number at a time, by how many arguments come before `size`.
+_ARGUMENTS = {
+    name: count
+    for count, names in enumerate(
+        [
+            "standard_cauchy standard_exponential",
+            "chisquare geometric logseries pareto poisson power rayleigh standard_gamma "
+            "standard_t weibull zipf",
+            "beta binomial f gamma gumbel integers laplace logistic negative_binomial "
+            "vonmises wald",
+            "hypergeometric triangular",
+        ]
+    )
+    for name in names.split()
 }
 Size = int | tuple[int, ...] | None
 Draws = NDArray[np.float64]
@@ -25,32 +34,31 @@ def generator_for(keys: Keys) -> np.random.Generator:
 
 
 def rng_state(rng: Any) -> Any:
-    if isinstance(rng, np.random.Generator):
-        seeds: Any = rng.bit_generator.seed_seq
-        return rng.bit_generator.state, seeds.n_children_spawned
-    return rng.calls
+    """None where there is nothing to save."""
+    if not isinstance(rng, np.random.Generator):
+        return None
+    seeds: Any = rng.bit_generator.seed_seq
+    return rng.bit_generator.state, seeds.n_children_spawned
 
 
-def restore_rng(rng: Any, state: Any) -> None:
+def restore_rng(rng: np.random.Generator, state: Any) -> None:
     """In place, as the model may have kept the generator that `initialize` was given."""
-    if isinstance(rng, np.random.Generator):
-        seeds: Any = rng.bit_generator.seed_seq
-        rng.bit_generator.state, spawned = state
-        seeds.spawn(max(spawned - seeds.n_children_spawned, 0))
-    else:
-        rng.calls = state
+    seeds: Any = rng.bit_generator.seed_seq
+    rng.bit_generator.state, spawned = state
+    seeds.spawn(max(spawned - seeds.n_children_spawned, 0))
 
 
 class MemberStreams:
     """`ctx.rng` in a vectorized model: a Generator's distributions, with the member axis first.
 
-    A draw is a hash of the member's key, the number of the call and the draw's place in it. So
-    there is no generator to make for each member, and the whole state is one count.
+    A draw is a hash of the member's key, the step, the number of the call within that step and the
+    draw's place in the call. So there is no generator to make for each member and no state between
+    steps, and a draw that only a companion needed does not shift the draws of later steps.
     """
 
-    def __init__(self, keys: Keys) -> None:
-        self._keys = keys
-        self.calls = 0
+    def __init__(self, keys: Keys, step: Callable[[], int]) -> None:
+        self._keys, self._step = keys, step
+        self._last_step = self._calls = 0
 
     def random(self, size: Size = None) -> Draws:
         shape = self._shape(size)
@@ -78,13 +86,15 @@ class MemberStreams:
         )
 
     def __getattr__(self, name: str) -> Callable[..., NDArray[Any]]:
-        if name not in _ELEMENTWISE:
+        if name not in _ARGUMENTS:
             raise AttributeError(
                 f"In a vectorized model ctx.rng has no '{name}'. Use a distribution that draws one "
                 "number at a time, such as random, normal, integers or binomial."
             )
 
         def draw(*values: Any, size: Size = None, **named: Any) -> NDArray[Any]:
+            if len(values) > _ARGUMENTS[name]:
+                values, size = values[: _ARGUMENTS[name]], values[_ARGUMENTS[name]]
             options = {key: named.pop(key) for key in ("dtype", "endpoint") if key in named}
             shape = self._shape(size, *values, *named.values())
             given = [np.broadcast_to(value, shape) for value in (*values, *named.values())]
@@ -108,8 +118,9 @@ class MemberStreams:
         return np.asarray(shift + scale * draw(self._shape(size, shift, scale)))
 
     def _next_call(self) -> NDArray[np.uint64]:
-        self.calls += 1
-        return mix(self._keys[0] + np.uint64(self.calls * _GOLDEN % 2**64))
+        step = self._step()
+        self._last_step, self._calls = step, (self._calls if step == self._last_step else 0) + 1
+        return mix(self._keys[0] + np.uint64(((step << 32) + self._calls) * _GOLDEN % 2**64))
 
     def _shape(self, size: Size, *arguments: ArrayLike) -> tuple[int, ...]:
         count = self._keys.shape[1]

@@ -18,6 +18,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 
+import psutil
+
 # These run models but do not decide their numbers.
 _RUNNERS = frozenset({"prefect_ensemble", "prefect", "prefect_dask", "dask", "distributed"})
 
@@ -27,6 +29,8 @@ class Source:
     path: str
     text: bytes
     is_package: bool = False
+    constants: tuple[tuple[str, object], ...] = ()
+    """Values that the user's process has in place of those in the text."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Code:
 
     def activate(self) -> None:
         """Make imports in this process give these modules, in place of any earlier model's."""
-        _IMPORTER.switch_to(self)
+        IMPORTER.switch_to(self)
 
 
 class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -71,7 +75,8 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
         source = self.code.modules.get(name)
-        if source is None:
+        # With a target, the user is reloading the module, and wants what the disk has.
+        if source is None or target is not None:
             return None
         search = [str(Path(source.path).parent)] if source.is_package else None
         return importlib.util.spec_from_file_location(
@@ -84,26 +89,38 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         lines = importlib.util.decode_source(source.text).splitlines(keepends=True)
         linecache.cache[source.path] = (len(source.text), None, lines, source.path)
         exec(compile(source.text, source.path, "exec", dont_inherit=True), vars(module))
+        vars(module).update(source.constants)
 
 
-_IMPORTER = _Importer()
+IMPORTER = _Importer()
 
 
 def import_afresh(name: str, folder: Path, file: Path | None = None) -> tuple[ModuleType, Code]:
     """Import a module as the disk has it now, and collect the code that it reaches."""
-    _IMPORTER.forget()
+    IMPORTER.forget()
     given = {name: Source(str(file), file.read_bytes())} if file else {}
     Code(str(folder), given).activate()
-    collect([name], folder, given).activate()
+    reached = collect([name], folder, given)
+    for each, source in reached.modules.items():
+        # The user may have imported it, and then edited it.
+        if each in sys.modules and edited_lately(source):
+            del sys.modules[each]
+    reached.activate()
     before = set(sys.modules)
     try:
         module = importlib.import_module(name)
     finally:
         # What no import statement shows: importlib calls, and folders added to sys.path.
         found = {new for new in sys.modules.keys() - before if _is_local(sys.modules[new])}
-        _IMPORTER.loaded |= found
-    _IMPORTER.code = collect([name, *found], folder, _IMPORTER.code.modules)
-    return module, _IMPORTER.code
+        IMPORTER.loaded |= found
+    IMPORTER.code = collect([name, *found], folder, IMPORTER.code.modules)
+    return module, IMPORTER.code
+
+
+def edited_lately(source: Source) -> bool:
+    """Whether the file has been written since this process began."""
+    file = Path(source.path)
+    return file.is_file() and file.stat().st_mtime >= psutil.Process().create_time() - 1
 
 
 def collect(names: Iterable[str], folder: Path, known: dict[str, Source] | None = None) -> Code:

@@ -10,7 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 class Context:
     """The `ctx` argument of every stage."""
 
-    __slots__ = ("_alert", "_count", "_labels", "_make_rng", "_rng", "_stop", "dt", "step", "time")
+    __slots__ = (
+        *("_alert", "_count", "_is_initializing", "_labels", "_make_rng", "_reads_clock"),
+        *("_rng", "_stop", "dt", "step", "time"),
+    )
 
     time: Any
     """The label at the start of the step: a float, or a datetime on a date clock."""
@@ -20,12 +23,13 @@ class Context:
     """The number of the step, from 0."""
 
     def __init__(
-        self, count: int, labels: Callable[[], NDArray[Any]], make_rng: Callable[[], Any]
+        self, count: int, labels: Callable[[], NDArray[Any]], make_rng: Callable[["Context"], Any]
     ) -> None:
         self._count = count
         self._labels = labels
         self._make_rng = make_rng
         self._rng: Any = None
+        self._reads_clock = self._is_initializing = False
         self._stop: NDArray[np.bool_] | None = None
         # The one flag that the step loop tests; whatever needs its attention sets it.
         self._alert = False
@@ -34,12 +38,13 @@ class Context:
     def rng(self) -> np.random.Generator:
         """Random numbers fixed by the seed, the replicate and the member's scalar parameters."""
         if self._rng is None:
-            self._rng = self._make_rng()
+            self._rng = self._make_rng(self)
         return self._rng  # type: ignore[no-any-return]
 
     @property
     def clock(self) -> NDArray[Any]:
         """Every label of the clock. A member that reads it starts again if the clock grows."""
+        self._reads_clock = True
         return self._labels()
 
     def stop(self, where: ArrayLike = True) -> None:

@@ -11,7 +11,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from enum import Enum
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -43,6 +43,7 @@ def code_fingerprint(code: Code) -> dict[str, str]:
             parts[f"the code in {file}"] = _code_digest(source.text)
         except SyntaxError:
             parts[f"the code in {file}"] = digest(source.text)
+        parts |= {f"the value of {name}.{key}": repr(value) for key, value in source.constants}
     for library in sorted(code.libraries):
         parts[f"the version of {library}"] = _library_version(library)
     return parts
@@ -96,7 +97,8 @@ class ObjectWalk:
         if value is None or isinstance(value, str | bytes | complex | float | int | Enum):
             return ascii(value)
         if isinstance(value, PurePath):
-            return value.name  # the folder may move
+            # From the working folder, which may move.
+            return str(value.relative_to(Path.cwd()) if value.is_relative_to(Path.cwd()) else value)
         if id(value) in self._seen:
             return "again"
         self._seen[id(value)] = value
@@ -120,7 +122,10 @@ class ObjectWalk:
         if is_dataclass(value):
             return self.visit([getattr(value, each.name, None) for each in fields(value)])
         if hasattr(value, "__array__"):
-            return digest(np.asarray(value))
+            labels = [getattr(value, name, None) for name in ("index", "columns", "dims")]
+            labels += [each.values for each in getattr(value, "coords", {}).values()]
+            arrays = [np.asarray(each) for each in [value, *labels] if not callable(each)]
+            return self.visit(arrays)
         try:
             recipe = value.__reduce_ex__(2)
         except Exception:

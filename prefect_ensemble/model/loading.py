@@ -19,6 +19,7 @@ from prefect_ensemble.model.fingerprint import (
     code_fingerprint,
     digest,
 )
+from prefect_ensemble.model.live import as_imported
 from prefect_ensemble.model.process import Process
 from prefect_ensemble.model.variables import Variable
 
@@ -49,9 +50,9 @@ class LoadedModel:
 def load_model(reference: object, folder: Path) -> LoadedModel:
     """Load `file.py:name`, `package.module:name`, an installed model's name, or an object."""
     walk = ObjectWalk()
-    found, code = reference, None
+    found, code, name = reference, None, ""
     if isinstance(reference, str):
-        found, code = _import(reference.strip(), folder)
+        found, code, name = _import(reference.strip(), folder)
     parts = {}
     if adapter := adapter_for(found):
         adapted = adapter.adapt()
@@ -59,16 +60,25 @@ def load_model(reference: object, folder: Path) -> LoadedModel:
         found, parts = adapted.process, adapted.parts | {"the model's declaration": declaration}
     elif code is None:
         walk.visit(list(found.processes.values()) if isinstance(found, Model) else found)
-    model, code = as_model(found), code or collect(walk.modules, folder)
+    model, code = as_model(found), code or as_imported(collect(walk.modules, folder))
     parts |= walk.parts | code_fingerprint(code)
-    parts["the choice of model"] = repr(model)
+    parts["the choice of model"] = _choice(model, name)
     for process in model.processes.values():
         if process.model_version:
             parts[f"the version of {process.__name__}"] = process.model_version
     return LoadedModel(model, code, parts, adapter)
 
 
-def _import(reference: str, folder: Path) -> tuple[object, Code]:
+def _choice(model: Model, name: str) -> str:
+    """Which of the models in some code this is: their classes may well share a name."""
+    processes = [
+        f"{each.__module__.removeprefix(FILE_MODULE_PREFIX)}.{each.__qualname__}"
+        for each in model.processes.values()
+    ]
+    return f"{name or repr(model)} ({', '.join(processes)})"
+
+
+def _import(reference: str, folder: Path) -> tuple[object, Code, str]:
     place, _, name = reference.rpartition(":")
     if reference.endswith(".py"):
         place, name = reference, ""
@@ -98,7 +108,7 @@ def _import(reference: str, folder: Path) -> tuple[object, Code]:
     if not hasattr(module, name):
         problem = f"has no '{name}'" if name else "needs the model's name after a colon"
         raise InputError(f"{file or place} {problem}. {suggest(name, candidates)}")
-    return getattr(module, name), code
+    return getattr(module, name), code, name
 
 
 def _entry_point(name: str) -> str:

@@ -43,6 +43,8 @@ def cast_value(name: str, variable: Variable, value: Any) -> Any:
         return None
     if variable.type is object or (variable.type is None and isinstance(value, dict)):
         return value
+    if isinstance(value, np.ma.MaskedArray):
+        value = np.ma.filled(value.astype(float), np.nan) if value.mask.any() else value.data
     cast = cast_column(name, variable, value[None] if isinstance(value, np.ndarray) else [value])
     return cast[0] if cast.ndim > 1 else cast.tolist()[0]
 
@@ -73,17 +75,23 @@ def _convert(name: str, variable: Variable, column: NDArray[Any]) -> NDArray[Any
         items = column.ravel().tolist()
         if not all(is_scalar(item) or isinstance(item, np.generic) for item in items):
             odd = next(item for item in items if not is_scalar(item))
-            if wanted is not str or odd is None:
+            if wanted is not str or isinstance(odd, dict | list | None):
                 raise InputError(f"'{name}' cannot be {odd!r}. Give a number, text or an array.")
+        if any(type(item) is int and abs(item) >= 2**63 for item in items) and wanted is not float:
+            raise InputError(f"'{name}' is too large for an integer. Declare it as a float.")
         if wanted not in (bool, int, float, complex):
             return column.astype(object).astype(str)
         column = np.array([_parse(name, wanted, item) for item in items]).reshape(column.shape)
     if wanted is str:
         return column.astype(str)
     if wanted not in (bool, int, float, complex):
-        return column
+        # Whole numbers typed for an array of floats: arithmetic in place would otherwise be cut.
+        is_float = np.asarray(variable.default).dtype.kind == "f"
+        return column.astype(float) if is_float and column.dtype.kind in "iu" else column
     if wanted is float and column.dtype.kind == "f" and column.ndim > 1:
         return column
+    if column.dtype.kind == "O":
+        column = column.astype(float)  # integers beyond 64 bits
     if column.dtype.kind == "b" and wanted is not bool:
         raise InputError(f"'{name}' takes a number, not true or false.")
     with np.errstate(invalid="ignore"):

@@ -1,6 +1,7 @@
 """How a process declares its parameters, its state, and what it reads from other processes."""
 
 import builtins
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -55,7 +56,16 @@ class Variable:
     def attributes(self) -> dict[str, Any]:
         """What the store says about this variable."""
         described = {"units": self.units, "description": self.description}
-        return {key: text for key, text in described.items() if text} | dict(self.attrs)
+        attributes = {key: text for key, text in described.items() if text} | dict(self.attrs)
+        if isinstance(attributes.get("units"), str):
+            attributes["units"] = stored_units(attributes["units"])
+        return attributes
+
+
+def stored_units(units: str) -> str:
+    """xarray takes any units with "since" for dates, and cannot open a store where they are not."""
+    are_dates = re.match(r"(day|hour|minute|second)s since \d{4}-\d\d?-\d\d?\b", units)
+    return units if are_dates else units.replace("since", "after")
 
 
 SCALAR_TYPES = (bool, int, float, complex, str)

@@ -44,11 +44,11 @@ def open_place(place: Place, *, grid: bool, mask: bool, **options: Any) -> "xr.D
     for name in {"status", "end_time", *catalog.columns.values()} & dataset.variables.keys():
         dataset[name].load()
     if mask:
-        dataset = _masked(dataset, catalog)
+        dataset = _masked(dataset, catalog, place)
     return _as_grid(dataset, catalog) if grid else dataset
 
 
-def _masked(dataset: "xr.Dataset", catalog: Catalog) -> "xr.Dataset":
+def _masked(dataset: "xr.Dataset", catalog: Catalog, place: Place) -> "xr.Dataset":
     import xarray as xr
 
     status = dataset["status"].to_numpy()
@@ -59,7 +59,9 @@ def _masked(dataset: "xr.Dataset", catalog: Catalog) -> "xr.Dataset":
             values = values.astype(object)
         conditions = [] if whole.all() else [whole]
         if dim and (status == STOPPED).any():
-            end, labels = dataset["end_time"].variable, dataset[dim].variable.to_base_variable()
+            # As stored: decoded dates may be of several types, which do not compare.
+            end = xr.Variable("member", catalog.arrays["end_time"].read(place, on_fault="fill"))
+            labels = xr.Variable(dim, catalog.clock.positions(catalog.snapshot_steps[dim]))
             if values.chunks:
                 end = end.chunk({"member": values.chunksizes["member"]})
             conditions.append(end >= labels if catalog.clock.direction > 0 else end <= labels)
@@ -88,12 +90,15 @@ def _as_grid(dataset: "xr.Dataset", catalog: Catalog) -> "xr.Dataset":
     names = [name for name in names if dataset[name].ndim == 1]
     labels = {name: np.array(dataset[name].to_numpy().tolist()) for name in names}
     scattered = sorted(set(catalog.columns.values()) - {*names, "replicate"})
+    case = "case"
+    while case in {*dataset.variables, *dataset.dims}:
+        case += "_"
     if scattered:
         # Cases and samples stay one dimension: a grid of their values would be nearly empty.
         parts = [dataset[name].to_numpy().reshape(catalog.members, -1) for name in scattered]
         table = pd.concat([pd.DataFrame(part) for part in parts], axis=1, ignore_index=True)
         cases = table.groupby(list(table.columns), sort=False, dropna=False).ngroup().to_numpy()
-        labels = {"case": cases, **labels}
+        labels = {case: cases, **labels}
     if not labels:
         return dataset.isel(member=0)
     axes = {name: np.unique(values, return_inverse=True) for name, values in labels.items()}
@@ -114,6 +119,6 @@ def _as_grid(dataset: "xr.Dataset", catalog: Catalog) -> "xr.Dataset":
     for name in names:
         gridded[name].attrs = dataset[name].attrs
     for name in scattered:
-        column = dataset[name].variable[np.unique(labels["case"], return_index=True)[1]]
-        gridded.coords[name] = (("case", *column.dims[1:]), column.data, column.attrs)
+        column = dataset[name].variable[np.unique(labels[case], return_index=True)[1]]
+        gridded.coords[name] = ((case, *column.dims[1:]), column.data, column.attrs)
     return gridded

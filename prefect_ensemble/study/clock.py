@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from prefect_ensemble.errors import InputError, import_extra, suggest
+from prefect_ensemble.model.variables import stored_units
 from prefect_ensemble.study.notation import (
     SECONDS_IN,
     Label,
@@ -106,7 +107,7 @@ class Clock:
         """CF attributes for an array of positions."""
         if self.origin is not None:
             return {"units": f"seconds since {self.origin.isoformat()}", "calendar": self.calendar}
-        return {"units": self.spec.unit} if self.spec and self.spec.unit else {}
+        return {"units": stored_units(self.spec.unit)} if self.spec and self.spec.unit else {}
 
     def position_of(self, label: object) -> float:
         if isinstance(label, float) == (self.origin is not None):
@@ -203,7 +204,8 @@ class Clock:
             period = Period(0, interval * self._dt_unit)
         else:
             period = parse_period(interval)
-        if not any(period) or not np.isfinite(period.seconds) or all(period):
+        is_endless = self.origin is not None and abs(period.seconds) > 1e12
+        if not any(period) or all(period) or is_endless or not np.isfinite(period.seconds):
             raise InputError(f"An interval cannot be {interval}. Give one such as 1, 6h or 3mo.")
         if self.origin is None:
             return period
@@ -273,11 +275,11 @@ class Clock:
             else:
                 cftime = import_extra("cftime", "netcdf", f"The calendar {self.calendar}")
                 midnight = cftime.datetime(year, month, day, calendar=self.calendar)
+            return midnight + datetime.timedelta(seconds=second)
         except InputError:
             raise
-        except ValueError as error:
+        except (ValueError, OverflowError) as error:
             raise InputError(f"There is no date {label} ({error}). Correct it.") from None
-        return midnight + datetime.timedelta(seconds=second)
 
     def _seconds_per_unit(self, unit: str | None) -> float:
         if self.origin is None:

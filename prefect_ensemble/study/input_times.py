@@ -65,7 +65,7 @@ class Timeline:
         self._clock, self._fill, self._sign = clock, spec.fill, clock.direction
         self._needed = self._sign * clock.positions(np.array([0, labels_used - 1]))
         self._calendar = _calendar_of(times.to_numpy())
-        positions = self._sign * (_positions(times, clock) + _offset(spec.shift, clock))
+        positions = self._sign * (label_positions(times, clock) + shift_offset(spec.shift, clock))
         self._refuse_lost_days(times.to_numpy(), positions)
         usable = np.isfinite(positions) if present is None else np.isfinite(positions) & present
         rows = np.flatnonzero(usable)
@@ -178,7 +178,7 @@ def _calendar_of(labels: NDArray[Any]) -> str | None:
     return getattr(labels[0], "calendar", STANDARD_CALENDAR) if labels.size else STANDARD_CALENDAR
 
 
-def _positions(times: xr.DataArray, clock: Clock) -> NDArray[np.float64]:
+def label_positions(times: xr.DataArray, clock: Clock) -> NDArray[np.float64]:
     """Times as the clock counts them; NaN for a date that its calendar lacks."""
     labels = times.to_numpy()
     units = str(times.attrs.get("units", ""))
@@ -229,7 +229,7 @@ def _time_of_day(date: Any) -> datetime.timedelta:
     )
 
 
-def _offset(shift: float | str | None, clock: Clock) -> float:
+def shift_offset(shift: float | str | None, clock: Clock) -> float:
     if shift is None or (isinstance(shift, float) and clock.origin is None):
         return shift or 0.0
     if isinstance(shift, str) and clock.origin is not None:

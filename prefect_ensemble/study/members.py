@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -156,8 +157,11 @@ def _spacing(values: Mapping[str, Any]) -> tuple[str, float, float, int]:
 def _sweep(name: str, variable: Variable, values: Any) -> NDArray[Any]:
     if isinstance(values, Mapping):
         kind, first, last, count = _spacing(values)
-        values = getattr(np, kind)(first, last, count)
-        values = _rounded(values, max(abs(first), abs(last)) if kind == "linspace" else values)
+        values = (
+            _evenly(first, last, count)
+            if kind == "linspace"
+            else _by_ratio(kind, first, last, count)
+        )
     elif isinstance(values, str) or not hasattr(values, "__len__"):
         values = [values]
     elif isinstance(values, set | frozenset):
@@ -165,13 +169,19 @@ def _sweep(name: str, variable: Variable, values: Any) -> NDArray[Any]:
     return _varied(name, variable, values)
 
 
-def _rounded(values: NDArray[Any], scale: Any) -> NDArray[Any]:
-    """To 13 digits of the scale, so that a finer spacing finds the members of a coarser one."""
-    decimals = 12 - np.floor(np.log10(np.abs(np.where(scale, scale, 1)))).astype(int)
-    if decimals.ndim == 0 and 0 <= decimals <= 22:  # where NumPy's quicker rounding is exact
-        return np.asarray(np.round(values, int(decimals)) + 0.0)
-    digits = np.broadcast_to(decimals, len(values)).tolist()
-    return np.array([round(*pair) + 0.0 for pair in zip(values.tolist(), digits, strict=True)])
+def _evenly(first: float, last: float, count: int) -> NDArray[Any]:
+    """Exact fractions, rounded once: 0.3 is 0.3, and any two spacings agree on what they share."""
+    low, high, gaps = Fraction(repr(first)), Fraction(repr(last)), max(count - 1, 1)
+    unit = math.lcm(low.denominator, high.denominator)
+    start, stride = int(low * unit) * gaps, int((high - low) * unit)
+    fits = max(abs(start) + abs(stride) * gaps, unit * gaps) < 2**53
+    numerators = start + stride * np.arange(count).astype(np.int64 if fits else object)
+    return np.asarray(numerators / (unit * gaps), float)
+
+
+def _by_ratio(kind: str, first: float, last: float, count: int) -> NDArray[Any]:
+    values = getattr(np, kind)(first, last, count).tolist()
+    return np.array([float(f"{value:.12e}") for value in values])
 
 
 def _varied(name: str, variable: Variable, values: Any) -> NDArray[Any]:

@@ -82,6 +82,8 @@ def parse_date(value: object) -> Date:
     second = 0
     if clock := _TIME_OF_DAY.search(text):
         hour, minute, seconds, sign, zone_hours, zone_minutes = clock.groups("0")
+        if int(hour) > 24 or int(minute) > 59 or int(seconds) > 59:
+            raise InputError(f"'{text}' has no such time of day. Write one such as 06:30.")
         zone = (int(zone_hours) * 3600 + int(zone_minutes) * 60) * (-1 if sign == "-" else 1)
         second = int(hour) * 3600 + int(minute) * 60 + int(seconds) - zone
     calendar_part = text[: clock.start()] if clock else text

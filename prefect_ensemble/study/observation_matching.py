@@ -15,7 +15,7 @@ from prefect_ensemble.study.clock import Clock, Steps
 from prefect_ensemble.study.input_files import find_files, matching, open_array
 from prefect_ensemble.study.input_labels import label_key
 from prefect_ensemble.study.input_spec import Wanted
-from prefect_ensemble.study.input_times import _offset, _positions
+from prefect_ensemble.study.input_times import label_positions, shift_offset
 from prefect_ensemble.study.observations import Floats, Observations, Positions, Source
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.validation import ValidationSet
@@ -106,7 +106,7 @@ def _with_dims_of(array: xr.DataArray, variable: str, axes: Axes) -> xr.DataArra
 
 
 def _match_times(times: xr.DataArray, spec: ValidationSet, clock: Clock, saved: Steps) -> _Pairs:
-    positions, labels = _positions(times, clock), clock.positions(saved)
+    positions, labels = label_positions(times, clock), clock.positions(saved)
     with under("window"):
         start, stop = (
             default if end is None else clock.position_of(end)
@@ -115,7 +115,7 @@ def _match_times(times: xr.DataArray, spec: ValidationSet, clock: Clock, saved: 
     # Dates stored as fractions of a day miss the second slightly.
     slack = 0.5 if clock.origin else _rounding(times.dtype, labels)
     rows = np.flatnonzero(~((positions < start - slack) | (positions > stop + slack)))
-    found = _nearest(positions[rows] + _offset(spec.shift, clock), labels, slack)
+    found = _nearest(positions[rows] + shift_offset(spec.shift, clock), labels, slack)
     if (found < 0).all():
         within = "" if len(rows) == len(positions) else " within the window"
         first, last = clock.describe(saved[0]), clock.describe(saved[-1])

@@ -102,7 +102,7 @@ def _encoding(study: Study, model: Model, name: str) -> Encoding:
         encoding = declared.model_copy(update=given)
         try:
             usable = encoding.dtype is None or np.dtype(encoding.dtype).kind in "biufc"
-        except TypeError:
+        except (TypeError, ValueError, SyntaxError):
             usable = False
         if not usable:
             raise InputError(

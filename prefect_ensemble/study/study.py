@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr
 
+from prefect_ensemble.errors import InputError
 from prefect_ensemble.study.clock import ClockSpec
 from prefect_ensemble.study.cluster import Cluster
 from prefect_ensemble.study.document import apply_setting, read_document
@@ -91,4 +92,7 @@ class Study(Section):
 
     def _locate(self, place: str) -> str:
         """A URL as it is; a relative path starts at the study's file."""
-        return place if "://" in place else str(self._folder / Path(place).expanduser())
+        if "\0" in place:
+            raise InputError(f"{place!r} is no path: it holds a NUL character. Remove that.")
+        # Unlike Path's, this leaves ~name alone where there is no such user.
+        return place if "://" in place else str(self._folder / os.path.expanduser(place))  # noqa: PTH111

@@ -94,7 +94,7 @@ def test_forcing_has_the_member_axis_too():
 
 
 def streams(count):
-    return MemberStreams(keys_of({"replicate": np.arange(count)}, count))
+    return MemberStreams(keys_of({"replicate": np.arange(count)}, count), lambda: 0)
 
 
 @pytest.mark.parametrize(
