@@ -10,3 +10,4 @@ for _name in ("SIGTERM", "SIGUSR1", "SIGUSR2"):
 
 # The collector would otherwise touch every imported object, and so copy it into each worker.
 gc.freeze()
+gc.enable()

@@ -12,7 +12,13 @@ from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 START_METHOD = "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
-_PRELOAD = ["prefect_ensemble.tasks.batches", "prefect_ensemble.cluster.preloaded"]
+_PRELOAD = [
+    "prefect_ensemble.cluster.preloading",
+    "prefect_ensemble.flows",
+    # What each worker would otherwise import at its start, or in its first task.
+    *("anyio._backends._asyncio", "distributed.http.worker.prometheus", "pydantic.v1"),
+    "prefect_ensemble.cluster.preloaded",
+]
 # Members run side by side, so threads inside each would only compete.
 _ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 _OUR_PROCESSES = ("Dask Worker process", "prefect-ensemble")
@@ -36,7 +42,8 @@ def warm_up() -> None:
 
         forkserver.set_forkserver_preload(_PRELOAD)
         threads = {name: "1" for name in _ONE_THREAD if name not in os.environ}
-        with _environment(threads), _deaf_to_warnings():
+        # Helper processes that start now inherit the ignoring, and so outlive a warning.
+        with _environment(threads), handling_warnings(signal.SIG_IGN):
             forkserver.ensure_running()
         atexit.register(_end_fork_server, os.getpid())
 
@@ -112,16 +119,16 @@ def _end_fork_server(owner: int) -> None:
 
 
 @contextlib.contextmanager
-def _deaf_to_warnings() -> Iterator[None]:
-    """Helper processes that start now inherit this, and so outlive a scheduler's warning."""
+def handling_warnings(handler: Any) -> Iterator[None]:
+    """Handle the signals by which schedulers warn of a job's end. Only the main thread can."""
     is_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGUSR1, signal.SIGUSR2) if is_main else ()
-    previous = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
+    previous = {number: signal.signal(number, handler) for number in numbers}
     try:
         yield
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        for number, former in previous.items():
+            signal.signal(number, former)
 
 
 @contextlib.contextmanager

@@ -5,12 +5,12 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
 from typing import Any
 
 from distributed import Worker, WorkerPlugin
 from distributed.core import Status
 
+from prefect_ensemble.cluster.processes import handling_warnings
 from prefect_ensemble.engine.watch import shutting_down
 
 WARNINGS = [
@@ -49,16 +49,9 @@ def is_own_process(worker: Worker) -> bool:
     )
 
 
-@contextlib.contextmanager
-def warnings_interrupt() -> Iterator[None]:
+def warnings_interrupt() -> contextlib.AbstractContextManager[None]:
     """In the flow's process, take a scheduler's warning signal as Ctrl-C."""
-    numbers = WARNINGS[2:] if threading.current_thread() is threading.main_thread() else []
-    previous = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+    return handling_warnings(signal.default_int_handler)
 
 
 def _exit_when_idle(number: int) -> None:

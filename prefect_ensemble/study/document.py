@@ -65,7 +65,7 @@ def read_document(file: Path) -> dict[str, Any]:
         raise InputError(f"cannot be read ({error.strerror}). Give a study file.") from None
     if len(raw) > MAX_BYTES:
         raise InputError(f"a study file may have {MAX_BYTES:,} bytes. {_USE_FILES}")
-    text = _decode(raw)
+    text = _decode(raw).replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
     # JSON is YAML, but for tabs as indentation and escaped surrogate pairs.
     document = parse(_json_as_yaml(text) if file.suffix.lower() == ".json" else text)
     if not isinstance(document, dict):
