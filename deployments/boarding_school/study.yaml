@@ -1,7 +1,7 @@
 # Influenza in an English boarding school of 763 boys, from one case on day 0.
 # The observations are from the British Medical Journal of 4 March 1978.
 model: sir
-clock: {start: 0, stop: 14, step: 0.02}
+clock: {start: 0, stop: 14, step: 0.02, unit: days}
 parameters:
   population: 763
   infected0: 1

@@ -69,7 +69,6 @@ def test_the_manual_and_what_counts_as_a_change(project):
         simulate(moved / "tank.yaml", "a.zarr")
 
 
-@pytest.mark.xdist_group("prefect")
 def test_through_the_flow(project, prefect_api):
     from prefect_ensemble.flows import run_ensemble
 

@@ -21,7 +21,7 @@ from prefect_ensemble.study.searches import Calibration, Sensitivity
 from prefect_ensemble.study.validation import ValidationSet
 from tests.analysis.support import SCHOOL
 
-pytestmark = pytest.mark.xdist_group("prefect")
+pytestmark = pytest.mark.xdist_group("analysis")
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "scoring.md").read_text(encoding="utf-8")
 STUDY, METRIC, OUTPUT, RERUN = re.findall(r"```\w+\n(.*?)```", MANUAL, re.DOTALL)

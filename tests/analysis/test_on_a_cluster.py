@@ -19,7 +19,7 @@ from tests.analysis.test_manual import latest_artifact
 from tests.conftest import wait_until
 from tests.engine.support import run, write
 
-pytestmark = pytest.mark.xdist_group("prefect")
+pytestmark = pytest.mark.xdist_group("analysis")
 
 MEMORY_LIMIT = 350_000_000
 

@@ -10,7 +10,7 @@ from tests.clusters.support import COMMAND, Flow, Walks, api_inside, batch_state
 from tests.conftest import wait_until
 from tests.queues.sites import Site
 
-pytestmark = pytest.mark.xdist_group("prefect")
+pytestmark = pytest.mark.xdist_group("clusters")
 
 HUB = "10.77.0.1"
 SCHEDULER = f"tcp://{HUB}:8786"

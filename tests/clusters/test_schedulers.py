@@ -21,7 +21,7 @@ from prefect_ensemble.tasks import EnsembleTaskRunner, crews
 from tests.clusters.support import MANUAL, Walks, batch_states
 from tests.conftest import free_port, wait_until
 
-pytestmark = pytest.mark.xdist_group("prefect")
+pytestmark = pytest.mark.xdist_group("clusters")
 
 QUIET = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
 WARNED_AT_ONCE = """

@@ -15,7 +15,7 @@ from tests.deploy.harness import write_study
 from tests.objects.conftest import minio, no_settings_of_the_developer  # noqa: F401
 from tests.objects.minio import BUCKET, KEY, SECRET
 
-pytestmark = pytest.mark.xdist_group("prefect")
+pytestmark = pytest.mark.xdist_group("deploy")
 
 
 def test_prefect_finds_the_blocks_without_loading_the_engine():

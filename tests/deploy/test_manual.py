@@ -10,7 +10,7 @@ from prefect_ensemble import open_results
 from prefect_ensemble.blocks import EnsembleStore
 from tests.deploy.harness import EXAMPLES, write_study
 
-pytestmark = pytest.mark.xdist_group("prefect")
+pytestmark = pytest.mark.xdist_group("deploy")
 
 
 def test_the_python_examples_run(api, tmp_path, monkeypatch):

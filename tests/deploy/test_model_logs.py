@@ -5,7 +5,7 @@ from prefect import task
 
 from prefect_ensemble.tasks import model_logs
 
-pytestmark = pytest.mark.xdist_group("prefect")
+pytestmark = pytest.mark.xdist_group("deploy")
 
 
 def test_a_talkative_model_is_cut_short(prefect_api, monkeypatch, caplog):

@@ -18,7 +18,7 @@ from prefect_ensemble.store.place import locate
 from tests.conftest import wait_until
 from tests.deploy.harness import ENDED, background, serving, write_study
 
-pytestmark = pytest.mark.xdist_group("prefect")
+pytestmark = pytest.mark.xdist_group("deploy")
 
 
 def assert_equals_a_straight_run(file, stop):

@@ -14,7 +14,7 @@ from tests.conftest import require, wait_until
 from tests.deploy.harness import Api, serving, write_study
 from tests.deploy.models import AWKWARD
 
-pytestmark = pytest.mark.xdist_group("prefect")
+pytestmark = pytest.mark.xdist_group("deploy")
 
 
 @pytest.fixture(scope="module")

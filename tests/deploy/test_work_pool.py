@@ -10,7 +10,7 @@ from prefect_ensemble import open_results
 from tests.conftest import wait_until
 from tests.deploy.harness import EXAMPLES, background
 
-pytestmark = pytest.mark.xdist_group("prefect")
+pytestmark = pytest.mark.xdist_group("deploy")
 NAMES = ["boarding_school", "network_sir", "diffusion", "nightly", "outlook"]
 
 

@@ -11,7 +11,7 @@ from prefect_ensemble.analysis.export import Export
 from tests.engine.support import results, run, walk
 from tests.export.models import Counter
 
-pytestmark = [pytest.mark.xdist_group("prefect"), pytest.mark.usefixtures("small_pieces")]
+pytestmark = [pytest.mark.xdist_group("export"), pytest.mark.usefixtures("small_pieces")]
 
 NETCDF = [
     ("netcdf4", "NETCDF4"),

@@ -18,7 +18,7 @@ from prefect_ensemble.tasks import EnsembleTaskRunner
 from prefect_ensemble.tasks.export import export_results
 from tests.engine.support import contents, run
 
-pytestmark = pytest.mark.xdist_group("prefect")
+pytestmark = pytest.mark.xdist_group("export")
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "export.md").read_text(encoding="utf-8")
 EXAMPLES = dict(re.findall(r"```(\w+)\n(.*?)```", MANUAL, re.DOTALL))

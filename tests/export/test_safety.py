@@ -19,7 +19,7 @@ from prefect_ensemble.analysis.export_workers import Workers
 from tests.engine.support import run, walk
 from tests.export.models import Sheet
 
-pytestmark = pytest.mark.xdist_group("prefect")
+pytestmark = pytest.mark.xdist_group("export")
 
 
 @pytest.mark.parametrize("ending", ["nc", "zarr", "csv", "parquet"])

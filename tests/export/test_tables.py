@@ -17,7 +17,7 @@ from prefect_ensemble.analysis.export_tables import never_a_formula
 from tests.engine.support import results, run, walk
 from tests.export.models import menagerie
 
-pytestmark = [pytest.mark.xdist_group("prefect"), pytest.mark.usefixtures("small_pieces")]
+pytestmark = [pytest.mark.xdist_group("export"), pytest.mark.usefixtures("small_pieces")]
 
 
 def rows_of(path):

@@ -39,7 +39,6 @@ def test_load_info_and_drop(write, tmp_path, capsys, monkeypatch):
     assert "--directed or --undirected" in capsys.readouterr().err
 
 
-@pytest.mark.xdist_group("prefect")
 def test_the_flow_loads_and_shows_progress(prefect_api, write, tmp_path):
     from prefect import get_client
     from prefect.client.schemas.filters import ArtifactFilter

@@ -15,7 +15,7 @@ from tests.engine.support import assert_same_members, write
 from tests.objects.minio import KEY, SECRET
 from tests.objects.test_runs import everything
 
-pytestmark = pytest.mark.xdist_group("prefect")
+pytestmark = pytest.mark.xdist_group("objects")
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "object-storage.md").read_text(encoding="utf-8")
 

@@ -7,7 +7,7 @@ from prefect_ensemble.cluster.jobs import JobState
 from prefect_ensemble.tasks import jobs as tasks
 from tests.queues.samples import manual_examples, until_exists
 
-pytestmark = [pytest.mark.xdist_group("prefect"), pytest.mark.usefixtures("prefect_api")]
+pytestmark = pytest.mark.usefixtures("prefect_api")
 
 
 def test_a_retry_finds_a_living_job_and_replaces_a_failed_one():

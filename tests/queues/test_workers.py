@@ -18,7 +18,7 @@ from tests.clusters.support import Flow, Walks, api_inside, batch_states, run_id
 from tests.conftest import wait_until
 
 # A second pair of schedulers starts much sooner than a second Prefect server.
-pytestmark = pytest.mark.xdist_group("prefect")
+pytestmark = pytest.mark.xdist_group("workers")
 
 
 @pytest.fixture

@@ -95,7 +95,7 @@ def _cache_file(key: str) -> Path:
 
 
 def _attempt(trial: Trial) -> Found | str:
-    ctx = Context(1, lambda _: np.array(trial.labels), lambda: np.random.default_rng(0))
+    ctx = Context(1, lambda: np.array(trial.labels), lambda _: np.random.default_rng(0))
     ctx.step, ctx.time, ctx.dt = 0, trial.labels[0], trial.dt
     try:
         process = trial.process()
