@@ -11,6 +11,7 @@ from prefect_ensemble.engine.summary import Summary
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.flows.base import ensemble_flow, name_run
 from prefect_ensemble.flows.ensemble import conduct, require_success
+from prefect_ensemble.flows.preparation import prepared
 from prefect_ensemble.flows.scheduled import scheduled_time
 from prefect_ensemble.flows.stops import stop_after, stop_at
 from prefect_ensemble.store.catalog import find_catalog
@@ -20,7 +21,6 @@ from prefect_ensemble.study.clock import Clock, ClockSpec
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.store_date import has_date
 from prefect_ensemble.study.study import Study
-from prefect_ensemble.tasks import set_up
 from prefect_ensemble.tasks.conventions import relayed_logs
 
 _STOP_LABEL = "prefect-ensemble.stop"
@@ -57,7 +57,7 @@ def advance(
     with turn:
         stop = to if to is not None else _choose_stop(spec, place, by)
         get_run_logger().info("Advancing %s to %s.", place.location, stop)
-        setup = set_up(study.replace(clock={**dict(spec), "stop": stop}))
+        setup = prepared(study.replace(clock={**dict(spec), "stop": stop}))
         name_run(setup, [f"to {stop}", *details])
         if by is not None:
             _remember(stop)

@@ -27,7 +27,7 @@ def calibrate(
     study = study if isinstance(study, Study) else Study.from_file(study)
     calibrator = Calibrator(study, overwrite=overwrite, accept_change=accept_change)
     with relayed_logs():
-        result = calibrator.run(ClusterExecutor(study))
+        result = calibrator.run(ClusterExecutor(study, calibrator.place))
     with Lease(calibrator.place) as writer:
         result = replace(result, scores=score_members(writer, study))
     get_run_logger().info("%s", result)

@@ -22,13 +22,13 @@ from prefect_ensemble.flows.base import ensemble_flow, name_run
 from prefect_ensemble.flows.ensemble import conduct, require_success
 from prefect_ensemble.flows.form import Form
 from prefect_ensemble.flows.form_fields import Schema
+from prefect_ensemble.flows.preparation import prepared
 from prefect_ensemble.flows.scheduled import dated
 from prefect_ensemble.flows.stops import require_dates, stop_after
 from prefect_ensemble.flows.variant_stores import first_fitting, in_own_store
 from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
-from prefect_ensemble.tasks import set_up
 from prefect_ensemble.tasks.conventions import relayed_logs
 from prefect_ensemble.tasks.markdown import escape
 
@@ -110,7 +110,7 @@ class _Offer:
             with relayed_logs():
                 setup = first_fitting(dated(study))
             name_run(setup, details)
-            return require_success(conduct(set_up(setup), wait=True))
+            return require_success(conduct(prepared(setup), wait=True))
 
     @contextlib.contextmanager
     def _with_blocks(self, study: Study) -> Iterator[Study]:

@@ -33,7 +33,7 @@ def sensitivity(
     study = study if isinstance(study, Study) else Study.from_file(study)
     analysis = SobolAnalysis(study, overwrite=overwrite, accept_change=accept_change)
     with relayed_logs():
-        result = analysis.run(ClusterExecutor(study))
+        result = analysis.run(ClusterExecutor(study, analysis.place))
     png, picture = draw_indices(result), beside(analysis.place, "indices.png")
     with Lease(analysis.place) as writer:
         picture.volume.put(picture.name, png, writer.grant)

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from prefect_ensemble.analysis.export import export_results
     from prefect_ensemble.analysis.simulate import simulate
     from prefect_ensemble.errors import EnsembleError, InputError
     from prefect_ensemble.model.adapters.bmi import BmiModel
@@ -31,6 +32,7 @@ __all__ = [
     "SimlabModel",
     "Study",
     "diagnostic",
+    "export_results",
     "group",
     "index",
     "link",
@@ -44,6 +46,7 @@ __all__ = [
 
 # Loaded on first use: Prefect imports this package in every server and worker.
 _HOMES = {
+    "analysis.export": ["export_results"],
     "analysis.simulate": ["simulate"],
     "errors": ["EnsembleError", "InputError"],
     "model.adapters.bmi": ["BmiModel"],

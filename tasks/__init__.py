@@ -3,7 +3,6 @@
 from prefect_ensemble.tasks.batches import run_batch, run_batches
 from prefect_ensemble.tasks.export import export_results
 from prefect_ensemble.tasks.runner import EnsembleTaskRunner
-from prefect_ensemble.tasks.scoring import score_members
 from prefect_ensemble.tasks.store import (
     archive_checkpoints,
     create_store,
@@ -20,7 +19,6 @@ __all__ = [
     "finalize_store",
     "run_batch",
     "run_batches",
-    "score_members",
     "set_up",
     "write_results",
 ]

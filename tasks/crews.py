@@ -13,17 +13,18 @@ from prefect import Flow
 from prefect.context import FlowRunContext, TaskRunContext
 from prefect.states import Crashed
 
-from prefect_ensemble.cluster.apart import BatchDiedError, run_apart
+from prefect_ensemble.cluster.apart import BatchDiedError, run_apart, run_unheard
+from prefect_ensemble.cluster.apart_child import Line
 from prefect_ensemble.cluster.connect import Connection
 from prefect_ensemble.cluster.inspection import question_for
-from prefect_ensemble.cluster.workforce import Worker, Workforce, in_thread
+from prefect_ensemble.cluster.workforce import REST_SECONDS, Worker, Workforce, in_thread
 from prefect_ensemble.engine.orders import Batch, BatchResult
 from prefect_ensemble.engine.run import Run
+from prefect_ensemble.engine.setup import Setup
 from prefect_ensemble.tasks.conventions import ensemble_task
+from prefect_ensemble.tasks.model_logs import line_shower
 from prefect_ensemble.tasks.runner import EnsembleTaskRunner, travelling_light
 
-# A worker that hands a batch back is probably leaving, and would hand back the next one too.
-_REST_SECONDS = 3.0
 _CLOSING_SECONDS = 5.0
 
 
@@ -48,17 +49,34 @@ class Crew(Protocol):
     def close(self) -> None: ...
 
 
+def reach_cluster(setup: Setup) -> None:
+    """Before the store is changed, so that a wrong address or a refused job changes nothing."""
+    context, study = FlowRunContext.get(), setup.study
+    if context and isinstance(runner := context.task_runner, EnsembleTaskRunner):
+        is_remote = runner.address or study.cluster.address or study.cluster.queue_system
+        if is_remote and setup.decide().cached < len(setup.experiment.members):
+            runner.connect(study.cluster.located(study._locate))
+
+
 @ensemble_task("{batch.name}")
 def run_remote_batch(batch: Batch) -> BatchResult:
     """Run a batch in a child of the worker, which the model then cannot harm."""
-    return run_apart(batch, _is_retry())
+    return run_apart(batch, _is_retry(), line_shower())
 
 
 @ensemble_task("{batch.name}")
-def relay_batch(batch: Batch, call: Callable[[bool], BatchResult]) -> Any:
+def relay_batch(
+    batch: Batch, call: Callable[[bool], tuple[BatchResult | Exception, list[Line]]]
+) -> Any:
     """Stand in, in the flow's process, for a worker that does not talk to the Prefect server."""
     try:
-        return call(_is_retry())
+        outcome, lines = call(_is_retry())
+        show = line_shower()
+        for line in lines:
+            show(line)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
     except BatchDiedError as death:
         return Crashed(message=str(death), data=death)
 
@@ -81,7 +99,7 @@ class RemoteCrew:
             worker = self._seated.pop(outcome)
             worker.taken -= 1
             if outcome.exception() is None and outcome.result().unfinished:
-                worker.resting_until = time.monotonic() + _REST_SECONDS
+                worker.resting_until = time.monotonic() + REST_SECONDS
         self._workforce.refresh(demand)
         # With those still queued, or the first to arrive would be given most of the work.
         return max(self._workforce.seats, self._expected)
@@ -109,10 +127,9 @@ class RemoteCrew:
         return Errand(batch, outcome, future.task_run_id)
 
     def _as_function(self, worker: Worker, batch: Batch) -> Errand:
-        def call(is_retry: bool) -> BatchResult:
-            future = self._workforce.submit(worker, run_apart, batch, is_retry)
-            result: BatchResult = self._workforce.result(worker, future)
-            return result
+        def call(is_retry: bool) -> Any:
+            future = self._workforce.submit(worker, run_unheard, batch, is_retry)
+            return self._workforce.result(worker, future)
 
         def stand_in() -> Any:
             return relay_batch(batch, call, return_state=True).result()

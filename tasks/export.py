@@ -10,27 +10,19 @@ from prefect import get_run_logger
 from prefect.context import FlowRunContext
 from prefect_dask.task_runners import DaskTaskRunner
 
-from prefect_ensemble.study.cluster import Cluster
 from prefect_ensemble.tasks.conventions import ensemble_task
 from prefect_ensemble.tasks.runner import EnsembleTaskRunner
 
 
 @ensemble_task("export {out}")
 def export_results(
-    store: str | os.PathLike[str],
-    out: str | os.PathLike[str],
-    cluster: Cluster | None = None,
-    **options: Any,
+    store: str | os.PathLike[str], out: str | os.PathLike[str], **options: Any
 ) -> Path:
-    """Write NetCDF, Zarr, CSV or Parquet, on the flow's Dask cluster if it has one.
-
-    `cluster` says which to start, if the flow's EnsembleTaskRunner has none yet. The options are
-    those of `prefect_ensemble.analysis.export.Export`.
-    """
+    """`prefect_ensemble.export_results`, on the flow's Dask cluster if it has one."""
     from prefect_ensemble.analysis.export import Export
 
     export = Export(store, out, **options)
-    with _client(cluster) as client:
+    with _client() as client:
         export.write(client)
     get_run_logger().info(
         "Wrote %s: %d members, %d of them finished.", export.out, export.members, export.finished
@@ -38,17 +30,15 @@ def export_results(
     return export.out
 
 
-def _client(
-    cluster: Cluster | None,
-) -> contextlib.AbstractContextManager[distributed.Client | None]:
+def _client() -> contextlib.AbstractContextManager[distributed.Client | None]:
     if _is_on_a_worker():
         # It gives up this task's thread, which the pieces may need.
         lent: contextlib.AbstractContextManager[distributed.Client] = distributed.worker_client()
         return lent
     context = FlowRunContext.get()
     runner = context.task_runner if context else None
-    if isinstance(runner, EnsembleTaskRunner):
-        runner.connect(cluster)
+    if isinstance(runner, EnsembleTaskRunner) and runner.connect().pool:
+        return contextlib.nullcontext()  # its workers come only while batches are waiting
     return contextlib.nullcontext(runner.client if isinstance(runner, DaskTaskRunner) else None)
 
 

@@ -9,15 +9,20 @@ from typing import Any
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import FlowRun
+from prefect.runtime import flow_run as this_run
 from prefect.runtime import task_run
 
 from prefect_ensemble.cluster import jobs
-from prefect_ensemble.cluster.jobs import Job, JobOptions, Jobs, JobState
+from prefect_ensemble.cluster.jobs import Job, JobOptions, JobState
 from prefect_ensemble.cluster.jobs.calls import KeepScript
 from prefect_ensemble.cluster.jobs.commands import Command
+from prefect_ensemble.cluster.jobs.groups import add_to_group, jobs_of_group
+from prefect_ensemble.cluster.jobs.job import Jobs
 
 __all__ = [
     "cancel_jobs",
+    "cancel_jobs_of_flow",
     "job_logs",
     "job_result",
     "job_states",
@@ -38,7 +43,7 @@ def submit_job(
     key: str | None = None,
 ) -> Job:
     """Submit a program with its arguments, to run once the jobs `after` have succeeded."""
-    return jobs.submit(command, options, after=after, key=key or task_run.get_id())
+    return _of_flow(jobs.submit(command, options, after=after, key=key or task_run.get_id()))
 
 
 @task(cache_policy=NO_CACHE)
@@ -50,7 +55,7 @@ def submit_array(
     key: str | None = None,
 ) -> Job:
     """Submit many commands as one job."""
-    return jobs.submit_array(commands, options, after=after, key=key or task_run.get_id())
+    return _of_flow(jobs.submit_array(commands, options, after=after, key=key or task_run.get_id()))
 
 
 @task(cache_policy=NO_CACHE)
@@ -66,9 +71,10 @@ def submit_function(
 ) -> Job:
     """Submit `function(*args, **kwargs)`; `job_result` fetches its outcome."""
     key = key or task_run.get_id()
-    return jobs.submit_function(
+    job = jobs.submit_function(
         function, args, kwargs, options, after=after, key=key, keep_script=keep_script
     )
+    return _of_flow(job)
 
 
 @task(cache_policy=NO_CACHE)
@@ -81,7 +87,7 @@ def run_job(
     timeout: float | None = None,
 ) -> Job:
     """Submit a command and wait. A retry waits on, or submits again if the job did not succeed."""
-    job = jobs.submit(command, options, after=after, key=key or task_run.get_id())
+    job = _of_flow(jobs.submit(command, options, after=after, key=key or task_run.get_id()))
     jobs.wait(job, timeout=timeout)
     return job
 
@@ -117,3 +123,18 @@ def job_logs(job: Job | str | int, element: int | None = None) -> tuple[str, str
 def cancel_jobs(unwanted: Jobs) -> None:
     """Remove jobs from the queue, or stop them."""
     jobs.cancel(unwanted)
+
+
+def cancel_jobs_of_flow(flow: object, flow_run: FlowRun, state: object) -> None:
+    """A flow's `on_cancellation` or other hook: cancel the jobs that the run's tasks submitted.
+
+    Prefect calls it in another process than the flow's, so the jobs are found by their records.
+    """
+    jobs.cancel(jobs_of_group(str(flow_run.id)))
+
+
+def _of_flow(job: Job) -> Job:
+    if this_run.id:
+        for run_id in {this_run.id, this_run.root_flow_run_id}:
+            add_to_group(job, str(run_id))
+    return job

@@ -3,13 +3,13 @@
 import contextlib
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from prefect.context import TaskRunContext
 from prefect.logging.loggers import task_run_logger
 
-MOST_LINES = 1_000
-"""For each batch. A print in every step of every member would swamp the server."""
+from prefect_ensemble.cluster.apart_child import MOST_LINES, Line
+
 _NOT_THE_MODEL = ("prefect", "distributed", "httpx", "httpcore")
 
 
@@ -32,6 +32,19 @@ def model_logs() -> Iterator[None]:
         logging.getLogger("prefect.task_runs").removeFilter(ration)
         root.handlers = handlers
         root.setLevel(level)
+
+
+def line_shower() -> Callable[[Line], None]:
+    """Inside a task, for the lines of a model that runs in another process."""
+    context, ration = TaskRunContext.get(), _Ration()
+    assert context is not None
+    log = task_run_logger(context.task_run, context.task)
+
+    def show(line: Line) -> None:
+        if (line.level is not None or context.log_prints) and (text := ration.passed(line.text)):
+            log.log(line.level or logging.INFO, "%s", text)
+
+    return show
 
 
 class _Forward(logging.Handler):
@@ -64,11 +77,13 @@ class _Ration(logging.Filter):
         super().__init__()
         self._lines = 0
 
-    def filter(self, record: logging.LogRecord) -> bool:
+    def passed(self, text: str) -> str | None:
+        """What to show for one more line."""
         self._lines += 1
         if self._lines == MOST_LINES + 1:
-            record.msg, record.args = (
-                "The rest is not shown: a batch may log %d lines.",
-                (MOST_LINES,),
-            )
-        return self._lines <= MOST_LINES + 1
+            return f"The rest is not shown: a batch may log {MOST_LINES} lines."
+        return text if self._lines <= MOST_LINES else None
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        record.msg, record.args = self.passed(record.getMessage()), None
+        return record.msg is not None

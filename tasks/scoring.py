@@ -15,6 +15,7 @@ from prefect_ensemble.analysis.scorecard import Scorecard, read_scorecard
 from prefect_ensemble.analysis.scores import update_scores
 from prefect_ensemble.analysis.tensorboard import Board
 from prefect_ensemble.engine.run import Run
+from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.place import Writer
 from prefect_ensemble.study.study import Study
@@ -32,7 +33,7 @@ logger = logging.getLogger(__name__)
 @ensemble_task("{study.name}: score the members")
 def score_members(writer: Writer, study: Study) -> Scorecard:
     """Bring the scores of a store that we hold up to date, and report them with their picture."""
-    place, executor = writer.place, ClusterExecutor(study)
+    place, executor = writer.place, ClusterExecutor(study, writer.place)
     with relayed_logs():
         catalog = update_scores(writer, study, executor)
         png = update_picture(writer, study, executor)
@@ -46,7 +47,11 @@ def score_members(writer: Writer, study: Study) -> Scorecard:
 def score_if_asked(run: Run) -> Scorecard | None:
     if not run.study.validation:
         return None
-    card = score_members(run.writer, run.study)
+    try:
+        card = score_members(run.writer, run.study)
+    except InputError as error:
+        # That class promises that nothing was changed.
+        raise EnsembleError(f"The members are stored, but were not scored. {error}") from None
     run.catalog = read_catalog(run.place)
     return card
 

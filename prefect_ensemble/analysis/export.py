@@ -143,6 +143,21 @@ class Export:
             )
 
 
+def export_results(
+    store: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    client: "Client | None" = None,
+    **options: Any,
+) -> Path:
+    """Write NetCDF, Zarr, CSV or Parquet, on the cluster of a Dask client or else here.
+
+    The options are those of the `export` command: variables, members, where, format, engine,
+    chunks, consolidated, mask and overwrite.
+    """
+    return Export(store, out, **options).write(client)
+
+
 def _format_of(out: Path, given: str | None, engine: str | None) -> str:
     if given is not None:
         name = _ALIASES.get(given.upper(), given.upper())

@@ -4,24 +4,21 @@ The worker may hold other people's data, or have waited hours in a queue. The mo
 time limits, modules and global state therefore stay in the child. This module imports no Dask.
 """
 
-import contextlib
-import logging.handlers
 import os
-import queue
 import signal
 import subprocess
 import sys
 import threading
-import traceback
-from multiprocessing.connection import Connection, Pipe
+from collections.abc import Callable
+from multiprocessing.connection import Pipe
 
-from prefect_ensemble.engine.batch import execute
+from prefect_ensemble.cluster import apart_child
+from prefect_ensemble.cluster.apart_child import WARNINGS, Line
 from prefect_ensemble.engine.orders import Batch, BatchResult
 from prefect_ensemble.engine.watch import Note, shutting_down
 from prefect_ensemble.errors import EnsembleError
 
 THREAD_VARIABLES = [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "NUMBA")]
-_WARNINGS = ("SIGTERM", "SIGINT", "SIGUSR1", "SIGUSR2")
 # A child waits this long for another batch, so that the model is not imported for each.
 _IDLE_SECONDS = 10.0
 
@@ -34,8 +31,9 @@ class _Child:
     def __init__(self) -> None:
         self.pipe, theirs = Pipe()
         with theirs:
+            start = f"from {apart_child.__name__} import serve; serve({theirs.fileno()})"
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                [sys.executable, "-P", "-c", start],
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
                 env=dict.fromkeys(THREAD_VARIABLES, "1") | dict(os.environ),
@@ -53,8 +51,8 @@ _idle: list[_Child] = []
 _busy: set[_Child] = set()
 
 
-def run_apart(batch: Batch, is_retry: bool = False) -> BatchResult:
-    """Raises BatchDiedError if the model ends its process."""
+def run_apart(batch: Batch, is_retry: bool, show: Callable[[Line], object]) -> BatchResult:
+    """`show` gets what the model logs and prints. Raises BatchDiedError if it ends its process."""
     if not is_retry and Note.read(batch.writer):
         raise BatchDiedError("Its worker died, and another has come up at the same address.")
     child = _engage()
@@ -62,10 +60,12 @@ def run_apart(batch: Batch, is_retry: bool = False) -> BatchResult:
         return BatchResult(unfinished=batch.blocks)
     try:
         child.pipe.send(batch)
-        answer: BatchResult | Exception = child.pipe.recv()
+        answer: BatchResult | Exception | Line
+        while isinstance(answer := child.pipe.recv(), Line):
+            show(answer)
     except (EOFError, OSError):
         code = child.end()
-        if code < 0 and signal.Signals(-code).name in _WARNINGS and not Note.read(batch.writer):
+        if -code in WARNINGS and not Note.read(batch.writer):
             return BatchResult(unfinished=batch.blocks)  # warned while it was still importing
         reason = signal.strsignal(-code) if code < 0 else f"exit code {code}"
         raise BatchDiedError(f"Its process ended ({reason}).") from None
@@ -80,6 +80,15 @@ def run_apart(batch: Batch, is_retry: bool = False) -> BatchResult:
     else:
         _keep(child)
     return answer
+
+
+def run_unheard(batch: Batch, is_retry: bool) -> tuple[BatchResult | Exception, list[Line]]:
+    """On a worker that cannot tell the Prefect server, the lines go back with the outcome."""
+    lines: list[Line] = []
+    try:
+        return run_apart(batch, is_retry, lines.append), lines
+    except EnsembleError as error:
+        return error, lines
 
 
 def stop_batches() -> None:
@@ -114,38 +123,3 @@ def _keep(child: _Child) -> None:
         child.dismissal = threading.Timer(_IDLE_SECONDS, dismiss)
         child.dismissal.daemon = True
         child.dismissal.start()
-
-
-def _serve(pipe: Connection) -> None:
-    for name in _WARNINGS:
-        signal.signal(getattr(signal, name), lambda *_: shutting_down.set())
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    records: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
-    logging.getLogger("prefect_ensemble").addHandler(logging.handlers.QueueHandler(records))
-    with contextlib.suppress(EOFError, ConnectionError):
-        while True:
-            answer = _attempt(pipe.recv())
-            warnings = [records.get().getMessage() for _ in range(records.qsize())]
-            if isinstance(answer, BatchResult):
-                answer.warnings = warnings
-            sys.stdout.flush()
-            pipe.send(answer)
-
-
-def _attempt(batch: Batch) -> BatchResult | Exception:
-    try:
-        return execute(batch, batch.load_plan(), may_die=True)
-    except EnsembleError as error:
-        return error
-    except Exception:
-        # As text, since its class may be in a module that the worker has not got.
-        return RuntimeError(traceback.format_exc())
-
-
-def _exit_with_parent() -> None:
-    os.read(0, 1)
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])))

@@ -18,6 +18,8 @@ import prefect_ensemble
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.model.code import Code
 from prefect_ensemble.model.fingerprint import code_fingerprint
+from prefect_ensemble.store.catalog import ROOT
+from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.volume import OwnershipLostError
 
 _ENGINE_PACKAGES = ("model", "study", "store", "engine")
@@ -30,7 +32,9 @@ class Question(TypedDict):
     libraries: list[str]
     software: dict[str, str]
     prefect: dict[str, str]
-    writer: bytes
+    store: bytes
+    root: str | None
+    """For a store that is only read: the digest of its description."""
     api: str | None
     host: str
 
@@ -43,14 +47,17 @@ class Answer(TypedDict):
     """Why it cannot report to the Prefect server by itself."""
 
 
-def question_for(writer: object, libraries: Iterable[str], api: str | None) -> Question:
-    """`writer` is that of the store's owner; `libraries` are those that the model imports."""
+def question_for(
+    store: Writer | Place, libraries: Iterable[str] = (), api: str | None = None
+) -> Question:
+    """With the owner's writer, workers must write there too. `libraries` are the model's."""
     names = sorted({*libraries, *_ENGINE_LIBRARIES})
     return Question(
         libraries=names,
         software=_software(names),
         prefect=_versions(_PREFECT_LIBRARIES),
-        writer=pickle.dumps(writer),
+        store=pickle.dumps(store),
+        root=_root_digest(store) if isinstance(store, Place) else None,
         api=api,
         host=socket.gethostname(),
     )
@@ -59,7 +66,7 @@ def question_for(writer: object, libraries: Iterable[str], api: str | None) -> Q
 def examine(question: Question) -> Answer:
     """Runs on the worker."""
     faults = _differences(_software(question["libraries"]), question["software"])
-    faults = faults or _store_faults(question["writer"])
+    faults = faults or _store_faults(question)
     return Answer(
         host=socket.gethostname(),
         faults=faults,
@@ -92,8 +99,22 @@ def _differences(there: dict[str, str], here: dict[str, str]) -> list[str]:
     ]
 
 
-def _store_faults(pickled_writer: bytes) -> list[str]:
-    writer = pickle.loads(pickled_writer)
+def _store_faults(question: Question) -> list[str]:
+    store = pickle.loads(question["store"])
+    if isinstance(store, Writer):
+        return _writing_faults(store)
+    try:
+        is_seen = _root_digest(store) == question["root"]
+    except EnsembleError as error:
+        return [f"it cannot read the store at {store.location} ({error})"]
+    return [] if is_seen else [f"it cannot see the store at {store.location}"]
+
+
+def _root_digest(place: Place) -> str:
+    return hashlib.sha256(place.get(ROOT) or b"").hexdigest()
+
+
+def _writing_faults(writer: Writer) -> list[str]:
     try:
         # Only the running flow's grant takes a write, so another store at this path fails too.
         writer.place.volume.put(f"{writer.grant}/seen-{uuid.uuid4().hex}", b"", writer.grant)

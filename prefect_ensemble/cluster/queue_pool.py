@@ -30,11 +30,10 @@ from prefect_ensemble.cluster.queue_script import worker_job
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.study.cluster import Cluster
 
-FALSE_STARTS = 3
+_FALSE_STARTS = 3
 _SUBMISSIONS_AT_ONCE = 10
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 2.0, 60.0
 _LEAVING_SECONDS = 30.0
-_OUTAGE = r"Unable to contact|timed out|temporarily un|commlib error|unable to (contact|send)"
 # Waits for its input to close, as it does however the flow ends; then removes the key and the jobs.
 _JANITOR = 'read -r _; rm -f -- "$0"; exec "$@"'
 logger = logging.getLogger(__name__)
@@ -82,6 +81,12 @@ class QueuePool:
             env={key: value for key, value in os.environ.items() if not key.startswith("SCANCEL_")},
             start_new_session=True,
         )
+        try:
+            # Only a real submission meets every rule of a site. Held, this one never starts.
+            self._system.cancel([self._enqueue(f"{self._name}-trial", held=True).id])
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -115,27 +120,31 @@ class QueuePool:
                 for _ in range(min(self._wanted - len(self._jobs), _SUBMISSIONS_AT_ONCE)):
                     self._submit()
         except (QueueUnavailableError, InputError) as error:
-            if not self._submitted or (isinstance(error, InputError) and not self._jobs):
-                raise
+            if isinstance(error, InputError) and not self._jobs:
+                raise EnsembleError(str(error)) from None  # by now the store has been changed
             # An outage, or a limit on one user's jobs. Those that we have work on.
             self._submit_at = time.monotonic() + _LONGEST_POLL_SECONDS
             logger.warning("%s", error)
 
     def _submit(self) -> None:
         name = f"{self._name}-{next(self._numbers)}"
+        self._jobs[name] = self._enqueue(name, held=False)
+        self._poll_at = time.monotonic() + self._poll_seconds
+        logger.info("Submitted job %s, for worker %s.", self._jobs[name].id, name)
+
+    def _enqueue(self, name: str, *, held: bool) -> _Job:
         log = self._folder / f"{name}.log"
         job = worker_job(self._spec, self._scheduler, name, self._key_file)
         if self._system.name == "slurm":
             output = str(log).replace("%", "%%")
             words = ["--parsable", f"--job-name={self._name}", "-o", output, "-e", output]
+            words += ["--hold"] * held
         else:
-            words = ["-terse", "-N", self._name, "-o", str(log)]
+            words = ["-terse", "-N", self._name, "-o", str(log), *["-h"] * held]
         with job.job_file() as script:
-            answer = call_client([job.submit_command, *words, script], outage=_OUTAGE)
-        self._jobs[name] = _Job(printed_id(answer), log)
-        self._submitted.add(self._jobs[name].id)
-        self._poll_at = time.monotonic() + self._poll_seconds
-        logger.info("Submitted job %s, for worker %s.", self._jobs[name].id, name)
+            answer = call_client([job.submit_command, *words, script], outage=self._system.outage)
+        self._submitted.add(job_id := printed_id(answer))
+        return _Job(job_id, log)
 
     def _remove(self, names: list[str]) -> None:
         if names:
@@ -156,14 +165,15 @@ class QueuePool:
             self._remove([name])
             output = job.log.read_text(errors="replace").strip() if job.log.exists() else ""
             state = sighting.state if sighting else None
-            if state == JobState.FAILED or (output and state != JobState.CANCELLED):
+            # One that is killed for its memory leaves an empty log, and on Grid Engine no state.
+            if state == JobState.FAILED or (job.log.exists() and state != JobState.CANCELLED):
                 self._note_false_start(job, output)
 
     def _note_false_start(self, job: _Job, output: str) -> None:
         self._false_starts += 1
         logger.warning("Job %s ended before its worker joined. See %s", job.id, job.log)
         has_workers = any(other.has_connected for other in self._jobs.values())
-        if self._false_starts >= FALSE_STARTS and not has_workers:
+        if self._false_starts >= _FALSE_STARTS and not has_workers:
             ending = "\n".join(output.splitlines()[-10:]) or "nothing"
             raise EnsembleError(
                 f"{self._false_starts} jobs in a row ended before their workers joined. The "

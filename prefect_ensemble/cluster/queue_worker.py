@@ -18,7 +18,8 @@ from distributed.core import Status
 from distributed.utils import get_ip
 
 from prefect_ensemble.cluster import apart
-from prefect_ensemble.cluster.signals import DELIVERY_SECONDS, WARNINGS
+from prefect_ensemble.cluster.apart_child import WARNINGS
+from prefect_ensemble.cluster.signals import DELIVERY_SECONDS
 
 _SETTINGS = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.limit": "1h"}
 
@@ -51,8 +52,8 @@ async def work(options: argparse.Namespace) -> None:
     apart.stop_batches()
     if worker.status == Status.running:
         worker.status = Status.paused
-    # A task is forgotten once the flow has its result.
-    while worker.state.tasks and worker.status == Status.paused:
+    # A task is forgotten once the flow has its result. One that came too late will never start.
+    while len(worker.state.tasks) > len(worker.state.ready) and worker.status == Status.paused:
         await asyncio.sleep(0.1)
     if "prefect" in sys.modules:
         await asyncio.sleep(DELIVERY_SECONDS)  # it sends the tasks' last states from a thread

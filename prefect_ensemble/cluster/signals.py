@@ -10,14 +10,10 @@ from typing import Any
 from distributed import Worker, WorkerPlugin
 from distributed.core import Status
 
+from prefect_ensemble.cluster.apart_child import WARNINGS
 from prefect_ensemble.cluster.processes import handling_warnings
 from prefect_ensemble.engine.watch import shutting_down
 
-WARNINGS = [
-    getattr(signal, name)
-    for name in ("SIGTERM", "SIGINT", "SIGUSR1", "SIGUSR2")
-    if hasattr(signal, name)
-]
 GRACE_SECONDS = 30.0
 """How long a step that is under way may take to finish."""
 DELIVERY_SECONDS = 2.0
@@ -37,12 +33,12 @@ class CheckpointOnSignal(WorkerPlugin):
                 worker.loop.add_callback(setattr, worker, "status", Status.paused)
                 threading.Thread(target=_exit_when_idle, args=(number,), daemon=True).start()
 
-        if is_own_process(worker):
+        if _is_own_process(worker):
             for number in WARNINGS:
                 signal.signal(number, wind_down)
 
 
-def is_own_process(worker: Worker) -> bool:
+def _is_own_process(worker: Worker) -> bool:
     """False for a worker that lives in a thread of someone else's process."""
     return worker.thread_id == threading.main_thread().ident and not worker.address.startswith(
         "inproc"

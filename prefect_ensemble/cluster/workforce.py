@@ -22,6 +22,8 @@ from prefect_ensemble.cluster import inspection
 from prefect_ensemble.cluster.apart import BatchDiedError
 from prefect_ensemble.errors import EnsembleError
 
+REST_SECONDS = 3.0
+"""A worker that hands work back is probably leaving, and would hand back the next too."""
 _FIRST_INSPECTION_SECONDS = 20.0
 _REMINDER_SECONDS = 300.0
 _ROLL_CALL_SECONDS = 0.5
@@ -87,8 +89,8 @@ class Workforce:
                 self._judge(worker, worker.inspection)
         if workers and not self._had_fit_worker and all(worker.faults for worker in workers):
             raise EnsembleError(
-                "No worker can run this study. Give them the flow's software, and a store that "
-                "they can write, then run the same command again.\n"
+                "No worker can run this study. Give them the flow's software, and access to "
+                "its store, then run the same command again.\n"
                 + "\n".join(f"{worker}: {'; '.join(worker.faults)}." for worker in workers[:10])
             )
         if self._pool:

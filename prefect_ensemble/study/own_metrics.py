@@ -13,7 +13,7 @@ import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.errors import EnsembleError, InputError, suggest
 from prefect_ensemble.model.code import Code, Source, collect
 from prefect_ensemble.model.failures import user_traceback
 from prefect_ensemble.model.fingerprint import ObjectWalk, code_fingerprint, digest
@@ -34,7 +34,7 @@ class OwnMetric:
             # Copies, as the function may sort or scale its arguments in place.
             return float(self.function(simulated.copy(), observed.copy()))
         except Exception as error:
-            raise InputError(
+            raise EnsembleError(
                 f"The metric {self.name}(simulated, observed) must return one number. Mend it and "
                 f"run again; finished members are kept.\n{user_traceback(error)}"
             ) from None

@@ -202,8 +202,9 @@ def test_a_faulty_metric_is_named():
     def broken(simulated, observed):
         return simulated - observed
 
-    with pytest.raises(InputError, match=r"broken\(simulated, observed\) must return one number"):
+    with pytest.raises(EnsembleError, match=r"broken\(simulated, observed\) must return") as caught:
         simulate(line(gauge(metrics=broken)))
+    assert not isinstance(caught.value, InputError)  # the members were run and stored
 
 
 def test_the_best_members_are_rerun_on_other_inputs(tmp_path):

@@ -17,6 +17,7 @@ from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import locate
 from tests.conftest import wait_until
 from tests.deploy.harness import ENDED, background, serving, write_study
+from tests.deploy.models import AWKWARD
 
 pytestmark = pytest.mark.xdist_group("deploy")
 
@@ -70,6 +71,16 @@ def test_a_retried_advance_does_not_add_its_period_again(api, tmp_path):
         distance = open_results(tmp_path / "results/talkative.zarr").distance
         np.testing.assert_array_equal(distance[0], np.arange(7))
         client.set_flow_run_state(run.id, AwaitingRetry())
+
+
+def test_a_night_on_which_the_model_fails_at_once_leaves_a_report_and_an_event(api, tmp_path):
+    file = write_study(tmp_path, "Talkative", parameters={"speed": 13}, retries=0)
+    state = advance_ensemble(str(file), by=1, return_state=True)
+    assert state.is_failed()
+    assert AWKWARD in api.artifact(str(state.state_details.flow_run_id), "markdown")["data"]
+    (event,) = wait_until(lambda: api.events(file.stem))
+    assert (event["event"], event["payload"]["failed"]) == ("prefect-ensemble.members.failed", 1)
+    assert AWKWARD in event["payload"]["failures"][0]["error"]
 
 
 def test_overlapping_advances_wait_their_turn_and_both_count(api, tmp_path):

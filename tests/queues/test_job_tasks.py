@@ -2,7 +2,9 @@ from pathlib import Path
 
 import pytest
 from prefect import flow
+from prefect.states import Cancelling
 
+from prefect_ensemble.cluster import jobs
 from prefect_ensemble.cluster.jobs import JobState
 from prefect_ensemble.tasks import jobs as tasks
 from tests.queues.samples import manual_examples, until_exists
@@ -44,6 +46,25 @@ def test_tasks_compose_through_futures():
         return {twin.result().id for twin in twins}
 
     assert len(pipeline()) == 2
+
+
+def test_the_hook_cancels_the_jobs_of_its_run_and_subflows_and_no_others():
+    submitted = [jobs.submit(until_exists("go"))]
+
+    @flow
+    def inner():
+        submitted.append(tasks.submit_array([until_exists("never")]))
+
+    @flow(on_cancellation=[tasks.cancel_jobs_of_flow])
+    def outer():
+        submitted.append(tasks.submit_job(until_exists("never")))
+        inner()
+        return Cancelling()
+
+    outer(return_state=True)
+    Path("go").touch()
+    ends = jobs.wait(submitted, timeout=60, check=False)
+    assert ends == [JobState.DONE, JobState.CANCELLED, JobState.CANCELLED]
 
 
 def test_the_manual_s_flow_runs():

@@ -3,7 +3,7 @@
 Nothing here needs Prefect; `prefect_ensemble.tasks.jobs` has the same verbs as tasks.
 """
 
-from prefect_ensemble.cluster.jobs.job import Job, JobError, Jobs, find_job
+from prefect_ensemble.cluster.jobs.job import Job, JobError, find_job
 from prefect_ensemble.cluster.jobs.options import JobOptions
 from prefect_ensemble.cluster.jobs.state import JobState
 from prefect_ensemble.cluster.jobs.submission import submit, submit_array, submit_function
@@ -15,7 +15,6 @@ __all__ = [
     "JobError",
     "JobOptions",
     "JobState",
-    "Jobs",
     "QueueUnavailableError",
     "WaitTimeoutError",
     "cancel",

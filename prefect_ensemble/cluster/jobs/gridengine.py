@@ -23,7 +23,6 @@ from prefect_ensemble.cluster.jobs.system import (
 )
 from prefect_ensemble.errors import InputError
 
-_OUTAGE = r"commlib error|unable to (contact|send message to) qmaster|failed receiving gdi"
 _DEBIAN_CELL = Path("/var/lib/gridengine/default/common/act_qmaster")
 _DAY = 24 * 60 * 60
 # Codes in the `failed` field of the accounts.
@@ -34,6 +33,7 @@ class GridEngine(QueueSystem):
     name = "sge"
     id_variable = array_id_variable = "JOB_ID"
     element_variable = "SGE_TASK_ID"
+    outage = r"commlib error|unable to (contact|send message to) qmaster|failed receiving gdi"
 
     def is_set_up(self) -> bool:
         # PBS has a qsub too, but no qconf.
@@ -48,7 +48,7 @@ class GridEngine(QueueSystem):
             # This lets a job start however the others ended; its script tests their success.
             words += ["-hold_jid", ",".join(after)]
         words += [*options.extra_arguments, str(record.script)]
-        return printed_id(call_client(words, outage=_OUTAGE))
+        return printed_id(call_client(words, outage=self.outage))
 
     def listing(self) -> list[Sighting]:
         output = call_client(["qstat", "-xml", "-s", "prs", "-u", user_name()])

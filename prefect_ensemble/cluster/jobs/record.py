@@ -5,6 +5,7 @@ So a job's script notes its own progress here, and the outcome is saved when it 
 
     <jobs folder>/<queue system>/
         by-id/<id>, by-key/<digest>      links to records
+        by-group/<digest>/<id>           likewise
         records/<random name>/
             job.json                     what was submitted, and the version of this layout
             script/<job name>            the job script
@@ -190,7 +191,7 @@ class Record:
 
     def link_from(self, link: Path) -> None:
         """An older link gives way, because schedulers use ids again."""
-        link.parent.mkdir(exist_ok=True)
+        link.parent.mkdir(parents=True, exist_ok=True)
         staged = link.with_name(f".{uuid.uuid4().hex}")
         staged.symlink_to(self.folder)
         staged.replace(link)

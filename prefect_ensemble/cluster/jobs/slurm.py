@@ -19,7 +19,6 @@ from prefect_ensemble.cluster.jobs.system import (
     user_name,
 )
 
-_OUTAGE = r"Unable to contact|timed out|Zero Bytes|temporarily un|Communication|onnection"
 _CONFIGURATION_FOLDERS = ("/etc/slurm", "/etc/slurm-llnl", "/run/slurm/conf")
 # Slurm sends no mail on suspension.
 _MAIL_TYPES = {"b": "BEGIN", "e": "END", "a": "FAIL,REQUEUE", "n": "NONE"}
@@ -49,6 +48,7 @@ class Slurm(QueueSystem):
     id_variable = "SLURM_JOB_ID"
     array_id_variable = "SLURM_ARRAY_JOB_ID"
     element_variable = "SLURM_ARRAY_TASK_ID"
+    outage = r"Unable to contact|timed out|Zero Bytes|temporarily un|Communication|onnection"
     # Slurm signals a job's processes one by one, but prints its notice before the first.
     stop_notices = 'grep -s "JOB $SLURM_JOB_ID ON .* CANCELLED AT" "$_job_messages"'
 
@@ -70,7 +70,7 @@ class Slurm(QueueSystem):
             # Without the second, a job whose predecessor failed would be queued for ever.
             words += [f"--dependency=afterok:{':'.join(after)}", "--kill-on-invalid-dep=yes"]
         words += [*options.extra_arguments, str(record.script)]
-        return printed_id(call_client(words, outage=_OUTAGE))
+        return printed_id(call_client(words, outage=self.outage))
 
     def listing(self) -> list[Sighting]:
         return [

@@ -42,6 +42,8 @@ class QueueSystem(ABC):
     """The one that tells an element of an array the id of the whole."""
     element_variable: ClassVar[str]
     """The one that tells it its own number, from 1."""
+    outage: ClassVar[str | None] = None
+    """What its client says when a submission was not refused, but got no answer."""
     stop_notices: ClassVar[str] = "true"
     """Shell code whose output changes once the job is being stopped, if its signal may be late."""
 

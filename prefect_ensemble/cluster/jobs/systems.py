@@ -9,18 +9,18 @@ from prefect_ensemble.cluster.jobs.system import QueueSystem
 from prefect_ensemble.errors import InputError, suggest
 
 CHOICE_VARIABLE = "PREFECT_ENSEMBLE_QUEUE_SYSTEM"
-_SYSTEMS = {system.name: system for system in (GridEngine(), Slurm(), Local())}
+SYSTEMS = {system.name: system for system in (GridEngine(), Slurm(), Local())}
 
 
 def choose_system(name: str | None) -> QueueSystem:
     name = name or os.environ.get(CHOICE_VARIABLE) or _detect()
-    if name not in _SYSTEMS:
-        raise InputError(f"There is no queue system {name!r}. {suggest(name, _SYSTEMS)}")
-    return _SYSTEMS[name]
+    if name not in SYSTEMS:
+        raise InputError(f"There is no queue system {name!r}. {suggest(name, SYSTEMS)}")
+    return SYSTEMS[name]
 
 
 def _detect() -> str:
-    found = [name for name, system in _SYSTEMS.items() if name != Local.name and system.is_set_up()]
+    found = [name for name, system in SYSTEMS.items() if name != Local.name and system.is_set_up()]
     if len(found) > 1:
         raise InputError(
             f"This machine is set up for both {' and '.join(found)}. Choose one with the option "
