@@ -156,7 +156,7 @@ def test_a_rerun_calls_nothing_and_a_wider_sweep_only_the_new():
     results = simulate(study.replace(sweep={"x": [1, 2, 3]}), "a.zarr")
     assert Path("calls").read_text() == "3 "
     assert results.volume.values.tolist() == [1, 8, 27]
-    with pytest.raises(InputError, match="from cube to square"):
+    with pytest.raises(InputError, match=r"from cube\b.* to square"):
         simulate(study.replace(model="shapes.py:square"), "a.zarr")
 
 

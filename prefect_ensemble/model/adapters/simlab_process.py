@@ -142,6 +142,8 @@ class SimlabProcess(Process):
         self._mirror({name: key for name, key in self._keys.items() if name not in vars(self)})
 
     def load_state(self, saved: Any) -> None:
+        # The engine has just set the inputs again. Left for the next step, they would undo this.
+        self._send_inputs(ignore_static=True)
         vars(self).update(saved)
         for name, value in saved.items():
             self._restore(name, value)
