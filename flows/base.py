@@ -38,7 +38,10 @@ class EnsembleFlow(Flow[Parameters, Result]):
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         """Prefect records a study's name alone: its content may be large, or hold a password."""
-        return super().serialize_parameters({k: _recorded(v) for k, v in parameters.items()})
+        recorded = {name: _recorded(value) for name, value in parameters.items()}
+        # Prefect's encoder imports FastAPI, which takes longer than a small study does.
+        is_plain = all(type(value) in (str, bool, int) for value in recorded.values())
+        return recorded if is_plain else super().serialize_parameters(recorded)
 
 
 def ensemble_flow(name: str) -> Callable[[Callable[Parameters, Result]], Flow[Parameters, Result]]:

@@ -3,11 +3,13 @@
 import os
 
 from prefect import get_run_logger
+from prefect.context import FlowRunContext
 from prefect.runtime import deployment
 
 from prefect_ensemble.engine.setup import Setup
 from prefect_ensemble.engine.summary import MembersFailedError, Summary
 from prefect_ensemble.flows.base import ensemble_flow
+from prefect_ensemble.flows.preparation import prepared
 from prefect_ensemble.flows.scheduled import dated
 from prefect_ensemble.study.study import Study
 from prefect_ensemble.tasks import (
@@ -15,7 +17,6 @@ from prefect_ensemble.tasks import (
     create_store,
     finalize_store,
     run_batches,
-    set_up,
 )
 from prefect_ensemble.tasks.events import announce
 from prefect_ensemble.tasks.progress_artifact import progress_artifact
@@ -43,14 +44,15 @@ def run_ensemble(
         study = Study.from_file(study)
     if isinstance(study, Study):
         study = dated(study)
-    wait = wait or deployment.get_id() is not None
-    return require_success(conduct(set_up(study, overwrite, accept_change), wait))
+    return require_success(
+        conduct(prepared(study, overwrite, accept_change), wait or _is_deployed())
+    )
 
 
 def conduct(setup: Setup, wait: bool = False, report: bool = True) -> Summary:
     """Bring a store up to its study, inside any flow. Failed members are counted, not raised.
 
-    `setup` comes from the task `set_up`. Without `report` there are no artifacts and no events.
+    `setup` comes from `prepared`. Without `report` there are no artifacts and no events.
     """
     with create_store(setup, wait) as run:
         if report and run.to_run:
@@ -71,3 +73,10 @@ def require_success(summary: Summary) -> Summary:
     if summary.failed or summary.pending:
         raise MembersFailedError(summary)
     return summary
+
+
+def _is_deployed() -> bool:
+    context = FlowRunContext.get()
+    run = context.flow_run if context else None
+    # Prefect's runtime asks the server, which only a subflow needs.
+    return bool(run and (run.deployment_id or (run.parent_task_run_id and deployment.get_id())))

@@ -75,9 +75,10 @@ def travelling_light(**replaced: Any) -> Iterator[None]:
     """Set the context that a task submitted to Dask takes with it, with these parts replaced."""
     with contextlib.ExitStack() as stack:
         if context := FlowRunContext.get():
-            # Without an address, each worker would start a temporary server of its own.
-            api: dict[Any, str] = {PREFECT_API_URL: str(context.client.api_url)}
-            stack.enter_context(temporary_settings(api))
+            if not PREFECT_API_URL.value():
+                # Without an address, each worker would start a temporary server of its own.
+                api: dict[Any, str] = {PREFECT_API_URL: str(context.client.api_url)}
+                stack.enter_context(temporary_settings(api))
             # A flow's parameters would travel with every task, in-memory inputs included.
             stack.enter_context(context.model_copy(update={"parameters": {}, **replaced}))
         yield

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import dask.config
+import distributed.utils
 from dask.system import CPU_COUNT
 from distributed import LocalCluster, Security
 
@@ -76,6 +77,8 @@ class AdaptivePool:
 @contextlib.contextmanager
 def _local_cluster(spec: Cluster, most_workers: int) -> Iterator[Connection]:
     warm_up()
+    # Dask would import pandas now, to preload it in a fork server that is running already.
+    distributed.utils._forkserver_preload_set = True
     with (
         dask.config.set(_LOCAL_SETTINGS),
         LocalCluster(

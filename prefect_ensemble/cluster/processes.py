@@ -17,10 +17,11 @@ _PRELOAD = [
     "prefect_ensemble.flows",
     # What each worker would otherwise import at its start, or in its first task.
     *("anyio._backends._asyncio", "distributed.http.worker.prometheus", "pydantic.v1"),
+    "numpy.ma",
     "prefect_ensemble.cluster.preloaded",
 ]
 # Members run side by side, so threads inside each would only compete.
-_ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
+THREAD_VARIABLES = [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "NUMBA")]
 _OUR_PROCESSES = ("Dask Worker process", "prefect-ensemble")
 _is_warm = False
 Result = TypeVar("Result")
@@ -41,7 +42,7 @@ def warm_up() -> None:
         from multiprocessing import forkserver
 
         forkserver.set_forkserver_preload(_PRELOAD)
-        threads = {name: "1" for name in _ONE_THREAD if name not in os.environ}
+        threads = {name: "1" for name in THREAD_VARIABLES if name not in os.environ}
         # Helper processes that start now inherit the ignoring, and so outlive a warning.
         with _environment(threads), handling_warnings(signal.SIG_IGN):
             forkserver.ensure_running()

@@ -20,13 +20,8 @@ def apply(writer: Writer, revision: Revision) -> Catalog:
     after.publish(writer)
     if before:
         for name in before.arrays.keys() - after.arrays.keys():
-            delete_array(writer, name)
+            writer.delete_array(name)
     return after
-
-
-def delete_array(writer: Writer, name: str) -> None:
-    for key in writer.place.volume.sizes(f"{writer.place.name}/{name}"):
-        writer.delete(f"{name}/{key}")
 
 
 def _clear(writer: Writer) -> None:
@@ -74,5 +69,5 @@ def _withdraw_replaced(writer: Writer, before: Catalog, after: Catalog) -> Catal
         before = before.but(arrays={k: v for k, v in before.arrays.items() if k not in replaced})
         before.publish(writer)
         for name in replaced:
-            delete_array(writer, name)
+            writer.delete_array(name)
     return before

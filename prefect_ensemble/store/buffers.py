@@ -99,12 +99,15 @@ class BlockBuffers:
     def write_series(self, name: str, row: int, first: int, values: NDArray[Any]) -> None:
         """Take consecutive snapshots of one member's scalar."""
         span = self._span[name]
-        while len(values):
-            number, at = divmod(first, span)
+        number, at = divmod(first, span)
+        while True:
             window = self._windows.get((name, number)) or self._open(name, number)
             window.changed = True
-            window.values[row, at : at + len(values)] = values[: span - at]
-            first, values = first + span - at, values[span - at :]
+            if at + len(values) <= span:
+                window.values[row, at : at + len(values)] = values
+                return
+            window.values[row, at:] = values[: span - at]
+            number, at, values = number + 1, 0, values[span - at :]
 
     def flush(self) -> None:
         for key in list(self._windows):

@@ -53,8 +53,7 @@ def replace_derived(writer: Writer, catalog: Catalog, wanted: Mapping[str, Deriv
         catalog = catalog.but(arrays=arrays, derived=kept)
         catalog.publish(writer)
         for name in withdrawn:
-            for key in writer.place.volume.sizes(f"{writer.place.name}/{name}"):
-                writer.delete(f"{name}/{key}")
+            writer.delete_array(name)
     added = {name: _array(name, each) for name, each in wanted.items() if name not in kept}
     if added:
         for name, array in added.items():

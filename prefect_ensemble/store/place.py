@@ -7,11 +7,9 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from prefect_ensemble.errors import InputError, import_extra
-from prefect_ensemble.store.access import Access, storage_options
+from prefect_ensemble.store.access import Access
 from prefect_ensemble.store.folder import FolderVolume
 from prefect_ensemble.store.volume import Volume
-
-__all__ = ["Place", "Writer", "locate", "storage_options"]
 
 
 @dataclass(frozen=True)
@@ -58,6 +56,10 @@ class Writer:
 
     def delete(self, key: str) -> None:
         self.place.volume.delete(f"{self.place.name}/{key}", self.grant)
+
+    def delete_array(self, name: str) -> None:
+        for key in self.place.volume.sizes(f"{self.place.name}/{name}"):
+            self.delete(f"{name}/{key}")
 
     def sync(self) -> None:
         self.place.volume.sync()
