@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.variables import Dims, Variable
 from prefect_ensemble.study.clock import Clock
 
@@ -47,6 +48,16 @@ def is_input(value: object) -> bool:
     if not isinstance(value, Mapping):
         return False
     return "file" in value or type(value.get("data")).__module__.startswith("xarray.")
+
+
+def refuse_forcing(inputs: Mapping[str, Input]) -> None:
+    """For a model that takes no steps, which would see only the first value."""
+    for name, source in inputs.items():
+        if source.varies_in_time:
+            raise InputError(
+                f"parameters.{name}: it varies in time, but the model takes no steps. For the "
+                "whole series, declare it as param(dims='time'); or pick one time with select."
+            )
 
 
 def open_input(

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -51,6 +51,8 @@ class Adapter(ABC):
     """The dimensions whose labels differ between members."""
     folder: str | Path = field(default_factory=_declaring_folder, metadata=HARMLESS, repr=False)
     """Where relative paths start: by default, beside the file that declares the model."""
+    runs_once: ClassVar[bool] = False
+    """It returns all its results at once, so a clock gives it neither steps nor snapshots."""
 
     @abstractmethod
     def adapt(self) -> Adapted: ...

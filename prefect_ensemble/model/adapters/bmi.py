@@ -86,6 +86,7 @@ class BmiModel(Adapter):
             checkpointable=self.checkpointable,
             _component=staticmethod(self.component),
             _config=config,
+            _built_in=frozenset(workspace.names & parameters.keys()),
             _inputs=dict(self.inputs),
             _workspace=workspace,
         )
@@ -99,6 +100,8 @@ class _Bmi(Discoverable):
     __slots__ = ("_fields", "_folder", "_is_open", "_labels", "_unsent")
     _component: ClassVar[Any]
     _config: ClassVar[str]
+    _built_in: ClassVar[frozenset[str]]
+    """Parameters that the instance reads once, so that `start_from` cannot change them."""
     _inputs: ClassVar[dict[str, str]]
     _workspace: ClassVar[Workspace]
 

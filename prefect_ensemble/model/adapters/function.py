@@ -37,6 +37,7 @@ class FunctionModel(Adapter):
     function: Callable[..., Any]
     _: KW_ONLY
     outputs: Declared = None
+    runs_once = True
 
     def adapt(self) -> Adapted:
         named = getattr(self.function, "func", self.function)

@@ -67,6 +67,7 @@ class ExternalProgram(Adapter):
     environment: Mapping[str, str] = field(default_factory=dict)
     time_limit: float | None = field(default=None, metadata=HARMLESS)
     keep_in: str | Path | None = field(default=None, metadata=HARMLESS)
+    runs_once = True
 
     def definition(self) -> dict[str, Any]:
         # Files count by their content, so a project may move.
