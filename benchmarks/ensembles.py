@@ -41,11 +41,17 @@ class Row:
 
 
 ROWS = [
-    Row("tiny", "small", 2, "Small", ("prefect_by_hand", "xyzpy")),
-    Row("thousand", "small", 1000, "Small", ("simlab", "prefect_by_hand", "xyzpy")),
-    Row("many", "small", 100_000, "Small", ("xyzpy", "pool")),
+    Row("tiny", "small", 2, "Small", ("prefect_by_hand", "xyzpy_alone")),
+    Row("thousand", "small", 1000, "Small", ("simlab", "prefect_by_hand", "xyzpy_alone")),
+    Row("many", "small", 100_000, "Small", ("xyzpy", "xyzpy_alone", "pool")),
     Row("million", "small", 1_000_000, "Vectorized", ("pool",)),
-    Row("field", "field", 128, "Field", ("xyzpy", "prefect_by_hand", "simlab", "pool")),
+    Row(
+        "field",
+        "field",
+        128,
+        "Field",
+        ("xyzpy", "xyzpy_alone", "prefect_by_hand", "simlab", "pool"),
+    ),
     Row("heavy", "heavy", 240, "Heavy", ("pool",)),
     Row("spread", "spread", 240, "Heavy", ("pool",)),
 ]
@@ -105,7 +111,7 @@ def contend(row: Row, contender: str, folder: Path) -> Iterator[tuple[str, Cost]
         command: list[object] = [*COMMAND, "run", write_study(row, folder)]
     else:
         command = [
-            python_for(contender),
+            python_for(contender.removesuffix("_alone")),
             HERE / "peers.py",
             contender,
             row.workload,

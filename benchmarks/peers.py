@@ -35,7 +35,7 @@ def by_keyword(workload: str, value: float) -> Any:
     return function_of(workload)(value)
 
 
-def xyzpy(workload: str, values: np.ndarray, store: str) -> None:
+def xyzpy(workload: str, values: np.ndarray, store: str, workers: int | None = 2) -> None:
     import xyzpy
 
     names = OUTPUTS[workload]
@@ -45,10 +45,13 @@ def xyzpy(workload: str, values: np.ndarray, store: str) -> None:
         var_dims=dict.fromkeys(names, DIMS[workload]),
         resources={"workload": workload},
     )
-    # It sends members to its workers one by one, so small ones are quicker without workers.
-    options = {} if workload == "small" else {"num_workers": 2}
-    results = runner.run_combos({"value": values.tolist()}, verbosity=0, **options)
+    results = runner.run_combos({"value": values.tolist()}, verbosity=0, num_workers=workers)
     results.to_zarr(store)
+
+
+def xyzpy_alone(workload: str, values: np.ndarray, store: str) -> None:
+    """It sends members to its workers one by one, so small ones are quicker without workers."""
+    xyzpy(workload, values, store, workers=None)
 
 
 def prefect_by_hand(workload: str, values: np.ndarray, store: str) -> None:
@@ -103,5 +106,5 @@ def simlab(workload: str, values: np.ndarray, store: str) -> None:
 
 if __name__ == "__main__":
     peer, workload, members, store = sys.argv[1:]
-    peers = {each.__name__: each for each in (pool, xyzpy, prefect_by_hand, simlab)}
+    peers = {each.__name__: each for each in (pool, xyzpy, xyzpy_alone, prefect_by_hand, simlab)}
     peers[peer](workload, workloads.values(workload, int(members)), store)

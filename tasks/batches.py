@@ -147,14 +147,14 @@ class _Supervisor:
         self._all_handed_out |= self._run.settled == self._run.to_run
         waiting = self._blocks_left - sum(len(errand.batch.blocks) for errand in self._running)
         seats = self._crew.muster(len(self._running) + (0 if self._all_handed_out else waiting))
+        done = self._run.progress(errand.batch for errand in self._running)
         while self._crew.has_room():
-            batch = self._run.next_batch(seats)
+            batch = self._run.next_batch(seats, done)
             self._all_handed_out = batch is None
             if batch is None:
                 break
             self._running.append(self._crew.start(batch))
             self._running[-1].outcome.add_done_callback(lambda _: self._news.set())
-        done = self._run.progress(errand.batch for errand in self._running)
         for listener in self._listeners:
             listener(done, self._run.to_run)
 

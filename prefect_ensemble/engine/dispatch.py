@@ -10,7 +10,8 @@ from prefect_ensemble.engine.watch import Note, timeout_message
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.model.failures import dying_frames, kind_of
 
-# A Prefect task costs about 0.3 s of processor time, which a batch should dwarf.
+# What a Prefect task costs in processor time, which a batch should dwarf.
+_TASK_SECONDS = 0.3
 SHORTEST_BATCH_SECONDS = 2.0
 LONGEST_BATCH_SECONDS = 300.0
 GIVE_UPS = 3
@@ -54,15 +55,18 @@ class Dispatcher:
         alike = len(self._give_ups) >= GIVE_UPS and len(set(self._give_ups)) == 1
         return not self.is_proven and (alike or len(self.suspects.condemned) >= 2 * ALIKE_FAILURES)
 
-    def next_blocks(self, workers: int) -> list[int]:
-        """Batches shrink as the work runs out, so that the workers finish together."""
+    def next_blocks(self, workers: int, left: float | None = None) -> list[int]:
+        """Batches shrink as the work runs out, so that the workers finish together.
+
+        `left` is the members still to finish, those of running batches included.
+        """
         if self.is_hopeless or not self._queue:
             return []
         if not self.is_proven and (self._give_ups or len(self.suspects.condemned) > 1):
             blocks = [self._queue.pop()]  # as far as can be from the members that failed
             self._queue.rotate(len(self._queue) // 2)
         else:
-            blocks, wanted = [self._queue.popleft()], self._wanted(workers)
+            blocks, wanted = [self._queue.popleft()], self._wanted(workers, left or self._total)
             count = self._pending[blocks[0]]
             while self._queue and count + self._slack(self._queue[0]) <= wanted:
                 blocks.append(self._queue.popleft())
@@ -112,10 +116,13 @@ class Dispatcher:
         self.suspects.condemned[note.first] = reason + dying_frames(note.last_words or "")
         return f"Member {note.first} has failed. {reason}."
 
-    def _wanted(self, workers: int) -> float:
+    def _wanted(self, workers: int, left: float) -> float:
         if self._batch_size:
             return self._batch_size
         cost = self.seconds_per_member
+        if (to_the_end := left * cost / workers) <= 2 * SHORTEST_BATCH_SECONDS:
+            # A worker's last batch: exactly its share, unless that is not worth a task.
+            return min(max(to_the_end, _TASK_SECONDS) / cost, self._total / workers)
         share = self._queued * cost / (2 * workers)
         seconds = min(max(share, SHORTEST_BATCH_SECONDS), LONGEST_BATCH_SECONDS)
         return min(seconds / cost, self._total / workers)

@@ -111,8 +111,9 @@ class Run:
             self.place.volume.put(self._own(PLAN), packed, self.writer.grant)
             self._plan_digest = plan_digest(packed)
 
-    def next_batch(self, workers: int) -> Batch | None:
-        blocks = self._dispatcher.next_blocks(workers)
+    def next_batch(self, workers: int, done: float = 0) -> Batch | None:
+        """`done` is the run's `progress`, if known."""
+        blocks = self._dispatcher.next_blocks(workers, self.to_run - max(done, self.settled))
         if not blocks:
             return None
         writer = Writer(self.place, self._own(uuid.uuid4().hex))

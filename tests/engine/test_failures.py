@@ -213,6 +213,15 @@ def test_batches_cover_the_work_once_and_shrink_towards_the_end():
     assert (sizes[0], sizes[-2]) == (60, 2)
 
 
+@pytest.mark.parametrize("seconds", [7, 11, 18, 60])
+def test_two_workers_finish_within_a_block_of_each_other(seconds):
+    block = seconds / 240
+    policy, free_at = dispatcher(seconds=block), [0.0, 0.0]
+    while blocks := policy.next_blocks(2, left=(seconds - 2 * min(free_at)) / block):
+        free_at[free_at.index(min(free_at))] += len(blocks) * block
+    assert free_at == pytest.approx([seconds / 2] * 2, abs=block)
+
+
 def test_cheap_work_makes_one_batch_for_each_worker_unless_it_proves_dear():
     assert list(map(len, batches(dispatcher(seconds=1e-5)))) == [120, 120]
     assert set(map(len, batches(dispatcher(seconds=1e-5, batch_size=8)))) == {8}
