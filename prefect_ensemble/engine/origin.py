@@ -24,6 +24,10 @@ class Origin:
     def __init__(self, experiment: Experiment) -> None:
         study = experiment.study
         assert study.start_from is not None
+        if not all(process.checkpointable for process in experiment.model.processes.values()):
+            raise InputError(
+                "this model takes no checkpoints, so it cannot start from one. Remove it."
+            )
         self._place = locate(study._locate(study.start_from.store))
         self._catalog = catalog = read_catalog(self._place)
         self._member = 0 if catalog.members == 1 else study.start_from.member
@@ -32,7 +36,9 @@ class Origin:
         if (catalog.piece > 0) != experiment.model._vectorized:
             raise InputError("one model is vectorized and the other is not. Use the same for both.")
         members = experiment.members.with_constants(experiment.scalars)
-        sources = np.unique(self._sources(members.columns, len(members)))
+        sources = self._sources(members.columns, len(members))
+        self._refuse_ignored(experiment, members, sources)
+        sources = np.unique(sources)
         status = read_status(self._place, catalog)[sources]
         # A vectorized model goes on stepping members that have stopped, so their state is not kept.
         if not (status == DONE if catalog.piece else is_whole(status)).all():
@@ -115,6 +121,19 @@ class Origin:
             return states
         finally:
             twin.abandon()
+
+    def _refuse_ignored(
+        self, experiment: Experiment, members: Members, sources: NDArray[np.intp]
+    ) -> None:
+        """A BMI instance is taken over whole, with what it read from its configuration."""
+        built_in = getattr(experiment.model.processes.get(""), "_built_in", ())
+        theirs = self._members.with_constants(self._catalog.scalars).columns
+        for name in sorted(members.columns.keys() & theirs.keys() & set(built_in)):
+            if not np.array_equal(members.columns[name], theirs[name][sources]):
+                raise InputError(
+                    f"the model is taken over with the configuration that it had, so another "
+                    f"'{name}' would have no effect. Keep its value, or set it through inputs."
+                )
 
     def _sources(self, labels: dict[str, NDArray[Any]], count: int) -> NDArray[np.intp]:
         if self._member is not None:

@@ -62,7 +62,8 @@ def load_model(reference: object, folder: Path) -> LoadedModel:
         walk.visit(list(found.processes.values()) if isinstance(found, Model) else found)
     model, code = as_model(found), code or as_imported(collect(walk.modules, folder))
     parts |= walk.parts | code_fingerprint(code)
-    parts["the choice of model"] = _choice(model, name)
+    # An adapter's class lies in a module of ours, whose name is no part of the user's model.
+    parts["the choice of model"] = (name or repr(model)) if adapter else _choice(model, name)
     for process in model.processes.values():
         if process.model_version:
             parts[f"the version of {process.__name__}"] = process.model_version
