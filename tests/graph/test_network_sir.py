@@ -1,5 +1,8 @@
-from itertools import count
+import os
+import shutil
+import subprocess
 from pathlib import Path
+from unittest import mock
 
 import EoN
 import networkx as nx
@@ -8,29 +11,29 @@ import pytest
 import xarray as xr
 from scipy.stats import binom, chisquare, ks_2samp
 
-from prefect_ensemble import Study, simulate
+from prefect_ensemble import Study, open_results, simulate
 from prefect_ensemble.graph import load_graph, open_graph
-from prefect_ensemble.graph.redis_server import RedisServer
-from tests.conftest import wait_until
+from tests.engine.support import contents, write
+from tests.flows.support import COMMAND
 from tests.graph import servers
 from tests.graph.test_versions import in_new_process
 
 EXAMPLE = Path(__file__).parents[2] / "deployments" / "network_sir"
-MODEL = "prefect_ensemble.gallery.network_sir:NetworkSIR"
+SHORTER = ["clock.stop=8", "replicates=1"]
 
 
 def run(contacts, steps, replicates, **parameters):
     clock = {"start": 0, "stop": steps, "step": 1}
     parameters["contacts"] = contacts
-    return simulate(Study(model=MODEL, clock=clock, parameters=parameters, replicates=replicates))
+    return simulate(
+        Study(model="network_sir", clock=clock, parameters=parameters, replicates=replicates)
+    )
 
 
 def example(**contacts):
-    study = Study.from_file(EXAMPLE / "study.yaml", ["clock.stop=8", "replicates=1"])
+    study = Study.from_file(EXAMPLE / "study.yaml", SHORTER)
     contacts = contacts or study.parameters["contacts"]
-    return study.replace(
-        model=MODEL, parameters=study.parameters | {"contacts": contacts}, retries=0
-    )
+    return study.replace(parameters=study.parameters | {"contacts": contacts}, retries=0)
 
 
 def test_agrees_in_distribution_with_eon():
@@ -73,27 +76,45 @@ def test_the_example_is_the_same_bit_for_bit_in_redis(redis_cluster, name):
     xr.testing.assert_equal(simulate(example(graph=url, name=name)), results)
 
 
-def test_an_ensemble_is_unchanged_by_the_death_of_a_master(tmp_path, monkeypatch, caplog):
-    monkeypatch.setenv("PREFECT_ENSEMBLE_REDIS_PASSWORD", "open sesame")
-    with servers.cluster(tmp_path, password="open sesame") as members:
+FATEFUL = """
+    import os, signal
+    from pathlib import Path
+    from prefect_ensemble.gallery.network_sir import NetworkSIR
+
+    class Fateful(NetworkSIR):
+        def step(self, ctx):
+            if ctx.step == 5:  # which the probe does not reach
+                for pid in Path(__file__).with_name("victims.txt").read_text().split():
+                    os.kill(int(pid), signal.SIGKILL)
+            super().step(ctx)
+"""
+
+
+def test_an_ensemble_is_unchanged_by_the_death_of_a_master(tmp_path, prefect_api):
+    with servers.cluster(tmp_path, password="sesame") as members:
         master = members[0]
-        graph = load_graph(EXAMPLE / "contacts.txt", master.url, name="g", directed=False)
+        url = master.url.replace("//", "//:sesame@")
+        with mock.patch.dict(os.environ):  # the run must get the password from its study
+            graph = load_graph(EXAMPLE / "contacts.txt", url, name="g", directed=False)
         replicas = [server for server in members if not server.is_master]
         heir = next(s for s in replicas if s.client.info()["master_port"] == master.port)
-        reads, read = count(), RedisServer.read
+        # Replicas alone would hide the loss, so another master loses its replica as well.
+        other = next(replica for replica in replicas if replica is not heir)
+        victims = " ".join(str(server.client.info()["process_id"]) for server in (master, other))
+        shutil.copy(EXAMPLE / "study.yaml", tmp_path)
+        write(tmp_path, fateful_py=FATEFUL, victims_txt=victims)
+        settings = [*SHORTER, "model=fateful.py:Fateful", "cluster.workers=2", "retries=0"]
+        settings.append(f"parameters.contacts={{graph: '{url}', name: g}}")
+        command = [*COMMAND, "run", "study.yaml", *(f"--set={each}" for each in settings)]
+        finished = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert finished.returncode == 0, finished.stderr
+        assert "retrying" in finished.stderr
+        assert heir.is_master
 
-        def read_and_kill(server, commands):
-            if next(reads) == 12:
-                master.kill()
-                # Replicas alone would hide the loss, so another master loses its replica as well.
-                next(replica for replica in replicas if replica is not heir).kill()
-            return read(server, commands)
-
-        monkeypatch.setattr(RedisServer, "read", read_and_kill)
-        results = simulate(example(graph=master.url, name="g"))
-
-        assert "retrying" in caplog.text
-        wait_until(lambda: heir.is_master, what="the failover")
         # A worker that starts now finds the cluster, though the server in the address is dead.
+        os.environ["PREFECT_ENSEMBLE_REDIS_PASSWORD"] = "sesame"
         assert in_new_process(graph, "graph.out_degree().sum()") == str(2 * graph.num_edges)
-    xr.testing.assert_equal(results, simulate(example()))
+    written = [finished.stderr.encode(), *contents(tmp_path / "results").values()]
+    assert not any(b"sesame" in each for each in written)
+    stored = open_results(tmp_path / "results" / "network_sir.zarr")
+    xr.testing.assert_equal(stored, simulate(example()))
