@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from prefect_ensemble.model.values import cast_value, is_scalar
 from prefect_ensemble.model.variables import REQUIRED
 from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.discovery import complete_outputs
-from prefect_ensemble.study.inputs import Input, is_input, open_input
+from prefect_ensemble.study.inputs import Input, is_input, open_input, refuse_forcing
 from prefect_ensemble.study.members import Members, build_members, parameter
 from prefect_ensemble.study.outputs import Outputs, build_outputs
 from prefect_ensemble.study.section import under
@@ -73,11 +74,14 @@ def prepare(study: Study, loaded: LoadedModel | None = None) -> Experiment:
             clock = Clock(study.clock)
         members = build_members(study, model.parameters)
         fixed, inputs = _shared_parameters(study, model, clock, members)
+        runs_once = study.clock is None or bool(loaded.adapter and loaded.adapter.runs_once)
+        if runs_once:
+            refuse_forcing(inputs)
         with under("model"):
             loaded = complete_outputs(loaded, study, clock, members, fixed, inputs)
         if study.clock and "time" in loaded.model.variables:
             raise InputError("clock: this model returns times of its own. Remove the clock.")
-        outputs = build_outputs(study, loaded.model, clock)
+        outputs = build_outputs(study, loaded.model, Clock(None) if runs_once else clock)
         return Experiment(study, loaded, clock, members, fixed, inputs, outputs)
 
 
@@ -117,7 +121,9 @@ def _open_graph(study: Study, spec: Mapping[str, Any]) -> object:
     from prefect_ensemble.graph import open_graph
 
     options = {key: value for key, value in spec.items() if key != "graph"}
-    return open_graph(study._locate(str(spec["graph"])), **options)
+    source = spec["graph"]
+    is_path = isinstance(source, str | Path)
+    return open_graph(study._locate(str(source)) if is_path else source, **options)
 
 
 def _object_digest(value: object) -> str:
