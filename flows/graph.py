@@ -8,13 +8,15 @@ from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
 from prefect_ensemble import graph
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.graph.redis_address import PASSWORD_VARIABLE
+from prefect_ensemble.graph.redis_address import PASSWORD_VARIABLE, hide_password
+from prefect_ensemble.tasks.conventions import plain_failures
 
 # Each update is a request to the server.
 _SMALLEST_ADVANCE = 0.1
 
 
 @flow(name="load-graph")
+@plain_failures
 def load_graph(
     source: str,
     destination: str,
@@ -31,7 +33,7 @@ def load_graph(
         directed: Whether edges run one way. An edge list needs this.
         options: Further options for reading, such as node_features.
     """
-    if graph.hide_password(destination) != destination:
+    if hide_password(destination) != destination:
         raise InputError(
             "Prefect records and shows a flow's parameters, so the destination must hold no "
             f"password. Set {PASSWORD_VARIABLE} where the flow runs, and delete this flow run."

@@ -4,7 +4,6 @@ from prefect_ensemble.graph.catalogue import drop_graph, load_graph, open_graph
 from prefect_ensemble.graph.graph import Graph
 from prefect_ensemble.graph.manifest import FeatureType
 from prefect_ensemble.graph.neighbours import Neighbours
-from prefect_ensemble.graph.redis_address import hide_password
 from prefect_ensemble.graph.storage import GraphUnavailableError
 
 __all__ = [
@@ -13,7 +12,6 @@ __all__ = [
     "GraphUnavailableError",
     "Neighbours",
     "drop_graph",
-    "hide_password",
     "load_graph",
     "open_graph",
 ]

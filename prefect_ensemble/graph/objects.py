@@ -10,9 +10,9 @@ from numpy.lib.recfunctions import repack_fields
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.graph.arrays import Array
 from prefect_ensemble.graph.edge_list import EdgeList
+from prefect_ensemble.graph.numbering import Numbering
 from prefect_ensemble.graph.options import ReadOptions
 from prefect_ensemble.graph.scratch import blocks_of, row_bytes_of
-from prefect_ensemble.graph.tables import Numbering
 
 
 def as_feature(name: str, given: object) -> Array:

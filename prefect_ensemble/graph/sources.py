@@ -12,12 +12,13 @@ from prefect_ensemble.graph.arrays import Array
 from prefect_ensemble.graph.build import MAX_NODES, build
 from prefect_ensemble.graph.edge_list import ORIGINAL_ID, EdgeList
 from prefect_ensemble.graph.manifest import Manifest
+from prefect_ensemble.graph.numbering import Numbering
 from prefect_ensemble.graph.objects import as_feature, read_matrix, read_networkx
 from prefect_ensemble.graph.options import ReadOptions
 from prefect_ensemble.graph.storage import Progress
-from prefect_ensemble.graph.tables import Numbering, Table, TableReader
+from prefect_ensemble.graph.tables import Table, TableReader
 
-READER_VERSION = 1
+READER_VERSION = 2
 """Raise this when a file would be read differently, so that cached builds are not reused."""
 
 

@@ -1,4 +1,8 @@
-"""Delimited text as people publish it, read a block of lines at a time."""
+"""Delimited text as people publish it, read a block of lines at a time.
+
+This is not the reader of `study/tables.py`, which holds a whole table in memory and takes a header
+for granted. An edge list may outgrow memory, is often compressed, and seldom has a header.
+"""
 
 import bz2
 import codecs
@@ -7,6 +11,7 @@ import gzip
 import io
 import lzma
 import re
+import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -162,7 +167,8 @@ def _clean(path: Path, number: int, line: str) -> str:
             f"Line {number} of {path} is not UTF-8 text. Unpack a zip or tar archive, and save a "
             "spreadsheet or text in another encoding as 'CSV UTF-8'."
         )
-    return line.strip("\n\ufeff")
+    # An accent can be part of its letter or follow it, and one name must not become two nodes.
+    return unicodedata.normalize("NFC", line.strip("\n\ufeff"))
 
 
 def _split(line: str, delimiter: str | None) -> list[str]:

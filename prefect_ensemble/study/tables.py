@@ -53,7 +53,7 @@ class Table:
 
     def find(self, name: str) -> int | None:
         """The column of this name; failing that, without regard to units, then to case."""
-        for simplify in _SPELLINGS:
+        for simplify in SPELLINGS:
             found = [i for i, header in enumerate(self.names) if simplify(header) == simplify(name)]
             if len(found) > 1:
                 which = " and ".join(f"{i + 1} ('{self.names[i]}')" for i in found[:2])
@@ -127,7 +127,7 @@ class Table:
         return "."
 
 
-_SPELLINGS = (
+SPELLINGS = (
     str.strip,
     lambda header: cell_forms.split_units(header)[0],
     cell_forms.loosely,
@@ -234,7 +234,7 @@ def _is_filler(table: Table, column: int) -> bool:
 def _parameter_named(header: str, column: int, parameters: Collection[str]) -> str:
     if not header:
         raise InputError(f"column {column + 1} has no name. Head it with a parameter's name.")
-    for simplify in _SPELLINGS:
+    for simplify in SPELLINGS:
         found = [name for name in parameters if simplify(name) == simplify(header)]
         if len(found) > 1:
             raise InputError(f"the column '{header}' could be {' or '.join(found)}. Write one.")

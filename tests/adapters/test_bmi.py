@@ -103,6 +103,19 @@ def test_an_initial_value_is_not_set_again_after_a_checkpoint(bucket, caplog):
     assert not caplog.text
 
 
+def test_a_template_cannot_follow_forcing(bucket):
+    steps = xr.DataArray([0.1, 0.5], {"time": [0, 1]})
+    with pytest.raises(EnsembleError, match=r"(?s)before it began.*filled in only once"):
+        simulate(Study(model=bucket(), clock=clock(2), parameters={"dt": steps}, retries=0))
+
+
+def test_members_that_share_their_noise_keep_separate_folders(bucket):
+    model = bucket(keep_in="runs")
+    simulate(Study(model=model, clock=clock(1), sweep={"rain": [1, 2]}, noise="common"))
+    kept = [json.loads(path.read_text()) for path in Path("runs").glob("*/member.json")]
+    assert {each["rain"] for each in kept} == {1, 2}
+
+
 def test_a_model_that_overshoots_a_label_fails(bucket):
     with pytest.raises(EnsembleError, match="cannot land on 101"):
         simulate(Study(model=bucket(), clock=clock(2), parameters={"dt": 0.3}, retries=0))

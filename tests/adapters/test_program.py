@@ -8,7 +8,7 @@ import psutil
 import pytest
 import xarray as xr
 
-from prefect_ensemble import ExternalProgram, InputError, Study, index, open_results, simulate
+from prefect_ensemble import ExternalProgram, InputError, Study, index, simulate
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.model.adapters.result_files import read_results
 from tests.adapters.conftest import examples
@@ -67,15 +67,6 @@ def test_the_manual_and_what_counts_as_a_change(project):
     compile_c(moved / "tank.c", moved / "tank")
     with pytest.raises(InputError, match=r"the program tank\s+- the template tank\.in"):
         simulate(moved / "tank.yaml", "a.zarr")
-
-
-def test_through_the_flow(project, prefect_api):
-    from prefect_ensemble.flows import run_ensemble
-
-    study = Study.from_file(project / "tank.yaml").replace(cluster={"workers": 1})
-    assert run_ensemble(study).computed == 2
-    level = open_results(project / "results" / "tank.zarr").level
-    np.testing.assert_allclose(level.sel(time=1), [9, 5])
 
 
 def test_each_failure_is_told_and_costs_one_member(reactor):

@@ -62,7 +62,7 @@ def test_recovery_is_geometric():
 
 
 def test_infection_follows_the_direction_of_edges():
-    results = run(open_graph(nx.cycle_graph(9, nx.DiGraph)), 9, 1, transmission=1)
+    results = run({"graph": nx.cycle_graph(9, nx.DiGraph)}, 9, 1, transmission=1)
     assert results.infected[0].values.tolist() == [1] * 9 + [0]
 
 

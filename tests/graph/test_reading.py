@@ -88,6 +88,7 @@ def test_spellings_of_weights(write, content):
             [("NA", "New York"), ("New York", "Paris, TX")],
         ),
         ('"#a" b\nb "#a"\n', {}, [("#a", "b"), ("b", "#a")]),
+        ("a Zoe\u0308\nZo\xeb a\n", {}, [("Zo\xeb", "a"), ("a", "Zo\xeb")]),
         ("a b\nc d\n", {"header": False}, [("a", "b"), ("c", "d")]),
         ("0,1\n5,6\n", {"header": True}, [(5, 6)]),
         ("1 2\n3 x\n", {"as_text": ["ids"]}, [("1", "2"), ("3", "x")]),

@@ -16,10 +16,10 @@ from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.graph import (
     GraphUnavailableError,
     drop_graph,
-    hide_password,
     load_graph,
     open_graph,
 )
+from prefect_ensemble.graph.redis_address import hide_password
 from tests.graph.servers import Server
 from tests.graph.test_versions import in_new_process
 

@@ -1,7 +1,7 @@
 import pytest
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.study.tables import read_cases
+from prefect_ensemble.study.table_cases import read_cases
 from tests.inputs.opening import declared
 
 PARAMETERS = {

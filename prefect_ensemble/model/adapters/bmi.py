@@ -29,6 +29,7 @@ from prefect_ensemble.model.adapters.workspace import (
     template_values,
 )
 from prefect_ensemble.model.context import Context
+from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.model.variables import REQUIRED, Variable, index, state
 
 _TIME_TOLERANCE = 1e-6
@@ -115,6 +116,11 @@ class _Bmi(Discoverable):
         super().__setattr__(name, value)
         if name in self._inputs:
             self._unsent.add(name)
+        elif name in self._built_in and self._is_open:
+            raise ValueError(
+                f"'{name}' varies in time, but a template is filled in only once. Give it one "
+                "value, or send it to the model through inputs."
+            )
 
     def __getattr__(self, name: str) -> Any:
         """Outputs are fetched only when they are saved."""
@@ -126,7 +132,13 @@ class _Bmi(Discoverable):
         return values.reshape(source.shape)
 
     def initialize(self, ctx: Context) -> None:
-        parameters = {k: v for k, v in parameter_values(self).items() if k in self._workspace.names}
+        # Those of `inputs` too, since the values name a folder that is kept.
+        parameters = {
+            name: digest(each)
+            if isinstance(each, np.ndarray) and name not in self._built_in
+            else each
+            for name, each in parameter_values(self).items()
+        }
         values = template_values(parameters, self._workspace.names, ctx)
         self._folder = self._workspace.create(values)
         with contextlib.chdir(self._folder):
