@@ -88,5 +88,8 @@ def _recorded(value: object) -> object:
 
 def _run_name() -> str:
     context = FlowRunContext.get()
-    study = _recorded(((context and context.parameters) or {}).get("study"))
+    study = ((context and context.parameters) or {}).get("study")
+    study = study.study if isinstance(study, Setup) else study
+    if isinstance(study, Study):
+        return study.name
     return Path(study).stem if isinstance(study, str | os.PathLike) else flow_run.name or "study"

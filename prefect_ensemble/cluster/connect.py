@@ -80,6 +80,7 @@ def _local_cluster(spec: Cluster, most_workers: int) -> Iterator[Connection]:
     # Dask would import pandas now, to preload it in a fork server that is running already.
     distributed.utils._forkserver_preload_set = True
     with (
+        _quiet_dask(),
         dask.config.set(_LOCAL_SETTINGS),
         LocalCluster(
             n_workers=min(spec.workers or CPU_COUNT, most_workers),
@@ -102,7 +103,7 @@ def _queue_cluster(spec: Cluster) -> Iterator[Connection]:
     # Whoever can join a scheduler can run code as its owner, and a cluster has other users.
     security: Any = Security.temporary()
     host = spec.host or socket.gethostname()
-    with contextlib.ExitStack() as stack:
+    with _quiet_dask(), contextlib.ExitStack() as stack:
         try:
             with dask.config.set(_QUEUE_SETTINGS):
                 scheduler = LocalCluster(
@@ -124,6 +125,19 @@ def _queue_cluster(spec: Cluster) -> Iterator[Connection]:
         credentials = security.tls_worker_key + security.tls_worker_cert
         pool = stack.enter_context(QueuePool(spec, address, credentials))
         yield Connection(address, security, pool)
+
+
+@contextlib.contextmanager
+def _quiet_dask() -> Iterator[None]:
+    """The flow reports what matters, and `silence_logs` misses what goes to Prefect's handler."""
+    logger = logging.getLogger("distributed")
+    level = logger.level
+    if dask.config.get("logging.distributed", None) is None:
+        logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 def _client_security(spec: Cluster) -> Security | None:

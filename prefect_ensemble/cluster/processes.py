@@ -42,9 +42,10 @@ def warm_up() -> None:
         from multiprocessing import forkserver
 
         forkserver.set_forkserver_preload(_PRELOAD)
-        threads = {name: "1" for name in THREAD_VARIABLES if name not in os.environ}
+        defaults = dict.fromkeys(THREAD_VARIABLES, "1") | {"DASK_LOGGING__DISTRIBUTED": "critical"}
+        unset = {name: value for name, value in defaults.items() if name not in os.environ}
         # Helper processes that start now inherit the ignoring, and so outlive a warning.
-        with _environment(threads), handling_warnings(signal.SIG_IGN):
+        with _environment(unset), handling_warnings(signal.SIG_IGN):
             forkserver.ensure_running()
         atexit.register(_end_fork_server, os.getpid())
 

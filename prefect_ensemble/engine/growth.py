@@ -155,7 +155,9 @@ def _former_array(experiment: Experiment, catalog: Catalog, name: str) -> NDArra
 
 def _output_changes(experiment: Experiment, catalog: Catalog) -> list[Change]:
     before, now = catalog.output_fingerprint, experiment.output_fingerprint()
-    names = sorted(name for name in before.keys() | now.keys() if before.get(name) != now.get(name))
+    names = [f"{name} is new" for name in now if name not in before]
+    names += [f"{name} is no longer saved" for name in before if name not in now]
+    names += [f"{n} is saved differently" for n in now if before.get(n, now[n]) != now[n]]
     longer = max(experiment.clock, catalog.clock, key=lambda clock: clock.steps)
     for dim, schedule in experiment.outputs.schedules.items():
         old = catalog.schedules.get(dim, schedule)

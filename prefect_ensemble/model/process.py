@@ -66,6 +66,7 @@ class Process:
         for base in reversed(cls.__bases__):
             variables |= getattr(base, "_variables", {})
             references |= getattr(base, "_references", {})
+        _check_stages(cls)
         annotations = inspect.get_annotations(cls)
         for name, value in list(vars(cls).items()):
             if isinstance(value, Variable | Reference) and name in vars(Process):
@@ -92,6 +93,19 @@ class Process:
 
 def overrides(process: type[Process], method: str) -> bool:
     return getattr(process, method) is not getattr(Process, method)
+
+
+def _check_stages(process: type[Process]) -> None:
+    for stage in ("initialize", "before_step", "step", "after_step", "finalize"):
+        method = vars(process).get(stage)
+        if isinstance(method, types.FunctionType):
+            try:
+                inspect.signature(method, follow_wrapped=False).bind("self", "ctx")
+            except TypeError:
+                raise InputError(
+                    f"{process.__name__}.{stage} is called with one argument, the context. "
+                    f"Write def {stage}(self, ctx)."
+                ) from None
 
 
 def _typed(owner: type, variable: Variable, annotation: Any) -> Variable:

@@ -205,7 +205,7 @@ def edit(path, old, new):
         ("study.yaml", "mass: 2", "mass: 3", "the parameter mass, from 2.0 to 3.0"),
         ("wind.csv", "1,3", "1,4", r"the input wind \(wind.csv\)"),
         ("study.yaml", "seed: 0", "seed: 1", "the seed, from 0 to 1"),
-        ("study.yaml", "[x]", "[x, v]", "the outputs: v"),
+        ("study.yaml", "[x]", "[x, v]", "the outputs: v is new"),
         ("study.yaml", "[x]", "{variables: x, every: 2}", "the outputs: the times along time"),
         ("study.yaml", "start: 0", "start: 1", "the clock"),
         ("../site-packages/tinylib-1.dist-info/METADATA", "1.0", "1.1", "tinylib, from 1.0 to 1.1"),

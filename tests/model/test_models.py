@@ -255,3 +255,11 @@ def test_the_random_stream_depends_on_seed_replicate_and_scalars_alone():
 def test_common_noise_is_shared_by_scenarios():
     first, second, third, fourth = rolls(sweep={"a": [1, 2]}, replicates=2, noise="common")
     assert first == third != second == fourth
+
+
+def test_a_stage_without_ctx_is_refused_where_it_is_defined():
+    with pytest.raises(InputError, match=r"Write def step\(self, ctx\)"):
+
+        class Forgetful(Process):
+            def step(self):
+                pass
