@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import shlex
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -35,5 +36,13 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     except ImportError as error:
         raise InputError(
             f"{purpose} needs '{module}', which did not import ({error}). Install the '{extra}' "
-            f'extra: pip install ".[{extra}]" in your clone of prefect-ensemble.'
+            f"extra: pip install {shlex.join(_packages_of(extra))}"
         ) from error
+
+
+def _packages_of(extra: str) -> list[str]:
+    """Naming these works however this package was installed: from a clone, a wheel or a URL."""
+    from importlib.metadata import requires
+
+    lines = (line.partition(";") for line in requires("prefect-ensemble") or ())
+    return [package.strip() for package, _, marker in lines if f'extra == "{extra}"' in marker]

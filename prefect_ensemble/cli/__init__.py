@@ -37,8 +37,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="prefect-ensemble",
         description="Run a time-stepping model for many parameter sets, into one Zarr store.",
+        epilog="To begin: prefect-ensemble init DIR. Each command has its own --help.",
     )
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    parser.add_argument("--version", action="store_true", help="show the version and exit")
+    commands = parser.add_subparsers(metavar="COMMAND")
     for name, summary in COMMANDS.items():
         subparser = commands.add_parser(name, help=summary, description=summary)
         if words[:1] == [name]:
@@ -46,11 +48,19 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.configure(subparser)
             subparser.set_defaults(execute=command.execute)
     arguments = parser.parse_args(words)
+    if arguments.version:
+        from importlib.metadata import version
+
+        print(f"prefect-ensemble {version('prefect-ensemble')}")
+        return 0
+    if "execute" not in arguments:
+        parser.print_help(sys.stderr)
+        return 2
     try:
         return int(arguments.execute(arguments))
     except EnsembleError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
+    except KeyboardInterrupt as interruption:
+        print("Interrupted.", *interruption.args, file=sys.stderr)
         return 130

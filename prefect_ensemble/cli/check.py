@@ -43,9 +43,11 @@ def execute(arguments: argparse.Namespace) -> int:
             return trace
 
         print(f"Member {member} ({members.describe(member)})", file=results)
-        verdicts = [trial.check_restart(run, recipe, members.take([member]))]
-        if recipe.model._vectorized:
-            verdicts.append(trial.check_vectorization(run, recipe, members, arguments.tolerance))
+        with terminal.progress_bar("Running the member several times"):
+            verdicts = [trial.check_restart(run, recipe, members.take([member]))]
+            if recipe.model._vectorized:
+                tolerance = arguments.tolerance
+                verdicts.append(trial.check_vectorization(run, recipe, members, tolerance))
         for verdict in verdicts:
             print(verdict.text, file=results)
     return 0 if all(verdict.passed for verdict in verdicts) else 1

@@ -4,17 +4,16 @@ import argparse
 import json
 
 from prefect_ensemble.cli import terminal
-from prefect_ensemble.cli.arguments import add_json
+from prefect_ensemble.cli.arguments import add_json, add_store, read_store
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.store.archive import all_files, archive_checkpoints
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.checkpoints import archive_of
 from prefect_ensemble.store.lease import Lease
-from prefect_ensemble.store.place import locate
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("store", help="the store's path or URL")
+    add_store(parser)
     parser.add_argument(
         "--prune", action="store_true", help="remove all but the final state and those named below"
     )
@@ -24,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    place = locate(arguments.store)
+    place = read_store(arguments)
     catalog, removed = read_catalog(place), 0
     rule = [count for count in (arguments.keep_last, arguments.keep_every) if count is not None]
     if rule and (not arguments.prune or min(rule) < 1):

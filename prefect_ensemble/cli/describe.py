@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from prefect_ensemble.cli import terminal
+from prefect_ensemble.cli.arguments import is_study_file
 from prefect_ensemble.model.loading import load_model
 from prefect_ensemble.model.variables import REQUIRED, Variable
 
@@ -14,11 +15,19 @@ _SIGNS = {"ge": ">=", "gt": ">", "le": "<=", "lt": "<"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="file.py:name, package.module:name, or a name such as sir")
+    parser.add_argument(
+        "model", help="file.py:name, package.module:name, a name such as sir, or a study"
+    )
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    model = load_model(arguments.model, Path.cwd()).model
+    reference, folder = arguments.model, Path.cwd()
+    if is_study_file(reference):
+        from prefect_ensemble.study.study import Study
+
+        study = Study.from_file(reference)
+        reference, folder = study.model, study._folder
+    model = load_model(reference, folder).model
     print("Processes, in the order in which they run")
     summaries = (
         inspect.cleandoc(each.__doc__ or "").partition("\n")[0] for each in model.processes.values()

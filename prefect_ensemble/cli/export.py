@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from prefect_ensemble.analysis.export import FORMATS, Export
 from prefect_ensemble.cli import terminal
-from prefect_ensemble.cli.arguments import add_json
+from prefect_ensemble.cli.arguments import add_json, add_store, read_store
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.study.cluster import Cluster
 from prefect_ensemble.study.section import under
@@ -23,8 +23,8 @@ _WORTH_A_CLUSTER_AS_CSV = 3e7
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    add_store(parser)
     add = parser.add_argument
-    add("store", help="the store's path or URL")
     add("out", help="a path that ends in .nc, .zarr, .csv or .parquet")
     add("--variables", action="append", metavar="A,B", help="only these, with their coordinates")
     add("--members", metavar="0-9,15", help="only these members")
@@ -51,7 +51,7 @@ def execute(arguments: argparse.Namespace) -> int:
     terminal.show_own_logs_only()
     names = arguments.variables and ",".join(arguments.variables).split(",")
     export = Export(
-        arguments.store,
+        read_store(arguments).location,
         arguments.out,
         variables=names and [name.strip() for name in names],
         members=arguments.members,
@@ -63,9 +63,10 @@ def execute(arguments: argparse.Namespace) -> int:
         mask=not arguments.no_mask,
         overwrite=arguments.overwrite,
     )
-    with _client(arguments, export) as client, terminal.progress_bar() as show:
+    with _client(arguments, export) as client:
         if client or sys.stderr.isatty():
-            export.write(client, lambda share: show(share * export.members, export.members))
+            with terminal.progress_bar("Exporting") as show:
+                export.write(client, lambda share: show(share * export.members, export.members))
         else:
             export.write()  # too brief for lines of progress in a log
     if unfinished := export.members - export.finished:

@@ -11,7 +11,7 @@ from prefect_ensemble.errors import EnsembleError, InputError
 
 def call_flow(name: str, *arguments: Any, **named: Any) -> Any:
     """Call a flow of `prefect_ensemble.flows`, with a progress bar."""
-    with terminal.progress_bar() as show:
+    with terminal.progress_bar("Setting up") as show:
         # Importing Prefect makes a million objects and no garbage.
         gc.disable()
         flow = getattr(importlib.import_module("prefect_ensemble.flows"), name)
@@ -29,8 +29,8 @@ def call_flow(name: str, *arguments: Any, **named: Any) -> Any:
         flow.log_prints = False  # a model's prints belong in the terminal that started it
         try:
             return flow(*arguments, **named)
-        except TerminationSignal:
-            raise KeyboardInterrupt from None
+        except (TerminationSignal, KeyboardInterrupt):
+            raise KeyboardInterrupt("The same command finishes the job.") from None
         except CancelledRun as error:
             raise EnsembleError(str(error)) from None
         except Exception as error:

@@ -4,13 +4,14 @@ import argparse
 import json
 import math
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import add_json, add_study, read_study
 from prefect_ensemble.cluster.probing import isolated_prober
 from prefect_ensemble.cluster.queue_script import example_script
-from prefect_ensemble.engine.setup import Setup
+from prefect_ensemble.engine.setup import Revision, Setup
 from prefect_ensemble.store.memory import MemoryVolume
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.study.cluster import Cluster
@@ -28,18 +29,23 @@ def execute(arguments: argparse.Namespace) -> int:
         nowhere = None if study.store else Place("(none given)", MemoryVolume(), "store")
         setup = Setup(study, nowhere, overwrite=arguments.overwrite)
         setup.check(wait=True)
-        revision = setup.decide(isolated_prober(study.timeout))
+        with terminal.progress_bar("Trying the model"):
+            revision = setup.decide(isolated_prober(study.timeout))
         catalog, members = revision.after, len(setup.experiment.members)
         workers = min(_side_by_side(study.cluster), len(catalog.blocks))
         outputs = [catalog.arrays[name] for name in catalog.outputs]
+        continued, to_run = _continued(revision), members - revision.cached
+        steps_behind = revision.before.clock.steps if revision.before else 0
+        work = to_run - continued * steps_behind / max(catalog.clock.steps, 1)
         plan: dict[str, Any] = {
             "store": setup.place.location,
             "members": members,
             "cached": revision.cached,
+            "continued": continued,
             "steps": catalog.clock.steps,
             "bytes": sum(math.prod(array.shape) * array.dtype.itemsize for array in outputs),
             "workers": workers,
-            "seconds": (members - revision.cached) * catalog.seconds_per_member / workers,
+            "seconds": work * catalog.seconds_per_member / workers,
         }
         if study.cluster.queue_system:
             plan["job_script"] = example_script(study.cluster.located(study._locate))
@@ -47,25 +53,34 @@ def execute(arguments: argparse.Namespace) -> int:
             print(json.dumps(plan), file=results)
             return 0
         varied = [name for name in setup.experiment.members.columns if name != "replicate"]
+        going_on = f" ({continued:,} from an earlier stop)" if continued else ""
+        time = f"about {terminal.duration(plan['seconds'])}"
         rows = [
-            ("Members", f"{members:,}, of which {revision.cached:,} are in the store already"),
+            ("Members", f"{members:,}: {to_run:,} to run{going_on}, {revision.cached:,} cached"),
             ("Varied", ", ".join(varied) or "nothing"),
             ("Steps", f"{catalog.clock.steps:,}, to {catalog.clock.describe(catalog.clock.steps)}"),
-            *(
-                ("Output", f"{array.name} {dict(zip(array.dims, array.shape, strict=True))}")
-                for array in outputs
-            ),
+            *(("Output", f"{array.name} ({_sizes(array.dims, array.shape)})") for array in outputs),
             ("Store", f"{plan['store']}, {terminal.size(plan['bytes'])} before compression"),
             (
                 "Time",
-                f"about {terminal.duration(plan['seconds'])} on {workers} workers, judged from a "
-                "few steps, plus Prefect's start",
+                f"{time if plan['seconds'] >= 1 else 'under a second'} on {workers} "
+                f"worker{'s' * (workers > 1)}, judged from a few steps, plus Prefect's start",
             ),
         ]
         print(terminal.table(rows), file=results)
         if "job_script" in plan:
             print(f"\nEach worker's job:\n\n{plan['job_script']}", end="", file=results)
     return 0
+
+
+def _continued(revision: Revision) -> int:
+    """The study's members that are finished, but only up to an earlier stop."""
+    outdated = revision.outdated
+    return int((outdated if revision.selected is None else outdated[revision.selected]).sum())
+
+
+def _sizes(dims: Sequence[str], shape: Sequence[int]) -> str:
+    return ", ".join(f"{dim}: {length:,}" for dim, length in zip(dims, shape, strict=True))
 
 
 def _side_by_side(cluster: Cluster) -> int:

@@ -6,14 +6,14 @@ from pathlib import Path
 from prefect_ensemble.analysis.plot_data import StoreSample
 from prefect_ensemble.analysis.plot_ensemble import MOST_PANELS, draw_ensemble
 from prefect_ensemble.analysis.plots import render
+from prefect_ensemble.cli.arguments import add_store, read_store
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.store.place import locate
 
 _KINDS = ("png", "svg", "pdf")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("store", help="its path or URL")
+    add_store(parser)
     parser.add_argument(
         "-o",
         "--output",
@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    place = locate(arguments.store)
+    place = read_store(arguments)
     file = Path(arguments.output or f"{Path(place.name).stem}.png").expanduser()
     kind = file.suffix.lower().removeprefix(".")
     if kind not in _KINDS:

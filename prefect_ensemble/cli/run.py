@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import read_study
 from prefect_ensemble.cli.flows import call_flow
-from prefect_ensemble.cli.run_options import add_run_options
-from prefect_ensemble.cluster.processes import warm_up
+from prefect_ensemble.cli.run_options import add_run_options, running
 
 if TYPE_CHECKING:
     from prefect_ensemble.analysis.scorecard import Scorecard
@@ -26,9 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     started = time.monotonic()
-    terminal.show_own_logs_only(arguments.verbose)
-    with terminal.results_only() as results:
-        warm_up()
+    with running(arguments) as results:
         study = read_study(arguments)
         summary, problem = _run(study, arguments)
         card = _scorecard(study, summary)

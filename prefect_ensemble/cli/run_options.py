@@ -1,9 +1,13 @@
 """What the commands that run members share: `run`, `calibrate` and `sensitivity`."""
 
 import argparse
-from typing import TYPE_CHECKING
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, TextIO
 
+from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import add_json, add_study, read_study
+from prefect_ensemble.cluster.processes import warm_up
 
 if TYPE_CHECKING:
     from prefect_ensemble.study.study import Study
@@ -19,6 +23,15 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-v", "--verbose", action="store_true", help="show Prefect's log")
     add_json(parser)
+
+
+@contextlib.contextmanager
+def running(arguments: argparse.Namespace) -> Iterator[TextIO]:
+    """Yield the stream for results. The workers' libraries load while the study is read."""
+    terminal.show_own_logs_only(arguments.verbose)
+    with terminal.results_only() as results:
+        warm_up()
+        yield results
 
 
 def read_search(arguments: argparse.Namespace, section: str) -> "tuple[Study, dict[str, bool]]":

@@ -3,6 +3,8 @@
 import argparse
 import dataclasses
 import json
+from collections.abc import Iterable
+from itertools import groupby
 
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import add_json, add_study, read_study
@@ -29,11 +31,21 @@ def execute(arguments: argparse.Namespace) -> int:
             print(json.dumps(dataclasses.asdict(card), default=str), file=results)
             return 0
         if card.best:
-            header = ["member", *card.best[0].parameters, *card.best[0].scores]
+            header = _header(["member", *card.best[0].parameters], card.best[0].scores)
             rows = [
                 [each.member, *map(brief, [*each.parameters.values(), *each.scores.values()])]
                 for each in card.best
             ]
-            print(terminal.table([header, *rows]), end="\n\n", file=results)
+            print(terminal.table([*header, *rows]), end="\n\n", file=results)
         print(card, file=results)
     return 0
+
+
+def _header(plain: list[str], scores: Iterable[str]) -> tuple[list[str], list[str]]:
+    """Two rows, with each set and variable once above its metrics: whole names are too wide."""
+    above, below = [""] * len(plain), list(plain)
+    for compared, names in groupby(scores, lambda name: name.rpartition("__")[0]):
+        metrics = [name.rpartition("__")[2] for name in names]
+        above += [compared, *[""] * (len(metrics) - 1)]
+        below += metrics
+    return above, below

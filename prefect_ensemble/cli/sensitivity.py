@@ -7,8 +7,7 @@ import sys
 
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.flows import call_flow
-from prefect_ensemble.cli.run_options import add_run_options, read_search
-from prefect_ensemble.cluster.processes import warm_up
+from prefect_ensemble.cli.run_options import add_run_options, read_search, running
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,9 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    terminal.show_own_logs_only(arguments.verbose)
-    with terminal.results_only() as results:
-        warm_up()
+    with running(arguments) as results:
         from prefect_ensemble.analysis.sensitivity import SobolAnalysis
 
         study, options = read_search(arguments, "sensitivity")

@@ -1,6 +1,7 @@
 """`prefect-ensemble serve`"""
 
 import argparse
+import sys
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    print("Setting up.", file=sys.stderr)
     from prefect_ensemble.flows.serving import serve
 
     serve(

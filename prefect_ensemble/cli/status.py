@@ -7,17 +7,16 @@ import textwrap
 import numpy as np
 
 from prefect_ensemble.cli import terminal
-from prefect_ensemble.cli.arguments import add_json
+from prefect_ensemble.cli.arguments import add_json, add_store, read_store
 from prefect_ensemble.model.failures import kind_of
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.lease import current_owner
-from prefect_ensemble.store.place import locate
 from prefect_ensemble.store.status import FAILED, STATUS_NAMES, read_errors, read_status
 from prefect_ensemble.store.table import read_members
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("store", help="the store's path or URL")
+    add_store(parser)
     parser.add_argument(
         "--failures", type=int, default=10, metavar="N", help="show this many (default: 10)"
     )
@@ -25,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    place = locate(arguments.store)
+    place = read_store(arguments)
     catalog = read_catalog(place)
     status = read_status(place, catalog)
     counts = dict(zip(STATUS_NAMES, np.bincount(status, minlength=4).tolist(), strict=True))
@@ -55,13 +54,16 @@ def execute(arguments: argparse.Namespace) -> int:
         *(("Accepted", "; ".join(each["changes"])) for each in catalog.accepted_changes),
     ]
     print(terminal.table(rows))
+    if counts["pending"] and not owner:
+        print("\nRunning their study computes the pending members.")
     seen = set()
     for failure in failures:
         error = str(failure["error"])
         headline, _, traceback = error.partition("\n")
-        print(f"\nMember {failure['member']} ({failure['parameters']}): {headline}")
+        is_new = kind_of(error) not in seen
+        print("\n" * is_new + f"Member {failure['member']} ({failure['parameters']}): {headline}")
         # One traceback for each kind of failure is enough.
-        if traceback and kind_of(error) not in seen:
+        if traceback and is_new:
             print(textwrap.indent(traceback, "    "))
         seen.add(kind_of(error))
     if counts["failed"] > len(failures):

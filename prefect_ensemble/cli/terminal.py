@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import sys
 import time
@@ -39,9 +40,10 @@ def show_own_logs_only(verbose: bool = False) -> None:
 
 
 @contextlib.contextmanager
-def progress_bar() -> Iterator[Callable[[float, int], None]]:
-    """A bar in a terminal; in a log file, a line now and then."""
+def progress_bar(first: str) -> Iterator[Callable[[float, int], None]]:
+    """A bar in a terminal; in a log file, a line now and then. It begins by saying `first`."""
     if not sys.stderr.isatty():
+        print(f"{first}.", file=sys.stderr)
         yield _progress_lines()
         return
     from rich import progress
@@ -56,7 +58,7 @@ def progress_bar() -> Iterator[Callable[[float, int], None]]:
         transient=True,
         refresh_per_second=4,
     ) as bar:
-        task, describe = bar.add_task("Setting up", total=None), _describer()
+        task, describe = bar.add_task(first, total=None), _describer()
         yield lambda done, total: bar.update(
             task, completed=done, total=total, description=describe(done, total)
         )
@@ -76,15 +78,18 @@ def _progress_lines() -> Callable[[float, int], None]:
 
 
 def _describer() -> Callable[[float, int], str]:
-    started = 0.0
+    started, done_then, latest = 0.0, 0.0, math.inf
 
     def describe(done: float, total: int) -> str:
-        nonlocal started
-        started = started or time.monotonic()
+        nonlocal started, done_then, latest
+        if done < latest:  # the first report, or that of a calibration's next round
+            started, done_then = time.monotonic(), done
+        latest = done
         text = f"{int(done):,} of {total:,} members"
-        if 0 < done < total:
-            text += f", about {duration((time.monotonic() - started) * (total / done - 1))} left"
-        return text
+        if done == done_then:
+            return text
+        left = (time.monotonic() - started) * (total - done) / (done - done_then)
+        return f"{text}, about {duration(left)} left" if left >= 1 else text
 
     return describe
 

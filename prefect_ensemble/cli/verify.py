@@ -3,18 +3,17 @@
 import argparse
 import json
 
-from prefect_ensemble.cli.arguments import add_json
+from prefect_ensemble.cli.arguments import add_json, add_store, read_store
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.checkpoints import Shelf
 from prefect_ensemble.store.lease import Lease
-from prefect_ensemble.store.place import locate
 from prefect_ensemble.store.verify import find_faults, reset_blocks
 
 _SHOWN = 20
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("store", help="the store's path or URL")
+    add_store(parser)
     parser.add_argument(
         "--repair", action="store_true", help="mark the members of faulty chunks to be run again"
     )
@@ -22,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    place = locate(arguments.store)
+    place = read_store(arguments)
     catalog = read_catalog(place)
     if arguments.repair:
         with Lease(place) as writer:

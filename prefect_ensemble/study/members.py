@@ -196,7 +196,7 @@ def _varied(name: str, variable: Variable, values: Any) -> NDArray[Any]:
 def _cases(study: Study, parameters: Parameters) -> Columns:
     cases: Any = study.cases
     if isinstance(cases, str | os.PathLike):
-        from prefect_ensemble.study.tables import read_cases
+        from prefect_ensemble.study.table_cases import read_cases
 
         cases = read_cases(Path(study._locate(os.fspath(cases))), parameters, MAX_MEMBERS)
     elif hasattr(cases, "to_numpy") and hasattr(cases, "columns"):

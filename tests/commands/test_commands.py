@@ -3,11 +3,13 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
 from prefect_ensemble import simulate
 from prefect_ensemble.cli import main
+from prefect_ensemble.errors import InputError, import_extra
 from tests.conftest import free_port
 from tests.engine.support import contents, write
 from tests.flows.support import COMMAND
@@ -39,6 +41,9 @@ def test_plan_counts_and_writes_nothing(starter, capfd):
     plan = json.loads(capfd.readouterr().out)
     assert (plan["members"], plan["cached"], plan["bytes"]) == (50, 40, 50 * 31 * 8)
     assert plan["seconds"] > 0
+    later = ["--set", "replicates=5", "--set", "clock.stop=40"]
+    assert main(["plan", "study.yaml", *later]) == 0
+    assert "50: 50 to run (40 from an earlier stop), 0 cached" in capfd.readouterr().out
     assert main(["plan", "study.yaml", "--store", "new/other.zarr"]) == 0
     assert contents(starter / "results") == before
     assert not (starter / "new").exists()
@@ -49,7 +54,30 @@ def test_status_as_json_and_of_something_else(starter, capfd):
     capfd.readouterr()
     assert main(["status", "s.zarr", "--json"]) == 0
     assert json.loads(capfd.readouterr().out)["done"] == 40
+    assert main(["status", "model.py"]) == 2
+
+
+def test_a_study_stands_for_its_store_and_its_model(starter, capfd, monkeypatch):
     assert main(["status", "study.yaml"]) == 2
+    assert f"no ensemble store at {starter}/results/growth.zarr" in capfd.readouterr().err
+    simulate("study.yaml", "results/growth.zarr")
+    monkeypatch.chdir("results")
+    for command in ("status", "verify", "checkpoints", "describe"):
+        assert main([command, "../study.yaml"]) == 0
+    assert main(["export", "../study.yaml", "all.csv"]) == 0
+    assert len((starter / "results/all.csv").read_text().splitlines()) == 1 + 40 * 31
+
+
+def test_no_command_shows_the_help_and_version_the_version(capfd):
+    assert main([]) == 2
+    assert "To begin: prefect-ensemble init" in capfd.readouterr().err
+    assert main(["--version"]) == 0
+    assert capfd.readouterr().out.split() == ["prefect-ensemble", version("prefect-ensemble")]
+
+
+def test_a_missing_extra_names_its_packages():
+    with pytest.raises(InputError, match=r"extra: pip install '?pyarrow\S*$"):
+        import_extra("not_installed", "parquet", "Writing Parquet")
 
 
 @pytest.mark.parametrize(
