@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.analysis.metrics import Moments, ensemble_sums
 from prefect_ensemble.analysis.output_reader import OutputReader, Rows
-from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place
@@ -18,6 +17,7 @@ from prefect_ensemble.study.observations import Floats, Observations, Positions
 from prefect_ensemble.study.own_metrics import OwnMetric, load_own_metrics
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.validation import COUNT, ScoreName, ValidationSet
+from prefect_ensemble.study.validation_check import refuse_own_labels
 
 VALUES_AT_ONCE = 2**22
 """The most that is gathered from several chunks, unless one member or one pair has more."""
@@ -140,12 +140,13 @@ def compare(place: Place, catalog: Catalog, spec: ValidationSet, folder: Path) -
     from prefect_ensemble.study.observation_matching import Axes, open_observations
 
     comparisons = []
+    time_attributes = catalog.arrays["time"].attributes if "time" in catalog.arrays else {}
     with under(f"validation.{spec.name}"):
         own_metrics = load_own_metrics(spec, folder)
         for variable in spec.compare:
             output = OutputReader(place, catalog, variable)
             steps = catalog.snapshot_steps[output.clock_dim] if output.clock_dim else None
-            axes = Axes(catalog.clock, steps, _own_labels(output))
+            axes = Axes(catalog.clock, steps, _own_labels(output), time_attributes)
             observations = open_observations(spec, variable, folder, axes)
             comparisons.append(
                 Comparison(spec.name, output, observations, spec.member_metrics, own_metrics)
@@ -155,13 +156,9 @@ def compare(place: Place, catalog: Catalog, spec: ValidationSet, folder: Path) -
 
 def _own_labels(output: OutputReader) -> dict[str, NDArray[Any] | int | None]:
     catalog = output.catalog
+    refuse_own_labels(dim for dim in output.sizes if dim in catalog.outputs)
     labels: dict[str, NDArray[Any] | int | None] = {}
     for dim, size in output.sizes.items():
-        if dim in catalog.outputs:
-            raise InputError(
-                f"members have their own labels for '{dim}', so no observation matches them all. "
-                "Save an output on a shared grid, and compare that."
-            )
         name = "time" if dim == catalog.main_clock_dim else dim
         labels[name] = catalog.arrays[dim].read(output.place) if dim in catalog.arrays else size
     return labels

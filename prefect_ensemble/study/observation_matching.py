@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,8 +12,9 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.study.clock import Clock, Steps
+from prefect_ensemble.study.clock import Clock, ClockSpec, Steps
 from prefect_ensemble.study.input_files import find_files, matching, open_array
+from prefect_ensemble.study.input_gridded import decode_times
 from prefect_ensemble.study.input_labels import label_key
 from prefect_ensemble.study.input_spec import Wanted
 from prefect_ensemble.study.input_times import label_positions, shift_offset
@@ -32,6 +34,8 @@ class Axes:
     """Those of its snapshots, or None if it is saved at the end."""
     labels: dict[str, NDArray[Any] | int | None]
     """For each of its own dimensions: labels, or else a length, or None until the model has run."""
+    time_attributes: Mapping[str, Any]
+    """Those of the index `time`, where a model that has no clock returns times of its own."""
 
 
 class _Pairs(NamedTuple):
@@ -45,11 +49,13 @@ class _Pairs(NamedTuple):
 def open_observations(spec: ValidationSet, variable: str, folder: Path, axes: Axes) -> Observations:
     """Refuses a set that has no value in common with the output."""
     clock, column = axes.clock, spec.compare[variable]
-    wanted = Wanted(column, clock.calendar if clock.origin else None, axes.labels, type=float)
+    timer = _clock_of_time(axes)
+    calendar = timer.calendar if timer and timer.origin else None
+    wanted = Wanted(column, calendar, axes.labels, type=float)
     with under(spec.file):
         named = spec.model_copy(update={"variable": column})
         array = _with_dims_of(open_array(named, find_files(spec, folder), wanted), variable, axes)
-        places = {dim: _match(array, dim, spec, axes) for dim in axes.labels}
+        places = {dim: _match(array, dim, spec, axes, timer) for dim in axes.labels}
         if "time" in array.dims and "time" not in places:
             row_dim = "time"
             saved = range(clock.steps, clock.steps + 1) if axes.steps is None else axes.steps
@@ -85,6 +91,21 @@ def open_observations(spec: ValidationSet, variable: str, folder: Path, axes: Ax
         unmatched=math.prod(each.sought for each in pairs.values()) - values.size,
         digest=content.hexdigest(),
     )
+
+
+def _clock_of_time(axes: Axes) -> Clock | None:
+    """The study's, or one made of the times that the model returns. None until those are known."""
+    if axes.clock.spec is not None or "time" not in axes.labels:
+        return axes.clock
+    if not isinstance(labels := axes.labels["time"], np.ndarray):
+        return None
+    attributes = dict(axes.time_attributes)
+    indexed = xr.DataArray(labels, {"time": ("time", labels, attributes)}, ["time"])
+    times: Any = decode_times(indexed, ())["time"].to_numpy()
+    with under("the times that the model returns"):
+        if times.dtype.kind in "iuf":
+            return Clock(ClockSpec(values=times, unit=attributes.get("units")))
+        return Clock(ClockSpec(values=times, calendar=getattr(times[0], "calendar", None)))
 
 
 def _with_dims_of(array: xr.DataArray, variable: str, axes: Axes) -> xr.DataArray:
@@ -127,9 +148,11 @@ def _match_times(times: xr.DataArray, spec: ValidationSet, clock: Clock, saved: 
     return _pairs(rows, found)
 
 
-def _match(array: xr.DataArray, dim: str, spec: ValidationSet, axes: Axes) -> _Pairs:
-    if dim == "time":
-        return _match_times(array[dim], spec, axes.clock, range(axes.clock.steps + 1))
+def _match(
+    array: xr.DataArray, dim: str, spec: ValidationSet, axes: Axes, timer: Clock | None
+) -> _Pairs:
+    if dim == "time" and timer:
+        return _match_times(array[dim], spec, timer, range(timer.steps + 1))
     rows, ours = np.arange(array.sizes[dim]), axes.labels[dim]
     if ours is None:
         return _pairs(rows, rows)

@@ -1,7 +1,7 @@
 """What can be known of a study's validation sets before any member has run."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from numpy.typing import NDArray
@@ -73,6 +73,15 @@ def rerun_study(study: Study, rerun: Rerun) -> Study:
     )
 
 
+def refuse_own_labels(dims: Iterable[str]) -> None:
+    """`dims` are those of a compared output whose labels differ between members."""
+    for dim in dims:
+        raise InputError(
+            f"members have their own labels for '{dim}', so no observation matches them all. "
+            "Save an output on a shared grid, and compare that."
+        )
+
+
 def _check_overlap(
     spec: ValidationSet, experiment: Experiment, indexes: Mapping[str, NDArray[Any]]
 ) -> None:
@@ -80,6 +89,7 @@ def _check_overlap(
     from prefect_ensemble.study.observation_matching import Axes, open_observations
 
     outputs, variables = experiment.outputs, experiment.model.variables
+    time_attributes = variables["time"].attributes if "time" in variables else {}
     for name in spec.compare:
         if name not in outputs.clock_of:
             raise InputError(f"compare: no output is '{name}'. {suggest(name, outputs.clock_of)}")
@@ -90,8 +100,10 @@ def _check_overlap(
         refusals = []
         # Which of several declared shapes the variable takes is known only once it has run.
         for dims in variables[name].dims or [()]:
-            axes = Axes(experiment.clock, steps, {each: indexes.get(each) for each in dims})
+            labels: dict[str, Any] = {each: indexes.get(each) for each in dims}
+            axes = Axes(experiment.clock, steps, labels, time_attributes)
             try:
+                refuse_own_labels(d for d in dims if d in variables and variables[d].varies)
                 open_observations(spec, name, experiment.study._folder, axes)
                 break
             except InputError as refusal:

@@ -80,12 +80,34 @@ class TestResults:
         with pytest.raises(InputError, match="Remove the clock"):
             simulate(Study(model=series, parameters={"k": 1}, clock={"values": [0, 1]}))
 
+    @pytest.mark.parametrize(
+        "days",
+        [
+            pd.date_range("2020-02-28", periods=4),
+            xr.date_range("2020-02-28", periods=4, calendar="360_day", use_cftime=True),
+            ["2020-02-28", "2020-02-29", "2020-03-01", "2020-03-02"],
+        ],
+    )
+    def test_its_own_dates_are_scored(self, days):
+        def series(k):
+            return xr.DataArray(k * np.arange(4.0), {"time": days}, name="level")
+
+        Path("gauge.csv").write_text("date,level\n2020-02-27,9\n2020-02-28,3\n2020-02-29,9\n")
+        gauge = {"name": "g", "file": "gauge.csv", "compare": "level", "metrics": "bias"}
+        gauge |= {"shift": "1d", "window": ["2020-02-28", "2020-02-28"]}
+        results = simulate(Study(model=series, sweep={"k": [1, 2]}, validation=[gauge]))
+        assert results.g__level__bias.values.tolist() == [1 - 3, 2 - 3]
+
     def test_labels_that_differ_between_members(self):
         def line(n):
             return xr.DataArray(np.ones(n), {"x": np.linspace(0, 1, n)}, name="height")
 
         study = Study(model=FunctionModel(line, varying_indexes=["x"]), sweep={"n": [2, 3]})
         np.testing.assert_array_equal(simulate(study).x, [[0, 1, np.nan], [0, 0.5, 1]])
+        survey = {"name": "s", "data": line(2), "compare": "height"}
+        with pytest.raises(InputError, match="their own labels"):
+            simulate(study.replace(validation=[survey]), "a.zarr")
+        assert not Path("a.zarr").exists()
 
     def test_a_member_with_other_outputs_fails(self):
         study = Study(model=lambda name: {name: 1.0}, sweep={"name": ["a", "b"]}, retries=0)
@@ -104,6 +126,16 @@ class TestResults:
             sweep={"mode": ["sum", "max"]},
         )
         assert simulate(study).result.values.tolist() == [70, 40]
+
+    def test_a_clock_cuts_a_series_and_gives_no_steps(self):
+        rain = xr.DataArray([1.0, 2.0, 4.0, 8.0], {"time": range(4)})
+        keys = {"parameters": {"rain": rain}, "clock": {"stop": 2, "step": 1}}
+        whole = param(dims="time")
+        results = simulate(Study(model=lambda rain=whole: rain.sum(), **keys))
+        assert results.result.values.tolist() == [7]
+        for clock in (keys["clock"], None):
+            with pytest.raises(InputError, match="varies in time, but the model takes no steps"):
+                simulate(Study(model=lambda rain=0.0: rain, **keys | {"clock": clock}))
 
     def test_random_numbers_belong_to_the_member(self):
         study = Study(model=lambda rng: (rng.random(), np.random.rand()), replicates=3)
