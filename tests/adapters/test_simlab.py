@@ -60,6 +60,23 @@ def test_a_longer_clock_continues_and_mends_the_last_snapshot():
     xr.testing.assert_equal(longer, simulate(rod_study(8, heating__power=1.0)))
 
 
+def test_a_longer_clock_of_dates_continues_too(caplog):
+    @xs.process
+    class Age:
+        days = xs.variable(intent="inout", default=0.0)
+
+        @xs.runtime(args="step_delta")
+        def finalize_step(self, length):
+            self.days += length / np.timedelta64(1, "D")
+
+    for stop in ("2021-03-01", "2021-05-01"):
+        clock = {"start": "2021-01-01", "stop": stop, "step": "1mo"}
+        study = Study(model=xs.Model({"age": Age}), clock=clock, outputs=["age__days"])
+        results = simulate(study, "a.zarr")
+    assert results.age__days[0].values.tolist() == [0, 31, 59, 90, 120]
+    assert not caplog.text
+
+
 def test_start_from_takes_the_state_and_not_the_parameters():
     parameters = {"heat__value": np.ones(6), "cooling__rate": 0.5}
     first = Study(model=models.rod, clock={"values": [0, 1]}, parameters=parameters)

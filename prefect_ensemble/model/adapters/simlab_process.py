@@ -37,7 +37,7 @@ class Runtime(Mapping[str, Any]):
         if isinstance(ctx.time, float):
             end, delta = self._time(ctx.time + ctx.dt), self._number(ctx.dt)
         else:
-            end = self._time(self._clock[ctx.step + 1])
+            end = self._time(self._labels[ctx.step + 1])
             delta = end - start
         self._known.update(step=ctx.step, step_start=start, step_end=end, step_delta=delta)
 
@@ -55,6 +55,11 @@ class Runtime(Mapping[str, Any]):
     @cached_property
     def _clock(self) -> Any:
         return self._ctx.clock
+
+    @cached_property
+    def _labels(self) -> Any:
+        """For the end of a step, which unlike `ctx.clock` is the same on a longer clock."""
+        return self._ctx._labels()
 
     def _time(self, label: Any) -> Any:
         if isinstance(label, datetime.datetime):
