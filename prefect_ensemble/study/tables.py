@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -16,7 +16,7 @@ from pydantic import Field
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.study import table_cells as cell_forms
-from prefect_ensemble.study.section import Section, under
+from prefect_ensemble.study.section import Section
 from prefect_ensemble.study.table_layout import SAMPLED_ROWS, decode, find_layout
 
 MAX_TABLE_BYTES = 256 * 2**20
@@ -172,26 +172,6 @@ def read_table(
     return table
 
 
-def read_cases(
-    path: Path, parameters: Mapping[str, Variable], most_rows: int
-) -> dict[str, NDArray[Any]]:
-    """A column of uncast values for each parameter that the table names."""
-    with under(path.name):
-        as_text = [name for name, variable in parameters.items() if variable.type is str]
-        table = read_table(path, parameters, most_rows=most_rows, as_text=as_text)
-        columns: dict[str, NDArray[Any]] = {}
-        for column, header in enumerate(table.names):
-            if not header and _is_filler(table, column):
-                continue
-            name = _parameter_named(header, column, parameters)
-            if name in columns:
-                raise InputError(f"two columns give '{name}'. Remove one.")
-            columns[name] = _case_values(table, column, parameters[name])
-        if not columns:
-            raise InputError("there is no header. Add a row with the names of the parameters.")
-        return columns
-
-
 def accepts_missing(variable: Variable) -> bool:
     """A model says that it can do without a value by making NaN the default."""
     return isinstance(variable.default, float) and math.isnan(variable.default)
@@ -223,37 +203,3 @@ def _ends_in_summary(table: Table) -> bool:
         return False
     columns = [table.numbers(i) for i, cell in enumerate(last) if cell_forms.is_number(cell)]
     return bool(columns) and all(np.isclose(np.nansum(each[:-1]), each[-1]) for each in columns)
-
-
-def _is_filler(table: Table, column: int) -> bool:
-    """Whether a column is empty, or holds the row numbers that pandas and R write."""
-    cells = table.cells[:, column].tolist()
-    return not any(cells) or (column == 0 and all(cell.isdecimal() for cell in cells))
-
-
-def _parameter_named(header: str, column: int, parameters: Collection[str]) -> str:
-    if not header:
-        raise InputError(f"column {column + 1} has no name. Head it with a parameter's name.")
-    for simplify in SPELLINGS:
-        found = [name for name in parameters if simplify(name) == simplify(header)]
-        if len(found) > 1:
-            raise InputError(f"the column '{header}' could be {' or '.join(found)}. Write one.")
-        if found:
-            return found[0]
-    raise InputError(
-        f"the column '{header}' is not a parameter of the model. "
-        f"{suggest(cell_forms.split_units(header)[0], parameters)}"
-    )
-
-
-def _case_values(table: Table, column: int, variable: Variable) -> NDArray[Any]:
-    missing = table.cells[:, column] == ""
-    if variable.type in (int, float) or (variable.type is None and table.holds_numbers(column)):
-        values = table.numbers(column)
-        if not accepts_missing(variable):
-            missing = np.isnan(values)
-    else:
-        values = table.text(column)
-    if missing.any():
-        raise InputError(f"{table.place(int(missing.argmax()), column)} has no value. Give one.")
-    return values

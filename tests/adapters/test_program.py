@@ -128,6 +128,13 @@ def test_replicates_get_their_own_seeds_and_kept_folders():
     assert (folders[0] / "data" / "table.bin").read_bytes() == b"{{"
 
 
+def test_a_later_stop_runs_a_program_again():
+    Path("in.csv").write_text("value\n{{ clock_start + 10 * clock_step + 100 * clock_stop }}\n")
+    for stop in (3, 5):
+        study = Study(model=copier(), clock={"start": 1, "stop": stop, "step": 2})
+        assert simulate(study, "a.zarr").value.values.tolist() == [21 + 100 * stop]
+
+
 def test_folders_are_temporary_by_default(tmp_path, monkeypatch):
     (tmp_path / "scratch").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "scratch"))
