@@ -112,7 +112,8 @@ class Caster:
             if dim in self._rigid and length != usual:
                 raise OutputError(
                     f"'{self.name}' has {length} values along '{dim}', whose length is {usual}. If "
-                    "members have different grids, declare the labels with index(varies=True)."
+                    "members have different grids, declare the labels with index(varies=True), or "
+                    "name them in a foreign model's varying_indexes."
                 )
 
     def _cast(self, values: NDArray[Any]) -> NDArray[Any]:

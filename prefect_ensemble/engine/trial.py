@@ -17,6 +17,10 @@ from prefect_ensemble.study.members import Members
 
 COMPANIONS = 5
 _EVERY_STEP = 20
+_ONLY_UNSAVED = (
+    " The saved outputs are the same, bit for bit, so this is harmless if it is the unused part of "
+    "an array, which compiled code often leaves unset."
+)
 
 
 @dataclass(frozen=True)
@@ -59,19 +63,25 @@ def check_restart(run: Runner, recipe: Recipe, member: Members) -> Verdict:
         middle = straight.step // 2
         straight = run(Request(member, end, middle))
     first_half = run(Request(member, middle, middle, saves=True))
+    resumed = run(Request(member, end, middle, first_half.state))
+    saved = recipe.outputs.clock_of
+    outputs = {
+        n: {k: v for k, v in each.items() if k in saved} for n, each in straight.values.items()
+    }
+    # Still a failure: state that is lost may reach the outputs of another member or a later stop.
+    comfort = "" if _first_difference(Trace(outputs), resumed, str.__eq__) else _ONLY_UNSAVED
     if difference := _first_difference(straight, first_half, str.__eq__):
         return Verdict(
             False,
             f"Two runs from the start differ in '{difference[0]}' at step {difference[1]}. Draw "
-            "random numbers from ctx.rng, and let nothing depend on the time of day.",
+            f"random numbers from ctx.rng, and let nothing depend on the time of day.{comfort}",
         )
-    resumed = run(Request(member, end, middle, first_half.state))
     if difference := _first_difference(straight, resumed, str.__eq__):
         return Verdict(
             False,
             f"Restored at step {middle}, the run differs in '{difference[0]}' at step "
             f"{difference[1]}. Some state is not in the checkpoint: keep it in attributes of the "
-            "process, or define save_state and load_state.",
+            f"process, or define save_state and load_state.{comfort}",
         )
     return Verdict(
         True, f"Restored at step {middle} in a new process, the run is the same, bit for bit."
