@@ -22,6 +22,11 @@ _PRELOAD = [
 ]
 # Members run side by side, so threads inside each would only compete.
 THREAD_VARIABLES = [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "NUMBA")]
+_QUIET = {
+    "DASK_LOGGING__DISTRIBUTED": "critical",
+    # After a kill it would warn of the semaphores that it is there to remove.
+    "PYTHONWARNINGS": "ignore:resource_tracker:UserWarning",
+}
 _OUR_PROCESSES = ("Dask Worker process", "prefect-ensemble")
 _is_warm = False
 Result = TypeVar("Result")
@@ -42,7 +47,7 @@ def warm_up() -> None:
         from multiprocessing import forkserver
 
         forkserver.set_forkserver_preload(_PRELOAD)
-        defaults = dict.fromkeys(THREAD_VARIABLES, "1") | {"DASK_LOGGING__DISTRIBUTED": "critical"}
+        defaults = dict.fromkeys(THREAD_VARIABLES, "1") | _QUIET
         unset = {name: value for name, value in defaults.items() if name not in os.environ}
         # Helper processes that start now inherit the ignoring, and so outlive a warning.
         with _environment(unset), handling_warnings(signal.SIG_IGN):

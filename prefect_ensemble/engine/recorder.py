@@ -90,8 +90,8 @@ class Recorder:
             if index_digest(name, simulation.reader(name)()) != expected:
                 raise OutputError(
                     f"This member's labels for '{name}' differ from those of the other members. "
-                    "If members have different grids, declare it as index(varies=True), or name it in "
-                    "a foreign model's varying_indexes."
+                    "If members have different grids, declare it as index(varies=True), or name "
+                    "it in a foreign model's varying_indexes."
                 )
 
     def write(self, caster: Caster, snapshot: int, value: Any, chosen: Mask) -> None:
