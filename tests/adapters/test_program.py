@@ -164,12 +164,23 @@ def test_standard_input_environment_and_netcdf():
         "t,level\n0,1\n1,0.25\n",
         "# a comment\n t ; level ;\n0 ; 1 ;\n1 ; 0.25 ;\n",
         "   t     level\n 0.0  1.000D+00\n 1.0  2.500D-01\n",
+        "# run 7\n# t, level\n0,1\n1,0.25\n",
     ],
 )
 def test_tables_as_programs_print_them(tmp_path, text):
     Path("out.txt").write_text(text)
     expected = xr.Dataset({"level": ("t", [1, 0.25])}, {"t": [0.0, 1.0]})
     xr.testing.assert_identical(read_results(tmp_path, {"out.txt": "t"}), expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [('"t" "level"\n"1" 0 8\n"2" 1 4\n', "more cells"), ("0 8\n1 4\n", "starts with numbers")],
+)
+def test_values_never_go_under_the_wrong_names(tmp_path, text, message):
+    Path("out.txt").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        read_results(tmp_path, {"out.txt": None})
 
 
 @pytest.mark.parametrize(

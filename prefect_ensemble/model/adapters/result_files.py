@@ -1,6 +1,11 @@
-"""Reading the files that a program wrote."""
+"""Reading the files that a program wrote.
+
+Tables are read strictly. The reader for people's tables passes over titles, units and totals, which
+in a program's output could only be results or faults.
+"""
 
 import contextlib
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +17,7 @@ from prefect_ensemble.errors import import_extra, suggest
 from prefect_ensemble.model.values import parse_number
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray as xr
 
 
@@ -45,20 +51,9 @@ def _read(path: Path, column: str | None) -> "xr.Dataset":
 
 
 def _read_table(path: Path, column: str | None) -> "xr.Dataset":
-    import pandas as pd
     import xarray as xr
 
-    with path.open(errors="replace") as file:
-        header = next((line for line in file if line.strip() and not line.startswith("#")), "")
-    table = pd.read_csv(
-        path,
-        sep=next((mark for mark in ",;\t" if mark in header), r"\s+"),
-        comment="#",
-        index_col=False,
-        skipinitialspace=True,
-        dtype=str,  # not every version of pandas reads the last bit of a float correctly
-        encoding_errors="replace",
-    )
+    table = _cells(path)
     columns = {
         str(name).strip(): _column(table[name].to_numpy(object))
         for name in table.columns
@@ -71,6 +66,42 @@ def _read_table(path: Path, column: str | None) -> "xr.Dataset":
     if column is not None and column not in columns:
         raise ValueError(f"it has no column '{column}'. {suggest(column, columns)}")
     return xr.Dataset({name: (column or f"{path.stem}_row", v) for name, v in columns.items()})
+
+
+def _cells(path: Path) -> "pd.DataFrame":
+    import pandas as pd
+
+    comment = first = ""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        for line in filter(None, map(str.strip, file)):
+            if not line.startswith("#"):
+                first = line
+                break
+            comment = line.lstrip("# ")
+    separator = next((mark for mark in ",;\t" if mark in first), None)
+    names = None
+    if first and _column(np.array(first.split(separator), object)).dtype.kind == "f":
+        names = comment.split(separator)  # as numpy.savetxt writes a header
+        if len(names) != len(first.split(separator)):
+            raise ValueError("it starts with numbers. Put a row with the columns' names above.")
+    try:
+        # Otherwise the values of a row with a cell too many would go under the wrong names.
+        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+            return pd.read_csv(
+                path,
+                sep=separator or r"\s+",
+                names=names,
+                comment="#",
+                index_col=False,
+                skipinitialspace=True,
+                dtype=str,  # not every version of pandas reads the last bit of a float correctly
+                encoding_errors="replace",
+            )
+    except pd.errors.ParserWarning:
+        raise ValueError(
+            "its rows have more cells than its header. Name every column; in R, write it with "
+            "row.names = FALSE."
+        ) from None
 
 
 def _column(values: NDArray[Any]) -> NDArray[Any]:
