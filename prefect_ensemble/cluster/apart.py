@@ -14,11 +14,11 @@ from multiprocessing.connection import Pipe
 
 from prefect_ensemble.cluster import apart_child
 from prefect_ensemble.cluster.apart_child import WARNINGS, Line
+from prefect_ensemble.cluster.processes import THREAD_VARIABLES
 from prefect_ensemble.engine.orders import Batch, BatchResult
 from prefect_ensemble.engine.watch import Note, shutting_down
 from prefect_ensemble.errors import EnsembleError
 
-THREAD_VARIABLES = [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "NUMBA")]
 # A child waits this long for another batch, so that the model is not imported for each.
 _IDLE_SECONDS = 10.0
 

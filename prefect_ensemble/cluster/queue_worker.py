@@ -19,6 +19,7 @@ from distributed.utils import get_ip
 
 from prefect_ensemble.cluster import apart
 from prefect_ensemble.cluster.apart_child import WARNINGS
+from prefect_ensemble.cluster.processes import THREAD_VARIABLES
 from prefect_ensemble.cluster.signals import DELIVERY_SECONDS
 
 _SETTINGS = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.limit": "1h"}
@@ -71,7 +72,7 @@ def main() -> None:
     parser.add_argument("--death-timeout")
     parser.add_argument("--leave-after", type=float)
     options = parser.parse_args()
-    os.environ.update(dict.fromkeys(apart.THREAD_VARIABLES, str(options.member_threads)))
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(options.member_threads)))
     logging.getLogger("distributed").setLevel(logging.WARNING)
     with dask.config.set(_SETTINGS):
         asyncio.run(work(options))

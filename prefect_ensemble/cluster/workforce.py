@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import distributed
 from dask.utils import apply
@@ -27,6 +27,7 @@ REST_SECONDS = 3.0
 _FIRST_INSPECTION_SECONDS = 20.0
 _REMINDER_SECONDS = 300.0
 _ROLL_CALL_SECONDS = 0.5
+_UNFIT_IN_A_ROW = 3
 logger = logging.getLogger(__name__)
 
 
@@ -38,7 +39,7 @@ class Pool(Protocol):
     """Whatever starts and ends the workers."""
 
     def tend(self, demand: int, is_busy: Mapping[str, bool]) -> None:
-        """`demand` batches could run at once. `is_busy` has each connected worker, by name."""
+        """`demand` batches could run at once. `is_busy` has each usable worker, by name."""
 
 
 @dataclass(eq=False)
@@ -65,6 +66,7 @@ class Workforce:
         self._client, self._pool, self._question = client, pool, question
         self._workers: dict[str, Worker] = {}
         self._has_begun = self._had_fit_worker = False
+        self._unfit = 0
         self._cut_off_hosts: set[str] = set()
         self._roll_call_at = self._reminder_at = 0.0
         self._lure: distributed.Future[Any] | None = None
@@ -84,17 +86,20 @@ class Workforce:
             self._has_begun = True
             pending = [worker.inspection for worker in workers if worker.inspection]
             concurrent.futures.wait(pending, _FIRST_INSPECTION_SECONDS)
+        # Without the unfit, whose jobs the pool then replaces; it has seen each at least once.
+        is_busy = {worker.name: bool(worker.taken) for worker in workers if not worker.faults}
         for worker in workers:
             if worker.inspection and worker.inspection.done():
                 self._judge(worker, worker.inspection)
-        if workers and not self._had_fit_worker and all(worker.faults for worker in workers):
+        is_hopeless = not self._had_fit_worker or (self._pool and self._unfit >= _UNFIT_IN_A_ROW)
+        if workers and is_hopeless and all(worker.faults for worker in workers):
             raise EnsembleError(
                 "No worker can run this study. Give them the flow's software, and access to "
                 "its store, then run the same command again.\n"
                 + "\n".join(f"{worker}: {'; '.join(worker.faults)}." for worker in workers[:10])
             )
         if self._pool:
-            self._pool.tend(demand, {worker.name: bool(worker.taken) for worker in workers})
+            self._pool.tend(demand, is_busy)
         if not self.seats:
             self._wait_for_workers()
 
@@ -118,17 +123,24 @@ class Workforce:
         async def gather() -> Any:
             return await self._client.gather(future, asynchronous=True)
 
-        loop: Any = self._client.loop
-        fetch = asyncio.run_coroutine_threadsafe(gather(), loop.asyncio_loop)
-        try:
-            concurrent.futures.wait([fetch, worker.gone], return_when="FIRST_COMPLETED")
-            if not fetch.done():
+        def wait_for(event: Future[Any]) -> Any:
+            concurrent.futures.wait([event, worker.gone], return_when="FIRST_COMPLETED")
+            if not event.done():
+                event.cancel()
                 raise WorkerLeftError(f"Its worker, {worker}, has left.")
-            return fetch.result()
+            return event.result()
+
+        # Fetched only once it has ended: Dask logs a traceback if a wait in `gather` is cancelled.
+        ended, loop = Future[None](), cast(Any, self._client.loop).asyncio_loop
+        ended.set_running_or_notify_cancel()
+        future.add_done_callback(lambda _: ended.set_result(None))
+        try:
+            wait_for(ended)
+            return wait_for(asyncio.run_coroutine_threadsafe(gather(), loop))
         except (distributed.KilledWorker, concurrent.futures.CancelledError):
+            self._roll_call_at = 0  # before more is sent there
             raise BatchDiedError(f"Its worker, {worker}, died.") from None
         finally:
-            fetch.cancel()
             future.release()
 
     def close(self) -> None:
@@ -168,6 +180,7 @@ class Workforce:
             worker.faults = [f"prefect-ensemble does not work there ({error!r})"]
         else:
             worker.faults = outcome.result()["faults"]
+        self._unfit = self._unfit + 1 if worker.faults else 0
         if worker.faults:
             logger.warning("Worker %s gets no work: %s.", worker, "; ".join(worker.faults))
             return

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+import numpy as np
 import xarray as xr
 import yaml
 
@@ -20,7 +21,7 @@ from tests.conftest import wait_until
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "clusters.md").read_text(encoding="utf-8")
 MODEL = """
-import os, pathlib, time
+import logging, os, pathlib, time
 from drift import drift
 from prefect_ensemble import Process, param, state
 
@@ -31,6 +32,8 @@ class Walk(Process):
 
     def initialize(self, ctx):
         self.position = 0.0
+        print("printed at rate", self.rate)
+        logging.getLogger("walk").info("logged at rate %s", self.rate)
 
     def step(self, ctx):
         self.position += drift(self.rate) + ctx.rng.normal()
@@ -44,6 +47,14 @@ class Walk(Process):
                     print(self.rate, ctx.step, where, os.getpid(), file=trace)
 """
 COMMAND = [sys.executable, "-m", "prefect_ensemble"]
+_SCORING_ON_WORKERS = """
+import sys
+from prefect_ensemble import cli
+from prefect_ensemble.tasks import executor
+
+executor.LITTLE_BYTES = 0
+sys.exit(cli.main())
+"""
 
 
 class Step(NamedTuple):
@@ -78,6 +89,16 @@ class Walks:
         }
         self.file.write_text(yaml.safe_dump(study | keys))
 
+    def observe_zero(self):
+        """Add a validation set, by which a member's bias is its last position."""
+        (self.folder / "zero.csv").write_text("time,position\n4000,0\n")
+        with self.file.open("a") as study:
+            study.write("validation: {name: zero, file: zero.csv, compare: position}\n")
+
+    def assert_scored(self):
+        results = open_results(self.store)
+        np.testing.assert_array_equal(results.zero__position__bias, results.position[:, -1])
+
     def release(self):
         (self.folder / "hold").unlink(missing_ok=True)
 
@@ -100,11 +121,12 @@ class Walks:
 class Flow:
     """`prefect-ensemble run`, inside a site's namespace."""
 
-    def __init__(self, site, walks, api, *words):
+    def __init__(self, site, walks, api):
+        command = [sys.executable, "-c", _SCORING_ON_WORKERS]
         self._site, self._log = site, walks.folder / "flow.log"
         with self._log.open("w") as log:
             self.process = site.start(
-                ["env", f"PREFECT_API_URL={api}", *COMMAND, "run", walks.file, "--json", *words],
+                ["env", f"PREFECT_API_URL={api}", *command, "run", walks.file, "--json"],
                 cwd=walks.folder,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -179,6 +201,14 @@ def batch_states(study_name):
     client = get_client(sync_client=True)
     runs = client.read_task_runs(flow_run_filter=FlowRunFilter(id={"any_": [run_id(study_name)]}))
     return sorted(run.state_name for run in runs if f"{study_name}: member" in run.name)
+
+
+def logs_of(study_name):
+    from prefect import get_client
+    from prefect.client.schemas.filters import LogFilter
+
+    wanted = LogFilter(flow_run_id={"any_": [run_id(study_name)]})
+    return [log.message for log in get_client(sync_client=True).read_logs(wanted)]
 
 
 def run_id(study_name):
