@@ -1,7 +1,7 @@
 """Scheduled, late, retried and overlapping runs."""
 
-import contextlib
 import datetime
+import logging
 
 import numpy as np
 import pytest
@@ -83,12 +83,21 @@ def test_a_night_on_which_the_model_fails_at_once_leaves_a_report_and_an_event(a
     assert AWKWARD in event["payload"]["failures"][0]["error"]
 
 
-def test_overlapping_advances_wait_their_turn_and_both_count(api, tmp_path):
+def test_overlapping_advances_wait_their_turn_and_both_count(api, tmp_path, monkeypatch):
     file = write_study(tmp_path, "Walk")
     call = f"from prefect_ensemble.flows import advance_ensemble as go; go('{file.name}', by=3)"
-    with contextlib.ExitStack() as stack:
-        with Lease(locate(tmp_path / "results/walk.zarr")):
-            runs = [stack.enter_context(background(api, tmp_path, "-c", call)) for _ in range(2)]
-            wait_until(lambda: all("Waiting for the store" in run.output() for run in runs))
-        assert [run.wait(240) for run in runs] == [0, 0]
+    lease = Lease(locate(tmp_path / "results/walk.zarr"))
+
+    def release_once_both_wait(record):
+        if "Waiting for the store" in record.getMessage():
+            lease.release()
+        return True
+
+    with background(api, tmp_path, "-c", call) as first:
+        wait_until(lambda: "Waiting for the store" in first.output())
+        monkeypatch.setattr(
+            logging.getLogger(Lease.__module__), "filters", [release_once_both_wait]
+        )
+        advance_ensemble(str(file), by=3)
+        assert first.wait(240) == 0
     assert_equals_a_straight_run(file, 4 + 3 + 3)

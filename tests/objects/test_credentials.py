@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from prefect_ensemble import InputError, open_results, simulate
+from prefect_ensemble import InputError, open_results, simulate, storage_options
 from prefect_ensemble.engine.batch import execute
 from prefect_ensemble.engine.run import Run
 from prefect_ensemble.engine.setup import Setup
 from prefect_ensemble.store.access import Access
-from prefect_ensemble.store.place import locate, storage_options
+from prefect_ensemble.store.place import locate
 from tests.engine.support import assert_same_members, results, run
 from tests.objects.minio import KEY, SECRET
 from tests.objects.test_runs import everything, study

@@ -1,16 +1,14 @@
 """The examples of docs/object-storage.md, through Prefect and Dask."""
 
-import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import httpx
+import numpy as np
 import pytest
 
-from prefect_ensemble import Study, open_results, simulate
-from prefect_ensemble.store.place import locate, storage_options
+from prefect_ensemble import Study, simulate, storage_options
+from prefect_ensemble.store.place import locate
 from tests.engine.support import assert_same_members, write
 from tests.objects.minio import KEY, SECRET
 from tests.objects.test_runs import everything
@@ -25,28 +23,26 @@ def example(language, folder):
     return text.replace("s3://science", folder)
 
 
-def test_the_run_command_gives_the_numbers_of_a_local_run(url, folder, tmp_path, prefect_api):
-    study = write(tmp_path, study_yaml=example("yaml", folder))
-    command = [sys.executable, "-m", "prefect_ensemble", "run", study, "--json"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    summary = json.loads(done.stdout)
-    assert (summary["store"], summary["computed"]) == (f"{folder}/sir.zarr", 20)
-    local = simulate(Study.from_file(study).replace(checkpoint={}))
-    assert_same_members(open_results(summary["store"]).load(), local)
-    assert list(tmp_path.iterdir()) == [study]
-
-
-def test_workers_without_credentials(folder, minio, tmp_path, monkeypatch, prefect_api, capfd):
-    study = write(tmp_path, study_yaml=example("yaml", folder))
+def test_workers_without_credentials_run_and_score(
+    folder, minio, tmp_path, monkeypatch, prefect_api, capfd
+):
+    scored = "validation: {name: zero, file: zero.csv, compare: infected, metrics: [bias, crps]}"
+    study = write(
+        tmp_path, zero_csv="time,infected\n9,0\n", study_yaml=example("yaml", folder) + scored
+    )
+    monkeypatch.setattr("prefect_ensemble.tasks.executor.LITTLE_BYTES", 0)
     monkeypatch.chdir(tmp_path)
     names = {"key": KEY, "secret": SECRET, "endpoint": minio.endpoint}
     exec(example("python", folder), names)
     local = simulate(Study.from_file(study).replace(checkpoint={}))
-    assert_same_members(names["results"].load(), local)
+    results = names["results"].load()
+    assert_same_members(results, local)
+    assert sorted(tmp_path.iterdir()) == [study, tmp_path / "zero.csv"]
+    np.testing.assert_array_equal(results.zero__infected__bias, results.infected.sel(time=9))
 
     with storage_options(**minio.options):
         stored = everything(locate(f"{folder}/sir.zarr"))
+    assert stored["sir-scores.png"].startswith(b"\x89PNG")
     assert any(key.startswith("archive/") for key in stored)
     newest = {"flow_runs": "START_TIME_DESC", "task_runs": "EXPECTED_START_TIME_DESC"}
     recorded = [

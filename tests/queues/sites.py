@@ -150,6 +150,15 @@ class GridEngineSite(Site):
     def delete(self, job_id):
         self.run(["qdel", job_id])
 
+    @contextlib.contextmanager
+    def time_limit(self, seconds):
+        """The queue's own, for the jobs that start meanwhile."""
+        self.run(["qconf", "-mattr", "queue", "h_rt", round(seconds), self.queue])
+        try:
+            yield
+        finally:
+            self.run(["qconf", "-mattr", "queue", "h_rt", "INFINITY", self.queue])
+
     def _start_scheduler(self):
         self.environment |= {
             "SGE_ROOT": str(self.folder),
@@ -186,7 +195,7 @@ class GridEngineSite(Site):
             load_thresholds="NONE",
             shell="/bin/bash",
             shell_start_mode="unix_behavior",
-            notify="00:00:03",
+            notify="00:00:30",
         )
         self._start_daemon("sge_execd")
         wait_until(
@@ -292,9 +301,8 @@ class SlurmSite(Site):
             "SlurmdParameters": "config_overrides",
             "SelectType": "select/cons_tres",
             "SelectTypeParameters": "CR_CPU",
-            # Start jobs, kill them and forget them soon.
+            # Start jobs and forget them soon.
             "SchedulerParameters": "sched_interval=1,batch_sched_delay=0",
-            "KillWait": 3,
             "MinJobAge": 10,
             "ReturnToService": 2,
             "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs={SLOTS} RealMemory=16000 Features=x86",

@@ -3,6 +3,10 @@
 import contextlib
 import re
 import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
 
 import dask.config
 import dask_jobqueue  # noqa: F401  (its defaults must be loaded before a test overrides one)
@@ -49,19 +53,29 @@ def assert_no_step_was_repeated(walks):
 
 
 def test_a_deleted_job_and_one_out_of_time_cost_no_step(site, start, tmp_path):
-    # Slurm counts in minutes, so its job is ended early, as a queue's own limit would end it.
-    limit = {"directives": ["-l h_rt=10"]} if site.queue_system == "sge" else {"walltime": "1h"}
+    is_slurm = site.queue_system == "slurm"
+    limit = {"walltime": "1h"} if is_slurm else {}
     walks = Walks(tmp_path, jobs_on(site, cores=2, memory="1GiB", queue=site.queue, **limit))
+    if is_slurm:
+        walks.observe_zero()
     flow = start(site, walks)
 
     def job_number(count):
         flow.wait_for(lambda: min(len(walks.places(n)) for n in (1, 2)) >= count, f"job {count}")
         return walks.places(1)[count - 1]
 
+    flow.wait_for(lambda: submitted(flow), "the first job")
+    submitted_at = time.monotonic()
     description = site.describe(job_number(1))
-    site.delete(job_number(1))
-    if site.queue_system == "slurm":
+    if is_slurm:
+        site.delete(job_number(1))
+        # It counts in minutes, so its job is ended early, as a queue's own limit would end it.
         site.run(["scontrol", "update", f"JobId={job_number(2)}", "EndTime=now+1"])
+    else:
+        # Only the second job gets a limit, which follows from how long a start takes just now.
+        with site.time_limit(2 * (time.monotonic() - submitted_at)):
+            site.delete(job_number(1))
+            job_number(2)
     job_number(3)
     walks.release()
 
@@ -75,17 +89,22 @@ def test_a_deleted_job_and_one_out_of_time_cost_no_step(site, start, tmp_path):
         "slurm": ["MinMemoryNode=1G", "CPUs/Task=2", "TimeLimit=01:00:00"],
     }
     assert all(request in description for request in requests[site.queue_system]), description
-    if site.queue_system == "sge":
-        assert re.search(r"failed +37", site.run(["qacct", "-j", walks.places(1)[1]]).stdout)
-    else:
+    if is_slurm:
         assert "TIME LIMIT" in "".join(log.read_text() for log in tmp_path.glob("worker-logs/*"))
+        walks.assert_scored()
+    else:
+        assert re.search(r"failed +37", site.run(["qacct", "-j", walks.places(1)[1]]).stdout)
     assert not list(tmp_path.glob("worker-logs/.*.pem"))
     wait_until(lambda: set(batch_states(walks.name)) == {"Completed"}, 30, "the tasks' states")
 
 
 def test_a_job_leaves_before_its_walltime_and_idle_ones_are_given_up(slurm, start, tmp_path):
     """Slurm rounds this limit up to a minute, so only the worker's own clock can end the job."""
-    cluster = jobs_on(slurm, walltime="12s", adapt={"maximum": 2})
+    # A job must outlast its own start, and that of a crashed member's process.
+    started = time.monotonic()
+    subprocess.run([sys.executable, "-c", "import prefect_ensemble.cluster.queue_worker"])
+    walltime = min(max(8 * (time.monotonic() - started), 10), 55)
+    cluster = jobs_on(slurm, walltime=walltime, adapt={"maximum": 2})
     walks = Walks(tmp_path, cluster, rates=(-1, 1))
     flow = start(slurm, walks)
 
@@ -112,14 +131,24 @@ def test_cancelling_the_flow_removes_queued_jobs(gridengine, start, tmp_path):
     assert not gridengine.queued_ids() & set(submitted(flow))
 
 
-def test_killing_the_flow_removes_queued_jobs(slurm, start, tmp_path):
-    flow = start(slurm, Walks(tmp_path, jobs_on(slurm, workers=2, directives=["--hold"])))
-    flow.wait_for(lambda: len(submitted(flow)) == 2, "the jobs")
-    assert slurm.queued_ids() >= set(submitted(flow))
+HOLDER_OF_TWO_JOBS = """
+from prefect_ensemble.cluster.queue_pool import QueuePool
+from prefect_ensemble.study.cluster import Cluster
 
-    slurm.stop(flow.process, signal.SIGKILL)
+spec = Cluster(queue_system="slurm", workers=2, directives=["--hold"])
+with QueuePool(spec, "tls://127.0.0.1:1", "") as pool:
+    pool.tend(2, {})
+    input("submitted\\n")
+"""
 
-    wait_until(lambda: not slurm.queued_ids() & set(submitted(flow)), what="the jobs' removal")
+
+def test_killing_the_flows_process_removes_queued_jobs(slurm):
+    before, pipes = slurm.queued_ids(), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with slurm.start([sys.executable, "-c", HOLDER_OF_TWO_JOBS], **pipes) as process:
+        assert process.stdout.readline() == b"submitted\n"
+        assert len(slurm.queued_ids() - before) == 2
+        slurm.stop(process, signal.SIGKILL)
+    wait_until(lambda: slurm.queued_ids() <= before, what="the jobs' removal")
 
 
 def pool_on(site, monkeypatch, **keys):
@@ -137,9 +166,10 @@ def test_jobs_that_cannot_start_a_worker_end_the_run_with_their_output(site, mon
         wait_until(lambda: pool.tend(3, {}))
 
 
-def test_a_refused_job_is_reported_in_the_queue_systems_words(site, monkeypatch):
+def test_a_job_is_refused_before_any_work_and_in_the_queue_systems_words(site, monkeypatch):
     with (
-        pool_on(site, monkeypatch, queue="absent") as pool,
         pytest.raises(InputError, match=r"(?s)refused the job.*absent"),
+        pool_on(site, monkeypatch, queue="absent"),
     ):
-        pool.tend(1, {})
+        pass
+    assert not Path("worker-logs").exists()
