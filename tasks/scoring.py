@@ -39,21 +39,20 @@ def score_members(writer: Writer, study: Study) -> Scorecard:
         png = update_picture(writer, study, executor)
     Board(study, catalog.id).record(final_reading(place, study), is_final=True)
     card = read_scorecard(place, study)
-    _publish(study, scores_report(card, png))
+    _publish(study, scores_report(card, png), "Scores")
     get_run_logger().info("%s", card)
     return card
 
 
-def score_if_asked(run: Run) -> Scorecard | None:
+def score_if_asked(run: Run) -> None:
     if not run.study.validation:
-        return None
+        return
     try:
-        card = score_members(run.writer, run.study)
+        score_members(run.writer, run.study)
     except InputError as error:
         # That class promises that nothing was changed.
         raise EnsembleError(f"The members are stored, but were not scored. {error}") from None
     run.catalog = read_catalog(run.place)
-    return card
 
 
 @contextlib.contextmanager
@@ -102,8 +101,8 @@ class _LiveReporter:
             self._board.record(reading)
             firsts = {each.name[:2]: each for each in reversed(reading.standings)}
             logger.info("So far, %s", "; ".join(map(str, reversed(firsts.values()))))
-            _publish(self._study, live_report(reading))
+            _publish(self._study, live_report(reading), "Scores so far")
 
 
-def _publish(study: Study, markdown: str) -> None:
-    create_markdown_artifact(markdown, artifact_key(study.name, "scores"), "Scores")
+def _publish(study: Study, markdown: str, description: str) -> None:
+    create_markdown_artifact(markdown, artifact_key(study.name, "scores"), description)

@@ -20,6 +20,7 @@ from prefect_ensemble.errors import InputError, import_extra
 from prefect_ensemble.study.clock import STANDARD_CALENDAR
 
 _CELL_BYTES = 32
+_BOOKKEEPING = ("end_time", "error", "replicate", "status")
 # A cell may also begin after a semicolon, tab or line break: spreadsheets guess the separator.
 _FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
 
@@ -65,7 +66,10 @@ class TableWriter:
             for field in source.fields
             if field not in data and _labels_rows(field, list(self._sizes))
         ]
-        self.source = replace(source, fields=sorted(labels, key=lambda field: field.name) + data)
+        labels.sort(key=lambda field: (field.name in _BOOKKEEPING, field.name))
+        # A score belongs to the member and is repeated, so it comes after the outputs.
+        data.sort(key=lambda field: -len(field.dims))
+        self.source = replace(source, fields=labels + data)
 
     def write(self, path: Path, workers: Workers) -> None:
         names = list(dict.fromkeys([*self._sizes, *(field.name for field in self.source.fields)]))

@@ -19,9 +19,9 @@ from prefect_ensemble.study.clock import STANDARD_CALENDAR
 MOST_MEMBERS = 5_000
 MOST_POINTS = 400
 """Along any one axis of a picture."""
-MOST_VALUES = 4_000_000
+MOST_VALUES = 2_000_000
 MOST_CHUNKS = 512
-MOST_BYTES = 128_000_000
+MOST_BYTES = 64_000_000
 """Of one variable's chunks, which are decompressed one at a time."""
 _FEWEST_POINTS = 32
 _FEWEST_BLOCKS = 4

@@ -45,13 +45,16 @@ class Tally:
     """Those that have a value for every observation."""
     incomplete: int
     """Those that lack one, as they stopped early or gave NaN, and so have no score."""
+    unscored: int
+    """Those that failed, are yet to run, or were not rerun."""
 
     def __str__(self) -> str:
         text = (
-            f"{self.set}, {self.variable}: {self.members:,} members scored on {self.used:,} "
+            f"{self.set}, {self.variable}: {self.members:,} of "
+            f"{self.members + self.incomplete + self.unscored:,} members scored on {self.used:,} "
             f"observations ({self.missing:,} missing, {self.unmatched:,} unmatched)"
         )
-        lacking = f"; {self.incomplete:,} more stopped early or gave NaN, and have no score"
+        lacking = f"; {self.incomplete:,} stopped early or gave NaN, and have no score"
         return text + lacking * bool(self.incomplete)
 
 
@@ -69,11 +72,19 @@ class Scorecard:
         lines = list(map(str, self.observations))
         if not self.best:
             return "\n".join([*lines, f"No member has a value for {self.objective}."])
-        scores = self.best[0].scores
-        lines += [f"{name} = {brief(value)}" for name, value in self.ensemble.items()]
-        lines += [f"{name} = {brief(value)} for the best member" for name, value in scores.items()]
+        lines += _by_output("The ensemble", self.ensemble)
+        lines += _by_output("The best member", self.best[0].scores)
         lines.append(f"Best by {self.objective}: {self.best[0]}")
         return "\n".join(lines + [f"Picture: {self.picture}"] * bool(self.picture))
+
+
+def _by_output(subject: str, scores: dict[str, float | None]) -> list[str]:
+    """A line for each set and variable."""
+    grouped: dict[str, list[str]] = {}
+    for name, value in scores.items():
+        output, _, metric = name.rpartition("__")
+        grouped.setdefault(output, []).append(f"{metric} {brief(value)}")
+    return [f"{subject} on {output}: {', '.join(each)}" for output, each in grouped.items()]
 
 
 def brief(value: object) -> str:
@@ -127,8 +138,8 @@ def _tally(name: ScoreName, counts: Derived) -> Tally:
     used, missing, unmatched = (
         counts.attributes[f"observations_{kind}"] for kind in ("used", "missing", "unmatched")
     )
-    complete, incomplete = np.sum(counts.values == used), np.sum(counts.values < used)
-    return Tally(name.set, name.variable, used, missing, unmatched, int(complete), int(incomplete))
+    kinds = counts.values == used, counts.values < used, np.isnan(counts.values)
+    return Tally(name.set, name.variable, used, missing, unmatched, *(int(k.sum()) for k in kinds))
 
 
 def _number(value: float) -> float | None:

@@ -77,7 +77,8 @@ def test_members_that_stop_early_or_fail_have_no_score(tmp_path):
         np.testing.assert_equal(results[f"gauge__{name}__count"].values, [5, 3, np.nan, 5])
     card = read_scorecard(locate(tmp_path / "s.zarr"), study)
     assert [each.member for each in card.best] == [0, 3]
-    assert "1 more stopped early" in str(card)
+    assert "2 of 4 members scored" in str(card)
+    assert "; 1 stopped early" in str(card)
 
 
 def test_an_output_saved_at_the_end_is_compared_with_one_value():

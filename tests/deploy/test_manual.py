@@ -1,5 +1,6 @@
 """The examples in docs/deploying.md that no other test runs."""
 
+import json
 import re
 import shutil
 
@@ -25,3 +26,10 @@ def test_the_python_examples_run(api, tmp_path, monkeypatch):
     assert names["decay"].name == "run-ensemble"
     assert open_results("results/nightly.zarr").time[-1] == np.datetime64("2025-02-11")
     assert EnsembleStore.load("archive").location == "/data/ensembles"
+
+
+def test_the_work_pool_is_the_one_that_is_tested():
+    manual = (EXAMPLES.parent / "docs/deploying.md").read_text()
+    template = json.loads((EXAMPLES / "work-pool.json").read_text())
+    del template["variables"]["description"]
+    assert json.loads(re.search(r"```json\n(.*?)```", manual, re.DOTALL)[1]) == template
