@@ -10,6 +10,9 @@ import xsimlab as xs
 import zarr
 
 from prefect_ensemble import InputError, SimlabModel, Study, simulate, study_from_setup
+from prefect_ensemble.engine import trial
+from prefect_ensemble.engine.recipe import pack
+from prefect_ensemble.engine.setup import Setup
 from prefect_ensemble.errors import EnsembleError
 from tests.adapters import simlab_models as models
 from tests.adapters.conftest import ROOT, examples
@@ -75,6 +78,28 @@ def test_a_longer_clock_of_dates_continues_too(caplog):
         results = simulate(study, "a.zarr")
     assert results.age__days[0].values.tolist() == [0, 31, 59, 90, 120]
     assert not caplog.text
+
+
+@pytest.mark.parametrize(("output", "is_harmless"), [("used", True), ("padded", False)])
+def test_the_restart_check_tells_leftovers_from_results(output, is_harmless):
+    @xs.process
+    class Compiled:
+        used = xs.variable(intent="out")
+        padded = xs.variable(dims="slot", intent="out")
+
+        def run_step(self):
+            self.used, self.padded = 1.0, np.array([1.0, np.random.default_rng().random()])
+
+    model, clock = xs.Model({"c": Compiled}), {"stop": 4, "step": 1}
+    setup = Setup(Study(model=model, clock=clock, outputs=[f"c__{output}"], store="a.zarr"))
+    recipe = setup.recipe()
+    verdict = trial.check_restart(
+        lambda request: trial.run_packed(pack(recipe.code, (recipe, request))),
+        recipe,
+        setup.experiment.members,
+    )
+    assert (verdict.passed, "'c__padded'" in verdict.text) == (False, True)
+    assert ("saved outputs are the same" in verdict.text) == is_harmless
 
 
 def test_start_from_takes_the_state_and_not_the_parameters():
