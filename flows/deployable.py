@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-import logging
 import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -97,8 +96,6 @@ class _Offer:
 
     def run(self, values: dict[str, Any]) -> Summary:
         warm_up()
-        # Dask would fill the terminal of whoever serves the study.
-        logging.getLogger("distributed").setLevel(logging.WARNING)
         by, to = values.pop("by", None), values.pop("to", None)
         with self._with_blocks(self.load()) as study:
             if study.cluster.address or study.cluster.adapt:

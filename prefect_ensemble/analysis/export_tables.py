@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from prefect_ensemble.analysis.dates import as_dates
 from prefect_ensemble.analysis.export_source import PIECE_BYTES, Field, Piece, Source, regions
 from prefect_ensemble.analysis.export_workers import Workers
 from prefect_ensemble.errors import InputError, import_extra
-from prefect_ensemble.study.clock import STANDARD_CALENDAR
 
 _CELL_BYTES = 32
 _BOOKKEEPING = ("end_time", "error", "replicate", "status")
@@ -147,16 +147,14 @@ def _labels_rows(field: Field, dims: list[str]) -> bool:
 
 def _decoded(field: Field, values: NDArray[Any], valid: NDArray[np.bool_]) -> NDArray[Any]:
     """Dates as such; those of other calendars as text, since no table has a type for them."""
-    units, calendar = (field.array.attributes.get(key) for key in ("units", "calendar"))
-    if not (calendar and str(units).startswith("seconds since ") and values.dtype.kind == "i"):
+    if values.dtype.kind not in "iuf":
+        return values
+    dates = as_dates(np.where(valid, values, 0), field.array.attributes)
+    if dates is None:
         return values.astype("f4") if values.dtype == np.float16 else values
-    seconds = np.where(valid, values, 0)
-    if calendar == STANDARD_CALENDAR:
-        origin = np.datetime64(str(units).removeprefix("seconds since "), "s")
-        return np.asarray(origin + seconds.astype("m8[s]"))
-    cftime = import_extra("cftime", "netcdf", f"The calendar {calendar}")
-    dates = cftime.num2date(seconds.ravel(), units, calendar)
-    return np.array([date.isoformat() for date in dates], object).reshape(values.shape)
+    if dates.dtype.kind == "M":
+        return dates
+    return np.array([date.isoformat() for date in dates.flat], object).reshape(values.shape)
 
 
 def _as_csv(rows: _Rows) -> bytes:
@@ -170,7 +168,7 @@ def _as_csv(rows: _Rows) -> bytes:
         texts = (
             map(never_a_formula, distinct)
             if values.dtype.kind == "O"
-            else distinct.astype(str).tolist()
+            else (text.removesuffix(".000000") for text in distinct.astype(str).tolist())
         )
         cells[name] = np.array([*texts, ""], object)[np.where(missing, -1, codes)]
     table = pd.DataFrame(cells, dtype=object)
@@ -185,7 +183,7 @@ def _as_arrow(rows: _Rows) -> Any:
     for name, (values, missing) in rows.columns().items():
         kind = pa.string() if values.dtype.kind == "O" else pa.from_numpy_dtype(values.dtype)
         described = attributes.get(name, {})
-        if "calendar" in described and values.dtype.kind in "OM":
+        if " since " in str(described.get("units")) and values.dtype.kind in "OM":
             described = {key: value for key, value in described.items() if key != "units"}
         arrays.append(pa.array(values, kind, mask=missing))
         fields.append(pa.field(name, kind, metadata={k: _as_text(v) for k, v in described.items()}))

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.analysis.comparison import Comparison
+from prefect_ensemble.analysis.dates import as_dates
 from prefect_ensemble.analysis.output_reader import Rows
 from prefect_ensemble.study.clock import STANDARD_CALENDAR, Clock
 from prefect_ensemble.study.observations import Floats, Positions, Source, evenly
@@ -35,7 +36,8 @@ def trace_of(comparison: Comparison) -> Trace:
         points = np.flatnonzero(~np.isnan(field))
         points = points[evenly(len(points), _MOST_POINTS)]
         simulate = functools.partial(_at_points, comparison, points)
-        return Trace(output.name, "observed point", points, points, field[points], simulate)
+        x, x_label = _places(comparison, points)
+        return Trace(output.name, x_label, x, x, field[points], simulate)
     clock = output.catalog.clock
     if observations.points > 1:
         comparison = replace(comparison, observations=observations.thinned(_MOST_MEANS))
@@ -76,6 +78,19 @@ def _means(comparison: Comparison, members: Positions) -> Floats:
 def _at_points(comparison: Comparison, points: Positions, members: Positions) -> Floats:
     blocks = comparison.output.by_block(members)
     return np.concatenate([comparison.simulated_at(*b, slice(1))[:, 0, points] for b in blocks])
+
+
+def _places(comparison: Comparison, points: Positions) -> tuple[NDArray[Any], str]:
+    """The labels of a series along a dimension of the model's own; else the points' numbers."""
+    output = comparison.output
+    array = output.catalog.arrays.get(next(iter(output.sizes))) if len(output.sizes) == 1 else None
+    if array is None or array.dtype.kind not in "iuf":
+        return points, "observed point"
+    labels = array.read(output.place)[comparison.observations.positions[0][points]]
+    dates, units = as_dates(labels, array.attributes), array.attributes.get("units")
+    if dates is not None and dates.dtype.kind == "M":
+        return dates, ""
+    return labels, f"{array.name} ({units})" if units else array.name
 
 
 def _times(clock: Clock, steps: Positions) -> tuple[NDArray[Any], str]:

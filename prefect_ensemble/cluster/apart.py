@@ -60,9 +60,9 @@ def run_apart(batch: Batch, is_retry: bool, show: Callable[[Line], object]) -> B
         return BatchResult(unfinished=batch.blocks)
     try:
         child.pipe.send(batch)
-        answer: BatchResult | Exception | Line
-        while isinstance(answer := child.pipe.recv(), Line):
-            show(answer)
+        while isinstance(message := child.pipe.recv(), Line):
+            show(message)
+        answer: BatchResult | Exception = message
     except (EOFError, OSError):
         code = child.end()
         if -code in WARNINGS and not Note.read(batch.writer):

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prefect_ensemble import InputError
+from prefect_ensemble import InputError, Study, export_results, simulate
 from prefect_ensemble.analysis.export import Export
 from prefect_ensemble.analysis.export_tables import never_a_formula
 from tests.engine.support import results, run, walk
@@ -63,6 +63,19 @@ def test_a_row_for_each_member_has_its_end_and_error(stores, tmp_path):
     assert (failed["peak"], failed["end_time"]) == ("", "")
     assert "négative" in failed["error"]
     assert stopped["end_time"] == "2000-03-01T00:00:00"
+
+
+def gauge(level: float = 1.0):
+    days = pd.date_range("2020-02-28", periods=3, freq="12h", name="time")
+    return pd.DataFrame({"height": level * np.arange(3)}, days)
+
+
+def test_the_dates_that_a_function_returns_stay_dates(tmp_path):
+    simulate(Study(model=gauge), tmp_path / "store")
+    rows = rows_of(export_results(tmp_path / "store", tmp_path / "out.csv"))
+    assert [row["time"] for row in rows] == [day.isoformat() for day in gauge().index]
+    table = pq.read_table(export_results(tmp_path / "store", tmp_path / "out.parquet"))
+    assert table["time"].to_pylist() == gauge().index.tolist()
 
 
 def test_a_dimension_without_labels_counts_positions(tmp_path):
