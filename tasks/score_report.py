@@ -1,9 +1,9 @@
 """Scores, calibrations and Sobol indices as Markdown."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from prefect_ensemble.analysis.live import Reading
-from prefect_ensemble.analysis.scorecard import Scorecard, brief
+from prefect_ensemble.analysis.scorecard import Scorecard, ScoredMember, brief, by_output
 from prefect_ensemble.tasks.markdown import escape, image, table
 
 if TYPE_CHECKING:
@@ -23,20 +23,28 @@ def live_report(reading: Reading) -> str:
 def scores_report(card: Scorecard, png: bytes | None) -> str:
     parts = ["# Scores", *(escape(tally) for tally in card.observations)]
     if card.best:
-        first = card.best[0]
-        # With spaces, so that the headings of many scores can wrap.
-        header = ["member", *first.parameters, *(name.replace("__", " ") for name in first.scores)]
-        rows = [
-            [each.member, *map(brief, [*each.parameters.values(), *each.scores.values()])]
-            for each in card.best
-        ]
-        parts += [f"## The best members, by {escape(card.objective)}", table(header, rows)]
+        parts += [f"## The best members, by {escape(card.objective)}", *_best_tables(card.best)]
     if card.ensemble:
         values = [(name, brief(value)) for name, value in card.ensemble.items()]
         parts += ["## The ensemble", table(["score", "value"], values)]
     if png:
         parts += [image(png, "Observations over the ensemble"), escape(card.picture)]
     return "\n\n".join(parts)
+
+
+def _best_tables(best: list[ScoredMember]) -> list[str]:
+    """The parameters, then a table for each set and variable: the UI's column is narrow."""
+
+    def listing(rows: list[dict[str, Any]]) -> str:
+        pairs = zip(best, rows, strict=True)
+        cells = [[each.member, *map(brief, row.values())] for each, row in pairs]
+        return table(["member", *rows[0]], cells)
+
+    parts = [listing([each.parameters for each in best])]
+    scores = [by_output(each.scores) for each in best]
+    for output in scores[0]:
+        parts += [f"### {escape(output)}", listing([each[output] for each in scores])]
+    return parts
 
 
 def sensitivity_report(result: "SensitivityResult", png: bytes) -> str:

@@ -72,19 +72,26 @@ class Scorecard:
         lines = list(map(str, self.observations))
         if not self.best:
             return "\n".join([*lines, f"No member has a value for {self.objective}."])
-        lines += _by_output("The ensemble", self.ensemble)
-        lines += _by_output("The best member", self.best[0].scores)
+        lines += _lines("The ensemble", self.ensemble)
+        lines += _lines("The best member", self.best[0].scores)
         lines.append(f"Best by {self.objective}: {self.best[0]}")
         return "\n".join(lines + [f"Picture: {self.picture}"] * bool(self.picture))
 
 
-def _by_output(subject: str, scores: dict[str, float | None]) -> list[str]:
-    """A line for each set and variable."""
-    grouped: dict[str, list[str]] = {}
+def by_output(scores: dict[str, float | None]) -> dict[str, dict[str, float | None]]:
+    """By `<set>__<variable>`, then by metric."""
+    grouped: dict[str, dict[str, float | None]] = {}
     for name, value in scores.items():
         output, _, metric = name.rpartition("__")
-        grouped.setdefault(output, []).append(f"{metric} {brief(value)}")
-    return [f"{subject} on {output}: {', '.join(each)}" for output, each in grouped.items()]
+        grouped.setdefault(output, {})[metric] = value
+    return grouped
+
+
+def _lines(subject: str, scores: dict[str, float | None]) -> list[str]:
+    return [
+        f"{subject} on {output}: {', '.join(f'{k} {brief(v)}' for k, v in metrics.items())}"
+        for output, metrics in by_output(scores).items()
+    ]
 
 
 def brief(value: object) -> str:
