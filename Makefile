@@ -5,13 +5,16 @@ unexport PYTHONDONTWRITEBYTECODE
 export PREFECT_SERVER_ANALYTICS_ENABLED = false
 export DO_NOT_TRACK = 1
 
-.PHONY: run test lint ui bench
+.PHONY: run test test-slow lint ui bench
 
 run: .venv/core
 	$(BIN)/prefect-ensemble run deployments/boarding_school/study.yaml
 
 test: .venv/dev
-	$(BIN)/pytest -n 3 --dist loadgroup
+	$(BIN)/pytest -n 3 --dist loadgroup -m "not slow"
+
+test-slow: .venv/dev
+	$(BIN)/pytest -n 3 --dist loadgroup -m slow
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """Settings for every test, and the one Prefect server that the flow tests share."""
 
+import gc
 import os
 import socket
 import subprocess
@@ -97,6 +98,17 @@ def pytest_configure(config):
     # Before xdist starts its processes, so that they all share the one server.
     if config.getoption("numprocesses", None):
         start_server(config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The imports make millions of lasting objects, which every full collection would visit."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session")

@@ -42,6 +42,7 @@ def test_same_numbers_dimensions_types_and_attributes(old_stores, name):
     assert_same(ours, open_results(old_stores / f"{name}.zarr"), outputs, batch_dim)
 
 
+@pytest.mark.slow
 def test_fastscape_killed_and_resumed(old_stores, tmp_path):
     killed = run_in_peer("fastscape", "tests.adapters.run_fastscape", tmp_path, 7)
     assert killed.returncode == 9, killed.stderr

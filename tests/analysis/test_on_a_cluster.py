@@ -24,6 +24,7 @@ pytestmark = pytest.mark.xdist_group("analysis")
 MEMORY_LIMIT = 350_000_000
 
 
+@pytest.mark.slow
 def test_a_store_larger_than_the_memory_of_the_worker(tmp_path, prefect_api):
     store, slopes, times = tmp_path / "large.zarr", np.arange(24), np.arange(32)
     study = Study(
@@ -93,6 +94,7 @@ def test_a_metric_travels_with_its_helpers_and_outlives_a_worker(
     assert card.ensemble == pytest.approx({"gauge__height__crps": 2 / 3})
 
 
+@pytest.mark.slow
 def test_a_killed_run_goes_on_logging_where_it_was(tmp_path, prefect_api):
     name = f"slow-{uuid.uuid4().hex[:8]}"
     (tmp_path / "slowly").touch()

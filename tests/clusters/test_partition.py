@@ -63,6 +63,7 @@ def machines(tmp_path):
         yield hub, *nodes
 
 
+@pytest.mark.slow
 def test_a_worker_is_cut_off_and_comes_back(machines, prefect_api, tmp_path):
     hub, north, south, storeless = machines
     walks = Walks(tmp_path, {"address": SCHEDULER}, checkpoint={"every_wall": 0.5})

@@ -28,6 +28,7 @@ def assert_equals_a_straight_run(file, stop):
     xr.testing.assert_equal(advanced.position, straight.position)
 
 
+@pytest.mark.slow
 def test_scheduled_advances_equal_one_straight_run(api, tmp_path):
     start = f"{datetime.datetime.now(datetime.UTC):%Y-%m-%d %H:%M:%S}"
     file = write_study(tmp_path, "Walk", clock={"start": start, "stop": start, "step": "1s"})
@@ -83,6 +84,7 @@ def test_a_night_on_which_the_model_fails_at_once_leaves_a_report_and_an_event(a
     assert AWKWARD in event["payload"]["failures"][0]["error"]
 
 
+@pytest.mark.slow
 def test_overlapping_advances_wait_their_turn_and_both_count(api, tmp_path, monkeypatch):
     file = write_study(tmp_path, "Walk")
     call = f"from prefect_ensemble.flows import advance_ensemble as go; go('{file.name}', by=3)"

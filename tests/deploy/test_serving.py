@@ -85,6 +85,7 @@ def test_a_wrong_value_fails_with_a_message_and_is_not_retried(api, served):
     assert "Traceback" not in api.logs(run["id"])
 
 
+@pytest.mark.slow
 def test_cancel_stops_the_workers_and_retry_resumes(api, served):
     file = served[1]
     gate, steps = file.with_name("closed"), file.with_name("steps")

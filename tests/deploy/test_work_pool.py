@@ -31,6 +31,7 @@ def deployed(api, tmp_path):
         api.call("DELETE", "/work_pools/ensembles")
 
 
+@pytest.mark.slow
 def test_a_worker_runs_the_nightly_forecast_and_its_event_starts_the_outlook(api, deployed):
     assert all(api.deployment(name)["work_pool_name"] == "ensembles" for name in NAMES)
     assert api.deployment("nightly")["schedules"][0]["schedule"]["cron"] == "0 2 * * *"

@@ -53,6 +53,7 @@ def test_members_that_raise_crash_or_hang_cost_only_themselves(project):
 
 
 @pytest.mark.parametrize("victim", ["worker", "flow", "group"])
+@pytest.mark.slow
 def test_kill_9_repeats_at_most_one_interval_for_each_batch(project, victim):
     study = project(stop=60, checkpoint={"every_steps": INTERVAL})
     process = study.start_slowly(until_step=10)
@@ -101,6 +102,7 @@ def test_a_request_to_stop_takes_a_checkpoint_and_repeats_nothing(project, stop)
     assert_as_if_unbroken(study)
 
 
+@pytest.mark.slow
 def test_a_paused_worker_cannot_touch_the_store_that_another_run_finished(project, dask_scheduler):
     study = project(checkpoint={"every_steps": 50}, cluster={"address": dask_scheduler})
     process = study.start_slowly(until_step=6)

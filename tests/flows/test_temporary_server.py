@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 import xarray as xr
 
 from tests.conftest import wait_until
@@ -34,6 +35,7 @@ def is_server(process):
     return any(word.endswith(("temporary_server.py", "uvicorn")) for word in process.cmdline())
 
 
+@pytest.mark.slow
 def test_a_plain_script_gets_one_temporary_server_that_ends_with_it(tmp_path):
     script = write(tmp_path, script_py=SCRIPT)
     environment = os.environ | {"PREFECT_HOME": str(tmp_path / "home")}

@@ -90,6 +90,7 @@ FATEFUL = """
 """
 
 
+@pytest.mark.slow
 def test_an_ensemble_is_unchanged_by_the_death_of_a_master(tmp_path, prefect_api):
     with servers.cluster(tmp_path, password="sesame") as members:
         master = members[0]

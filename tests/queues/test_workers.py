@@ -52,6 +52,7 @@ def assert_no_step_was_repeated(walks):
     assert len(steps) == len(set(steps))
 
 
+@pytest.mark.slow
 def test_a_deleted_job_and_one_out_of_time_cost_no_step(site, start, tmp_path):
     is_slurm = site.queue_system == "slurm"
     limit = {"walltime": "1h"} if is_slurm else {}
@@ -98,6 +99,7 @@ def test_a_deleted_job_and_one_out_of_time_cost_no_step(site, start, tmp_path):
     wait_until(lambda: set(batch_states(walks.name)) == {"Completed"}, 30, "the tasks' states")
 
 
+@pytest.mark.slow
 def test_a_job_leaves_before_its_walltime_and_idle_ones_are_given_up(slurm, start, tmp_path):
     """Slurm rounds this limit up to a minute, so only the worker's own clock can end the job."""
     # A job must outlast its own start, and that of a crashed member's process.
