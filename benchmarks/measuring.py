@@ -16,6 +16,8 @@ import httpx
 import psutil
 
 SAMPLE_SECONDS = 0.5
+SAMPLER_SHARE = 0.02
+"""Of one core. Reading a large tree's memory is slow, and would otherwise count against it."""
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,13 @@ def measure(command: Sequence[object], folder: Path) -> Cost:
 
     def sample(root: psutil.Process) -> None:
         nonlocal peak
-        while not ended.wait(SAMPLE_SECONDS):
+        pause = SAMPLE_SECONDS
+        while not ended.wait(pause):
+            began = time.thread_time()
             with contextlib.suppress(psutil.Error):
                 tree = [root, *root.children(recursive=True)]
                 peak = max(peak, sum(each.memory_full_info().pss for each in tree))
+            pause = max((time.thread_time() - began) / SAMPLER_SHARE, SAMPLE_SECONDS)
 
     os.sync()  # so that no run pays for the writes of the one before
     with tempfile.TemporaryFile("w+") as log:

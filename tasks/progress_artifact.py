@@ -12,7 +12,8 @@ from prefect_ensemble.engine.run import Run
 from prefect_ensemble.tasks.markdown import artifact_key, escape
 from prefect_ensemble.tasks.progress import Listener
 
-_UPDATE_SECONDS = 2.0
+_UPDATE_SECONDS = (2.0, 10.0)
+"""At first, and in a long run. The server may well share the workers' cores."""
 
 
 @contextlib.contextmanager
@@ -36,7 +37,8 @@ class _Bar:
         now = time.monotonic()
         self._done, self._total, self._started = done, total, self._started or now
         if now >= self._due and done < total:
-            self._due = now + _UPDATE_SECONDS
+            soonest, latest = _UPDATE_SECONDS
+            self._due = now + min(max((now - self._started) / 4, soonest), latest)
             self._show(time_left(done, total, now - self._started))
 
     def close(self) -> None:

@@ -27,6 +27,8 @@ _QUIET = {
     # After a kill it would warn of the semaphores that it is there to remove.
     "PYTHONWARNINGS": "ignore:resource_tracker:UserWarning",
 }
+# Otherwise glibc may return each step's temporary arrays to the system, and fault them in again.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
 _OUR_PROCESSES = ("Dask Worker process", "prefect-ensemble")
 _is_warm = False
 Result = TypeVar("Result")
@@ -47,7 +49,7 @@ def warm_up() -> None:
         from multiprocessing import forkserver
 
         forkserver.set_forkserver_preload(_PRELOAD)
-        defaults = dict.fromkeys(THREAD_VARIABLES, "1") | _QUIET
+        defaults = dict.fromkeys(THREAD_VARIABLES, "1") | _QUIET | _KEEP_MEMORY
         unset = {name: value for name, value in defaults.items() if name not in os.environ}
         # Helper processes that start now inherit the ignoring, and so outlive a warning.
         with _environment(unset), handling_warnings(signal.SIG_IGN):
