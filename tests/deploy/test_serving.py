@@ -50,10 +50,16 @@ def test_the_form_is_filled_in_and_the_report_is_displayed(api, served, page, tm
     sweep.fill("1, 2, 3, 4, 5, 13")
     page.get_by_role("spinbutton", name="stop").fill("6")
     page.screenshot(path=tmp_path / "form.png")
-    with page.expect_response(re.compile("create_flow_run")) as answer:
-        page.get_by_role("button", name="Submit").click()
 
-    run = api.ended(answer.value.json()["id"])
+    def submit():
+        with page.expect_response(re.compile("create_flow_run")) as answer:
+            page.get_by_role("button", name="Submit").click()
+        # The server's way of saying that its SQLite file is busy, and to ask again.
+        return answer.value.status != 503 and answer.value
+
+    response = wait_until(submit, what="the server's database")
+    assert response.ok, response.text()
+    run = api.ended(response.json()["id"])
     assert run["name"] == f"{file.stem}: 6 members, head_start=100"
     assert (run["state_type"], run["run_count"]) == ("FAILED", 1)
     assert run["state"]["message"].startswith("1 of 6 members failed.")

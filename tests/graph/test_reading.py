@@ -3,7 +3,8 @@
 import bz2
 import gzip
 import lzma
-import tracemalloc
+import subprocess
+import sys
 
 import networkx as nx
 import numpy as np
@@ -12,7 +13,7 @@ import scipy.io
 import scipy.sparse
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.graph import load_graph, open_graph, scratch
+from prefect_ensemble.graph import open_graph
 
 PLAIN = "0 1\n1 2\n2 0\n2 3\n"
 WEIGHTED = [(0, 1, 0.5), (1, 2, 2.0), (2, 0, -1.25)]
@@ -211,20 +212,27 @@ def test_networkx_graphs():
         open_graph(nx.Graph([(1, "1")]))
 
 
-def test_memory_does_not_grow_with_the_edges(tmp_path, monkeypatch):
-    monkeypatch.setattr(scratch, "BLOCK_BYTES", 1 << 16)
+PEAKS = """
+import sys, tracemalloc
+from prefect_ensemble.graph import scratch
+from prefect_ensemble.graph import load_graph
 
-    def peak(count):
-        path = tmp_path / f"{count}.txt"
-        np.savetxt(path, np.random.default_rng(0).integers(1000, size=(count, 3)), "%d")
-        tracemalloc.start()
-        try:
-            load_graph(path, tmp_path / "graph", directed=False, multigraph=True)
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+scratch.BLOCK_BYTES = 1 << 16
+for path in sys.argv[1:]:
+    tracemalloc.start()
+    load_graph(path, "graph", directed=False, multigraph=True)
+    print(tracemalloc.get_traced_memory()[1])
+    tracemalloc.stop()
+"""
 
+
+def test_memory_does_not_grow_with_the_edges(tmp_path):
+    counts = [1_000, 20_000, 140_000]  # the first pays for the imports
+    for count in counts:
+        edges = np.random.default_rng(0).integers(1000, size=(count, 3))
+        np.savetxt(tmp_path / f"{count}.txt", edges, "%d")
+    # In a process of its own: tracemalloc would count what other tests' threads allocate.
+    command = [sys.executable, "-c", PEAKS, *(f"{count}.txt" for count in counts)]
+    _, few, many = map(int, subprocess.check_output(command, cwd=tmp_path).split())
     # One more array of 32-bit ids in memory would add 4 bytes an edge.
-    limit = peak(10_000) + 4 * 50_000
-    # Other threads, and tables that the interpreter enlarges, can add to any one measurement.
-    assert any(peak(60_000) < limit for _ in range(3))
+    assert many - few < 4 * 120_000
