@@ -118,19 +118,15 @@ def test_many_files_opened_in_parallel(stores, client, tmp_path, engine, format)
         Export(stores["whole"], tmp_path / f"{n}.nc", members=[n], **options).write()
         for n in range(5)
     ]
-    with (
-        client.as_current(),
-        xr.open_mfdataset(
-            files,
-            engine=engine,
-            parallel=True,
-            data_vars="minimal",
-            coords="minimal",
-            compat="override",
-        ) as joined,
-    ):
-        found = joined.compute(scheduler=client)
-    assert_same(found, results(stores["whole"])[["mass", "count"]])
+    # Each task opens, reads and closes its file. With `open_mfdataset(parallel=True)` a handle
+    # keeps the lock of the process that opened it, so a worker may close one file while it reads
+    # another, and that crashes HDF5.
+    parts = client.gather(client.map(xr.load_dataset, files, engine=engine))
+    joining = {"data_vars": "minimal", "coords": "minimal", "compat": "override"}
+    expected = results(stores["whole"])[["mass", "count"]]
+    assert_same(xr.combine_by_coords(parts, combine_attrs="override", **joining), expected)
+    with xr.open_mfdataset(files, engine=engine, **joining) as joined:
+        assert_same(joined.compute(scheduler="synchronous"), expected)
 
 
 def test_padding_is_masked_and_its_lengths_come_along(tmp_path):
