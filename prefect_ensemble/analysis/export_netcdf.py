@@ -3,7 +3,6 @@
 import contextlib
 import json
 import math
-import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,10 +23,10 @@ from prefect_ensemble.analysis.export_source import (
 )
 from prefect_ensemble.analysis.export_workers import Workers
 from prefect_ensemble.errors import EnsembleError, InputError, suggest
+from prefect_ensemble.model.netcdf_lock import NETCDF_LOCK
 
 _LARGEST_IN_NETCDF3 = 2**31 - 4
 _INT32 = np.iinfo(np.int32)
-_library = threading.Lock()  # the C libraries are not thread-safe, even on different files
 
 
 class NetcdfWriter:
@@ -49,7 +48,7 @@ class NetcdfWriter:
         if self._format.startswith("NETCDF3"):
             _check_sizes(list(definitions.values()), self._format)
         attributes = _attributes(source.root_attributes)
-        with _library:
+        with NETCDF_LOCK:
             self._engine.create(path, list(definitions.values()), attributes)
         pieces = [piece for field in source.fields for piece in source.pieces(field)]
         workers.copy(pieces, _Sink(path, self._engine, definitions))
@@ -105,7 +104,7 @@ class _Sink:
                 (*region, slice(width)),
             )
         values = values.astype(definition.dtype, copy=False)
-        with sole_writer(self.path), _library:
+        with sole_writer(self.path), NETCDF_LOCK:
             self.engine.write(self.path, field.name, region, values)
 
 

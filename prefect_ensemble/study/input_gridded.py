@@ -5,7 +5,6 @@ and would go on serving what it held when it was opened.
 """
 
 import importlib.util
-import threading
 import traceback
 import warnings
 from collections.abc import Hashable, Iterator, Sequence
@@ -20,6 +19,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from prefect_ensemble.errors import InputError, import_extra, suggest
+from prefect_ensemble.model.netcdf_lock import NETCDF_LOCK
 from prefect_ensemble.study.input_spec import InputSpec, Wanted
 from prefect_ensemble.study.input_times import find_time_dim
 from prefect_ensemble.study.section import under
@@ -29,8 +29,6 @@ _MODERN = (b"CDF\x05", b"\x89HDF")
 _ZARR_METADATA = ("zarr.json", ".zgroup")
 # What NetCDF returns for floats that were never written, where a file declares no fill value.
 _NEVER_WRITTEN = 9.969209968386869e36
-# Neither the HDF5 library nor the filter of warnings is safe to share between threads.
-_ONE_AT_A_TIME = threading.RLock()
 
 
 def is_gridded(path: Path) -> bool:
@@ -227,7 +225,8 @@ def _time_kind(part: _Part) -> object:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[xr.Dataset]:
-    with _ONE_AT_A_TIME, warnings.catch_warnings():
+    # The lock also serves the filter of warnings, which threads share.
+    with NETCDF_LOCK, warnings.catch_warnings():
         # About fill values that cannot occur and metadata that is not consolidated: both harmless.
         warnings.simplefilter("ignore", RuntimeWarning)
         try:

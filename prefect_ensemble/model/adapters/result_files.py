@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import import_extra, suggest
+from prefect_ensemble.model.netcdf_lock import NETCDF_LOCK
 from prefect_ensemble.model.values import parse_number
 
 if TYPE_CHECKING:
@@ -46,8 +47,9 @@ def _read(path: Path, column: str | None) -> "xr.Dataset":
         import_extra("netCDF4", "netcdf", "A NetCDF 4 result")
     elif signature not in (b"CDF\x01", b"CDF\x02", b"CDF\x05"):
         return _read_table(path, column)
-    # Times stay numbers beside their units, which is how the store keeps them too.
-    return xr.load_dataset(path, decode_times=False, decode_timedelta=False)
+    with NETCDF_LOCK:
+        # Times stay numbers beside their units, which is how the store keeps them too.
+        return xr.load_dataset(path, decode_times=False, decode_timedelta=False)
 
 
 def _read_table(path: Path, column: str | None) -> "xr.Dataset":
