@@ -23,9 +23,9 @@ from prefect_ensemble.cluster.jobs.system import (
     Sighting,
     call_client,
     printed_id,
-    user_name,
 )
 from prefect_ensemble.cluster.jobs.systems import choose_system
+from prefect_ensemble.cluster.queue_dialects import dialect_of
 from prefect_ensemble.cluster.queue_script import worker_job
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.study.cluster import Cluster
@@ -56,7 +56,7 @@ class QueuePool:
     def __init__(self, spec: Cluster, scheduler: str, credentials: str) -> None:
         """`credentials` is the PEM text that lets a worker join the scheduler."""
         self._spec, self._scheduler, self._credentials = spec, scheduler, credentials
-        self._system = choose_system(spec.queue_system)
+        self._system, self._dialect = choose_system(spec.queue_system), dialect_of(spec)
         self._name = f"ensemble-{uuid.uuid4().hex[:10]}"
         self._folder = Path(spec.log_folder).absolute()
         self._key_file = self._folder / f".{self._name}.pem"
@@ -68,11 +68,8 @@ class QueuePool:
 
     def __enter__(self) -> Self:
         self._write_key_file()
-        if self._system.name == "slurm":
-            cancel = ["scancel", f"--user={user_name()}", f"--name={self._name}"]
-        else:
-            cancel = ["qdel", self._name]
         # By name, which also covers a job whose id we never got to hear.
+        cancel = self._dialect.cancel_command(self._name)
         self._janitor = subprocess.Popen(
             ["/bin/sh", "-c", _JANITOR, str(self._key_file), *cancel],
             stdin=subprocess.PIPE,
@@ -135,12 +132,7 @@ class QueuePool:
     def _enqueue(self, name: str, *, held: bool) -> _Job:
         log = self._folder / f"{name}.log"
         job = worker_job(self._spec, self._scheduler, name, self._key_file)
-        if self._system.name == "slurm":
-            output = str(log).replace("%", "%%")
-            words = ["--parsable", f"--job-name={self._name}", "-o", output, "-e", output]
-            words += ["--hold"] * held
-        else:
-            words = ["-terse", "-N", self._name, "-o", str(log), *["-h"] * held]
+        words = self._dialect.submit_options(self._name, log, held=held)
         with job.job_file() as script:
             answer = call_client([job.submit_command, *words, script], outage=self._system.outage)
         self._submitted.add(job_id := printed_id(answer))
@@ -182,8 +174,7 @@ class QueuePool:
             )
 
     def _write_key_file(self) -> None:
-        forbidden = r"[\x00-\x1f\\]" if self._system.name == "slurm" else r"[\x00-\x1f,:$]"
-        if found := re.search(forbidden, str(self._folder)):
+        if found := re.search(self._dialect.forbidden_in_paths, str(self._folder)):
             raise InputError(
                 f"cluster: the queue system cannot write logs to a path with {found[0]!r} in it, "
                 f"such as {self._folder}. Set another log_folder."

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from prefect_ensemble.cluster.queue_dialects import dialect_of
 from prefect_ensemble.errors import import_extra
 from prefect_ensemble.study.cluster import Cluster
 
@@ -22,38 +23,31 @@ def worker_job(spec: Cluster, scheduler: str, name: str, credentials: Path) -> A
     arguments = ["--credentials", str(credentials), "--member-threads", str(spec.threads)]
     if spec.walltime:
         arguments += ["--leave-after", f"{_working_seconds(spec.walltime):.0f}"]
-    common: dict[str, Any] = {
-        "scheduler": shlex.quote(scheduler),
-        "name": name,
-        "job_name": "ensemble",
-        "cores": spec.cores,
-        "processes": 1,
-        "memory": memory,
-        "queue": spec.queue,
-        "walltime": _clock_notation(spec.walltime) if spec.walltime else None,
+    dialect = dialect_of(spec)
+    return dialect.job(
+        jobqueue,
+        spec.account,
+        scheduler=shlex.quote(scheduler),
+        name=name,
+        job_name="ensemble",
+        cores=spec.cores,
+        processes=1,
+        memory=memory,
+        queue=spec.queue,
+        walltime=_clock_notation(spec.walltime) if spec.walltime else None,
         # With exec, the queue system's warnings reach the worker and not a shell.
-        "python": f"exec {shlex.quote(sys.executable)} -P",
-        "worker_command": "prefect_ensemble.cluster.queue_worker",
-        "worker_extra_args": [shlex.quote(word) for word in arguments],
-    }
-    if spec.queue_system == "slurm":
-        job_class, account, time_directive = jobqueue.slurm.SLURMJob, "account", "#SBATCH -t "
-        directives = ["--export=ALL", "--no-requeue"]
-    else:
-        job_class, account, time_directive = jobqueue.sge.SGEJob, "project", "#$ -l h_rt="
-        directives = _grid_engine_directives(spec, memory)
-    return job_class(
-        **common,
-        **{account: spec.account},
+        python=f"exec {shlex.quote(sys.executable)} -P",
+        worker_command="prefect_ensemble.cluster.queue_worker",
+        worker_extra_args=[shlex.quote(word) for word in arguments],
         job_extra_directives=[
-            *directives,
+            *dialect.directives(spec, memory),
             *_site_list(spec, "job-extra-directives"),
             *spec.directives,
         ],
         # dask-jobqueue's default of 30 minutes would never start in a queue with a lower limit.
         job_directives_skip=[
             *_site_list(spec, "job-directives-skip"),
-            *([] if spec.walltime else [time_directive]),
+            *([] if spec.walltime else [dialect.time_directive]),
         ],
     )
 
@@ -68,18 +62,6 @@ def example_script(spec: Cluster) -> str:
 def _working_seconds(walltime: float) -> float:
     """How long a job works; the rest is for finishing a step and taking the checkpoint."""
     return walltime - min(walltime / 5, _LONGEST_MARGIN_SECONDS)
-
-
-def _grid_engine_directives(spec: Cluster, memory: int) -> list[str]:
-    """dask-jobqueue asks Grid Engine for neither slots nor memory, which counts for each slot."""
-    return [
-        "-S /bin/bash",
-        "-V",
-        "-notify",
-        "-r n",
-        f"-l {spec.memory_resource}={math.ceil(memory / spec.cores / 2**20)}M",
-        *([f"-pe {spec.parallel_environment} {spec.cores}"] if spec.cores > 1 else []),
-    ]
 
 
 def _site_list(spec: Cluster, key: str) -> list[str]:

@@ -158,12 +158,17 @@ def pool_on(site, monkeypatch, **keys):
     return QueuePool(Cluster(**jobs_on(site, **keys)), "tls://127.0.0.1:1", "")
 
 
-def test_jobs_that_cannot_start_a_worker_end_the_run_with_their_output(site, monkeypatch):
-    prologue = {f"jobqueue.{site.queue_system}.job-script-prologue": ["echo no module; exit 1"]}
+@pytest.mark.parametrize(
+    ("line", "output"), [("echo no module; exit 1", "no module"), ("kill -KILL $$", "nothing")]
+)
+def test_jobs_that_cannot_start_a_worker_end_the_run_with_their_output(
+    site, monkeypatch, line, output
+):
+    prologue = {f"jobqueue.{site.queue_system}.job-script-prologue": [line]}
     with (
         pool_on(site, monkeypatch, workers=3) as pool,
         dask.config.set(prologue),
-        pytest.raises(EnsembleError, match=r"(?s)3 jobs in a row.*printed:\nno module"),
+        pytest.raises(EnsembleError, match=rf"(?s)3 jobs in a row.*printed:\n{output}"),
     ):
         wait_until(lambda: pool.tend(3, {}))
 

@@ -1,0 +1,82 @@
+"""What differs between queue systems when the jobs are Dask workers."""
+
+import math
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, ClassVar
+
+from prefect_ensemble.cluster.jobs.system import user_name
+from prefect_ensemble.study.cluster import Cluster
+
+
+class Dialect(ABC):
+    forbidden_in_paths: ClassVar[str]
+    """A pattern for the characters that the path of a log cannot hold."""
+    time_directive: ClassVar[str]
+    """How the line begins in which dask-jobqueue asks for time."""
+
+    @abstractmethod
+    def job(self, jobqueue: Any, account: str | None, **options: Any) -> Any:
+        """dask-jobqueue's Job for this system."""
+
+    @abstractmethod
+    def directives(self, spec: Cluster, memory: int) -> list[str]:
+        """What a worker needs, and dask-jobqueue does not ask for."""
+
+    @abstractmethod
+    def submit_options(self, name: str, log: Path, *, held: bool) -> list[str]:
+        """They make the client print the job's id. A held job never starts."""
+
+    @abstractmethod
+    def cancel_command(self, name: str) -> list[str]:
+        """Removes all of this user's jobs of that name."""
+
+
+class _Slurm(Dialect):
+    forbidden_in_paths = r"[\x00-\x1f\\]"
+    time_directive = "#SBATCH -t "
+
+    def job(self, jobqueue: Any, account: str | None, **options: Any) -> Any:
+        return jobqueue.slurm.SLURMJob(account=account, **options)
+
+    def directives(self, spec: Cluster, memory: int) -> list[str]:
+        return ["--export=ALL", "--no-requeue"]
+
+    def submit_options(self, name: str, log: Path, *, held: bool) -> list[str]:
+        output = str(log).replace("%", "%%")
+        return ["--parsable", f"--job-name={name}", "-o", output, "-e", output, *["--hold"] * held]
+
+    def cancel_command(self, name: str) -> list[str]:
+        return ["scancel", f"--user={user_name()}", f"--name={name}"]
+
+
+class _GridEngine(Dialect):
+    forbidden_in_paths = r"[\x00-\x1f,:$]"
+    time_directive = "#$ -l h_rt="
+
+    def job(self, jobqueue: Any, account: str | None, **options: Any) -> Any:
+        return jobqueue.sge.SGEJob(project=account, **options)
+
+    def directives(self, spec: Cluster, memory: int) -> list[str]:
+        memory_per_slot = math.ceil(memory / spec.cores / 2**20)
+        return [
+            "-S /bin/bash",
+            "-V",
+            "-notify",
+            "-r n",
+            f"-l {spec.memory_resource}={memory_per_slot}M",
+            *([f"-pe {spec.parallel_environment} {spec.cores}"] if spec.cores > 1 else []),
+        ]
+
+    def submit_options(self, name: str, log: Path, *, held: bool) -> list[str]:
+        return ["-terse", "-N", name, "-o", str(log), *["-h"] * held]
+
+    def cancel_command(self, name: str) -> list[str]:
+        return ["qdel", name]
+
+
+_DIALECTS: dict[str | None, Dialect] = {"slurm": _Slurm(), "sge": _GridEngine()}
+
+
+def dialect_of(spec: Cluster) -> Dialect:
+    return _DIALECTS[spec.queue_system]
