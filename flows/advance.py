@@ -20,7 +20,7 @@ from prefect_ensemble.store.place import Place
 from prefect_ensemble.study.clock import Clock, ClockSpec
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.store_date import has_date
-from prefect_ensemble.study.study import Study
+from prefect_ensemble.study.study import Study, as_study
 from prefect_ensemble.tasks.conventions import relayed_logs
 
 _STOP_LABEL = "prefect-ensemble.stop"
@@ -41,7 +41,7 @@ def advance_ensemble(
         InputError: The study was refused, and nothing was changed.
         MembersFailedError: Some members failed; the others are stored.
     """
-    return advance(study if isinstance(study, Study) else Study.from_file(study), by, to)
+    return advance(as_study(study), by, to)
 
 
 def advance(

@@ -7,7 +7,7 @@ from prefect import get_run_logger
 from prefect_ensemble.analysis.calibration import CalibrationResult, Calibrator
 from prefect_ensemble.flows.base import ensemble_flow
 from prefect_ensemble.store.lease import Lease
-from prefect_ensemble.study.study import Study
+from prefect_ensemble.study.study import Study, as_study
 from prefect_ensemble.tasks.conventions import relayed_logs
 from prefect_ensemble.tasks.executor import ClusterExecutor
 from prefect_ensemble.tasks.scoring import score_members
@@ -24,11 +24,11 @@ def calibrate(
         overwrite: Start again, whatever the calibration's store holds.
         accept_change: Go on after a change to the model or its inputs, and record it.
     """
-    study = study if isinstance(study, Study) else Study.from_file(study)
+    study = as_study(study)
     calibrator = Calibrator(study, overwrite=overwrite, accept_change=accept_change)
     with relayed_logs():
         result = calibrator.run(ClusterExecutor(study, calibrator.place))
-    with Lease(calibrator.place) as writer:
+    with Lease(calibrator.place, wait=True) as writer:
         result = replace(result, scores=score_members(writer, study))
     get_run_logger().info("%s", result)
     return result

@@ -27,7 +27,7 @@ from prefect_ensemble.flows.stops import require_dates, stop_after
 from prefect_ensemble.flows.variant_stores import first_fitting, in_own_store
 from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.section import under
-from prefect_ensemble.study.study import Study
+from prefect_ensemble.study.study import Study, as_study
 from prefect_ensemble.tasks.conventions import relayed_logs
 from prefect_ensemble.tasks.markdown import escape
 
@@ -91,7 +91,7 @@ class _Offer:
     free_text: tuple[str, ...]
 
     def load(self) -> Study:
-        study = self.source if isinstance(self.source, Study) else Study.from_file(self.source)
+        study = as_study(self.source)
         return study if study.store else study.replace(store=f"results/{study.name}.zarr")
 
     def run(self, values: dict[str, Any]) -> Summary:

@@ -1,7 +1,5 @@
 """The main flow."""
 
-import os
-
 from prefect import get_run_logger
 from prefect.context import FlowRunContext
 from prefect.runtime import deployment
@@ -11,7 +9,7 @@ from prefect_ensemble.engine.summary import MembersFailedError, Summary
 from prefect_ensemble.flows.base import ensemble_flow
 from prefect_ensemble.flows.preparation import prepared
 from prefect_ensemble.flows.scheduled import dated
-from prefect_ensemble.study.study import Study
+from prefect_ensemble.study.study import Study, as_study
 from prefect_ensemble.tasks import (
     archive_checkpoints,
     create_store,
@@ -40,32 +38,30 @@ def run_ensemble(
         InputError: The study was refused, and nothing was changed.
         MembersFailedError: Some members failed; the others are stored.
     """
-    if isinstance(study, str | os.PathLike):
-        study = Study.from_file(study)
-    if isinstance(study, Study):
-        study = dated(study)
-    return require_success(
-        conduct(prepared(study, overwrite, accept_change), wait or _is_deployed())
-    )
+    # The command line checks a study before it loads Prefect, and passes the result.
+    checked = study if isinstance(study, Setup) else dated(as_study(study))
+    setup = prepared(checked, overwrite, accept_change)
+    return require_success(conduct(setup, wait or _is_deployed()))
 
 
-def conduct(setup: Setup, wait: bool = False, report: bool = True) -> Summary:
+def conduct(setup: Setup, wait: bool = False) -> Summary:
     """Bring a store up to its study, inside any flow. Failed members are counted, not raised.
 
-    `setup` comes from `prepared`. Without `report` there are no artifacts and no events.
+    `setup` comes from `prepared`.
     """
     with create_store(setup, wait) as run:
-        if report and run.to_run:
+        # At a terminal, the rerun of a finished study should be over at once.
+        draws = bool(run.to_run) or _is_deployed()
+        if draws:
             prepare_to_draw()
         with live_scores(run) as scorers, progress_artifact(run) as bar:
-            run_batches(run, [*scorers, bar] if report else scorers)
+            run_batches(run, [*scorers, bar])
         archive_checkpoints(run)
         score_if_asked(run)
         summary = finalize_store(run)
     get_run_logger().info("%s. The results are in %s", summary, summary.store)
-    if report:
-        publish_report(run, summary)
-        announce(run.study.name, summary)
+    publish_report(run, summary, draws=draws)
+    announce(run.study.name, summary)
     return summary
 
 

@@ -4,7 +4,7 @@ from prefect_ensemble.analysis.scorecard import Scorecard
 from prefect_ensemble.analysis.scores import store_to_score
 from prefect_ensemble.flows.base import ensemble_flow
 from prefect_ensemble.store.lease import Lease
-from prefect_ensemble.study.study import Study
+from prefect_ensemble.study.study import Study, as_study
 from prefect_ensemble.tasks.scoring import score_members
 
 
@@ -16,6 +16,6 @@ def score(study: Study | str, wait: bool = False) -> Scorecard:
         study: A study, or the path of its file.
         wait: If another run holds the store, wait for it.
     """
-    study = study if isinstance(study, Study) else Study.from_file(study)
+    study = as_study(study)
     with Lease(store_to_score(study), wait=wait) as writer:
         return score_members(writer, study)

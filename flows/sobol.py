@@ -10,7 +10,7 @@ from prefect_ensemble.analysis.sensitivity import SensitivityResult, SobolAnalys
 from prefect_ensemble.analysis.sensitivity_picture import draw_indices
 from prefect_ensemble.flows.base import ensemble_flow
 from prefect_ensemble.store.lease import Lease
-from prefect_ensemble.study.study import Study
+from prefect_ensemble.study.study import Study, as_study
 from prefect_ensemble.tasks.conventions import relayed_logs
 from prefect_ensemble.tasks.executor import ClusterExecutor
 from prefect_ensemble.tasks.markdown import artifact_key
@@ -30,12 +30,12 @@ def sensitivity(
         overwrite: Start again, whatever the design's store holds.
         accept_change: Go on after a change to the model or its inputs, and record it.
     """
-    study = study if isinstance(study, Study) else Study.from_file(study)
+    study = as_study(study)
     analysis = SobolAnalysis(study, overwrite=overwrite, accept_change=accept_change)
     with relayed_logs():
         result = analysis.run(ClusterExecutor(study, analysis.place))
     png, picture = draw_indices(result), beside(analysis.place, "indices.png")
-    with Lease(analysis.place) as writer:
+    with Lease(analysis.place, wait=True) as writer:
         picture.volume.put(picture.name, png, writer.grant)
     result = replace(result, picture=picture.location)
     report = sensitivity_report(result, png)

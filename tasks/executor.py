@@ -46,7 +46,7 @@ class ClusterExecutor(Executor):
 
     def _run(self, setup: Setup) -> Summary:
         reach_cluster(set_up(setup))
-        with create_store(setup) as run:
+        with create_store(setup, wait=True) as run:
             if run.to_run:
                 # With every worker: the first round may be one block, but later ones share them.
                 self._runner.connect(self._cluster)

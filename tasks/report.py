@@ -20,6 +20,7 @@ from prefect_ensemble.tasks.progress_artifact import spell_seconds
 _MOST_SETTINGS = 40
 _MOST_VALUES = 6
 _LONGEST_ERROR = 300
+_NO_PICTURE = "Nothing new was computed, so no picture was drawn."
 
 
 def prepare_to_draw() -> None:
@@ -34,10 +35,10 @@ def prepare_to_draw() -> None:
     threading.Thread(target=load, name="import matplotlib").start()
 
 
-def publish_report(run: Run, summary: Summary) -> None:
+def publish_report(run: Run, summary: Summary, *, draws: bool) -> None:
     """The results are safe by now, so no fault here may fail the run."""
     try:
-        picture = _picture(run, summary)
+        picture = _picture(run, summary) if draws else _NO_PICTURE
     except Exception as error:
         picture = f"The picture could not be drawn: {escape(error)}"
     try:
@@ -83,8 +84,8 @@ def _counts(summary: Summary) -> str:
 
 
 def _picture(run: Run, summary: Summary) -> str:
-    if not summary.computed:
-        return "Nothing new was computed, so no picture was drawn." if summary.cached else ""
+    if not (summary.computed or summary.cached):
+        return ""
     selected = run.plan.selected
     sample = StoreSample(run.place, None if selected is None else np.flatnonzero(selected))
     if not sample.drawable:

@@ -10,7 +10,7 @@ from prefect_ensemble.engine.orders import BatchResult
 from prefect_ensemble.engine.run import Run
 from prefect_ensemble.engine.setup import Setup
 from prefect_ensemble.engine.summary import Summary
-from prefect_ensemble.study.study import Study
+from prefect_ensemble.study.study import Study, as_study
 from prefect_ensemble.tasks.conventions import ensemble_task, relayed_logs
 
 
@@ -21,10 +21,8 @@ def set_up(
     accept_change: bool = False,
 ) -> Setup:
     """Check every member, compare the study with its store, and probe the model. Writes nothing."""
-    if isinstance(study, str | os.PathLike):
-        study = Study.from_file(study)
-    if isinstance(study, Study):
-        study = Setup(study, overwrite=overwrite, accept_change=accept_change)
+    if not isinstance(study, Setup):
+        study = Setup(as_study(study), overwrite=overwrite, accept_change=accept_change)
     with relayed_logs():
         study.decide(isolated_prober(study.study.timeout))
     return study

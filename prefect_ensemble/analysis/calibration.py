@@ -152,7 +152,7 @@ class Calibrator:
         place, name = self.place, str(self._objective)
         stored = read_derived(place, read_catalog(place))
         if is_first or name not in stored or np.isnan(stored[name].values[members]).any():
-            with Lease(place) as writer:
+            with Lease(place, wait=True) as writer:
                 catalog = update_scores(writer, member_scores_only(self.study), executor)
             Board(self.study, catalog.id).record(final_reading(place, self.study))
             stored = read_derived(place, catalog)

@@ -90,8 +90,9 @@ def provide(setup: Setup, members: Members, executor: Executor, *, insist: bool)
     """Where these members of a study are in its store, once they have run or failed.
 
     Unless we `insist`, a store that has them is not touched, and failed ones are not tried again.
+    A store in use is waited for: an analysis that has begun can no longer be refused.
     """
-    setup.check(wait=False)
+    setup.check(wait=True)
     positions = None if insist else _settled(setup, members)
     if positions is None:
         summary = executor.run(setup)

@@ -41,4 +41,4 @@ class Executor:
         return self.map(function, np.split(members, firsts[stride::stride]), size * len(firsts))
 
     def _run(self, setup: Setup) -> Summary:
-        return run_here(setup)
+        return run_here(setup, wait=True)

@@ -161,7 +161,7 @@ def _score_elsewhere(
         except (MembersFailedError, ModelError) as error:
             # As they are, these would be taken for failures of the study's own members.
             raise EnsembleError(f"The rerun for '{spec.name}' failed. {error}") from None
-    with Lease(there) as writer:
+    with Lease(there, wait=True) as writer:
         their_catalog = read_catalog(there)
         stored = read_derived(there, their_catalog)
         whole = np.intersect1d(

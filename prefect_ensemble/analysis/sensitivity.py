@@ -120,7 +120,7 @@ class SobolAnalysis:
         members = provide(self._setup, self._members, executor, insist=True)
         catalog = read_catalog(place)
         if any(each.variable not in catalog.outputs for each in self._quantities):
-            with Lease(place) as writer:
+            with Lease(place, wait=True) as writer:
                 catalog = update_scores(writer, self._setup.study, executor)
         distinct = np.unique(members)
         failed = distinct[read_status(place, catalog)[distinct] == FAILED]

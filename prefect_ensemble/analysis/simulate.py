@@ -17,7 +17,7 @@ from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.memory import MemoryVolume
 from prefect_ensemble.store.place import Place, locate
 from prefect_ensemble.store.results import open_place, open_results
-from prefect_ensemble.study.study import Study
+from prefect_ensemble.study.study import Study, as_study
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -42,7 +42,7 @@ def simulate(
 
     Warns if some members fail, and raises if all do.
     """
-    study = study if isinstance(study, Study) else Study.from_file(study)
+    study = as_study(study)
     if isinstance(store, str | os.PathLike):
         _report(_run_and_score(Setup(study, locate(store), overwrite=overwrite)))
         return open_results(store, grid=grid)

@@ -6,9 +6,9 @@ from prefect_ensemble.engine.setup import Setup
 from prefect_ensemble.engine.summary import Summary
 
 
-def run_here(setup: Setup, *, keeps_state: bool = True) -> Summary:
+def run_here(setup: Setup, *, keeps_state: bool = True, wait: bool = False) -> Summary:
     setup.decide()  # a refusal must leave no folder behind
-    with Run(setup, keeps_state=keeps_state) as run:
+    with Run(setup, wait=wait, keeps_state=keeps_state) as run:
         while batch := run.next_batch(workers=1):
             result = execute(batch, run.plan, may_die=False)
             run.write_results([result])

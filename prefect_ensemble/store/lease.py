@@ -74,7 +74,8 @@ def refuse_if_in_use(place: Place) -> None:
 
 def _in_use(place: Place, claim: Claim) -> StoreInUseError:
     return StoreInUseError(
-        f"{place.location} is in use by {describe(claim)}. Let that run end, or add --wait. "
+        f"{place.location} is in use by {describe(claim)}. Try again when that run has ended, "
+        f"as `run --wait` does. "
         f"If it has died, its lease ends in {LEASE_SECONDS - claim.age:.0f} s."
     )
 

@@ -96,3 +96,8 @@ class Study(Section):
             raise InputError(f"{place!r} is no path: it holds a NUL character. Remove that.")
         # Unlike Path's, this leaves ~name alone where there is no such user.
         return place if "://" in place else str(self._folder / os.path.expanduser(place))  # noqa: PTH111
+
+
+def as_study(study: Study | str | os.PathLike[str]) -> Study:
+    """Wherever a study is asked for, the path of its file will do."""
+    return study if isinstance(study, Study) else Study.from_file(study)

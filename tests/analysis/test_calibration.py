@@ -1,8 +1,11 @@
+import threading
+
 import pytest
 
 from prefect_ensemble import EnsembleError, InputError, Study, open_results
 from prefect_ensemble.analysis.calibration import Calibrator
 from prefect_ensemble.analysis.executor import Executor
+from prefect_ensemble.store.lease import Lease
 from tests.analysis.support import SCHOOL, gauge, line
 
 
@@ -64,6 +67,19 @@ def test_an_interrupted_search_gives_the_same_answer_and_repeats_nothing(tmp_pat
     assert (unbroken.computed, resumed.computed) == (24, 6)
     assert calibrated(search(tmp_path, budget=35)).computed == 6
     assert calibrated(search(tmp_path, budget=6), overwrite=True).computed == 6
+
+
+def test_a_store_in_use_is_refused_at_the_start_and_waited_for_after_that(tmp_path):
+    class IsFollowedByAnotherRun(Executor):
+        def run(self, setup):
+            summary = super().run(setup)
+            threading.Timer(0.2, Lease(setup.place).release).start()
+            return summary
+
+    calibrator = Calibrator(search(tmp_path, budget=12))
+    assert calibrator.run(IsFollowedByAnotherRun()).computed == 12
+    with Lease(calibrator.place), pytest.raises(InputError, match="is in use by"):
+        Calibrator(search(tmp_path))
 
 
 def test_other_observations_or_another_model_are_never_answered_from_the_past(tmp_path):

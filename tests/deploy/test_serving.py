@@ -116,6 +116,12 @@ def test_cancel_stops_the_workers_and_retry_resumes(api, served):
     resumed = open_results(file.parent / "results/gated.zarr")
     xr.testing.assert_equal(resumed.position, simulate(file).position)
 
+    again = api.ended(api.start(file.stem))
+    assert again["state_type"] == "COMPLETED"
+    report = api.artifact(again["id"], "markdown")
+    assert "0 computed" in report["description"]
+    assert "data:image/png" in report["data"]
+
 
 def is_alive(pid):
     try:

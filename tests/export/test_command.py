@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
-from distributed import get_task_stream
+from distributed import LocalCluster, get_task_stream
 from prefect import flow
 
 from prefect_ensemble import InputError, Study, open_results, simulate
@@ -65,6 +65,21 @@ def test_the_task_works_on_the_flows_cluster(stores, client, tmp_path, prefect_a
         out = exporting()
     np.testing.assert_array_equal(xr.load_dataset(out)["count"], [range(5)] * 5)
     assert sum(task["key"].startswith("export-") for task in stream.data) > 1
+
+
+def test_the_task_does_not_wait_for_workers_that_come_only_for_members(
+    stores, tmp_path, prefect_api
+):
+    empty = {"n_workers": 0, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    runner = EnsembleTaskRunner(
+        cluster_class=LocalCluster, cluster_kwargs=empty, adapt_kwargs={"maximum": 1}
+    )
+
+    @flow(task_runner=runner)
+    def exporting():
+        return export_results(stores["whole"], tmp_path / "out.nc", variables=["count"])
+
+    np.testing.assert_array_equal(xr.load_dataset(exporting())["count"], [range(5)] * 5)
 
 
 def test_the_task_refuses_as_the_command_does(stores, tmp_path, prefect_api):
