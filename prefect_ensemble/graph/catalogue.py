@@ -1,6 +1,7 @@
 """Open, load and drop graphs: the choice of a back end from a path or an address."""
 
 import os
+import re
 import tempfile
 from collections.abc import Mapping
 from functools import partial
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from prefect_ensemble.graph.redis_versions import RedisVersions
 
 Location = str | os.PathLike[str]
+_MISTYPED_ADDRESS = re.compile(r"(?i)rediss?(:(?!//)|//).*|[\w.-]+:\d+")
 
 
 def open_graph(source: object, **options: object) -> Graph:
@@ -89,6 +91,11 @@ def _redis(url: str, options: RedisOptions) -> "RedisVersions":
 def _folder(location: Location, name: str | None) -> GraphFolder:
     if name is not None:
         raise InputError("Only a graph in Redis has a 'name'. Leave it out, or give an address.")
+    if _MISTYPED_ADDRESS.fullmatch(os.fspath(location)):
+        raise InputError(
+            f"{os.fspath(location).rpartition('@')[2]} looks like a server. Write it as "
+            "redis://host:port, or start a folder's path with ./"
+        )
     return GraphFolder(_path(location))
 
 

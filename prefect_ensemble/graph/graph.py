@@ -132,6 +132,8 @@ class Graph:
         given = np.atleast_1d(original_ids)
         if self.node_schema[ORIGINAL_ID].dtype.kind == "U":
             given = given.astype(str)
+        elif given.dtype.hasobject and (given := np.array(given.tolist())).dtype.hasobject:
+            raise InputError("The original ids are integers. Give only those, and no None.")
         wanted, places = np.unique(given, return_inverse=True)
         found = np.full(len(wanted), -1)
         for nodes in self.node_batches(_SCAN_SIZE):

@@ -17,6 +17,11 @@ from prefect_ensemble.graph.scratch import blocks_of, row_bytes_of
 
 def as_feature(name: str, given: object) -> Array:
     """Values as an array whose rows all take the same number of bytes."""
+    if np.ma.is_masked(given):
+        raise InputError(
+            f"The feature '{name}' has masked values, and a graph keeps no mask. Say what stands "
+            "for them, as in .filled(numpy.nan)."
+        )
     try:
         values = np.asarray(given)
         if values.dtype.kind in "OT":
@@ -41,10 +46,12 @@ def read_matrix(matrix: Any, options: ReadOptions) -> EdgeList:
     rows.eliminate_zeros()
     is_symmetric = (rows != rows.T).nnz == 0
     entries = rows.tocoo()
+    directed = not is_symmetric if options.directed is None else options.directed
     return EdgeList(
         num_nodes=matrix.shape[0],
-        directed=not is_symmetric if options.directed is None else options.directed,
-        multigraph=bool(options.multigraph),
+        directed=directed,
+        # Mirrored entries are one undirected edge, and not two parallel ones.
+        multigraph=bool(options.multigraph) and (directed or not is_symmetric),
         pairs=blocks_of(np.column_stack([entries.row, entries.col])),
         edge_features={"weight": entries.data},
     )
@@ -63,6 +70,11 @@ def read_networkx(graph: Any, options: ReadOptions) -> EdgeList:
         raise InputError(
             "Two nodes of the NetworkX graph look the same as text, as 1 and '1' do. "
             "Rename them with networkx.relabel_nodes."
+        )
+    if isinstance(options.node_features, dict) and (np.diff(order) < 0).any():
+        raise InputError(
+            "node_features: the NetworkX graph does not list its nodes in sorted order, so an "
+            "array could follow either. Attach the values with networkx.set_node_attributes."
         )
     number_of = {nodes[at]: number for number, at in enumerate(order.tolist())}
     listed = list(graph.edges(data=True))

@@ -1,5 +1,6 @@
 """Turn any source, with its features, into the embedded back end's files."""
 
+import re
 import zipfile
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,8 +19,9 @@ from prefect_ensemble.graph.options import ReadOptions
 from prefect_ensemble.graph.storage import Progress
 from prefect_ensemble.graph.tables import Table, TableReader
 
-READER_VERSION = 2
+READER_VERSION = 3
 """Raise this when a file would be read differently, so that cached builds are not reused."""
+_MATRIX_NAME = re.compile(r"\.(npz|mtx)(\.\w+)?$", re.IGNORECASE)
 
 
 def build_from(
@@ -29,7 +31,7 @@ def build_from(
     node_table = None
     if isinstance(options.node_features, Path):
         node_table = reader.node_table(options.node_features)
-    if isinstance(source, Path) and not {".npz", ".mtx"} & set(source.suffixes[-2:]):
+    if isinstance(source, Path) and not _MATRIX_NAME.search(source.name):
         edges = _read_edge_list(source, reader, node_table)
     else:
         edges = _read_object(_matrix_in(source) if isinstance(source, Path) else source, options)
@@ -38,6 +40,7 @@ def build_from(
     if node_table is not None:
         _add(edges.node_features, _numbering(edges).in_node_order(node_table))
     if isinstance(options.node_features, dict):
+        _refuse_other_orders(options.node_features, _numbering(edges).ids)
         _add(edges.node_features, _arrays(options.node_features))
     if isinstance(options.edge_features, dict):
         _add(edges.edge_features, _arrays(options.edge_features))
@@ -94,7 +97,7 @@ def _matrix_in(path: Path) -> object:
     import scipy.sparse
 
     try:
-        if path.suffix == ".npz":
+        if path.suffix.lower() == ".npz":
             return scipy.sparse.load_npz(path)
         return scipy.sparse.coo_array(scipy.io.mmread(path, spmatrix=False))
     except (ValueError, OSError, EOFError, zipfile.BadZipFile) as error:
@@ -117,6 +120,18 @@ def _read_edge_table(path: Path, reader: TableReader, edges: EdgeList) -> EdgeLi
 
 def _numbering(edges: EdgeList) -> Numbering:
     return Numbering(edges.node_features.get(ORIGINAL_ID, np.arange(edges.num_nodes)))
+
+
+def _refuse_other_orders(features: Mapping[str, object], ids: Array) -> None:
+    """A pandas column is taken by position, so its index must not say otherwise."""
+    for name, values in features.items():
+        if (index := getattr(values, "index", None)) is None or callable(index):
+            continue
+        if list(index) not in (ids.tolist(), list(range(len(index)))):
+            raise InputError(
+                f"The index of the node feature '{name}' is not the nodes' ids in sorted order. "
+                "Call .sort_index() on it, or .to_numpy() if its index does not count."
+            )
 
 
 def _arrays(given: Mapping[str, object]) -> dict[str, Array]:

@@ -77,6 +77,11 @@ class TextTable:
         comment = ""
         with _opened(path) as (text, _):
             for number, line in enumerate(text, start=1):
+                if number == 1 and line.lstrip("% ").startswith("MatrixMarket"):
+                    raise InputError(
+                        f"{path} is a Matrix Market file, whose line of sizes would pass for an "
+                        "edge. Give it the ending .mtx."
+                    )
                 if cleaned := _clean(path, number, line):
                     lines.append((number, cleaned))
                 elif not lines and line.strip(_PADDING):

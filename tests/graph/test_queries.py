@@ -144,6 +144,8 @@ def test_nodes_are_found_by_their_original_ids(stored, write):
     assert graph.find_nodes([500, -3, 500]).tolist() == [2, 0, 2]
     with pytest.raises(InputError, match="No node has the original id 13"):
         graph.find_nodes([12, 13])
+    with pytest.raises(InputError, match="no None"):
+        graph.find_nodes([12, None])
     with pytest.raises(InputError, match=r"no node 500.*find_nodes"):
         graph.successors([500])
 

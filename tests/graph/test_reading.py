@@ -8,12 +8,13 @@ import sys
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.io
 import scipy.sparse
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.graph import open_graph
+from prefect_ensemble.graph import load_graph, open_graph
 
 PLAIN = "0 1\n1 2\n2 0\n2 3\n"
 WEIGHTED = [(0, 1, 0.5), (1, 2, 2.0), (2, 0, -1.25)]
@@ -93,6 +94,11 @@ def test_spellings_of_weights(write, content):
         ("a b\nc d\n", {"header": False}, [("a", "b"), ("c", "d")]),
         ("0,1\n5,6\n", {"header": True}, [(5, 6)]),
         ("1 2\n3 x\n", {"as_text": ["ids"]}, [("1", "2"), ("3", "x")]),
+        ("src,dst,start,end\n1,2,10,20\n", {}, [(1, 2, 20, 10)]),
+        ("start,end,u,v\n10,20,1,2\n", {}, [(1, 2, 20, 10)]),
+        ("time,start,end\n10,1,2\n", {}, [(1, 2, 10)]),
+        ("from,to,source\nA,B,survey\n", {}, [("A", "B", "survey")]),
+        ("i,j,target,source\n7,8,2,1\n", {}, [(1, 2, 7, 8)]),
         ("20 0 1\n", {"columns": ["time", "source", "target"]}, [(0, 1, 20)]),
         ("0 1 7\n0 1 5\n", {"multigraph": True}, [(0, 1, 7), (0, 1, 5)]),
     ],
@@ -133,6 +139,11 @@ def test_an_undirected_edge_listed_both_ways_is_one_edge(write):
         (PLAIN, {"node_features": [1, 2, 3, 4]}, "mapping from names to arrays"),
         ("0,1\n2,\n", {}, "lacks a node id"),
         ("a b\nc d\n", {}, "could be a header or an edge"),
+        ("who,whom,start,end\n1,2,3,4\n", {}, "'who' and 'whom', or 'start' and 'end'"),
+        ("u,v,from,to\n1,2,3,4\n", {}, "could be 'from' and 'to', or 'u' and 'v'"),
+        ("%%MatrixMarket matrix coordinate real general\n4 4 1\n1 2 5\n", {}, "ending .mtx"),
+        (PLAIN, {"node_features": {"x": np.ma.masked_less([1, -9, 3, 4], 0)}}, "masked values"),
+        (PLAIN, {"node_features": {"x": pd.Series({3: 3, 0: 0, 1: 1, 2: 2})}}, "sort_index"),
         ("# nothing\n", {}, "lists no edges"),
         ("0:1\n", {}, "has one field"),
         ("u,v,w,w\n0,1,2,3\n", {}, "2 columns called 'w'"),
@@ -192,10 +203,12 @@ def test_sparse_matrices(tmp_path):
     matrix = scipy.sparse.coo_array((weights, (rows, columns)), shape=(5, 5))
     scipy.sparse.save_npz(tmp_path / "m.npz", matrix)
     scipy.io.mmwrite(tmp_path / "m.mtx", matrix)
-    for source in (matrix, matrix.tolil(), tmp_path / "m.npz", tmp_path / "m.mtx"):
+    shouted = (tmp_path / "m.mtx").rename(tmp_path / "M.MTX")
+    for source in (matrix, matrix.tolil(), tmp_path / "m.npz", shouted):
         graph = open_graph(source)
         assert (graph.num_nodes, graph.directed, edges_of(graph)) == (5, True, WEIGHTED)
     assert edges_of(open_graph(matrix + matrix.T)) == [(0, 1, 0.5), (0, 2, -1.25), (1, 2, 2.0)]
+    assert open_graph(matrix + matrix.T, multigraph=True).num_edges == 3
     with pytest.raises(InputError, match="must be square"):
         open_graph(scipy.sparse.eye_array(2, 3))
 
@@ -210,6 +223,23 @@ def test_networkx_graphs():
         open_graph(peer)
     with pytest.raises(InputError, match="look the same as text"):
         open_graph(nx.Graph([(1, "1")]))
+
+
+def test_node_features_never_land_on_other_nodes(write):
+    ages = pd.Series({9: 90, 5: 50})
+    graph = open_graph(write("9 5\n"), directed=True, node_features={"age": ages.sort_index()})
+    assert graph.node_features("age", graph.find_nodes([9, 5])).tolist() == [90, 50]
+    with pytest.raises(InputError, match="set_node_attributes"):
+        open_graph(nx.Graph([(9, 5)]), node_features={"age": [90, 50]})
+
+
+@pytest.mark.parametrize("typed", ["redis:/localhost:6379", "redis//localhost", "127.0.0.1:6379"])
+def test_a_mistyped_address_makes_no_folder(write, tmp_path, monkeypatch, typed):
+    source = write(PLAIN)
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="looks like a server"):
+        load_graph(source, typed, directed=True)
+    assert list(tmp_path.iterdir()) == [source]
 
 
 PEAKS = """
