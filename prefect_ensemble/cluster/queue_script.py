@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from prefect_ensemble.cluster.jobs.script import quote
+from prefect_ensemble.cluster.jobs.systems import choose_system
 from prefect_ensemble.cluster.queue_dialects import dialect_of
 from prefect_ensemble.errors import import_extra
 from prefect_ensemble.study.cluster import Cluster
@@ -23,7 +25,8 @@ def worker_job(spec: Cluster, scheduler: str, name: str, credentials: Path) -> A
     arguments = ["--credentials", str(credentials), "--member-threads", str(spec.threads)]
     if spec.walltime:
         arguments += ["--leave-after", f"{_working_seconds(spec.walltime):.0f}"]
-    dialect = dialect_of(spec)
+    dialect, lost = dialect_of(spec), choose_system(spec.queue_system).lost_variables()
+    exports = [f"export {variable}={quote(value)}" for variable, value in lost.items()]
     return dialect.job(
         jobqueue,
         spec.account,
@@ -39,6 +42,7 @@ def worker_job(spec: Cluster, scheduler: str, name: str, credentials: Path) -> A
         python=f"exec {shlex.quote(sys.executable)} -P",
         worker_command="prefect_ensemble.cluster.queue_worker",
         worker_extra_args=[shlex.quote(word) for word in arguments],
+        job_script_prologue=[*exports, *_site_list(spec, "job-script-prologue")],
         job_extra_directives=[
             *dialect.directives(spec, memory),
             *_site_list(spec, "job-extra-directives"),

@@ -162,3 +162,10 @@ def test_the_engine_loads_neither_prefect_nor_dask_nor_plotting():
         "print(*{'prefect', 'dask', 'matplotlib', 'xarray', 'pandas'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+
+
+def test_a_reader_that_leaves_early_causes_no_traceback():
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*COMMAND, "describe", "sir"], **pipes) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""

@@ -9,6 +9,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
@@ -113,6 +114,19 @@ def test_one_key_is_one_job_however_many_submit():
     assert {jobs.submit(["mkdir", "once"], key="k")} == submitted
     with pytest.raises(InputError, match="does other work"):
         jobs.submit(["mkdir", "another"], key="k")
+    with pytest.raises(InputError, match="does other work"):
+        jobs.submit(["mkdir", "once"], JobOptions(environment={"N": "2"}), key="k")
+
+
+def test_a_key_never_gives_the_result_of_other_arguments():
+    def submit(value, **more):
+        return jobs.submit_function(dict, kwargs={"value": value, **more}, key="k")
+
+    first = submit({"a": np.arange(2000), "b": {"x", "y"}}, other=object())
+    assert submit({"b": {"y", "x"}, "a": np.arange(2000)}, other=object()) == first
+    with pytest.raises(InputError, match="does other work"):
+        submit({"a": np.arange(2000) % 1000, "b": {"x", "y"}}, other=object())
+    assert jobs.result(first)["value"]["b"] == {"x", "y"}
 
 
 def test_a_key_submits_again_after_a_failure_despite_a_partial_output():

@@ -180,6 +180,30 @@ def test_waiting_can_time_out_and_jobs_can_be_cancelled(queue_system):
     assert jobs.states(successor) == [JobState.BLOCKED]
 
 
+def test_variables_that_grid_engine_drops_or_cuts_arrive(gridengine, monkeypatch):
+    gridengine.connect(monkeypatch)
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/my own/lib")
+    monkeypatch.setenv("LONG", "x" * 12_000)
+    job = jobs.submit(["bash", "-c", 'echo "$LD_LIBRARY_PATH ${#LONG}"'])
+    jobs.wait(job)
+    assert job.stdout() == "/my own/lib 12000\n"
+
+
+@pytest.mark.parametrize(("threads", "slots", "each"), [(None, 4, "1024M"), (2, 2, "2048M")])
+def test_memory_is_divided_among_a_scripts_slots(gridengine, monkeypatch, threads, slots, each):
+    gridengine.connect(monkeypatch)
+    options = replace(hold(gridengine), use_directives=True, memory_gb=4, threads=threads)
+    Path("wide.sh").write_text("#!/bin/bash\n#$ -pe smp 4\n")
+    job = jobs.submit(["wide.sh"], options)
+    description = gridengine.describe(job.id)
+    jobs.cancel(job)
+    assert f"h_vmem={each}" in description
+    assert f"smp range: {slots}" in description
+    Path("wide.sh").write_text("#!/bin/bash\n#$ -pe smp 2-4\n")
+    with pytest.raises(InputError, match="2-4 slots"):
+        jobs.submit(["wide.sh"], replace(options, threads=None))
+
+
 def test_directives_of_a_script_count_when_asked_and_yield_to_options(site, monkeypatch):
     site.connect(monkeypatch)
     Path("fit.sh").write_text(

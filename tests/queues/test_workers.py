@@ -173,6 +173,17 @@ def test_jobs_that_cannot_start_a_worker_end_the_run_with_their_output(
         wait_until(lambda: pool.tend(3, {}))
 
 
+def test_workers_get_the_library_path_that_grid_engine_drops(gridengine, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/my own/lib")
+    prologue = {"jobqueue.sge.job-script-prologue": ['echo "$LD_LIBRARY_PATH"; exit 1']}
+    with (
+        pool_on(gridengine, monkeypatch, workers=3) as pool,
+        dask.config.set(prologue),
+        pytest.raises(EnsembleError, match="printed:\n/my own/lib"),
+    ):
+        wait_until(lambda: pool.tend(3, {}))
+
+
 def test_a_job_is_refused_before_any_work_and_in_the_queue_systems_words(site, monkeypatch):
     with (
         pytest.raises(InputError, match=r"(?s)refused the job.*absent"),

@@ -1,19 +1,26 @@
 """Carrying a Python call to a job, and its result or exception back."""
 
 import base64
+import dataclasses
+import datetime
+import hashlib
 import pickle
 import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from enum import Enum
+from numbers import Number
+from pathlib import Path, PurePath
 from typing import Any, Literal, TypeAlias
 
 import cloudpickle
+import numpy as np
 
-from prefect_ensemble.cluster.jobs.record import Record, write_atomically
+from prefect_ensemble.cluster.jobs.record import Record, digest, write_atomically
 from prefect_ensemble.errors import EnsembleError, InputError
 
 KeepScript: TypeAlias = Literal["always", "on_failure", "never"]
+_PLAIN = (str, bytes, Number, PurePath, Enum, range, datetime.date, datetime.timedelta, np.generic)
 
 # The guard lets the function use multiprocessing, whose children import the main script.
 _TEMPLATE = """\
@@ -48,6 +55,27 @@ def pack_call(
             f"The call of {name_of(function)} cannot be sent to a job ({error}). Pass plain data "
             "or paths, and open files and connections inside the function."
         ) from error
+
+
+def outline(value: object, depth: int = 6) -> str:
+    """A digest of plain data, the same in any process. Other objects count by their type alone.
+
+    A pickle would not do: equal objects need not have equal ones.
+    """
+    content: object = None
+    if isinstance(value, _PLAIN):
+        content = value
+    elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        content = value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).digest()
+    elif depth and isinstance(value, list | tuple):
+        content = [outline(each, depth - 1) for each in value]
+    elif depth and isinstance(value, Mapping | set | frozenset):
+        items = value.items() if isinstance(value, Mapping) else value
+        content = sorted(outline(each, depth - 1) for each in items)
+    elif depth and dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = [getattr(value, each.name, None) for each in dataclasses.fields(value)]
+        content = outline(fields, depth)
+    return digest(ascii((type(value).__name__, content)))
 
 
 def write_call_script(record: Record, call: bytes) -> list[str]:

@@ -6,6 +6,7 @@ import re
 import shutil
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -25,6 +26,7 @@ from prefect_ensemble.errors import InputError
 
 _DEBIAN_CELL = Path("/var/lib/gridengine/default/common/act_qmaster")
 _DAY = 24 * 60 * 60
+_LONGEST_VARIABLE_BYTES = 9000
 # Codes in the `failed` field of the accounts.
 _NO_FAULT, _OVER_LIMIT, _KILLED = "0", "37", "100"
 
@@ -97,6 +99,30 @@ class GridEngine(QueueSystem):
         directives = [line for line in script.split("\n") if line.startswith("#$")]
         refuse_array_directive(directives, r"(\s|^#\$)-t\s")
         return directives
+
+    def fill_in(self, options: JobOptions, directives: Sequence[str]) -> JobOptions:
+        # Memory is asked for by slot, so their number must be known.
+        found = re.findall(r"[\s$]-pe\s+(\S+)\s+(\S+)", "\n".join(directives))
+        name, slots = found[-1] if found else (None, "")
+        threads = options.threads or (int(slots) if slots.isdecimal() else None)
+        if name and threads:
+            name = options.parallel_environment or name
+            return replace(options, parallel_environment=name, threads=threads)
+        if name and options.memory_gb:
+            raise InputError(
+                f"The script asks for {slots} slots, so the memory of each is not known. Give "
+                "threads (-s) as well."
+            )
+        return options
+
+    def lost_variables(self) -> dict[str, str]:
+        # With -V, qsub leaves out the loader's variables and cuts long ones.
+        return {
+            name: value
+            for name, value in os.environ.items()
+            if re.fullmatch(r"\w+", name, re.ASCII)
+            and (name.startswith("LD_") or len(os.fsencode(value)) > _LONGEST_VARIABLE_BYTES)
+        }
 
     def success_test(self, job_id: str) -> str:
         # The accounts are written some seconds after a job ends, and never if it did not start.

@@ -58,7 +58,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 class Description:
     name: str
     work: str
-    """A digest of the commands, or of the function's name."""
+    """A digest of the commands or the call, and of the variables that were added."""
     array_size: int | None
     log_folder: str
     predecessors: list[str]

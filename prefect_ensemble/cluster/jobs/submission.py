@@ -33,12 +33,13 @@ class _Work:
     commands: Sequence[Sequence[str]] = ()
     is_array: bool = False
     call: bytes | None = None
+    arguments: str = ""
+    """An outline of the call's."""
     keep_script: calls.KeepScript | None = None
 
-    @property
-    def digest(self) -> str:
-        # A call is left out, because equal objects need not have equal pickles.
-        return digest(repr((self.label, self.commands, self.is_array)))
+    def digest(self, options: JobOptions) -> str:
+        variables = sorted(options.environment.items())
+        return digest(repr((self.label, self.commands, self.is_array, self.arguments, variables)))
 
 
 def submit(
@@ -85,7 +86,8 @@ def submit_function(
     if keep_script not in (choices := get_args(calls.KeepScript)):
         raise InputError(f"keep_script cannot be {keep_script!r}. {suggest(keep_script, choices)}")
     call = calls.pack_call(function, args, kwargs or {})
-    work = _Work(calls.name_of(function), call=call, keep_script=keep_script)
+    arguments = calls.outline([list(args), kwargs or {}])
+    work = _Work(calls.name_of(function), call=call, arguments=arguments, keep_script=keep_script)
     return _submit(work, options, after, key)
 
 
@@ -97,7 +99,7 @@ def _submit(work: _Work, options: JobOptions | None, after: Jobs, key: str | Non
         if key is None:
             return _skip(system, options) or _enqueue(system, work, options, predecessors)
         with claim_key(system.name, key) as link:
-            earlier = _earlier_job(system, link, work, key)
+            earlier = _earlier_job(system, link, work.digest(options), key)
             if earlier and not states(earlier)[0].unsuccessful:
                 logger.info("Found job %s from an earlier attempt.", earlier)
                 return earlier
@@ -129,7 +131,7 @@ def _skip(system: QueueSystem, options: JobOptions) -> Job | None:
     return Job(SKIPPED_ID, system.name)
 
 
-def _earlier_job(system: QueueSystem, link: Path, work: _Work, key: str) -> Job | None:
+def _earlier_job(system: QueueSystem, link: Path, work: str, key: str) -> Job | None:
     if not (record := Record.at(link)):
         return None
     job_id = record.saved_id()
@@ -140,7 +142,7 @@ def _earlier_job(system: QueueSystem, link: Path, work: _Work, key: str) -> Job 
             return None
         record.save_id(job_id)
     job = Job(job_id, system.name, record.folder)
-    if record.description.work != work.digest and not states(job)[0].unsuccessful:
+    if record.description.work != work and not states(job)[0].unsuccessful:
         raise InputError(f"The key {key!r} belongs to job {job}, which does other work. Change it.")
     return job
 
@@ -157,6 +159,7 @@ def _enqueue(
         check_programs(commands, options.environment)
     unfinished, success_tests = _dependencies(system, predecessors)
     threads = {"OMP_NUM_THREADS": str(options.threads)} if options.threads else {}
+    options = system.fill_in(options, directives)
 
     record = Record.create(system.name, _describe(work, options, predecessors))
     try:
@@ -166,7 +169,7 @@ def _enqueue(
             record,
             [calls.write_call_script(record, work.call)] if work.call else commands,
             directives=directives,
-            environment={**threads, **options.environment},
+            environment={**system.lost_variables(), **threads, **options.environment},
             success_tests=success_tests,
         )
         if key_link:
@@ -222,7 +225,7 @@ def _describe(work: _Work, options: JobOptions, predecessors: Sequence[Job]) -> 
     name = re.sub(r"[^\w.+-]", "", work.label, flags=re.ASCII)[:100]
     return Description(
         name=options.name or (name if name[:1].isalpha() else f"job{name}"),
-        work=work.digest,
+        work=work.digest(options),
         array_size=len(work.commands) if work.is_array else None,
         log_folder=str(Path(options.log_folder).absolute()),
         predecessors=[str(job.folder) for job in predecessors if job.folder],

@@ -75,6 +75,14 @@ class QueueSystem(ABC):
         """The lines of a user's script that are addressed to this queue system."""
         return []
 
+    def fill_in(self, options: JobOptions, directives: Sequence[str]) -> JobOptions:
+        """The options, with whatever the directives say that other options depend on."""
+        return options
+
+    def lost_variables(self) -> dict[str, str]:
+        """Those of this process's environment that would not reach a job whole."""
+        return {}
+
     def success_test(self, job_id: str) -> str:
         """Shell code, for the start of a job, to test a predecessor that has no record."""
         return "true"
