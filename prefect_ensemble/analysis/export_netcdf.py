@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,7 @@ from prefect_ensemble.errors import EnsembleError, InputError, suggest
 from prefect_ensemble.model.netcdf_lock import NETCDF_LOCK
 
 _LARGEST_IN_NETCDF3 = 2**31 - 4
+_NAME = re.compile(r"[\w\x80-\U0010ffff](.*\S)?")
 _INT32 = np.iinfo(np.int32)
 
 
@@ -39,6 +41,12 @@ class NetcdfWriter:
                 f"The engine {engine} does not write {format}. Use {' or '.join(able)}, or the "
                 f"format {' or '.join(ENGINES[engine].formats)}."
             )
+        for name in (name for field in source.fields for name in (field.name, *field.dims)):
+            if not _NAME.fullmatch(name):
+                raise InputError(
+                    f"NetCDF cannot hold the name {name!r}: one must start with a letter or digit, "
+                    "and not end in a space. Leave that variable out, or choose another format."
+                )
         self.source, self._format = source.without_complex_numbers(), format
         self._engine = ENGINES[engine or able[0]](format)
 

@@ -1,6 +1,7 @@
 """A model: processes, the links between them, and the order that those imply."""
 
 import graphlib
+import re
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
@@ -9,6 +10,8 @@ from prefect_ensemble.model.process import Process, overrides
 from prefect_ensemble.model.variables import Group, Link, Variable
 
 RESERVED_NAMES = frozenset({"member", "replicate", "status", "error", "end_time"})
+# Arrays are folders of the store.
+_UNFIT_NAME = re.compile(r"[/\\\x00-\x1f]|^(\.|__|zarr\.json$|$)|.{151}")
 STEP_STAGES = ("before_step", "step", "after_step")
 
 Address = tuple[str, str]
@@ -137,13 +140,18 @@ class Model:
         is_own_time = is_index and not self._overrides(*STEP_STAGES)
         if name in RESERVED_NAMES or (name == "time" and not is_own_time):
             raise InputError(f"{where}: the store itself uses the name '{name}'. Choose another.")
+        dim_names = [dim for dims in self._given[owner]._variables[attribute].dims for dim in dims]
+        for unfit in filter(_UNFIT_NAME.search, [name, *dim_names]):
+            raise InputError(
+                f"{where}: {unfit!r:.200} cannot name an array. Choose a name of at most 150 "
+                "characters, with no slash, that starts with neither . nor __"
+            )
         if name in self._addresses:
             raise InputError(f"{where}: two processes declare '{name}'. Rename one of the two.")
-        for dims in self._given[owner]._variables[attribute].dims:
-            if taken := RESERVED_NAMES.intersection(dims):
-                raise InputError(
-                    f"{where}: the store itself uses the name '{min(taken)}'. Leave it out of dims."
-                )
+        if taken := RESERVED_NAMES.intersection(dim_names):
+            raise InputError(
+                f"{where}: the store itself uses the name '{min(taken)}'. Leave it out of dims."
+            )
         self._addresses[name] = (owner, attribute)
 
     def _agreed_vectorization(self) -> bool:

@@ -152,6 +152,11 @@ def test_a_rectilinear_grid_gives_labels(bucket):
     results = simulate(Study(model=model, clock=clock(1), outputs=outputs))
     assert results.level.sel(y=7, x=1) == 4
 
+    model = BmiModel(Sheet, config="sheet.json", inputs={"first": "level"}, folder=Path.cwd())
+    across = {"first": np.ones((3, 2))}
+    with pytest.raises(InputError, match=r"shape \(3, 2\), but its grid has \(2, 3\)"):
+        simulate(Study(model=model, clock=clock(1), parameters=across, retries=0))
+
 
 def test_refusals(bucket):
     with pytest.raises(InputError, match="needs its configuration"):

@@ -33,6 +33,18 @@ class Record:
 
 @pytest.mark.usefixtures("in_this_process")
 class TestResults:
+    @pytest.mark.parametrize("name", ["q/s", "../up", ".zattrs", "zarr.json", ""])
+    def test_a_name_that_the_store_cannot_hold_is_refused(self, name):
+        with pytest.raises(InputError, match="cannot name an array"):
+            simulate(Study(model=lambda: {name: 1.0}))
+
+    def test_results_never_take_each_others_labels(self):
+        load = xr.DataArray([1, 3], {"site": ["north", "west"]}, ["site"])
+        found = simulate(Study(model=lambda: {"load": load, "west": load.sel(site="west")}))
+        assert (found["load"].sel(site="north"), found.west) == (1, 3)
+        with pytest.raises(InputError, match="'ranked' has other labels of 'site'"):
+            simulate(Study(model=lambda: {"load": load, "ranked": load[::-1]}, retries=0))
+
     @pytest.mark.parametrize(
         ("pack", "outputs", "names"),
         [

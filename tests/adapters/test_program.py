@@ -173,9 +173,26 @@ def test_tables_as_programs_print_them(tmp_path, text):
     xr.testing.assert_identical(read_results(tmp_path, {"out.txt": "t"}), expected)
 
 
+def test_a_programs_units_gaps_and_text(tmp_path):
+    Path("out.txt").write_text('t (d)\tQ [m3/s]\tx[1]\tsite\n0\t1\tNA\t"a#1"\n1\t2\t3\t\n')
+    found = read_results(tmp_path, {"out.txt": "t"})
+    assert (found.t.units, found.Q.units, found.Q.values.tolist()) == ("d", "m3/s", [1, 2])
+    np.testing.assert_array_equal(found["x[1]"], [np.nan, 3])
+    assert found.site.values.tolist() == ["a#1", ""]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
-    [('"t" "level"\n"1" 0 8\n"2" 1 4\n', "more cells"), ("0 8\n1 4\n", "starts with numbers")],
+    [
+        ('"t" "level"\n"1" 0 8\n"2" 1 4\n', "more cells"),
+        ("0 8\n1 4\n", "starts with numbers"),
+        ("t,a,b\n0,1,2\n1,3", "row 2 has 2 cells under 3 names"),
+        ("t  water level  flow\n0 1 2\n", "row 1 has 3 cells under 4 names"),
+        ("t a\n0 ****\n", r"row 1 has '\*+' for 'a'"),
+        ("a\n1\nerror\n3\n", "row 2 has 'error' for 'a'"),
+        ("a,a\n1,2\n", "two columns called 'a'"),
+        ("# nothing\n", "is empty"),
+    ],
 )
 def test_values_never_go_under_the_wrong_names(tmp_path, text, message):
     Path("out.txt").write_text(text)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from prefect_ensemble import InputError, Study
+from prefect_ensemble import FunctionModel, InputError, Study
 from prefect_ensemble.analysis.export import Export
 from tests.engine.support import results, run, walk
 from tests.export.models import Counter
@@ -143,6 +143,12 @@ def test_without_masking_types_are_kept(stores, tmp_path):
     found = read(Export(stores["gaps"], tmp_path / "out.nc", mask=False).write())
     assert found["count"].dtype == "i8"
     np.testing.assert_array_equal(found["count"], xr.open_zarr(stores["gaps"])["count"])
+
+
+def test_a_name_that_netcdf_cannot_hold_is_refused(tmp_path):
+    run(Study(model=FunctionModel(lambda: 1.0, outputs=["(q)"])), tmp_path / "s")
+    with pytest.raises(InputError, match=r"cannot hold the name '\(q\)'"):
+        Export(tmp_path / "s", tmp_path / "out.nc")
 
 
 def test_integers_are_never_cut(tmp_path):

@@ -1,6 +1,7 @@
 """Models with the Basic Model Interface of CSDMS."""
 
 import contextlib
+import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
@@ -20,7 +21,12 @@ from prefect_ensemble.model.adapters.adapter import (
     parameter_from,
     parameter_values,
 )
-from prefect_ensemble.model.adapters.bmi_grids import Field, describe_outputs, empty_value
+from prefect_ensemble.model.adapters.bmi_grids import (
+    Field,
+    describe_outputs,
+    empty_value,
+    grid_shape,
+)
 from prefect_ensemble.model.adapters.workspace import (
     Files,
     Workspace,
@@ -196,6 +202,10 @@ class _Bmi(Discoverable):
         values = empty_value(self._instance, target)
         if given.size not in (1, values.size):
             raise ValueError(f"'{name}' has {given.size} values, but {target} has {values.size}.")
+        if given.squeeze().ndim > 1:
+            shape = tuple(size for size in grid_shape(self._instance, target) if size > 1)
+            if math.prod(shape) == given.size and shape != given.squeeze().shape:
+                raise ValueError(f"'{name}' has shape {given.shape}, but its grid has {shape}.")
         values[:] = given.ravel()
         if values.dtype.kind in "biu" and (values != given.ravel()).any():
             raise ValueError(f"'{name}' does not fit {target}, whose type is {values.dtype}.")

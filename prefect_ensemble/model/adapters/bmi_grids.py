@@ -22,6 +22,11 @@ def empty_value(model: Any, name: str) -> NDArray[Any]:
     return np.empty(count, model.get_var_type(name))
 
 
+def grid_shape(model: Any, name: str) -> tuple[int, ...]:
+    """Empty unless the variable lies on a structured grid."""
+    return _shape(model, _optional(model, "get_var_grid", name))
+
+
 def describe_outputs(model: Any) -> tuple[list[Field], dict[str, NDArray[Any]]]:
     """The outputs, and the labels of those dimensions that have them."""
     sizes = {}

@@ -5,8 +5,11 @@ in a program's output could only be results or faults.
 """
 
 import contextlib
-import warnings
+import csv
+import math
+import re
 from collections.abc import Mapping
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,8 +21,11 @@ from prefect_ensemble.model.netcdf_lock import NETCDF_LOCK
 from prefect_ensemble.model.values import parse_number
 
 if TYPE_CHECKING:
-    import pandas as pd
     import xarray as xr
+
+_MISSING = frozenset({"", "na", "n/a", "null", "none"})
+# Without a space before them, brackets are more often a subscript or an argument: x[1], f(x).
+_WITH_UNITS = re.compile(r"(?P<name>.*\S) +(\[(?P<square>.+)\]|\((?P<round>.+)\))")
 
 
 def read_results(folder: Path, files: Mapping[str, str | None]) -> "xr.Dataset":
@@ -55,62 +61,93 @@ def _read(path: Path, column: str | None) -> "xr.Dataset":
 def _read_table(path: Path, column: str | None) -> "xr.Dataset":
     import xarray as xr
 
-    table = _cells(path)
-    columns = {
-        str(name).strip(): _column(table[name].to_numpy(object))
-        for name in table.columns
-        if not str(name).startswith("Unnamed: ")
-    }
-    if not len(table):
+    header, *rows = _rows(path)
+    if not rows:
         raise ValueError("it has no rows below its header.")
-    if column is None and len(table) == 1:
-        return xr.Dataset({name: values[0] for name, values in columns.items()})
-    if column is not None and column not in columns:
-        raise ValueError(f"it has no column '{column}'. {suggest(column, columns)}")
-    return xr.Dataset({name: (column or f"{path.stem}_row", v) for name, v in columns.items()})
-
-
-def _cells(path: Path) -> "pd.DataFrame":
-    import pandas as pd
-
-    comment = first = ""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        for line in filter(None, map(str.strip, file)):
-            if not line.startswith("#"):
-                first = line
-                break
-            comment = line.lstrip("# ")
-    separator = next((mark for mark in ",;\t" if mark in first), None)
-    names = None
-    if first and _column(np.array(first.split(separator), object)).dtype.kind == "f":
-        names = comment.split(separator)  # as numpy.savetxt writes a header
-        if len(names) != len(first.split(separator)):
-            raise ValueError("it starts with numbers. Put a row with the columns' names above.")
-    try:
-        # Otherwise the values of a row with a cell too many would go under the wrong names.
-        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            return pd.read_csv(
-                path,
-                sep=separator or r"\s+",
-                names=names,
-                comment="#",
-                index_col=False,
-                skipinitialspace=True,
-                dtype=str,  # not every version of pandas reads the last bit of a float correctly
-                encoding_errors="replace",
+    width = max((at + 1 for at, name in enumerate(header) if name), default=0)
+    for number, row in enumerate(rows, 1):
+        if any(row[len(header) :]):
+            raise ValueError(
+                "its rows have more cells than its header. Name every column; in R, write it with "
+                "row.names = FALSE."
             )
-    except pd.errors.ParserWarning:
-        raise ValueError(
-            "its rows have more cells than its header. Name every column; in R, write it with "
-            "row.names = FALSE."
-        ) from None
+        if len(row) < width:
+            raise ValueError(
+                f"row {number} has {len(row)} cells under {width} names. It may be cut short, "
+                "two numbers may have run together, or a name may hold a space."
+            )
+    columns = {}
+    for at, heading in filter(itemgetter(1), enumerate(header)):
+        name, units = _name_and_units(heading)
+        if name in columns:
+            raise ValueError(f"it has two columns called '{name}'. Rename one.")
+        columns[name] = _column(name, [row[at] for row in rows]), {"units": units} if units else {}
+    if column is None and len(rows) == 1:
+        return xr.Dataset({name: ((), v[0], attrs) for name, (v, attrs) in columns.items()})
+    dim = f"{path.stem}_row" if column is None else _name_and_units(column)[0]
+    if column is not None and dim not in columns:
+        raise ValueError(f"it has no column '{column}'. {suggest(column, columns)}")
+    return xr.Dataset({name: (dim, *content) for name, content in columns.items()})
 
 
-def _column(values: NDArray[Any]) -> NDArray[Any]:
-    """Numbers become floats, as a program may print 0 for one member and 0.5 for the next."""
-    with contextlib.suppress(ValueError):
-        return values.astype(float)
+def _rows(path: Path) -> list[list[str]]:
+    """The header, and the rows below it."""
+    lines: list[str] = []
+    comment = ""
+    for line in path.read_text(encoding="utf-8-sig", errors="replace").split("\n"):
+        if line.lstrip().startswith("#"):
+            comment = comment if lines else line.lstrip("# \t")
+        elif line.strip():
+            lines.append(line if '"' in line else line.partition("#")[0])
+    if not lines:
+        raise ValueError("it is empty.")
+    separator = next((mark for mark in ",;\t" if mark in lines[0].strip()), " ")
+    rows = _split(lines, separator)
+    if all(_number(cell) is not None for cell in rows[0]):
+        rows = _split([comment], separator) + rows  # as numpy.savetxt writes a header
+        if len(rows[0]) != len(rows[1]):
+            raise ValueError("it starts with numbers. Put a row with the columns' names above.")
+    return rows
+
+
+def _split(lines: list[str], separator: str) -> list[list[str]]:
+    if separator == " ":
+        lines = [line.replace("\t", " ").strip() for line in lines]
     try:
-        return np.array([parse_number(str(each)) for each in values], float)
-    except ValueError:
-        return np.array([each.strip() if isinstance(each, str) else "" for each in values])
+        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        return [[cell.strip() for cell in row] for row in rows]
+    except csv.Error as error:
+        raise ValueError(f"it is no table ({error}).") from None
+
+
+def _name_and_units(heading: str) -> tuple[str, str | None]:
+    found = _WITH_UNITS.fullmatch(heading)
+    return (found["name"], found["square"] or found["round"]) if found else (heading, None)
+
+
+def _column(name: str, cells: list[str]) -> NDArray[Any]:
+    """Numbers become floats, as a program may print 0 for one member and 0.5 for the next."""
+    numbers = list(map(_number, cells))
+    words = [cell for cell, number in zip(cells, numbers, strict=True) if number is None]
+    if not words:
+        return np.array(numbers, float)
+    # Fortran prints stars for a number that is too wide.
+    overflows = [word for word in words if set(word) == {"*"}]
+    if overflows or len(words) < sum(map(_is_known, numbers)):
+        culprit = (overflows or words)[0]
+        raise ValueError(
+            f"row {cells.index(culprit) + 1} has {culprit!r:.60} for '{name}', which is no number."
+        )
+    return np.array(cells)
+
+
+def _is_known(number: float | None) -> bool:
+    return number is not None and not math.isnan(number)
+
+
+def _number(cell: str) -> float | None:
+    with contextlib.suppress(ValueError):
+        return math.nan if cell.lower() in _MISSING else float(cell)
+    with contextlib.suppress(ValueError):
+        return float(parse_number(cell))
+    return None

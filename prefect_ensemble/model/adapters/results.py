@@ -70,11 +70,14 @@ def split(returned: Any, names: Sequence[str]) -> dict[str, Result]:
     if returned is None:
         raise ValueError("The model returned None. Return a number, array, dict or Dataset.")
     results: dict[str, Result] = {}
-    for name, value in _named(returned, names).items():
+    named = _named(returned, names)
+    for name, value in named.items():
         if hasattr(value, "to_xarray"):
             value = value.to_xarray()
         if type(value).__module__.startswith("xarray."):
-            results |= _labelled(str(name), value)
+            for key, result in _labelled(str(name), value, alone=len(named) == 1).items():
+                _require_same_labels(str(name), key, result, results.get(key))
+                results[key] = result
         else:
             results[str(name)] = Result(value, state())
     return results
@@ -98,7 +101,17 @@ def _named(returned: Any, names: Sequence[str]) -> Mapping[Any, Any]:
     return dict(zip(names or [f"result_{n}" for n in range(len(returned))], returned, strict=True))
 
 
-def _labelled(name: str, array: Any) -> dict[str, Result]:
+def _require_same_labels(name: str, key: str, new: Result, earlier: Result | None) -> None:
+    if earlier and earlier.variable.kind == "index":
+        labels, others = np.asarray(new.value), np.asarray(earlier.value)
+        if not np.array_equal(labels, others, equal_nan=labels.dtype == others.dtype == float):
+            raise ValueError(
+                f"'{name}' has other labels of '{key}', or another order, than a result before "
+                "it. Align the two, or give each dimension a name of its own."
+            )
+
+
+def _labelled(name: str, array: Any, *, alone: bool) -> dict[str, Result]:
     import xarray as xr
 
     if not isinstance(array, xr.DataArray):
@@ -107,7 +120,9 @@ def _labelled(name: str, array: Any) -> dict[str, Result]:
         # Without labels of its own, the dimension would be taken for the study's clock.
         array = array.assign_coords(time=np.arange(array.sizes["time"]))
     results = {}
-    for key, variable in {**array.coords.variables, name: array.variable}.items():
+    # Selections from one array each keep their own label, under one name.
+    coords = {key: each for key, each in array.coords.variables.items() if each.ndim or alone}
+    for key, variable in {**coords, name: array.variable}.items():
         plain = variable.to_base_variable()
         plain.encoding = dict(_DATES)
         plain = xr.coders.CFDatetimeCoder().encode(plain)
