@@ -29,6 +29,7 @@ from prefect_ensemble.store.lease import refuse_if_in_use
 from prefect_ensemble.store.place import Place, locate
 from prefect_ensemble.store.status import DONE, Statuses, is_whole, read_status
 from prefect_ensemble.study.experiment import Experiment, prepare
+from prefect_ensemble.study.input_grids import check_grids
 from prefect_ensemble.study.members import Members
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.store_date import fill_date
@@ -176,6 +177,7 @@ class Setup:
         if findings.indexes:
             check_validation(experiment, findings.indexes)
         with under(self.study._file):
+            check_grids(experiment.model, experiment.inputs, findings.indexes)
             catalog = design(experiment, findings)
         catalog, labels = self._labelled(experiment, catalog, members, findings.indexes)
         status = np.zeros(len(members), np.int8)

@@ -16,6 +16,7 @@ from prefect_ensemble.model.values import cast_value, is_scalar
 from prefect_ensemble.model.variables import REQUIRED
 from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.discovery import complete_outputs
+from prefect_ensemble.study.input_grids import check_grids
 from prefect_ensemble.study.inputs import Input, is_input, open_input, refuse_forcing
 from prefect_ensemble.study.members import Members, build_members, parameter
 from prefect_ensemble.study.outputs import Outputs, build_outputs
@@ -79,6 +80,7 @@ def prepare(study: Study, loaded: LoadedModel | None = None) -> Experiment:
             refuse_forcing(inputs)
         with under("model"):
             loaded = complete_outputs(loaded, study, clock, members, fixed, inputs)
+        check_grids(loaded.model, inputs, {})
         if study.clock and "time" in loaded.model.variables:
             raise InputError("clock: this model returns times of its own. Remove the clock.")
         outputs = build_outputs(study, loaded.model, Clock(None) if runs_once else clock)

@@ -18,7 +18,7 @@ from prefect_ensemble.study.table_cells import bare_name, is_date, is_missing, i
 from prefect_ensemble.study.tables import Table
 
 _PARTS = ("year", "month", "day", "hour", "minute", "second")
-_TIME_WORDS = ("time", "date", "datetime", "timestamp")
+_TIME_WORDS = ("time", "date", "datetime", "timestamp", "yyyymmdd")
 TIME_NAMES = (*_TIME_WORDS, "t", "step", *_PARTS, *(f"{part}s" for part in _PARTS))
 
 _TIME_OF_DAY = re.compile(

@@ -81,6 +81,12 @@ class Layout:
                     f"Name every column, and put quotes around a cell that holds "
                     f"{self.separator!r}."
                 )
+            if self.separator == " " and 1 < len(cells) < self.width:
+                raise InputError(
+                    f"line {line} has {len(cells)} cells for {self.width} columns, and spaces do "
+                    "not show which is lacking. Write NA in an empty cell, and put quotes around "
+                    "a name that holds a space."
+                )
             cells += [""] * (self.width - len(cells))
             yield row
 
@@ -128,6 +134,8 @@ def find_layout(
         first = next((row for row in rows if is_value(row.cells[0])), body[0])
         width = max(len(row.cells) for row in body)
         return Layout(separator, None, width, first.line, _value_columns(body))
+    if separator == " " and len(header.cells) > width:
+        header = Row(header.line, _with_units_joined(header.cells))
     below = [row for row in rows if row.line > header.line]
     value_columns = _value_columns(_body(below)) - {
         column for column, name in enumerate(header.cells) if bare_name(name) in textual
@@ -237,6 +245,17 @@ def _find_header(rows: list[Row], width: int, expected: set[str]) -> Row | None:
         if rank > best_rank:
             best, best_rank = Row(line, cells), rank
     return best
+
+
+def _with_units_joined(cells: list[str]) -> list[str]:
+    """Spaces cut `Rain (mm / d)` into pieces, though it is one name."""
+    names: list[str] = []
+    for cell in cells:
+        if names and (cell.startswith(("(", "[")) or re.search(r"[\[(][^\])]*$", names[-1])):
+            names[-1] += f" {cell}"
+        else:
+            names.append(cell)
+    return names
 
 
 def _holds_units(row: Row, value_columns: frozenset[int]) -> bool:

@@ -15,6 +15,8 @@ SAVED = {
     "tabs": PLAIN.replace(",", "\t"),
     "bars": PLAIN.replace(",", " | "),
     "spaces": PLAIN.replace(",", "   "),
+    "spaces and units": "date  wind (m / s)  rain [mm]  sun\n"
+    + "2012-01-01 7 1.5 1\n2012-01-02 8 0 2\n2012-01-03 9 1234.25 3\n",
     "decimal commas": PLAIN.replace(",", ";").replace(".", ","),
     "quoted decimal commas": 'date,rain\n2012-01-01,"1,5"\n2012-01-02,0\n2012-01-03,"1234,25"\n',
     "thousands": PLAIN.replace("1234.25", '"1,234.25"'),
@@ -43,6 +45,8 @@ SAVED = {
     "newest first": "date,rain,wind\n" + "".join(reversed(ROWS.splitlines(keepends=True))),
     "unnamed dates": ",rain,wind\n" + ROWS,
     "fault in another column": PLAIN.replace(",8", ",#DIV/0!"),
+    "dates named by their form": "# STN,YYYYMMDD,rain\n"
+    + "260,20120101,1.5\n260,20120102,0\n260,20120103,1234.25\n",
     "date in parts": "Year,Month,Day,rain\n2012,1,1,1.5\n2012,1,2,0\n2012,1,3,1234.25\n",
 }
 
@@ -116,6 +120,8 @@ def test_asks_what_a_mark_before_three_digits_means(table):
         (PLAIN.replace(",0,", ",O.5,"), "line 3, column 'rain': 'O.5' is not a number"),
         (PLAIN.replace(",0,", ',"0,5",'), "line 3, column 'rain': '0,5' is not a number"),
         (PLAIN.replace("1.5", "1,5"), "line 2 has 4 cells, but the table has 3 columns"),
+        (SAVED["spaces"].replace(" 0 ", "   "), "line 3 has 2 cells for 3 columns"),
+        (SAVED["spaces"].replace("date", "the date"), "line 2 has 3 cells for 4 columns"),
         (PLAIN.replace(",0,", ",NA,"), "the value for 2012-01-02 is missing"),
         (PLAIN.replace("01-02", "02-30"), "line 3, column 'date': there is no date 2012-02-30"),
         (PLAIN.replace("2012-01-02", ""), "line 3, column 'date' is empty"),
