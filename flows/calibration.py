@@ -29,6 +29,6 @@ def calibrate(
     with relayed_logs():
         result = calibrator.run(ClusterExecutor(study, calibrator.place))
     with Lease(calibrator.place, wait=True) as writer:
-        result = replace(result, scores=score_members(writer, study))
+        result = replace(result, scores=score_members(writer, study, result.member))
     get_run_logger().info("%s", result)
     return result

@@ -31,12 +31,15 @@ logger = logging.getLogger(__name__)
 
 
 @ensemble_task("{study.name}: score the members")
-def score_members(writer: Writer, study: Study) -> Scorecard:
-    """Bring the scores of a store that we hold up to date, and report them with their picture."""
+def score_members(writer: Writer, study: Study, best: int | None = None) -> Scorecard:
+    """Bring the scores of a store that we hold up to date, and report them with their picture.
+
+    `best` is the member that the picture marks, if a search has chosen one.
+    """
     place, executor = writer.place, ClusterExecutor(study, writer.place)
     with relayed_logs():
         catalog = update_scores(writer, study, executor)
-        png = update_picture(writer, study, executor)
+        png = update_picture(writer, study, executor, best)
     Board(study, catalog.id).record(final_reading(place, study), is_final=True)
     card = read_scorecard(place, study)
     _publish(study, scores_report(card, png), "Scores")

@@ -47,6 +47,8 @@ class CalibrationResult:
     store: str
     objective: str
     parameters: dict[str, float]
+    member: int
+    """The one that has these parameters; with replicates, the first."""
     score: float
     """With replicates, their mean."""
     converged: bool
@@ -104,7 +106,7 @@ class Calibrator:
             population_size=self._population,
         )
         computed_before, converged = executor.computed, False
-        least, best, score = np.inf, dict[str, float](), np.nan
+        least, best, member, score = np.inf, dict[str, float](), -1, np.nan
         members: list[Positions] = []
         while not converged and (len(members) + 1) * self._round_size <= self._spec.budget:
             points = np.array([optimiser.ask() for _ in range(self._population)])
@@ -117,6 +119,7 @@ class Calibrator:
             if losses[leader := losses.argmin()] < least:
                 least, score = losses[leader], float(scores[leader])
                 best = {name: column[leader].item() for name, column in cases.items()}
+                member = int(members[-1][leader * replicates])
             if not best:
                 raise EnsembleError(
                     f"No member of the first round has a value for {self._objective}: they stop "
@@ -131,6 +134,7 @@ class Calibrator:
             store=self.place.location,
             objective=str(self._objective),
             parameters=best,
+            member=member,
             score=score,
             converged=converged,
             rounds=len(members),

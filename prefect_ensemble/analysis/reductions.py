@@ -1,7 +1,5 @@
 """One number for each member, from all the snapshots of an output."""
 
-import math
-
 import numpy as np
 
 from prefect_ensemble.analysis.output_reader import OutputReader
@@ -25,7 +23,9 @@ def _reduce_block(
     for window in output.windows(snapshots) if snapshots.size else ():
         some = snapshots[window]
         values = output.read(block, rows, some, np.searchsorted(some, valid))
-        values = values.reshape(len(rows), len(some), math.prod(output.sizes.values()))
+        if how == "last" and "time" in output.sizes:
+            values = _at_own_end(output, values)
+        values = values.reshape(len(rows), len(some), -1)
         is_due = some == valid[:, None] - 1 if how == "last" else some < valid[:, None]
         values[~is_due] = np.nan
         # A snapshot with no number at all means that the model broke down.
@@ -37,3 +37,15 @@ def _reduce_block(
     means = sums / counts
     reduced = {"last": means, "mean": means, "sum": sums, "min": lowest, "max": highest}[how]
     return np.where(np.isnan(means), np.nan, reduced)
+
+
+def _at_own_end(output: OutputReader, values: Floats) -> Floats:
+    """A model that does not step returns its times as a dimension of its one snapshot."""
+    series = np.moveaxis(values, 2 + list(output.sizes).index("time"), 2)
+    series = series.reshape(*series.shape[:3], -1)
+    if not any(
+        each.name in output.catalog.arrays for each in output.catalog.lengths_of(output.name)
+    ):
+        return series[:, :, -1]
+    padding = np.isnan(series).all(axis=3)[:, :, ::-1].argmin(axis=2)
+    return np.take_along_axis(series, -1 - padding[:, :, None, None], axis=2)

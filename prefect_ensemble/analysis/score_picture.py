@@ -48,8 +48,13 @@ class _Fit:
     """Empty if the best member has no values for this set."""
 
 
-def update_picture(writer: Writer, study: Study, executor: Executor) -> bytes | None:
-    """Put the picture beside the store, unless it is there. None if no member has a score."""
+def update_picture(
+    writer: Writer, study: Study, executor: Executor, best: int | None = None
+) -> bytes | None:
+    """Put the picture beside the store, unless it is there. None if no member has a score.
+
+    `best` is the member to mark, if not the one with the best score.
+    """
     place, objective = writer.place, objective_of(study)
     catalog, target = read_catalog(place), picture_place(place)
     scores = read_derived(place, catalog)
@@ -57,12 +62,13 @@ def update_picture(writer: Writer, study: Study, executor: Executor) -> bytes | 
     if not ranked.size:
         return None
     contents = [(name, digest(each.values), each.attributes) for name, each in scores.items()]
-    key = digest(repr([objective, sorted(contents)]))
+    best = int(ranked[0]) if best is None else best
+    key = digest(repr([objective, best, sorted(contents)]))
     png = target.volume.get(target.name)
     if png is None or key.encode() not in png:
         members = read_members(place, catalog)
-        fits = _fits(place, study, members.take(ranked[:1]), executor)
-        png = _draw(fits, catalog, members, objective, scores[str(objective)].values, key)
+        fits = _fits(place, study, members.take([best]), executor)
+        png = _draw(fits, catalog, members, objective, scores[str(objective)].values, best, key)
         target.volume.put(target.name, png, writer.grant)
     return png
 
@@ -106,6 +112,7 @@ def _draw(
     members: Members,
     objective: ScoreName,
     scores: Floats,
+    best: int,
     key: str,
 ) -> bytes:
     columns = {
@@ -123,7 +130,7 @@ def _draw(
         cells = grid[row].subgridspec(1, min(len(names), _COLUMNS))
         for cell, name in enumerate(names[first : first + _COLUMNS]):
             axes = figure.add_subplot(cells[cell])
-            _draw_scores(axes, columns[name], scores, objective.metric)
+            _draw_scores(axes, columns[name], scores, objective.metric, best)
             units = catalog.arrays[catalog.columns[name]].attributes.get("units")
             axes.set_xlabel(literal(f"{name} ({units})" if units else name))
             axes.set_ylabel("" if cell else literal(f"{objective.metric} on {objective.set}"))
@@ -157,11 +164,13 @@ def _draw_fit(axes: "Axes", fit: _Fit) -> None:
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
-def _draw_scores(axes: "Axes", column: NDArray[Any], scores: Floats, metric: str) -> None:
+def _draw_scores(
+    axes: "Axes", column: NDArray[Any], scores: Floats, metric: str, best: int
+) -> None:
     ranked = ranking(metric, scores)
     dots = np.sort(ranked[evenly(len(ranked), _MOST_DOTS)])
     x = np.array(list(map(literal, column))) if column.dtype.kind == "U" else column
-    best, is_dense = ranked[0], len(dots) > 200
+    is_dense = len(dots) > 200
     size, alpha = (3, 0.35) if is_dense else (5, 0.8)
     axes.plot(x[dots], scores[dots], "o", color=COLOUR, ms=size, alpha=alpha, mew=0)
     axes.plot(x[best], scores[best], "*", color=_BEST_COLOUR, ms=13)

@@ -18,7 +18,7 @@ from prefect_ensemble.engine.growth import StudyChangedError
 from prefect_ensemble.engine.probe import ModelError
 from prefect_ensemble.engine.setup import Setup, place_of
 from prefect_ensemble.engine.summary import MembersFailedError
-from prefect_ensemble.errors import EnsembleError
+from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.derived import Derived, read_derived, replace_derived
@@ -38,7 +38,7 @@ logger = logging.getLogger(__name__)
 
 
 def store_to_score(study: Study) -> Place:
-    """The study's store, if its sets can be scored there. The model is not needed for that."""
+    """The study's store, if its sets can be scored there. Only a rerun needs the model."""
     place = place_of(study)
     with under(study._file):
         objective_of(study)
@@ -46,6 +46,15 @@ def store_to_score(study: Study) -> Place:
         for spec in study.validation:
             if spec.rerun is None:
                 compare(place, catalog, spec, study._folder)
+    if any(spec.rerun for spec in study.validation):
+        # Or the scores of one model would be stored on the members of another.
+        try:
+            Setup(study, place).check(wait=True)
+        except StudyChangedError as error:
+            changes = str(error).rpartition("\n")[0]
+            raise InputError(
+                f"{changes}\nA rerun needs the study as it ran. Undo that, or run the study first."
+            ) from None
     return place
 
 

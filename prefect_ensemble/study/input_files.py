@@ -18,7 +18,7 @@ from prefect_ensemble.study.input_gridded import (
 )
 from prefect_ensemble.study.input_labels import LabelIndex, label_key
 from prefect_ensemble.study.input_spec import InputSpec, Wanted
-from prefect_ensemble.study.input_table import read_column
+from prefect_ensemble.study.input_table import LISTED, read_column
 from prefect_ensemble.study.input_times import find_time_dim, holds_dates
 from prefect_ensemble.study.notation import parse_date
 from prefect_ensemble.study.section import under
@@ -96,7 +96,7 @@ def _from_tables(paths: Sequence[Path], spec: InputSpec, wanted: Wanted) -> xr.D
         with under(path.name):
             if is_gridded(path):
                 raise InputError("the pattern matches both this and text files. Narrow it.")
-            arrays.append(read_column(path, spec, wanted))
+            arrays.append(read_column(path, spec, wanted).drop_vars(LISTED, errors="ignore"))
             if "time" not in arrays[-1].dims:
                 raise InputError("there is no time column to join the files along. Add one.")
     kinds = {(array.dims, array["time"].dtype.kind in "iuf") for array in arrays}

@@ -16,6 +16,8 @@ from prefect_ensemble.study.table_cells import is_missing, split_units
 from prefect_ensemble.study.table_dates import TIME_NAMES, find_time_columns, read_times
 from prefect_ensemble.study.tables import MAX_TABLE_CELLS, Table, read_table
 
+LISTED = "__listed"
+"""A coordinate of a table that lacks some combinations of labels: true for those that it has."""
 _LEADING_ZERO = re.compile(r"0\d")
 
 
@@ -125,4 +127,9 @@ def _spread(table: Table, values: NDArray[Any], labels: dict[str, NDArray[Any]])
     else:
         spread = np.full(shape, np.nan, np.result_type(values, float))
     spread.flat[cells] = values
-    return xr.DataArray(spread, coords, list(coords))
+    array = xr.DataArray(spread, coords, list(coords))
+    if len(cells) < spread.size:
+        listed = np.zeros(shape, bool)
+        listed.flat[cells] = True
+        array.coords[LISTED] = array.dims, listed
+    return array

@@ -17,6 +17,7 @@ from prefect_ensemble.study.input_files import find_files, matching, open_array
 from prefect_ensemble.study.input_gridded import decode_times
 from prefect_ensemble.study.input_labels import label_key
 from prefect_ensemble.study.input_spec import Wanted
+from prefect_ensemble.study.input_table import LISTED
 from prefect_ensemble.study.input_times import label_positions, shift_offset
 from prefect_ensemble.study.observations import Floats, Observations, Positions, Source
 from prefect_ensemble.study.section import under
@@ -39,11 +40,11 @@ class Axes:
 
 
 class _Pairs(NamedTuple):
-    """Positions with equal labels along one dimension, and how many were looked for."""
+    """Positions with equal labels along one dimension, and those that were looked for."""
 
     observed: Positions
     simulated: Positions
-    sought: int
+    sought: Positions
 
 
 def open_observations(spec: ValidationSet, variable: str, folder: Path, axes: Axes) -> Observations:
@@ -63,7 +64,7 @@ def open_observations(spec: ValidationSet, variable: str, folder: Path, axes: Ax
             steps = np.asarray(saved)[rows.simulated]
         else:
             row_dim, steps = "__row", np.zeros(1, np.intp)
-            array, rows = array.expand_dims(row_dim), _Pairs(steps, steps, 1)
+            array, rows = array.expand_dims(row_dim), _Pairs(steps, steps, steps)
         pairs = {row_dim: rows, **places}
         values = array.variable.isel({dim: each.observed for dim, each in pairs.items()})
         source = Source(values, tuple(pairs), tuple(spec.missing))
@@ -81,16 +82,26 @@ def open_observations(spec: ValidationSet, variable: str, folder: Path, axes: Ax
     positions = tuple(each.simulated for each in places.values())
     for each in (steps[kept], *positions):
         content.update(each.astype("<i8").tobytes())
+    matched = _count(array, {dim: each.observed for dim, each in pairs.items()})
+    sought = _count(array, {dim: each.sought for dim, each in pairs.items()})
     return Observations(
         source,
         rows.simulated[kept],
         steps[kept],
         positions,
         present[kept],
-        missing=values.size - int(present.sum()),
-        unmatched=math.prod(each.sought for each in pairs.values()) - values.size,
+        missing=matched - int(present.sum()),
+        unmatched=sought - matched,
+        units=array.attrs.get("units"),
         digest=content.hexdigest(),
     )
+
+
+def _count(array: xr.DataArray, positions: dict[str, Positions]) -> int:
+    """A table of scattered points fills only part of the grid that they span."""
+    if LISTED in array.coords:
+        return int(array[LISTED].variable.isel(positions, missing_dims="ignore").sum())
+    return math.prod(map(len, positions.values()))
 
 
 def _clock_of_time(axes: Axes) -> Clock | None:
@@ -181,7 +192,7 @@ def _match(
 def _pairs(rows: Positions, found: Positions) -> _Pairs:
     """In the output's order, so that the order of the file counts for nothing."""
     order = np.argsort(found, kind="stable")[np.count_nonzero(found < 0) :]
-    return _Pairs(rows[order], found[order], len(rows))
+    return _Pairs(rows[order], found[order], rows)
 
 
 def _nearest(wanted: Floats, labels: NDArray[Any], slack: float) -> Positions:

@@ -48,6 +48,7 @@ class Observations:
     missing: int
     unmatched: int
     """Values within the window, at a time or place for which there is no output."""
+    units: str | None
     digest: str
 
     @property

@@ -1,5 +1,7 @@
 """What can be known of a study's validation sets before any member has run."""
 
+import logging
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,6 +14,8 @@ from prefect_ensemble.study.own_metrics import load_own_metrics
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
 from prefect_ensemble.study.validation import Rerun, ScoreName, ValidationSet
+
+logger = logging.getLogger(__name__)
 
 
 def check_validation(
@@ -104,9 +108,19 @@ def _check_overlap(
             axes = Axes(experiment.clock, steps, labels, time_attributes)
             try:
                 refuse_own_labels(d for d in dims if d in variables and variables[d].varies)
-                open_observations(spec, name, experiment.study._folder, axes)
+                observations = open_observations(spec, name, experiment.study._folder, axes)
                 break
             except InputError as refusal:
                 refusals.append(refusal)
         else:
             raise refusals[0]
+        units = observations.units, variables[name].attributes.get("units")
+        # With `indexes` this is the second look.
+        if not indexes and all(units) and len(set(map(_letters, units))) > 1:
+            text = "validation.%s: the observations of '%s' are in %s, and the output is in %s."
+            logger.warning(f"{text} Units are not converted.", spec.name, name, *units)
+
+
+def _letters(units: object) -> str:
+    """So that l/s is L s-1."""
+    return re.sub("[^a-zµ]", "", str(units).lower())

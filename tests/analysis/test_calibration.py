@@ -69,6 +69,12 @@ def test_an_interrupted_search_gives_the_same_answer_and_repeats_nothing(tmp_pat
     assert calibrated(search(tmp_path, budget=6), overwrite=True).computed == 6
 
 
+def test_the_answer_names_its_member(tmp_path):
+    result = calibrated(search(tmp_path).replace(replicates=2))
+    member = open_results(result.store).isel(member=result.member)
+    assert (member.slope, member.replicate) == (result.parameters["slope"], 0)
+
+
 def test_a_store_in_use_is_refused_at_the_start_and_waited_for_after_that(tmp_path):
     class IsFollowedByAnotherRun(Executor):
         def run(self, setup):

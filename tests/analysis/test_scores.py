@@ -15,7 +15,7 @@ from prefect_ensemble import (
 )
 from prefect_ensemble.analysis import comparison
 from prefect_ensemble.analysis.scorecard import read_scorecard
-from prefect_ensemble.analysis.scores import update_scores
+from prefect_ensemble.analysis.scores import store_to_score, update_scores
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.study import observation_matching
@@ -219,6 +219,35 @@ def test_the_best_members_are_rerun_on_other_inputs(tmp_path):
     assert rescore(study(90), store).computed == 2
     np.testing.assert_equal(open_results(store).hill__height__bias.values, [np.nan, 8, -1])
     np.testing.assert_equal(simulate(study(90)).hill__height__bias.values, [np.nan, 8, -1])
+
+
+def test_only_the_study_that_ran_can_be_rerun(tmp_path):
+    store, edited = tmp_path / "s.zarr", {"parameters": {"level": 1}}
+    sets = gauge(), gauge(name="hill", rerun={})
+    simulate(line(*sets), store)
+    assert store_to_score(line(gauge(), store=store, **edited)).location == str(store)
+    with pytest.raises(InputError, match=r"(?s)level, from 0.0 to 1.0.*as it ran"):
+        store_to_score(line(*sets, store=store, **edited))
+
+
+def test_scattered_points_are_counted_by_their_rows(tmp_path):
+    file = tmp_path / "points.csv"
+    file.write_text("time,x,y,depth\n1,0,0,1\n1,0,1,\n2,0,2,22\n2,0,2.5,9\n9,0,1,5\n")
+    seen = {"name": "points", "file": file, "compare": "depth"}
+    score = simulate(Study(model=Plane, clock={"stop": 2, "step": 1}, validation=seen))
+    counts = score.points__depth__rmse.attrs
+    assert [counts[f"observations_{each}"] for each in ("used", "missing", "unmatched")] == [
+        2,
+        1,
+        2,
+    ]
+    assert score.points__depth__rmse == 0
+
+
+@pytest.mark.parametrize(("units", "warns"), [("mm", True), ("M", False)])
+def test_other_units_give_a_warning(caplog, units, warns):
+    check_validation(prepare(line(gauge(data=series([0, 1]).assign_attrs(units=units)))))
+    assert ("Units are not converted" in caplog.text) == warns
 
 
 def test_a_rerun_that_fails_is_named_and_costs_no_other_score(tmp_path):

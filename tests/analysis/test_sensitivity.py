@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from prefect_ensemble import InputError, Study, open_results, simulate
+from prefect_ensemble import InputError, Process, Study, index, open_results, param, simulate, state
 from prefect_ensemble.analysis.executor import Executor
 from prefect_ensemble.analysis.output_reader import OutputReader
 from prefect_ensemble.analysis.reductions import reduce_output
@@ -34,6 +34,25 @@ def test_the_ishigami_function_matches_its_closed_form(tmp_path):
             exact, found = variance / (v1 + v2 + v13), estimates[name]
             assert found.value == pytest.approx(exact, abs=0.01)
             assert found.low < exact < found.high < found.low + 0.15
+
+
+class Curve(Process):
+    """As a function gives it: a series with times of its own."""
+
+    length: int = param(2)
+    time: np.ndarray = index(varies=True)
+    y: np.ndarray = state(dims="time")
+
+    def initialize(self, ctx):
+        self.time = np.arange(self.length)
+        self.y = self.time**2.0
+
+
+@pytest.mark.parametrize(("lengths", "last"), [([4], [9]), ([3, 5, 2], [4, 16, 1])])
+def test_the_last_of_a_models_own_times_is_its_last_snapshot(tmp_path, lengths, last):
+    simulate(Study(model=Curve, sweep={"length": lengths}), tmp_path / "s")
+    output = OutputReader(place := locate(tmp_path / "s"), read_catalog(place), "y")
+    assert reduce_output(output, "last", np.arange(len(lengths))).tolist() == last
 
 
 def test_outputs_and_scores_are_analysed_and_a_larger_design_keeps_its_members(tmp_path):
