@@ -47,5 +47,5 @@ def _at_own_end(output: OutputReader, values: Floats) -> Floats:
         each.name in output.catalog.arrays for each in output.catalog.lengths_of(output.name)
     ):
         return series[:, :, -1]
-    padding = np.isnan(series).all(axis=3)[:, :, ::-1].argmin(axis=2)
+    padding = np.isnan(series[:, :, ::-1]).all(axis=3).argmin(axis=2)
     return np.take_along_axis(series, -1 - padding[:, :, None, None], axis=2)

@@ -53,7 +53,7 @@ def _are_numbers(*labels: NDArray[Any]) -> bool:
 
 def _are_equal(first: NDArray[Any], second: NDArray[Any]) -> bool:
     if not _are_numbers(first, second):
-        return first.tolist() == second.tolist()
+        return bool(first.tolist() == second.tolist())
     # One file may hold them in single precision.
     rounding = 1e-6 * np.nanmax(np.abs(first), initial=0)
     return np.allclose(first, second, rtol=0, atol=rounding, equal_nan=True)

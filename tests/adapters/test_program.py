@@ -163,6 +163,7 @@ def test_standard_input_environment_and_netcdf():
     [
         "t,level\n0,1\n1,0.25\n",
         "# a comment\n t ; level ;\n0 ; 1 ;\n1 ; 0.25 ;\n",
+        "t;level\n0;1\n;\n1;0,25\n",
         "   t     level\n 0.0  1.000D+00\n 1.0  2.500D-01\n",
         "# run 7\n# t, level\n0,1\n1,0.25\n",
     ],

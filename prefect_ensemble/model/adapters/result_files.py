@@ -23,6 +23,7 @@ from prefect_ensemble.model.values import parse_number
 if TYPE_CHECKING:
     import xarray as xr
 
+_DECIMAL_COMMA = re.compile(r"^([-+]?\d+),(\d+(?:[eE][-+]?\d+)?)$")
 _MISSING = frozenset({"", "na", "n/a", "null", "none"})
 # Without a space before them, brackets are more often a subscript or an argument: x[1], f(x).
 _WITH_UNITS = re.compile(r"(?P<name>.*\S) +(\[(?P<square>.+)\]|\((?P<round>.+)\))")
@@ -97,12 +98,14 @@ def _rows(path: Path) -> list[list[str]]:
     for line in path.read_text(encoding="utf-8-sig", errors="replace").split("\n"):
         if line.lstrip().startswith("#"):
             comment = comment if lines else line.lstrip("# \t")
-        elif line.strip():
+        elif line.strip(",; \t"):
             lines.append(line if '"' in line else line.partition("#")[0])
     if not lines:
         raise ValueError("it is empty.")
     separator = next((mark for mark in ",;\t" if mark in lines[0].strip()), " ")
     rows = _split(lines, separator)
+    if separator == ";":
+        rows = [[_DECIMAL_COMMA.sub(r"\1.\2", cell) for cell in row] for row in rows]
     if all(_number(cell) is not None for cell in rows[0]):
         rows = _split([comment], separator) + rows  # as numpy.savetxt writes a header
         if len(rows[0]) != len(rows[1]):
