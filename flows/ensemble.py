@@ -50,17 +50,14 @@ def conduct(setup: Setup, wait: bool = False) -> Summary:
     `setup` comes from `prepared`.
     """
     with create_store(setup, wait) as run:
-        # At a terminal, the rerun of a finished study should be over at once.
-        draws = bool(run.to_run) or _is_deployed()
-        if draws:
-            prepare_to_draw()
         with live_scores(run) as scorers, progress_artifact(run) as bar:
-            run_batches(run, [*scorers, bar])
+            run_batches(run, [*scorers, bar, prepare_to_draw])
         archive_checkpoints(run)
         score_if_asked(run)
         summary = finalize_store(run)
     get_run_logger().info("%s. The results are in %s", summary, summary.store)
-    publish_report(run, summary, draws=draws)
+    # At a terminal, the rerun of a finished study should be over at once.
+    publish_report(run, summary, draws=bool(run.to_run) or _is_deployed())
     announce(run.study.name, summary)
     return summary
 

@@ -1,6 +1,7 @@
 """The report that a run leaves in the Prefect UI."""
 
 import contextlib
+import functools
 import importlib
 import shlex
 import threading
@@ -23,9 +24,13 @@ _LONGEST_ERROR = 300
 _NO_PICTURE = "Nothing new was computed, so no picture was drawn."
 
 
-def prepare_to_draw() -> None:
-    """Import matplotlib while the workers compute, so that the report need not wait for it."""
+def prepare_to_draw(done: float, total: int) -> None:
+    """A listener: matplotlib is imported once the workers are busy, and this process is not."""
+    _import_matplotlib()
 
+
+@functools.cache
+def _import_matplotlib() -> None:
     def load() -> None:
         # A fault shows when the picture is drawn.
         with contextlib.suppress(Exception):

@@ -17,7 +17,7 @@ _PRELOAD = [
     "prefect_ensemble.flows",
     # What each worker would otherwise import at its start, or in its first task.
     *("anyio._backends._asyncio", "distributed.http.worker.prometheus", "pydantic.v1"),
-    "numpy.ma",
+    *("numpy.ma", "prefect_ensemble.blocks"),
     "prefect_ensemble.cluster.preloaded",
 ]
 # Members run side by side, so threads inside each would only compete.
