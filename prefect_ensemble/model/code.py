@@ -5,6 +5,7 @@ mix two versions in one store, and workers on other machines need no copy of the
 """
 
 import ast
+import copy
 import functools
 import importlib
 import importlib.abc
@@ -89,7 +90,9 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         lines = importlib.util.decode_source(source.text).splitlines(keepends=True)
         linecache.cache[source.path] = (len(source.text), None, lines, source.path)
         exec(compile(source.text, source.path, "exec", dont_inherit=True), vars(module))
-        vars(module).update(source.constants)
+        for name, value in source.constants:
+            owner, _, attribute = name.rpartition(".")
+            setattr(getattr(module, owner) if owner else module, attribute, copy.deepcopy(value))
 
 
 IMPORTER = _Importer()

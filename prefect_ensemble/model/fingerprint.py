@@ -1,6 +1,7 @@
 """Digests of a model's code, in named parts, so that a refusal can say what changed."""
 
 import ast
+import copyreg
 import dis
 import functools
 import hashlib
@@ -8,6 +9,7 @@ import importlib.metadata
 import inspect
 import sys
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from enum import Enum
@@ -93,7 +95,8 @@ class ObjectWalk:
         if isinstance(value, type | FunctionType):
             return self._definition(value)
         if isinstance(value, np.ndarray):
-            return digest(value)
+            mask = getattr(value, "mask", None)
+            return digest(value) if mask is None else digest(np.asarray(value)) + self.visit(mask)
         if value is None or isinstance(value, str | bytes | complex | float | int | Enum):
             return ascii(value)
         if isinstance(value, PurePath):
@@ -111,7 +114,8 @@ class ObjectWalk:
         if isinstance(value, set | frozenset):
             return ",".join(sorted(map(self.visit, value)))
         if isinstance(value, Mapping):
-            return ",".join(map(self.visit, value.items()))
+            factory = [value.default_factory] if isinstance(value, defaultdict) else []
+            return ",".join(map(self.visit, [*value.items(), *factory]))
         if isinstance(value, list | tuple):
             return ",".join(map(self.visit, value))
         if isinstance(value, property | functools.cached_property | MethodType):
@@ -124,13 +128,17 @@ class ObjectWalk:
         if hasattr(value, "__array__"):
             labels = [getattr(value, name, None) for name in ("index", "columns", "dims")]
             labels += [each.values for each in getattr(value, "coords", {}).values()]
-            arrays = [np.asarray(each) for each in [value, *labels] if not callable(each)]
-            return self.visit(arrays)
+            arrays = [np.asarray(value), *(np.asarray(e) for e in labels if not callable(e))]
+            return self.visit([*arrays, getattr(value, "attrs", None)])
         try:
-            recipe = value.__reduce_ex__(2)
+            reduce = copyreg.dispatch_table.get(type(value))
+            recipe: Any = reduce(value) if reduce else value.__reduce_ex__(2)
         except Exception:
             return ""
-        return recipe if isinstance(recipe, str) else self.visit(recipe[1:3])
+        if isinstance(recipe, str):
+            return recipe
+        # The arguments and the state; then the items, as of a deque.
+        return self.visit([*recipe[1:3], *(list(items or ()) for items in recipe[3:5])])
 
     def _definition(self, value: type | FunctionType) -> str:
         name = value.__qualname__.rpartition("<locals>.")[2]
@@ -156,8 +164,7 @@ class ObjectWalk:
         for name in sorted(names & function.__globals__.keys()):
             self.parts[f"the value of {name}"] = digest(self.visit(function.__globals__[name]))
         try:
-            source = textwrap.dedent(inspect.getsource(function.__code__))
-            body = _dump(essential_tree(source))
+            body = _dump(_tree_of(function.__code__))
         except (OSError, SyntaxError):
             # No source, as in `python -c`: bytecode stands in, though it differs between Pythons.
             body = self.visit(
@@ -168,6 +175,25 @@ class ObjectWalk:
             )
         cells = [cell.cell_contents for cell in function.__closure__ or ()]
         return body + self.visit([function.__defaults__, function.__kwdefaults__, cells])
+
+
+def _tree_of(code: CodeType) -> ast.AST:
+    if code.co_name != "<lambda>":
+        return essential_tree(textwrap.dedent(inspect.getsource(code)))
+    # Its line may hold other lambdas, and much else.
+    spots = [(line, start) for line, _, start, end in code.co_positions() if line and end]
+    around = [
+        node
+        for node in ast.walk(ast.parse("".join(inspect.findsource(code)[0])))
+        if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno
+        if all(
+            (node.lineno, node.col_offset) <= spot <= (node.end_lineno, node.end_col_offset)
+            for spot in spots
+        )
+    ]
+    if not (spots and around):
+        raise OSError("the lambda is not in its source")
+    return around[-1]
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:

@@ -1,6 +1,8 @@
 """Modules that this process has imported, which may differ from their files by now."""
 
 import ast
+import contextlib
+import copy
 import importlib.machinery
 import sys
 from collections.abc import Iterator
@@ -8,10 +10,17 @@ from dataclasses import replace
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 
+import numpy as np
+
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.code import IMPORTER, Code, Source, edited_lately
 
 _PLAIN = (bool, int, float, complex, str, type(None))
+_ARITHMETIC = (
+    *(ast.Constant, ast.Name, ast.Load, ast.Tuple, ast.List, ast.Dict),
+    *(ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop),
+)
+_MUTATORS = {"append", "extend", "insert", "pop", "remove", "clear", "update", "setdefault"}
 
 
 def as_imported(code: Code) -> Code:
@@ -30,24 +39,67 @@ def as_imported(code: Code) -> Code:
 
 
 def _changed_constants(module: ModuleType, source: Source) -> Iterator[tuple[str, object]]:
-    if not any(type(value) in _PLAIN for key, value in vars(module).items() if key[:2] != "__"):
-        return
-    tree, written = ast.parse(source.text), {}
-    for statement in tree.body:
+    """Those of the module, and as `Class.name` those of its classes."""
+    tree = ast.parse(source.text)
+    state = _assigned_by_functions(tree)
+    written = _written(tree.body, {})
+    scopes = [("", vars(module), written)]
+    for node in tree.body:
+        if isinstance(node, ast.ClassDef) and isinstance(vars(module).get(node.name), type):
+            namespace = dict(vars(vars(module)[node.name]))
+            scopes.append((f"{node.name}.", namespace, _written(node.body, written)))
+    for prefix, live, values in scopes:
+        for name in sorted(values.keys() & live.keys() - state):
+            is_cache = not values[name] and type(values[name]) not in _PLAIN
+            is_setting = not (name.startswith("__") or is_cache) and _is_plain(live[name])
+            if is_setting and repr(values[name]) != repr(live[name]):
+                yield prefix + name, copy.deepcopy(live[name])
+
+
+def _written(statements: list[ast.stmt], outer: dict[str, object]) -> dict[str, object]:
+    """The values that follow from the text alone: literals, and arithmetic on them."""
+    values: dict[str, object] = {}
+    for statement in statements:
         if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
             target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
-            if isinstance(target, ast.Name):
-                written[target.id] = statement.value
-    # What the module's own functions assign is its state, not a setting.
-    state = {name for node in ast.walk(tree) if isinstance(node, ast.Global) for name in node.names}
-    for name in sorted(written.keys() & vars(module).keys() - state):
-        live = vars(module)[name]
-        if type(live) in _PLAIN and not name.startswith("__"):
-            try:
-                if repr(ast.literal_eval(written[name])) != repr(live):
-                    yield name, live
-            except ValueError:
-                continue  # computed, so the file cannot say what it should be
+            if not isinstance(target, ast.Name):
+                continue
+            known = outer | values | {"__builtins__": {}}
+            values.pop(target.id, None)
+            if all(isinstance(node, _ARITHMETIC) for node in ast.walk(statement.value)):
+                with contextlib.suppress(Exception):
+                    expression = compile(ast.Expression(statement.value), "", "eval")
+                    values[target.id] = eval(expression, known)
+    return values
+
+
+def _assigned_by_functions(tree: ast.Module) -> set[str]:
+    """What the module's own code changes is its state, not a setting."""
+    names = set()
+    for node in ast.walk(tree):
+        match node:
+            case ast.Global():
+                names.update(node.names)
+            case ast.Subscript(ctx=ast.Store() | ast.Del()):
+                names.add(_last_name(node.value))
+            case ast.Attribute(ctx=ast.Store()) if _last_name(node.value) != "self":
+                names.add(node.attr)
+            case ast.Attribute() if node.attr in _MUTATORS:
+                names.add(_last_name(node.value))
+    return names
+
+
+def _last_name(node: ast.expr) -> str:
+    while isinstance(node, ast.Subscript):
+        node = node.value
+    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
+
+
+def _is_plain(value: object, depth: int = 5) -> bool:
+    if isinstance(value, dict | list | tuple) and type(value).__module__ == "builtins" and depth:
+        items = value.items() if isinstance(value, dict) else value
+        return all(_is_plain(each, depth - 1) for each in items)
+    return type(value) in _PLAIN or isinstance(value, np.number)
 
 
 def _refuse_if_stale(module: ModuleType, source: Source) -> None:

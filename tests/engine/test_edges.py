@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from collections import defaultdict, deque
 
 import numpy as np
 import pandas as pd
@@ -34,6 +35,27 @@ MODULE = """
         return 2 * K
 
     slow, fast = make(1), make(10)
+"""
+
+LAKE = """
+    from prefect_ensemble import Process, state
+
+    HALF = 1 / 2
+    SETTINGS = {"k": 1.0}
+    CALLS = {"initialize": 0}
+
+    class Lake(Process):
+        GAIN = 1.0
+        made = 0
+        x: float = state()
+
+        def level(self):
+            return HALF * SETTINGS["k"] * self.GAIN
+
+        def initialize(self, ctx):
+            CALLS["initialize"] += 1
+            Lake.made += 1
+            self.x = self.level()
 """
 
 
@@ -78,6 +100,57 @@ def test_labels_of_a_constant_are_part_of_it():
     tables += [pd.DataFrame([[1, 2]], columns=list(names)) for names in ("ab", "ba")]
     tables += [xr.DataArray([1], coords={"x": [n]}) for n in (0, 1)]
     assert len({ObjectWalk().visit(table) for table in tables}) == 6
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        (np.sin, np.cos),
+        (np.poly1d([1, 0]), np.poly1d([5, 0])),
+        (np.ma.array([1, 5], mask=[0, 0]), np.ma.array([1, 5], mask=[0, 1])),
+        (deque([1]), deque([2])),
+        (defaultdict(int), defaultdict(list)),
+        (xr.DataArray([1], attrs={"dx": 1}), xr.DataArray([1], attrs={"dx": 2})),
+    ],
+)
+def test_constants_that_differ_are_told_apart(pair):
+    assert ObjectWalk().visit(pair[0]) != ObjectWalk().visit(pair[1])
+
+
+def test_a_lambda_counts_without_the_rest_of_its_line():
+    def parts(function):
+        walk = ObjectWalk()
+        walk.visit(function)
+        return walk.parts
+
+    first, second = (lambda x: x + 1), (lambda x: x - 1)
+    assert parts(first) != parts(second)
+    assert parts(first) == parts(lambda x: x + 1)
+
+
+@pytest.mark.parametrize(
+    ("edit", "name"),
+    [
+        ("lake.HALF = 5.0", "HALF"),
+        ("lake.SETTINGS['k'] = 10.0", "SETTINGS"),
+        ("lake.Lake.GAIN = 10.0", "Lake.GAIN"),
+    ],
+)
+def test_computed_nested_and_class_constants_count_too(tmp_path, monkeypatch, edit, name):
+    write(tmp_path, notebook_lake_py=LAKE)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "notebook_lake", raising=False)
+    Code().activate()
+    lake, place = importlib.import_module("notebook_lake"), in_memory()
+    run(Study(model=lake.Lake), place)
+    assert run(Study(model=lake.Lake), place).cached == 1
+    exec(edit)
+    with pytest.raises(InputError, match=f"the value of notebook_lake.{name}\n"):
+        run(Study(model=lake.Lake), place)
+    code = load_model(lake.Lake, tmp_path).code
+    del sys.modules["notebook_lake"]
+    code.activate()
+    assert importlib.import_module("notebook_lake").Lake().level() == 5
 
 
 def test_arrays_inside_other_objects_are_copied_too():
