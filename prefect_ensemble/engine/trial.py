@@ -40,6 +40,10 @@ class Trace:
     """By step and variable: digests, unless the request keeps values."""
     step: int = 0
     state: bytes = b""
+    stops: dict[int, int] = field(default_factory=dict)
+    """The step after which the model stopped each of these rows."""
+    finalized: dict[str, Any] = field(default_factory=dict)
+    """The outputs that are saved at the end, if the request keeps values."""
 
 
 @dataclass(frozen=True)
@@ -109,16 +113,29 @@ def check_vectorization(run: Runner, recipe: Recipe, members: Members, tolerance
             return np.allclose(many, one, tolerance, floor, equal_nan=True)
 
         alone = run(Request(members.take([member]), recipe.clock.steps, keeps_values=True))
-        if difference := _first_difference(together, alone, agrees):
+        if difference := _difference_in_company(together, row, alone, agrees):
             return Verdict(
                 False,
                 f"Among other members, member {member} differs from a run on its own in "
-                f"'{difference[0]}' at step {difference[1]}. Look for a sum, mean or maximum that "
-                "crosses the member axis.",
+                f"{difference}. Look for a sum, mean or maximum that crosses the member axis.",
             )
     return Verdict(
         True, f"{len(chosen)} members give the same together as alone, within {tolerance:g}."
     )
+
+
+def _difference_in_company(
+    together: Trace, row: int, alone: Trace, agrees: Callable[[Any, Any], bool]
+) -> str | None:
+    if difference := _first_difference(together, alone, agrees):
+        return f"'{difference[0]}' at step {difference[1]}"
+    if together.stops.get(row) != alone.stops.get(0):
+        return "the step at which it stops"
+    # The results of a member that stops are taken then, and not after `finalize`.
+    for name, value in () if alone.stops else alone.finalized.items():
+        if not agrees(together.finalized[name], value):
+            return f"'{name}' after finalize"
+    return None
 
 
 def run_packed(packed: bytes) -> Trace | str:
@@ -163,7 +180,14 @@ def _trace(simulation: Simulation, request: Request) -> Trace:
             simulation.ctx._alert = False
             simulation.advance(target, no_snapshots)
             stop = simulation.ctx._stop
+            for row in () if stop is None else np.flatnonzero(stop).tolist():
+                trace.stops.setdefault(row, simulation.step)
     trace.step, trace.state = simulation.step, save(simulation) if request.saves else b""
+    if request.keeps_values:
+        simulation.finalize()
+        variables, clock_of = program.recipe.model.variables, program.recipe.outputs.clock_of
+        ends = [name for name, dim in clock_of.items() if not (dim or variables[name].compute)]
+        trace.finalized = {name: keep(_value(simulation, name)) for name in ends}
     return trace
 
 

@@ -137,6 +137,14 @@ CHECKED = """
     class Mixed(Apart):
         def after_step(self, ctx):
             self.x = self.x - self.x.mean()
+
+    class Shared(Apart):
+        def finalize(self, ctx):
+            self.x = self.x / self.x.max()
+
+    class Impatient(Apart):
+        def after_step(self, ctx):
+            ctx.stop(self.k.max() > 2)
 """
 
 
@@ -148,10 +156,13 @@ CHECKED = """
         ("Unseeded", 1, "Two runs from the start differ in 'x'"),
         ("Apart", 0, "3 members give the same together as alone"),
         ("Mixed", 1, "differs from a run on its own in 'x' at step 1"),
+        ("Shared", 1, "in 'x' after finalize"),
+        ("Impatient", 1, "in the step at which it stops"),
     ],
 )
 def test_check_names_the_first_variable_that_differs(tmp_path, capfd, model, code, message):
     study = f"model: m.py:{model}\nclock: {{stop: 10, step: 1}}\nsweep: {{k: [1, 2, 3]}}"
+    study += "\noutputs: {variables: [x], at: end}"
     assert main(["check", str(write(tmp_path, m_py=CHECKED, s_yaml=study))]) == code
     assert message in capfd.readouterr().out
 
