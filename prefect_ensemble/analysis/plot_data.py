@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,8 @@ class Axis:
     label: str
     values: NDArray[Any]
     units: str | None = None
+    names: list[str] | None = None
+    """Those of categories, whose values are their positions."""
 
 
 @dataclass(frozen=True)
@@ -77,11 +79,16 @@ class StoreSample:
         values = self._gather(array, picks).astype(float)
         self._mask(name, values, picks, reached)
         hidden = [axis for axis in range(1, len(picks)) if axis not in drawn]
+        axes = [self._axis(array.dims[axis], picks[axis]) for axis in drawn]
+        for number, axis in enumerate(drawn):
+            order = np.argsort(axes[number].values, kind="stable")
+            values = values.take(order, axis)
+            axes[number] = replace(axes[number], values=axes[number].values[order])
         return Panel(
             name,
             str(array.attributes.get("units", "")),
             values.squeeze(tuple(hidden)),
-            [self._axis(array.dims[axis], picks[axis]) for axis in drawn],
+            axes,
             ", ".join(self._label(array.dims[axis], picks[axis]) for axis in hidden),
             _codes(array),
         )
@@ -140,8 +147,10 @@ class StoreSample:
 
     def _axis(self, dim: str, picks: Positions) -> Axis:
         labels = self.catalog.arrays.get(dim)
-        if labels is None or labels.dims != (dim,) or labels.dtype.kind not in "iuf":
+        if labels is None or labels.dims != (dim,):
             return Axis(f"{dim} (position)", picks)
+        if labels.dtype.kind not in "iuf":
+            return Axis(dim, picks, names=list(map(str, self._gather(labels, [picks]))))
         values, units = self._gather(labels, [picks]), labels.attributes.get("units")
         if "calendar" in labels.attributes and self.catalog.clock.origin is not None:
             clock = self.catalog.clock
@@ -152,7 +161,7 @@ class StoreSample:
 
     def _label(self, dim: str, pick: Positions) -> str:
         axis = self._axis(dim, pick)
-        value = axis.values[0].item()
+        value = axis.names[0] if axis.names else axis.values[0].item()
         text = f"{value:g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
         return f"{axis.label} = {text}"
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 MOST_PANELS = 6
 """Unless the variables are named."""
 _MOST_OBLONG = 4
+_MOST_NAMES = 6
 
 
 def draw_ensemble(
@@ -48,10 +49,16 @@ def draw_ensemble(
 
 
 def _title(panel: Panel, finished: int) -> str:
-    shown = len(panel.values)
-    members = f"{shown:,} member{'s' * (shown != 1)}"
-    if shown < finished:
-        members = f"{shown:,} sampled from {finished:,}"
+    present = ~np.isnan(panel.values).reshape(len(panel.values), -1)
+    sampled, shown = len(present), np.count_nonzero(present.any(axis=1))
+    members = f"{sampled:,} member{'s' * (sampled != 1)}"
+    if sampled < finished:
+        members = f"{sampled:,} sampled from {finished:,}"
+    # Members stop early, or are shorter than others.
+    if shown < sampled:
+        members = f"{shown:,} of {members}"
+    elif len(panel.axes) == 1 and 0 < (last := np.count_nonzero(present[:, -1])) < shown:
+        members = f"{members}, {last:,} at the end"
     if len(panel.axes) == 2 and shown > 1 and not panel.codes:
         members = f"median of {members}"
     return literal(f"{panel.name}\n{', '.join(filter(None, [members, panel.where]))}")
@@ -94,14 +101,22 @@ def _map(axes: "Axes", panel: Panel) -> None:
     axes.figure.colorbar(cells, ax=axes, label=literal(panel.units))
     _label_x(axes, across)
     axes.set_ylabel(literal(up.label))
+    _name_ticks(axes.yaxis, up)
     if up.units and up.units == across.units:
         height, width = np.ptp(up.values), np.ptp(across.values)
         if height < _MOST_OBLONG * width and width < _MOST_OBLONG * height:
             axes.set_aspect("equal")
 
 
+def _name_ticks(ticks: Any, axis: Axis) -> None:
+    if axis.names:
+        some = slice(None, None, -(-len(axis.names) // _MOST_NAMES))
+        ticks.set_ticks(axis.values[some], [literal(f"{name:.12}") for name in axis.names[some]])
+
+
 def _label_x(axes: "Axes", axis: Axis) -> None:
     axes.set_xlabel(literal(axis.label))
+    _name_ticks(axes.xaxis, axis)
     if axis.values.dtype.kind == "M":
         from matplotlib import dates
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from prefect_ensemble import Study, simulate
+from prefect_ensemble import Process, Study, index, simulate, state
 from prefect_ensemble.analysis import plot_data
 from prefect_ensemble.analysis.plot_data import StoreSample
 from prefect_ensemble.analysis.plot_ensemble import draw_ensemble
@@ -61,6 +61,27 @@ def test_what_is_no_result_is_not_drawn(tmp_path):
         sample.panel("count").values, [[0, 1, 2, nan, nan], [0, 1, 2, 3, nan]]
     )
     assert sample.panel("field").where == "time = 3"
+
+
+def test_a_title_counts_only_the_members_that_are_drawn(tmp_path):
+    sample = StoreSample(stored(tmp_path, Shapes, sweep={"last": [2, 3, 9]}))
+    titles = {axes.get_title("left") for axes in draw_ensemble(sample, ["field", "count"]).axes}
+    assert {"field\n1 of 3 members, time = 4", "count\n3 members, 1 at the end"} <= titles
+
+
+def test_axes_are_sorted_and_categories_are_named(tmp_path):
+    class Herds(Process):
+        z: np.ndarray = index()
+        kind: np.ndarray = index()
+        size: np.ndarray = state(dims=("kind", "z"))
+
+        def initialize(self, ctx):
+            self.z, self.kind = np.array([0, 5, 1]), np.array(["hare", "fox"])
+            self.size = np.outer([1, 10], self.z)
+
+    axes, _ = draw_ensemble(StoreSample(stored(tmp_path, Herds))).axes
+    np.testing.assert_array_equal(axes.collections[0].get_array(), [[0, 1, 5], [0, 10, 50]])
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["hare", "fox"]
 
 
 def test_padding_is_not_drawn(shapes):
