@@ -96,14 +96,15 @@ class _Offer:
 
     def run(self, values: dict[str, Any]) -> Summary:
         warm_up()
-        by, to = values.pop("by", None), values.pop("to", None)
+        # A field that was cleared on the form arrives as empty text.
+        by, to = (None if (given := values.pop(key, "")) == "" else given for key in ("by", "to"))
         with self._with_blocks(self.load()) as study:
             if study.cluster.address or study.cluster.adapt:
                 values.pop("workers", None)
             variant = Form(study, self.free_text).read(values)
             study, details = in_own_store(variant), _spelt(variant.changes)
             if self.advances:
-                return advance(study, None if to else by or None, to or None, details)
+                return advance(study, by if to is None else None, to, details)
             with relayed_logs():
                 setup = first_fitting(dated(study))
             name_run(setup, details)

@@ -8,6 +8,9 @@ from prefect import get_client
 from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
 
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.store.catalog import find_catalog
+from prefect_ensemble.store.place import locate
 from prefect_ensemble.study.store_date import fill_date, has_date
 from prefect_ensemble.study.study import Study
 
@@ -34,4 +37,19 @@ def dated(study: Study) -> Study:
     """The study, with the scheduled date in its store's path."""
     if study.store is None or not has_date(study.store):
         return study
-    return study.replace(store=fill_date(study.store, scheduled_time()))
+    when = scheduled_time()
+    _refuse_later_origin(study, when)
+    return study.replace(store=fill_date(study.store, when))
+
+
+def _refuse_later_origin(study: Study, when: datetime.datetime) -> None:
+    """An advancing store keeps only its latest state, which is not that of a date gone by."""
+    origin = study.start_from and find_catalog(locate(study._locate(study.start_from.store)))
+    if origin and origin.was_extended and origin.clock.origin is not None:
+        (end,) = origin.clock.labels(range(origin.clock.steps, origin.clock.steps + 1))
+        if end.timetuple()[:6] > when.astimezone(datetime.UTC).timetuple()[:6]:
+            raise InputError(
+                f"start_from: this run is for {when:%Y-%m-%d %H:%M}, but that store has since been "
+                f"advanced to {origin.clock.describe(origin.clock.steps)}. To make up for the "
+                "date, advance another store to it, and start from that."
+            )

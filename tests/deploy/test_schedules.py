@@ -11,13 +11,14 @@ from prefect.flow_engine import run_flow
 from prefect.schedules import Cron
 from prefect.states import AwaitingRetry, Scheduled
 
-from prefect_ensemble import Study, open_results, simulate
-from prefect_ensemble.flows import MembersFailedError, advance_ensemble, run_ensemble
+from prefect_ensemble import InputError, Study, open_results, simulate
+from prefect_ensemble.flows import MembersFailedError, advance_ensemble, run_ensemble, study_flow
+from prefect_ensemble.flows.scheduled import dated
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import locate
 from tests.conftest import wait_until
 from tests.deploy.harness import ENDED, background, serving, write_study
-from tests.deploy.models import AWKWARD
+from tests.deploy.models import AWKWARD, Walk
 
 pytestmark = pytest.mark.xdist_group("deploy")
 
@@ -60,6 +61,27 @@ def test_a_back_filled_run_takes_the_date_of_its_schedule(api, tmp_path):
     api.remove(file.stem)
     assert {each.store for each in summaries} == {str(tmp_path / "results/2020-02-29.zarr")}
     assert [each.computed for each in summaries] == [1, 0]
+
+
+def test_a_dated_run_never_starts_from_a_later_state(tmp_path):
+    def nightly(stop):
+        days = {"start": "2025-01-01", "stop": stop, "step": "1d"}
+        simulate(Study(model=Walk, clock=days), tmp_path / "nightly.zarr")
+
+    outlook = Study(model=Walk, start_from=tmp_path / "nightly.zarr", store="outlook-{date}.zarr")
+    today = datetime.datetime.now(datetime.UTC).date()
+    nightly("2025-01-02")
+    nightly(str(today))
+    assert "{" not in dated(outlook).store
+    nightly(str(today + datetime.timedelta(2)))
+    with pytest.raises(InputError, match="has since been advanced to"):
+        dated(outlook)
+
+
+def test_a_period_of_nothing_is_not_taken_for_none(prefect_api, tmp_path):
+    with pytest.raises(InputError, match="by: "):
+        study_flow(write_study(tmp_path, "Walk"), by=1)(by=0)
+    assert not (tmp_path / "results/walk.zarr").exists()
 
 
 def test_a_retried_advance_does_not_add_its_period_again(api, tmp_path):
