@@ -227,6 +227,8 @@ class BlockRun:
         recorder.take_last(recorder.running)
         simulation.finalize()
         recorder.take_finalized(recorder.running)
+        if stops and simulation.ctx._reads_clock:
+            saved = saved._replace(horizon=self._steps)  # it may have been read only just now
         if unset and (unset := recorder.unset(unset)) and not stops:
             raise OutputError(
                 f"'{unset[0]}' is saved, but the model never gave it a value. Check its spelling "

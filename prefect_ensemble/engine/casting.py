@@ -1,13 +1,17 @@
 """Fitting a model's values into the store's arrays: whole, or with an error that names them."""
 
+import datetime
 import json
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.store.catalog import Catalog
+
+DATE_UNITS = "seconds since 1970-01-01"
 
 
 class OutputError(Exception):
@@ -26,14 +30,42 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
         ) from None
 
 
+def is_date(value: Any) -> bool:
+    return isinstance(value, datetime.date) or getattr(getattr(value, "dtype", 0), "kind", 0) == "M"
+
+
+def as_seconds(dates: Any) -> NDArray[np.float64]:
+    """In DATE_UNITS. Floats, so that NaN can stand for no date."""
+    if isinstance(dates, datetime.datetime) and dates.tzinfo:
+        dates = dates.astimezone(datetime.UTC).replace(tzinfo=None)
+    return np.asarray(
+        (np.asarray(dates, "M8[us]") - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    )
+
+
+def in_declared_order(value: Any, options: Iterable[tuple[str, ...]]) -> Any:
+    """A DataArray says which of its axes is which."""
+    for dims in options if hasattr(value, "dims") and hasattr(value, "transpose") else ():
+        if set(dims) == set(value.dims):
+            return value.transpose(*dims)
+    return value
+
+
 def as_json(name: str, value: Any) -> str:
     try:
-        return json.dumps(value, default=lambda each: each.tolist())
+        return json.dumps(value, default=_plain)
     except (AttributeError, TypeError, ValueError):
         raise OutputError(
             f"'{name}' holds a {type(value).__name__} that is not made of numbers, text, lists and "
             "dicts. Leave it out of the outputs, or save a diagnostic of it."
         ) from None
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    # As numbers, NumPy's dates and durations would lose their unit.
+    return (value.astype(str) if value.dtype.kind in "mM" else value).tolist()
 
 
 class Caster:
@@ -45,13 +77,14 @@ class Caster:
         self.dims = array.dims[catalog.leading_axes(name) :]
         self._usual, self._rigid = catalog.usual_shape(name), catalog.rigid_dims
         self._rounds, self._fill = output.rounds, array.fill
+        self._holds_dates = array.attributes.get("units") == DATE_UNITS
         self.may_be_unset = array.dtype.kind in "fcO" or array.fill_value is not None
 
     def one(self, value: Any) -> NDArray[Any]:
         """One member's value."""
         if value is None:
             return self._unset()
-        values = as_array(self.name, as_json(self.name, value) if self.is_json else value)
+        values = self._as_array(as_json(self.name, value) if self.is_json else value)
         self._check_shape(values.shape)
         return self._cast(values)
 
@@ -64,7 +97,7 @@ class Caster:
                     "member."
                 )
             return np.array([as_json(self.name, each) for each in value], object)
-        values = None if value is None else as_array(self.name, value)
+        values = None if value is None else self._as_array(value)
         if values is None or values.ndim <= len(self.dims):
             shared = self.one(value)
             return np.broadcast_to(shared, (count, *shared.shape))
@@ -91,6 +124,15 @@ class Caster:
         if isinstance(value, np.generic) and value.dtype.kind in "biufc":
             return value
         return json.loads(as_json(self.name, value)) if self.is_json else self.one(value).item()
+
+    def _as_array(self, value: Any) -> NDArray[Any]:
+        if type(value) is not np.ndarray:
+            value = in_declared_order(value, [self.dims])
+        return (
+            as_seconds(value)
+            if self._holds_dates and is_date(value)
+            else as_array(self.name, value)
+        )
 
     def _unset(self) -> NDArray[Any]:
         if not self.may_be_unset:

@@ -37,6 +37,9 @@ def find_changes(experiment: Experiment, catalog: Catalog, extra: dict[str, str]
     if not experiment.clock.agrees_with(catalog.clock):
         return [Change("the clock, in more than its stop", can_be_harmless=False)]
     changes = _output_changes(experiment, catalog)
+    old_order, new_order = [name for name, _ in catalog.states], list(experiment.model.processes)
+    if old_order != new_order and sorted(old_order) == sorted(new_order):
+        changes.append(Change("the order of the processes", can_be_harmless=False))
     before, now = catalog.fingerprint, fingerprint(experiment, catalog.clock.steps, extra)
     varied = {*catalog.columns, *experiment.members.columns}
     for part in sorted(before.keys() | now.keys()):
@@ -91,6 +94,13 @@ def fingerprint(experiment: Experiment, steps: int, extra: dict[str, str]) -> di
     if sample and sample.method == "lhs":
         parts[LATIN_HYPERCUBE] = repr((sample.n, sorted(sample.ranges.items())))
     return parts
+
+
+def states_of(experiment: Experiment) -> list[tuple[str, list[str]]]:
+    return [
+        (name, sorted(key for key, each in process._variables.items() if each.kind == "state"))
+        for name, process in experiment.model.processes.items()
+    ]
 
 
 def recorded_scalars(experiment: Experiment, varied: Any) -> dict[str, Any]:

@@ -18,11 +18,6 @@ LARGEST_INPUT_BYTES = 4_000_000
 _CHUNK_VALUES = 65_536
 
 
-def stored_name(catalog: Catalog, parameter: str) -> str:
-    """A parameter that the model changes may be saved as an output, which then has its name."""
-    return f"{parameter}_initial" if parameter in catalog.outputs else parameter
-
-
 class Labels:
     """Each array with its values."""
 
@@ -94,7 +89,7 @@ class Labels:
             dim if self._sizes.setdefault(dim, size) == size else f"{name}_{dim}"
             for dim, size in zip(own, shape, strict=True)
         )
-        stored = stored_name(self._catalog, name)
+        stored = self._catalog.stored_name(name)
         self._add(stored, lead + dims, values, attributes_of(name, variable))
         return dims
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from prefect_ensemble.engine.casting import DATE_UNITS
 from prefect_ensemble.engine.probe import Findings, Seen
 from prefect_ensemble.engine.recorder import index_digest
 from prefect_ensemble.engine.sizing import BLOCK_BYTES, choose_blocking
@@ -21,6 +22,7 @@ from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.outputs import along_clock
 
 _ROOM_TO_GROW = 64
+_DECODING_ATTRIBUTES = {"_FillValue", "scale_factor", "add_offset"}
 
 
 def design(experiment: Experiment, findings: Findings) -> Catalog:
@@ -96,6 +98,11 @@ def design(experiment: Experiment, findings: Findings) -> Catalog:
 
 
 def attributes_of(name: str, variable: Variable) -> dict[str, Any]:
+    for key in sorted(variable.attrs.keys() & _DECODING_ATTRIBUTES):
+        raise InputError(
+            f"The attrs of '{name}' hold {key}, by which xarray would read other values than were "
+            "saved. Remove it; encoding takes a dtype and a fill_value."
+        )
     try:
         return dict(json.loads(json.dumps(variable.attributes, default=lambda each: each.tolist())))
     except (AttributeError, TypeError, ValueError):
@@ -139,6 +146,8 @@ def _array(
     while math.prod(chunks) * 8 > BLOCK_BYTES and not encoding.chunks.keys() & set(dims):
         longest = chunks.index(max(chunks))
         chunks[longest] = -(-chunks[longest] // 2)
+    attributes = attributes_of(name, variable) | ({"format": "json"} if seen.is_json else {})
+    attributes |= {"units": DATE_UNITS} if seen.is_date else {}
     array = Array(
         name=name,
         dims=(*lead, *dims),
@@ -148,7 +157,7 @@ def _array(
         fill_value=encoding.fill_value,
         compressor=encoding.compressor or "lz4",
         separator="/",
-        attributes=attributes_of(name, variable) | ({"format": "json"} if seen.is_json else {}),
+        attributes=attributes,
     )
     _check_fill(array)
     return array

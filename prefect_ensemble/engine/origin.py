@@ -1,14 +1,19 @@
 """Starting members from the final state of another study."""
 
+import bisect
+import random
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.engine.saving import is_parameter, is_same, read_state
+from prefect_ensemble.engine.growth import states_of
+from prefect_ensemble.engine.regrouping import Regrouping
+from prefect_ensemble.engine.saving import is_same, read_state
 from prefect_ensemble.engine.simulation import Cohort, Simulation
 from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.model.process import Process
 from prefect_ensemble.model.values import cast_value
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.checkpoints import Saved, Shelf
@@ -18,6 +23,8 @@ from prefect_ensemble.store.table import read_members
 from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.identity import find
 from prefect_ensemble.study.members import Members
+
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 class Origin:
@@ -35,6 +42,8 @@ class Origin:
             raise InputError(f"member must be below {catalog.members}, the number in that store.")
         if (catalog.piece > 0) != experiment.model._vectorized:
             raise InputError("one model is vectorized and the other is not. Use the same for both.")
+        self._refuse_other_model(experiment)
+        self._arrays = self._former_arrays(experiment)
         members = experiment.members.with_constants(experiment.scalars)
         sources = self._sources(members.columns, len(members))
         self._refuse_ignored(experiment, members, sources)
@@ -47,7 +56,7 @@ class Origin:
             self._saved(source)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: vars(self)[name] for name in ("_place", "_catalog", "_member")}
+        return {name: vars(self)[name] for name in ("_place", "_catalog", "_member", "_arrays")}
 
     @property
     def fingerprint(self) -> dict[str, str]:
@@ -62,33 +71,29 @@ class Origin:
             for name, each in cohort.labels.items()
         }
         sources = self._sources(own, len(rows)).tolist()
-        groups = {source: self._saved(source) for source in sources}
-        states = {
-            group.members[0]: self._inheritance(simulation, group)
-            for group in {each.members[0]: each for each in groups.values()}.values()
-        }
+        saved = {source: self._saved(source) for source in sources}
+        groups = list({group.members[0]: group for group in saved.values()}.values())
+        states = [self._inheritance(simulation, group) for group in groups]
+        instance_of = {group.members[0]: number for number, group in enumerate(groups)}
+        picks = [
+            (instance_of[saved[each].members[0]], bisect.bisect_left(saved[each].members, each))
+            for each in sources
+        ]
+        regrouped = Regrouping([len(group.members) for group in groups], picks)
         simulation.initialize()
         for position, process in enumerate(simulation.processes):
-            first = states[groups[sources[0]].members[0]][position]
             if simulation.program.has_hooks[position]:
-                process.load_state(first)
+                process.load_state(states[0][position])
                 continue
-            for name, value in first.items():
-                if simulation.program.vectorized and _has_member_axis(value, groups[sources[0]]):
-                    value = np.stack(
-                        [
-                            states[groups[each].members[0]][position][name][
-                                np.searchsorted(groups[each].members, each)
-                            ]
-                            for each in sources
-                        ]
-                    )
+            for name, value in states[0][position].items():
+                if simulation.program.vectorized:
+                    value = regrouped([each[position][name] for each in states])
                 setattr(process, name, value)
 
     def _inheritance(self, simulation: Simulation, saved: Saved) -> list[Any]:
-        """A helper that no step changed was derived from the old parameters, so it is left behind.
+        """A helper or index that no step changed follows the new parameters, so it is left behind.
 
-        To tell, a twin is initialized with those parameters.
+        To tell, a twin is initialized with the old ones.
         """
         program, count = simulation.program, len(saved.members)
         parameters = program.recipe.model.parameters
@@ -104,23 +109,43 @@ class Origin:
             name: each for name, each in old.columns.items() if name in {*parameters, "replicate"}
         }
         twin = Simulation(Cohort(program, Members(columns)), range(count))
+        for name, value in self._arrays.items():
+            position, attribute = program.addresses[name]
+            value = np.repeat(value[None], count, axis=0) if program.vectorized else value.copy()
+            setattr(twin.processes[position], attribute, value if value.ndim else value.item())
         try:
             twin.initialize()
             states = read_state(twin, saved.state)[0]
             for position, process in enumerate(twin.processes):
                 if not program.has_hooks[position]:
-                    states[position] = {
-                        name: value
-                        for name, value in states[position].items()
-                        if not is_parameter(process, name)
-                        and (
-                            name in process._variables
-                            or not is_same(value, getattr(process, name, None))
-                        )
-                    }
+                    states[position] = _inherited(process, states[position])
             return states
         finally:
             twin.abandon()
+
+    def _refuse_other_model(self, experiment: Experiment) -> None:
+        """A checkpoint holds the processes' states by position."""
+        theirs, ours = dict(self._catalog.states), dict(states_of(experiment))
+        if theirs and list(theirs) != list(ours):
+            raise InputError(
+                f"its model has the processes {list(theirs)}, and this one {list(ours)}. Give them "
+                "the same names, in the same order."
+            )
+        is_related = any(set(states) & set(ours[name]) for name, states in theirs.items())
+        if any(theirs.values()) and not is_related:
+            raise InputError(
+                "its model shares no state variable with this one. Name another store."
+            )
+
+    def _former_arrays(self, experiment: Experiment) -> dict[str, NDArray[Any]]:
+        """The first values of the other study's fixed arrays and inputs, as far as it has them."""
+        catalog, found = self._catalog, {}
+        for name in experiment.model.parameters.keys() - {*catalog.columns, *catalog.scalars}:
+            array = catalog.arrays.get(catalog.stored_name(name))
+            if array and array.name in catalog.labels:
+                values = array.read(self._place)
+                found[name] = values[0, ...] if array.dims[:1] == (f"{name}_time",) else values
+        return found
 
     def _refuse_ignored(
         self, experiment: Experiment, members: Members, sources: NDArray[np.intp]
@@ -180,8 +205,24 @@ class Origin:
         return read_members(self._place, self._catalog)
 
 
-def _has_member_axis(value: object, group: Saved) -> bool:
-    return isinstance(value, np.ndarray) and value.shape[:1] == (len(group.members),)
+def _inherited(twin: Process, state: dict[str, Any]) -> dict[str, Any]:
+    kept = {name: value for name, value in state.items() if _is_inherited(twin, name, value)}
+    arrays = [value for value in kept.values() if isinstance(value, np.ndarray)]
+    # A view must stay one of the array that is taken over, whether or not its values have changed.
+    return kept | {
+        name: value
+        for name, value in state.items()
+        if isinstance(value, np.ndarray)
+        and name not in twin._variables
+        and any(np.may_share_memory(value, each) for each in arrays)
+    }
+
+
+def _is_inherited(twin: Process, name: str, value: object) -> bool:
+    kind = twin._variables[name].kind if name in twin._variables else "helper"
+    if kind == "param" or isinstance(value, _GENERATORS):
+        return False
+    return kind == "state" or not is_same(value, getattr(twin, name, None))
 
 
 def begin(simulation: Simulation) -> None:

@@ -9,7 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.engine.block import FIRST_BACKOFF_SECONDS
-from prefect_ensemble.engine.casting import OutputError, as_array, as_json
+from prefect_ensemble.engine.casting import (
+    OutputError,
+    as_array,
+    as_json,
+    as_seconds,
+    in_declared_order,
+    is_date,
+)
 from prefect_ensemble.engine.origin import begin
 from prefect_ensemble.engine.recipe import Program, Recipe
 from prefect_ensemble.engine.simulation import Cohort, Simulation
@@ -43,6 +50,7 @@ class Seen:
     dtype: np.dtype[Any] | None = None
     shapes: list[tuple[int, ...]] = field(default_factory=list)
     is_json: bool = False
+    is_date: bool = False
 
 
 @dataclass
@@ -158,6 +166,9 @@ def _note(seen: Seen, name: str, variable: Variable, value: Any, members: int) -
     """`members` is the length of the member axis, or 0 if there is none."""
     if value is None:
         return
+    value = in_declared_order(value, variable.dims)
+    if variable.type is not object and is_date(value):
+        value, seen.is_date = as_seconds(value), True
     values = None if variable.type is object else as_array(name, value)
     if values is None or (values.dtype.kind not in "biufcUT" and not _is_text(values)):
         as_json(name, value)

@@ -86,7 +86,8 @@ class Recorder:
             self._rows = slice(rows[0], rows[-1] + 1) if is_run else np.array(rows)
         for channel, steps in self._channels:
             channel.attach(simulation, count_before(steps, simulation.step))
-        for name, expected in self._catalog.index_digests.items():
+        # The store has the labels of the start; a model may move them afterwards.
+        for name, expected in () if simulation.step else self._catalog.index_digests.items():
             if index_digest(name, simulation.reader(name)()) != expected:
                 raise OutputError(
                     f"This member's labels for '{name}' differ from those of the other members. "

@@ -2,7 +2,8 @@
 
 import datetime
 import os
-from dataclasses import dataclass
+import secrets
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.engine import growth
-from prefect_ensemble.engine.labels import Labels, stored_name
+from prefect_ensemble.engine.labels import Labels
 from prefect_ensemble.engine.layout import design
 from prefect_ensemble.engine.origin import Origin
 from prefect_ensemble.engine.probe import MANY_MEMBERS, Findings, Prober, probe, probe_member
@@ -27,7 +28,7 @@ from prefect_ensemble.store.catalog import (
 from prefect_ensemble.store.checkpoints import Shelf
 from prefect_ensemble.store.lease import refuse_if_in_use
 from prefect_ensemble.store.place import Place, locate
-from prefect_ensemble.store.status import DONE, Statuses, is_whole, read_status
+from prefect_ensemble.store.status import DONE, STOPPED, Statuses, is_whole, read_status
 from prefect_ensemble.study.experiment import Experiment, prepare
 from prefect_ensemble.study.input_grids import check_grids
 from prefect_ensemble.study.members import Members
@@ -50,15 +51,10 @@ class Revision:
     selected: NDArray[np.bool_] | None
     status: Statuses
     """The members' statuses now, with the new members as pending."""
+    outdated: NDArray[np.bool_]
+    """Members that are whole, but only for a shorter clock."""
     blocking: Blocking | None = None
     """The layout to copy the store to, if growth has made the present one poor."""
-
-    @property
-    def outdated(self) -> NDArray[np.bool_]:
-        """Members that are whole, but only for a shorter clock."""
-        if self.before is None or self.before.clock.steps == self.after.clock.steps:
-            return np.zeros(len(self.status), bool)
-        return is_whole(self.status) if self.after.main_clock_dim else self.status == DONE
 
     @property
     def cached(self) -> int:
@@ -115,7 +111,12 @@ class Setup:
         self._prober = prober or self._prober
         self.check(wait=True)
         comparison = self._compare()
-        return self._revised(comparison) if comparison else self._fresh()
+        revision = self._revised(comparison) if comparison else self._fresh()
+        selected = revision.selected
+        if revision.cached == (len(revision.status) if selected is None else selected.sum()):
+            return revision
+        runs = [*revision.after.runs, secrets.token_hex(4)]
+        return replace(revision, after=revision.after.but(runs=runs))
 
     def recipe(self, experiment: Experiment | None = None, code_may_differ: bool = False) -> Recipe:
         experiment = experiment or self.experiment
@@ -167,9 +168,25 @@ class Setup:
         after, labels = self._labelled(experiment, after, members, {})
         status = np.pad(read_status(self.place, before), (0, after.members - before.members))
         blocking = better_blocking(experiment, after) if has_grown else None
+        outdated = self._outdated(before, after, status)
         return Revision(
-            before, after, labels, recipe, members, comparison.selected, status, blocking
+            before, after, labels, recipe, members, comparison.selected, status, outdated, blocking
         )
+
+    def _outdated(self, before: Catalog, after: Catalog, status: Statuses) -> NDArray[np.bool_]:
+        if before.clock.steps == after.clock.steps:
+            return np.zeros(len(status), bool)
+        if after.main_clock_dim:
+            return is_whole(status)
+        outdated: NDArray[np.bool_] = status == DONE
+        stopped = status == STOPPED
+        # One that stopped is the same under a longer clock, unless it has read the whole clock.
+        shelf = Shelf(self.place, before)
+        for block in np.unique(np.flatnonzero(stopped) // before.block).tolist():
+            for group in shelf.latest(block).groups:
+                if group.horizon >= 0:
+                    outdated[list(group.members)] |= stopped[list(group.members)]
+        return outdated
 
     def _fresh(self) -> Revision:
         experiment, members, recipe = self.experiment, self.experiment.members, self.recipe()
@@ -181,7 +198,7 @@ class Setup:
             catalog = design(experiment, findings)
         catalog, labels = self._labelled(experiment, catalog, members, findings.indexes)
         status = np.zeros(len(members), np.int8)
-        return Revision(None, catalog, labels, recipe, members, None, status)
+        return Revision(None, catalog, labels, recipe, members, None, status, status > 0)
 
     def _existing(self) -> Catalog | None:
         place = self.place
@@ -243,11 +260,12 @@ class Setup:
             arrays=arrays,
             labels=sorted(labels.arrays.keys() - indexes.keys()),
             members_digest=members.digest(),
-            columns={name: stored_name(catalog, name) for name in sorted(members.columns)},
+            columns={name: catalog.stored_name(name) for name in sorted(members.columns)},
             scalars=growth.recorded_scalars(experiment, varied),
             sweep=[name for name in varied if name not in {*scattered, *was_scattered}],
             rigid_dims=sorted({*catalog.rigid_dims, *(shared & catalog.usual_sizes.keys())}),
             fingerprint=growth.fingerprint(experiment, experiment.clock.steps, extra),
+            states=growth.states_of(experiment),
             archive=self._archive() or catalog.archive,
         ), labels
 

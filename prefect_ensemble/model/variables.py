@@ -240,9 +240,13 @@ def _names(names: str | Sequence[str]) -> tuple[str, ...]:
 def _alternatives(dims: DimsOption) -> tuple[Dims, ...]:
     if dims is None:
         return ()
-    if isinstance(dims, str) or all(isinstance(dim, str) for dim in dims):
-        return (_names(dims),)
-    options = tuple(_names(option) for option in dims)
+    is_single = isinstance(dims, str) or all(isinstance(dim, str) for dim in dims)
+    options = (_names(dims),) if is_single else tuple(map(_names, dims))
+    if any(len(set(option)) < len(option) for option in options):
+        raise InputError(
+            f"dims={dims!r} has one name twice, which xarray cannot work with. Give each axis a "
+            "name of its own, as in ('from', 'to')."
+        )
     if len({len(option) for option in options}) < len(options):
         raise InputError(
             f"dims={dims!r} has two alternatives of one length, so a value could fit either. "

@@ -76,6 +76,10 @@ class Catalog(BaseModel):
     fingerprint: dict[str, str]
     output_fingerprint: dict[str, str]
     accepted_changes: list[dict[str, Any]] = []
+    runs: list[str] = []
+    """A token for each run that had work. A copy or a backup lacks those that came after it."""
+    states: list[tuple[str, list[str]]] = []
+    """Each process and its state variables, in the order in which checkpoints hold them."""
     was_extended: bool = False
     archive: str | None = None
 
@@ -98,6 +102,10 @@ class Catalog(BaseModel):
 
     def members_of(self, block: int) -> range:
         return range(block * self.block, min((block + 1) * self.block, self.members))
+
+    def stored_name(self, parameter: str) -> str:
+        """A parameter that the model changes may be saved as an output, which then has its name."""
+        return f"{parameter}_initial" if parameter in self.outputs else parameter
 
     def leading_axes(self, output: str) -> int:
         """The member axis, and the output clock's if there is one."""
@@ -211,6 +219,11 @@ def find_catalog(place: Place) -> Catalog | None:
 
 def read_catalog(place: Place) -> Catalog:
     catalog = find_catalog(place)
+    if catalog is None and place.get(".zgroup") is not None:
+        raise InputError(
+            f"{place.location} is a Zarr 2 store, which prefect-ensemble did not write. If "
+            "xarray-simlab did, open it with open_results."
+        )
     if catalog is None:
         raise InputError(
             f"There is no ensemble store at {place.location}. Check the path, or run the study."

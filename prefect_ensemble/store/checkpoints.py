@@ -53,11 +53,12 @@ class Checkpoint:
     irregular: dict[str, Index] = field(default_factory=dict)
     """The largest shape of each output that has not always had its usual one."""
 
-    def encode(self, store_id: str) -> bytes:
+    def encode(self, catalog: Catalog) -> bytes:
         groups = self.groups
         members = np.fromiter((each for group in groups for each in group.members), "<i8")
         header = {
-            "store": store_id,
+            "store": catalog.id,
+            "run": catalog.runs[-1] if catalog.runs else None,
             "irregular": self.irregular,
             "groups": [
                 (len(each.members), len(each.state), each.step, *each[3:]) for each in groups
@@ -69,7 +70,7 @@ class Checkpoint:
         return with_checksum(_MAGIC + bytes(packed))
 
     @classmethod
-    def decode(cls, stored: bytes, store_id: str) -> "Checkpoint":
+    def decode(cls, stored: bytes, catalog: Catalog) -> "Checkpoint":
         """Raises ValueError, with the reason."""
         data = without_checksum(stored)
         if data is None:
@@ -78,8 +79,11 @@ class Checkpoint:
             raise ValueError("another release wrote it, in a format that this one does not read")
         text, _, body = bytes(_CODEC.decode(data[len(_MAGIC) :])).partition(b"\n")
         header = json.loads(text)
-        if header["store"] != store_id:
+        if header["store"] != catalog.id:
             raise ValueError("it belongs to another store")
+        # It would vouch for snapshots that this store never got, perhaps of other members.
+        if header.get("run") not in (None, *catalog.runs):
+            raise ValueError("it is from a copy of this store, or from after its backup")
         count = sum(group[0] for group in header["groups"])
         members = np.frombuffer(body, "<i8", count).cumsum().tolist()
         groups, row, offset = [], 0, 8 * count
@@ -163,7 +167,7 @@ class Shelf:
         return self._by_block.get(block, [])
 
     def read(self, file: CheckpointFile) -> Checkpoint:
-        return Checkpoint.decode(file.volume.get(file.key) or b"", self._catalog.id)
+        return Checkpoint.decode(file.volume.get(file.key) or b"", self._catalog)
 
     def latest(self, block: int) -> Checkpoint:
         """What is known of a block. After re-blocking, that may be spread over several files."""
@@ -207,7 +211,7 @@ class Shelf:
         step = max((group.step for group in checkpoint.groups), default=0)
         members = range(block * size, (block + 1) * size)
         file = CheckpointFile(number, members, step, place.volume, place.checkpoints)
-        place.volume.put(file.key, checkpoint.encode(self._catalog.id), writer.grant)
+        place.volume.put(file.key, checkpoint.encode(self._catalog), writer.grant)
         self._by_block.setdefault(block, []).insert(0, file)
 
     def thin(self, writer: Writer, block: int, keep_last: int, keep_every: int | None) -> None:

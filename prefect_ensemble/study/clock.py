@@ -99,6 +99,13 @@ class Clock:
             return position
         return self.origin + datetime.timedelta(seconds=position)
 
+    def require_readable_dates(self) -> None:
+        """xarray reads dates beyond the range of nanoseconds only with cftime."""
+        if self.origin is not None:
+            ends = [label.timetuple()[:3] for label in self.labels(np.array([0, self.steps]))]
+            if min(ends) < (1677, 9, 22) or max(ends) > (2262, 4, 10):
+                import_extra("cftime", "netcdf", "A date before 1678 or after 2261")
+
     def describe(self, step: int) -> str:
         return self._text(self.positions(range(step, step + 1))[0].item())
 

@@ -73,6 +73,7 @@ def prepare(study: Study, loaded: LoadedModel | None = None) -> Experiment:
                     "this model steps, so it needs one. Add clock: {start: 0, stop: 10, step: 1}."
                 )
             clock = Clock(study.clock)
+            clock.require_readable_dates()
         members = build_members(study, model.parameters)
         fixed, inputs = _shared_parameters(study, model, clock, members)
         runs_once = study.clock is None or bool(loaded.adapter and loaded.adapter.runs_once)

@@ -42,7 +42,8 @@ def study_from_setup(
     adapter = model if isinstance(model, SimlabModel) else SimlabModel(model)
     inputs = as_model(adapter.adapt().process).parameters
     given = {name: setup[name] for name in inputs if name in setup.variables}
-    adapter = replace(adapter, integer_clock=setup[main].dtype.kind in "iu")
+    attrs = {name: array.attrs for name, array in given.items()}
+    adapter = replace(adapter, integer_clock=setup[main].dtype.kind in "iu", attrs=attrs)
     members: dict[str, Any] = {}
     renamed = {main: "time"}
     # The clock's labels are left behind: values along it are for its steps, one by one.

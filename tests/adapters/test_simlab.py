@@ -45,6 +45,12 @@ def test_snapshots_fall_between_the_two_stages():
     assert results.counter__late.values.tolist() == [0, 1, 2, 3, 4]
 
 
+def test_an_input_keeps_the_attributes_of_the_setup():
+    setup = models.create_setup(models.rod, **models.heated_rod(2, cooling__rate=0.25))
+    setup.cooling__rate.attrs["source"] = "a gauge"
+    assert simulate(study_from_setup(setup, models.rod)).cooling__rate.source == "a gauge"
+
+
 def test_a_retry_continues_with_objects_helpers_and_random_numbers():
     expected = simulate(rod_study(heating__power=1.0))
     Path("fail").touch()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from prefect_ensemble import InputError, Model, Process, Study, link, param, simulate, state
+from prefect_ensemble import InputError, Model, Process, Study, index, link, param, simulate, state
 from prefect_ensemble.cli import main
 from prefect_ensemble.engine.watch import shutting_down
 from prefect_ensemble.store.archive import all_files
@@ -182,6 +182,61 @@ def interrupt(study, store):
     finally:
         shutting_down.clear()
     calls["steps"] = 0
+
+
+@pytest.mark.parametrize(
+    "since", [walk(drift=[0, 1, 2, 3]), walk(stop=12)], ids=["wider", "longer"]
+)
+def test_a_restored_backup_ignores_the_checkpoints_that_came_after_it(tmp_path, caplog, since):
+    store, backup, final = tmp_path / "s.zarr", tmp_path / "backup", walk(12, [0, 1, 2, 9])
+    run(walk(), store)
+    shutil.copytree(store, backup)
+    run(since, store)
+    shutil.rmtree(store)
+    backup.rename(store)
+    run(final, store)
+    assert_same_members(results(store), simulate(final))
+    assert "from after its backup" in caplog.text
+
+
+def test_a_copy_that_shares_the_archive_cannot_change_the_original(tmp_path):
+    kept = {"checkpoint": {"archive": str(tmp_path / "kept")}}
+    run(walk(drift=[0], **kept), tmp_path / "a.zarr")
+    shutil.copytree(tmp_path / "a.zarr", tmp_path / "b.zarr")
+    run(walk(drift=[0, 1], **kept), tmp_path / "a.zarr")
+    run(walk(drift=[0, 100], **kept), tmp_path / "b.zarr")
+    run(walk(12, [0, 1], **kept), tmp_path / "a.zarr")
+    assert_same_members(results(tmp_path / "a.zarr"), simulate(walk(12, [0, 1])))
+
+
+@pytest.mark.parametrize("stage", ["initialize", "finalize"])
+def test_a_stopped_member_that_read_the_clock_runs_again_for_a_longer_one(stage):
+    class Share(Process):
+        share: float = state()
+
+        def step(self, ctx):
+            ctx.stop()
+
+    setattr(Share, stage, lambda self, ctx: setattr(self, "share", 1 / ctx.clock[-1]))
+    place, outputs = in_memory(), {"variables": "share", "at": "end"}
+    for stop in (4, 8):
+        run(Study(model=Share, clock=clock(stop), outputs=outputs), place)
+        assert results(place).share == 1 / stop
+
+
+def test_an_index_that_moves_does_not_prevent_continuing():
+    class Drifting(Process):
+        x: np.ndarray = index()
+        height: np.ndarray = state(dims="x")
+
+        def initialize(self, ctx):
+            self.x = self.height = np.arange(3.0)
+
+        def step(self, ctx):
+            calls["steps"] += 1
+            self.x = self.height = self.x + 1
+
+    assert_continues(Drifting)
 
 
 def test_an_interrupted_member_repeats_no_step(tmp_path):

@@ -1,6 +1,8 @@
 """What the store holds, as plain xarray and `open_results` show it."""
 
+import datetime
 import json
+import sys
 import warnings
 
 import dask.array
@@ -358,3 +360,54 @@ def test_a_newer_format_is_refused_by_name(kinds):
     (kinds / "zarr.json").write_text(json.dumps(root))
     with pytest.raises(InputError, match=r"format 99.*Upgrade"):
         open_results(kinds)
+
+
+def test_dates_come_back_as_dates():
+    class Flood(Process):
+        now = state()
+        times = state(dims="pair")
+        peak: datetime.datetime = state()
+
+        def initialize(self, ctx):
+            self.now, self.peak = ctx.time, None
+            self.times = np.array(["2000-01-01T06", "NaT"], "M8[ns]")
+
+        def step(self, ctx):
+            self.now, self.peak = None, ctx.time
+
+    days = {"start": "2012-03-01", "stop": "2012-03-02", "step": "1d"}
+    found = simulate(Study(model=Flood, clock=days)).isel(member=0)
+    np.testing.assert_array_equal(found.now, np.array(["2012-03-01", "NaT"], "M8[ns]"))
+    np.testing.assert_array_equal(found.times[1], np.array(["2000-01-01T06", "NaT"], "M8[ns]"))
+    assert json.loads(found.peak.values[1]) == "2012-03-01T00:00:00"
+
+
+def test_a_data_array_is_stored_by_the_names_of_its_dimensions():
+    class Turned(Process):
+        flux = state(dims=("a", "b"))
+
+        def initialize(self, ctx):
+            self.flux = xr.DataArray([[1, 2], [3, 4], [5, 6]], dims=("b", "a"))
+
+    assert simulate(Study(model=Turned)).flux.values.tolist() == [[[1, 3, 5], [2, 4, 6]]]
+    with pytest.raises(InputError, match="one name twice"):
+        state(dims=("z", "z"))
+
+
+@pytest.mark.parametrize("key", ["_FillValue", "scale_factor", "add_offset"])
+def test_attributes_that_would_change_the_values_are_refused(key):
+    class Packed(Process):
+        level: float = state(attrs={key: 0.1})
+
+        def initialize(self, ctx):
+            self.level = 1.0
+
+    with pytest.raises(InputError, match=f"hold {key}"):
+        simulate(Study(model=Packed))
+
+
+def test_dates_that_need_cftime_are_refused_without_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cftime", None)
+    centuries = {"start": "2000-01-01", "stop": "2300-01-01", "step": "100y"}
+    with pytest.raises(InputError, match=r"after 2261 needs 'cftime'.*netcdf"):
+        simulate(walk().replace(clock=centuries))

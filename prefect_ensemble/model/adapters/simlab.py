@@ -1,14 +1,20 @@
 """xarray-simlab models: their variables, declared as ours."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 from prefect_ensemble.errors import InputError, import_extra
-from prefect_ensemble.model.adapters.adapter import Adapted, Adapter, make_process, parameter_from
+from prefect_ensemble.model.adapters.adapter import (
+    HARMLESS,
+    Adapted,
+    Adapter,
+    make_process,
+    parameter_from,
+)
 from prefect_ensemble.model.adapters.simlab_process import BATCH_PARAMETERS, Key, SimlabProcess
 from prefect_ensemble.model.variables import REQUIRED, Variable
 
@@ -25,6 +31,7 @@ class SimlabModel(Adapter):
         validate: Run the validators on the inputs, after every process too, or never.
         integer_clock: Give processes times and step lengths as integers.
         label: The name of one more parameter, which only labels members.
+        attrs: Further attributes, by the name of an input.
     """
 
     model: Any
@@ -33,6 +40,7 @@ class SimlabModel(Adapter):
     validate: Literal["inputs", "all"] | None = "inputs"
     integer_clock: bool = False
     label: str | None = None
+    attrs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, metadata=HARMLESS)
 
     def definition(self) -> dict[str, Any]:
         classes = sorted(_declared_classes(self.model).items())
@@ -49,6 +57,12 @@ class SimlabModel(Adapter):
         model = self.model
         inputs = {"__".join(key): key for key in model.input_vars}
         parameters = {name: _parameter(model, key) for name, key in inputs.items()}
+        for name in parameters.keys() & self.attrs.keys():
+            variable, annotation = parameters[name]
+            parameters[name] = (
+                replace(variable, attrs={**variable.attrs, **self.attrs[name]}),
+                annotation,
+            )
         parameters |= {name: parameter_from(-1, int) for name in self.batch_parameters()}
         if self.label:
             parameters[self.label] = parameter_from(REQUIRED)
