@@ -126,7 +126,7 @@ class Origin:
     def _refuse_other_model(self, experiment: Experiment) -> None:
         """A checkpoint holds the processes' states by position."""
         theirs, ours = dict(self._catalog.states), dict(states_of(experiment))
-        if theirs and list(theirs) != list(ours):
+        if list(theirs) != list(ours):
             raise InputError(
                 f"its model has the processes {list(theirs)}, and this one {list(ours)}. Give them "
                 "the same names, in the same order."

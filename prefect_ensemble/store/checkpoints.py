@@ -58,7 +58,7 @@ class Checkpoint:
         members = np.fromiter((each for group in groups for each in group.members), "<i8")
         header = {
             "store": catalog.id,
-            "run": catalog.runs[-1] if catalog.runs else None,
+            "run": catalog.runs[-1],
             "irregular": self.irregular,
             "groups": [
                 (len(each.members), len(each.state), each.step, *each[3:]) for each in groups
@@ -82,7 +82,7 @@ class Checkpoint:
         if header["store"] != catalog.id:
             raise ValueError("it belongs to another store")
         # It would vouch for snapshots that this store never got, perhaps of other members.
-        if header.get("run") not in (None, *catalog.runs):
+        if header["run"] not in catalog.runs:
             raise ValueError("it is from a copy of this store, or from after its backup")
         count = sum(group[0] for group in header["groups"])
         members = np.frombuffer(body, "<i8", count).cumsum().tolist()
