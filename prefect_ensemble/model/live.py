@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import copy
+import functools
 import importlib.machinery
 import sys
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ _ARITHMETIC = (
     *(ast.Constant, ast.Name, ast.Load, ast.Tuple, ast.List, ast.Dict),
     *(ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop),
 )
+_ABSENT = object()
 _MUTATORS = {"append", "extend", "insert", "pop", "remove", "clear", "update", "setdefault"}
 
 
@@ -39,21 +41,29 @@ def as_imported(code: Code) -> Code:
 
 
 def _changed_constants(module: ModuleType, source: Source) -> Iterator[tuple[str, object]]:
-    """Those of the module, and as `Class.name` those of its classes."""
-    tree = ast.parse(source.text)
-    state = _assigned_by_functions(tree)
-    written = _written(tree.body, {})
-    scopes = [("", vars(module), written)]
+    for name, written in _settings_in(source.text):
+        owner, _, attribute = name.rpartition(".")
+        namespace = getattr(vars(module).get(owner), "__dict__", {}) if owner else vars(module)
+        live = namespace.get(attribute, _ABSENT)
+        if _is_plain(live) and repr(live) != written:
+            yield name, copy.deepcopy(live)
+
+
+@functools.lru_cache(maxsize=256)
+def _settings_in(text: bytes) -> list[tuple[str, str]]:
+    """The constants of a module, and as `Class.name` those of its classes, each with its repr."""
+    tree = ast.parse(text)
+    state, scopes = _assigned_by_functions(tree), {"": _written(tree.body, {})}
     for node in tree.body:
-        if isinstance(node, ast.ClassDef) and isinstance(vars(module).get(node.name), type):
-            namespace = dict(vars(vars(module)[node.name]))
-            scopes.append((f"{node.name}.", namespace, _written(node.body, written)))
-    for prefix, live, values in scopes:
-        for name in sorted(values.keys() & live.keys() - state):
-            is_cache = not values[name] and type(values[name]) not in _PLAIN
-            is_setting = not (name.startswith("__") or is_cache) and _is_plain(live[name])
-            if is_setting and repr(values[name]) != repr(live[name]):
-                yield prefix + name, copy.deepcopy(live[name])
+        if isinstance(node, ast.ClassDef):
+            scopes[f"{node.name}."] = _written(node.body, scopes[""])
+    return [
+        (prefix + name, repr(value))
+        for prefix, values in scopes.items()
+        for name, value in sorted(values.items())
+        # An empty container is there to be filled, as a cache is.
+        if name not in state and not name.startswith("__") and (value or type(value) in _PLAIN)
+    ]
 
 
 def _written(statements: list[ast.stmt], outer: dict[str, object]) -> dict[str, object]:

@@ -165,6 +165,7 @@ def test_refusals(bucket):
         simulate(Study(model=bucket(inputs={"rain": "inflo"}), clock=clock(1), retries=0))
 
 
+@pytest.mark.slow
 def test_landlab_through_its_wrapper_equals_landlab_alone(caplog):
     try:
         from landlab import RasterModelGrid

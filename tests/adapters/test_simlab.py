@@ -245,6 +245,7 @@ def test_refusals(convert, message):
         convert()
 
 
+@pytest.mark.slow
 def test_a_model_in_a_script_is_cached_until_it_is_edited():
     pages = examples("xarray-simlab.md")
     script = pages["decay.py"] + pages["convert.py"].replace("from decay import model\n", "")

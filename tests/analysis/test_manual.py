@@ -68,6 +68,7 @@ def test_a_run_ends_with_the_best_member_and_another_set_is_scored_afterwards(st
     assert all(part in report for part in ("| member | mae |", "crps", "data:image/png"))
 
 
+@pytest.mark.slow
 def test_the_calibrate_command(study):
     settings = "--set", "calibrate.budget=64", "--store", study.with_name("typed.zarr")
     result = json.loads(command("calibrate", study, *settings, "--json"))
@@ -77,6 +78,7 @@ def test_the_calibrate_command(study):
     assert result["parameters"] == result["scores"]["best"][0]["parameters"]
 
 
+@pytest.mark.slow
 def test_the_sensitivity_command(study):
     lines = command("sensitivity", study).splitlines()
     assert lines[0] == "max of infected"

@@ -78,6 +78,7 @@ def traces_of_us(dask_worker):
 
 
 @pytest.mark.filterwarnings("ignore:Mismatched versions")
+@pytest.mark.slow
 def test_a_shared_cluster_with_unfit_workers(shared, prefect_api, tmp_path, monkeypatch):
     metadata = tmp_path / "old" / "numpy-1.0.dist-info" / "METADATA"
     metadata.parent.mkdir(parents=True)
@@ -169,6 +170,7 @@ def test_unfit_workers_that_follow_a_fit_one_are_replaced_but_not_for_ever(share
             shared.cluster.sync(worker.close)
 
 
+@pytest.mark.slow
 def test_the_manuals_cluster_class_that_adapts(prefect_api, tmp_path):
     walks = Walks(tmp_path, {"report_from": "flow"})
     walks.release()
@@ -213,6 +215,7 @@ def test_a_wrong_address_costs_no_results_and_a_finished_study_needs_none(prefec
     assert run(study).cached == 1
 
 
+@pytest.mark.slow
 def test_a_member_that_never_saves_progress_is_not_handed_round_for_ever(
     shared, prefect_api, tmp_path, monkeypatch
 ):

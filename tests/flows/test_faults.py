@@ -29,6 +29,7 @@ def assert_as_if_unbroken(project):
     assert_same_members(results(project.store), simulate(Study.from_file(project.file)))
 
 
+@pytest.mark.slow
 def test_members_that_raise_crash_or_hang_cost_only_themselves(project):
     fates = ["live", "complain", "crash", "leave", "sleep", "hold_the_gil"]
     cases = [{"fate": fate} for fate in fates] + [{"drift": n} for n in range(1, 7)]
@@ -125,6 +126,7 @@ def test_a_paused_worker_cannot_touch_the_store_that_another_run_finished(projec
     assert contents(study.store.parent) == finished
 
 
+@pytest.mark.slow
 def test_a_passing_storage_fault_shows_as_a_retried_task(project, dask_scheduler):
     study = project(stop=8, sweep={"fate": ["obstruct"]}, cluster={"address": dask_scheduler})
     obstruction = """

@@ -256,6 +256,7 @@ for path in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_edges(tmp_path):
     counts = [1_000, 20_000, 140_000]  # the first pays for the imports
     for count in counts:
