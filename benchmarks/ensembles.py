@@ -1,4 +1,4 @@
-"""Every contender on every workload: `make bench`. It takes most of an hour on an idle machine."""
+"""Every contender on every workload: `make bench`. It takes an hour or two on an idle machine."""
 
 import argparse
 import json

@@ -73,27 +73,31 @@ class Origin:
         sources = self._sources(own, len(rows)).tolist()
         saved = {source: self._saved(source) for source in sources}
         groups = list({group.members[0]: group for group in saved.values()}.values())
-        states = [self._inheritance(simulation, group) for group in groups]
+        states, names = zip(*(self._inheritance(simulation, each) for each in groups), strict=True)
         instance_of = {group.members[0]: number for number, group in enumerate(groups)}
         picks = [
             (instance_of[saved[each].members[0]], bisect.bisect_left(saved[each].members, each))
             for each in sources
         ]
         regrouped = Regrouping([len(group.members) for group in groups], picks)
+        is_vectorized = simulation.program.vectorized
         simulation.initialize()
         for position, process in enumerate(simulation.processes):
             if simulation.program.has_hooks[position]:
                 process.load_state(states[0][position])
                 continue
-            for name, value in states[0][position].items():
-                if simulation.program.vectorized:
-                    value = regrouped([each[position][name] for each in states])
-                setattr(process, name, value)
+            # A helper that changed in one old instance is taken from all of them.
+            for name in sorted(set().union(*(each[position] for each in names))):
+                values = [each[position].get(name) for each in states]
+                setattr(process, name, regrouped(values) if is_vectorized else values[0])
 
-    def _inheritance(self, simulation: Simulation, saved: Saved) -> list[Any]:
-        """A helper or index that no step changed follows the new parameters, so it is left behind.
+    def _inheritance(
+        self, simulation: Simulation, saved: Saved
+    ) -> tuple[list[Any], list[set[str]]]:
+        """Each process's saved state, and the names in it to take over.
 
-        To tell, a twin is initialized with the old ones.
+        A helper or index that no step changed follows the new parameters, so it is left behind. To
+        tell, a twin is initialized with the old ones.
         """
         program, count = simulation.program, len(saved.members)
         parameters = program.recipe.model.parameters
@@ -111,15 +115,16 @@ class Origin:
         twin = Simulation(Cohort(program, Members(columns)), range(count))
         for name, value in self._arrays.items():
             position, attribute = program.addresses[name]
-            value = np.repeat(value[None], count, axis=0) if program.vectorized else value.copy()
-            setattr(twin.processes[position], attribute, value if value.ndim else value.item())
+            if not program.has_hooks[position]:
+                own = np.repeat(value[None], count, axis=0) if program.vectorized else value.copy()
+                setattr(twin.processes[position], attribute, own if own.ndim else own.item())
         try:
             twin.initialize()
             states = read_state(twin, saved.state)[0]
-            for position, process in enumerate(twin.processes):
-                if not program.has_hooks[position]:
-                    states[position] = _inherited(process, states[position])
-            return states
+            return states, [
+                set() if program.has_hooks[position] else _inherited(process, states[position])
+                for position, process in enumerate(twin.processes)
+            ]
         finally:
             twin.abandon()
 
@@ -205,12 +210,12 @@ class Origin:
         return read_members(self._place, self._catalog)
 
 
-def _inherited(twin: Process, state: dict[str, Any]) -> dict[str, Any]:
-    kept = {name: value for name, value in state.items() if _is_inherited(twin, name, value)}
-    arrays = [value for value in kept.values() if isinstance(value, np.ndarray)]
+def _inherited(twin: Process, state: dict[str, Any]) -> set[str]:
+    kept = {name for name, value in state.items() if _is_inherited(twin, name, value)}
+    arrays = [state[name] for name in kept if isinstance(state[name], np.ndarray)]
     # A view must stay one of the array that is taken over, whether or not its values have changed.
     return kept | {
-        name: value
+        name
         for name, value in state.items()
         if isinstance(value, np.ndarray)
         and name not in twin._variables

@@ -50,12 +50,13 @@ class Delays(Process):
         self.x = np.zeros((len(self.k), 3))
         self.top, self.bottom = self.x[:, 0], self.x[:, 2]
         self.queue = {"past": [0 * self.k, 0 * self.k]}
-        self.notes = [[] for _ in self.k]
+        self.notes, self.extra = [[] for _ in self.k], 0 * self.k
 
     def step(self, ctx):
         self.queue["past"].append(self.top + self.k)
         self.top[:] = self.queue["past"].pop(0)
-        self.bottom += self.k * (ctx.time >= 4)
+        self.extra = self.extra + (self.k < 5)
+        self.bottom += (self.k + self.extra) * (ctx.time >= 4)
         for notes, k in zip(self.notes, self.k, strict=True):
             notes.append(k)
 
