@@ -33,8 +33,7 @@ def first_fitting(study: Study) -> Setup:
             setup.check(wait=True)
             break
         except StudyChangedError as error:
-            reason = str(error).rpartition("\n")[0]
-            logger.info("%s\nThat store is left as it is, and another is used.", reason)
+            logger.info("%s\nThat store is left as it is, and another is used.", error.finding)
             candidate = _suffixed(study, str(number))
     return setup
 

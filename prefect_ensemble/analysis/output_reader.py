@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from prefect_ensemble.errors import EnsembleError, InputError, suggest
-from prefect_ensemble.store.arrays import DamagedChunkError
+from prefect_ensemble.store.arrays import Array, DamagedChunkError
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.status import DONE, STOPPED, BlockStatus
@@ -55,6 +55,12 @@ class OutputReader:
         array, lead = self.catalog.arrays[self.name], self.catalog.leading_axes(self.name)
         return dict(zip(array.dims[lead:], array.shape[lead:], strict=True))
 
+    @property
+    def lengths(self) -> list[Array]:
+        """The arrays of the output's true lengths; none while every shape is the usual one."""
+        possible = self.catalog.lengths_of(self.name)
+        return [each for each in possible if each.name in self.catalog.arrays]
+
     def windows(self, snapshots: Positions) -> list[slice]:
         """Rising snapshots, cut into the runs that share a chunk."""
         cuts = (np.flatnonzero(np.diff(snapshots // self._span)) + 1).tolist()
@@ -96,7 +102,7 @@ class OutputReader:
         start = (members.start, int(snapshots[0]))[:lead]
         stop = (members.stop, int(snapshots[-1]) + 1)[:lead]
         chosen = np.ix_(rows, snapshots - snapshots[0])
-        lengths = [each for each in catalog.lengths_of(self.name) if each.name in catalog.arrays]
+        lengths = self.lengths
         # An output whose shape varies has no chunks beyond its length.
         stored = catalog.arrays[self.name].read(
             self.place, start, stop, on_fault="fill" if lengths else "raise"

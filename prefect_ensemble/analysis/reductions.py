@@ -43,9 +43,7 @@ def _at_own_end(output: OutputReader, values: Floats) -> Floats:
     """A model that does not step returns its times as a dimension of its one snapshot."""
     series = np.moveaxis(values, 2 + list(output.sizes).index("time"), 2)
     series = series.reshape(*series.shape[:3], -1)
-    if not any(
-        each.name in output.catalog.arrays for each in output.catalog.lengths_of(output.name)
-    ):
+    if not output.lengths:
         return series[:, :, -1]
     padding = np.isnan(series[:, :, ::-1]).all(axis=3).argmin(axis=2)
     return np.take_along_axis(series, -1 - padding[:, :, None, None], axis=2)

@@ -51,9 +51,9 @@ def store_to_score(study: Study) -> Place:
         try:
             Setup(study, place).check(wait=True)
         except StudyChangedError as error:
-            changes = str(error).rpartition("\n")[0]
             raise InputError(
-                f"{changes}\nA rerun needs the study as it ran. Undo that, or run the study first."
+                f"{error.finding}\nA rerun needs the study as it ran. Undo that, or run the study "
+                "first."
             ) from None
     return place
 

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.model.variables import DATE_UNITS
 from prefect_ensemble.store.catalog import Catalog
-
-DATE_UNITS = "seconds since 1970-01-01"
 
 
 class OutputError(Exception):
@@ -126,13 +125,10 @@ class Caster:
         return json.loads(as_json(self.name, value)) if self.is_json else self.one(value).item()
 
     def _as_array(self, value: Any) -> NDArray[Any]:
-        if type(value) is not np.ndarray:
-            value = in_declared_order(value, [self.dims])
-        return (
-            as_seconds(value)
-            if self._holds_dates and is_date(value)
-            else as_array(self.name, value)
-        )
+        value = in_declared_order(value, [self.dims])
+        if self._holds_dates and is_date(value):
+            return as_seconds(value)
+        return as_array(self.name, value)
 
     def _unset(self) -> NDArray[Any]:
         if not self.may_be_unset:

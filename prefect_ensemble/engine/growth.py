@@ -24,6 +24,11 @@ LATIN_HYPERCUBE = "the Latin hypercube"
 class StudyChangedError(InputError):
     """The store holds the results of a study that differs from this one."""
 
+    @property
+    def finding(self) -> str:
+        """The message without its last line, the remedy."""
+        return str(self).rpartition("\n")[0]
+
 
 @dataclass(frozen=True)
 class Change:

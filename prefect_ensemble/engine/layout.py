@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from prefect_ensemble.engine.casting import DATE_UNITS
 from prefect_ensemble.engine.probe import Findings, Seen
 from prefect_ensemble.engine.recorder import index_digest
 from prefect_ensemble.engine.sizing import BLOCK_BYTES, choose_blocking
 from prefect_ensemble.errors import InputError, suggest
-from prefect_ensemble.model.variables import Variable
+from prefect_ensemble.model.variables import DATE_UNITS, Variable
 from prefect_ensemble.store.arrays import TEXT, Array
 from prefect_ensemble.store.catalog import Catalog, Output
 from prefect_ensemble.store.status import status_arrays

@@ -17,7 +17,7 @@ class Regrouping:
 
     def __call__(self, values: Sequence[Any]) -> Any:
         """One value for the new instance, from that which each old instance had."""
-        if id(values[0]) not in self._done or not isinstance(values[0], np.ndarray | list | dict):
+        if id(values[0]) not in self._done:
             self._done[id(values[0])] = self._regrouped(values)
         return self._done[id(values[0])]
 

@@ -180,6 +180,8 @@ class Setup:
             return is_whole(status)
         outdated: NDArray[np.bool_] = status == DONE
         stopped = status == STOPPED
+        if not stopped.any():
+            return outdated
         # One that stopped is the same under a longer clock, unless it has read the whole clock.
         shelf = Shelf(self.place, before)
         for block in np.unique(np.flatnonzero(stopped) // before.block).tolist():

@@ -69,6 +69,8 @@ def stored_units(units: str) -> str:
 
 
 SCALAR_TYPES = (bool, int, float, complex, str)
+DATE_UNITS = "seconds since 1970-01-01"
+"""Those of the dates that a model gives as results."""
 
 
 def param(

@@ -130,6 +130,8 @@ def _name_and_units(heading: str) -> tuple[str, str | None]:
 
 def _column(name: str, cells: list[str]) -> NDArray[Any]:
     """Numbers become floats, as a program may print 0 for one member and 0.5 for the next."""
+    with contextlib.suppress(ValueError):
+        return np.array(cells, object).astype(float)  # the usual case, many times faster
     numbers = list(map(_number, cells))
     words = [cell for cell, number in zip(cells, numbers, strict=True) if number is None]
     if not words:

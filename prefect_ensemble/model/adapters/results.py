@@ -10,12 +10,12 @@ import numpy as np
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.adapters.adapter import Adapter, Discoverable, listed
 from prefect_ensemble.model.context import Context
-from prefect_ensemble.model.variables import DimsOption, Variable, state
+from prefect_ensemble.model.variables import DATE_UNITS, DimsOption, Variable, state
 
 Declared = Sequence[str] | Mapping[str, Variable | DimsOption] | None
 """Outputs by name, each perhaps with its dimensions, `state(...)` or `index(...)`."""
 
-_DATES = {"units": "seconds since 1970-01-01", "dtype": "float64"}
+_DATES = {"units": DATE_UNITS, "dtype": "float64"}
 
 
 class Result(NamedTuple):
