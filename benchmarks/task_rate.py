@@ -71,8 +71,8 @@ def compare(count: int, server: int) -> None:
     """The body of the flow."""
     from prefect.context import FlowRunContext
 
+    from prefect_ensemble.integration.task_defaults import ensemble_task
     from prefect_ensemble.study.cluster import Cluster
-    from prefect_ensemble.tasks.conventions import ensemble_task
 
     context: Any = FlowRunContext.get()
     context.task_runner.connect(Cluster(workers=WORKERS))

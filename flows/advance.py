@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from prefect import get_run_logger
 from prefect.context import FlowRunContext
 
-from prefect_ensemble.engine.setup import place_of
+from prefect_ensemble.engine.planning.setup import place_of
 from prefect_ensemble.engine.summary import Summary
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.flows.base import ensemble_flow, name_run
-from prefect_ensemble.flows.ensemble import conduct, require_success
+from prefect_ensemble.flows.ensemble import require_success, run_to_completion
 from prefect_ensemble.flows.preparation import prepared
-from prefect_ensemble.flows.scheduled import scheduled_time
-from prefect_ensemble.flows.stops import stop_after, stop_at
+from prefect_ensemble.integration.flow_defaults import ensemble_flow, name_run
+from prefect_ensemble.integration.schedules.dates import scheduled_time
+from prefect_ensemble.integration.schedules.stops import stop_after, stop_at
+from prefect_ensemble.integration.task_defaults import relayed_logs
 from prefect_ensemble.store.catalog import find_catalog
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import Place
@@ -21,7 +22,6 @@ from prefect_ensemble.study.clock import Clock, ClockSpec
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.store_date import has_date
 from prefect_ensemble.study.study import Study, as_study
-from prefect_ensemble.tasks.conventions import relayed_logs
 
 _STOP_LABEL = "prefect-ensemble.stop"
 
@@ -61,12 +61,12 @@ def advance(
         name_run(setup, [f"to {stop}", *details])
         if by is not None:
             _remember(stop)
-        return require_success(conduct(setup, wait=True))
+        return require_success(run_to_completion(setup, wait=True))
 
 
 def advancing_clock(study: Study) -> ClockSpec:
     """Refuses a study that cannot be advanced."""
-    with under(study._file):
+    with under(study.file):
         if study.clock is None or study.clock.step is None:
             raise InputError("clock: to be advanced, a study needs start, stop and step. Add them.")
         if has_date(study.store or ""):

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from prefect import get_run_logger
 
-from prefect_ensemble.analysis.calibration import CalibrationResult, Calibrator
-from prefect_ensemble.flows.base import ensemble_flow
+from prefect_ensemble.analysis.search.calibration import CalibrationResult, Calibrator
+from prefect_ensemble.integration.flow_defaults import ensemble_flow
+from prefect_ensemble.integration.task_defaults import relayed_logs
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.study.study import Study, as_study
-from prefect_ensemble.tasks.conventions import relayed_logs
 from prefect_ensemble.tasks.executor import ClusterExecutor
 from prefect_ensemble.tasks.scoring import score_members
 

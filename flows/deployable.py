@@ -13,23 +13,23 @@ from prefect import Flow
 from pydantic import WithJsonSchema
 
 from prefect_ensemble.blocks import EnsembleCluster, EnsembleStore
-from prefect_ensemble.cluster.processes import warm_up
 from prefect_ensemble.engine.summary import Summary
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.flows.advance import advance, advancing_clock
-from prefect_ensemble.flows.base import ensemble_flow, name_run
-from prefect_ensemble.flows.ensemble import conduct, require_success
-from prefect_ensemble.flows.form import Form
-from prefect_ensemble.flows.form_fields import Schema
+from prefect_ensemble.flows.ensemble import require_success, run_to_completion
 from prefect_ensemble.flows.preparation import prepared
-from prefect_ensemble.flows.scheduled import dated
-from prefect_ensemble.flows.stops import require_dates, stop_after
-from prefect_ensemble.flows.variant_stores import first_fitting, in_own_store
+from prefect_ensemble.integration.flow_defaults import ensemble_flow, name_run
+from prefect_ensemble.integration.forms.fields import Schema
+from prefect_ensemble.integration.forms.form import Form
+from prefect_ensemble.integration.forms.variant_stores import first_fitting, in_own_store
+from prefect_ensemble.integration.reports.markdown import escape
+from prefect_ensemble.integration.schedules.dates import dated
+from prefect_ensemble.integration.schedules.stops import require_dates, stop_after
+from prefect_ensemble.integration.task_defaults import relayed_logs
+from prefect_ensemble.runtime.processes import warm_up
 from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study, as_study
-from prefect_ensemble.tasks.conventions import relayed_logs
-from prefect_ensemble.tasks.markdown import escape
 
 StudySource = Study | str | os.PathLike[str]
 AnyBlock = TypeVar("AnyBlock", EnsembleStore, EnsembleCluster)
@@ -108,7 +108,7 @@ class _Offer:
             with relayed_logs():
                 setup = first_fitting(dated(study))
             name_run(setup, details)
-            return require_success(conduct(prepared(setup), wait=True))
+            return require_success(run_to_completion(prepared(setup), wait=True))
 
     @contextlib.contextmanager
     def _with_blocks(self, study: Study) -> Iterator[Study]:

@@ -4,11 +4,14 @@ from prefect import get_run_logger
 from prefect.context import FlowRunContext
 from prefect.runtime import deployment
 
-from prefect_ensemble.engine.setup import Setup
+from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.summary import MembersFailedError, Summary
-from prefect_ensemble.flows.base import ensemble_flow
 from prefect_ensemble.flows.preparation import prepared
-from prefect_ensemble.flows.scheduled import dated
+from prefect_ensemble.integration.events import announce
+from prefect_ensemble.integration.flow_defaults import ensemble_flow
+from prefect_ensemble.integration.reports.progress import progress_artifact
+from prefect_ensemble.integration.reports.run import prepare_to_draw, publish_report
+from prefect_ensemble.integration.schedules.dates import dated
 from prefect_ensemble.study.study import Study, as_study
 from prefect_ensemble.tasks import (
     archive_checkpoints,
@@ -16,9 +19,6 @@ from prefect_ensemble.tasks import (
     finalize_store,
     run_batches,
 )
-from prefect_ensemble.tasks.events import announce
-from prefect_ensemble.tasks.progress_artifact import progress_artifact
-from prefect_ensemble.tasks.report import prepare_to_draw, publish_report
 from prefect_ensemble.tasks.scoring import live_scores, score_if_asked
 
 
@@ -41,10 +41,10 @@ def run_ensemble(
     # The command line checks a study before it loads Prefect, and passes the result.
     checked = study if isinstance(study, Setup) else dated(as_study(study))
     setup = prepared(checked, overwrite, accept_change)
-    return require_success(conduct(setup, wait or _is_deployed()))
+    return require_success(run_to_completion(setup, wait or _is_deployed()))
 
 
-def conduct(setup: Setup, wait: bool = False) -> Summary:
+def run_to_completion(setup: Setup, wait: bool = False) -> Summary:
     """Bring a store up to its study, inside any flow. Failed members are counted, not raised.
 
     `setup` comes from `prepared`.

@@ -9,7 +9,7 @@ from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect_ensemble import graph
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.graph.redis_address import PASSWORD_VARIABLE, hide_password
-from prefect_ensemble.tasks.conventions import plain_failures
+from prefect_ensemble.integration.task_defaults import plain_failures
 
 # Each update is a request to the server.
 _SMALLEST_ADVANCE = 0.1

@@ -1,11 +1,11 @@
 """All that may still refuse a run, before its store is touched."""
 
-from prefect_ensemble.engine.probe import ModelError
-from prefect_ensemble.engine.setup import Setup
+from prefect_ensemble.engine.planning.probe import ModelError
+from prefect_ensemble.engine.planning.setup import Setup
+from prefect_ensemble.integration.reports.startup_failure import report_startup_failure
+from prefect_ensemble.integration.task_defaults import relayed_logs
 from prefect_ensemble.study.study import Study
-from prefect_ensemble.tasks.conventions import relayed_logs
 from prefect_ensemble.tasks.crews import reach_cluster
-from prefect_ensemble.tasks.false_start import report_false_start
 from prefect_ensemble.tasks.store import set_up
 
 
@@ -17,7 +17,7 @@ def prepared(study: Study | Setup, overwrite: bool = False, accept_change: bool 
     try:
         set_up(study)
     except ModelError as error:
-        report_false_start(study, error)
+        report_startup_failure(study, error)
         raise
     reach_cluster(study)
     return study

@@ -1,8 +1,8 @@
 """The flow that scores a store again, without simulating its members."""
 
-from prefect_ensemble.analysis.scorecard import Scorecard
-from prefect_ensemble.analysis.scores import store_to_score
-from prefect_ensemble.flows.base import ensemble_flow
+from prefect_ensemble.analysis.scoring.scorecard import Scorecard
+from prefect_ensemble.analysis.scoring.scores import store_to_score
+from prefect_ensemble.integration.flow_defaults import ensemble_flow
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.study.study import Study, as_study
 from prefect_ensemble.tasks.scoring import score_members

@@ -85,7 +85,7 @@ def deployment_names(studies: Sequence[StudySource]) -> list[str]:
     if not studies:
         raise InputError("There is nothing to serve. Give at least one study file.")
     paths = [
-        Path(each._file or each._folder / f"{each.name}.yaml")
+        Path(each.file or each.folder / f"{each.name}.yaml")
         if isinstance(each, Study)
         else Path(each)
         for each in studies

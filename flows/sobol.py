@@ -6,15 +6,15 @@ from prefect import get_run_logger
 from prefect.artifacts import create_markdown_artifact
 
 from prefect_ensemble.analysis.designs import beside
-from prefect_ensemble.analysis.sensitivity import SensitivityResult, SobolAnalysis
-from prefect_ensemble.analysis.sensitivity_picture import draw_indices
-from prefect_ensemble.flows.base import ensemble_flow
+from prefect_ensemble.analysis.plots.sensitivity import draw_indices
+from prefect_ensemble.analysis.search.sensitivity import SensitivityResult, SobolAnalysis
+from prefect_ensemble.integration.flow_defaults import ensemble_flow
+from prefect_ensemble.integration.reports.markdown import artifact_key
+from prefect_ensemble.integration.reports.scores import sensitivity_report
+from prefect_ensemble.integration.task_defaults import relayed_logs
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.study.study import Study, as_study
-from prefect_ensemble.tasks.conventions import relayed_logs
 from prefect_ensemble.tasks.executor import ClusterExecutor
-from prefect_ensemble.tasks.markdown import artifact_key
-from prefect_ensemble.tasks.score_report import sensitivity_report
 
 
 @ensemble_flow("sensitivity")

@@ -1,8 +1,8 @@
 """The Prefect tasks that `run_ensemble` is made of, for use in flows of your own."""
 
+from prefect_ensemble.integration.task_runner import EnsembleTaskRunner
 from prefect_ensemble.tasks.batches import run_batch, run_batches
 from prefect_ensemble.tasks.export import export_results
-from prefect_ensemble.tasks.runner import EnsembleTaskRunner
 from prefect_ensemble.tasks.store import (
     archive_checkpoints,
     create_store,

@@ -14,30 +14,26 @@ from prefect.client.schemas.objects import State
 from prefect.context import FlowRunContext, TaskRunContext
 from prefect.states import Completed
 
-from prefect_ensemble.cluster import signals
-from prefect_ensemble.cluster.apart import BatchDiedError
-from prefect_ensemble.cluster.workforce import WorkerLeftError, in_thread
-from prefect_ensemble.engine.batch import execute
-from prefect_ensemble.engine.orders import Batch, BatchResult
 from prefect_ensemble.engine.run import Run
-from prefect_ensemble.engine.watch import Note
-from prefect_ensemble.errors import EnsembleError, InputError
-from prefect_ensemble.tasks import progress
-from prefect_ensemble.tasks.conventions import ensemble_task, relayed_logs
-from prefect_ensemble.tasks.crashes import CrashReports
+from prefect_ensemble.engine.stepping.batch import execute
+from prefect_ensemble.engine.stepping.heartbeat import Note
+from prefect_ensemble.engine.stepping.messages import Batch, BatchResult
+from prefect_ensemble.errors import EnsembleError, InputError, RunCancelledError
+from prefect_ensemble.integration import progress
+from prefect_ensemble.integration.crashes import CrashReports
+from prefect_ensemble.integration.model_logs import model_logs
+from prefect_ensemble.integration.task_defaults import ensemble_task, relayed_logs
+from prefect_ensemble.integration.task_runner import EnsembleTaskRunner
+from prefect_ensemble.runtime import signals
+from prefect_ensemble.runtime.apart import BatchDiedError
+from prefect_ensemble.runtime.workforce import WorkerLeftError, in_thread
 from prefect_ensemble.tasks.crews import Crew, Errand, RemoteCrew
-from prefect_ensemble.tasks.model_logs import model_logs
-from prefect_ensemble.tasks.runner import EnsembleTaskRunner
 from prefect_ensemble.tasks.store import write_results
 
 _POLL_SECONDS = 0.5
 _CANCEL_POLL_SECONDS = 2.0
 _FRUITLESS_TRIES = 4
 logger = logging.getLogger(__name__)
-
-
-class RunCancelledError(EnsembleError):
-    """The flow run was cancelled through Prefect."""
 
 
 @ensemble_task("{batch.name}")
@@ -77,7 +73,7 @@ def run_batches(run: Run, listeners: Sequence[progress.Listener] = ()) -> None:
 
 
 def _crew_for(run: Run, runner: EnsembleTaskRunner) -> Crew:
-    connection = runner.connect(run.study.cluster.located(run.study._locate), run.pending_blocks)
+    connection = runner.connect(run.study.cluster.located(run.study.locate), run.pending_blocks)
     return _LocalCrew(runner.client) if connection.is_local else RemoteCrew(run, runner, connection)
 
 

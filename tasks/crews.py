@@ -13,17 +13,17 @@ from prefect import Flow
 from prefect.context import FlowRunContext, TaskRunContext
 from prefect.states import Crashed
 
-from prefect_ensemble.cluster.apart import BatchDiedError, run_apart, run_unheard
-from prefect_ensemble.cluster.apart_child import Line
-from prefect_ensemble.cluster.connect import Connection
-from prefect_ensemble.cluster.inspection import question_for
-from prefect_ensemble.cluster.workforce import REST_SECONDS, Worker, Workforce, in_thread
-from prefect_ensemble.engine.orders import Batch, BatchResult
+from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
-from prefect_ensemble.engine.setup import Setup
-from prefect_ensemble.tasks.conventions import ensemble_task
-from prefect_ensemble.tasks.model_logs import line_shower
-from prefect_ensemble.tasks.runner import EnsembleTaskRunner, travelling_light
+from prefect_ensemble.engine.stepping.messages import Batch, BatchResult
+from prefect_ensemble.integration.model_logs import line_shower
+from prefect_ensemble.integration.task_defaults import ensemble_task
+from prefect_ensemble.integration.task_runner import EnsembleTaskRunner, travelling_light
+from prefect_ensemble.runtime.apart import BatchDiedError, run_apart, run_unheard
+from prefect_ensemble.runtime.apart_child import Line
+from prefect_ensemble.runtime.connect import Connection
+from prefect_ensemble.runtime.inspection import question_for
+from prefect_ensemble.runtime.workforce import REST_SECONDS, Worker, Workforce, in_thread
 
 _CLOSING_SECONDS = 5.0
 
@@ -55,7 +55,7 @@ def reach_cluster(setup: Setup) -> None:
     if context and isinstance(runner := context.task_runner, EnsembleTaskRunner):
         is_remote = runner.address or study.cluster.address or study.cluster.queue_system
         if is_remote and setup.decide().cached < len(setup.experiment.members):
-            runner.connect(study.cluster.located(study._locate))
+            runner.connect(study.cluster.located(study.locate))
 
 
 @ensemble_task("{batch.name}")
@@ -85,7 +85,7 @@ class RemoteCrew:
     def __init__(self, run: Run, runner: EnsembleTaskRunner, connection: Connection) -> None:
         context, spec = FlowRunContext.get(), run.study.cluster
         api = str(context.client.api_url) if context and spec.report_from == "workers" else None
-        question = question_for(run.writer, run.plan.recipe.code.libraries, api)
+        question = question_for(run.writer, run.plan.spec.code.libraries, api)
         self._workforce = Workforce(runner.client, connection.pool, question)
         # Prefect sends the flow with each task, and workers may lack the modules that it uses.
         self._namesake = Flow(

@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 from prefect.context import FlowRunContext
 
 from prefect_ensemble.analysis.executor import Executor, Part, Result
-from prefect_ensemble.cluster.inspection import question_for
-from prefect_ensemble.cluster.parts import map_parts
-from prefect_ensemble.cluster.workforce import Workforce
-from prefect_ensemble.engine.setup import Setup
+from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.summary import Summary
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.integration.task_runner import EnsembleTaskRunner
+from prefect_ensemble.runtime.inspection import question_for
+from prefect_ensemble.runtime.parts import map_parts
+from prefect_ensemble.runtime.workforce import Workforce
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.study.study import Study
 from prefect_ensemble.tasks.batches import run_batches
 from prefect_ensemble.tasks.crews import reach_cluster
-from prefect_ensemble.tasks.runner import EnsembleTaskRunner
 from prefect_ensemble.tasks.store import create_store, set_up
 
 LITTLE_BYTES = 32_000_000
@@ -29,7 +29,7 @@ class ClusterExecutor(Executor):
         context = FlowRunContext.get()
         if context is None or not isinstance(context.task_runner, EnsembleTaskRunner):
             raise InputError("Scoring needs a flow with task_runner=EnsembleTaskRunner().")
-        self._runner, self._cluster = context.task_runner, study.cluster.located(study._locate)
+        self._runner, self._cluster = context.task_runner, study.cluster.located(study.locate)
         self._place = place
 
     def map(

@@ -10,8 +10,8 @@ from prefect import get_run_logger
 from prefect.context import FlowRunContext
 from prefect_dask.task_runners import DaskTaskRunner
 
-from prefect_ensemble.tasks.conventions import ensemble_task
-from prefect_ensemble.tasks.runner import EnsembleTaskRunner
+from prefect_ensemble.integration.task_defaults import ensemble_task
+from prefect_ensemble.integration.task_runner import EnsembleTaskRunner
 
 
 @ensemble_task("export {out}")
@@ -19,7 +19,7 @@ def export_results(
     store: str | os.PathLike[str], out: str | os.PathLike[str], **options: Any
 ) -> Path:
     """`prefect_ensemble.export_results`, on the flow's Dask cluster if it has one."""
-    from prefect_ensemble.analysis.export import Export
+    from prefect_ensemble.analysis.export.request import Export
 
     export = Export(store, out, **options)
     with _client() as client:

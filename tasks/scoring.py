@@ -9,21 +9,21 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from prefect import get_run_logger
 from prefect.artifacts import create_markdown_artifact
 
-from prefect_ensemble.analysis.live import LiveScores, Reading, final_reading
-from prefect_ensemble.analysis.score_picture import update_picture
-from prefect_ensemble.analysis.scorecard import Scorecard, read_scorecard
-from prefect_ensemble.analysis.scores import update_scores
-from prefect_ensemble.analysis.tensorboard import Board
+from prefect_ensemble.analysis.plots.scores import update_picture
+from prefect_ensemble.analysis.scoring.live import LiveScores, Reading, final_reading
+from prefect_ensemble.analysis.scoring.scorecard import Scorecard, read_scorecard
+from prefect_ensemble.analysis.scoring.scores import update_scores
+from prefect_ensemble.analysis.scoring.tensorboard import Board
 from prefect_ensemble.engine.run import Run
 from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.integration.progress import Listener
+from prefect_ensemble.integration.reports.markdown import artifact_key
+from prefect_ensemble.integration.reports.scores import live_report, scores_report
+from prefect_ensemble.integration.task_defaults import ensemble_task, relayed_logs
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.place import Writer
 from prefect_ensemble.study.study import Study
-from prefect_ensemble.tasks.conventions import ensemble_task, relayed_logs
 from prefect_ensemble.tasks.executor import ClusterExecutor
-from prefect_ensemble.tasks.markdown import artifact_key
-from prefect_ensemble.tasks.progress import Listener
-from prefect_ensemble.tasks.score_report import live_report, scores_report
 
 _READING_SECONDS = 2.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0

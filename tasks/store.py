@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 from prefect import get_run_logger
 
-from prefect_ensemble.cluster.probing import isolated_prober
-from prefect_ensemble.engine.orders import BatchResult
+from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
-from prefect_ensemble.engine.setup import Setup
+from prefect_ensemble.engine.stepping.messages import BatchResult
 from prefect_ensemble.engine.summary import Summary
+from prefect_ensemble.integration.task_defaults import ensemble_task, relayed_logs
+from prefect_ensemble.runtime.probing import isolated_prober
 from prefect_ensemble.study.study import Study, as_study
-from prefect_ensemble.tasks.conventions import ensemble_task, relayed_logs
 
 
 @ensemble_task("check the study")

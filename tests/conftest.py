@@ -13,6 +13,10 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+ROOT = Path(__file__).parents[1]
+
+pytest_plugins = ["tests.cluster.jobs.fixtures", "tests.flows.fixtures"]
+
 _home = tempfile.TemporaryDirectory(prefix="prefect-home-")
 for _name in [name for name in os.environ if name.startswith("PREFECT_")]:
     del os.environ[_name]
@@ -55,7 +59,7 @@ def require(present, what):
 @pytest.fixture(scope="session")
 def shared_data():
     """Other people's data files, which lie beside the checkout where they are to be had."""
-    folder = Path(__file__).parents[2] / "shared" / "data"
+    folder = ROOT.parent / "shared" / "data"
     if not folder.is_dir():
         pytest.skip("the third-party data files are absent")
     return folder

@@ -1,14 +1,13 @@
 """Models whose scores can be worked out by hand, and running them without Prefect."""
 
-from pathlib import Path
-
 import numpy as np
 import xarray as xr
 
 from prefect_ensemble import Process, Study, index, param, state
 from prefect_ensemble.analysis.executor import Executor
+from tests.conftest import ROOT
 
-SCHOOL = Path(__file__).parents[2] / "deployments" / "boarding_school" / "study.yaml"
+SCHOOL = ROOT / "deployments" / "boarding_school" / "study.yaml"
 
 
 class Line(Process):

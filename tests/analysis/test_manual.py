@@ -16,14 +16,15 @@ from prefect.client.schemas.sorting import ArtifactSort
 
 from prefect_ensemble import open_results
 from prefect_ensemble.flows import score
-from prefect_ensemble.study.input_spec import InputSpec
+from prefect_ensemble.study.inputs.spec import InputSpec
+from prefect_ensemble.study.observations.sections import ValidationSet
 from prefect_ensemble.study.searches import Calibration, Sensitivity
-from prefect_ensemble.study.validation import ValidationSet
 from tests.analysis.support import SCHOOL
+from tests.conftest import ROOT
 
 pytestmark = pytest.mark.xdist_group("analysis")
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "scoring.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs" / "scoring.md").read_text(encoding="utf-8")
 STUDY, METRIC, OUTPUT, RERUN = re.findall(r"```\w+\n(.*?)```", MANUAL, re.DOTALL)
 PNG = b"\x89PNG"
 

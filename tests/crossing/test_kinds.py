@@ -21,7 +21,7 @@ from distributed import LocalCluster
 from prefect_ensemble import InputError, Study, open_results, simulate
 from prefect_ensemble.cli import main
 from prefect_ensemble.flows import study_flow
-from tests.engine.support import contents
+from tests.support import contents
 
 pytestmark = pytest.mark.xdist_group("crossing")
 

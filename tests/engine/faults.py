@@ -3,7 +3,7 @@
 import random
 
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.volume import Volume
+from prefect_ensemble.store.volumes.volume import Volume
 
 
 class Crash(BaseException):

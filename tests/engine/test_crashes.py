@@ -9,11 +9,11 @@ import xarray as xr
 from prefect_ensemble import Process, param, simulate, state
 from prefect_ensemble.store.catalog import ROOT, find_catalog
 from prefect_ensemble.store.checkpoints import list_files
-from prefect_ensemble.store.folder import FolderVolume
 from prefect_ensemble.store.status import is_whole, read_status
 from prefect_ensemble.store.verify import find_faults
+from prefect_ensemble.store.volumes.folder import FolderVolume
 from tests.engine.faults import Crash, dying
-from tests.engine.support import (
+from tests.support import (
     assert_same_members,
     calls,
     copy_of,

@@ -11,11 +11,11 @@ import xarray as xr
 
 from prefect_ensemble import EnsembleError, InputError, Process, Study, param, simulate, state
 from prefect_ensemble.engine.dispatch import Dispatcher
-from prefect_ensemble.engine.watch import Note
+from prefect_ensemble.engine.stepping.heartbeat import Note
 from prefect_ensemble.model.code import Code
 from prefect_ensemble.model.fingerprint import ObjectWalk
 from prefect_ensemble.model.loading import load_model
-from tests.engine.support import assert_same_members, clock, in_memory, results, run, walk, write
+from tests.support import assert_same_members, clock, in_memory, results, run, walk, write
 
 MODULE = """
     from prefect_ensemble import Process, state

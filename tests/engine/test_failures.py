@@ -12,15 +12,15 @@ import pytest
 
 from prefect_ensemble import InputError, Process, Study, param, simulate, state
 from prefect_ensemble.cli import main
-from prefect_ensemble.engine import block
 from prefect_ensemble.engine.dispatch import Dispatcher
-from prefect_ensemble.engine.orders import BatchResult
-from prefect_ensemble.engine.probe import ModelError
-from prefect_ensemble.engine.watch import Note
+from prefect_ensemble.engine.planning.probe import ModelError
+from prefect_ensemble.engine.stepping import block
+from prefect_ensemble.engine.stepping.heartbeat import Note
+from prefect_ensemble.engine.stepping.messages import BatchResult
 from prefect_ensemble.store.lease import LEASE_SECONDS, Lease
 from prefect_ensemble.store.place import locate
-from prefect_ensemble.store.volume import OwnershipLostError, StorageFullError
-from tests.engine.support import (
+from prefect_ensemble.store.volumes.volume import OwnershipLostError, StorageFullError
+from tests.support import (
     assert_same_members,
     calls,
     clock,

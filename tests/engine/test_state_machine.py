@@ -12,7 +12,7 @@ from prefect_ensemble import InputError, Process, Study, param, state
 from prefect_ensemble.store.catalog import find_catalog
 from prefect_ensemble.store.status import is_whole, read_status
 from tests.engine.faults import Crash, dying
-from tests.engine.support import clock, in_memory, results, run
+from tests.support import clock, in_memory, results, run
 
 
 class Chaos(Process):

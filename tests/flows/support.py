@@ -12,7 +12,7 @@ from prefect import get_client
 from prefect.client.schemas.filters import FlowRunFilter
 
 from tests.conftest import wait_until
-from tests.engine.support import write
+from tests.support import write
 
 COMMAND = [sys.executable, "-m", "prefect_ensemble"]
 

@@ -11,8 +11,8 @@ from prefect.states import Cancelling
 
 from prefect_ensemble import Study, simulate
 from tests.conftest import wait_until
-from tests.engine.support import assert_same_members, contents, results, write
 from tests.flows.support import MODEL, assert_no_orphans, finish, tasks_of
+from tests.support import assert_same_members, contents, results, write
 
 INTERVAL = 4
 

@@ -1,7 +1,6 @@
 """Whole runs through Prefect and Dask."""
 
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,10 +10,11 @@ from scipy.integrate import solve_ivp
 
 from prefect_ensemble import InputError, Study, simulate
 from prefect_ensemble.flows import MembersFailedError, run_ensemble
-from tests.engine.support import assert_same_members, results, walk, write
+from tests.conftest import ROOT
 from tests.flows.support import MODEL, finish
+from tests.support import assert_same_members, results, walk, write
 
-EXAMPLE = Path(__file__).parents[2] / "deployments" / "boarding_school"
+EXAMPLE = ROOT / "deployments" / "boarding_school"
 
 
 def test_the_boarding_school_example_agrees_with_scipy(tmp_path, prefect_api):

@@ -8,7 +8,7 @@ import pytest
 
 from prefect_ensemble import Study, open_results, simulate
 from prefect_ensemble.cli import main
-from tests.engine.support import assert_same_members, results, run
+from tests.support import assert_same_members, results, run
 
 
 @pytest.fixture(params=["v1"])

@@ -5,15 +5,14 @@ import json
 import re
 import shlex
 import shutil
-from pathlib import Path
 
 import pytest
 
 from prefect_ensemble.cli import main
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.graph import open_graph
+from tests.conftest import ROOT
 
-ROOT = Path(__file__).parents[2]
 MANUAL = ROOT / "docs" / "graphs.md"
 
 

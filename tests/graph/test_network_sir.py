@@ -1,7 +1,6 @@
 import os
 import shutil
 import subprocess
-from pathlib import Path
 from unittest import mock
 
 import EoN
@@ -13,12 +12,13 @@ from scipy.stats import binom, chisquare, ks_2samp
 
 from prefect_ensemble import Study, open_results, simulate
 from prefect_ensemble.graph import load_graph, open_graph
-from tests.engine.support import contents, write
+from tests.conftest import ROOT
 from tests.flows.support import COMMAND
 from tests.graph import servers
 from tests.graph.test_versions import in_new_process
+from tests.support import contents, write
 
-EXAMPLE = Path(__file__).parents[2] / "deployments" / "network_sir"
+EXAMPLE = ROOT / "deployments" / "network_sir"
 SHORTER = ["clock.stop=8", "replicates=1"]
 
 

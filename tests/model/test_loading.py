@@ -8,7 +8,7 @@ import pytest
 
 from prefect_ensemble import InputError, Study, simulate
 from prefect_ensemble.model.loading import load_model
-from tests.engine.support import write
+from tests.support import write
 
 MODEL = """
     from prefect_ensemble import Process, state
@@ -97,7 +97,7 @@ def test_a_model_that_cannot_be_loaded_is_explained(tmp_path, reference, line, m
 SCRIPT = """
     import sys
     from prefect_ensemble import InputError, Process, Study, param, state
-    from prefect_ensemble.engine.setup import Setup
+    from prefect_ensemble.engine.planning.setup import Setup
     from prefect_ensemble.engine.simulate import run_here
 
     GRAVITY = 9.81

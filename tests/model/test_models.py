@@ -19,7 +19,7 @@ from prefect_ensemble import (
     simulate,
     state,
 )
-from tests.engine.support import Walk, calls, clock
+from tests.support import Walk, calls, clock
 
 
 class Stock(Process):

@@ -9,7 +9,7 @@ from scipy.stats import qmc
 
 from prefect_ensemble import InputError, Process, Study, param, state
 from prefect_ensemble.study.experiment import prepare
-from tests.engine.support import write
+from tests.support import write
 
 
 class Knobs(Process):

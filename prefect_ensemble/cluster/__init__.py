@@ -1,1 +1,0 @@
-"""Worker processes, Dask clusters and batch queues. Keep this file free of imports."""

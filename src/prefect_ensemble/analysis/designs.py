@@ -1,0 +1,115 @@
+"""Running members that an analysis chose, in a store of their own beside the study's."""
+
+import dataclasses
+from collections.abc import Iterable
+
+import numpy as np
+
+from prefect_ensemble.analysis.executor import Executor
+from prefect_ensemble.engine.planning.setup import Setup, place_of
+from prefect_ensemble.engine.summary import MembersFailedError
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.model.loading import load_model
+from prefect_ensemble.model.values import cast_column
+from prefect_ensemble.store.catalog import find_catalog
+from prefect_ensemble.store.place import Place
+from prefect_ensemble.store.status import PENDING, is_whole, read_status
+from prefect_ensemble.store.table import read_members
+from prefect_ensemble.study.identity import find
+from prefect_ensemble.study.members import Columns, Members, build_members, parameter
+from prefect_ensemble.study.observations.matched import Floats, Positions
+from prefect_ensemble.study.searches import Search
+from prefect_ensemble.study.section import under
+from prefect_ensemble.study.study import Study
+
+
+def beside(place: Place, ending: str) -> Place:
+    """results/flu.zarr has results/flu-`ending` beside it."""
+    location, name = (
+        f"{text.removesuffix('.zarr')}-{ending}" for text in (place.location, place.name)
+    )
+    return dataclasses.replace(place, location=location, name=name)
+
+
+def search_place(study: Study, search: Search, purpose: str) -> Place:
+    """Apart from the study's own store, whose sweep would otherwise no longer be a grid."""
+    if search.store:
+        return place_of(study.replace(store=search.store))
+    return beside(place_of(study), f"{purpose}.zarr")
+
+
+class Space:
+    """The ranges of a search, as a cube whose sides run from 0 to 1."""
+
+    def __init__(self, study: Study, search: Search) -> None:
+        with under("model"):
+            parameters = load_model(study.model, study.folder).model.parameters
+        # Sorted, so that the order in which ranges are written does not change the members.
+        self._ranges = dict(sorted(search.ranges.items()))
+        self.names = list(self._ranges)
+        with under("ranges"):
+            self._variables = {name: parameter(name, parameters) for name in self.names}
+            self.cases(np.repeat([[1e-9], [1 - 1e-9]], len(self.names), axis=1))
+            varied = build_members(study, parameters).columns.keys() - {"replicate", *self.names}
+            if varied:
+                raise InputError(
+                    f"the study varies '{min(varied)}', which has no range here. Give it one, or "
+                    "fix it under parameters."
+                )
+
+    def cases(self, points: Floats) -> Columns:
+        columns = {}
+        for axis, (name, (low, high)) in enumerate(self._ranges.items()):
+            variable = self._variables[name]
+            if variable.type is int:
+                values = np.minimum(np.floor(low + points[:, axis] * (high + 1 - low)), high)
+            else:
+                values = np.minimum(low + points[:, axis] * (high - low), high)
+            columns[name] = cast_column(name, variable, values)
+        return columns
+
+
+def with_cases(study: Study, cases: Columns) -> Study:
+    """The study with these members in place of its own."""
+    rows: Iterable[tuple[object, ...]] = zip(*(v.tolist() for v in cases.values()), strict=True)
+    return study.replace(
+        parameters={name: value for name, value in study.parameters.items() if name not in cases},
+        cases=[dict(zip(cases, row, strict=True)) for row in rows] or None,
+        sweep={},
+        sample=None,
+    )
+
+
+def with_replicates(cases: Columns, replicates: int) -> Members:
+    columns = {name: np.repeat(column, replicates, axis=0) for name, column in cases.items()}
+    count = len(next(iter(cases.values())))
+    return Members(columns | {"replicate": np.tile(np.arange(replicates), count)})
+
+
+def provide(setup: Setup, members: Members, executor: Executor, *, insist: bool) -> Positions:
+    """Where these members of a study are in its store, once they have run or failed.
+
+    Unless we `insist`, a store that has them is not touched, and failed ones are not tried again.
+    A store in use is waited for: an analysis that has begun can no longer be refused.
+    """
+    setup.check(wait=True)
+    positions = None if insist else _settled(setup, members)
+    if positions is None:
+        summary = executor.run(setup)
+        positions = _settled(setup, members)
+        if positions is None:
+            raise MembersFailedError(summary)
+    return positions
+
+
+def _settled(setup: Setup, members: Members) -> Positions | None:
+    """None if any is yet to run, or if all have failed."""
+    place, experiment = setup.place, setup.experiment
+    catalog = find_catalog(place)
+    if catalog is None or catalog.clock.steps < experiment.clock.steps:
+        return None
+    fixed = {name: value for name, value in experiment.fixed.items() if name in catalog.columns}
+    positions = find(members.with_constants(fixed).keys(), read_members(place, catalog).keys())
+    status = read_status(place, catalog)[positions]
+    is_settled = (positions >= 0).all() and (status != PENDING).all() and is_whole(status).any()
+    return positions if is_settled else None

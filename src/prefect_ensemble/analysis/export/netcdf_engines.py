@@ -1,0 +1,161 @@
+"""The libraries that write NetCDF. Each makes an empty file, and later fills regions of it."""
+
+import math
+import os
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.analysis.export.source import Region
+from prefect_ensemble.errors import import_extra
+from prefect_ensemble.store.arrays import Index
+
+_HEADER_BYTES_PER_VARIABLE = 512
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    dims: tuple[str, ...]
+    shape: Index
+    dtype: np.dtype[Any]
+    attributes: dict[str, Any]
+
+
+class Engine(ABC):
+    formats: ClassVar[tuple[str, ...]]
+    module: ClassVar[str]
+
+    def __init__(self, format: str) -> None:
+        self.format = format
+        self.library()
+
+    def library(self) -> Any:
+        return import_extra(self.module, "netcdf", f"Writing {self.format}")
+
+    @abstractmethod
+    def create(self, path: Path, variables: list[Definition], attributes: dict[str, Any]) -> None:
+        """Lay the file out, without holding or writing its data."""
+
+    @abstractmethod
+    def write(self, path: Path, name: str, region: Region, values: NDArray[Any]) -> None:
+        """The file is closed afterwards, so that another process may open it."""
+
+
+class Netcdf4(Engine):
+    formats = ("NETCDF4", "NETCDF4_CLASSIC", "NETCDF3_64BIT", "NETCDF3_CLASSIC")
+    module = "netCDF4"
+
+    def create(self, path: Path, variables: list[Definition], attributes: dict[str, Any]) -> None:
+        with self.library().Dataset(path, "w", format=self.format) as file:
+            file.set_fill_off()
+            file.setncatts(attributes)
+            for dim, size in _sizes(variables).items():
+                file.createDimension(dim, size)
+            if self.format.startswith("NETCDF3"):
+                # A header that outgrows its room makes the library move all the data behind it.
+                file.room = " " * (_HEADER_BYTES_PER_VARIABLE * len(variables))
+            for each in variables:
+                fill, others = _split_fill(each)
+                variable = file.createVariable(each.name, _type(each), each.dims, fill_value=fill)
+                if "room" in file.ncattrs():
+                    file.delncattr("room")
+                variable.setncatts(others)
+
+    def write(self, path: Path, name: str, region: Region, values: NDArray[Any]) -> None:
+        with self.library().Dataset(path, "r+") as file:
+            file.set_auto_maskandscale(False)
+            file.set_auto_chartostring(False)
+            file.variables[name][region or ...] = values if region else values[()]
+
+
+class H5netcdf(Engine):
+    formats = ("NETCDF4",)
+    module = "h5netcdf.legacyapi"
+
+    def create(self, path: Path, variables: list[Definition], attributes: dict[str, Any]) -> None:
+        with self.library().Dataset(path, "w") as file:
+            file.attrs.update(attributes)
+            for dim, size in _sizes(variables).items():
+                file.createDimension(dim, size)
+            for each in variables:
+                fill, others = _split_fill(each)
+                variable = file.createVariable(each.name, _type(each), each.dims, fill_value=fill)
+                variable.attrs.update(others)
+
+    def write(self, path: Path, name: str, region: Region, values: NDArray[Any]) -> None:
+        with self.library().Dataset(path, "r+") as file:
+            file.variables[name][region] = values if region else values[()]
+
+
+class Scipy(Engine):
+    """SciPy holds a whole file in memory, so it writes only the header, and leaves room."""
+
+    formats = ("NETCDF3_64BIT", "NETCDF3_CLASSIC")
+    module = "scipy.io"
+
+    def create(self, path: Path, variables: list[Definition], attributes: dict[str, Any]) -> None:
+        starts: dict[str, int] = {}
+
+        def leave_room(file: Any, name: str) -> None:
+            variable, starts[name] = file.variables[name], file.fp.tell()
+            file.fp.seek(variable._begin)
+            file._pack_begin(starts[name])
+            file.fp.truncate(file.fp.seek(starts[name] + variable._vsize))
+
+        kind = type("HeaderOnly", (self.library().netcdf_file,), {"_write_var_data": leave_room})
+        with kind(os.fspath(path), "w", version=1 + (self.format == "NETCDF3_64BIT")) as file:
+            # Not by setattr, where an attribute called `mode` or `shape` would break the object.
+            file._attributes.update(_as_bytes(attributes))
+            for dim, size in _sizes(variables).items():
+                file.createDimension(_as_latin_1(dim), size)
+            for each in variables:
+                dims = tuple(map(_as_latin_1, each.dims))
+                variable = file.createVariable(_as_latin_1(each.name), each.dtype, dims)
+                variable._attributes.update(_as_bytes(each.attributes))
+        self._layout = {v.name: (starts[_as_latin_1(v.name)], v.shape) for v in variables}
+
+    def write(self, path: Path, name: str, region: Region, values: NDArray[Any]) -> None:
+        start, shape = self._layout[name]
+        values = values.astype(values.dtype.newbyteorder(">"))
+        strides = [values.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        start += sum((at.start or 0) * step for at, step in zip(region, strides, strict=True))
+        # From the last axis that is cut onwards, values lie side by side in the file.
+        cut = max((axis for axis, size in enumerate(shape) if values.shape[axis] < size), default=0)
+        with path.open("r+b") as file:
+            for index in np.ndindex(values.shape[:cut]):
+                file.seek(start + sum(at * step for at, step in zip(index, strides, strict=False)))
+                file.write(values[(*index, ...)].tobytes())
+
+
+ENGINES: dict[str, type[Engine]] = {"scipy": Scipy, "netcdf4": Netcdf4, "h5netcdf": H5netcdf}
+"""The first that can write a format is its default."""
+
+
+def _sizes(variables: list[Definition]) -> dict[str, int]:
+    return {dim: n for each in variables for dim, n in zip(each.dims, each.shape, strict=True)}
+
+
+def _type(variable: Definition) -> Any:
+    return str if variable.dtype.kind == "O" else variable.dtype
+
+
+def _split_fill(variable: Definition) -> tuple[Any, dict[str, Any]]:
+    others = dict(variable.attributes)
+    return others.pop("_FillValue", None), others
+
+
+def _as_latin_1(name: str) -> str:
+    """NetCDF's names are UTF-8, and SciPy encodes them as Latin-1."""
+    return name.encode().decode("latin-1")
+
+
+def _as_bytes(attributes: dict[str, Any]) -> dict[str, Any]:
+    return {
+        _as_latin_1(name): value.encode() if isinstance(value, str) else value
+        for name, value in attributes.items()
+    }

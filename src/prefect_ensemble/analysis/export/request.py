@@ -1,0 +1,173 @@
+"""Writing a store's results as NetCDF, Zarr, CSV or Parquet."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from prefect_ensemble.analysis.export.selection import choose_members, choose_variables
+from prefect_ensemble.analysis.export.source import Source
+from prefect_ensemble.analysis.export.staging import check_destination, staged
+from prefect_ensemble.analysis.export.workers import Workers
+from prefect_ensemble.errors import EnsembleError, InputError, suggest
+from prefect_ensemble.store.catalog import read_catalog
+from prefect_ensemble.store.place import locate
+from prefect_ensemble.store.status import is_whole
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+FORMATS = (
+    *("NETCDF4", "NETCDF4_CLASSIC", "NETCDF3_64BIT", "NETCDF3_CLASSIC"),
+    *("ZARR3", "ZARR2", "CSV", "PARQUET"),
+)
+_ALIASES = {"NETCDF": "NETCDF4", "NETCDF3": "NETCDF3_64BIT", "ZARR": "ZARR3"}
+_BY_SUFFIX = {
+    ".nc": "NETCDF4",
+    ".nc4": "NETCDF4",
+    ".zarr": "ZARR3",
+    ".csv": "CSV",
+    ".parquet": "PARQUET",
+}
+
+
+class _Writer(Protocol):
+    source: Source
+
+    def write(self, path: Path, workers: Workers) -> None: ...
+
+
+class Export:
+    """A checked request. Nothing is written until `write` is called.
+
+    Args:
+        store: The store's path or URL.
+        out: The file to make, or for Zarr the folder.
+        variables: By default all. Their coordinates come with them.
+        members: Their numbers, or text such as "0-9,15". By default all.
+        where: Keep the members with these values, as in {"beta": [0.2, 0.3], "status": "done"}.
+        format: One of FORMATS. By default it follows from the ending of `out`.
+        engine: For NetCDF: netcdf4, h5netcdf or scipy.
+        chunks: For Zarr: lengths by dimension, -1 for all of it. By default the store's.
+        consolidated: For Zarr: whether to gather the metadata in one file.
+        mask: Leave a gap wherever there is no result, as `open_results` does.
+        overwrite: Replace `out` if it exists.
+    """
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str],
+        out: str | os.PathLike[str],
+        *,
+        variables: str | Iterable[str] | None = None,
+        members: str | Iterable[int] | None = None,
+        where: Mapping[str, Any] | None = None,
+        format: str | None = None,
+        engine: str | None = None,
+        chunks: Mapping[str, int] | None = None,
+        consolidated: bool = True,
+        mask: bool = True,
+        overwrite: bool = False,
+    ) -> None:
+        if "://" in os.fspath(out):
+            raise InputError("An export is written to a path, not a URL. Upload it afterwards.")
+        self.out, self._overwrite = Path(out).expanduser().resolve(), overwrite
+        self.format = _format_of(Path(out), format, engine)
+        if engine and not self.format.startswith("NETCDF"):
+            raise InputError(f"engine is for NetCDF, not {self.format}. Leave it out.")
+        if (chunks or not consolidated) and not self._is_zarr:
+            raise InputError(f"chunks and consolidated are for Zarr, not {self.format}.")
+        self._place = locate(store)
+        self._catalog = read_catalog(self._place)
+        check_destination(self.out, self._is_zarr, overwrite)
+        variables = [variables] if isinstance(variables, str) else variables
+        names = None if variables is None else list(variables)
+        chosen = choose_members(self._place, self._catalog, members, where or {})
+        source = choose_variables(self._place, self._catalog, chosen, names, mask)
+        self._writer = self._writer_of(source, names or [], engine, chunks or {}, consolidated)
+        self.members, self.finished = len(chosen.rows), int(is_whole(chosen.status).sum())
+
+    @property
+    def nbytes(self) -> int:
+        """Roughly how much there is to read, uncompressed."""
+        return sum(math.prod(each.shape) * each.item_bytes for each in self._writer.source.fields)
+
+    def write(
+        self, client: "Client | None" = None, progress: Callable[[float], object] = lambda _: None
+    ) -> Path:
+        """On the cluster of `client`, or else here. `progress` is told the share that is done."""
+        try:
+            with staged(self.out) as draft, Workers(client, progress) as workers:
+                self._writer.write(draft, workers)
+                self._check_store_is_the_same()
+                check_destination(self.out, self._is_zarr, self._overwrite)
+        except (OSError, RuntimeError) as error:  # netCDF4 reports a full disk as the second
+            raise EnsembleError(
+                f"Could not write {self.out}: {getattr(error, 'strerror', None) or error}. "
+                "Check that its disk has room, and export again."
+            ) from None
+        return self.out
+
+    @property
+    def _is_zarr(self) -> bool:
+        return self.format.startswith("ZARR")
+
+    def _writer_of(
+        self,
+        source: Source,
+        names: list[str],
+        engine: str | None,
+        chunks: Mapping[str, int],
+        consolidated: bool,
+    ) -> _Writer:
+        if self._is_zarr:
+            from prefect_ensemble.analysis.export.zarr import ZarrWriter
+
+            return ZarrWriter(source, 2 if self.format == "ZARR2" else 3, chunks, consolidated)
+        if self.format.startswith("NETCDF"):
+            from prefect_ensemble.analysis.export.netcdf import NetcdfWriter
+
+            return NetcdfWriter(source, self.format, engine)
+        from prefect_ensemble.analysis.export.tables import TableWriter
+
+        return TableWriter(source, self.format == "PARQUET", names)
+
+    def _check_store_is_the_same(self) -> None:
+        """Members may finish or be added meanwhile. After other changes, pieces may not match."""
+        before, now = self._catalog, read_catalog(self._place)
+        if (before.id, before.block, before.clock_spec) != (now.id, now.block, now.clock_spec):
+            raise EnsembleError(
+                f"A run changed {self._place.location} during the export, so nothing was written. "
+                "Export again."
+            )
+
+
+def export_results(
+    store: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    client: "Client | None" = None,
+    **options: Any,
+) -> Path:
+    """Write NetCDF, Zarr, CSV or Parquet, on the cluster of a Dask client or else here.
+
+    The options are those of the `export` command: variables, members, where, format, engine,
+    chunks, consolidated, mask and overwrite.
+    """
+    return Export(store, out, **options).write(client)
+
+
+def _format_of(out: Path, given: str | None, engine: str | None) -> str:
+    if given is not None:
+        name = _ALIASES.get(given.upper(), given.upper())
+        if name not in FORMATS:
+            raise InputError(f"format: there is no '{given}'. {suggest(given, FORMATS)}")
+        return name
+    if out.suffix.lower() not in _BY_SUFFIX:
+        raise InputError(
+            f"The name {out.name} does not tell the format. End it in {', '.join(_BY_SUFFIX)}, "
+            "or give --format."
+        )
+    name = _BY_SUFFIX[out.suffix.lower()]
+    return "NETCDF3_64BIT" if (name, engine) == ("NETCDF4", "scipy") else name

@@ -1,0 +1,184 @@
+"""The picture of a store's scores: each fit, and the objective against each parameter."""
+
+import io
+import warnings
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.analysis.executor import Executor
+from prefect_ensemble.analysis.plots.parts import COLOUR, draw_bands, literal, new_figure
+from prefect_ensemble.analysis.scoring.comparison import Comparison, compare
+from prefect_ensemble.analysis.scoring.metrics import ranking
+from prefect_ensemble.analysis.scoring.scorecard import brief, picture_place
+from prefect_ensemble.analysis.scoring.scores import rerun_place
+from prefect_ensemble.analysis.scoring.traces import Trace, trace_of
+from prefect_ensemble.model.fingerprint import digest
+from prefect_ensemble.store.catalog import Catalog, read_catalog
+from prefect_ensemble.store.derived import read_derived
+from prefect_ensemble.store.place import Place, Writer
+from prefect_ensemble.store.table import read_members
+from prefect_ensemble.study.identity import find
+from prefect_ensemble.study.members import Members
+from prefect_ensemble.study.observations.matched import Floats, Positions, evenly
+from prefect_ensemble.study.observations.sections import COUNT, ScoreName
+from prefect_ensemble.study.study import Study
+from prefect_ensemble.study.validation_check import objective_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_FITS = 8
+MOST_PARAMETERS = 12
+_BAND_MEMBERS = 500
+_MOST_DOTS = 10_000
+_COLUMNS = 3
+_BEST_COLOUR = "#d1495b"
+
+
+@dataclass(frozen=True)
+class _Fit:
+    title: str
+    y_label: str
+    trace: Trace
+    ensemble: Floats
+    best: Floats
+    """Empty if the best member has no values for this set."""
+
+
+def update_picture(
+    writer: Writer, study: Study, executor: Executor, best: int | None = None
+) -> bytes | None:
+    """Put the picture beside the store, unless it is there. None if no member has a score.
+
+    `best` is the member to mark, if not the one with the best score.
+    """
+    place, objective = writer.place, objective_of(study)
+    catalog, target = read_catalog(place), picture_place(place)
+    scores = read_derived(place, catalog)
+    ranked = ranking(objective.metric, scores[str(objective)].values)
+    if not ranked.size:
+        return None
+    contents = [(name, digest(each.values), each.attributes) for name, each in scores.items()]
+    best = int(ranked[0]) if best is None else best
+    key = digest(repr([objective, best, sorted(contents)]))
+    png = target.volume.get(target.name)
+    if png is None or key.encode() not in png:
+        members = read_members(place, catalog)
+        fits = _fits(place, study, members.take([best]), executor)
+        png = _draw(fits, catalog, members, objective, scores[str(objective)].values, best, key)
+        target.volume.put(target.name, png, writer.grant)
+    return png
+
+
+def _fits(place: Place, study: Study, best: Members, executor: Executor) -> list[_Fit]:
+    fits: list[_Fit] = []
+    for spec in study.validation[:MOST_FITS]:
+        there = rerun_place(place, spec) if spec.rerun else place
+        catalog = read_catalog(there)
+        scores = read_derived(there, catalog)
+        (position,) = find(best.keys(), read_members(there, catalog).keys())
+        for comparison in compare(there, catalog, spec, study.folder)[: MOST_FITS - len(fits)]:
+            scored = np.flatnonzero(scores[str(comparison.name(COUNT))].values > 0)
+            if scored.size:
+                fits.append(_fit(comparison, scored, position, executor))
+    return fits
+
+
+def _fit(comparison: Comparison, scored: Positions, best: int, executor: Executor) -> _Fit:
+    output, catalog = comparison.output, comparison.output.catalog
+    # At random, as even strides through a sweep could all meet one value of a parameter.
+    sample = np.random.default_rng(0).permutation(scored)[:_BAND_MEMBERS]
+    members = np.union1d(sample, scored[scored == best])
+    trace = trace_of(comparison)
+    parts = executor.map_members(trace.simulate, members, catalog.block, comparison.block_bytes)
+    values = np.concatenate(parts)
+    units = catalog.arrays[output.name].attributes.get("units")
+    share = f"{len(sample):,} of " * (len(sample) < len(scored))
+    return _Fit(
+        f"{comparison.set_name}: {trace.subject}, {share}{len(scored):,} members",
+        f"{output.name} ({units})" if units else output.name,
+        trace,
+        values[np.isin(members, sample)],
+        values[members == best],
+    )
+
+
+def _draw(
+    fits: list[_Fit],
+    catalog: Catalog,
+    members: Members,
+    objective: ScoreName,
+    scores: Floats,
+    best: int,
+    key: str,
+) -> bytes:
+    columns = {
+        name: column
+        for name, column in members.columns.items()
+        if name != "replicate" and column.ndim == 1 and column.dtype.kind != "c"
+    }
+    names = list(columns)[:MOST_PARAMETERS]
+    heights = [3.2] * len(fits) + [2.6] * -(-len(names) // _COLUMNS)
+    figure = new_figure(9, sum(heights))
+    grid = figure.add_gridspec(len(heights), 1, height_ratios=heights)
+    for row, fit in enumerate(fits):
+        _draw_fit(figure.add_subplot(grid[row]), fit)
+    for row, first in enumerate(range(0, len(names), _COLUMNS), len(fits)):
+        cells = grid[row].subgridspec(1, min(len(names), _COLUMNS))
+        for cell, name in enumerate(names[first : first + _COLUMNS]):
+            axes = figure.add_subplot(cells[cell])
+            _draw_scores(axes, columns[name], scores, objective.metric, best)
+            units = catalog.arrays[catalog.columns[name]].attributes.get("units")
+            axes.set_xlabel(literal(f"{name} ({units})" if units else name))
+            axes.set_ylabel("" if cell else literal(f"{objective.metric} on {objective.set}"))
+    png = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(png, format="png", dpi=100, metadata={"Comment": key})
+    return png.getvalue()
+
+
+def _draw_fit(axes: "Axes", fit: _Fit) -> None:
+    from matplotlib.dates import ConciseDateFormatter
+
+    trace = fit.trace
+    if len(trace.x) > 1:
+        draw_bands(axes, trace.x, fit.ensemble)
+    else:
+        axes.plot(trace.x.repeat(len(fit.ensemble)), fit.ensemble, "_", color=COLOUR, ms=20)
+    is_dense = len(trace.observed) > 100
+    for best in fit.best:
+        style = "-" if len(trace.x) > 1 else "*"
+        width = 1 if is_dense else 1.8
+        axes.plot(trace.x, best, style, color=_BEST_COLOUR, lw=width, label="best member")
+    size = 1.2 if is_dense else 5
+    axes.plot(trace.observed_x, trace.observed, "o", color="black", ms=size, label="observed")
+    if trace.x.dtype.kind == "M":
+        dates = ConciseDateFormatter(axes.xaxis.get_major_locator())  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_formatter(dates)
+    axes.set_title(literal(fit.title), loc="left")
+    axes.set(xlabel=literal(trace.x_label), ylabel=literal(fit.y_label))
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+
+def _draw_scores(
+    axes: "Axes", column: NDArray[Any], scores: Floats, metric: str, best: int
+) -> None:
+    ranked = ranking(metric, scores)
+    dots = np.sort(ranked[evenly(len(ranked), _MOST_DOTS)])
+    x = np.array(list(map(literal, column))) if column.dtype.kind == "U" else column
+    is_dense = len(dots) > 200
+    size, alpha = (3, 0.35) if is_dense else (5, 0.8)
+    axes.plot(x[dots], scores[dots], "o", color=COLOUR, ms=size, alpha=alpha, mew=0)
+    axes.plot(x[best], scores[best], "*", color=_BEST_COLOUR, ms=13)
+    axes.set_title(literal(f"best: {brief(column[best].item())}"), loc="left", fontsize="medium")
+    axes.margins(y=0.08)
+    if column.dtype.kind != "U":
+        axes.locator_params("x", nbins=6)
+    # A few very poor members would flatten all the others.
+    low, high = np.sort(scores[ranked[[0, len(ranked) * 95 // 100]]])
+    if is_dense and metric != "bias" and 0 < high - low < np.ptp(scores[ranked]) / 3:
+        axes.set_ylim(low - (high - low) / 15, high + (high - low) / 15)

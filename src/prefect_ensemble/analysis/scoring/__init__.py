@@ -1,0 +1,1 @@
+"""Scoring members against observations."""

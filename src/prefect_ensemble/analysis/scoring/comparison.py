@@ -1,0 +1,164 @@
+"""One output beside its observations. Each method reads a bounded part, on any worker."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.analysis.scoring.metrics import Moments, ensemble_sums
+from prefect_ensemble.analysis.scoring.output_reader import OutputReader, Rows
+from prefect_ensemble.model.fingerprint import digest
+from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.store.place import Place
+from prefect_ensemble.study.observations.matched import Floats, Observations, Positions
+from prefect_ensemble.study.observations.own_metrics import OwnMetric, load_own_metrics
+from prefect_ensemble.study.observations.sections import COUNT, ScoreName, ValidationSet
+from prefect_ensemble.study.section import under
+from prefect_ensemble.study.validation_check import refuse_own_labels
+
+VALUES_AT_ONCE = 2**22
+"""The most that is gathered from several chunks, unless one member or one pair has more."""
+_SCORES_VERSION = 1
+
+
+class Piece(NamedTuple):
+    """Some of the observations in rows that share a chunk."""
+
+    rows: slice
+    pairs: slice = slice(None)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    set_name: str
+    output: OutputReader
+    observations: Observations
+    metrics: list[str]
+    own_metrics: list[OwnMetric]
+
+    def name(self, metric: str) -> ScoreName:
+        return ScoreName(self.set_name, self.output.name, metric)
+
+    @property
+    def digest(self) -> str:
+        """Of all that decides a member's scores, other than the member."""
+        own = [metric.digest for metric in self.own_metrics]
+        store = self.output.catalog.id, len(self.output.catalog.accepted_changes)
+        return digest(repr([_SCORES_VERSION, store, self.observations.digest, own]))
+
+    @property
+    def block_bytes(self) -> int:
+        return self.output.block_bytes(self.observations.snapshots)
+
+    def score(self, members: Positions) -> dict[str, Floats]:
+        """Of whole members, in rising order. One that lacks a value gets a count and no score."""
+        scores = self.score_so_far(list(self.output.by_block(members)))
+        for metric in self.metrics:
+            # Left to the rest of the observations, a member that ends early would rank well.
+            scores[metric][scores[COUNT] < self.observations.used] = np.nan
+        return scores
+
+    def score_so_far(self, blocks: list[Rows]) -> dict[str, Floats]:
+        """Each member on the observations up to the step that it has reached."""
+        moments = [Moments(len(rows)) for _, rows, _ in blocks]
+        # Time is the outer loop, so that observations in a file are read once for all the blocks.
+        for window in self.output.windows(self.observations.snapshots):
+            points, observed = self._observed(Piece(window))
+            for block, sums in zip(blocks, moments, strict=True):
+                sums.add(self._at_points(block, window, points), observed)
+        parts = [
+            sums.metrics() | self._own_scores(*block) | {COUNT: sums.count}
+            for block, sums in zip(blocks, moments, strict=True)
+        ]
+        names = (*self.metrics, COUNT)
+        return {name: np.concatenate([part[name] for part in parts]) for name in names}
+
+    def pieces(self, members: int) -> list[Piece]:
+        """All the observations, in parts that fit in memory for this many members."""
+        width = max(VALUES_AT_ONCE // members, 1)
+        return [
+            Piece(rows, slice(first, first + width))
+            for rows in self.output.windows(self.observations.snapshots)
+            for first in range(0, int(self.observations.present[rows].sum()), width)
+        ]
+
+    def score_ensemble(self, members: Positions, interval: float, piece: Piece) -> dict[str, float]:
+        points, observed = self._observed(piece)
+        simulated, done = np.empty((len(members), len(observed))), 0
+        for block in self.output.by_block(members):
+            values = self._at_points(block, piece.rows, points)
+            simulated[done : done + len(values)] = values
+            done += len(values)
+        return ensemble_sums(simulated, observed, interval)
+
+    def _own_scores(self, block: int, rows: Positions, reached: Positions) -> dict[str, Floats]:
+        scores = {metric.name: np.full(len(rows), np.nan) for metric in self.own_metrics}
+        stride = max(VALUES_AT_ONCE // self.observations.used, 1)
+        for first in range(0, len(rows) if scores else 0, stride):
+            some = slice(first, first + stride)
+            parts = zip(*self._series((block, rows[some], reached[some])), strict=True)
+            simulated, observed = (np.concatenate(each, axis=-1) for each in parts)
+            for row, series in enumerate(simulated, first):
+                valid = np.isfinite(series)
+                for metric in self.own_metrics if valid.any() else ():
+                    scores[metric.name][row] = metric(series[valid], observed[valid])
+        return scores
+
+    def _series(self, block: Rows) -> Iterator[tuple[Floats, Floats]]:
+        for window in self.output.windows(self.observations.snapshots):
+            points, observed = self._observed(Piece(window))
+            yield self._at_points(block, window, points), observed
+
+    def _at_points(self, block: Rows, window: slice, points: Positions) -> Floats:
+        values = self.simulated_at(*block, window)
+        values = values.reshape(len(values), -1)
+        return values if len(points) == values.shape[1] else values.take(points, axis=1)
+
+    def _observed(self, piece: Piece) -> tuple[Positions, Floats]:
+        values = self.observations.source.read(piece.rows).ravel()
+        points = np.flatnonzero(~np.isnan(values))[piece.pairs]
+        return points, values[points]
+
+    def simulated_at(
+        self, block: int, rows: Positions, reached: Positions, window: slice
+    ) -> Floats:
+        """By member, then by row and column of the observations."""
+        observations = self.observations
+        valid = np.searchsorted(observations.steps[window], reached, side="right")
+        values = self.output.read(block, rows, observations.snapshots[window], valid)
+        for axis, positions in enumerate(observations.positions, 2):
+            if not np.array_equal(positions, np.arange(values.shape[axis])):
+                values = values.take(positions, axis)
+        return values.reshape(*values.shape[:2], -1)
+
+
+def compare(place: Place, catalog: Catalog, spec: ValidationSet, folder: Path) -> list[Comparison]:
+    """A comparison for each variable of a set."""
+    from prefect_ensemble.study.observations.matching import Axes, open_observations
+
+    comparisons = []
+    time_attributes = catalog.arrays["time"].attributes if "time" in catalog.arrays else {}
+    with under(f"validation.{spec.name}"):
+        own_metrics = load_own_metrics(spec, folder)
+        for variable in spec.compare:
+            output = OutputReader(place, catalog, variable)
+            steps = catalog.snapshot_steps[output.clock_dim] if output.clock_dim else None
+            axes = Axes(catalog.clock, steps, _own_labels(output), time_attributes)
+            observations = open_observations(spec, variable, folder, axes)
+            comparisons.append(
+                Comparison(spec.name, output, observations, spec.member_metrics, own_metrics)
+            )
+    return comparisons
+
+
+def _own_labels(output: OutputReader) -> dict[str, NDArray[Any] | int | None]:
+    catalog = output.catalog
+    refuse_own_labels(dim for dim in output.sizes if dim in catalog.outputs)
+    labels: dict[str, NDArray[Any] | int | None] = {}
+    for dim, size in output.sizes.items():
+        name = "time" if dim == catalog.main_clock_dim else dim
+        labels[name] = catalog.arrays[dim].read(output.place) if dim in catalog.arrays else size
+    return labels

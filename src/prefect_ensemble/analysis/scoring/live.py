@@ -1,0 +1,151 @@
+"""Scores of a run that is still going, from its finished members and its checkpoints."""
+
+import time
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.analysis.scoring.comparison import compare
+from prefect_ensemble.analysis.scoring.metrics import ranking
+from prefect_ensemble.analysis.scoring.output_reader import NOT_STARTED, reached_steps
+from prefect_ensemble.store.catalog import Catalog, read_catalog
+from prefect_ensemble.store.checkpoints import CheckpointIndex
+from prefect_ensemble.store.derived import read_derived
+from prefect_ensemble.store.place import Place
+from prefect_ensemble.store.status import PENDING, Statuses, is_whole, read_status
+from prefect_ensemble.study.observations.matched import Floats, Positions
+from prefect_ensemble.study.observations.sections import COUNT, ScoreName
+from prefect_ensemble.study.study import Study
+
+
+class Standing(NamedTuple):
+    """One score, over the members that have got furthest through the observations."""
+
+    name: ScoreName
+    best: float
+    median: float
+    members: int
+    observations: int
+
+    def __str__(self) -> str:
+        return (
+            f"{self.name}: best {self.best:.5g}, median {self.median:.5g} "
+            f"({self.members:,} members, {self.observations:,} observations)"
+        )
+
+
+@dataclass(frozen=True)
+class Reading:
+    steps: int
+    """Summed over the members, as far as the store has them. A resumed run counts on from here."""
+    standings: list[Standing]
+
+
+class LiveScores:
+    """Reads a block again only when it has moved on. Nothing is written."""
+
+    def __init__(self, place: Place, catalog: Catalog, study: Study) -> None:
+        self._place, self._catalog = place, catalog
+        self._comparisons = [
+            replace(each, observations=each.observations.thinned(spec.live_observations))
+            for spec in study.validation
+            if spec.rerun is None
+            for each in compare(place, catalog, spec, study.folder)
+        ]
+        self._scores = {
+            comparison.name(metric): np.full(catalog.members, np.nan)
+            for comparison in self._comparisons
+            for metric in (*comparison.metrics, COUNT)
+        }
+        self._scored_to = np.full(catalog.members, NOT_STARTED)
+        self._checkpoints: dict[int, tuple[int, Positions]] = {}
+
+    def read(self, seconds: float = np.inf) -> Reading | None:
+        """None if nothing is new. Blocks that `seconds` leaves no time for wait for the next."""
+        place, catalog, deadline = self._place, self._catalog, time.monotonic() + seconds
+        status = read_status(place, catalog)
+        whole, saved = is_whole(status), self._saved_steps(status)
+        # A member that is under way cannot be compared with one that has seen every observation.
+        reached = np.where(whole, catalog.clock.steps, NOT_STARTED if whole.any() else saved - 1)
+        moved = np.flatnonzero(reached > self._scored_to)
+        if not moved.size:
+            return None
+        for block in np.unique(moved // catalog.block).tolist():
+            self._score(block, moved[moved // catalog.block == block], reached, whole)
+            if time.monotonic() > deadline:
+                break
+        standings = [
+            standing
+            for each in self._comparisons
+            for metric in each.metrics
+            for standing in _standing(
+                each.name(metric), self._scores[each.name(metric)], self._scores[each.name(COUNT)]
+            )
+        ]
+        steps = finished_steps(status, catalog) + int(saved.sum())
+        return Reading(steps, standings) if standings else None
+
+    def _score(
+        self, block: int, members: Positions, reached: Positions, whole: NDArray[np.bool_]
+    ) -> None:
+        rows = members % self._catalog.block
+        last = reached_steps(self._place, self._catalog, block)[rows]
+        for comparison in self._comparisons:
+            is_at_end = comparison.output.clock_dim is None
+            steps = np.where(whole[members], last, NOT_STARTED if is_at_end else reached[members])
+            for metric, values in comparison.score_so_far([(block, rows, steps)]).items():
+                self._scores[comparison.name(metric)][members] = values
+        self._scored_to[members] = reached[members]
+
+    def _saved_steps(self, status: Statuses) -> Positions:
+        """How many steps each pending member's checkpoint is after."""
+        catalog, checkpoints = self._catalog, CheckpointIndex(self._place, self._catalog)
+        saved = np.zeros(catalog.members, np.intp)
+        for block in np.unique(np.flatnonzero(status == PENDING) // catalog.block).tolist():
+            if files := checkpoints.files(block):
+                members = catalog.members_of(block)
+                if self._checkpoints.get(block, (0,))[0] != files[0].number:
+                    self._checkpoints[block] = (
+                        files[0].number,
+                        _steps_in(checkpoints, block, members),
+                    )
+                saved[members.start : members.stop] = self._checkpoints[block][1]
+        return np.where(status == PENDING, saved, 0)
+
+
+def _steps_in(checkpoints: CheckpointIndex, block: int, members: range) -> Positions:
+    steps = np.zeros(len(members), np.intp)
+    for group in checkpoints.latest(block).groups:
+        steps[np.array(group.members) - members.start] = group.step
+        for member, step in group.stops:
+            steps[member - members.start] = min(step + 1, group.step)
+    return steps
+
+
+def finished_steps(status: Statuses, catalog: Catalog) -> int:
+    return int(is_whole(status).sum()) * max(catalog.clock.steps, 1)
+
+
+def final_reading(place: Place, study: Study) -> Reading:
+    """From the scores in the store, which use every observation."""
+    catalog = read_catalog(place)
+    scores = {name: each.values for name, each in read_derived(place, catalog).items()}
+    standings = []
+    for spec in study.validation:
+        for name in spec.member_scores:
+            if str(name) in scores:
+                counts = scores[str(name._replace(metric=COUNT))]
+                standings += _standing(name, scores[str(name)], counts)
+    return Reading(finished_steps(read_status(place, catalog), catalog), standings)
+
+
+def _standing(name: ScoreName, scores: Floats, counts: Floats) -> list[Standing]:
+    """Empty if no member has a score."""
+    furthest = np.nan_to_num(counts).max()
+    scores = scores[counts == furthest]
+    ranked = scores[ranking(name.metric, scores)]
+    if not ranked.size:
+        return []
+    return [Standing(name, float(ranked[0]), float(np.median(ranked)), len(ranked), int(furthest))]

@@ -1,0 +1,154 @@
+"""What a store's scores come to: the best members, and how each set was matched."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from prefect_ensemble.analysis.designs import beside
+from prefect_ensemble.analysis.scoring.metrics import ranking
+from prefect_ensemble.store.catalog import read_catalog
+from prefect_ensemble.store.derived import Derived, read_derived
+from prefect_ensemble.store.place import Place
+from prefect_ensemble.store.table import read_members
+from prefect_ensemble.study.members import Members
+from prefect_ensemble.study.observations.sections import COUNT, ScoreName
+from prefect_ensemble.study.study import Study
+from prefect_ensemble.study.validation_check import objective_of
+
+BEST_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class ScoredMember:
+    member: int
+    parameters: dict[str, Any]
+    scores: dict[str, float | None]
+    """By name; None where the member has none."""
+
+    def __str__(self) -> str:
+        values = ", ".join(f"{name}={brief(value)}" for name, value in self.parameters.items())
+        return f"{values} (member {self.member})" if values else f"member {self.member}"
+
+
+@dataclass(frozen=True)
+class Tally:
+    """How the observations of one variable in one set were matched."""
+
+    set: str
+    variable: str
+    used: int
+    missing: int
+    unmatched: int
+    members: int
+    """Those that have a value for every observation."""
+    incomplete: int
+    """Those that lack one, as they stopped early or gave NaN, and so have no score."""
+    unscored: int
+    """Those that failed, are yet to run, or were not rerun."""
+
+    def __str__(self) -> str:
+        text = (
+            f"{self.set}, {self.variable}: {self.members:,} of "
+            f"{self.members + self.incomplete + self.unscored:,} members scored on {self.used:,} "
+            f"observations ({self.missing:,} missing, {self.unmatched:,} unmatched)"
+        )
+        lacking = f"; {self.incomplete:,} stopped early or gave NaN, and have no score"
+        return text + lacking * bool(self.incomplete)
+
+
+@dataclass(frozen=True)
+class Scorecard:
+    store: str
+    objective: str
+    """The score by which `best` is ordered."""
+    best: list[ScoredMember]
+    ensemble: dict[str, float | None]
+    observations: list[Tally]
+    picture: str | None
+
+    def __str__(self) -> str:
+        lines = list(map(str, self.observations))
+        if not self.best:
+            return "\n".join([*lines, f"No member has a value for {self.objective}."])
+        lines += _lines("The ensemble", self.ensemble)
+        lines += _lines("The best member", self.best[0].scores)
+        lines.append(f"Best by {self.objective}: {self.best[0]}")
+        return "\n".join(lines + [f"Picture: {self.picture}"] * bool(self.picture))
+
+
+def by_output(scores: dict[str, float | None]) -> dict[str, dict[str, float | None]]:
+    """By `<set>__<variable>`, then by metric."""
+    grouped: dict[str, dict[str, float | None]] = {}
+    for name, value in scores.items():
+        output, _, metric = name.rpartition("__")
+        grouped.setdefault(output, {})[metric] = value
+    return grouped
+
+
+def _lines(subject: str, scores: dict[str, float | None]) -> list[str]:
+    return [
+        f"{subject} on {output}: {', '.join(f'{k} {brief(v)}' for k, v in metrics.items())}"
+        for output, metrics in by_output(scores).items()
+    ]
+
+
+def brief(value: object) -> str:
+    if value is None:
+        return "none"
+    return f"{value:.5g}" if isinstance(value, float) else f"{value!s:.60}"
+
+
+def picture_place(place: Place) -> Place:
+    return beside(place, "scores.png")
+
+
+def read_scorecard(place: Place, study: Study) -> Scorecard:
+    """Of a store whose scores are up to date with the study."""
+    catalog, objective = read_catalog(place), objective_of(study)
+    scores, members = read_derived(place, catalog), read_members(place, catalog)
+    ranked = ranking(objective.metric, scores[str(objective)].values)[:BEST_SHOWN]
+    counts = [
+        ScoreName(spec.name, name, COUNT) for spec in study.validation for name in spec.compare
+    ]
+    return Scorecard(
+        store=place.location,
+        objective=str(objective),
+        best=[scored_member(member, members, study, scores) for member in ranked.tolist()],
+        ensemble={
+            name: _number(float(each.values))
+            for name, each in scores.items()
+            if not each.values.ndim
+        },
+        observations=[_tally(name, scores[str(name)]) for name in counts if str(name) in scores],
+        picture=picture_place(place).location if ranked.size else None,
+    )
+
+
+def scored_member(
+    member: int, members: Members, study: Study, scores: dict[str, Derived]
+) -> ScoredMember:
+    names = [str(name) for spec in study.validation for name in spec.member_scores]
+    return ScoredMember(
+        member,
+        {
+            name: column[member].tolist()
+            for name, column in members.columns.items()
+            if name != "replicate" or column.any()
+        },
+        {name: _number(float(scores[name].values[member])) for name in names if name in scores},
+    )
+
+
+def _tally(name: ScoreName, counts: Derived) -> Tally:
+    used, missing, unmatched = (
+        counts.attributes[f"observations_{kind}"] for kind in ("used", "missing", "unmatched")
+    )
+    kinds = counts.values == used, counts.values < used, np.isnan(counts.values)
+    return Tally(name.set, name.variable, used, missing, unmatched, *(int(k.sum()) for k in kinds))
+
+
+def _number(value: float) -> float | None:
+    """JSON has no NaN."""
+    return value if math.isfinite(value) else None

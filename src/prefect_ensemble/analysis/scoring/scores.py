@@ -1,0 +1,219 @@
+"""Keeping a store's scores up to date with a study's validation sets.
+
+Each array of scores records a digest of what it was worked out from. Only members that have no
+score under the present digest are read.
+"""
+
+import functools
+import logging
+from typing import Any
+
+import numpy as np
+
+from prefect_ensemble.analysis.designs import beside, provide, with_cases
+from prefect_ensemble.analysis.executor import Executor
+from prefect_ensemble.analysis.scoring.comparison import Comparison, compare
+from prefect_ensemble.analysis.scoring.metrics import ranking
+from prefect_ensemble.engine.planning.growth import StudyChangedError
+from prefect_ensemble.engine.planning.probe import ModelError
+from prefect_ensemble.engine.planning.setup import Setup, place_of
+from prefect_ensemble.engine.summary import MembersFailedError
+from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.model.fingerprint import digest
+from prefect_ensemble.store.catalog import Catalog, read_catalog
+from prefect_ensemble.store.derived import Derived, read_derived, replace_derived
+from prefect_ensemble.store.lease import Lease
+from prefect_ensemble.store.place import Place, Writer
+from prefect_ensemble.store.status import is_whole, read_status
+from prefect_ensemble.store.table import read_members
+from prefect_ensemble.study.observations.matched import Positions
+from prefect_ensemble.study.observations.sections import COUNT, Rerun, ValidationSet
+from prefect_ensemble.study.section import under
+from prefect_ensemble.study.study import Study
+from prefect_ensemble.study.validation_check import objective_of, rerun_study
+
+Scores = dict[str, Derived]
+_IN_UNITS_OF_OUTPUT = ("rmse", "mae", "bias", "crps")
+logger = logging.getLogger(__name__)
+
+
+def store_to_score(study: Study) -> Place:
+    """The study's store, if its sets can be scored there. Only a rerun needs the model."""
+    place = place_of(study)
+    with under(study.file):
+        objective_of(study)
+        catalog = read_catalog(place)
+        for spec in study.validation:
+            if spec.rerun is None:
+                compare(place, catalog, spec, study.folder)
+    if any(spec.rerun for spec in study.validation):
+        # Or the scores of one model would be stored on the members of another.
+        try:
+            Setup(study, place).check(wait=True)
+        except StudyChangedError as error:
+            raise InputError(
+                f"{error.finding}\nA rerun needs the study as it ran. Undo that, or run the study "
+                "first."
+            ) from None
+    return place
+
+
+def update_scores(writer: Writer, study: Study, executor: Executor) -> Catalog:
+    """Give the store the scores that the study lists, and no others."""
+    place, objective = writer.place, objective_of(study)
+    catalog = read_catalog(place)
+    stored = read_derived(place, catalog)
+    whole = np.flatnonzero(is_whole(read_status(place, catalog)))
+    scores: Scores = {}
+    for spec in study.validation:
+        if spec.rerun is None:
+            for comparison in compare(place, catalog, spec, study.folder):
+                scores |= _score(comparison, spec, whole, stored, executor)
+    ranked = ranking(objective.metric, scores[str(objective)].values)
+    for spec in study.validation:
+        if spec.rerun and ranked.size:
+            # A rerun may take long or fail, and the scores so far should outlive it.
+            others = {name: each for name, each in stored.items() if name not in scores}
+            catalog = replace_derived(writer, catalog, scores | others)
+            best = ranked[: spec.rerun.best]
+            scores |= _score_elsewhere(place, catalog, study, spec, spec.rerun, best, executor)
+    return replace_derived(writer, catalog, scores)
+
+
+def member_scores_only(study: Study) -> Study:
+    """Without the reruns and the metrics of the ensemble, which a search has no use for."""
+    sets = []
+    for spec in study.validation:
+        metrics = [each for each in spec.metrics if each not in spec.ensemble_metrics]
+        if spec.rerun is None:
+            sets.append(spec.model_copy(update={"metrics": metrics or spec.member_metrics}))
+    return study.replace(validation=sets)
+
+
+def _score(
+    comparison: Comparison,
+    spec: ValidationSet,
+    members: Positions,
+    stored: Scores,
+    executor: Executor,
+) -> Scores:
+    """Of these whole members, which rise; the others get NaN."""
+    catalog = comparison.output.catalog
+    values = {metric: np.full(catalog.members, np.nan) for metric in (*comparison.metrics, COUNT)}
+    known = {metric: _current(stored, comparison, metric, comparison.digest) for metric in values}
+    if all(known.values()):
+        for metric in values:
+            values[metric][members] = stored[str(comparison.name(metric))].values[members]
+    if (new := members[np.isnan(values[COUNT][members])]).size:
+        results = executor.map_members(comparison.score, new, catalog.block, comparison.block_bytes)
+        for metric, column in values.items():
+            column[new] = np.concatenate([result[metric] for result in results])
+    scores = {
+        str(comparison.name(metric)): Derived(
+            column, _attributes(comparison, metric, comparison.digest)
+        )
+        for metric, column in values.items()
+    }
+    complete = np.flatnonzero(values[COUNT] == comparison.observations.used)
+    if spec.ensemble_metrics and complete.size:
+        scores |= _score_ensemble(comparison, spec, complete, stored, executor)
+    return scores
+
+
+def _score_ensemble(
+    comparison: Comparison,
+    spec: ValidationSet,
+    members: Positions,
+    stored: Scores,
+    executor: Executor,
+) -> Scores:
+    key = digest(f"{comparison.digest} {digest(members)} {spec.interval}")
+    known = {metric: _current(stored, comparison, metric, key) for metric in spec.ensemble_metrics}
+    if all(known.values()):
+        return {str(comparison.name(metric)): each for metric, each in known.items() if each}
+    score = functools.partial(comparison.score_ensemble, members, spec.interval)
+    size = comparison.block_bytes * len(comparison.output.catalog.blocks)
+    sums = executor.map(score, comparison.pieces(len(members)), size)
+    return {
+        str(comparison.name(metric)): Derived(
+            np.array(sum(each[metric] for each in sums) / comparison.observations.used),
+            _attributes(comparison, metric, key)
+            | {"members": len(members), "interval": spec.interval},
+        )
+        for metric in spec.ensemble_metrics
+    }
+
+
+def _score_elsewhere(
+    place: Place,
+    catalog: Catalog,
+    study: Study,
+    spec: ValidationSet,
+    rerun: Rerun,
+    best: Positions,
+    executor: Executor,
+) -> Scores:
+    """Run the best members on a set's own inputs, and bring their scores back."""
+    members = read_members(place, catalog).take(best)
+    cases = {name: column for name, column in members.columns.items() if name != "replicate"}
+    other = with_cases(rerun_study(study, rerun), cases).replace(
+        replicates=int(members.columns["replicate"].max()) + 1
+    )
+    there = rerun_place(place, spec)
+    with under(f"validation.{spec.name}.rerun"):
+        setup = Setup(other, there)
+        if is_outdated := _is_outdated(setup):
+            logger.info("The inputs of '%s' have changed, so its members run again.", spec.name)
+            setup = Setup(other, there, overwrite=True)
+        try:
+            positions = provide(setup, members, executor, insist=is_outdated)
+        except (MembersFailedError, ModelError) as error:
+            # As they are, these would be taken for failures of the study's own members.
+            raise EnsembleError(f"The rerun for '{spec.name}' failed. {error}") from None
+    with Lease(there, wait=True) as writer:
+        their_catalog = read_catalog(there)
+        stored = read_derived(there, their_catalog)
+        whole = np.intersect1d(
+            positions, np.flatnonzero(is_whole(read_status(there, their_catalog)))
+        )
+        scores: Scores = {}
+        for comparison in compare(there, their_catalog, spec, study.folder):
+            scores |= _score(comparison, spec, whole, stored, executor)
+        replace_derived(writer, their_catalog, scores)
+    if failed := len(best) - len(whole):
+        logger.warning("%d of the members rerun in %s failed.", failed, there.location)
+    for name, (values, attributes) in scores.items():
+        if values.ndim:
+            scores[name] = Derived(np.full(catalog.members, np.nan), attributes)
+            scores[name].values[best] = values[positions]
+    return scores
+
+
+def _is_outdated(setup: Setup) -> bool:
+    try:
+        setup.check(wait=True)
+    except StudyChangedError:
+        return True
+    return False
+
+
+def rerun_place(place: Place, spec: ValidationSet) -> Place:
+    return beside(place, f"rerun-{spec.name}.zarr")
+
+
+def _current(stored: Scores, comparison: Comparison, metric: str, key: str) -> Derived | None:
+    found = stored.get(str(comparison.name(metric)))
+    return found if found and found.attributes["digest"] == key else None
+
+
+def _attributes(comparison: Comparison, metric: str, key: str) -> dict[str, Any]:
+    observations, output = comparison.observations, comparison.output
+    units = output.catalog.arrays[output.name].attributes.get("units")
+    return {
+        "description": f"{metric} of {output.name} against the set {comparison.set_name}",
+        **({"units": units} if units and metric in _IN_UNITS_OF_OUTPUT else {}),
+        "observations_used": observations.used,
+        "observations_missing": observations.missing,
+        "observations_unmatched": observations.unmatched,
+        "digest": key,
+    }

@@ -1,0 +1,1 @@
+"""Analyses that choose their own members: calibration and sensitivity."""

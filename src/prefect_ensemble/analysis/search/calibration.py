@@ -1,0 +1,163 @@
+"""Calibration by CMA-ES, in rounds that grow one store.
+
+The optimiser's state is never saved. Its proposals follow from the seed and the scores so far, so
+a rerun replays the finished rounds from the store, and computes only where that ends.
+"""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from prefect_ensemble.analysis.designs import (
+    Space,
+    provide,
+    search_place,
+    with_cases,
+    with_replicates,
+)
+from prefect_ensemble.analysis.executor import Executor
+from prefect_ensemble.analysis.scoring.live import final_reading
+from prefect_ensemble.analysis.scoring.metrics import loss
+from prefect_ensemble.analysis.scoring.scorecard import Scorecard, brief
+from prefect_ensemble.analysis.scoring.scores import member_scores_only, update_scores
+from prefect_ensemble.analysis.scoring.tensorboard import Board
+from prefect_ensemble.engine.planning.setup import Setup
+from prefect_ensemble.errors import EnsembleError, InputError, import_extra
+from prefect_ensemble.store.catalog import read_catalog
+from prefect_ensemble.store.derived import read_derived
+from prefect_ensemble.store.lease import Lease
+from prefect_ensemble.store.status import FAILED, read_status
+from prefect_ensemble.study.experiment import prepare
+from prefect_ensemble.study.members import Columns
+from prefect_ensemble.study.observations.matched import Floats, Positions
+from prefect_ensemble.study.section import under
+from prefect_ensemble.study.study import Study
+from prefect_ensemble.study.validation_check import check_validation, objective_of
+
+POPULATION_PER_PARAMETER = 16
+"""Several times CMA-ES's own default: a round costs seconds however few members it has, and a
+large population is less easily caught by a local optimum."""
+_FIRST_SPREAD = 0.25
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CalibrationResult:
+    store: str
+    objective: str
+    parameters: dict[str, float]
+    member: int
+    """The one that has these parameters; with replicates, the first."""
+    score: float
+    """With replicates, their mean."""
+    converged: bool
+    rounds: int
+    members: int
+    computed: int
+    failed: int
+    scores: Scorecard | None = None
+    """Of every member in the store, on every set. The flow adds it."""
+
+    def __str__(self) -> str:
+        ending = "converged" if self.converged else "spent its budget"
+        best = ", ".join(f"{name}={brief(value)}" for name, value in self.parameters.items())
+        return (
+            f"The search {ending} after {self.rounds:,} rounds and {self.members:,} members "
+            f"({self.computed:,} computed, {self.failed:,} failed).\n"
+            f"Best: {best}, with {self.objective} = {brief(self.score)}"
+        )
+
+
+class Calibrator:
+    """A checked calibration. Nothing is written until it is run."""
+
+    def __init__(
+        self, study: Study, *, overwrite: bool = False, accept_change: bool = False
+    ) -> None:
+        self.study, self._overwrite, self._accept_change = study, overwrite, accept_change
+        with under(study.file):
+            if study.calibrate is None:
+                raise InputError("say what to search, as in calibrate: {ranges: {rate: [0, 1]}}")
+            self._spec, self._objective = study.calibrate, objective_of(study)
+            self._cmaes = import_extra("cmaes", "calibrate", "Calibration")
+            with under("calibrate"):
+                self._space = Space(study, self._spec)
+                dimensions = len(self._space.names)
+                self._population = self._spec.population or POPULATION_PER_PARAMETER * dimensions
+                self._round_size = self._population * study.replicates
+                if self._spec.budget < self._round_size:
+                    raise InputError(
+                        f"a round has {self._round_size:,} members, which is more than the budget. "
+                        "Raise budget, or lower population."
+                    )
+        self.place = search_place(study, self._spec, "calibration")
+        middle = self._space.cases(np.full((1, dimensions), 0.5))
+        check_validation(prepare(with_cases(study, middle)))
+        self._setup(middle, is_first=True).check(wait=False)
+
+    def run(self, executor: Executor) -> CalibrationResult:
+        dimensions, replicates = len(self._space.names), self.study.replicates
+        optimiser = self._cmaes.CMA(
+            mean=np.full(dimensions, 0.5),
+            sigma=_FIRST_SPREAD,
+            bounds=np.tile([0.0, 1.0], (dimensions, 1)),
+            seed=self.study.seed % 2**32,
+            population_size=self._population,
+        )
+        computed_before, converged = executor.computed, False
+        least, best, member, score = np.inf, dict[str, float](), -1, np.nan
+        members: list[Positions] = []
+        while not converged and (len(members) + 1) * self._round_size <= self._spec.budget:
+            points = np.array([optimiser.ask() for _ in range(self._population)])
+            cases, is_first = self._space.cases(points), not members
+            insist = is_first and (self._overwrite or self._accept_change)
+            wanted = with_replicates(cases, replicates)
+            members.append(provide(self._setup(cases, is_first), wanted, executor, insist=insist))
+            scores = self._scores(members[-1], is_first, executor).reshape(-1, replicates).mean(1)
+            losses = loss(self._objective.metric, scores)
+            if losses[leader := losses.argmin()] < least:
+                least, score = losses[leader], float(scores[leader])
+                best = {name: column[leader].item() for name, column in cases.items()}
+                member = int(members[-1][leader * replicates])
+            if not best:
+                raise EnsembleError(
+                    f"No member of the first round has a value for {self._objective}: they stop "
+                    "before the last observation, or give NaN. Narrow the ranges or the window."
+                )
+            logger.info("Round %d: the best %s is %.6g.", len(members), self._objective, score)
+            optimiser.tell(list(zip(points, losses.tolist(), strict=True)))
+            spread = points.std(axis=0).max()
+            converged = bool(spread < self._spec.tolerance or optimiser.should_stop())
+        status = read_status(self.place, read_catalog(self.place))[np.unique(members)]
+        return CalibrationResult(
+            store=self.place.location,
+            objective=str(self._objective),
+            parameters=best,
+            member=member,
+            score=score,
+            converged=converged,
+            rounds=len(members),
+            members=len(status),
+            computed=executor.computed - computed_before,
+            failed=int((status == FAILED).sum()),
+        )
+
+    def _setup(self, cases: Columns, is_first: bool) -> Setup:
+        return Setup(
+            with_cases(self.study, cases).replace(validation=[], tensorboard=None),
+            self.place,
+            overwrite=is_first and self._overwrite,
+            accept_change=is_first and self._accept_change,
+        )
+
+    def _scores(self, members: Positions, is_first: bool, executor: Executor) -> Floats:
+        """The first round brings old scores up to date with the observations."""
+        place, name = self.place, str(self._objective)
+        stored = read_derived(place, read_catalog(place))
+        if is_first or name not in stored or np.isnan(stored[name].values[members]).any():
+            with Lease(place, wait=True) as writer:
+                catalog = update_scores(writer, member_scores_only(self.study), executor)
+            Board(self.study, catalog.id).record(final_reading(place, self.study))
+            stored = read_derived(place, catalog)
+        return stored[name].values[members]

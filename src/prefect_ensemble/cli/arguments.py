@@ -1,0 +1,58 @@
+"""Arguments that several commands share."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from prefect_ensemble.store.place import Place
+    from prefect_ensemble.study.study import Study
+
+
+def add_study(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("study", help="a YAML or JSON file")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="override the file, as in clock.stop=20, sweep.rate=[1,2] or rate=0.5",
+    )
+    parser.add_argument("--store", metavar="PATH", help="use this store in place of the study's")
+
+
+def add_store(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("store", help="a store's path or URL, or the study that names it")
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def is_study_file(text: str) -> bool:
+    path = Path(text)
+    return path.suffix.lower() in (".yaml", ".yml", ".json") and not path.is_dir()
+
+
+def read_store(arguments: argparse.Namespace) -> "Place":
+    from prefect_ensemble.store.place import locate
+
+    if "://" in arguments.store or not is_study_file(arguments.store):
+        return locate(arguments.store)
+    from prefect_ensemble.engine.planning.setup import place_of
+    from prefect_ensemble.study.study import Study
+
+    return place_of(Study.from_file(arguments.store))
+
+
+def read_study(arguments: argparse.Namespace) -> "Study":
+    from prefect_ensemble.study.study import Study
+
+    study = Study.from_file(arguments.study, arguments.set)
+    if arguments.store is None:
+        return study
+    # Unlike a path in the file, one that was typed starts at the working folder.
+    is_url = "://" in arguments.store
+    return study.replace(
+        store=arguments.store if is_url else Path(arguments.store).expanduser().absolute()
+    )

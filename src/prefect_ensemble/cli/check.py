@@ -1,0 +1,53 @@
+"""`prefect-ensemble check`"""
+
+import argparse
+
+from prefect_ensemble.cli import terminal
+from prefect_ensemble.cli.arguments import add_study, read_study
+from prefect_ensemble.engine import model_checks
+from prefect_ensemble.engine.planning.setup import Setup
+from prefect_ensemble.engine.stepping.spec import pack
+from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.runtime.processes import ProcessDiedError, call_in_child
+from prefect_ensemble.store.place import Place
+from prefect_ensemble.store.volumes.memory import MemoryVolume
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_study(parser)
+    parser.add_argument("--member", type=int, help="the member to try (default: the middle one)")
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        default=1e-9,
+        help="relative, between a vectorized run and single runs (default: 1e-9)",
+    )
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    with terminal.results_only() as results:
+        setup = Setup(read_study(arguments), Place("memory", MemoryVolume(), "store"))
+        members, spec = setup.experiment.members, setup.spec()
+        member = len(members) // 2 if arguments.member is None else arguments.member
+        if member not in range(len(members)):
+            raise InputError(f"--member must be from 0 to {len(members) - 1}.")
+
+        def run(request: model_checks.Request) -> model_checks.Trace:
+            try:
+                trace = call_in_child(model_checks.run_packed, pack(spec.code, (spec, request)))
+            except ProcessDiedError as death:
+                trace = f"The model ended its process ({death})."
+            if isinstance(trace, str):
+                stage = "continuing from a checkpoint" if request.state else "running"
+                raise EnsembleError(f"The model failed while {stage}. {trace}")
+            return trace
+
+        print(f"Member {member} ({members.describe(member)})", file=results)
+        with terminal.progress_bar("Running the member several times"):
+            verdicts = [model_checks.check_restart(run, spec, members.take([member]))]
+            if spec.model._vectorized:
+                tolerance = arguments.tolerance
+                verdicts.append(model_checks.check_vectorization(run, spec, members, tolerance))
+        for verdict in verdicts:
+            print(verdict.text, file=results)
+    return 0 if all(verdict.passed for verdict in verdicts) else 1

@@ -1,0 +1,84 @@
+"""`prefect-ensemble describe`"""
+
+import argparse
+import inspect
+from pathlib import Path
+
+import numpy as np
+
+from prefect_ensemble.cli import terminal
+from prefect_ensemble.cli.arguments import is_study_file
+from prefect_ensemble.model.loading import load_model
+from prefect_ensemble.model.variables import REQUIRED, Variable
+
+_SIGNS = {"ge": ">=", "gt": ">", "le": "<=", "lt": "<"}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model", help="file.py:name, package.module:name, a name such as sir, or a study"
+    )
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    reference, folder = arguments.model, Path.cwd()
+    if is_study_file(reference):
+        from prefect_ensemble.study.study import Study
+
+        study = Study.from_file(reference)
+        reference, folder = study.model, study.folder
+    model = load_model(reference, folder).model
+    print("Processes, in the order in which they run")
+    summaries = (
+        inspect.cleandoc(each.__doc__ or "").partition("\n")[0] for each in model.processes.values()
+    )
+    names = (name or process.__name__ for name, process in model.processes.items())
+    print(terminal.table([("", *row) for row in zip(names, summaries, strict=True)]))
+    rows = [
+        (
+            "",
+            name,
+            _type(each),
+            _default(each),
+            each.units or "",
+            _allowed(each),
+            each.description or "",
+        )
+        for name, each in model.parameters.items()
+    ]
+    print("\nParameters")
+    print(
+        terminal.table([("", "name", "type", "default", "units", "allowed", "description"), *rows])
+    )
+    outputs = [
+        ("", name, each.kind, _dims(each), each.units or "", each.description or "")
+        for name, each in model.variables.items()
+        if each.kind != "param"
+    ]
+    print("\nVariables")
+    print(terminal.table([("", "name", "kind", "dimensions", "units", "description"), *outputs]))
+    return 0
+
+
+def _type(variable: Variable) -> str:
+    if any(variable.dims):
+        return f"array {_dims(variable)}"
+    return variable.type.__name__ if variable.type else "any"
+
+
+def _dims(variable: Variable) -> str:
+    return (
+        " or ".join(f"({', '.join(dims)})" for dims in variable.dims) if any(variable.dims) else ""
+    )
+
+
+def _default(variable: Variable) -> str:
+    default = variable.default
+    if isinstance(default, np.ndarray):
+        return f"shape {default.shape}"
+    return "(required)" if default is REQUIRED else f"{default!r:.30}"
+
+
+def _allowed(variable: Variable) -> str:
+    bounds = [f"{_SIGNS[key]} {limit}" for key, limit in variable.bounds.items()]
+    return ", ".join([*bounds, *map(str, variable.choices)])

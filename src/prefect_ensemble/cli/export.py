@@ -1,0 +1,126 @@
+"""`prefect-ensemble export`"""
+
+import argparse
+import contextlib
+import json
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from prefect_ensemble.analysis.export.request import FORMATS, Export
+from prefect_ensemble.cli import terminal
+from prefect_ensemble.cli.arguments import add_json, add_store, read_store
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.study.cluster import Cluster
+from prefect_ensemble.study.section import under
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+# Less than this is written sooner than workers start. Making text is slower than copying.
+_WORTH_A_CLUSTER = 1e9
+_WORTH_A_CLUSTER_AS_CSV = 3e7
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_store(parser)
+    add = parser.add_argument
+    add("out", help="a path that ends in .nc, .zarr, .csv or .parquet")
+    add("--variables", action="append", metavar="A,B", help="only these, with their coordinates")
+    add("--members", metavar="0-9,15", help="only these members")
+    add(
+        "--where",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="only members with this parameter value or status; repeat a name for several values",
+    )
+    add("--format", help=f"{', '.join(FORMATS)}; by default from the ending")
+    add("--engine", help="for NetCDF: netcdf4, h5netcdf or scipy")
+    add("--chunks", metavar="DIM=N,...", help="for Zarr; -1 is the whole dimension")
+    add("--no-consolidated", action="store_true", help="for Zarr: plain metadata")
+    add("--no-mask", action="store_true", help="keep the stored values where there is no result")
+    add("--overwrite", action="store_true", help="replace OUT if it exists")
+    cluster = parser.add_mutually_exclusive_group()
+    cluster.add_argument("--workers", type=int, metavar="N", help="start this many Dask workers")
+    cluster.add_argument("--address", help="use this running Dask scheduler")
+    add_json(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    terminal.show_own_logs_only()
+    names = arguments.variables and ",".join(arguments.variables).split(",")
+    export = Export(
+        read_store(arguments).location,
+        arguments.out,
+        variables=names and [name.strip() for name in names],
+        members=arguments.members,
+        where=_conditions(arguments.where),
+        format=arguments.format,
+        engine=arguments.engine,
+        chunks=_chunks(arguments.chunks) if arguments.chunks else None,
+        consolidated=not arguments.no_consolidated,
+        mask=not arguments.no_mask,
+        overwrite=arguments.overwrite,
+    )
+    with _client(arguments, export) as client:
+        if client or sys.stderr.isatty():
+            with terminal.progress_bar("Exporting") as show:
+                export.write(client, lambda share: show(share * export.members, export.members))
+        else:
+            export.write()  # too brief for lines of progress in a log
+    if unfinished := export.members - export.finished:
+        print(
+            f"Members without results: {unfinished:,}. The variable status says which.",
+            file=sys.stderr,
+        )
+    if arguments.json:
+        counts = {"members": export.members, "finished": export.finished}
+        print(json.dumps({"out": str(export.out), "format": export.format, **counts}))
+    else:
+        print(f"Wrote {export.out} ({export.format}). Members: {export.members:,}.")
+    return 0
+
+
+@contextlib.contextmanager
+def _client(arguments: argparse.Namespace, export: Export) -> "Iterator[Client | None]":
+    with under(None):
+        spec = Cluster(workers=arguments.workers, address=arguments.address)
+    worth_it = _WORTH_A_CLUSTER_AS_CSV if export.format == "CSV" else _WORTH_A_CLUSTER
+    if not (spec.workers or spec.address) and export.nbytes < worth_it:
+        yield None
+        return
+    from distributed import Client
+
+    from prefect_ensemble.runtime.connect import connection_to
+    from prefect_ensemble.runtime.signals import CheckpointOnSignal
+
+    with connection_to(spec, most_workers=64) as connection:
+        try:
+            client = Client(connection.address, security=connection.security, set_as_default=False)
+        except (OSError, TypeError, ValueError, RuntimeError) as error:
+            raise InputError(
+                f"No Dask scheduler answers at {connection.address} ({error}). Start it, or "
+                "correct --address."
+            ) from None
+        with client:
+            if connection.is_local:
+                client.register_plugin(CheckpointOnSignal())  # Ctrl-C then ends workers quietly
+            yield client
+
+
+def _conditions(texts: list[str]) -> dict[str, list[str]]:
+    conditions: dict[str, list[str]] = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise InputError(f"--where {text} has no value. Write as in --where beta=0.3.")
+        conditions.setdefault(name.strip(), []).append(value)
+    return conditions
+
+
+def _chunks(text: str) -> dict[str, int]:
+    try:
+        return {dim.strip(): int(n) for dim, n in (part.split("=") for part in text.split(","))}
+    except ValueError:
+        raise InputError(f"--chunks {text} is unclear. Write as in member=10,time=-1.") from None

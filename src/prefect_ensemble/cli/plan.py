@@ -1,0 +1,89 @@
+"""`prefect-ensemble plan`"""
+
+import argparse
+import json
+import math
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from prefect_ensemble.cli import terminal
+from prefect_ensemble.cli.arguments import add_json, add_study, read_study
+from prefect_ensemble.engine.planning.setup import Revision, Setup
+from prefect_ensemble.runtime.probing import isolated_prober
+from prefect_ensemble.runtime.queues.script import example_script
+from prefect_ensemble.store.place import Place
+from prefect_ensemble.store.volumes.memory import MemoryVolume
+from prefect_ensemble.study.cluster import Cluster
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_study(parser)
+    parser.add_argument("--overwrite", action="store_true", help="plan to start again")
+    add_json(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    with terminal.results_only() as results:
+        study = read_study(arguments)
+        nowhere = None if study.store else Place("(none given)", MemoryVolume(), "store")
+        setup = Setup(study, nowhere, overwrite=arguments.overwrite)
+        setup.check(wait=True)
+        with terminal.progress_bar("Trying the model"):
+            revision = setup.decide(isolated_prober(study.timeout))
+        catalog, members = revision.after, len(setup.experiment.members)
+        workers = min(_side_by_side(study.cluster), len(catalog.blocks))
+        outputs = [catalog.arrays[name] for name in catalog.outputs]
+        continued, to_run = _continued(revision), members - revision.cached
+        steps_behind = revision.before.clock.steps if revision.before else 0
+        work = to_run - continued * steps_behind / max(catalog.clock.steps, 1)
+        plan: dict[str, Any] = {
+            "store": setup.place.location,
+            "members": members,
+            "cached": revision.cached,
+            "continued": continued,
+            "steps": catalog.clock.steps,
+            "bytes": sum(math.prod(array.shape) * array.dtype.itemsize for array in outputs),
+            "workers": workers,
+            "seconds": work * catalog.seconds_per_member / workers,
+        }
+        if study.cluster.queue_system:
+            plan["job_script"] = example_script(study.cluster.located(study.locate))
+        if arguments.json:
+            print(json.dumps(plan), file=results)
+            return 0
+        varied = [name for name in setup.experiment.members.columns if name != "replicate"]
+        going_on = f" ({continued:,} from an earlier stop)" if continued else ""
+        time = f"about {terminal.duration(plan['seconds'])}"
+        rows = [
+            ("Members", f"{members:,}: {to_run:,} to run{going_on}, {revision.cached:,} cached"),
+            ("Varied", ", ".join(varied) or "nothing"),
+            ("Steps", f"{catalog.clock.steps:,}, to {catalog.clock.describe(catalog.clock.steps)}"),
+            *(("Output", f"{array.name} ({_sizes(array.dims, array.shape)})") for array in outputs),
+            ("Store", f"{plan['store']}, {terminal.size(plan['bytes'])} before compression"),
+            (
+                "Time",
+                f"{time if plan['seconds'] >= 1 else 'under a second'} on {workers} "
+                f"worker{'s' * (workers > 1)}, judged from a few steps, plus Prefect's start",
+            ),
+        ]
+        print(terminal.table(rows), file=results)
+        if "job_script" in plan:
+            print(f"\nEach worker's job:\n\n{plan['job_script']}", end="", file=results)
+    return 0
+
+
+def _continued(revision: Revision) -> int:
+    """The study's members that are finished, but only up to an earlier stop."""
+    outdated = revision.outdated
+    return int((outdated if revision.selected is None else outdated[revision.selected]).sum())
+
+
+def _sizes(dims: Sequence[str], shape: Sequence[int]) -> str:
+    return ", ".join(f"{dim}: {length:,}" for dim, length in zip(dims, shape, strict=True))
+
+
+def _side_by_side(cluster: Cluster) -> int:
+    if cluster.queue_system:
+        return cluster.most_jobs * cluster.members_per_job
+    return cluster.workers or os.cpu_count() or 1

@@ -1,0 +1,45 @@
+"""`prefect-ensemble plot`"""
+
+import argparse
+from pathlib import Path
+
+from prefect_ensemble.analysis.plots.ensemble import MOST_PANELS, draw_ensemble
+from prefect_ensemble.analysis.plots.parts import render
+from prefect_ensemble.analysis.plots.sample import StoreSample
+from prefect_ensemble.cli.arguments import add_store, read_store
+from prefect_ensemble.errors import InputError
+
+_KINDS = ("png", "svg", "pdf")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_store(parser)
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="a .png, .svg or .pdf file (default: the store's name with .png, in this folder)",
+    )
+    parser.add_argument(
+        "--variables",
+        nargs="+",
+        default=[],
+        metavar="NAME",
+        help=f"what to draw (default: the first {MOST_PANELS} outputs)",
+    )
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    place = read_store(arguments)
+    file = Path(arguments.output or f"{Path(place.name).stem}.png").expanduser()
+    kind = file.suffix.lower().removeprefix(".")
+    if kind not in _KINDS:
+        raise InputError(f"{file} names no kind of picture. End it in .png, .svg or .pdf.")
+    picture = render(draw_ensemble(StoreSample(place), arguments.variables), kind, dpi=130)
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(picture)
+    except OSError as error:
+        raise InputError(f"{file} cannot be written ({error.strerror}). Choose another.") from None
+    print(file)
+    return 0

@@ -1,0 +1,75 @@
+"""`prefect-ensemble run`"""
+
+import argparse
+import dataclasses
+import json
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from prefect_ensemble.cli import terminal
+from prefect_ensemble.cli.arguments import read_study
+from prefect_ensemble.cli.flows import call_flow
+from prefect_ensemble.cli.run_options import add_run_options, running
+
+if TYPE_CHECKING:
+    from prefect_ensemble.analysis.scoring.scorecard import Scorecard
+    from prefect_ensemble.engine.summary import Summary
+    from prefect_ensemble.study.study import Study
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_run_options(parser)
+    parser.add_argument("--wait", action="store_true", help="wait if the store is in use")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    started = time.monotonic()
+    with running(arguments) as results:
+        study = read_study(arguments)
+        summary, problem = _run(study, arguments)
+        card = _scorecard(study, summary)
+        summary = dataclasses.replace(summary, seconds=time.monotonic() - started)
+        if problem:
+            print(f"error: {problem}", file=sys.stderr)
+        if arguments.json:
+            scores = {"scores": dataclasses.asdict(card)} if card else {}
+            print(json.dumps(dataclasses.asdict(summary) | scores, default=str), file=results)
+        elif summary.computed or summary.cached or summary.failures:
+            print(f"{summary}, in {terminal.duration(summary.seconds)}.", file=results)
+            print(f"Results: {summary.store}", file=results)
+            if summary.failures:
+                print(f"Failures: prefect-ensemble status {summary.store}", file=results)
+            if card:
+                print(card, file=results)
+    return 1 if problem else 0
+
+
+def _scorecard(study: "Study", summary: "Summary") -> "Scorecard | None":
+    if not (study.validation and (summary.computed or summary.cached)):
+        return None
+    from prefect_ensemble.analysis.scoring.scorecard import read_scorecard
+    from prefect_ensemble.store.place import locate
+
+    return read_scorecard(locate(summary.store), study)
+
+
+def _run(study: "Study", arguments: argparse.Namespace) -> "tuple[Summary, Exception | None]":
+    from prefect_ensemble.engine.planning.probe import ModelError
+    from prefect_ensemble.engine.planning.setup import Setup
+    from prefect_ensemble.engine.summary import MembersFailedError, Summary
+
+    options = {"overwrite": arguments.overwrite, "accept_change": arguments.accept_change}
+    # Before Prefect is loaded, so that a mistake is reported at once.
+    setup = Setup(study, **options)
+    setup.check(wait=arguments.wait)
+    try:
+        return call_flow("run_ensemble", setup, wait=arguments.wait), None
+    except MembersFailedError as error:
+        return error.summary, error
+    except ModelError as error:
+        members = len(setup.experiment.members)
+        summary = Summary(
+            setup.place.location, members, 0, 0, error.tried, members - error.tried, 0
+        )
+        return summary, error

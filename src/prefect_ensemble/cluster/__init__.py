@@ -1,0 +1,1 @@
+"""Plain jobs on a batch queue. Keep this file free of imports."""

@@ -1,0 +1,132 @@
+"""Pure policy: which blocks go into the next batch, and who is to blame when a worker dies."""
+
+import math
+from collections import Counter, deque
+from collections.abc import Mapping
+
+from prefect_ensemble.engine.stepping.block import ALIKE_FAILURES
+from prefect_ensemble.engine.stepping.heartbeat import Note, timeout_message
+from prefect_ensemble.engine.stepping.messages import BatchResult, Suspects
+from prefect_ensemble.errors import EnsembleError
+from prefect_ensemble.model.failures import dying_frames, kind_of
+
+# What a Prefect task costs in processor time, which a batch should dwarf.
+_TASK_SECONDS = 0.3
+SHORTEST_BATCH_SECONDS = 2.0
+LONGEST_BATCH_SECONDS = 300.0
+GIVE_UPS = 3
+BLAMELESS_DEATHS = 8
+_CUTS = 8
+DEATH = (
+    "WorkerDied: the worker process ended while running this member: a segmentation fault, "
+    "os._exit, or too little memory"
+)
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        pending: Mapping[int, int],
+        seconds_per_member: float,
+        *,
+        batch_size: int | None,
+        retries: int,
+        timeout: float | None,
+        is_proven: bool,
+    ) -> None:
+        """`pending` is the number of members to run in each block."""
+        self._pending, self._queue = dict(pending), deque(pending)
+        self._total = self._queued = sum(pending.values())
+        self._estimate, self._seconds, self._timed = seconds_per_member, 0.0, 0
+        self._batch_size, self._retries, self._timeout = batch_size, retries, timeout
+        self._deaths: Counter[tuple[int, int]] = Counter()
+        self._give_ups: list[str] = []
+        self._blameless = 0
+        self.suspects = Suspects()
+        self.is_proven = is_proven
+
+    @property
+    def seconds_per_member(self) -> float:
+        return self._seconds / self._timed if self._timed else self._estimate
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Nothing has worked, and members from several places have failed alike."""
+        alike = len(self._give_ups) >= GIVE_UPS and len(set(self._give_ups)) == 1
+        return not self.is_proven and (alike or len(self.suspects.condemned) >= 2 * ALIKE_FAILURES)
+
+    def next_blocks(self, workers: int, left: float | None = None) -> list[int]:
+        """Batches shrink as the work runs out, so that the workers finish together.
+
+        `left` is the members still to finish, those of running batches included.
+        """
+        if self.is_hopeless or not self._queue:
+            return []
+        if not self.is_proven and (self._give_ups or len(self.suspects.condemned) > 1):
+            blocks = [self._queue.pop()]  # as far as can be from the members that failed
+            self._queue.rotate(len(self._queue) // 2)
+        else:
+            blocks, wanted = [self._queue.popleft()], self._wanted(workers, left or self._total)
+            count = self._pending[blocks[0]]
+            while self._queue and count + self._slack(self._queue[0]) <= wanted:
+                blocks.append(self._queue.popleft())
+                count += self._pending[blocks[-1]]
+        self._queued -= sum(map(self._pending.__getitem__, blocks))
+        return blocks
+
+    def returned(self, result: BatchResult) -> None:
+        if result.computed:
+            self._seconds, self._timed = (
+                self._seconds + result.seconds,
+                self._timed + result.computed,
+            )
+            self._blameless, self.is_proven = 0, True
+        if result.gave_up:
+            self._give_ups.append(kind_of(result.error))
+            self.is_proven |= len(set(self._give_ups)) > 1
+
+    def requeue(self, pending: Mapping[int, int]) -> None:
+        self._pending.update(pending)
+        self._queue.extendleft(reversed(list(pending)))
+        self._queued += sum(pending.values())
+
+    def died(self, note: Note | None, now: float) -> str:
+        """Take note of a worker's death. Returns a sentence for the log."""
+        if note is None or note.first < 0:
+            self._blameless += 1
+            if self._blameless >= BLAMELESS_DEATHS:
+                raise EnsembleError(
+                    f"{self._blameless} workers in a row died outside any member. Look at their "
+                    "logs and their memory limit, then run the same command again."
+                )
+            self.suspects.cuts.add(-1)  # makes batches leave a note for every member
+            return "A worker died; its batch will run again."
+        if note.first < note.last:
+            stride = math.ceil((note.last + 1 - note.first) / _CUTS)
+            self.suspects.cuts.update(range(note.first, note.last + 1, stride))
+            return f"A worker died in members {note.first} to {note.last}; they will run in parts."
+        self.suspects.cuts.update((note.first, note.first + 1))
+        timed_out = note.timed_out(self._timeout, now)
+        # By checkpoint, so that a long member that makes progress between deaths is not blamed.
+        self._deaths[note.first, note.saved_step] += 1
+        # A worker may be killed from outside, so one death alone condemns no member.
+        if self._deaths[note.first, note.saved_step] <= max(self._retries, not timed_out):
+            return f"A worker died in member {note.first}, which will run again."
+        reason = f"TimeoutError: {timeout_message(self._timeout or 0)}" if timed_out else DEATH
+        self.suspects.condemned[note.first] = reason + dying_frames(note.last_words or "")
+        return f"Member {note.first} has failed. {reason}."
+
+    def _wanted(self, workers: int, left: float) -> float:
+        if self._batch_size:
+            return self._batch_size
+        cost = self.seconds_per_member
+        if (to_the_end := left * cost / workers) <= 2 * SHORTEST_BATCH_SECONDS:
+            # A worker's last batch: exactly its share, unless that is not worth a task.
+            return min(max(to_the_end, _TASK_SECONDS) / cost, self._total / workers)
+        share = self._queued * cost / (2 * workers)
+        seconds = min(max(share, SHORTEST_BATCH_SECONDS), LONGEST_BATCH_SECONDS)
+        return min(seconds / cost, self._total / workers)
+
+    def _slack(self, block: int) -> float:
+        """A batch size is a limit; a duration is only an aim, met by rounding to whole blocks."""
+        return self._pending[block] / (1 if self._batch_size else 2)

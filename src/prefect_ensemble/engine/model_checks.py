@@ -1,0 +1,208 @@
+"""Checks of a model: does it continue from a checkpoint, and does it keep its members apart?"""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from prefect_ensemble.engine.stepping.origin import begin
+from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
+from prefect_ensemble.engine.stepping.spec import SimulationSpec, unpack
+from prefect_ensemble.engine.stepping.state import UnsavableError, load, save
+from prefect_ensemble.model.failures import user_traceback
+from prefect_ensemble.model.fingerprint import ObjectWalk
+from prefect_ensemble.study.members import Members
+
+COMPANIONS = 5
+_EVERY_STEP = 20
+_ONLY_UNSAVED = (
+    " The saved outputs are the same, bit for bit, so this is harmless if it is the unused part of "
+    "an array, which compiled code often leaves unset."
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    members: Members
+    until: int
+    first: int = 0
+    """The step from which values are wanted, and at which `state` was saved."""
+    state: bytes = b""
+    saves: bool = False
+    keeps_values: bool = False
+
+
+@dataclass
+class Trace:
+    values: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """By step and variable: digests, unless the request keeps values."""
+    step: int = 0
+    state: bytes = b""
+    stops: dict[int, int] = field(default_factory=dict)
+    """The step after which the model stopped each of these rows."""
+    finalized: dict[str, Any] = field(default_factory=dict)
+    """The outputs that are saved at the end, if the request keeps values."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    passed: bool
+    text: str
+
+
+Runner = Callable[[Request], Trace]
+"""Runs `run_packed` in a new process."""
+
+
+def check_restart(run: Runner, spec: SimulationSpec, member: Members) -> Verdict:
+    if not spec.checkpointable:
+        return Verdict(
+            True, "The model takes no checkpoints, so an interrupted member starts again."
+        )
+    end, middle = spec.clock.steps, spec.clock.steps // 2
+    straight = run(Request(member, end, middle))
+    if straight.step < end:
+        middle = straight.step // 2
+        straight = run(Request(member, end, middle))
+    first_half = run(Request(member, middle, middle, saves=True))
+    resumed = run(Request(member, end, middle, first_half.state))
+    saved = spec.outputs.clock_of
+    outputs = {
+        n: {k: v for k, v in each.items() if k in saved} for n, each in straight.values.items()
+    }
+    # Still a failure: state that is lost may reach the outputs of another member or a later stop.
+    comfort = "" if _first_difference(Trace(outputs), resumed, str.__eq__) else _ONLY_UNSAVED
+    if difference := _first_difference(straight, first_half, str.__eq__):
+        return Verdict(
+            False,
+            f"Two runs from the start differ in '{difference[0]}' at step {difference[1]}. Draw "
+            f"random numbers from ctx.rng, and let nothing depend on the time of day.{comfort}",
+        )
+    if difference := _first_difference(straight, resumed, str.__eq__):
+        return Verdict(
+            False,
+            f"Restored at step {middle}, the run differs in '{difference[0]}' at step "
+            f"{difference[1]}. Some state is not in the checkpoint: keep it in attributes of the "
+            f"process, or define save_state and load_state.{comfort}",
+        )
+    return Verdict(
+        True, f"Restored at step {middle} in a new process, the run is the same, bit for bit."
+    )
+
+
+def check_vectorization(
+    run: Runner, spec: SimulationSpec, members: Members, tolerance: float
+) -> Verdict:
+    spread = np.unique(np.linspace(0, len(members) - 1, COMPANIONS).astype(int))
+    pieces = Cohort(spec, members.take(spread)).pieces(list(range(len(spread))), COMPANIONS)
+    chosen = spread[max(pieces, key=len)]
+    if len(chosen) < 2:
+        return Verdict(True, "No two members would share an instance, so none can affect another.")
+    together = run(Request(members.take(chosen), spec.clock.steps, keeps_values=True))
+    for row, member in enumerate(chosen.tolist()):
+
+        def agrees(many: Any, one: Any, row: int = row) -> bool:
+            many, one = np.asarray(many), np.asarray(one)
+            if one.shape[:1] == (1,) and many.shape == (len(chosen), *one.shape[1:]):
+                many, one = many[row], one[0]
+            if many.shape != one.shape or one.dtype.kind not in "fc":
+                return np.array_equal(many, one)
+            floor = tolerance * np.abs(one[np.isfinite(one)]).max(initial=0)
+            return np.allclose(many, one, tolerance, floor, equal_nan=True)
+
+        alone = run(Request(members.take([member]), spec.clock.steps, keeps_values=True))
+        if difference := _difference_in_company(together, row, alone, agrees):
+            return Verdict(
+                False,
+                f"Among other members, member {member} differs from a run on its own in "
+                f"{difference}. Look for a sum, mean or maximum that crosses the member axis.",
+            )
+    return Verdict(
+        True, f"{len(chosen)} members give the same together as alone, within {tolerance:g}."
+    )
+
+
+def _difference_in_company(
+    together: Trace, row: int, alone: Trace, agrees: Callable[[Any, Any], bool]
+) -> str | None:
+    if difference := _first_difference(together, alone, agrees):
+        return f"'{difference[0]}' at step {difference[1]}"
+    if together.stops.get(row) != alone.stops.get(0):
+        return "the step at which it stops"
+    # The results of a member that stops are taken then, and not after `finalize`.
+    for name, value in () if alone.stops else alone.finalized.items():
+        if not agrees(together.finalized[name], value):
+            return f"'{name}' after finalize"
+    return None
+
+
+def run_packed(packed: bytes) -> Trace | str:
+    """The trace, or the error."""
+    spec, request = unpack(packed)
+    simulation = Simulation(Cohort(spec, request.members), range(len(request.members)))
+    try:
+        return _trace(simulation, request)
+    except UnsavableError as error:
+        return f"It cannot be checkpointed: {error}. Define save_state and load_state."
+    except Exception as error:
+        return user_traceback(error)
+    finally:
+        simulation.abandon()
+
+
+def _trace(simulation: Simulation, request: Request) -> Trace:
+    spec, trace = simulation.spec, Trace()
+    if request.state:
+        simulation.initialize()
+        load(simulation, request.state, request.first)
+    else:
+        begin(simulation)
+    names = [
+        name
+        for name, variable in spec.model.variables.items()
+        if variable.kind in ("state", "index") or name in spec.outputs.clock_of
+    ]
+    keep = copy.deepcopy if request.keeps_values else ObjectWalk().visit
+    no_snapshots = [lambda: None] * len(spec.snapshot_steps)
+    while True:
+        passed = simulation.step - request.first
+        if passed >= 0:
+            trace.values[simulation.step] = {name: keep(_value(simulation, name)) for name in names}
+        stop = simulation.ctx._stop
+        if simulation.step >= request.until or (stop is not None and stop.all()):
+            break
+        # Every step at first, where a difference shows its origin; then ever more rarely.
+        ahead = -passed if passed < 0 else max(passed - _EVERY_STEP, 1)
+        target = min(simulation.step + ahead, request.until)
+        while simulation.step < target and (stop is None or not stop.all()):
+            simulation.ctx._alert = False
+            simulation.advance(target, no_snapshots)
+            stop = simulation.ctx._stop
+            for row in () if stop is None else np.flatnonzero(stop).tolist():
+                trace.stops.setdefault(row, simulation.step)
+    trace.step, trace.state = simulation.step, save(simulation) if request.saves else b""
+    if request.keeps_values:
+        simulation.finalize()
+        variables, clock_of = spec.model.variables, spec.outputs.clock_of
+        ends = [name for name, dim in clock_of.items() if not (dim or variables[name].compute)]
+        trace.finalized = {name: keep(_value(simulation, name)) for name in ends}
+    return trace
+
+
+def _value(simulation: Simulation, name: str) -> Any:
+    try:
+        return simulation.reader(name)()
+    except AttributeError:
+        return None  # a diagnostic of something that no step has set yet
+
+
+def _first_difference(
+    expected: Trace, found: Trace, agrees: Callable[[Any, Any], bool]
+) -> tuple[str, int] | None:
+    for step in sorted(expected.values.keys() & found.values.keys()):
+        for name, value in expected.values[step].items():
+            if not agrees(value, found.values[step][name]):
+                return name, step
+    return None

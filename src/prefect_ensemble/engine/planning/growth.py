@@ -1,0 +1,186 @@
+"""Comparing a study with its store: what is new, what is a change, and what the store becomes."""
+
+import datetime
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.model.fingerprint import digest
+from prefect_ensemble.model.values import cast_value
+from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.store.place import Place
+from prefect_ensemble.store.table import read_members
+from prefect_ensemble.study.experiment import Experiment
+from prefect_ensemble.study.identity import find
+from prefect_ensemble.study.members import MAX_MEMBERS, Members
+from prefect_ensemble.study.outputs import steps_of
+
+LATIN_HYPERCUBE = "the Latin hypercube"
+
+
+class StudyChangedError(InputError):
+    """The store holds the results of a study that differs from this one."""
+
+    @property
+    def finding(self) -> str:
+        """The message without its last line, the remedy."""
+        return str(self).rpartition("\n")[0]
+
+
+@dataclass(frozen=True)
+class Change:
+    what: str
+    can_be_harmless: bool = True
+    """False where the store could not hold both the old results and the new."""
+
+
+def find_changes(experiment: Experiment, catalog: Catalog, extra: dict[str, str]) -> list[Change]:
+    """`extra` is the part of the fingerprint that the experiment does not know."""
+    if not experiment.clock.agrees_with(catalog.clock):
+        return [Change("the clock, in more than its stop", can_be_harmless=False)]
+    changes = _output_changes(experiment, catalog)
+    old_order, new_order = [name for name, _ in catalog.states], list(experiment.model.processes)
+    if old_order != new_order and sorted(old_order) == sorted(new_order):
+        changes.append(Change("the order of the processes", can_be_harmless=False))
+    before, now = catalog.fingerprint, fingerprint(experiment, catalog.clock.steps, extra)
+    varied = {*catalog.columns, *experiment.members.columns}
+    for part in sorted(before.keys() | now.keys()):
+        name = part.removeprefix("the parameter ")
+        if before.get(part) == now.get(part) or (name in catalog.columns and part in now):
+            continue
+        if _former_array(experiment, catalog, name) is not None:
+            continue
+        if part == LATIN_HYPERCUBE:
+            why = "which cannot grow, as a larger one does not contain it (a sobol sample can)"
+            changes.append(Change(f"{part}, {why}", can_be_harmless=False))
+        elif part.startswith(("the version", "the seed", "the noise", "the choice")):
+            changes.append(Change(f"{part}, from {before.get(part)} to {now.get(part)}"))
+        else:
+            changes.append(Change(part + _where_from(experiment, part), name not in varied))
+    scalars = recorded_scalars(experiment, varied)
+    for name in sorted((catalog.scalars.keys() | scalars.keys()) - varied):
+        old, new = (repr(each.get(name)) for each in (catalog.scalars, scalars))
+        if old != new:
+            changes.append(Change(f"the parameter {name}, from {old} to {new}"))
+    known = {*catalog.columns, *catalog.scalars}
+    known |= {name for name in varied if _former_array(experiment, catalog, name) is not None}
+    comparable = {*experiment.members.columns, *experiment.fixed}
+    for name in sorted(
+        (experiment.members.columns.keys() - known) | (catalog.columns.keys() - comparable)
+    ):
+        changes.append(Change(f"the varied parameter {name}", can_be_harmless=False))
+    return changes
+
+
+def refuse(changes: list[Change], place: Place) -> StudyChangedError:
+    listed = "".join(f"\n  - {change.what}" for change in changes)
+    remedy = "Undo that, choose another store, or start again with --overwrite."
+    if all(change.can_be_harmless for change in changes):
+        remedy += " If it cannot affect the results, go on with --accept-change."
+    return StudyChangedError(
+        f"{place.location} holds the results of another study. What changed:{listed}\n{remedy}"
+    )
+
+
+def acceptance(changes: list[Change], catalog: Catalog) -> dict[str, Any]:
+    return {
+        "when": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        "changes": [change.what for change in changes],
+        "members_before": catalog.members,
+        "steps_before": catalog.clock.steps,
+    }
+
+
+def fingerprint(experiment: Experiment, steps: int, extra: dict[str, str]) -> dict[str, str]:
+    parts, sample = experiment.fingerprint(steps) | extra, experiment.study.sample
+    if sample and sample.method == "lhs":
+        parts[LATIN_HYPERCUBE] = repr((sample.n, sorted(sample.ranges.items())))
+    return parts
+
+
+def recorded_scalars(experiment: Experiment, varied: Any) -> dict[str, Any]:
+    """Fixed scalars as JSON can hold them."""
+    return {
+        name: str(value) if isinstance(value, complex) else value
+        for name, value in experiment.scalars.items()
+        if name not in varied
+    }
+
+
+def merge_members(
+    experiment: Experiment, place: Place, catalog: Catalog
+) -> tuple[Members, NDArray[np.bool_] | None]:
+    """The store's members with the new ones appended, and which of them the study has."""
+    wanted = experiment.members
+    wanted = wanted.with_constants(
+        {name: experiment.fixed[name] for name in catalog.columns if name not in wanted.columns}
+    )
+    if wanted.digest() == catalog.members_digest:
+        return wanted, None
+    parameters = experiment.model.parameters
+    stored = read_members(place, catalog).with_constants(
+        {
+            name: cast_value(name, parameters[name], catalog.scalars[name])
+            if name in catalog.scalars
+            else _former_array(experiment, catalog, name)
+            for name in wanted.columns
+            if name not in catalog.columns
+        }
+    )
+    positions = find(wanted.keys(), stored.keys())
+    new = wanted.take(positions < 0)
+    if len(stored) + len(new) > MAX_MEMBERS:
+        raise InputError(f"A store may hold {MAX_MEMBERS:,} members. Put the new ones in another.")
+    columns = {}
+    for name, column in stored.columns.items():
+        added = new.columns[name]
+        fits = added.shape[1:] == column.shape[1:] and (added.dtype.kind == "U") == (
+            column.dtype.kind == "U"
+        )
+        if not fits or (
+            name in catalog.columns
+            and column.dtype.kind != "U"
+            and not np.can_cast(added.dtype, column.dtype)
+        ):
+            raise refuse([Change(f"the type or shape of {name}", can_be_harmless=False)], place)
+        columns[name] = np.concatenate([column, added])
+    selected = np.arange(len(stored) + len(new)) >= len(stored)
+    selected[positions[positions >= 0]] = True
+    return Members(columns), None if selected.all() else selected
+
+
+def _former_array(experiment: Experiment, catalog: Catalog, name: str) -> NDArray[Any] | None:
+    """Of an array that was fixed and is now varied: the value that it had, if a member has it."""
+    former = catalog.fingerprint.get(f"the parameter {name}")
+    if former is None or name in catalog.columns:
+        return None
+    column = experiment.members.columns.get(name, ())
+    return next((row for row in column if digest(np.asarray(row)) == former), None)
+
+
+def _output_changes(experiment: Experiment, catalog: Catalog) -> list[Change]:
+    before, now = catalog.output_fingerprint, experiment.output_fingerprint()
+    names = [f"{name} is new" for name in now if name not in before]
+    names += [f"{name} is no longer saved" for name in before if name not in now]
+    names += [f"{n} is saved differently" for n in now if before.get(n, now[n]) != now[n]]
+    longer = max(experiment.clock, catalog.clock, key=lambda clock: clock.steps)
+    for dim, schedule in experiment.outputs.schedules.items():
+        old = catalog.schedules.get(dim, schedule)
+        if old != schedule and not _same_steps(old, schedule, longer):
+            names.append(f"the times along {dim}")
+    return [Change(f"the outputs: {', '.join(names)}", can_be_harmless=False)] if names else []
+
+
+def _same_steps(first: Any, second: Any, clock: Any) -> bool:
+    try:
+        return np.array_equal(steps_of(first, clock), steps_of(second, clock))
+    except InputError:
+        return False
+
+
+def _where_from(experiment: Experiment, part: str) -> str:
+    given = experiment.study.parameters.get(part.removeprefix("the input "))
+    return f" ({given['file']})" if isinstance(given, dict) and "file" in given else ""

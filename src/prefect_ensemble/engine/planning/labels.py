@@ -1,0 +1,110 @@
+"""The arrays that say what the outputs belong to: members, clocks, indexes and inputs."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.engine.planning.layout import attributes_of
+from prefect_ensemble.model.values import is_scalar
+from prefect_ensemble.store.arrays import Array, data_type_of
+from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.study.experiment import Experiment
+from prefect_ensemble.study.inputs.source import Input
+from prefect_ensemble.study.members import Members
+
+LARGEST_INPUT_BYTES = 4_000_000
+"""A larger input is recorded by its digest alone."""
+_CHUNK_VALUES = 65_536
+
+
+class Labels:
+    """Each array with its values."""
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        catalog: Catalog,
+        members: Members,
+        indexes: dict[str, NDArray[Any]],
+    ) -> None:
+        self.arrays: dict[str, tuple[Array, NDArray[Any]]] = {}
+        self._experiment, self._catalog = experiment, catalog
+        self._sizes = dict(catalog.usual_sizes)
+        clock, variables = catalog.clock, experiment.model.variables
+        self._add("member", ("member",), np.arange(len(members)), {})
+        steps = dict(catalog.snapshot_steps)
+        if catalog.main_clock_dim:
+            steps[catalog.main_clock_dim] = range(clock.steps + 1)
+        for dim, each in steps.items():
+            self._add(dim, (dim,), clock.positions(each), clock.attributes)
+        for name, labels in indexes.items():
+            self._add(name, (name,), labels, attributes_of(name, variables[name]))
+        self._add("replicate", ("member",), members.columns["replicate"], {})
+        for name, column in members.columns.items():
+            if name != "replicate":
+                self._add_parameter(name, ("member",), column)
+        for name, value in experiment.fixed.items():
+            is_small = isinstance(value, np.ndarray) and value.nbytes <= LARGEST_INPUT_BYTES
+            if name not in members.columns and (is_small or is_scalar(value)):
+                self._add_parameter(name, (), np.asarray(value))
+        for name, source in experiment.inputs.items():
+            if not source.selectors:
+                self._add_input(name, source)
+
+    def _add_input(self, name: str, source: Input) -> None:
+        clock = self._catalog.clock
+        count = max(clock.steps, 1) if source.varies_in_time else 1
+        first = source.read({}, 0, 1)
+        if first.nbytes * count > LARGEST_INPUT_BYTES:
+            return
+        if source.varies_in_time:
+            dim = f"{name}_time"
+            self._add(dim, (dim,), clock.positions(range(count)), clock.attributes)
+            dims = self._add_parameter(name, (dim,), source.read({}, 0, count), source.dims)
+        else:
+            dims = self._add_parameter(name, (), np.asarray(first[0]), source.dims)
+        labelled = source.labels()
+        for own, stored in zip(source.dims, dims, strict=True):
+            is_free = stored not in {
+                *self.arrays,
+                *self._catalog.outputs,
+                *self._catalog.index_digests,
+            }
+            if own in labelled and is_free:
+                self._add(stored, (stored,), labelled[own], {})
+
+    def _add_parameter(
+        self,
+        name: str,
+        lead: tuple[str, ...],
+        values: NDArray[Any],
+        own: tuple[str, ...] | None = None,
+    ) -> tuple[str, ...]:
+        variable, shape = self._experiment.model.parameters[name], values.shape[len(lead) :]
+        own = own or variable.dims_for(name, len(shape)) or ()
+        own = tuple(self._catalog.main_clock_dim or dim if dim == "time" else dim for dim in own)
+        # A dimension has one length in a store, so an input of another length gets its own.
+        dims = tuple(
+            dim if self._sizes.setdefault(dim, size) == size else f"{name}_{dim}"
+            for dim, size in zip(own, shape, strict=True)
+        )
+        stored = self._catalog.stored_name(name)
+        self._add(stored, lead + dims, values, attributes_of(name, variable))
+        return dims
+
+    def _add(
+        self, name: str, dims: tuple[str, ...], values: NDArray[Any], attributes: dict[str, Any]
+    ) -> None:
+        # The first axis may grow later, and chunks that stay the same let it do so safely.
+        rest = tuple(max(size, 1) for size in values.shape[1:])
+        chunks = (max(_CHUNK_VALUES // int(np.prod(rest)), 1), *rest) if dims else ()
+        array = Array(
+            name=name,
+            dims=dims,
+            shape=values.shape,
+            chunks=chunks,
+            data_type=data_type_of(values),
+            attributes=attributes,
+        )
+        self.arrays[name] = array, values

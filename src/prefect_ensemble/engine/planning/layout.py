@@ -1,0 +1,203 @@
+"""The catalog of a new store, made from a study and the probe's findings."""
+
+import datetime
+import importlib.metadata
+import json
+import math
+import uuid
+from typing import Any
+
+import numpy as np
+
+from prefect_ensemble.engine.planning.probe import Findings, Seen
+from prefect_ensemble.engine.planning.sizing import BLOCK_BYTES, choose_blocking
+from prefect_ensemble.engine.stepping.recorder import index_digest
+from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.model.variables import DATE_UNITS, Variable
+from prefect_ensemble.store.arrays import TEXT, Array
+from prefect_ensemble.store.catalog import Catalog, Output
+from prefect_ensemble.store.status import status_arrays
+from prefect_ensemble.study.experiment import Experiment
+from prefect_ensemble.study.outputs import along_clock
+
+_ROOM_TO_GROW = 64
+_DECODING_ATTRIBUTES = {"_FillValue", "scale_factor", "add_offset"}
+
+
+def design(experiment: Experiment, findings: Findings) -> Catalog:
+    """Outputs and statuses. The arrays that label them are added by `labels`."""
+    model, clock, outputs = experiment.model, experiment.clock, experiment.outputs
+    clock_dim = _main_clock_dim(experiment)
+    sizes = {name: len(labels) for name, labels in findings.indexes.items()}
+    if clock_dim:
+        sizes[clock_dim] = clock.steps + 1
+    rigid = list(sizes)
+    dims_of = {}
+    for name, seen in findings.outputs.items():
+        variable = model.variables[name]
+        declared = (name,) if variable.kind == "index" else next(iter(variable.dims), ())
+        own = declared if seen.dims is None else seen.dims
+        dims_of[name] = tuple(clock_dim if dim == "time" and clock_dim else dim for dim in own)
+        for axis, dim in enumerate(dims_of[name]):
+            if dim in model.variables and model.variables[dim].kind != "index":
+                raise InputError(
+                    f"'{dim}' is both a dimension of '{name}' and a variable. Declare it with "
+                    "index(), or rename one of the two."
+                )
+            if dim not in rigid:
+                sizes[dim] = max([sizes.get(dim, 0), *(shape[axis] for shape in seen.shapes)])
+    catalog = Catalog(
+        id=uuid.uuid4().hex,
+        provenance=_provenance(experiment),
+        arrays={
+            name: _array(
+                experiment,
+                name,
+                seen,
+                {dim: sizes[dim] for dim in dims_of[name]},
+                dims_of[name],
+                rigid,
+            )
+            for name, seen in findings.outputs.items()
+        },
+        outputs={
+            name: Output(
+                clock=outputs.clock_of[name],
+                is_json=seen.is_json or model.variables[name].type is object,
+                rounds=np.dtype(outputs.encodings[name].dtype or int).kind in "fc",
+            )
+            for name, seen in findings.outputs.items()
+        },
+        members=len(experiment.members),
+        members_digest="",
+        columns={},
+        scalars={},
+        sweep=[],
+        clock_spec=clock.spec,
+        schedules=outputs.schedules,
+        main_clock_dim=clock_dim,
+        block=1,
+        usual_sizes=sizes,
+        rigid_dims=rigid,
+        index_digests={name: index_digest(name, each) for name, each in findings.indexes.items()},
+        seconds_per_member=findings.seconds_per_member,
+        state_bytes=findings.state_bytes,
+        piece=findings.piece,
+        fingerprint={},
+        output_fingerprint=experiment.output_fingerprint(),
+    )
+    blocking = choose_blocking(experiment, catalog)
+    arrays = status_arrays(catalog.members, blocking.block, clock)
+    for name, array in catalog.arrays.items():
+        lead = (
+            (blocking.block, blocking.spans[name]) if name in blocking.spans else (blocking.block,)
+        )
+        arrays[name] = array.but(chunks=lead + array.chunks[len(lead) :])
+    return catalog.but(arrays=arrays, block=blocking.block)
+
+
+def attributes_of(name: str, variable: Variable) -> dict[str, Any]:
+    for key in sorted(variable.attrs.keys() & _DECODING_ATTRIBUTES):
+        raise InputError(
+            f"The attrs of '{name}' hold {key}, by which xarray would read other values than were "
+            "saved. Remove it; encoding takes a dtype and a fill_value."
+        )
+    try:
+        return dict(json.loads(json.dumps(variable.attributes, default=lambda each: each.tolist())))
+    except (AttributeError, TypeError, ValueError):
+        raise InputError(f"The attrs of '{name}' must be numbers, text, lists or dicts.") from None
+
+
+def _main_clock_dim(experiment: Experiment) -> str | None:
+    if not any(along_clock(experiment.model, name) for name in experiment.model.variables):
+        return None
+    # `time` may be taken by an output clock that skips steps.
+    return "time" if experiment.outputs.schedules.get("time") is None else "clock"
+
+
+def _array(
+    experiment: Experiment,
+    name: str,
+    seen: Seen,
+    sizes: dict[str, int],
+    dims: tuple[str, ...],
+    rigid: list[str],
+) -> Array:
+    variable, encoding = experiment.model.variables[name], experiment.outputs.encodings[name]
+    clock = experiment.outputs.clock_of[name]
+    lead = {"member": len(experiment.members)}
+    if clock:
+        lead[clock] = len(experiment.outputs.steps(experiment.clock)[clock])
+    for dim in encoding.chunks.keys() - {*lead, *dims}:
+        raise InputError(
+            f"encoding.{name}: it has no dimension '{dim}'. {suggest(dim, [*lead, *dims])}"
+        )
+    data_type = _data_type(variable, seen, encoding.dtype)
+    chunks = []
+    for axis, dim in enumerate(dims):
+        grows = dim not in rigid and (
+            len({shape[axis] for shape in seen.shapes}) > 1 or sizes[dim] < 2
+        )
+        chunks.append(
+            encoding.chunks.get(dim)
+            or max(sizes[dim], _ROOM_TO_GROW if grows and len(dims) < 3 else 1)
+        )
+    while math.prod(chunks) * 8 > BLOCK_BYTES and not encoding.chunks.keys() & set(dims):
+        longest = chunks.index(max(chunks))
+        chunks[longest] = -(-chunks[longest] // 2)
+    attributes = attributes_of(name, variable) | ({"format": "json"} if seen.is_json else {})
+    attributes |= {"units": DATE_UNITS} if seen.is_date else {}
+    array = Array(
+        name=name,
+        dims=(*lead, *dims),
+        shape=(*lead.values(), *(sizes[dim] for dim in dims)),
+        chunks=(*[1] * len(lead), *chunks),
+        data_type=data_type,
+        fill_value=encoding.fill_value,
+        compressor=encoding.compressor or "lz4",
+        separator="/",
+        attributes=attributes,
+    )
+    _check_fill(array)
+    return array
+
+
+def _data_type(variable: Variable, seen: Seen, chosen: str | None) -> str:
+    if seen.is_json or variable.type in (str, object) or seen.dtype == np.dtype(object):
+        return TEXT
+    if chosen:
+        return np.dtype(chosen).name
+    declared = np.dtype(variable.type) if variable.type in (bool, int, float, complex) else None
+    if seen.dtype is None or declared is None:
+        return next(
+            each for each in (seen.dtype, declared, np.dtype(float)) if each is not None
+        ).name
+    # A float that starts at the integer 0 is still a float; an array keeps its own precision.
+    keeps_own = seen.dims and seen.dtype.kind == declared.kind
+    return (seen.dtype if keeps_own else np.result_type(seen.dtype, declared)).name
+
+
+def _check_fill(array: Array) -> None:
+    fill = array.fill_value
+    try:
+        held = np.array(array.fill, array.dtype).item()
+        fits = array.dtype.kind in "fc" or (
+            held == array.fill and isinstance(held, str) == (array.data_type == TEXT)
+        )
+    except (ValueError, OverflowError):
+        fits = False
+    if not fits:
+        raise InputError(
+            f"encoding.{array.name}: {array.data_type} cannot hold the fill_value {fill!r}."
+        )
+
+
+def _provenance(experiment: Experiment) -> dict[str, str]:
+    model = experiment.study.model
+    return {
+        "title": experiment.study.name,
+        "model": model if isinstance(model, str) else repr(experiment.model),
+        "source": f"prefect-ensemble {importlib.metadata.version('prefect-ensemble')}",
+        "date_created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        "seed": str(experiment.study.seed),
+    }

@@ -1,0 +1,339 @@
+"""Set-up: deciding all that a run will do to its store, before anything is written."""
+
+import datetime
+import os
+import secrets
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.engine.planning import growth
+from prefect_ensemble.engine.planning.labels import Labels
+from prefect_ensemble.engine.planning.layout import design
+from prefect_ensemble.engine.planning.probe import (
+    MANY_MEMBERS,
+    Findings,
+    Prober,
+    probe,
+    probe_member,
+)
+from prefect_ensemble.engine.planning.sizing import Blocking, better_blocking
+from prefect_ensemble.engine.stepping.origin import Origin
+from prefect_ensemble.engine.stepping.spec import SimulationSpec
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.store.catalog import (
+    FORMAT_ATTRIBUTE,
+    ROOT,
+    Catalog,
+    find_catalog,
+    root_attributes,
+)
+from prefect_ensemble.store.checkpoints import CheckpointIndex
+from prefect_ensemble.store.lease import refuse_if_in_use
+from prefect_ensemble.store.place import Place, locate
+from prefect_ensemble.store.status import DONE, STOPPED, Statuses, is_whole, read_status
+from prefect_ensemble.study.experiment import Experiment, prepare
+from prefect_ensemble.study.inputs.grids import check_grids
+from prefect_ensemble.study.members import Members
+from prefect_ensemble.study.section import under
+from prefect_ensemble.study.store_date import fill_date
+from prefect_ensemble.study.study import Study
+from prefect_ensemble.study.validation_check import check_validation
+
+
+@dataclass(frozen=True)
+class Revision:
+    """What the store is to become."""
+
+    before: Catalog | None
+    """None if the store starts afresh."""
+    after: Catalog
+    labels: Labels
+    spec: SimulationSpec
+    members: Members
+    selected: NDArray[np.bool_] | None
+    status: Statuses
+    """The members' statuses now, with the new members as pending."""
+    outdated: NDArray[np.bool_]
+    """Members that are whole, but only for a shorter clock."""
+    blocking: Blocking | None = None
+    """The layout to copy the store to, if growth has made the present one poor."""
+
+    @property
+    def cached(self) -> int:
+        whole = is_whole(self.status) & ~self.outdated
+        return int(whole.sum() if self.selected is None else whole[self.selected].sum())
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    """A study beside the store that it will add to."""
+
+    catalog: Catalog
+    experiment: Experiment
+    accepted: list[growth.Change]
+    members: Members
+    selected: NDArray[np.bool_] | None
+
+
+class Setup:
+    """A checked study, and the place of its store. Nothing here writes."""
+
+    def __init__(
+        self,
+        study: Study,
+        place: Place | None = None,
+        *,
+        overwrite: bool = False,
+        accept_change: bool = False,
+    ) -> None:
+        self.study, self.experiment = study, prepare(study)
+        check_validation(self.experiment)
+        self.place = place or place_of(study)
+        self._overwrite, self._accept_change = overwrite, accept_change
+        with under(study.file), under("start_from"):
+            self._origin = Origin(self.experiment) if study.start_from else None
+        self._prober: Prober = probe_member
+        self._findings: Findings | None = None
+        self._compared: tuple[bytes | None, _Comparison] | None = None
+
+    def __repr__(self) -> str:
+        return f"<Setup of {self.study.name}: {len(self.experiment.members):,} members>"
+
+    def check(self, *, wait: bool) -> None:
+        """Refuse whatever can be refused without running the model."""
+        if not wait:
+            refuse_if_in_use(self.place)
+        with under(self.study.file):
+            _check_writable(self.place)
+            self._compare()
+            _check_archive(self._archive())
+
+    def decide(self, prober: Prober | None = None) -> Revision:
+        """Ask again once the store is ours: another run may have been there. Little is repeated."""
+        self._prober = prober or self._prober
+        self.check(wait=True)
+        comparison = self._compare()
+        revision = self._revised(comparison) if comparison else self._fresh()
+        selected = revision.selected
+        if revision.cached == (len(revision.status) if selected is None else selected.sum()):
+            return revision
+        runs = [*revision.after.runs, secrets.token_hex(4)]
+        return replace(revision, after=revision.after.but(runs=runs))
+
+    def spec(
+        self, experiment: Experiment | None = None, code_may_differ: bool = False
+    ) -> SimulationSpec:
+        experiment = experiment or self.experiment
+        return SimulationSpec(
+            experiment.model,
+            experiment.loaded.code,
+            experiment.clock,
+            experiment.fixed,
+            experiment.inputs,
+            experiment.outputs,
+            self.study.seed,
+            self.study.noise == "common",
+            self._origin,
+            code_may_differ,
+        )
+
+    def _compare(self) -> _Comparison | None:
+        """None if the store starts afresh."""
+        root = self.place.get(ROOT)
+        if self._compared and self._compared[0] == root:
+            return self._compared[1]
+        experiment, before = self.experiment, self._existing()
+        if before is None:
+            return None
+        clock = experiment.clock
+        if clock.steps < before.clock.steps and clock.agrees_with(before.clock):
+            # A store has one clock, so members that are added to it run to its end.
+            experiment = self._until(before)
+        extra = self._origin.fingerprint if self._origin else {}
+        changes = growth.find_changes(experiment, before, extra)
+        if changes and self._holds_no_results(before):
+            return None
+        if changes and not (self._accept_change and all(c.can_be_harmless for c in changes)):
+            raise growth.refuse(changes, self.place)
+        merged = growth.merge_members(experiment, self.place, before)
+        self._compared = root, _Comparison(before, experiment, changes, *merged)
+        return self._compared[1]
+
+    def _revised(self, comparison: _Comparison) -> Revision:
+        before, experiment, members = comparison.catalog, comparison.experiment, comparison.members
+        after = _grown(before, experiment, len(members))
+        if comparison.accepted:
+            record = growth.acceptance(comparison.accepted, before)
+            after = after.but(accepted_changes=[*after.accepted_changes, record])
+        spec = self.spec(experiment, code_may_differ=bool(after.accepted_changes))
+        if len(members) > max(4 * before.members, MANY_MEMBERS):
+            after = after.but(seconds_per_member=self._probe(spec).seconds_per_member)
+        has_grown = (after.members, after.clock.steps) != (before.members, before.clock.steps)
+        after, labels = self._labelled(experiment, after, members, {})
+        status = np.pad(read_status(self.place, before), (0, after.members - before.members))
+        blocking = better_blocking(experiment, after) if has_grown else None
+        outdated = self._outdated(before, after, status)
+        return Revision(
+            before, after, labels, spec, members, comparison.selected, status, outdated, blocking
+        )
+
+    def _outdated(self, before: Catalog, after: Catalog, status: Statuses) -> NDArray[np.bool_]:
+        if before.clock.steps == after.clock.steps:
+            return np.zeros(len(status), bool)
+        if after.main_clock_dim:
+            return is_whole(status)
+        outdated: NDArray[np.bool_] = status == DONE
+        stopped = status == STOPPED
+        if not stopped.any():
+            return outdated
+        # One that stopped is the same under a longer clock, unless it has read the whole clock.
+        checkpoints = CheckpointIndex(self.place, before)
+        for block in np.unique(np.flatnonzero(stopped) // before.block).tolist():
+            for group in checkpoints.latest(block).groups:
+                if group.horizon >= 0:
+                    outdated[list(group.members)] |= stopped[list(group.members)]
+        return outdated
+
+    def _fresh(self) -> Revision:
+        experiment, members, spec = self.experiment, self.experiment.members, self.spec()
+        findings = self._probe(spec)
+        if findings.indexes:
+            check_validation(experiment, findings.indexes)
+        with under(self.study.file):
+            check_grids(experiment.model, experiment.inputs, findings.indexes)
+            catalog = design(experiment, findings)
+        catalog, labels = self._labelled(experiment, catalog, members, findings.indexes)
+        status = np.zeros(len(members), np.int8)
+        return Revision(None, catalog, labels, spec, members, None, status, status > 0)
+
+    def _existing(self) -> Catalog | None:
+        place = self.place
+        if place.volume.is_vacant(place.name):
+            return None
+        attributes = root_attributes(place)
+        is_zarr_2 = any(place.get(marker) is not None for marker in (".zgroup", ".zarray"))
+        if attributes is None and not is_zarr_2:
+            raise InputError(
+                f"store: {place.location} exists and is not a Zarr store, so it is never "
+                "overwritten. Choose another path, or move it away."
+            )
+        if self._overwrite:
+            return None
+        if FORMAT_ATTRIBUTE not in (attributes or {}):
+            raise InputError(
+                f"store: {place.location} holds other data. Choose another path, or replace it "
+                "with --overwrite."
+            )
+        return find_catalog(place)
+
+    def _holds_no_results(self, catalog: Catalog) -> bool:
+        """After a run in which every member failed, a mended model needs no --overwrite."""
+        if catalog.was_extended or is_whole(read_status(self.place, catalog)).any():
+            return False
+        checkpoints = CheckpointIndex(self.place, catalog)
+        return not any(checkpoints.latest(block).groups for block in catalog.blocks)
+
+    def _until(self, catalog: Catalog) -> Experiment:
+        try:
+            return prepare(self.study.replace(clock=catalog.clock_spec), self.experiment.loaded)
+        except InputError as error:
+            raise InputError(
+                f"{error}\nThe clock of {self.place.location} runs to "
+                f"{catalog.clock.describe(catalog.clock.steps)}, so the inputs must reach that far."
+            ) from None
+
+    def _probe(self, spec: SimulationSpec) -> Findings:
+        if self._findings is None:
+            members = self.experiment.members
+            self._findings = probe(spec, members, self.study.retries, self._prober)
+        return self._findings
+
+    def _labelled(
+        self, experiment: Experiment, catalog: Catalog, members: Members, indexes: dict[str, Any]
+    ) -> tuple[Catalog, Labels]:
+        labels = Labels(experiment, catalog, members, indexes)
+        arrays = {
+            name: catalog.arrays[name] for name in catalog.arrays if name not in catalog.labels
+        }
+        arrays |= {name: array for name, (array, _) in labels.arrays.items()}
+        shared = {dim for array, _ in labels.arrays.values() for dim in array.dims}
+        known = dict.fromkeys([*catalog.sweep, *members.columns])
+        varied = [name for name in known if name != "replicate"]
+        scattered = self.experiment.members.columns.keys() - self.study.sweep.keys()
+        was_scattered = catalog.columns.keys() - set(catalog.sweep)
+        extra = self._origin.fingerprint if self._origin else {}
+        return catalog.but(
+            arrays=arrays,
+            labels=sorted(labels.arrays.keys() - indexes.keys()),
+            members_digest=members.digest(),
+            columns={name: catalog.stored_name(name) for name in sorted(members.columns)},
+            scalars=growth.recorded_scalars(experiment, varied),
+            sweep=[name for name in varied if name not in {*scattered, *was_scattered}],
+            rigid_dims=sorted({*catalog.rigid_dims, *(shared & catalog.usual_sizes.keys())}),
+            fingerprint=growth.fingerprint(experiment, experiment.clock.steps, extra),
+            states=experiment.states,
+            archive=self._archive() or catalog.archive,
+        ), labels
+
+    def _archive(self) -> str | None:
+        """Relative to the store where it can be, so that a project's folder may move."""
+        given = self.study.checkpoint.archive
+        if given is None or "://" in given:
+            return given
+        path = Path(self.study.locate(given)).resolve()
+        if path.is_relative_to(self.place.location):
+            raise InputError("checkpoint.archive: it cannot lie inside the store. Choose another.")
+        if "://" in self.place.location or Path(given).expanduser().is_absolute():
+            return str(path)
+        return os.path.relpath(path, Path(self.place.location).parent)
+
+
+def place_of(study: Study) -> Place:
+    with under(study.file), under("store"):
+        if study.store is None:
+            raise InputError("say where the results go, as in store: results/study.zarr")
+        return locate(study.locate(fill_date(study.store, datetime.datetime.now(datetime.UTC))))
+
+
+def _check_writable(place: Place) -> None:
+    """Only what shows without writing; taking the lease is the real test."""
+    parents = Path(place.location).parents if Path(place.location).is_absolute() else ()
+    nearest = next((folder for folder in parents if os.path.exists(folder)), None)  # noqa: PTH110
+    if nearest and not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise InputError(
+            f"store: {place.location} cannot be written, as {nearest} is not a folder that you "
+            "may write in. Choose another path."
+        )
+
+
+def _check_archive(archive: str | None) -> None:
+    """A wrong bucket should not come to light only after the work is done."""
+    if archive and "://" in archive:
+        with under("checkpoint.archive"):
+            target = locate(f"{archive}/probe")
+            target.volume.is_vacant(target.name)
+
+
+def _grown(catalog: Catalog, experiment: Experiment, members: int) -> Catalog:
+    clock, before = experiment.clock, catalog.clock.steps
+    grown = catalog.but(members=members)
+    sizes = {"member": members}
+    if clock.steps > before:
+        grown = grown.but(
+            clock_spec=clock.spec,
+            schedules=experiment.outputs.schedules,
+            seconds_per_member=catalog.seconds_per_member * clock.steps / max(before, 1),
+            was_extended=True,
+            # Scores and the like describe the shorter run.
+            arrays={k: v for k, v in catalog.arrays.items() if k not in catalog.derived},
+            derived=[],
+        )
+        sizes |= {dim: len(steps) for dim, steps in grown.snapshot_steps.items()}
+        if dim := catalog.main_clock_dim:
+            sizes[dim] = clock.steps + 1
+            grown = grown.but(usual_sizes=catalog.usual_sizes | {dim: sizes[dim]})
+    return grown.resized(sizes)

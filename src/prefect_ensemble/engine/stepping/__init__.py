@@ -1,0 +1,1 @@
+"""What a worker does: stepping members, and committing their snapshots and checkpoints."""

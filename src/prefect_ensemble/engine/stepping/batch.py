@@ -1,0 +1,55 @@
+"""A batch as a plain function, which runs wherever the store can be reached."""
+
+import logging
+import time
+
+from prefect_ensemble.engine.stepping.block import BatchState, BlockRun, StopBatch
+from prefect_ensemble.engine.stepping.block_commit import BlockCommit
+from prefect_ensemble.engine.stepping.heartbeat import Heartbeat
+from prefect_ensemble.engine.stepping.messages import Batch, BatchResult, Plan
+from prefect_ensemble.engine.stepping.simulation import Cohort
+from prefect_ensemble.store.arrays import DamagedChunkError
+from prefect_ensemble.store.checkpoints import CheckpointIndex
+from prefect_ensemble.store.pipeline import Pipeline
+from prefect_ensemble.store.table import TableReader
+from prefect_ensemble.store.verify import reset_blocks
+
+logger = logging.getLogger(__name__)
+
+
+def execute(batch: Batch, plan: Plan, *, may_die: bool) -> BatchResult:
+    """Run whatever is pending in the batch's blocks. Calling it again repeats nothing.
+
+    `may_die` says that this process can be ended to enforce a timeout.
+    """
+    started = time.monotonic()
+    place, catalog, spec = batch.writer.place, plan.catalog, plan.spec
+    interval = min(plan.checkpoint.every_wall, plan.timeout or 1)
+    heartbeat = Heartbeat(batch.writer, interval, plan.timeout, may_die, bool(batch.suspects.cuts))
+    shared = BatchState(batch, plan, CheckpointIndex(place, catalog), heartbeat)
+    table = TableReader(place, catalog)
+    with heartbeat, Pipeline() as pipeline:
+        for position, block in enumerate(batch.blocks):
+            try:
+                _run_block(shared, Cohort(spec, table.of_block(block)), pipeline, block)
+            except StopBatch:
+                shared.result.unfinished = batch.blocks[position:]
+                break
+        pipeline.drain()
+    shared.result.seconds = time.monotonic() - started
+    return shared.result
+
+
+def _run_block(shared: BatchState, cohort: Cohort, pipeline: Pipeline, block: int) -> None:
+    writer, plan = shared.batch.writer, shared.plan
+    try:
+        BlockRun(
+            shared, cohort, BlockCommit(plan, writer, shared.checkpoints, pipeline, block)
+        ).run()
+    except DamagedChunkError as damage:
+        logger.warning("%s The members that share it start again.", damage)
+        pipeline.drain()
+        reset_blocks(writer, plan.catalog, [block], shared.checkpoints)
+        BlockRun(
+            shared, cohort, BlockCommit(plan, writer, shared.checkpoints, pipeline, block)
+        ).run()

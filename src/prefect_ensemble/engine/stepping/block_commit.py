@@ -1,0 +1,119 @@
+"""The record of one block, and the commit that makes it true.
+
+Guarantee: a commit writes chunks, then the checkpoint, then the status, and each is durable before
+the next begins. So a checkpoint never runs ahead of the data, and a member whose status says done
+is whole. Where an output has outgrown the store's shape, the status is left to the owner, who
+publishes the shape first. Limit: this holds as far as the storage honours a sync.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from prefect_ensemble.engine.stepping.messages import BatchResult, Plan
+from prefect_ensemble.store.arrays import DamagedChunkError
+from prefect_ensemble.store.buffers import BlockBuffers
+from prefect_ensemble.store.checkpoints import Checkpoint, CheckpointIndex, Saved, merge_shapes
+from prefect_ensemble.store.pipeline import Pipeline
+from prefect_ensemble.store.place import Writer
+from prefect_ensemble.store.status import DONE, FAILED, STOPPED, BlockStatus, put_status
+from prefect_ensemble.store.verify import reliance_of
+
+
+class BlockCommit:
+    def __init__(
+        self,
+        plan: Plan,
+        writer: Writer,
+        checkpoints: CheckpointIndex,
+        pipeline: Pipeline,
+        block: int,
+    ) -> None:
+        """Raises DamagedChunkError if work that would be continued is not all there."""
+        self._plan, self._writer, self._checkpoints, self._pipeline = (
+            plan,
+            writer,
+            checkpoints,
+            pipeline,
+        )
+        self._block, self._catalog = block, plan.catalog
+        self.members = plan.catalog.members_of(block)
+        self.record = BlockStatus.read(writer.place, plan.catalog, block)
+        checkpoint = checkpoints.latest(block)
+        self.groups = {group.members[0]: group for group in checkpoint.groups}
+        reliance = reliance_of(plan.catalog, self.record, checkpoint)
+        if any(map(self._was_cut_short, checkpoint.groups)):
+            for fault in reliance.faults(writer.place, block):
+                raise DamagedChunkError(f"The chunk {fault}.")
+        self.buffers = BlockBuffers(writer, plan.catalog, block, pipeline, reliance)
+        self.buffers.irregular = checkpoint.irregular
+        self._has_errors = writer.place.get(plan.catalog.arrays["error"].key([block])) is not None
+        self._end = plan.catalog.clock.positions(
+            range(plan.catalog.clock.steps, plan.catalog.clock.steps + 1)
+        )[0]
+        self._status_changed = self.changed = False
+
+    def is_complete(self, group: Saved) -> bool:
+        steps = self._catalog.clock.steps
+        has_ended = group.step == steps or len(group.stops) == len(group.members)
+        return group.closed and has_ended and group.horizon in (-1, steps)
+
+    def save(self, group: Saved) -> None:
+        self.groups[group.members[0]] = group
+        self.changed = True
+
+    def finish(self, group: Saved) -> None:
+        self.save(group)
+        first, record = self.members.start, self.record
+        members = group.members
+        rows = members[0] - first if len(members) == 1 else np.array(members) - first
+        record.status[rows], record.end_time[rows] = DONE, self._end
+        for member, step in group.stops:
+            record.status[member - first] = STOPPED
+            record.end_time[member - first] = self._catalog.clock.positions(range(step, step + 1))[
+                0
+            ]
+        self._status_changed = True
+
+    def fail(self, member: int, error: str) -> None:
+        row = member - self.members.start
+        self.record.status[row], self.record.error[row] = FAILED, error
+        self._has_errors = self._status_changed = self.changed = True
+
+    def commit(self, result: BatchResult, *, wait: bool) -> None:
+        if self.changed:
+            self.buffers.flush()
+            checkpoint = Checkpoint(list(self.groups.values()), dict(self.buffers.irregular))
+            record = BlockStatus(*(each.copy() for each in vars(self.record).values()))
+            is_held = self._catalog.widened_for(checkpoint.irregular).arrays != self._catalog.arrays
+            if is_held:
+                merge_shapes(result.irregular, checkpoint.irregular)
+                result.held_statuses[self._block] = record.status
+            self._pipeline.submit(
+                partial(self._write, checkpoint, record if self._status_changed else None, is_held),
+                sum(len(group.state) for group in checkpoint.groups),
+            )
+            self._status_changed = self.changed = False
+        if wait:
+            self._pipeline.drain()
+
+    def _write(self, checkpoint: Checkpoint, record: BlockStatus | None, is_held: bool) -> None:
+        writer, arrays, rule = self._writer, self._catalog.arrays, self._plan.checkpoint
+        if record:
+            record.error[record.status != FAILED] = ""
+            for name in ("end_time", "error") if self._has_errors else ("end_time",):
+                writer.put(
+                    arrays[name].key([self._block]), arrays[name].encode(getattr(record, name))
+                )
+        writer.sync()
+        self._checkpoints.add(writer, self._block, checkpoint)
+        writer.sync()
+        if record and not is_held:
+            put_status(writer, self._catalog, self._block, record.status)
+            writer.sync()
+        # Two at least, so that there is one to fall back on.
+        self._checkpoints.thin(writer, self._block, max(rule.keep_last, 2), rule.keep_every)
+
+    def _was_cut_short(self, group: Saved) -> bool:
+        is_pending = not self.record.status[group.members[0] - self.members.start]
+        return not group.closed or (is_pending and self.is_complete(group))

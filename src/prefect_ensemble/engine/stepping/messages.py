@@ -1,0 +1,109 @@
+"""What passes between the owner of a store and its workers."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.engine.stepping.spec import SimulationSpec, unpack
+from prefect_ensemble.store.arrays import Index
+from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.store.place import Place, Writer
+from prefect_ensemble.store.status import Statuses
+from prefect_ensemble.store.volumes.access import storage_options
+from prefect_ensemble.store.volumes.volume import OwnershipLostError, parent_of
+from prefect_ensemble.study.options import Checkpointing
+
+PLAN = "plan"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that is the same for every batch. It travels through the store's lock, not Prefect."""
+
+    spec: SimulationSpec
+    catalog: Catalog
+    selected: NDArray[np.bool_] | None
+    """Which of the store's members the study has, unless it has them all."""
+    retries: int
+    timeout: float | None
+    checkpoint: Checkpointing
+    keeps_state: bool
+
+
+@dataclass
+class Suspects:
+    """What deaths of workers have taught about some members."""
+
+    cuts: set[int] = field(default_factory=set)
+    """Members that must not share an instance of the model with the one before them."""
+    condemned: dict[int, str] = field(default_factory=dict)
+    """Members to be marked failed without being run, with the reason."""
+
+
+class Batch:
+    """Whole blocks for one task to run. No dataclass, so that Prefect does not look inside."""
+
+    def __init__(
+        self,
+        writer: Writer,
+        plan_digest: str,
+        blocks: list[int],
+        name: str,
+        suspects: Suspects,
+        is_proven: bool,
+    ) -> None:
+        self.writer, self.plan_digest, self.blocks, self.name = writer, plan_digest, blocks, name
+        self.suspects = suspects
+        self.is_proven = is_proven
+        """Whether the model is known to work, so that failures are no reason to give up."""
+
+    def __repr__(self) -> str:
+        return f"<Batch {self.name}>"
+
+    def load_plan(self) -> Plan:
+        grant = parent_of(self.writer.grant)
+        if _loaded.get("digest") != self.plan_digest:
+            packed = self.writer.place.volume.get(f"{grant}/{PLAN}")
+            if packed is None or plan_digest(packed) != self.plan_digest:
+                raise OwnershipLostError(_unseen(self.writer.place))
+            with storage_options(**self.writer.place.access.options):
+                _loaded.update(digest=self.plan_digest, plan=unpack(packed))
+        plan = _loaded["plan"]
+        assert isinstance(plan, Plan)
+        plan.spec.code.activate()
+        return plan
+
+
+_loaded: dict[str, object] = {}
+
+
+def plan_digest(packed: bytes) -> str:
+    return hashlib.sha256(packed).hexdigest()
+
+
+def _unseen(place: Place) -> str:
+    return (
+        f"This worker finds no lock of this run at {place.location}. Either the run has ended or "
+        "been taken over, or the worker cannot see the store: put it on shared storage."
+    )
+
+
+@dataclass
+class BatchResult:
+    """What a batch did. The data itself is in the store."""
+
+    computed: int = 0
+    failed: int = 0
+    seconds: float = 0.0
+    error: str = ""
+    """The first failure, with its traceback."""
+    unfinished: list[int] = field(default_factory=list)
+    """Blocks that were left, because the batch was asked to stop or gave up."""
+    gave_up: bool = False
+    """Its first members all failed alike, and the model is not known to work."""
+    irregular: dict[str, Index] = field(default_factory=dict)
+    held_statuses: dict[int, Statuses] = field(default_factory=dict)
+    """By block: statuses that may be written only once the store has room for `irregular`."""
+    warnings: list[str] = field(default_factory=list)

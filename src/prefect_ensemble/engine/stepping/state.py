@@ -1,0 +1,150 @@
+"""A simulation's state as bytes, and back. This is the only place that unpickles a checkpoint.
+
+A model is restored by initializing it and then loading state: one unpickled whole would lack its
+native parts. What the study supplies is saved as a reference, so inputs do not swell checkpoints.
+"""
+
+import io
+import pickle
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from prefect_ensemble.engine.saving import view_of
+from prefect_ensemble.engine.stepping.simulation import IMMUTABLE, Simulation, own_copy
+from prefect_ensemble.engine.stepping.streams import restore_rng, rng_state
+
+# With protocol 5, loaded arrays would be views of one buffer each and not own their data.
+_PROTOCOL = 4
+
+
+class UnsavableError(Exception):
+    pass
+
+
+def save(simulation: Simulation) -> bytes:
+    spec, ctx = simulation.spec, simulation.ctx
+    states = [process.save_state() for process in simulation.processes]
+    unchanged: dict[int, tuple[Any, ...]] = {}
+    for position, attribute, given in simulation.settings:
+        state = states[position]
+        if spec.has_hooks[position] or attribute not in state:
+            continue
+        value = state[attribute]
+        if value is given or (type(given) not in IMMUTABLE and is_same(value, given)):
+            if type(given) not in IMMUTABLE:
+                unchanged[id(value)] = ("parameter", position, attribute)
+            del state[attribute]
+    saved = (states, rng_state(ctx._rng))
+    if not any(spec.has_hooks) and all(
+        IMMUTABLE.issuperset(map(type, each.values())) for each in states
+    ):
+        return pickle.dumps(saved, _PROTOCOL)
+    known = unchanged | {id(each): ("process", n) for n, each in enumerate(simulation.processes)}
+    known[id(ctx)] = ("context",)
+    if ctx._rng is not None:
+        known[id(ctx._rng)] = ("rng",)
+    attributes = {id(value) for each in simulation.processes for value in vars(each).values()}
+    stream = io.BytesIO()
+    try:
+        _Pickler(stream, known, attributes).dump(saved)
+    except Exception as error:
+        raise UnsavableError(f"{_culprit(simulation)} cannot be saved ({error})") from None
+    return stream.getvalue()
+
+
+def read_state(simulation: Simulation, state: bytes) -> tuple[list[Any], Any]:
+    """What each process saved, and the state of the random generator."""
+    states, rng = _Unpickler(io.BytesIO(state), simulation).load()
+    if len(states) != len(simulation.processes):
+        raise ValueError("it was saved by a model with other processes")
+    return states, rng
+
+
+def load(simulation: Simulation, state: bytes, step: int) -> None:
+    spec = simulation.spec
+    for position, attribute, given in simulation.settings:
+        # A parameter that is not in the state had its given value, whatever `initialize` did to it.
+        process = simulation.processes[position]
+        if not (spec.has_hooks[position] or is_same(getattr(process, attribute, None), given)):
+            setattr(process, attribute, own_copy(given))
+    states, rng = read_state(simulation, state)
+    for position, (process, saved) in enumerate(zip(simulation.processes, states, strict=True)):
+        if not spec.has_hooks[position]:
+            kept = {
+                name: value
+                for name, value in vars(process).items()
+                if spec.code_may_differ or is_parameter(process, name)
+            }
+            saved = kept | saved
+        process.load_state(saved)
+    if rng is not None:
+        restore_rng(simulation.ctx.rng, rng)
+    simulation.step, simulation.ctx._stop = step, None
+
+
+def is_parameter(process: Any, attribute: str) -> bool:
+    return attribute in process._variables and process._variables[attribute].kind == "param"
+
+
+def is_same(first: Any, second: Any) -> bool:
+    """Equal in type and in every bit, as far as that can be told."""
+    if first is second:
+        return True
+    if (
+        isinstance(first, np.ndarray)
+        and isinstance(second, np.ndarray)
+        and not first.dtype.hasobject
+    ):
+        alike = (first.dtype, first.shape) == (second.dtype, second.shape)
+        return alike and first.tobytes() == second.tobytes()
+    try:
+        return type(first) is type(second) and cloudpickle.dumps(first) == cloudpickle.dumps(second)
+    except Exception:
+        return False
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, stream: io.BytesIO, known: dict[int, Any], attributes: set[int]) -> None:
+        super().__init__(stream, _PROTOCOL)
+        self._known, self._attributes = known, attributes
+
+    def persistent_id(self, value: object) -> Any:
+        return self._known.get(id(value))
+
+    def reducer_override(self, value: Any) -> Any:
+        # Plain pickling would part a view from its base, and a write to one would miss the other.
+        base = value.base if type(value) is np.ndarray and value.size else None
+        if (
+            type(base) is np.ndarray
+            and base.flags.forc
+            and not base.dtype.hasobject
+            and (id(base) in self._attributes or base.nbytes <= max(16 * value.nbytes, 2**20))
+        ):
+            offset = value.ctypes.data - base.ctypes.data
+            return view_of, (base, offset, value.shape, value.strides, value.dtype)
+        return super().reducer_override(value)
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, stream: io.BytesIO, simulation: Simulation) -> None:
+        super().__init__(stream)
+        self._simulation = simulation
+
+    def persistent_load(self, reference: Any) -> Any:
+        kind, *address = reference
+        if kind in ("context", "rng"):
+            return self._simulation.ctx if kind == "context" else self._simulation.ctx.rng
+        process = self._simulation.processes[address[0]]
+        return process if kind == "process" else getattr(process, address[1])
+
+
+def _culprit(simulation: Simulation) -> str:
+    for process in simulation.processes:
+        for name, value in vars(process).items():
+            try:
+                cloudpickle.dumps(value)
+            except Exception:
+                return f"{type(process).__name__}.{name}"
+    return "the state"

@@ -1,0 +1,52 @@
+"""The errors that users meet. Each message names the cause and the remedy."""
+
+import difflib
+import importlib
+import shlex
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class EnsembleError(Exception):
+    """A fault whose message is the whole story, so it is shown without a traceback."""
+
+
+class InputError(EnsembleError, ValueError):
+    """The input was refused, and nothing was changed."""
+
+
+class RunCancelledError(EnsembleError):
+    """The flow run was cancelled through Prefect."""
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known name, or else lists them."""
+    by_lower_case = {option.lower(): option for option in known}
+    typed = str(name).lower()
+    close = [option for option in by_lower_case if option.endswith(f"__{typed}")]
+    close = close or difflib.get_close_matches(typed, by_lower_case, n=1)
+    if close:
+        return f"Did you mean '{by_lower_case[close[0]]}'?"
+    options = sorted(by_lower_case.values())
+    if not options:
+        return "There are none."
+    return f"Choose from: {', '.join(options[:20])}{', ...' if len(options) > 20 else ''}."
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"{purpose} needs '{module}', which did not import ({error}). Install the '{extra}' "
+            f"extra: pip install {shlex.join(_packages_of(extra))}"
+        ) from error
+
+
+def _packages_of(extra: str) -> list[str]:
+    """Naming these works however this package was installed: from a clone, a wheel or a URL."""
+    from importlib.metadata import requires
+
+    lines = (line.partition(";") for line in requires("prefect-ensemble") or ())
+    return [package.strip() for package, _, marker in lines if f'extra == "{extra}"' in marker]

@@ -1,0 +1,1 @@
+"""What needs Prefect, and is neither a flow nor a task."""

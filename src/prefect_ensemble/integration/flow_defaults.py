@@ -1,0 +1,95 @@
+"""What all our flows have in common."""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+from prefect import Flow
+from prefect.context import FlowRunContext
+from prefect.runtime import flow_run
+from prefect.states import Cancelled
+
+from prefect_ensemble.engine.planning.setup import Setup
+from prefect_ensemble.errors import RunCancelledError
+from prefect_ensemble.integration.server.launch import some_server
+from prefect_ensemble.integration.task_defaults import plain_failures
+from prefect_ensemble.integration.task_runner import EnsembleTaskRunner
+from prefect_ensemble.runtime.processes import warm_up
+from prefect_ensemble.study.study import Study
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+_LONGEST_RUN_NAME = 100
+
+
+class EnsembleFlow(Flow[Parameters, Result]):
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        warm_up()
+        with some_server():
+            return super().__call__(*arguments, **named)
+
+    def with_options(self, **options: Any) -> Flow[Parameters, Result]:
+        """Prefect's copy is a plain flow, which would record a study's content."""
+        flow = super().with_options(**options)
+        flow.__class__ = type(self)
+        return flow
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """Prefect records a study's name alone: its content may be large, or hold a password."""
+        recorded = {name: _recorded(value) for name, value in parameters.items()}
+        # Prefect's encoder imports FastAPI, which takes longer than a small study does.
+        is_plain = all(type(value) in (str, bool, int) for value in recorded.values())
+        return recorded if is_plain else super().serialize_parameters(recorded)
+
+
+def ensemble_flow(name: str) -> Callable[[Callable[Parameters, Result]], Flow[Parameters, Result]]:
+    """A flow on a study's Dask cluster, whose failures are messages and not tracebacks."""
+
+    def decorate(function: Callable[Parameters, Result]) -> Flow[Parameters, Result]:
+        return EnsembleFlow(
+            plain_failures(_cancellable(function)),
+            name=name,
+            flow_run_name=_run_name,
+            task_runner=EnsembleTaskRunner(),
+            validate_parameters=False,
+            persist_result=False,
+            log_prints=True,
+        )
+
+    return decorate
+
+
+def name_run(setup: Setup, details: Sequence[str]) -> None:
+    """Name the flow run after its study and members, once they are known."""
+    context, count = FlowRunContext.get(), len(setup.experiment.members)
+    if context and context.flow_run:
+        name = ", ".join([f"{setup.study.name}: {count:,} member{'s' * (count != 1)}", *details])
+        context.flow_run.name = name[:_LONGEST_RUN_NAME]
+        context.client.set_flow_run_name(context.flow_run.id, context.flow_run.name)
+
+
+def _cancellable(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    @functools.wraps(function)
+    def wrapper(*arguments: Parameters.args, **named: Parameters.kwargs) -> Any:
+        try:
+            return function(*arguments, **named)
+        except RunCancelledError as error:
+            return Cancelled(message=str(error), data=error)
+
+    return wrapper
+
+
+def _recorded(value: object) -> object:
+    value = value.study if isinstance(value, Setup) else value
+    return str(value.file or value.name) if isinstance(value, Study) else value
+
+
+def _run_name() -> str:
+    context = FlowRunContext.get()
+    study = ((context and context.parameters) or {}).get("study")
+    study = study.study if isinstance(study, Setup) else study
+    if isinstance(study, Study):
+        return study.name
+    return Path(study).stem if isinstance(study, str | os.PathLike) else flow_run.name or "study"

@@ -1,0 +1,1 @@
+"""The Run form of a deployed study."""

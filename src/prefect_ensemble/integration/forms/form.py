@@ -1,0 +1,184 @@
+"""The Run form of a study, and the study that a filled-in form stands for.
+
+The form is a list of what may be changed. The model, files, outputs and store are not on it, and
+whatever comes back is checked here again, because a caller can turn the server's check off.
+"""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.integration.forms.fields import ParameterField, Schema, field_for
+from prefect_ensemble.integration.schedules.stops import period_of
+from prefect_ensemble.study.clock import Clock
+from prefect_ensemble.study.experiment import Experiment, prepare
+from prefect_ensemble.study.section import under
+from prefect_ensemble.study.study import Study
+
+
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    study: Study
+    changes: dict[str, Any]
+    """How it differs from the deployed study, other than in members and stop."""
+
+
+class Form:
+    def __init__(self, study: Study, free_text: Collection[str] = ()) -> None:
+        self._study, experiment = study, prepare(study)
+        self._clock = experiment.clock
+        for name in set(free_text) - experiment.model.parameters.keys():
+            known = experiment.model.parameters
+            raise InputError(f"The model has no parameter '{name}'. {suggest(name, known)}")
+        fields = (_field(experiment, name, free_text) for name in experiment.model.parameters)
+        self._fields = {field.name: field for field in fields if field}
+
+    def schemas(self) -> dict[str, Schema]:
+        """The JSON schema of each of the flow's parameters."""
+        study, fields = self._study, self._fields.values()
+        schemas = {
+            "parameters": _card(
+                "The same for every member. Changing one gives the results a store of their own.",
+                {field.name: field.value_schema() for field in fields},
+            ),
+            "sweep": _card(
+                "Every combination is run. List values, as in 0.1, 0.2, 0.5, or space them evenly "
+                "with linspace(first, last, count). A sweep replaces the fixed value above. "
+                "Members that are already stored are not computed again.",
+                {field.name: field.sweep_schema() for field in fields},
+            ),
+            "clock": _card(
+                "A later stop continues the stored members from where they ended.",
+                self._clock_schemas(),
+            ),
+            "samples": study.sample
+            and _count("How many parameter sets to draw.", 1, study.sample.n),
+            "replicates": _count(
+                "Runs of each parameter set, for noisy models.", 1, study.replicates
+            ),
+            "seed": _count("Another seed gives other random numbers.", 0, study.seed),
+            "workers": not (study.cluster.address or study.cluster.adapt)
+            and _count("How many compute at once. 0: automatic.", 0, study.cluster.workers or 0),
+        }
+        return {name: schema for name, schema in schemas.items() if schema}
+
+    def read(self, values: Mapping[str, Any]) -> Variant:
+        """Whatever is absent or empty stays as the study has it."""
+        study, schemas = self._study, self.schemas()
+        given = _filled(values, schemas)
+        for name in given.keys() & {"parameters", "sweep", "clock"}:
+            with under(name):
+                given[name] = _filled(given[name], schemas[name]["properties"])
+        keys, changes = self._read_parameters(given.get("parameters", {}), given.get("sweep", {}))
+        keys |= {name: given[name] for name in ("replicates", "seed") if name in given}
+        if study.clock and "clock" in given:
+            keys["clock"] = dict(study.clock) | given["clock"]
+        if study.sample and "samples" in given:
+            keys["sample"] = dict(study.sample) | {"n": given["samples"]}
+        if given.get("workers"):
+            keys["cluster"] = study.cluster.model_dump(exclude_unset=True)
+            keys["cluster"]["workers"] = given["workers"]
+        varied = study.replace(**keys)
+        with under("clock"):
+            before, after = _essentials(study), _essentials(varied)
+        return Variant(varied, changes | {k: v for k, v in after.items() if v != before[k]})
+
+    def _read_parameters(
+        self, fixed: dict[str, Any], swept: dict[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        parameters, sweep, changes = dict(self._study.parameters), dict(self._study.sweep), {}
+        for name, given in swept.items():
+            with under("sweep"):
+                sweep[name] = self._fields[name].read_sweep(given)
+            parameters.pop(name, None)
+        for name, given in fixed.items():
+            field = self._fields[name]
+            with under("parameters"):
+                value = field.read_value(given)
+            if field.sweep is not None:
+                if sweep[name] is not field.sweep:
+                    raise InputError(f"'{name}' has both a value and a new sweep. Empty one.")
+                sweep[name] = [value]
+            elif name not in sweep and value != field.value:
+                parameters[name] = changes[name] = value
+        return {"parameters": parameters, "sweep": sweep}, changes
+
+    def _clock_schemas(self) -> dict[str, Schema]:
+        spec = self._study.clock
+        if spec is None or spec.values is not None:
+            return {}
+        values = {"start": spec.start or 0.0, "stop": spec.stop, "step": spec.step}
+        if self._clock.origin is None:
+            units = f" ({spec.unit})" if spec.unit else ""
+            return {
+                key: {"type": "number", "title": key + units, "default": value}
+                for key, value in values.items()
+            }
+        hints = dict.fromkeys(values, "A date, such as 2012-01-31 or 2012-01-31 06:00.")
+        hints["step"] = "A period, such as 6h, 1d or 1mo."
+        return {
+            key: {"type": "string", "title": key, "description": hints[key], "default": str(value)}
+            for key, value in values.items()
+        }
+
+
+def _field(experiment: Experiment, name: str, free_text: Collection[str]) -> ParameterField | None:
+    """None too for what comes from a file, from cases or from a sample."""
+    sweep = experiment.study.sweep.get(name)
+    if sweep is not None and experiment.members.columns[name].ndim == 1:
+        values = np.unique(experiment.members.columns[name]).tolist()
+    elif name in experiment.fixed:
+        values = [experiment.fixed[name]]
+    else:
+        return None
+    return field_for(name, experiment.model.parameters[name], values, sweep, name in free_text)
+
+
+def _essentials(study: Study) -> dict[str, Any]:
+    """What a store cannot hold two of, however it was spelt. Parameters apart."""
+    essentials: dict[str, Any] = {"seed": study.seed}
+    if study.sample and study.sample.method == "lhs":
+        essentials["samples"] = study.sample.n
+    spec = study.clock
+    if spec and spec.step is not None:
+        clock, step = Clock(spec), spec.step
+        if clock.origin is not None:
+            months, seconds = period_of(clock, step)
+            step = f"{months}mo" if months else f"{seconds / 86_400:.10g}d"
+        essentials |= {"clock.start": clock.describe(0), "clock.step": step}
+    return essentials
+
+
+def _filled(given: object, known: Collection[str]) -> dict[str, Any]:
+    if not isinstance(given, Mapping):
+        raise InputError(f"expected names with values, not {given!r:.60}.")
+    filled = {
+        name: value
+        for name, value in given.items()
+        if value is not None and not (isinstance(value, str) and not value.strip())
+    }
+    for name in filled.keys() - set(known):
+        raise InputError(f"'{name}' is not on this form. {suggest(name, known)}")
+    return filled
+
+
+def _card(description: str, fields: dict[str, Schema]) -> Schema | None:
+    if not fields:
+        return None
+    return {
+        "type": "object",
+        "description": description,
+        # PostgreSQL does not keep the order of keys.
+        "properties": {
+            name: field | {"position": position}
+            for position, (name, field) in enumerate(fields.items())
+        },
+        "default": {name: field["default"] for name, field in fields.items() if "default" in field},
+    }
+
+
+def _count(description: str, least: int, default: int) -> Schema:
+    return {"type": "integer", "minimum": least, "description": description, "default": default}

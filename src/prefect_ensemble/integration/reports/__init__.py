@@ -1,0 +1,1 @@
+"""The artifacts that a run leaves in the Prefect UI."""

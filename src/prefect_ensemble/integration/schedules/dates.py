@@ -1,0 +1,55 @@
+"""The time that a run was scheduled for, which a late start or a retry does not change."""
+
+import datetime
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from prefect import get_client
+from prefect.context import FlowRunContext
+from prefect.runtime import flow_run
+
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.store.catalog import find_catalog
+from prefect_ensemble.store.place import locate
+from prefect_ensemble.study.store_date import fill_date, has_date
+from prefect_ensemble.study.study import Study
+
+
+def scheduled_time() -> datetime.datetime:
+    """That of the outermost flow run, in the time zone of its deployment's schedule, or UTC."""
+    context = FlowRunContext.get()
+    if context is None or context.flow_run is None:
+        return datetime.datetime.now(datetime.UTC)
+    run, zones, client = context.flow_run, [], get_client(sync_client=True)
+    if run.parent_task_run_id:
+        run = client.read_flow_run(UUID(str(flow_run.root_flow_run_id)))
+    if run.deployment_id:
+        schedules = client.read_deployment(run.deployment_id).schedules
+        # A run made by hand has no schedule of its own, and takes the first.
+        schedules.sort(key=lambda each: run.created_by is None or each.id != run.created_by.id)
+        zones = [getattr(each.schedule, "timezone", None) for each in schedules]
+    when = run.expected_start_time or datetime.datetime.now(datetime.UTC)
+    zone = ZoneInfo(zones[0]) if zones and zones[0] else datetime.UTC
+    return datetime.datetime.fromtimestamp(when.timestamp(), zone)
+
+
+def dated(study: Study) -> Study:
+    """The study, with the scheduled date in its store's path."""
+    if study.store is None or not has_date(study.store):
+        return study
+    when = scheduled_time()
+    _refuse_later_origin(study, when)
+    return study.replace(store=fill_date(study.store, when))
+
+
+def _refuse_later_origin(study: Study, when: datetime.datetime) -> None:
+    """An advancing store keeps only its latest state, which is not that of a date gone by."""
+    origin = study.start_from and find_catalog(locate(study.locate(study.start_from.store)))
+    if origin and origin.was_extended and origin.clock.origin is not None:
+        (end,) = origin.clock.labels(range(origin.clock.steps, origin.clock.steps + 1))
+        if end.timetuple()[:6] > when.astimezone(datetime.UTC).timetuple()[:6]:
+            raise InputError(
+                f"start_from: this run is for {when:%Y-%m-%d %H:%M}, but that store has since been "
+                f"advanced to {origin.clock.describe(origin.clock.steps)}. To make up for the "
+                "date, advance another store to it, and start from that."
+            )

@@ -1,0 +1,72 @@
+"""A Prefect server for the length of one run, where none is configured.
+
+Prefect's own temporary server outlives a killed flow, gives up on a slow first start, and checks
+its database every time. This one is the same application on the same database, without those.
+"""
+
+import contextlib
+import logging
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import httpx
+from prefect.context import FlowRunContext
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
+from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+
+from prefect_ensemble.errors import EnsembleError
+
+logger = logging.getLogger("prefect_ensemble")
+_START_SECONDS = 600
+
+
+@contextlib.contextmanager
+def some_server() -> Iterator[None]:
+    if FlowRunContext.get() or PREFECT_API_URL.value():
+        yield
+        return
+    logger.warning(
+        "No Prefect server is configured, so a temporary one is starting. To save that time, keep "
+        "`prefect server start` running and set PREFECT_API_URL=http://127.0.0.1:4200/api."
+    )
+    with _temporary_server() as api, temporary_settings({PREFECT_API_URL: api}):
+        try:
+            yield
+        finally:
+            APILogWorker.drain_all()
+            EventsWorker.drain_all()
+
+
+@contextlib.contextmanager
+def _temporary_server() -> Iterator[str]:
+    settings = get_current_settings().to_environment_variables(exclude_unset=True)
+    # Listening already, so that the first request simply waits until the server is up.
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        api = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
+        server = subprocess.Popen(
+            [
+                sys.executable,
+                "-P",
+                # As a script: importing it from this package would load Prefect too early.
+                str(Path(__file__).with_name("process.py")),
+                str(listener.fileno()),
+            ],
+            stdin=subprocess.PIPE,
+            pass_fds=[listener.fileno()],
+            env=os.environ | settings,
+            # Ctrl-C must not reach it: the flow still has its last state to report.
+            start_new_session=True,
+        )
+    with server:
+        try:
+            httpx.get(f"{api}/health", timeout=_START_SECONDS, trust_env=False).raise_for_status()
+        except httpx.HTTPError:
+            raise EnsembleError(
+                "The temporary Prefect server did not start. Run `prefect server start` to see why."
+            ) from None
+        yield api

@@ -1,0 +1,40 @@
+"""Errors from a model, told in terms of the user's own code."""
+
+import itertools
+import traceback
+from pathlib import Path
+
+_MACHINERY = tuple(
+    str(Path(__file__).parents[1] / part) for part in ("engine", "io", "model", "store", "study")
+)
+_LONGEST = 8000
+
+
+def user_traceback(error: BaseException) -> str:
+    """The error in one line, then its traceback without the frames of this package."""
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [
+        frame
+        for frame in report.stack
+        if not frame.filename.startswith((*_MACHINERY, "<frozen")) and frame.name != "import_module"
+    ]
+    headline = f"{type(error).__name__}: {error}".strip().splitlines()[0][:500]
+    has_more = report.stack or isinstance(error, SyntaxError) or "\n" in str(error)
+    text = f"{headline}\n{''.join(report.format())[-_LONGEST:]}" if has_more else headline
+    return text.rstrip().encode(errors="replace").decode()
+
+
+def kind_of(error: str) -> str:
+    """What failures have in common when they are alike: their type and their place in the code."""
+    places = [line for line in error.splitlines() if line.startswith('  File "')]
+    return "".join([error.partition(":")[0], *places[-1:]])
+
+
+def dying_frames(dump: str) -> str:
+    """The model's own frames, innermost last, from the stacks that `faulthandler` wrote."""
+    for stack in dump.split("\n\n"):
+        frames = [line for line in stack.splitlines() if line.startswith('  File "')]
+        own = list(itertools.takewhile(lambda line: not line[8:].startswith(_MACHINERY), frames))
+        if any("simulation.py" in line for line in frames[len(own) :]):
+            return "".join(f"\n{line}" for line in reversed(own))
+    return ""

@@ -1,0 +1,1 @@
+"""Where work is done: the supervisor, its executors, and their workers."""

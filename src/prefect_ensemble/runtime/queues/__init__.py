@@ -1,0 +1,1 @@
+"""Dask workers that are jobs of Slurm or Grid Engine."""

@@ -1,0 +1,82 @@
+"""The process of a worker's job. It leaves before its time is up, or when it is warned.
+
+Its batches run in children (see `apart`), so it needs no nanny.
+"""
+
+import argparse
+import asyncio
+import logging
+import os
+import sys
+import time
+
+import dask.config
+import psutil
+from distributed import Security, Worker
+from distributed.comm.addressing import get_address_host
+from distributed.core import Status
+from distributed.utils import get_ip
+
+from prefect_ensemble.runtime import apart
+from prefect_ensemble.runtime.apart_child import WARNINGS
+from prefect_ensemble.runtime.processes import THREAD_VARIABLES
+from prefect_ensemble.runtime.signals import DELIVERY_SECONDS
+
+_SETTINGS = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.limit": "1h"}
+
+
+async def work(options: argparse.Namespace) -> None:
+    loop, leave = asyncio.get_running_loop(), asyncio.Event()
+    for number in WARNINGS:
+        loop.add_signal_handler(number, leave.set)
+    if options.leave_after:
+        # The job's script became this process, so their ages are the same.
+        age = time.time() - psutil.Process().create_time()
+        if age >= options.leave_after:
+            sys.exit(f"Starting took {age:.0f} s, which leaves no time to work. Raise walltime.")
+        loop.call_later(options.leave_after - age, leave.set)
+    pem = options.credentials
+    worker = await Worker(
+        options.scheduler,
+        name=options.name,
+        nthreads=options.nthreads // options.member_threads,
+        security=Security(tls_ca_file=pem, tls_worker_cert=pem, require_encryption=True),
+        interface=options.interface,
+        host=None if options.interface else get_ip(get_address_host(options.scheduler)),
+        dashboard_address="127.0.0.1:0",
+        death_timeout=options.death_timeout,
+        local_directory=options.local_directory,
+        memory_limit=0,  # the queue system enforces it
+    )
+    ends = [asyncio.create_task(leave.wait()), asyncio.create_task(worker.finished())]
+    await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+    apart.stop_batches()
+    if worker.status == Status.running:
+        worker.status = Status.paused
+    # A task is forgotten once the flow has its result. One that came too late will never start.
+    while len(worker.state.tasks) > len(worker.state.ready) and worker.status == Status.paused:
+        await asyncio.sleep(0.1)
+    if "prefect" in sys.modules:
+        await asyncio.sleep(DELIVERY_SECONDS)  # it sends the tasks' last states from a thread
+    # Closing would wait for threads, and the children end with this process.
+    os._exit(0)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scheduler")
+    for text in ("--name", "--credentials", "--interface", "--local-directory", "--memory-limit"):
+        parser.add_argument(text)
+    for count in ("--nthreads", "--member-threads"):
+        parser.add_argument(count, type=int)
+    parser.add_argument("--death-timeout")
+    parser.add_argument("--leave-after", type=float)
+    options = parser.parse_args()
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(options.member_threads)))
+    logging.getLogger("distributed").setLevel(logging.WARNING)
+    with dask.config.set(_SETTINGS):
+        asyncio.run(work(options))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,146 @@
+"""One owner for a store at a time."""
+
+import contextlib
+import datetime
+import getpass
+import json
+import logging
+import os
+import socket
+import threading
+import time
+import uuid
+from pathlib import Path
+
+import psutil
+
+from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.store.place import Place, Writer
+from prefect_ensemble.store.volumes.volume import Claim
+
+LEASE_SECONDS = 60.0
+logger = logging.getLogger(__name__)
+
+
+class StoreInUseError(InputError):
+    pass
+
+
+class Lease:
+    """Ownership of a store, renewed in the background until it is released."""
+
+    def __init__(self, place: Place, *, wait: bool = False) -> None:
+        self.writer = Writer(place, f"{place.lock}/{uuid.uuid4().hex}")
+        self._released = threading.Event()
+        self._acquire(wait)
+        threading.Thread(target=self._keep_alive, name="lease", daemon=True).start()
+
+    def release(self) -> None:
+        self._released.set()
+        self.writer.place.volume.revoke(self.writer.grant)
+
+    def __enter__(self) -> Writer:
+        return self.writer
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+    def _acquire(self, wait: bool) -> None:
+        place, announced = self.writer.place, False
+        while not place.volume.claim(self.writer.grant, _own_record()):
+            claim = place.volume.claimant(place.lock)
+            if claim and is_abandoned(claim):
+                place.volume.revoke(claim.grant)
+            elif claim and not wait:
+                raise _in_use(place, claim)
+            else:
+                if claim and not announced:
+                    logger.info("Waiting for the store, which is in use by %s.", describe(claim))
+                    announced = True
+                time.sleep(0.5)
+
+    def _keep_alive(self) -> None:
+        while not self._released.wait(LEASE_SECONDS / 6):
+            # A lost lease shows at the next write, where it can be reported.
+            with contextlib.suppress(EnsembleError):
+                self.writer.place.volume.renew(self.writer.grant)
+
+
+def refuse_if_in_use(place: Place) -> None:
+    claim = place.volume.claimant(place.lock)
+    if claim and not is_abandoned(claim):
+        raise _in_use(place, claim)
+
+
+def _in_use(place: Place, claim: Claim) -> StoreInUseError:
+    return StoreInUseError(
+        f"{place.location} is in use by {describe(claim)}. Try again when that run has ended, "
+        f"as `run --wait` does. "
+        f"If it has died, its lease ends in {LEASE_SECONDS - claim.age:.0f} s."
+    )
+
+
+def current_owner(place: Place) -> str | None:
+    claim = place.volume.claimant(place.lock)
+    return describe(claim) if claim and not is_abandoned(claim) else None
+
+
+def is_abandoned(claim: Claim) -> bool:
+    owner = _parse(claim)
+    if claim.age > LEASE_SECONDS:
+        return True
+    if owner.get("machine") != _machine():
+        return False
+    try:
+        process = psutil.Process(int(owner["pid"]))
+        return process.status() == psutil.STATUS_ZOMBIE or _birth(process) != owner["born"]
+    except psutil.AccessDenied:
+        return False
+    except psutil.NoSuchProcess:
+        return True
+
+
+def describe(claim: Claim) -> str:
+    owner = _parse(claim)
+    template = "{user} on {host} (process {pid}, since {since})"
+    return template.format(**owner) if owner else "an unknown process"
+
+
+def _parse(claim: Claim) -> dict[str, str]:
+    try:
+        return dict(json.loads(claim.record))
+    except ValueError:
+        return {}
+
+
+def _own_record() -> bytes:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        user = "an unnamed user"
+    record = {
+        "user": user,
+        "host": socket.gethostname(),
+        "pid": str(os.getpid()),
+        "since": datetime.datetime.now().astimezone().isoformat(" ", "seconds"),
+        "machine": _machine(),
+        "born": _birth(psutil.Process()),
+    }
+    return json.dumps(record).encode()
+
+
+def _birth(process: psutil.Process) -> str:
+    """Tells a process from a later one with its id. Linux's count of ticks ignores clock steps."""
+    try:
+        return Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[19]
+    except OSError:
+        return str(process.create_time())
+
+
+def _machine() -> str:
+    """The same text means the same table of processes; containers may share a host name."""
+    parts = [socket.gethostname()]
+    with contextlib.suppress(OSError):
+        parts.append(Path("/proc/sys/kernel/random/boot_id").read_text().strip())
+        parts.append(str(Path("/proc/self/ns/pid").readlink()))
+    return " ".join(parts)

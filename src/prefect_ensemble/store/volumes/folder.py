@@ -1,0 +1,201 @@
+"""A volume on a file system.
+
+A grant is a folder. Files are staged in it and renamed into place, so once it has been renamed
+away, no write of its holder can land, however long that process was paused.
+"""
+
+import contextlib
+import errno
+import os
+import shutil
+import sys
+import time
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from prefect_ensemble.store.volumes.volume import (
+    Claim,
+    OwnershipLostError,
+    StorageError,
+    StorageFullError,
+    Volume,
+    parent_of,
+)
+
+# Giving the cache's pages back at once, for the next chunk, more than halves the cost of writing.
+_UNCACHED_BYTES = 500_000
+
+
+class FolderVolume(Volume):
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._unsynced: set[Path] = set()
+        self._notes: dict[str, int] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return type(self), (self.root,)
+
+    def get(self, key: str) -> bytes | None:
+        with self._explained("read", key):
+            try:
+                return (self.root / key).read_bytes()
+            except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+                return None
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        found = {}
+        pending = [(str(self.root / folder), "")]
+        while pending:
+            path, prefix = pending.pop()
+            with self._explained("list", folder), _ignoring_absence(), os.scandir(path) as entries:
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append((entry.path, f"{prefix}{entry.name}/"))
+                        continue
+                    with _ignoring_absence():
+                        found[prefix + entry.name] = entry.stat(follow_symlinks=False).st_size
+        return found
+
+    def is_vacant(self, folder: str) -> bool:
+        path = self.root / folder
+        with self._explained("list", folder):
+            return not any(path.iterdir()) if path.is_dir() else not path.exists()
+
+    def put(self, key: str, data: bytes, grant: str) -> None:
+        staged, target = self.root / grant / uuid.uuid4().hex, self.root / key
+        with self._explained("write", key, grant):
+            try:
+                with staged.open("xb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+                    if len(data) >= _UNCACHED_BYTES and sys.platform == "linux":
+                        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                if not key.startswith(f"{grant}/"):
+                    self._make_folder(target.parent)
+                staged.replace(target)
+            except OSError:
+                staged.unlink(missing_ok=True)
+                raise
+        # Every folder on the way: another writer may have made one and not yet synced it.
+        self._unsynced.update(target.parents[: key.count("/") + 1])
+
+    def delete(self, key: str, grant: str) -> None:
+        staged, target = self.root / grant / uuid.uuid4().hex, self.root / key
+        with self._explained("delete", key, grant):
+            if not os.path.lexists(target):
+                return
+            target.replace(staged)
+            staged.unlink()
+        self._unsynced.update(target.parents[: key.count("/") + 1])
+        with contextlib.suppress(OSError):
+            for folder in target.parents[: max(key.count("/") - 1, 0)]:
+                folder.rmdir()
+
+    def sync(self) -> None:
+        # Windows cannot open a folder, and journals a rename by itself.
+        for folder in list(self._unsynced) if os.name == "posix" else ():
+            with self._explained("sync", str(folder)), _ignoring_absence():
+                descriptor = os.open(folder, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                except OSError as error:
+                    if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+                        raise
+                finally:
+                    os.close(descriptor)
+            self._unsynced.discard(folder)
+
+    def claim(self, grant: str, record: bytes) -> bool:
+        lock, token = self.root / parent_of(grant), Path(grant).name
+        draft = lock.with_name(f".{lock.name}.{token}")
+        with self._explained("write", parent_of(grant)):
+            self._make_folder(self.root)
+            try:
+                (draft / token).mkdir(parents=True)
+                (draft / token / "owner").write_bytes(record)
+                # Renaming onto a folder succeeds only if that is absent or empty.
+                draft.rename(lock)
+            except OSError as error:
+                shutil.rmtree(draft, ignore_errors=True)
+                if error.errno in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT):
+                    return False
+                raise
+            for left_by_a_crash in self.root.iterdir():
+                if left_by_a_crash.name.startswith(f".{lock.name}."):
+                    shutil.rmtree(left_by_a_crash, ignore_errors=True)
+        return True
+
+    def claimant(self, lock: str) -> Claim | None:
+        with self._explained("read", lock), _ignoring_absence():
+            for folder in (self.root / lock).iterdir():
+                # A power cut may have lost the record; the folder's own age then runs out.
+                record = self.get(f"{lock}/{folder.name}/owner") or b""
+                return Claim(f"{lock}/{folder.name}", record, time.time() - folder.stat().st_mtime)
+        return None
+
+    def renew(self, grant: str) -> None:
+        with self._explained("write", grant, grant):
+            os.utime(self.root / grant)
+
+    def delegate(self, grant: str) -> None:
+        with self._explained("write", grant, parent_of(grant)):
+            (self.root / grant).mkdir()
+
+    def revoke(self, grant: str) -> None:
+        lock = grant.partition("/")[0]
+        discarded = self.root / f".{lock}.{uuid.uuid4().hex}"
+        with self._explained("remove", grant), _ignoring_absence():
+            (self.root / grant).rename(discarded)
+        shutil.rmtree(discarded, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            (self.root / lock).rmdir()
+
+    def note(self, grant: str, data: bytes) -> None:
+        if grant not in self._notes:
+            with self._explained("write", grant, grant):
+                self._notes[grant] = os.open(
+                    self.root / grant / "note", os.O_WRONLY | os.O_CREAT, 0o666
+                )
+        try:
+            os.pwrite(self._notes[grant], data, 0)
+        except OSError:
+            with self._explained("write", grant, grant):
+                raise
+
+    def end_of_note(self, grant: str) -> int:
+        os.lseek(self._notes[grant], 0, os.SEEK_END)
+        return self._notes[grant]
+
+    def zarr_store(self, folder: str) -> str:
+        return str(self.root / folder)
+
+    def close(self) -> None:
+        while self._notes:
+            os.close(self._notes.popitem()[1])
+
+    def _make_folder(self, folder: Path) -> None:
+        if not folder.is_dir():
+            self._make_folder(folder.parent)
+            folder.mkdir(exist_ok=True)
+            self._unsynced.add(folder.parent)
+
+    @contextlib.contextmanager
+    def _explained(self, action: str, key: str, grant: str | None = None) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if grant and not (self.root / grant).exists():
+                raise OwnershipLostError from None
+            problem = f"Could not {action} {self.root / key}: {error.strerror}."
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise StorageFullError(
+                    f"{problem} The disk is full. Make room and run the same command again: "
+                    "what was finished is kept."
+                ) from None
+            raise StorageError(f"{problem} Check the folder and its permissions.") from None
+
+
+def _ignoring_absence() -> contextlib.suppress:
+    return contextlib.suppress(FileNotFoundError, NotADirectoryError)

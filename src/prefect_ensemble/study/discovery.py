@@ -1,0 +1,69 @@
+"""Choosing the member from which a foreign model's outputs are learnt."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.model.fingerprint import ObjectWalk, digest
+from prefect_ensemble.model.loading import LoadedModel
+from prefect_ensemble.study.clock import Clock
+from prefect_ensemble.study.inputs.source import Input
+from prefect_ensemble.study.members import Members
+from prefect_ensemble.study.study import Study
+
+# From all over the table, since its corners are where models tend to fail.
+_SHARES = (0, 1, 0.5, 0.25, 0.75, 0.1, 0.9, 0.4)
+
+
+def complete_outputs(
+    loaded: LoadedModel,
+    study: Study,
+    clock: Clock,
+    members: Members,
+    fixed: dict[str, Any],
+    inputs: dict[str, Input],
+) -> LoadedModel:
+    """The model with its outputs declared. Most come that way, and are returned as they are."""
+    process = loaded.undiscovered
+    if process is None:
+        return loaded
+    from prefect_ensemble.model.adapters import discovery
+
+    labels = clock.labels(np.array([0, clock.steps]))
+    dt = clock.lengths(0, 1).item() if clock.steps else 0.0
+    rows = list(dict.fromkeys(round(share * (len(members) - 1)) for share in _SHARES))
+    walk = ObjectWalk()
+    first = walk.visit(_values(members, 0, fixed, inputs))
+    key = digest(json.dumps([loaded.fingerprint, first, walk.parts], sort_keys=True))
+    if found := discovery.recall(key):
+        return loaded.with_outputs(discovery.as_variables(found))
+    errors = []
+    for row in rows + rows[:1] * study.retries:
+        trial = discovery.Trial(process, _values(members, row, fixed, inputs), labels, dt)
+        outcome = discovery.discover(trial, loaded.code, study.timeout)
+        if not isinstance(outcome, str):
+            discovery.remember(key, outcome)
+            return loaded.with_outputs(discovery.as_variables(outcome))
+        errors.append(outcome)
+    tried = f"each of the {len(rows)} members tried" if len(rows) > 1 else "its member"
+    raise InputError(
+        f"it failed for {tried}, so its outputs are unknown. "
+        f"With {members.describe(0)}:\n{errors[0]}"
+    )
+
+
+def _values(
+    members: Members, row: int, fixed: dict[str, Any], inputs: dict[str, Input]
+) -> dict[str, Any]:
+    """One member's parameters, as they are at the first step."""
+    values = fixed | {name: _item(column, row) for name, column in members.columns.items()}
+    for name, source in inputs.items():
+        values[name] = _item(source.read({key: values[key] for key in source.selectors}, 0, 1), 0)
+    del values["replicate"]
+    return values
+
+
+def _item(column: np.ndarray[Any, Any], row: int) -> Any:
+    return column[row] if column.ndim > 1 else column[row : row + 1].tolist()[0]

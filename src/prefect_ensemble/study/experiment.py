@@ -1,0 +1,151 @@
+"""A study with its model loaded, its files opened and every member checked."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.model.composition import STEP_STAGES, Model
+from prefect_ensemble.model.fingerprint import ObjectWalk, digest
+from prefect_ensemble.model.loading import LoadedModel, load_model
+from prefect_ensemble.model.values import cast_value, is_scalar
+from prefect_ensemble.model.variables import REQUIRED
+from prefect_ensemble.study.clock import Clock
+from prefect_ensemble.study.discovery import complete_outputs
+from prefect_ensemble.study.inputs.grids import check_grids
+from prefect_ensemble.study.inputs.source import Input, is_input, open_input, refuse_forcing
+from prefect_ensemble.study.members import Members, build_members, parameter
+from prefect_ensemble.study.outputs import Outputs, build_outputs
+from prefect_ensemble.study.section import under
+from prefect_ensemble.study.study import Study
+
+
+@dataclass(frozen=True)
+class Experiment:
+    study: Study
+    loaded: LoadedModel
+    clock: Clock
+    members: Members
+    fixed: dict[str, Any]
+    """The parameters that neither vary between members nor come from an input."""
+    inputs: dict[str, Input]
+    outputs: Outputs
+
+    @property
+    def model(self) -> Model:
+        return self.loaded.model
+
+    @property
+    def scalars(self) -> dict[str, Any]:
+        return {name: value for name, value in self.fixed.items() if is_scalar(value)}
+
+    @property
+    def states(self) -> list[tuple[str, list[str]]]:
+        """Each process and its state variables, in the order in which checkpoints hold them."""
+        return [
+            (name, sorted(key for key, each in process._variables.items() if each.kind == "state"))
+            for name, process in self.model.processes.items()
+        ]
+
+    def fingerprint(self, steps: int) -> dict[str, str]:
+        """What decides the first `steps` steps, other than the clock and scalar parameters."""
+        parts = {"the seed": str(self.study.seed), "the noise": self.study.noise}
+        for name, value in self.fixed.items():
+            if not is_scalar(value):
+                parts[f"the parameter {name}"] = _object_digest(value)
+        for name, source in self.inputs.items():
+            parts[f"the input {name}"] = source.digest(steps)
+        return self.loaded.fingerprint | parts
+
+    def output_fingerprint(self) -> dict[str, str]:
+        outputs = self.outputs
+        return {
+            name: json.dumps([dim, outputs.encodings[name].model_dump()], sort_keys=True)
+            for name, dim in outputs.clock_of.items()
+        }
+
+
+def prepare(study: Study, loaded: LoadedModel | None = None) -> Experiment:
+    """Check all that can be checked without running the model."""
+    with under(study.file):
+        return check_study(study, loaded)
+
+
+def check_study(study: Study, loaded: LoadedModel | None) -> Experiment:
+    """As `prepare`, but a refusal does not name the study's file."""
+    with under("model"):
+        loaded = loaded or load_model(study.model, study.folder)
+    model = loaded.model
+    with under("clock"):
+        if study.clock is None and model._overrides(*STEP_STAGES):
+            raise InputError(
+                "this model steps, so it needs one. Add clock: {start: 0, stop: 10, step: 1}."
+            )
+        clock = Clock(study.clock)
+        clock.require_readable_dates()
+    members = build_members(study, model.parameters)
+    fixed, inputs = _shared_parameters(study, model, clock, members)
+    runs_once = study.clock is None or bool(loaded.adapter and loaded.adapter.runs_once)
+    if runs_once:
+        refuse_forcing(inputs)
+    with under("model"):
+        loaded = complete_outputs(loaded, study, clock, members, fixed, inputs)
+    check_grids(loaded.model, inputs, {})
+    if study.clock and "time" in loaded.model.variables:
+        raise InputError("clock: this model returns times of its own. Remove the clock.")
+    outputs = build_outputs(study, loaded.model, Clock(None) if runs_once else clock)
+    return Experiment(study, loaded, clock, members, fixed, inputs, outputs)
+
+
+def _shared_parameters(
+    study: Study, model: Model, clock: Clock, members: Members
+) -> tuple[dict[str, Any], dict[str, Input]]:
+    for name in study.parameters:
+        with under("parameters"):
+            parameter(name, model.parameters)
+    given = {
+        name: study.parameters.get(name, variable.default)
+        for name, variable in model.parameters.items()
+        if name not in members.columns
+    }
+    fixed: dict[str, Any] = {}
+    for name, value in given.items():
+        with under(f"parameters.{name}"):
+            if value is REQUIRED:
+                raise InputError("it has no default. Give it a value, or sweep it.")
+            if isinstance(value, Mapping) and "graph" in value:
+                fixed[name] = _open_graph(study, value)
+            elif not is_input(value):
+                fixed[name] = cast_value(name, model.parameters[name], value)
+    labelled = members.with_constants({k: v for k, v in fixed.items() if is_scalar(v)}).columns
+    selectable = frozenset(name for name, column in labelled.items() if column.ndim == 1)
+    inputs: dict[str, Input] = {}
+    for name in [name for name in given if name not in fixed]:
+        with under(f"parameters.{name}"):
+            variable = model.parameters[name]
+            source = open_input(name, variable, given[name], clock, study.folder, selectable)
+            source.check_members({each: labelled[each] for each in source.selectors})
+            inputs[name] = source
+    return fixed, inputs
+
+
+def _open_graph(study: Study, spec: Mapping[str, Any]) -> object:
+    from prefect_ensemble.graph import open_graph
+
+    options = {key: value for key, value in spec.items() if key != "graph"}
+    source = spec["graph"]
+    is_path = isinstance(source, str | Path)
+    return open_graph(study.locate(str(source)) if is_path else source, **options)
+
+
+def _object_digest(value: object) -> str:
+    if isinstance(value, np.ndarray):
+        return digest(value)
+    if isinstance(known := getattr(value, "digest", None), str):
+        return known
+    walk = ObjectWalk()
+    return digest(walk.visit(value) + json.dumps(walk.parts, sort_keys=True))

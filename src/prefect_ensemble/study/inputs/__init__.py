@@ -1,0 +1,1 @@
+"""Parameter values that come from files or xarray objects."""

@@ -1,0 +1,256 @@
+"""An input laid along the steps of the clock: read, checked and digested a piece at a time."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.io.tables.table import accepts_missing
+from prefect_ensemble.model.values import cast_column
+from prefect_ensemble.model.variables import Variable
+from prefect_ensemble.study.clock import Clock
+from prefect_ensemble.study.inputs.digest import digest_values
+from prefect_ensemble.study.inputs.dims import assign_roles
+from prefect_ensemble.study.inputs.files import open_array
+from prefect_ensemble.study.inputs.labels import LabelIndex
+from prefect_ensemble.study.inputs.spec import InputSpec, Wanted
+from prefect_ensemble.study.inputs.times import Timeline
+
+PIECE_BYTES = 8 * 2**20
+MAX_VALUE_BYTES = 2 * 2**30
+_MOST_STEPS_IN_A_PIECE = 100_000
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that a process needs to open an input."""
+
+    name: str
+    variable: Variable
+    spec: InputSpec
+    paths: tuple[Path, ...]
+    clock: Clock
+    member_names: frozenset[str]
+
+
+class Aligned:
+    """Pieces have the axes (step, *selectors, *dims), and hold values of the declared type."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        variable, clock = request.variable, request.clock
+        wanted = Wanted(
+            request.name.rpartition("__")[2],
+            clock.calendar if clock.origin is not None else None,
+            list(dict.fromkeys(dim for dims in variable.dims for dim in dims)),
+            sorted(request.member_names - {request.name}),
+            variable.type,
+        )
+        self._array, self.selectors, self.dims = assign_roles(
+            open_array(request.spec, request.paths, wanted),
+            variable,
+            wanted.selectors,
+            has_clock=clock.spec is not None,
+        )
+        self.varies_in_time = "time" in self._array.dims and "time" not in self.dims
+        self._is_series = "time" in self.dims and clock.spec is not None
+        self.steps = max(clock.steps, 1) if self.varies_in_time else 1
+        sizes = dict(self._array.sizes)
+        if self._is_series:
+            sizes["time"] = clock.steps + 1
+        self.value_shape = tuple(sizes[dim] for dim in self.dims)
+        self.value_bytes = math.prod(self.value_shape) * max(self._array.dtype.itemsize, 8)
+        self._refuse_unfit()
+        self.indexes = [LabelIndex(dim, self._array[dim].to_numpy()) for dim in self.selectors]
+        self.step_bytes = self.value_bytes * math.prod(sizes[dim] for dim in self.selectors)
+        self._timeline = self._make_timeline() if self.varies_in_time or self._is_series else None
+
+    def labels(self) -> dict[str, NDArray[Any]]:
+        labels = {}
+        for dim in self.dims:
+            if dim in self._array.coords and not (dim == "time" and self._is_series):
+                values = self._array[dim].to_numpy()
+                if values.dtype.kind in "biuf":
+                    labels[dim] = values
+                elif all(isinstance(label, str | bytes) for label in values):
+                    labels[dim] = _as_text(values).astype(str)
+        return labels
+
+    def load(self, chosen: Mapping[str, list[int]], first: int, stop: int) -> NDArray[Any]:
+        """The piece for these positions along each selector, and these steps."""
+        if self._timeline is None:
+            values = self._read(chosen, [*self.selectors, *self.dims])[None]
+        elif self._is_series:
+            series = self._along_clock(chosen, 0, self._request.clock.steps + 1)
+            values = np.moveaxis(series, 0, len(self.selectors) + self.dims.index("time"))[None]
+        else:
+            values = self._along_clock(chosen, first, stop)
+        each = values.reshape(-1, *self.value_shape)
+        try:
+            return np.ascontiguousarray(self._cast(each).reshape(values.shape))
+        except InputError as error:
+            step, *positions = np.unravel_index(
+                self._first_refused(each), values.shape[: 1 + len(self.selectors)]
+            )
+            place = self._place(first + step if self.varies_in_time else None, chosen, positions)
+            raise InputError(f"{place}: {error}" if place else str(error)) from None
+
+    def digest(self, steps: int) -> str:
+        """Reads, and so checks, every value of the first `steps` steps."""
+        orders = {index.dim: index.sorted_positions() for index in self.indexes}
+        length = min(max(1, PIECE_BYTES // self.step_bytes), _MOST_STEPS_IN_A_PIECE)
+        pieces = (
+            self.load(part, first, min(first + length, steps))
+            for first in range(0, steps, length)
+            for part in _split(orders, max(1, PIECE_BYTES // self.value_bytes))
+        )
+        return digest_values(self.indexes, self.value_shape, pieces)
+
+    def _refuse_unfit(self) -> None:
+        if self._array.dtype.kind in "mMV":
+            raise InputError(f"its values are of type {self._array.dtype}. Give numbers or text.")
+        if not self._array.size:
+            raise InputError("there are no values. Check the variable, and the file.")
+        if self.value_bytes > MAX_VALUE_BYTES:
+            raise InputError(
+                f"one value of the parameter takes {self.value_bytes / 2**30:,.1f} GiB, and the "
+                f"limit is {MAX_VALUE_BYTES // 2**30} GiB. Cut it down with select."
+            )
+        spec = self._request.spec
+        if (spec.fill or spec.shift) and "time" not in self._array.dims:
+            raise InputError("fill and shift need a time axis. Name one with time, or remove them.")
+        if spec.fill == "interpolate" and self._array.dtype.kind not in "iufc":
+            raise InputError("only numbers can be interpolated. Use fill: hold.")
+
+    def _make_timeline(self) -> Timeline:
+        clock = self._request.clock
+        used = clock.steps + 1 if self._is_series else self.steps
+        if "time" in self._array.coords:
+            times = self._array["time"]
+        else:
+            times = _times_of_unlabelled(self._array.sizes["time"], used, clock)
+        present = None
+        if self._array.ndim == 1 and self._request.spec.fill:
+            present = ~pd.isna(self._read({}, ["time"]))
+        return Timeline(times, present, self._request.spec, clock, used)
+
+    def _along_clock(self, chosen: Mapping[str, list[int]], first: int, stop: int) -> NDArray[Any]:
+        assert self._timeline is not None
+        before, after, weights = self._timeline.match(first, stop)
+        rows = np.union1d(before, after)
+        values = self._read_rows(chosen, rows)
+        self._refuse_conflicts(chosen, rows)
+        result: NDArray[Any] = values[np.searchsorted(rows, before)]
+        if self._request.spec.fill == "interpolate":
+            result = result.astype(np.result_type(result, float))
+            between = weights > 0
+            rise = values[np.searchsorted(rows, after[between])] - result[between]
+            result[between] += weights[between].reshape(-1, *[1] * (result.ndim - 1)) * rise
+        self._refuse_blanks(result, chosen, first)
+        return result
+
+    def _read_rows(self, chosen: Mapping[str, list[int]], rows: NDArray[np.intp]) -> NDArray[Any]:
+        order = ["time", *self.selectors, *(dim for dim in self.dims if dim != "time")]
+        return self._read({**chosen, "time": rows}, order)
+
+    def _read(self, positions: Mapping[str, Any], order: list[str]) -> NDArray[Any]:
+        # Transposed only once it is in memory: xarray would index a lazy array point by point.
+        piece = self._array.variable.to_base_variable().isel(positions)
+        if piece.chunks:
+            # This may be a Dask worker, which must not wait for others that are just as busy.
+            piece = piece.compute(scheduler="synchronous")
+        values = np.array(piece).transpose(piece.get_axis_num(order))
+        if values.dtype.kind in "SO":
+            return _as_text(values)
+        values = values.astype(values.dtype.newbyteorder("="), copy=False)
+        if (missing := self._request.spec.missing) and values.dtype.kind in "iuf":
+            marks = np.array(missing, values.dtype if values.dtype.kind == "f" else float)
+            return np.where(np.isin(values, marks), np.nan, values)
+        return values
+
+    def _refuse_conflicts(self, chosen: Mapping[str, list[int]], rows: NDArray[np.intp]) -> None:
+        """Yearly files often both hold the new year's first day. That is fine if they agree."""
+        assert self._timeline is not None
+        firsts, repeats = self._timeline.repeats(rows)
+        for start in range(0, len(firsts), len(rows)):
+            batch = slice(start, start + len(rows))
+            one, other = (self._read_rows(chosen, each[batch]) for each in (firsts, repeats))
+            differ = (one != other) & ~(pd.isna(one) & pd.isna(other))
+            if differ.any():
+                time = self._timeline.describe(firsts[batch][np.argwhere(differ)[0][0]])
+                raise InputError(
+                    f"there are different values for {time}. Remove one; if a column tells the "
+                    "rows apart, pick one of its labels with select."
+                )
+
+    def _refuse_blanks(
+        self, values: NDArray[Any], chosen: Mapping[str, list[int]], first: int
+    ) -> None:
+        """NaN may mark part of a field, such as land in an ocean. All NaN is a gap."""
+        if accepts_missing(self._request.variable):
+            return
+        blank = pd.isna(values).all(axis=tuple(range(1 + len(self.selectors), values.ndim)))
+        if blank.any():
+            step, *positions = np.argwhere(blank)[0]
+            remedy = ", or ask for fill: hold or fill: interpolate" if values.ndim == 1 else ""
+            if self.selectors:
+                remedy = ", or list the labels that are used under select"
+            place = self._place(first + step, chosen, positions)
+            raise InputError(f"the value for {place} is missing. Add it{remedy}.")
+
+    def _cast(self, values: NDArray[Any]) -> NDArray[Any]:
+        return cast_column(self._request.name, self._request.variable, values)
+
+    def _first_refused(self, values: NDArray[Any]) -> int:
+        low, high = 0, len(values)
+        while high - low > 1:
+            middle = (low + high) // 2
+            try:
+                self._cast(values[low:middle])
+                low = middle
+            except InputError:
+                high = middle
+        return low
+
+    def _place(self, step: Any, chosen: Mapping[str, list[int]], positions: list[Any]) -> str:
+        words = [] if step is None else [self._request.clock.describe(int(step))]
+        for index, position in zip(self.indexes, positions, strict=True):
+            words.append(f"{index.dim} = {index.keys[chosen[index.dim][position]]}")
+        return ", ".join(words)
+
+
+def _split(orders: dict[str, list[int]], most: int) -> Iterator[dict[str, list[int]]]:
+    """Cut a grid of positions into blocks of at most `most`, which follow in row-major order."""
+    if not orders:
+        yield {}
+        return
+    dim, *others = orders
+    inner = {other: orders[other] for other in others}
+    count = max(1, most // math.prod(map(len, inner.values())))
+    for start in range(0, len(orders[dim]), count):
+        for part in _split(inner, most):
+            yield {dim: orders[dim][start : start + count], **part}
+
+
+def _times_of_unlabelled(length: int, used: int, clock: Clock) -> xr.DataArray:
+    if length not in (used, clock.steps + 1):
+        raise InputError(
+            f"its time axis has no labels and {length:,} values, but the clock needs {used:,}. "
+            "Give it a time coordinate."
+        )
+    return xr.DataArray(np.array(clock.labels(range(length))))
+
+
+def _as_text(values: NDArray[Any]) -> NDArray[Any]:
+    """NetCDF 3 keeps text as bytes."""
+    items = [
+        item.decode(errors="replace") if isinstance(item, bytes) else item for item in values.flat
+    ]
+    return np.fromiter(items, object, len(items)).reshape(values.shape)

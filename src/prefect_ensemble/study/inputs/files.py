@@ -1,0 +1,149 @@
+"""From what a study names, in any format, to one labelled array."""
+
+import glob
+import re
+from collections.abc import Hashable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.io.tables.cells import loosely
+from prefect_ensemble.study.inputs.gridded import (
+    decode_times,
+    is_gridded,
+    open_gridded,
+    pick_variable,
+)
+from prefect_ensemble.study.inputs.labels import LabelIndex, label_key
+from prefect_ensemble.study.inputs.spec import InputSpec, Wanted
+from prefect_ensemble.study.inputs.table import LISTED, read_column
+from prefect_ensemble.study.inputs.times import find_time_dim, holds_dates
+from prefect_ensemble.study.notation import parse_date
+from prefect_ensemble.study.section import under
+
+MAX_FILES = 100_000
+
+
+def find_files(spec: InputSpec, folder: Path) -> list[Path]:
+    """The absolute paths that `file` stands for; none for an xarray object."""
+    if spec.file is None:
+        return []
+    if re.match(r"\w\w+:/", spec.file.as_posix()):
+        raise InputError("inputs are not read from URLs. Download it, and give its path.")
+    path = (folder / spec.file.expanduser()).absolute()
+    if path.is_file() or path.is_dir():
+        return [path]
+    # Unlike Path.glob, this takes absolute patterns and passes over hidden files.
+    matches = glob.iglob(str(spec.file.expanduser()), root_dir=folder, recursive=True)  # noqa: PTH207
+    paths: list[Path] = []
+    for match in matches if spec.is_pattern else ():
+        paths.append((folder / match).absolute())
+        if len(paths) > MAX_FILES:
+            raise InputError(f"more than {MAX_FILES:,} files match, which is the limit. Join some.")
+    if not paths:
+        nearby = [file.name for file in path.parent.iterdir()] if path.parent.is_dir() else []
+        hint = suggest(path.name, nearby) if nearby else "Correct the path."
+        raise InputError(f"there is no file {path}. Relative paths start at the study. {hint}")
+    return sorted(paths)
+
+
+def open_array(spec: InputSpec, paths: Sequence[Path], wanted: Wanted) -> xr.DataArray:
+    """The variable, selected and renamed, with its time axis (if it has one) named `time`.
+
+    NetCDF and Zarr are read only when values are asked for. `shift`, `fill` and `missing` are left
+    to whoever matches those values to a clock.
+    """
+    if not paths:
+        array = _from_object(spec, wanted)
+    elif all(map(is_gridded, paths)):
+        array = open_gridded(paths, spec, wanted)
+    else:
+        array = _from_tables(paths, spec, wanted)
+        spec = spec.model_copy(update={"time": []})
+    array = _with_named_dims(array, [*spec.select, *spec.rename, *wanted.selectors])
+    for name, labels in spec.select.items():
+        with under("select"):
+            array = _select(array, _dimension(array, name), labels)
+    with under("rename"):
+        array = _rename(array, {_dimension(array, old): new for old, new in spec.rename.items()})
+    time = find_time_dim(array, [spec.rename.get(name, name) for name in spec.time], wanted.dims)
+    return array if time is None else _rename(array, {time: "time"})
+
+
+def matching(name: Hashable, known: Iterable[Hashable]) -> Hashable | None:
+    """The known name that equals this one, or else the only one that differs just in case."""
+    options = list(known)
+    alike = [option for option in options if loosely(str(option)) == loosely(str(name))]
+    return name if name in options else alike[0] if len(alike) == 1 else None
+
+
+def _from_object(spec: InputSpec, wanted: Wanted) -> xr.DataArray:
+    if isinstance(spec.data, xr.Dataset):
+        return decode_times(pick_variable(spec.data, spec.variable, wanted.name), spec.time)
+    if not isinstance(spec.data, xr.DataArray | xr.Variable):
+        raise InputError(f"a {type(spec.data).__name__} is no input. Give an xarray DataArray.")
+    return decode_times(xr.DataArray(spec.data), spec.time)
+
+
+def _from_tables(paths: Sequence[Path], spec: InputSpec, wanted: Wanted) -> xr.DataArray:
+    if len(paths) == 1:
+        return read_column(paths[0], spec, wanted)
+    arrays = []
+    for path in paths:
+        with under(path.name):
+            if is_gridded(path):
+                raise InputError("the pattern matches both this and text files. Narrow it.")
+            arrays.append(read_column(path, spec, wanted).drop_vars(LISTED, errors="ignore"))
+            if "time" not in arrays[-1].dims:
+                raise InputError("there is no time column to join the files along. Add one.")
+    kinds = {(array.dims, array["time"].dtype.kind in "iuf") for array in arrays}
+    if len(kinds) > 1 or len({array.attrs.get("units") for array in arrays} - {None}) > 1:
+        raise InputError("the tables differ in their columns or units. Make them alike.")
+    return xr.concat(arrays, "time", join="outer")
+
+
+def _with_named_dims(array: xr.DataArray, names: Sequence[str]) -> xr.DataArray:
+    """Let a coordinate such as a station's name stand in for a dimension that has no labels."""
+    for name in names:
+        if name in array.coords and name not in array.dims and array[name].ndim == 1:
+            (dim,) = array[name].dims
+            if dim not in array.coords and dim not in names:
+                array = array.swap_dims({dim: name})
+    return array
+
+
+def _dimension(array: xr.DataArray, name: str) -> Hashable:
+    dim = matching(name, array.dims)
+    if dim is None:
+        raise InputError(f"there is no dimension '{name}'. {suggest(name, map(str, array.dims))}")
+    return dim
+
+
+def _select(array: xr.DataArray, dim: Hashable, chosen: Any) -> xr.DataArray:
+    labels = array[dim].to_numpy()
+    several = isinstance(chosen, list | tuple | np.ndarray)
+    choices = list(chosen) if several else [chosen]
+    if holds_dates(labels):
+        dates = labels.astype("M8[s]") if labels.dtype.kind == "M" else labels
+        labels = np.array([_date_key(date) for date in dates])
+        choices = [_date_key(choice) for choice in choices]
+    positions = LabelIndex(str(dim), labels).find_all(choices)
+    return array.isel({dim: positions if several else positions[0]}, drop=True)
+
+
+def _date_key(date: object) -> str:
+    year, month, day, second = parse_date(date if hasattr(date, "isoformat") else label_key(date))
+    time = f" {second // 3600:02}:{second // 60 % 60:02}:{second % 60:02}" if second else ""
+    return f"{year:04}-{month:02}-{day:02}{time}"
+
+
+def _rename(array: xr.DataArray, names: dict[Hashable, str]) -> xr.DataArray:
+    names = {old: new for old, new in names.items() if old != new}
+    dims = [names.get(dim, dim) for dim in array.dims]
+    if len(set(dims)) < len(dims):
+        raise InputError(f"the dimensions would be {tuple(dims)}. Rename one of the two alike.")
+    in_the_way = [new for new in names.values() if new in array.coords and new not in array.dims]
+    return array.drop_vars(in_the_way).rename(names) if names else array

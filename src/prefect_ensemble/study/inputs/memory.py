@@ -1,0 +1,67 @@
+"""Small inputs, as plain NumPy. A worker that unpickles one imports neither xarray nor pandas."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.model.variables import Dims
+from prefect_ensemble.study.inputs.digest import digest_values
+from prefect_ensemble.study.inputs.labels import LabelIndex
+from prefect_ensemble.study.inputs.source import Input
+from prefect_ensemble.study.section import under
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What is known of an input without its values."""
+
+    source: str
+    """The file, for messages."""
+    dims: Dims
+    varies_in_time: bool
+    steps: int
+    indexes: list[LabelIndex]
+    labels: dict[str, NDArray[Any]]
+
+
+class OutlinedInput(Input):
+    def __init__(self, outline: Outline) -> None:
+        self._outline = outline
+        self.dims = outline.dims
+        self.varies_in_time = outline.varies_in_time
+        self.selectors = tuple(index.dim for index in outline.indexes)
+
+    def labels(self) -> dict[str, NDArray[Any]]:
+        return dict(self._outline.labels)
+
+    def check_members(self, members: Mapping[str, NDArray[Any]]) -> None:
+        with under(self._outline.source):
+            for index in self._outline.indexes:
+                index.find_all(np.unique(members[index.dim]))
+
+    def _steps_used(self, steps: int) -> int:
+        # Even with no step to take, a member starts from the value at the first label.
+        return min(max(steps, 1), self._outline.steps)
+
+
+class InputInMemory(OutlinedInput):
+    def __init__(self, outline: Outline, values: NDArray[Any]) -> None:
+        """`values` has the axes (step, *selectors, *dims)."""
+        super().__init__(outline)
+        self._values = values
+
+    def read(self, member: Mapping[str, Any], first: int, stop: int) -> NDArray[Any]:
+        window = self._values[first:stop] if self.varies_in_time else self._values
+        for index in self._outline.indexes:
+            window = window[:, index.find(member[index.dim])]
+        return window
+
+    def digest(self, steps: int) -> str:
+        indexes = self._outline.indexes
+        values = self._values[: self._steps_used(steps)]
+        for axis, index in enumerate(indexes, start=1):
+            values = values.take(index.sorted_positions(), axis)
+        return digest_values(indexes, values.shape[1 + len(indexes) :], [values])

@@ -1,0 +1,249 @@
+"""The table of members: cases, crossed with the sample, the sweep and the replicates."""
+
+import math
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.model.fingerprint import digest
+from prefect_ensemble.model.values import cast_column
+from prefect_ensemble.model.variables import REQUIRED, Variable
+from prefect_ensemble.study.identity import Keys, first_of_each, keys_of
+from prefect_ensemble.study.notation import as_number
+from prefect_ensemble.study.section import under
+from prefect_ensemble.study.study import Study
+
+MAX_MEMBERS = 10_000_000
+MAX_TABLE_BYTES = 4_000_000_000
+
+Columns = dict[str, NDArray[Any]]
+Parameters = Mapping[str, Variable]
+
+
+@dataclass(frozen=True)
+class Members:
+    """A column for each varied parameter and for `replicate`, with the member axis first."""
+
+    columns: Columns
+
+    def __len__(self) -> int:
+        return len(self.columns["replicate"])
+
+    def keys(self) -> Keys:
+        return keys_of(self.columns, len(self))
+
+    def take(self, positions: Any) -> "Members":
+        return Members({name: column[positions] for name, column in self.columns.items()})
+
+    def with_constants(self, values: Mapping[str, Any]) -> "Members":
+        constant = {name: np.asarray(value) for name, value in values.items()}
+        return Members(
+            self.columns
+            | {
+                name: np.broadcast_to(value, (len(self), *value.shape))
+                for name, value in constant.items()
+            }
+        )
+
+    def digest(self) -> str:
+        return digest(self.keys())
+
+    def describe(self, position: int) -> str:
+        shown = {name: column[position].tolist() for name, column in self.columns.items()}
+        if len(shown) > 1 and not self.columns["replicate"].any():
+            del shown["replicate"]
+        return ", ".join(f"{name}={value!r:.60}" for name, value in shown.items())
+
+
+def parameter(name: str, parameters: Parameters) -> Variable:
+    if name not in parameters:
+        raise InputError(f"the model has no parameter '{name}'. {suggest(name, parameters)}")
+    return parameters[name]
+
+
+def build_members(study: Study, parameters: Parameters) -> Members:
+    # Counted first, so that nothing is allocated for a study that is too large.
+    count = study.replicates * (study.sample.n if study.sample else 1)
+    for name, values in study.sweep.items():
+        with under(f"sweep.{name}"):
+            count *= _sweep_length(values)
+    _check_count(count)
+    factors: list[tuple[str, Columns]] = []
+    if study.cases is not None:
+        with under("cases"):
+            factors.append(("cases", _cases(study, parameters)))
+        count *= len(next(iter(factors[0][1].values())))
+        _check_count(count)
+    if study.sample:
+        with under("sample"):
+            factors.append(("sample", _sample(study, parameters)))
+    for name, values in study.sweep.items():
+        with under(f"sweep.{name}"):
+            factors.append(("sweep", {name: _sweep(name, parameter(name, parameters), values)}))
+    given = dict.fromkeys(study.parameters, "parameters")
+    for section, columns in factors:
+        for name in columns:
+            if given.setdefault(name, section) != section:
+                raise InputError(f"'{name}' is in both {given[name]} and {section}. Keep one.")
+    tables = [_distinct(columns) for _, columns in factors]
+    return _cross([*tables, {"replicate": np.arange(study.replicates)}])
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_MEMBERS:
+        raise InputError(
+            f"sweep, cases, sample and replicates make {count:,} members, and the limit is "
+            f"{MAX_MEMBERS:,}. Use a coarser sweep, or a sample in place of the full grid."
+        )
+
+
+def _distinct(columns: Columns) -> Columns:
+    """A repeat is the same member, so it runs once."""
+    first = first_of_each(keys_of(columns, len(next(iter(columns.values())))))
+    return columns if first is None else {name: column[first] for name, column in columns.items()}
+
+
+def _cross(tables: list[Columns]) -> Members:
+    lengths = [len(next(iter(table.values()))) for table in tables]
+    size = math.prod(lengths) * sum(each[:1].nbytes for table in tables for each in table.values())
+    if size > MAX_TABLE_BYTES:
+        raise InputError(
+            f"The table of members would take {size:,} bytes, and the limit is "
+            f"{MAX_TABLE_BYTES:,}. Sweep a name or number that selects each large value."
+        )
+    columns = {}
+    for position, table in enumerate(tables):
+        slower, faster = math.prod(lengths[:position]), math.prod(lengths[position + 1 :])
+        rows = np.tile(np.repeat(np.arange(lengths[position]), faster), slower)
+        columns.update({name: column[rows] for name, column in table.items()})
+    return Members(columns)
+
+
+def _sweep_length(values: Any) -> int:
+    if isinstance(values, Mapping):
+        return _spacing(values)[3]
+    length = 1 if isinstance(values, str) or not hasattr(values, "__len__") else len(values)
+    if not length or values is None:
+        raise InputError("there are no values. List at least one.")
+    return length
+
+
+def _spacing(values: Mapping[str, Any]) -> tuple[str, float, float, int]:
+    kinds = ("linspace", "logspace", "geomspace")
+    kind, arguments = next(iter(values.items()), ("", None))
+    if kind not in kinds or len(values) != 1:
+        raise InputError(f"expected a list, or one of {', '.join(kinds)}. {suggest(kind, kinds)}")
+    numbers = [as_number(each) for each in arguments] if isinstance(arguments, list | tuple) else []
+    usable = [number for number in numbers if number is not None and math.isfinite(number)]
+    if not len(usable) == len(numbers) == 3 or usable[2] < 1 or usable[2] % 1:
+        raise InputError(f"{kind} takes [first, last, count], such as [1, 2, 11].")
+    if kind == "geomspace" and usable[0] * usable[1] <= 0:
+        raise InputError("geomspace cannot reach or cross zero. Give two ends of one sign.")
+    if kind == "logspace" and max(map(abs, usable[:2])) > 300:
+        raise InputError(
+            "logspace takes powers of ten. To give the ends themselves, use geomspace."
+        )
+    return kind, usable[0], usable[1], int(usable[2])
+
+
+def _sweep(name: str, variable: Variable, values: Any) -> NDArray[Any]:
+    if isinstance(values, Mapping):
+        kind, first, last, count = _spacing(values)
+        values = (
+            _evenly(first, last, count)
+            if kind == "linspace"
+            else _by_ratio(kind, first, last, count)
+        )
+    elif isinstance(values, str) or not hasattr(values, "__len__"):
+        values = [values]
+    elif isinstance(values, set | frozenset):
+        values = sorted(values)
+    return _varied(name, variable, values)
+
+
+def _evenly(first: float, last: float, count: int) -> NDArray[Any]:
+    """Exact fractions, rounded once: 0.3 is 0.3, and any two spacings agree on what they share."""
+    low, high, gaps = Fraction(repr(first)), Fraction(repr(last)), max(count - 1, 1)
+    unit = math.lcm(low.denominator, high.denominator)
+    start, stride = int(low * unit) * gaps, int((high - low) * unit)
+    fits = max(abs(start) + abs(stride) * gaps, unit * gaps) < 2**53
+    numerators = start + stride * np.arange(count).astype(np.int64 if fits else object)
+    return np.asarray(numerators / (unit * gaps), float)
+
+
+def _by_ratio(kind: str, first: float, last: float, count: int) -> NDArray[Any]:
+    values = getattr(np, kind)(first, last, count).tolist()
+    return np.array([float(f"{value:.12e}") for value in values])
+
+
+def _varied(name: str, variable: Variable, values: Any) -> NDArray[Any]:
+    if variable.type is object:
+        raise InputError(
+            f"'{name}' is not a number, text or array, so it cannot label members. "
+            "Vary a name, and let the model look the value up."
+        )
+    return cast_column(name, variable, values)
+
+
+def _cases(study: Study, parameters: Parameters) -> Columns:
+    cases: Any = study.cases
+    if isinstance(cases, str | os.PathLike):
+        from prefect_ensemble.study.inputs.cases import read_cases
+
+        cases = read_cases(Path(study.locate(os.fspath(cases))), parameters, MAX_MEMBERS)
+    elif hasattr(cases, "to_numpy") and hasattr(cases, "columns"):
+        cases = {name: cases[name].to_numpy() for name in cases.columns}
+    elif isinstance(cases, list | tuple) and all(isinstance(case, Mapping) for case in cases):
+        names = dict.fromkeys(name for case in cases for name in case)
+        cases = {name: _case_values(name, parameter(name, parameters), cases) for name in names}
+    else:
+        raise InputError("expected a file's name, or a list such as [{rate: 0.1}, {rate: 0.2}].")
+    if not cases or not len(next(iter(cases.values()))):
+        raise InputError("there are none. List at least one, or remove the key.")
+    return {name: _varied(name, parameter(name, parameters), each) for name, each in cases.items()}
+
+
+def _case_values(name: str, variable: Variable, cases: Any) -> list[Any]:
+    values = [case.get(name, variable.default) for case in cases]
+    for number, value in enumerate(values, 1):
+        if value is REQUIRED:
+            raise InputError(f"case {number} has no '{name}', which has no default. Give it one.")
+    return values
+
+
+def _sample(study: Study, parameters: Parameters) -> Columns:
+    from scipy.stats import qmc
+
+    assert study.sample is not None
+    # Sorted, so that the order in which ranges are written does not change the members.
+    names, count = sorted(study.sample.ranges), study.sample.n
+    rng = np.random.default_rng(study.seed)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The balance properties")
+        if study.sample.method == "random":
+            unit = rng.random((count, len(names)))
+        else:
+            engine = qmc.Sobol if study.sample.method == "sobol" else qmc.LatinHypercube
+            unit = engine(len(names), rng=rng).random(count)
+    columns = {}
+    for axis, name in enumerate(names):
+        variable, (low, high) = parameter(name, parameters), study.sample.ranges[name]
+        if not (low < high and math.isfinite(high - low)):
+            raise InputError(f"the range of '{name}' is [{low}, {high}]. Write it as [low, high].")
+        if variable.type is int:
+            ends, values = [low, high], np.floor(low + unit[:, axis] * (high + 1 - low))
+        else:
+            ends = [math.nextafter(low, high), math.nextafter(high, low)]
+            values = low + unit[:, axis] * (high - low)
+        # The ends as well, so that a range beyond the bounds is refused whatever was drawn.
+        _varied(name, variable, ends)
+        columns[name] = _varied(name, variable, values)
+    return columns

@@ -1,0 +1,1 @@
+"""The observations that a study names, and how members are judged by them."""

@@ -1,0 +1,228 @@
+"""Opening a validation set, and matching its times and places to those of an output, by label."""
+
+import hashlib
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.study.clock import Clock, ClockSpec, Steps
+from prefect_ensemble.study.inputs.files import find_files, matching, open_array
+from prefect_ensemble.study.inputs.gridded import decode_times
+from prefect_ensemble.study.inputs.labels import label_key
+from prefect_ensemble.study.inputs.spec import Wanted
+from prefect_ensemble.study.inputs.table import LISTED
+from prefect_ensemble.study.inputs.times import label_positions, shift_offset
+from prefect_ensemble.study.observations.matched import Floats, Observations, Positions, Source
+from prefect_ensemble.study.observations.sections import ValidationSet
+from prefect_ensemble.study.section import under
+
+MAX_VALUES_IN_MEMORY = 2**19
+
+
+@dataclass(frozen=True)
+class Axes:
+    """Where the values of an output lie."""
+
+    clock: Clock
+    steps: Steps | None
+    """Those of its snapshots, or None if it is saved at the end."""
+    labels: dict[str, NDArray[Any] | int | None]
+    """For each of its own dimensions: labels, or else a length, or None until the model has run."""
+    time_attributes: Mapping[str, Any]
+    """Those of the index `time`, where a model that has no clock returns times of its own."""
+
+
+class _Pairs(NamedTuple):
+    """Positions with equal labels along one dimension, and those that were looked for."""
+
+    observed: Positions
+    simulated: Positions
+    sought: Positions
+
+
+def open_observations(spec: ValidationSet, variable: str, folder: Path, axes: Axes) -> Observations:
+    """Refuses a set that has no value in common with the output."""
+    clock, column = axes.clock, spec.compare[variable]
+    timer = _clock_of_time(axes)
+    calendar = timer.calendar if timer and timer.origin else None
+    wanted = Wanted(column, calendar, axes.labels, type=float)
+    with under(spec.file):
+        named = spec.model_copy(update={"variable": column})
+        array = _with_dims_of(open_array(named, find_files(spec, folder), wanted), variable, axes)
+        places = {dim: _match(array, dim, spec, axes, timer) for dim in axes.labels}
+        if "time" in array.dims and "time" not in places:
+            row_dim = "time"
+            saved = range(clock.steps, clock.steps + 1) if axes.steps is None else axes.steps
+            rows = _match_times(array["time"], spec, clock, saved)
+            steps = np.asarray(saved)[rows.simulated]
+        else:
+            row_dim, steps = "__row", np.zeros(1, np.intp)
+            array, rows = array.expand_dims(row_dim), _Pairs(steps, steps, steps)
+        pairs = {row_dim: rows, **places}
+        values = array.variable.isel({dim: each.observed for dim, each in pairs.items()})
+        source = Source(values, tuple(pairs), tuple(spec.missing))
+        present, content = _scan(source, len(steps), values.size // len(steps))
+        kept = np.flatnonzero(present)
+        if not kept.size:
+            raise InputError(
+                f"every value of '{column}' at the labels of '{variable}' is missing. "
+                "Check the window and the clock."
+            )
+    if values.size <= MAX_VALUES_IN_MEMORY:
+        source = Source(source.read(kept))
+    else:
+        source = Source(values.isel({row_dim: kept}), source.dims, source.missing)
+    positions = tuple(each.simulated for each in places.values())
+    for each in (steps[kept], *positions):
+        content.update(each.astype("<i8").tobytes())
+    matched = _count(array, {dim: each.observed for dim, each in pairs.items()})
+    sought = _count(array, {dim: each.sought for dim, each in pairs.items()})
+    return Observations(
+        source,
+        rows.simulated[kept],
+        steps[kept],
+        positions,
+        present[kept],
+        missing=matched - int(present.sum()),
+        unmatched=sought - matched,
+        units=array.attrs.get("units"),
+        digest=content.hexdigest(),
+    )
+
+
+def _count(array: xr.DataArray, positions: dict[str, Positions]) -> int:
+    """A table of scattered points fills only part of the grid that they span."""
+    if LISTED in array.coords:
+        return int(array[LISTED].variable.isel(positions, missing_dims="ignore").sum())
+    return math.prod(map(len, positions.values()))
+
+
+def _clock_of_time(axes: Axes) -> Clock | None:
+    """The study's, or one made of the times that the model returns. None until those are known."""
+    if axes.clock.spec is not None or "time" not in axes.labels:
+        return axes.clock
+    if not isinstance(labels := axes.labels["time"], np.ndarray):
+        return None
+    attributes = dict(axes.time_attributes)
+    indexed = xr.DataArray(labels, {"time": ("time", labels, attributes)}, ["time"])
+    times: Any = decode_times(indexed, ())["time"].to_numpy()
+    with under("the times that the model returns"):
+        if times.dtype.kind in "iuf":
+            return Clock(ClockSpec(values=times, unit=attributes.get("units")))
+        return Clock(ClockSpec(values=times, calendar=getattr(times[0], "calendar", None)))
+
+
+def _with_dims_of(array: xr.DataArray, variable: str, axes: Axes) -> xr.DataArray:
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"'{array.name}' does not hold real numbers. Compare another variable.")
+    for dim in array.dims:
+        name = matching(dim, axes.labels) or dim
+        if name not in array.dims:
+            array = array.drop_vars([name], errors="ignore").rename({dim: name})
+    needed = [*(["time"] if axes.steps is not None else []), *axes.labels]
+    extra = [dim for dim in array.dims if dim not in (*needed, "time")]
+    if not set(needed) <= set(array.dims) or any(array.sizes[dim] > 1 for dim in extra):
+        raise InputError(
+            f"the observations have the dimensions ({', '.join(map(str, array.dims))}), but "
+            f"'{variable}' has ({', '.join(needed)}). Make them agree with time, rename or select; "
+            "or save an output that has the dimensions of the observations."
+        )
+    return array.squeeze(extra, drop=True)
+
+
+def _match_times(times: xr.DataArray, spec: ValidationSet, clock: Clock, saved: Steps) -> _Pairs:
+    positions, labels = label_positions(times, clock), clock.positions(saved)
+    with under("window"):
+        start, stop = (
+            default if end is None else clock.position_of(end)
+            for end, default in ((spec.window.start, -np.inf), (spec.window.stop, np.inf))
+        )
+    # Dates stored as fractions of a day miss the second slightly.
+    slack = 0.5 if clock.origin else _rounding(times.dtype, labels)
+    rows = np.flatnonzero(~((positions < start - slack) | (positions > stop + slack)))
+    found = _nearest(positions[rows] + shift_offset(spec.shift, clock), labels, slack)
+    if (found < 0).all():
+        within = "" if len(rows) == len(positions) else " within the window"
+        first, last = clock.describe(saved[0]), clock.describe(saved[-1])
+        raise InputError(
+            f"no time{within} is one at which the output is saved. The observations run from "
+            f"{_span(times.to_numpy())}, and the output from {first} to {last}. "
+            "Change the window, the shift, the clock or how often the output is saved."
+        )
+    return _pairs(rows, found)
+
+
+def _match(
+    array: xr.DataArray, dim: str, spec: ValidationSet, axes: Axes, timer: Clock | None
+) -> _Pairs:
+    if dim == "time" and timer:
+        return _match_times(array[dim], spec, timer, range(timer.steps + 1))
+    rows, ours = np.arange(array.sizes[dim]), axes.labels[dim]
+    if ours is None:
+        return _pairs(rows, rows)
+    labels, theirs = np.arange(ours) if isinstance(ours, int) else ours, array[dim].to_numpy()
+    if dim not in array.coords:
+        if len(rows) != len(labels):
+            raise InputError(
+                f"'{dim}' has no labels and {len(rows):,} values, where the output has "
+                f"{len(labels):,}. Give it labels."
+            )
+        return _pairs(rows, rows)
+    if labels.dtype.kind in "iuf" and theirs.dtype.kind in "iuf":
+        slack = max(_rounding(each.dtype, labels) for each in (theirs, labels))
+        found = _nearest(theirs.astype(float), labels.astype(float), slack)
+    else:
+        known = {label_key(label): position for position, label in enumerate(labels)}
+        found = np.array([known.get(label_key(label), -1) for label in theirs])
+    if (found < 0).all():
+        raise InputError(
+            f"no label of '{dim}' is one of the output's. Those of the observations run from "
+            f"{_span(theirs)}, and the output's from {_span(labels)}. Put them on one grid."
+        )
+    return _pairs(rows, found)
+
+
+def _pairs(rows: Positions, found: Positions) -> _Pairs:
+    """In the output's order, so that the order of the file counts for nothing."""
+    order = np.argsort(found, kind="stable")[np.count_nonzero(found < 0) :]
+    return _Pairs(rows[order], found[order], rows)
+
+
+def _nearest(wanted: Floats, labels: NDArray[Any], slack: float) -> Positions:
+    """The position of the label that each wanted one equals, or -1."""
+    order = np.argsort(labels)
+    after = np.searchsorted(labels[order], wanted - slack).clip(max=len(labels) - 1)
+    return np.where(np.abs(labels[order[after]] - wanted) <= slack, order[after], -1)
+
+
+def _rounding(dtype: np.dtype[Any], labels: NDArray[Any]) -> float:
+    """How far a number of this type may lie from the label that it stands for."""
+    spacing = np.diff(np.unique(labels)).min() if len(np.unique(labels)) > 1 else 1.0
+    precision = float(np.finfo(dtype if dtype.kind == "f" else float).eps)
+    return float(min(max(1e-6 * spacing, 2 * precision * np.abs(labels).max()), spacing / 4))
+
+
+def _scan(source: Source, rows: int, points: int) -> "tuple[Positions, hashlib._Hash]":
+    """How many values each row has, and a hash of the rows that have any."""
+    counts, content = [], hashlib.sha256()
+    stride = max(MAX_VALUES_IN_MEMORY // points, 1)
+    for first in range(0, rows, stride):
+        values = source.read(slice(first, first + stride))
+        counts.append((~np.isnan(values)).sum(axis=1))
+        content.update(values[counts[-1] > 0].astype("<f8").tobytes())
+    return np.concatenate(counts), content
+
+
+def _span(labels: NDArray[Any]) -> str:
+    if not labels.size:
+        return "nowhere"
+    if labels.dtype.kind == "M":
+        labels = labels.astype("M8[s]")
+    return " to ".join(label_key(end).removesuffix("T00:00:00") for end in labels[[0, -1]])

@@ -1,0 +1,94 @@
+"""Metrics that users write: finding them, telling when they change, and sending them away."""
+
+import importlib
+import json
+import runpy
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.errors import EnsembleError, InputError, suggest
+from prefect_ensemble.model.code import Code, Source, collect
+from prefect_ensemble.model.failures import user_traceback
+from prefect_ensemble.model.fingerprint import ObjectWalk, code_fingerprint, digest
+from prefect_ensemble.study.observations.sections import Metric, ValidationSet, metric_name
+
+_FILE_MODULE = "_ensemble_metric"
+
+
+@dataclass(frozen=True)
+class OwnMetric:
+    name: str
+    digest: str
+    code: Code
+    function: Callable[..., Any]
+
+    def __call__(self, simulated: NDArray[np.float64], observed: NDArray[np.float64]) -> float:
+        try:
+            # Copies, as the function may sort or scale its arguments in place.
+            return float(self.function(simulated.copy(), observed.copy()))
+        except Exception as error:
+            raise EnsembleError(
+                f"The metric {self.name}(simulated, observed) must return one number. Mend it and "
+                f"run again; finished members are kept.\n{user_traceback(error)}"
+            ) from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The modules that the function uses must be importable before it is unpickled.
+        return _restore, (self.name, self.digest, self.code, cloudpickle.dumps(self.function))
+
+
+def _restore(name: str, known_digest: str, code: Code, function: bytes) -> OwnMetric:
+    code.activate()
+    return OwnMetric(name, known_digest, code, cloudpickle.loads(function))
+
+
+def load_own_metrics(spec: ValidationSet, folder: Path) -> list[OwnMetric]:
+    return [_load(metric, folder) for metric in spec.metrics if callable(metric) or ":" in metric]
+
+
+def _load(metric: Metric, folder: Path) -> OwnMetric:
+    walk = ObjectWalk()
+    if isinstance(metric, str):
+        function, code = _import(metric, folder)
+        identity = metric_name(metric)
+    else:
+        function, identity = metric, walk.visit(metric)
+        code = collect(walk.modules, folder)
+    parts = json.dumps([identity, walk.parts | code_fingerprint(code)], sort_keys=True)
+    return OwnMetric(metric_name(metric), digest(parts), code, function)
+
+
+def _import(reference: str, folder: Path) -> tuple[Callable[..., Any], Code]:
+    """Not as a model is imported, which would displace the model's own modules."""
+    place, _, name = reference.rpartition(":")
+    file = folder / Path(place).expanduser() if place.endswith(".py") else None
+    if file and not file.is_file():
+        raise InputError(f"there is no file {file}. Relative paths start at the study.")
+    folder = file.parent if file else folder
+    loaded = set(sys.modules)
+    sys.path.append(str(folder))
+    importlib.invalidate_caches()
+    try:
+        if file:
+            names = runpy.run_path(str(file), run_name=_FILE_MODULE)
+            source = Source(str(file), file.read_bytes())
+            code = collect([_FILE_MODULE], folder, {_FILE_MODULE: source})
+        else:
+            names, code = vars(importlib.import_module(place)), collect([place], folder)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"'{reference}' failed to import:\n{user_traceback(error)}") from None
+    finally:
+        sys.path.remove(str(folder))
+    for helper in code.modules.keys() - loaded:
+        sys.modules.pop(helper, None)  # so that the next study meets it as it is then
+    functions = {key: value for key, value in names.items() if callable(value)}
+    if name not in functions:
+        raise InputError(f"{place} has no function '{name}'. {suggest(name, functions)}")
+    return functions[name], code

@@ -1,0 +1,128 @@
+"""The sections of a study that name observations, and how members are judged by them."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from prefect_ensemble.errors import suggest
+from prefect_ensemble.study.clock import ClockSpec
+from prefect_ensemble.study.inputs.spec import InputSpec
+from prefect_ensemble.study.notation import Count, Label, Real
+from prefect_ensemble.study.section import Section
+
+MEMBER_METRICS = ("rmse", "mae", "bias", "nse", "kge", "correlation")
+ENSEMBLE_METRICS = ("crps", "coverage")
+COUNT = "count"
+"""Stored beside the metrics: how many observations each member has a value for."""
+
+Metric = str | Callable[..., Any]
+
+
+class ScoreName(NamedTuple):
+    set: str
+    variable: str
+    metric: str
+
+    def __str__(self) -> str:
+        return "__".join(self)
+
+
+def listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def metric_name(metric: Metric) -> str:
+    if isinstance(metric, str):
+        return metric.rpartition(":")[2]
+    return getattr(metric, "__name__", type(metric).__name__)
+
+
+def _pairs(given: Any) -> Any:
+    """A name alone is that of both the output and the observations."""
+    if isinstance(given, str):
+        return {given: given}
+    is_names = isinstance(given, list | tuple) and all(isinstance(each, str) for each in given)
+    return {name: name for name in given} if is_names else given
+
+
+class Window(Section):
+    """The first and last time to use, as the file gives them. Either may be left open."""
+
+    start: Label | None = None
+    stop: Label | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_pair(cls, given: Any) -> Any:
+        if not isinstance(given, list | tuple):
+            return given
+        if len(given) != 2:
+            raise ValueError("give the first and the last time, as in [0, 10].")
+        return {"start": given[0], "stop": given[1]}
+
+
+class Rerun(Section):
+    """Other inputs, on which the best members are run again before they are scored."""
+
+    best: Count = Field(10, ge=1, le=100_000)
+    clock: ClockSpec | None = None
+    parameters: dict[str, Any] = Field({}, repr=False)
+
+
+class ValidationSet(InputSpec):
+    """Named observations, the outputs that they are compared with, and the metrics."""
+
+    name: str = Field(pattern=r"^[^\W_]([\w-]*[^\W_])?$", max_length=60, coerce_numbers_to_str=True)
+    compare: Annotated[dict[str, str], BeforeValidator(_pairs)] = Field(min_length=1)
+    metrics: Annotated[list[Any], BeforeValidator(listed)] = Field(
+        list(MEMBER_METRICS), min_length=1
+    )
+    window: Window = Window()
+    interval: Real = Field(0.9, gt=0, le=1, description="The central share that coverage tests.")
+    live_observations: Count | None = Field(None, ge=1, description="The most to use in a run.")
+    rerun: Rerun | None = None
+
+    @field_validator("metrics")
+    @classmethod
+    def _known_metrics(cls, metrics: list[Any]) -> list[Any]:
+        built_in = (*MEMBER_METRICS, *ENSEMBLE_METRICS)
+        for metric in metrics:
+            if callable(metric) or (isinstance(metric, str) and ":" in metric):
+                name = metric_name(metric)
+                if name in (*built_in, COUNT) or not name.isidentifier():
+                    raise ValueError(f"a function of yours cannot be named '{name}'. Rename it.")
+            elif metric not in built_in:
+                raise ValueError(
+                    f"there is no metric '{metric}'. {suggest(metric, built_in)} "
+                    "For your own, write file.py:function."
+                )
+        if len(set(map(metric_name, metrics))) < len(metrics):
+            raise ValueError("two metrics have the same name. Keep one.")
+        return metrics
+
+    @model_validator(mode="after")
+    def _no_keys_of_forcing(self) -> Self:
+        if self.variable is not None:
+            raise ValueError(f"name it under compare, as in compare: {{output: {self.variable}}}.")
+        if self.fill is not None:
+            raise ValueError("missing observations are skipped, never filled. Remove fill.")
+        return self
+
+    @property
+    def member_metrics(self) -> list[str]:
+        """Members are ranked by these, so a set that lists none gets the first."""
+        names = [name for name in map(metric_name, self.metrics) if name not in ENSEMBLE_METRICS]
+        return names or [MEMBER_METRICS[0]]
+
+    @property
+    def ensemble_metrics(self) -> list[str]:
+        return [name for name in ENSEMBLE_METRICS if name in self.metrics]
+
+    @property
+    def member_scores(self) -> list[ScoreName]:
+        return [
+            ScoreName(self.name, variable, metric)
+            for variable in self.compare
+            for metric in self.member_metrics
+        ]

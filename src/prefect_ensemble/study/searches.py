@@ -1,0 +1,64 @@
+"""The sections for `calibrate` and `sensitivity`, which choose their own members from ranges."""
+
+import math
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from prefect_ensemble.study.notation import Count, Real
+from prefect_ensemble.study.observations.sections import listed
+from prefect_ensemble.study.options import PathText
+from prefect_ensemble.study.section import Section
+
+
+class Search(Section):
+    ranges: dict[str, tuple[Real, Real]] = Field(min_length=1)
+    store: PathText | None = Field(None, description="Default: beside the study's own.")
+
+    @field_validator("ranges")
+    @classmethod
+    def _rising(cls, ranges: dict[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
+        for name, (low, high) in ranges.items():
+            if not (low < high and math.isfinite(high - low)):
+                raise ValueError(f"'{name}' has [{low}, {high}]. Write it as [low, high].")
+        return ranges
+
+
+class Calibration(Search):
+    """Rounds of members, proposed by CMA-ES."""
+
+    objective: str | None = Field(None, description="A score's name. Default: the first.")
+    budget: Count = Field(2000, ge=4, description="The most members to run.")
+    population: Count | None = Field(None, ge=4, description="Default: 16 for each parameter.")
+    tolerance: Real = Field(1e-3, ge=0, lt=1, description="Of each range: the spread to stop at.")
+
+
+class Quantity(Section):
+    """One number for each member: a score, or an output reduced over time and space."""
+
+    variable: str
+    reduce: Literal["last", "mean", "sum", "min", "max"] = "last"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone(cls, given: Any) -> Any:
+        return {"variable": given} if isinstance(given, str) else given
+
+    def __str__(self) -> str:
+        return self.variable if self.reduce == "last" else f"{self.reduce} of {self.variable}"
+
+
+class Sensitivity(Search):
+    """A Sobol design, and the quantities whose variance is shared out among the parameters."""
+
+    n: Count = Field(1024, ge=4, description="Base samples: a power of two.")
+    of: Annotated[list[Quantity], BeforeValidator(listed)] = []
+    second_order: bool = False
+    confidence: Real = Field(0.95, gt=0, lt=1)
+
+    @field_validator("n")
+    @classmethod
+    def _balanced(cls, n: int) -> int:
+        if n.bit_count() != 1:
+            raise ValueError(f"a Sobol design needs a power of two, such as {1 << n.bit_length()}.")
+        return n

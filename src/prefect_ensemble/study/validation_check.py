@@ -1,0 +1,124 @@
+"""What can be known of a study's validation sets before any member has run."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from numpy.typing import NDArray
+
+from prefect_ensemble.errors import InputError, import_extra, suggest
+from prefect_ensemble.study.experiment import Experiment, check_study
+from prefect_ensemble.study.observations.own_metrics import load_own_metrics
+from prefect_ensemble.study.observations.sections import Rerun, ScoreName, ValidationSet
+from prefect_ensemble.study.section import under
+from prefect_ensemble.study.study import Study
+
+logger = logging.getLogger(__name__)
+
+
+def check_validation(
+    experiment: Experiment, indexes: Mapping[str, NDArray[Any]] | None = None
+) -> None:
+    """Refuse a set that could not be scored. Places are matched too, if `indexes` are known."""
+    study = experiment.study
+    with under(study.file):
+        if study.tensorboard:
+            if not study.validation:
+                raise InputError("tensorboard: it shows scores. Add validation, or remove this.")
+            import_extra("tensorboardX", "tensorboard", "tensorboard")
+        if study.validation:
+            objective_of(study)
+    for spec in study.validation:
+        with under(study.file), under(f"validation.{spec.name}"):
+            load_own_metrics(spec, study.folder)
+            if spec.rerun is None:
+                _check_overlap(spec, experiment, indexes or {})
+                continue
+            with under("rerun"):
+                other = check_study(rerun_study(study, spec.rerun), experiment.loaded)
+            _check_overlap(spec, other, {})
+
+
+def objective_of(study: Study) -> ScoreName:
+    """The score by which members are ranked."""
+    if not study.validation:
+        raise InputError(
+            "there is nothing to score against. Add a set, as in "
+            "validation: [{name: site, file: observed.csv, compare: {output: column}}]"
+        )
+    for name, count in Counter(spec.name.lower() for spec in study.validation).items():
+        if count > 1:
+            raise InputError(f"validation: {count} sets are named '{name}'. Rename one.")
+    scores = {
+        str(score): score
+        for spec in study.validation
+        if spec.rerun is None
+        for score in spec.member_scores
+    }
+    if not scores:
+        raise InputError("validation: rerun takes the best members of a set without it. Add one.")
+    chosen = (study.calibrate and study.calibrate.objective) or next(iter(scores))
+    if chosen not in scores:
+        raise InputError(f"calibrate.objective: no score is '{chosen}'. {suggest(chosen, scores)}")
+    return scores[chosen]
+
+
+def rerun_study(study: Study, rerun: Rerun) -> Study:
+    """The study on the other inputs, with its members as they were."""
+    return study.replace(
+        clock=rerun.clock or study.clock,
+        parameters=study.parameters | rerun.parameters,
+        validation=[],
+        tensorboard=None,
+    )
+
+
+def refuse_own_labels(dims: Iterable[str]) -> None:
+    """`dims` are those of a compared output whose labels differ between members."""
+    for dim in dims:
+        raise InputError(
+            f"members have their own labels for '{dim}', so no observation matches them all. "
+            "Save an output on a shared grid, and compare that."
+        )
+
+
+def _check_overlap(
+    spec: ValidationSet, experiment: Experiment, indexes: Mapping[str, NDArray[Any]]
+) -> None:
+    # xarray takes a second to import, which a study with no validation need not wait for.
+    from prefect_ensemble.study.observations.matching import Axes, open_observations
+
+    outputs, variables = experiment.outputs, experiment.model.variables
+    time_attributes = variables["time"].attributes if "time" in variables else {}
+    for name in spec.compare:
+        if name not in outputs.clock_of:
+            raise InputError(f"compare: no output is '{name}'. {suggest(name, outputs.clock_of)}")
+        if variables[name].type in (str, object, complex):
+            raise InputError(f"compare: '{name}' is not a real number. Compare another output.")
+        dim = outputs.clock_of[name]
+        steps = outputs.steps(experiment.clock)[dim] if dim else None
+        refusals = []
+        # Which of several declared shapes the variable takes is known only once it has run.
+        for dims in variables[name].dims or [()]:
+            labels: dict[str, Any] = {each: indexes.get(each) for each in dims}
+            axes = Axes(experiment.clock, steps, labels, time_attributes)
+            try:
+                refuse_own_labels(d for d in dims if d in variables and variables[d].varies)
+                observations = open_observations(spec, name, experiment.study.folder, axes)
+                break
+            except InputError as refusal:
+                refusals.append(refusal)
+        else:
+            raise refusals[0]
+        units = observations.units, variables[name].attributes.get("units")
+        # With `indexes` this is the second look.
+        if not indexes and all(units) and len(set(map(_letters, units))) > 1:
+            text = "validation.%s: the observations of '%s' are in %s, and the output is in %s."
+            logger.warning(f"{text} Units are not converted.", spec.name, name, *units)
+
+
+def _letters(units: object) -> str:
+    """So that l/s is L s-1."""
+    return re.sub("[^a-zµ]", "", str(units).lower())

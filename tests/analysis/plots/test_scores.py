@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+import xarray as xr
+
+from prefect_ensemble import Study, simulate
+from prefect_ensemble.analysis.plots.scores import update_picture
+from prefect_ensemble.analysis.scoring.comparison import compare
+from prefect_ensemble.analysis.scoring.traces import trace_of
+from prefect_ensemble.store.catalog import read_catalog
+from prefect_ensemble.store.lease import Lease
+from prefect_ensemble.store.place import locate
+from tests.analysis.support import Counting, Plane, gauge, line
+
+
+def plane(times):
+    seen = xr.DataArray([[[1, np.nan, 3]]] * len(times), {"time": times, "x": [0], "y": [0, 1, 2]})
+    return Study(
+        model=Plane,
+        clock={"stop": 4, "step": 1},
+        sweep={"slope": [1, 2]},
+        validation=gauge(data=seen, compare="depth"),
+    )
+
+
+STUDIES = {
+    "a series": (line(gauge([5, 7], [1, 3])), [1, 2, 3], [5, 7], [2, 4, 6]),
+    "fields": (plane([1, 3]), [1, 3], [2, 2], [12, 16]),
+    "one field": (plane([3]), [0, 2], [1, 3], [6, 26]),
+    "one value": (
+        line(gauge([5], [4]), outputs={"variables": "height", "at": "end"}),
+        [0],
+        [5],
+        [8],
+    ),
+}
+
+
+@pytest.mark.parametrize(("study", "x", "observed", "second"), STUDIES.values(), ids=list(STUDIES))
+def test_what_is_drawn_and_that_it_is_drawn_once(tmp_path, study, x, observed, second):
+    simulate(study, tmp_path / "s.zarr")
+    place = locate(tmp_path / "s.zarr")
+    trace = trace_of(*compare(place, read_catalog(place), study.validation[0], tmp_path))
+    assert (trace.x.tolist(), trace.observed.tolist()) == (x, observed)
+    assert trace.simulate(np.array([1])).tolist() == [second]
+
+    first, again = Counting(), Counting()
+    with Lease(place) as writer:
+        assert update_picture(writer, study, first) == update_picture(writer, study, again)
+    assert first.parts and not again.parts
+    assert (tmp_path / "s-scores.png").read_bytes().startswith(b"\x89PNG")

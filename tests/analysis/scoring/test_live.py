@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from prefect_ensemble import simulate
+from prefect_ensemble.analysis.scoring.live import LiveScores, Reading, Standing
+from prefect_ensemble.analysis.scoring.tensorboard import Board
+from prefect_ensemble.engine.planning.setup import Setup
+from prefect_ensemble.engine.run import Run
+from prefect_ensemble.engine.stepping.batch import execute
+from prefect_ensemble.store.place import Place
+from prefect_ensemble.store.volumes.memory import MemoryVolume
+from prefect_ensemble.study.observations.sections import ScoreName
+from tests.analysis.support import gauge, line
+
+
+def scalars(folder, tag="height/bias/best"):
+    return [(each.step, each.value) for each in EventAccumulator(str(folder)).Reload().Scalars(tag)]
+
+
+def readings_of(study):
+    """What live scoring sees after each write of a run."""
+    readings, watchers = [], []
+
+    class Watched(MemoryVolume):
+        def put(self, *arguments):
+            super().put(*arguments)
+            readings.extend(filter(None, (each.read() for each in watchers)))
+
+    with Run(Setup(study, Place("memory", Watched(), "store"))) as run:
+        watchers.append(LiveScores(run.place, run.catalog, study))
+        for batch in run.batches():
+            execute(batch, run.plan, may_die=False)
+    return [(each.steps, *each.standings[0][1:]) for each in readings]
+
+
+def test_checkpoints_are_scored_until_members_finish():
+    study = line(
+        gauge(np.zeros(7), metrics="bias"),
+        clock={"stop": 6, "step": 1},
+        slopes=[4, 2],
+        checkpoint={"every_steps": 2},
+    )
+    readings = readings_of(study)
+    # Steps in the store; best and median; members; observations.
+    assert readings[:2] == [(2, 2, 2, 1, 2), (4, 6, 6, 1, 4)]
+    assert readings[-2:] == [(6, 12, 12, 1, 7), (12, 6, 9, 2, 7)]
+
+
+def test_the_cap_holds_while_running_and_not_afterwards():
+    study = line(gauge([0, 9, 0, 9, 0], metrics="bias", live_observations=3), slopes=[0])
+    assert readings_of(study)[-1] == (4, 0, 0, 1, 3)
+    assert simulate(study).gauge__height__bias.item() == pytest.approx(-3.6)
+
+
+def test_tensorboard_has_a_run_for_each_set(tmp_path):
+    study = line(gauge(), gauge([1, 1], name="other"), tensorboard=tmp_path / "logs")
+    for _ in range(2):
+        simulate(study, tmp_path / "s.zarr")
+    assert scalars(tmp_path / "logs" / "gauge") == [(12, 0)]
+    assert scalars(tmp_path / "logs" / "other", "height/bias/median") == [(12, 0)]
+    assert len(list((tmp_path / "logs" / "gauge").iterdir())) == 1
+
+
+def test_no_point_is_doubled_or_left_stale(tmp_path):
+    def log(store_id, points, is_final=False):
+        board = Board(line(tensorboard=tmp_path), store_id)
+        for step, value in points:
+            standing = Standing(ScoreName("gauge", "height", "bias"), value, value, 1, 1)
+            board.record(Reading(step, [standing]), is_final=is_final)
+        return scalars(tmp_path / "gauge")
+
+    log("first", [(1, 9), (2, 8), (3, 7)])
+    (file,) = (tmp_path / "gauge").iterdir()
+    file.write_bytes(file.read_bytes()[:-9])
+    assert log("first", [(2, 8), (3, 7), (4, 6)]) == [(1, 9), (2, 8), (3, 7), (4, 6)]
+    assert log("first", [(4, 5)], is_final=True) == [(1, 9), (2, 8), (3, 7), (4, 5)]
+    assert log("overwritten", [(2, 1)]) == [(2, 1)]
+    assert log("overwritten", [(2, 1), (3, 0)]) == [(2, 1), (3, 0)]

@@ -1,0 +1,123 @@
+import threading
+
+import pytest
+
+from prefect_ensemble import EnsembleError, InputError, Study, open_results
+from prefect_ensemble.analysis.executor import Executor
+from prefect_ensemble.analysis.search.calibration import Calibrator
+from prefect_ensemble.store.lease import Lease
+from tests.analysis.support import SCHOOL, gauge, line
+
+
+def calibrated(study, **options):
+    return Calibrator(study, **options).run(Executor())
+
+
+def search(folder, *sets, sweep=None, parameters=None, **keys):
+    keys = {"ranges": {"slope": [0, 5]}, "population": 6, "budget": 24} | keys
+    return line(
+        *sets,
+        sweep=sweep,
+        parameters=parameters,
+        calibrate=keys,
+        store=folder / "s.zarr",
+        retries=0,
+    )
+
+
+def test_the_boarding_school(tmp_path):
+    study = Study.from_file(SCHOOL, ["clock.step=0.1"]).replace(store=tmp_path / "flu.zarr")
+    result = calibrated(study)
+    assert result.parameters == pytest.approx({"beta": 1.6692, "gamma": 0.44345}, rel=0.01)
+    assert result.score == pytest.approx(17.159, abs=0.01)
+    assert result.converged
+    assert open_results(tmp_path / "flu-calibration.zarr").sizes["member"] == result.members
+
+
+def test_hymod_on_a_real_catchment(tmp_path, shared_data):
+    file = shared_data / "hymod_input.csv"
+    ranges = {"cmax": [1, 500], "bexp": [0.1, 2], "alpha": [0.1, 0.99]}
+    study = Study(
+        model="hymod",
+        clock={"start": "2012-01-01", "stop": "2017-01-01", "step": "1d"},
+        parameters={
+            "rain": {"file": file, "variable": "rainfall"},
+            "evaporation": {"file": file, "variable": "TURC"},
+        },
+        validation={"name": "gauge", "file": file, "compare": "discharge", "shift": "1d"},
+        calibrate={"ranges": ranges | {"Ks": [0.001, 0.1], "Kq": [0.1, 0.99]}, "budget": 880},
+        store=tmp_path / "hymod.zarr",
+    )
+    assert 7.5 < calibrated(study).score < 7.6
+
+
+def test_an_interrupted_search_gives_the_same_answer_and_repeats_nothing(tmp_path):
+    class DiesAfterThreeRounds(Executor):
+        def run(self, setup):
+            summary = super().run(setup)
+            if self.computed == 18:
+                raise KeyboardInterrupt
+            return summary
+
+    unbroken = calibrated(search(tmp_path / "unbroken"))
+    with pytest.raises(KeyboardInterrupt):
+        Calibrator(search(tmp_path)).run(DiesAfterThreeRounds())
+    resumed = calibrated(search(tmp_path))
+    assert (resumed.parameters, resumed.score) == (unbroken.parameters, unbroken.score)
+    assert (unbroken.computed, resumed.computed) == (24, 6)
+    assert calibrated(search(tmp_path, budget=35)).computed == 6
+    assert calibrated(search(tmp_path, budget=6), overwrite=True).computed == 6
+
+
+def test_the_answer_names_its_member(tmp_path):
+    result = calibrated(search(tmp_path).replace(replicates=2))
+    member = open_results(result.store).isel(member=result.member)
+    assert (member.slope, member.replicate) == (result.parameters["slope"], 0)
+
+
+def test_a_store_in_use_is_refused_at_the_start_and_waited_for_after_that(tmp_path):
+    class IsFollowedByAnotherRun(Executor):
+        def run(self, setup):
+            summary = super().run(setup)
+            threading.Timer(0.2, Lease(setup.place).release).start()
+            return summary
+
+    calibrator = Calibrator(search(tmp_path, budget=12))
+    assert calibrator.run(IsFollowedByAnotherRun()).computed == 12
+    with Lease(calibrator.place), pytest.raises(InputError, match="is in use by"):
+        Calibrator(search(tmp_path))
+
+
+def test_other_observations_or_another_model_are_never_answered_from_the_past(tmp_path):
+    assert calibrated(search(tmp_path)).parameters["slope"] == pytest.approx(2, abs=0.2)
+    steeper = gauge([0, 4, 8, 12, 16], metrics="nse")
+    assert calibrated(search(tmp_path, steeper)).parameters["slope"] == pytest.approx(4, abs=0.2)
+    with pytest.raises(InputError, match="the parameter level"):
+        calibrated(search(tmp_path, parameters={"level": 1}))
+
+
+def test_failed_members_rank_last_and_are_counted(tmp_path):
+    result = calibrated(search(tmp_path, parameters={"steepest": 2.5}))
+    assert result.failed == (open_results(result.store).slope > 2.5).sum() > 0
+    assert result.parameters["slope"] == pytest.approx(2, abs=0.2)
+
+
+def test_a_search_with_no_score_at_all_ends(tmp_path):
+    with pytest.raises(EnsembleError, match="No member of the first round"):
+        calibrated(search(tmp_path, parameters={"stop_at": 1}))
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"ranges": {"slop": [0, 1]}}, "Did you mean 'slope'"),
+        ({"ranges": {"slope": [1, 0]}}, r"Write it as \[low, high\]"),
+        ({"budget": 5}, "more than the budget"),
+        ({"objective": "rmse"}, "Did you mean 'gauge__height__rmse'"),
+        ({"sweep": {"level": [0, 1]}}, "varies 'level', which has no range"),
+    ],
+)
+def test_refusals_write_nothing(tmp_path, keys, message):
+    with pytest.raises(InputError, match=message):
+        calibrated(search(tmp_path, **keys))
+    assert not list(tmp_path.iterdir())

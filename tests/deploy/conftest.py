@@ -1,8 +1,0 @@
-import pytest
-
-from tests.deploy.harness import Api
-
-
-@pytest.fixture
-def api(prefect_api):
-    return Api(prefect_api)

@@ -1,0 +1,99 @@
+"""What a scenario takes over from its spin-up, and what is its own."""
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from prefect_ensemble import InputError, Model, Process, Study, index, param, simulate, state
+from tests.support import clock, run
+
+LATER = {"start": 4, "stop": 6, "step": 1}
+
+
+def scenario(folder, model, spin_up=None, **keys):
+    run(Study(**{"model": model, "clock": clock(4)} | (spin_up or {})), folder / "spin.zarr")
+    return simulate(Study(model=model, clock=LATER, start_from=folder / "spin.zarr", **keys))
+
+
+class Column(Process):
+    weights: np.ndarray = param(np.ones(2), dims="layer")
+    rain: float = param(1.0)
+    length: float = param(1.0)
+    x: np.ndarray = index()
+    mass: float = state()
+    noise: float = state()
+
+    def initialize(self, ctx):
+        self.x, self.mass = np.linspace(0, self.length, 3), 0.0
+        self.gain, self.generator = self.weights.sum() * self.rain, ctx.rng.spawn(1)[0]
+
+    def step(self, ctx):
+        self.mass, self.noise = self.mass + self.gain, self.generator.normal()
+
+
+def test_what_initialize_derives_follows_the_new_arrays_inputs_and_generator(tmp_path):
+    old = {"parameters": {"rain": xr.DataArray([3, 0, 0, 0], {"time": range(4)})}}
+    new = {"weights": [50, 50], "rain": 1, "length": 10}
+    found = scenario(tmp_path, Column, old, parameters=new, replicates=3)
+    assert found.mass.values.tolist() == [[24, 124, 224]] * 3
+    assert found.x.values.tolist() == [0, 5, 10]
+    assert len(set(found.noise.values[:, -1])) == 3
+
+
+class Delays(Process):
+    vectorized = True
+    k: float = param(1.0)
+    x: np.ndarray = state(dims="z")
+    notes: list = state()
+
+    def initialize(self, ctx):
+        self.x = np.zeros((len(self.k), 3))
+        self.top, self.bottom = self.x[:, 0], self.x[:, 2]
+        self.queue = {"past": [0 * self.k, 0 * self.k]}
+        self.notes, self.extra = [[] for _ in self.k], 0 * self.k
+
+    def step(self, ctx):
+        self.queue["past"].append(self.top + self.k)
+        self.top[:] = self.queue["past"].pop(0)
+        self.extra = self.extra + (self.k < 5)
+        self.bottom += (self.k + self.extra) * (ctx.time >= 4)
+        for notes, k in zip(self.notes, self.k, strict=True):
+            notes.append(k)
+
+
+@pytest.mark.parametrize("batch_size", [None, 2, 1])
+def test_vectorized_members_take_their_own_rows_in_views_and_containers(tmp_path, batch_size):
+    old = {"sweep": {"k": [1, 10, 100]}, "batch_size": batch_size}
+    found = scenario(tmp_path, Delays, old, sweep={"k": [100, 1]})
+    straight = simulate(Study(model=Delays, clock=clock(6), sweep={"k": [100, 1]}))
+    for name in ("x", "notes"):
+        np.testing.assert_array_equal(found[name], straight[name].sel(time=found.time))
+
+
+class Tank(Process):
+    water: float = state()
+
+    def initialize(self, ctx):
+        self.water = 0.0
+
+    def step(self, ctx):
+        self.water += 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (Model(soil=Tank, snow=Tank), Model(snow=Tank, soil=Tank), "in the same order"),
+        (Tank, Column, "shares no state variable"),
+    ],
+)
+def test_states_never_go_to_other_processes(tmp_path, old, new, message):
+    with pytest.raises(InputError, match=message):
+        scenario(tmp_path, new, {"model": old})
+
+
+def test_another_order_of_processes_cannot_be_accepted(tmp_path):
+    run(Study(model=Model(soil=Tank, snow=Tank), clock=clock(1)), tmp_path / "s")
+    swapped = Study(model=Model(snow=Tank, soil=Tank), clock=clock(2))
+    with pytest.raises(InputError, match="the order of the processes"):
+        run(swapped, tmp_path / "s", accept_change=True)

@@ -1,0 +1,63 @@
+"""Blocks, whose secrets must reach the workers and nothing else."""
+
+import json
+import subprocess
+import sys
+import uuid
+
+import pytest
+
+from prefect_ensemble import InputError, Study, open_results
+from prefect_ensemble.blocks import EnsembleCluster, EnsembleStore
+from prefect_ensemble.flows import study_flow
+from tests.conftest import wait_until
+from tests.integration.harness import write_study
+from tests.store.volumes.conftest import minio, no_settings_of_the_developer  # noqa: F401
+from tests.store.volumes.minio import BUCKET, KEY, SECRET
+
+pytestmark = pytest.mark.xdist_group("deploy")
+
+
+def test_prefect_finds_the_blocks_without_loading_the_engine():
+    program = (
+        "import sys, prefect.plugins\n"
+        "print(prefect.plugins.load_prefect_collections()['prefect_ensemble'].__all__)\n"
+        "print({'xarray', 'pandas', 'matplotlib', 'prefect_ensemble.engine'} & set(sys.modules))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert output.splitlines() == ["['EnsembleCluster', 'EnsembleStore']", "set()"]
+
+
+@pytest.mark.parametrize("store", ["/data/a.zarr", "../a.zarr", "s3://other/a.zarr"])
+def test_a_store_must_lie_inside_the_blocks_location(store):
+    with pytest.raises(InputError, match=r"such as a\.zarr"):
+        EnsembleStore(location="/data").applied_to(Study(model="sir", store=store))
+
+
+def test_a_run_uses_its_blocks_and_shows_no_secret(api, minio, tmp_path):  # noqa: F811
+    file, name = write_study(tmp_path, "Walk", replicates=2), uuid.uuid4().hex
+    block = EnsembleStore(
+        location=f"s3://{BUCKET}/{name}",
+        access_key_id=KEY,
+        secret_access_key=SECRET,
+        endpoint=minio.endpoint,
+    )
+    block.save(name)
+    EnsembleCluster(cluster={"workers": 1}).save(name)
+    assert EnsembleCluster.load(name).applied_to(Study(model="sir")).cluster.workers == 1
+
+    state = study_flow(file, store_block=name, cluster_block=name)(return_state=True)
+
+    summary, run_id = state.result(), str(state.state_details.flow_run_id)
+    assert summary.store == f"s3://{BUCKET}/{name}/results/walk.zarr"
+    with block.credentials():
+        results = open_results(summary.store).load()
+    assert results.position.notnull().all()
+    wait_until(lambda: "The results are in" in api.logs(run_id))
+    (event,) = wait_until(lambda: api.events(file.stem))
+    assert event["event"] == "prefect-ensemble.ensemble.finished"
+    report = api.artifact(run_id, "markdown")
+    assert "data:image/png" in report["data"]
+    assert SECRET not in json.dumps(
+        [api.run(run_id), api.logs(run_id), report, event, results.attrs]
+    )

@@ -1,0 +1,180 @@
+"""What the form shows, what it refuses, and which store its values lead to."""
+
+from pathlib import Path
+
+import jsonschema
+import numpy as np
+import pytest
+from prefect.utilities.callables import parameter_schema
+
+from prefect_ensemble import InputError, Study, open_results
+from prefect_ensemble.engine.simulate import run_here
+from prefect_ensemble.flows import study_flow
+from prefect_ensemble.flows.serving import deployment_names
+from prefect_ensemble.integration.forms.form import Form
+from prefect_ensemble.integration.forms.variant_stores import first_fitting, in_own_store
+from tests.integration.harness import EXAMPLES, write_study
+
+
+@pytest.fixture
+def file(tmp_path):
+    return write_study(tmp_path, "Decay", parameters={"start": 8}, sweep={"rate": [0.25, 0.5]})
+
+
+def set_up(file, **values):
+    return first_fitting(in_own_store(Form(Study.from_file(file)).read(values)))
+
+
+def press_run(file, **values):
+    summary = run_here(set_up(file, **values))
+    return Path(summary.store).name, summary.computed, summary.cached
+
+
+def test_fields_have_types_units_bounds_descriptions_and_the_studys_values(file):
+    form = parameter_schema(study_flow(file)).properties
+    assert list(form) == ["parameters", "sweep", "clock", "replicates", "seed", "workers"]
+    fields = form["parameters"]["properties"]
+    assert {name: (field["type"], field.get("default")) for name, field in fields.items()} == {
+        "rate": ("number", None),
+        "start": ("number", 8),
+        "halvings": ("integer", 0),
+        "noisy": ("boolean", False),
+        "scheme": ("string", "euler"),
+        "untyped": ("integer", 3),
+        "ceiling": ("number", None),
+    }
+    rate = fields["rate"]
+    assert (rate["title"], rate["minimum"], rate["exclusiveMaximum"]) == ("rate (1/d)", 0, 5)
+    assert rate["description"].startswith("Share lost in a day. At least 0 and less than 5.")
+    assert fields["scheme"]["enum"] == ["euler", "exact"]
+    assert form["sweep"]["default"] == {"rate": "0.25, 0.5"}
+    assert form["clock"]["default"] == {"start": 0, "stop": 4, "step": 1}
+
+
+@pytest.mark.parametrize(
+    "example", ["boarding_school/study", "diffusion/diffusion", "forecast/nightly"]
+)
+def test_an_untouched_form_is_valid_and_is_the_study_itself(example):
+    study = Study.from_file(EXAMPLES / f"{example}.yaml")
+    schema = parameter_schema(study_flow(study)).model_dump_for_openapi()
+    defaults = {name: field["default"] for name, field in schema["properties"].items()}
+    jsonschema.validate(defaults, schema)
+    variant = Form(study).read(defaults)
+    assert (variant.study, variant.changes) == (study, {})
+
+
+def test_more_members_and_a_later_stop_grow_the_same_store(file):
+    assert press_run(file) == ("decay.zarr", 2, 0)
+    assert press_run(file, sweep={"rate": "linspace(0, 0.5, 3)"}) == ("decay.zarr", 1, 2)
+    assert press_run(file, sweep={"start": "8, 16"}) == ("decay.zarr", 2, 2)
+    assert press_run(file, parameters={"rate": 0.5}, workers=1) == ("decay.zarr", 0, 1)
+    assert press_run(file, clock={"stop": 6}) == ("decay.zarr", 2, 0)
+    assert press_run(file) == ("decay.zarr", 0, 2)
+    mass = open_results(file.parent / "results/decay.zarr").mass
+    np.testing.assert_array_equal(mass[1], 8 * 0.5 ** np.arange(7))
+
+
+def test_any_other_change_has_a_store_of_its_own_which_the_same_values_find_again(file):
+    changes = [
+        {},
+        {"parameters": {"start": 16}},
+        {"parameters": {"start": 32}},
+        {"parameters": {"scheme": "exact"}},
+        {"parameters": {"noisy": True}},
+        {"parameters": {"untyped": 4}},
+        {"clock": {"step": 0.5}},
+        {"clock": {"start": 1}},
+        {"seed": 7},
+    ]
+    stores = [press_run(file, **values)[0] for values in changes]
+    assert len(set(stores)) == len(changes)
+    assert [press_run(file, **values) for values in changes] == [(each, 0, 2) for each in stores]
+    assert press_run(file, parameters={"start": "16.0", "halvings": 0}, replicates=2) == (
+        stores[1],
+        2,
+        2,
+    )
+    assert open_results(file.parent / "results" / stores[1]).mass[0, 0] == 16
+
+
+def test_an_edited_model_leaves_the_old_store_alone(file):
+    press_run(file)
+    model = file.with_name("models.py")
+    model.write_text(model.read_text().replace("self.mass -= ", "self.mass += "))
+    assert press_run(file) == ("decay-2.zarr", 2, 0)
+    assert press_run(file) == ("decay-2.zarr", 0, 2)
+    assert open_results(file.parent / "results/decay.zarr").mass[1, 1] == 4
+
+
+def test_a_date_clock_is_the_same_however_it_is_spelt(tmp_path):
+    clock = {"start": "2020-01-01", "stop": "2020-01-03", "step": "1d"}
+    form = Form(Study.from_file(write_study(tmp_path, "Decay", clock=clock)))
+    assert not form.read({"clock": {"start": "1 Jan 2020", "step": "24h"}}).changes
+    assert not form.read({"clock": {"step": "1"}}).changes
+    assert form.read({"clock": {"step": "12h"}}).changes
+
+
+@pytest.mark.parametrize(("method", "grows"), [("sobol", True), ("lhs", False)])
+def test_a_larger_sample_shares_its_store_only_if_it_contains_the_smaller(tmp_path, method, grows):
+    file = write_study(
+        tmp_path, "Decay", sample={"method": method, "n": 2, "ranges": {"rate": [0, 1]}}
+    )
+    assert (press_run(file)[0] == press_run(file, samples=4)[0]) == grows
+
+
+@pytest.mark.parametrize(
+    "sweep", ["0, 1, 2", "[0, 1, 2,]", [0, 1, 2], "{linspace: [0, 2, 3]}", {"linspace": [0, 2, 3]}]
+)
+def test_a_sweep_may_be_written_in_several_ways(file, sweep):
+    members = set_up(file, sweep={"rate": sweep}).experiment.members
+    assert members.columns["rate"].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"parameters": {"start": -1}}, "'start' must be more than 0"),
+        ({"parameters": {"halvings": 1.5}}, "takes a whole number"),
+        ({"parameters": {"scheme": "eular"}}, "Did you mean 'euler'"),
+        ({"parameters": {"strat": 1}}, "Did you mean 'start'"),
+        ({"parameters": {"rate": 1}, "sweep": {"rate": "1, 2"}}, "both a value and a new sweep"),
+        ({"parameters": 3}, "expected names with values"),
+        ({"sweep": {"rate": "1, two"}}, "takes a number, not 'two'"),
+        ({"sweep": {"rate": "linspace(0, 9, 3)"}}, "less than 5"),
+        ({"sweep": {"rate": "linspace(0, 1)"}}, "first, last, count"),
+        ({"clock": {"stop": 4.5}}, "do not land on stop"),
+        ({"workers": -1}, "workers"),
+        # Nothing on the form leads to code, a command or a file.
+        ({"model": "other.py:Model"}, "not on this form"),
+        ({"store": "../elsewhere.zarr"}, "not on this form"),
+        ({"parameters": {"solver": "other"}}, "not on this form"),
+        ({"sweep": {"solver": "other"}}, "not on this form"),
+        ({"parameters": {"start": {"file": "other.csv"}}}, "takes a single value"),
+        ({"parameters": {"untyped": "other.csv"}}, "takes a number"),
+        ({"sweep": {"start": {"file": "other.csv"}}}, "expected a list"),
+    ],
+)
+def test_a_wrong_value_is_refused_by_name_before_anything_is_written(file, values, message):
+    with pytest.raises(InputError, match=message):
+        set_up(file, **values)
+    assert not (file.parent / "results").exists()
+
+
+def test_text_is_limited_to_the_studys_own_unless_the_deployer_frees_it(tmp_path):
+    study = Study.from_file(write_study(tmp_path, "Decay", sweep={"solver": ["fast", "slow"]}))
+    assert Form(study).read({"sweep": {"solver": "slow"}}).study.sweep == {"solver": ["slow"]}
+    with pytest.raises(InputError, match="cannot be 'other'"):
+        Form(study).read({"sweep": {"solver": "other"}})
+    freed = Form(study.replace(sweep={}), ["solver"]).read({"parameters": {"solver": "../a"}})
+    assert freed.study.parameters == {"solver": "../a"}
+    assert ".." not in in_own_store(freed).store
+
+
+def test_deployments_are_named_after_their_files():
+    assert deployment_names(["a/x.yaml", "a/study.yaml", "b/study.json"]) == [
+        "x",
+        "a-study",
+        "b-study",
+    ]
+    with pytest.raises(InputError, match="both be served as 'a-x'"):
+        deployment_names(["a/x.yaml", "a/x.json"])

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+import xarray as xr
+from scipy import integrate, stats
+
+from prefect_ensemble import Study, simulate
+from prefect_ensemble.io.tables.table import read_table
+
+# One millimetre a day on this many square kilometres is one litre a second.
+UNIT_AREA = 0.0864
+
+
+def discharge(rain, step=1, evaporation=0, **parameters):
+    """In mm a day, for each step."""
+    forcing = xr.DataArray(rain, {"time": step * np.arange(len(rain))}, ["time"])
+    study = Study(
+        model="hymod",
+        clock={"start": 0, "stop": step * len(rain), "step": step},
+        parameters={"rain": forcing, "evaporation": evaporation, "area": UNIT_AREA, **parameters},
+    )
+    return simulate(study).discharge.values[0, 1:]
+
+
+def test_the_published_fit_to_a_real_catchment(shared_data):
+    path = shared_data / "hymod_input.csv"
+    study = Study(
+        model="hymod",
+        clock={"start": "2012-01-01", "stop": "2017-01-01", "step": "1d"},
+        parameters={
+            "rain": {"file": str(path), "variable": "rainfall"},
+            "evaporation": {"file": str(path), "variable": "TURC"},
+        },
+        cases=[{"cmax": 412.33, "bexp": 0.1725, "alpha": 0.8127, "Ks": 0.0404, "Kq": 0.5592}],
+    )
+    simulated = simulate(study).discharge.sel(time=slice("2013-01-02", None)).values[0]
+    table = read_table(path)
+    observed = table.numbers(table.column("discharge"))[366:]
+    assert np.sqrt(np.mean((simulated - observed) ** 2)) == pytest.approx(10.596902, abs=1e-6)
+
+
+def test_a_pulse_leaves_as_geometric_and_negative_binomial_tails():
+    # With bexp 0 the soil is one bucket, so 10 of the 30 mm run off.
+    flow = discharge([30.0] + [0] * 19, cmax=20, bexp=0, alpha=0.7, Ks=0.1, Kq=0.4)
+    day = np.arange(20)
+    expected = 3 * stats.nbinom.pmf(day, 1, 0.1) + 7 * stats.nbinom.pmf(day, 3, 0.4)
+    np.testing.assert_allclose(flow, expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("step", [1, 0.25])
+def test_rain_runs_off_the_share_of_the_catchment_that_is_full(step):
+    flow = discharge([20.0] * int(3 / step), step, cmax=100, bexp=1.7, Ks=1, Kq=1)
+    expected, _ = integrate.quad(lambda level: 1 - (1 - level / 100) ** 1.7, 0, 60)
+    assert flow.sum() * step == pytest.approx(expected, rel=1e-9)
+
+
+def test_a_full_soil_evaporates_at_the_potential_rate():
+    flow = discharge([10.0] * 200, evaporation=3, cmax=20, bexp=0, Ks=0.5)
+    assert flow[-1] == pytest.approx(7)
