@@ -22,6 +22,7 @@ from prefect_ensemble.graph.manifest import FORMAT_VERSION, Manifest
 from prefect_ensemble.graph.options import ReadOptions
 from prefect_ensemble.graph.sources import READER_VERSION, build_from
 from prefect_ensemble.graph.storage import GraphUnavailableError, no_progress
+from prefect_ensemble.io.atomic import publish, sync, write_atomically
 
 CACHE_VARIABLE = "PREFECT_ENSEMBLE_GRAPH_CACHE"
 CURRENT = "current"
@@ -55,12 +56,10 @@ class GraphFolder:
             built = staging / "graph"
             digest = builder(built, staging).digest
             if not (self.path / digest).exists():
-                _sync(*built.iterdir(), built)
-                built.rename(self.path / digest)
-            (staging / "tag").write_text(digest)
-            _sync(staging / "tag", self.path)
-            (staging / "tag").replace(self.path / f"{tag}.tag")
-            _sync(self.path)
+                publish(built, self.path / digest)
+            sync(self.path)  # A load that was killed may have renamed the version, and no more.
+            write_atomically(self.path / f"{tag}.tag", digest.encode(), staging)
+            sync(self.path)
             return digest
 
     def drop(self, keep_current: bool) -> int:
@@ -160,12 +159,3 @@ def cached(source: object, options: ReadOptions) -> FolderHandle:
 @lru_cache(maxsize=8)
 def _mapped(version: Path) -> EmbeddedStorage:
     return EmbeddedStorage.mapped(version)
-
-
-def _sync(*paths: Path) -> None:
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

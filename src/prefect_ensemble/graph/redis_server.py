@@ -15,6 +15,7 @@ from redis.retry import Retry
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.graph.redis_address import PASSWORD_VARIABLE, Node, RedisAddress
 from prefect_ensemble.graph.storage import GraphUnavailableError
+from prefect_ensemble.io.backoff import Backoff
 
 Command = tuple[str | bytes | int, ...]
 Client = Redis | RedisCluster
@@ -97,7 +98,7 @@ class RedisServer:
         return [client.get_redis_connection(node) for node in client.get_primaries()]
 
     def _retrying(self, attempt: Callable[[int], T]) -> T:
-        started, number = time.monotonic(), 0
+        started, number, backoff = time.monotonic(), 0, Backoff(0.05, 0.8)
         while True:
             try:
                 return attempt(number)
@@ -108,15 +109,13 @@ class RedisServer:
             # New clients learn which servers are masters now.
             self._clients = {}
             patience = self.retry_for if self.nodes else min(self.retry_for, _FIRST_CONTACT_SECONDS)
-            remaining = started + patience - time.monotonic()
-            if remaining <= 0:
+            if not backoff.wait(started + patience):
                 raise GraphUnavailableError(
                     f"Redis at {self.address} did not answer for {patience:g} s: {fault} Check the "
                     "address, that Redis is running, and whether it needs rediss:// or redis://."
                 )
             level = logging.WARNING if self.nodes and number == 1 else logging.DEBUG
             _logger.log(level, "Redis at %s is not answering; retrying. %s", self.address, fault)
-            time.sleep(min(0.05 * 2 ** min(number, 4), remaining))
             number += 1
 
     def _permanent(self, error: Exception) -> EnsembleError | None:

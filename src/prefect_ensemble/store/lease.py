@@ -8,13 +8,13 @@ import logging
 import os
 import socket
 import threading
-import time
 import uuid
 from pathlib import Path
 
 import psutil
 
 from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.io.backoff import Backoff
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.volumes.volume import Claim
 
@@ -46,7 +46,7 @@ class Lease:
         self.release()
 
     def _acquire(self, wait: bool) -> None:
-        place, announced = self.writer.place, False
+        place, announced, backoff = self.writer.place, False, Backoff(0.1, 2)
         while not place.volume.claim(self.writer.grant, _own_record()):
             claim = place.volume.claimant(place.lock)
             if claim and is_abandoned(claim):
@@ -57,7 +57,7 @@ class Lease:
                 if claim and not announced:
                     logger.info("Waiting for the store, which is in use by %s.", describe(claim))
                     announced = True
-                time.sleep(0.5)
+                backoff.wait()
 
     def _keep_alive(self) -> None:
         while not self._released.wait(LEASE_SECONDS / 6):

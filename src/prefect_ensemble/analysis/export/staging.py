@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.io.atomic import publish
 from prefect_ensemble.store.catalog import FORMAT_ATTRIBUTE, root_attributes
 from prefect_ensemble.store.place import locate
 
@@ -41,12 +42,7 @@ def staged(out: Path) -> Iterator[Path]:
                 shutil.rmtree(left_by_a_crash, ignore_errors=True)
             draft.parent.mkdir()
             yield draft
-            for path in (*draft.rglob("*"), draft):
-                _sync(path)
-            if out.is_dir():
-                out.rename(draft.with_name("replaced"))
-            draft.replace(out)
-            _sync(out.parent)
+            publish(draft, out)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
@@ -68,15 +64,3 @@ def _claimed(folder: Path, out: Path) -> Iterator[None]:
 
 def _is_zarr(folder: Path) -> bool:
     return any(os.access(folder / marker, os.F_OK) for marker in ("zarr.json", ".zgroup"))
-
-
-def _sync(path: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        except OSError:
-            if path.is_file():  # some file systems cannot sync a folder
-                raise
-        finally:
-            os.close(descriptor)

@@ -16,8 +16,9 @@ from typing import Any, Literal, TypeAlias
 import cloudpickle
 import numpy as np
 
-from prefect_ensemble.cluster.jobs.record import Record, digest, write_atomically
+from prefect_ensemble.cluster.jobs.record import Record, digest
 from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.io.atomic import write_atomically
 
 KeepScript: TypeAlias = Literal["always", "on_failure", "never"]
 _PLAIN = (str, bytes, Number, PurePath, Enum, range, datetime.date, datetime.timedelta, np.generic)

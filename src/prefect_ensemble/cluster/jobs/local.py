@@ -24,10 +24,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from prefect_ensemble.cluster.jobs.options import JobOptions
-from prefect_ensemble.cluster.jobs.record import Record, folder_of, write_atomically
+from prefect_ensemble.cluster.jobs.record import Record, folder_of
 from prefect_ensemble.cluster.jobs.state import JobState, overall
 from prefect_ensemble.cluster.jobs.system import QueueSystem, Sighting
 from prefect_ensemble.errors import EnsembleError
+from prefect_ensemble.io.atomic import write_atomically
+from prefect_ensemble.io.backoff import Backoff
 
 _SPOOL_VERSION = 1
 _POLL_SECONDS = 0.1
@@ -130,9 +132,10 @@ class _Supervisor:
     seconds: float
 
     def run(self, lock: int) -> None:
+        backoff = Backoff(_POLL_SECONDS, 0.5, growth=1.3)
         for predecessor in self.after:
             while _live_state(Path(self.spool, "active", predecessor)) and not self._cancelled():
-                time.sleep(_POLL_SECONDS)
+                backoff.wait()
         os.write(lock, JobState.RUNNING.encode())
         with ThreadPoolExecutor(self.at_once) as pool:
             ends = list(pool.map(lambda n: self._run_element(n, lock), range(1, self.size + 1)))

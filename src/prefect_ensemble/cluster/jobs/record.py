@@ -22,7 +22,6 @@ import os
 import re
 import shutil
 import tempfile
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -32,6 +31,7 @@ from typing import Self
 
 from prefect_ensemble.cluster.jobs.state import JobState
 from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.io.atomic import replacing, write_atomically
 
 FORMAT_VERSION = 1
 FOLDER_VARIABLE = "PREFECT_ENSEMBLE_JOBS_FOLDER"
@@ -46,12 +46,6 @@ def folder_of(queue_system: str) -> Path:
             f"a meaning of their own. Set {FOLDER_VARIABLE} to another folder."
         )
     return root / queue_system
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    staged = path.with_name(f".{uuid.uuid4().hex}")
-    staged.write_bytes(content)
-    staged.replace(path)
 
 
 @dataclass(frozen=True)
@@ -192,9 +186,8 @@ class Record:
     def link_from(self, link: Path) -> None:
         """An older link gives way, because schedulers use ids again."""
         link.parent.mkdir(parents=True, exist_ok=True)
-        staged = link.with_name(f".{uuid.uuid4().hex}")
-        staged.symlink_to(self.folder)
-        staged.replace(link)
+        with replacing(link) as draft:
+            draft.symlink_to(self.folder)
 
     def remove(self) -> None:
         shutil.rmtree(self.folder)

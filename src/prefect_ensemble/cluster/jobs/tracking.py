@@ -19,10 +19,10 @@ from prefect_ensemble.cluster.jobs.system import (
 )
 from prefect_ensemble.cluster.jobs.systems import choose_system
 from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.io.backoff import Backoff
 
 OUTAGE_SECONDS = 600
 """How long `wait` bears with a queue system that does not answer."""
-_FIRST_PAUSE, _PAUSE_GROWTH, _LONGEST_PAUSE = 0.25, 1.3, 30.0
 
 
 class WaitTimeoutError(EnsembleError, TimeoutError):
@@ -104,7 +104,7 @@ def cancel(jobs: Jobs) -> None:
 def _poll(jobs: Sequence[Job], timeout: float) -> list[JobState]:
     """The pauses grow, so a short job is noticed soon and a long one costs the scheduler little."""
     last_answer = time.monotonic()
-    deadline, pause = last_answer + timeout, _FIRST_PAUSE
+    deadline, backoff = last_answer + timeout, Backoff(0.25, 30, growth=1.3)
     unfinished = list(jobs)
     ends: dict[Job, JobState] = {}
     while True:
@@ -120,14 +120,12 @@ def _poll(jobs: Sequence[Job], timeout: float) -> list[JobState]:
             unfinished = [job for job in unfinished if job not in ends]
         if not unfinished:
             return [ends[job] for job in jobs]
-        if (left := deadline - time.monotonic()) <= 0:
+        if not backoff.wait(deadline):
             named = ", ".join(map(str, unfinished[:10])) + (", ..." if unfinished[10:] else "")
             raise WaitTimeoutError(
                 f"After {timeout:g} seconds, these jobs have not ended: {named}. They go on: wait "
                 "again, or cancel them."
             )
-        time.sleep(min(pause, left))
-        pause = min(pause * _PAUSE_GROWTH, _LONGEST_PAUSE)
 
 
 def _states(jobs: Sequence[Job], *, newer_than: float) -> list[JobState]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.engine.stepping.block import FIRST_BACKOFF_SECONDS
+from prefect_ensemble.engine.stepping.block import RETRY_PAUSES
 from prefect_ensemble.engine.stepping.casting import (
     OutputError,
     as_array,
@@ -21,6 +21,7 @@ from prefect_ensemble.engine.stepping.origin import begin
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
 from prefect_ensemble.engine.stepping.spec import SimulationSpec
 from prefect_ensemble.errors import EnsembleError
+from prefect_ensemble.io.backoff import Backoff
 from prefect_ensemble.model.failures import user_traceback
 from prefect_ensemble.model.variables import Dims, Variable
 from prefect_ensemble.study.members import Members
@@ -71,10 +72,10 @@ def probe(spec: SimulationSpec, members: Members, retries: int, prober: Prober) 
     """Try members from all over the table, since its corners are where models tend to fail."""
     spread = [0, 1, 0.5, *((np.arange(1, CANDIDATES - 2) * 0.618) % 1)]
     candidates = list(dict.fromkeys(round(share * (len(members) - 1)) for share in spread))
-    errors = []
+    errors, backoff = [], Backoff(*RETRY_PAUSES)
     for attempt, member in enumerate(candidates + candidates[:1] * retries):
         if attempt >= len(candidates):
-            time.sleep(FIRST_BACKOFF_SECONDS * 2 ** min(attempt - len(candidates), 6))
+            backoff.wait()
         outcome = prober(spec, members.take([member]), len(members))
         if isinstance(outcome, Findings):
             return outcome

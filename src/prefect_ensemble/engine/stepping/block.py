@@ -17,6 +17,7 @@ from prefect_ensemble.engine.stepping.origin import begin
 from prefect_ensemble.engine.stepping.recorder import Recorder
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
 from prefect_ensemble.engine.stepping.state import UnsavableError, load, save
+from prefect_ensemble.io.backoff import Backoff
 from prefect_ensemble.model.failures import kind_of, user_traceback
 from prefect_ensemble.store.arrays import DamagedChunkError
 from prefect_ensemble.store.checkpoints import CheckpointIndex, Saved
@@ -25,8 +26,8 @@ from prefect_ensemble.store.volumes.volume import OwnershipLostError, StorageErr
 
 ALIKE_FAILURES = 4
 """This many alike, with no success, suggest a fault in the model and not in the members."""
-FIRST_BACKOFF_SECONDS = 0.1
-LONGEST_BACKOFF_SECONDS = 30.0
+RETRY_PAUSES = (0.1, 30.0)
+"""The first and the longest pause, in seconds, before a member is tried again."""
 
 _NOT_THE_MEMBERS_FAULT = (StorageError, StorageFullError, OwnershipLostError, DamagedChunkError)
 logger = logging.getLogger(__name__)
@@ -118,9 +119,10 @@ class BlockRun:
 
     def _retry(self, failures: list[tuple[int, str]]) -> None:
         """One wait serves every failed member, so that many failures do not mean many waits."""
-        for attempt in range(self._plan.retries):
+        backoff = Backoff(*RETRY_PAUSES)
+        for _ in range(self._plan.retries):
             if failures:
-                time.sleep(min(FIRST_BACKOFF_SECONDS * 2**attempt, LONGEST_BACKOFF_SECONDS))
+                backoff.wait()
                 failures[:] = [(row, e) for row, _ in failures if (e := self._attempt([row]))]
         for row, error in failures:
             self._fail(row, error)

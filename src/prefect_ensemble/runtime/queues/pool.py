@@ -26,13 +26,14 @@ from prefect_ensemble.cluster.jobs.system import (
 )
 from prefect_ensemble.cluster.jobs.systems import choose_system
 from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.io.backoff import Backoff
 from prefect_ensemble.runtime.queues.dialects import dialect_of
 from prefect_ensemble.runtime.queues.script import worker_job
 from prefect_ensemble.study.cluster import Cluster
 
 _STARTUP_FAILURES = 3
 _SUBMISSIONS_AT_ONCE = 10
-_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 2.0, 60.0
+_RESUBMIT_SECONDS = 60.0
 _LEAVING_SECONDS = 30.0
 # Waits for its input to close, as it does however the flow ends; then removes the key and the jobs.
 _JANITOR = 'read -r _; rm -f -- "$0"; exec "$@"'
@@ -64,7 +65,7 @@ class QueuePool:
         self._submitted: set[str] = set()
         self._numbers = itertools.count(1)
         self._wanted = self._startup_failures = 0
-        self._poll_at, self._poll_seconds, self._submit_at = 0.0, _FIRST_POLL_SECONDS, 0.0
+        self._polls, self._poll_at, self._submit_at = _polls(), 0.0, 0.0
 
     def __enter__(self) -> Self:
         self._write_key_file()
@@ -88,9 +89,9 @@ class QueuePool:
 
     def __exit__(self, *exception: object) -> None:
         self._janitor.communicate()
-        deadline, pause, left = time.monotonic() + _LEAVING_SECONDS, 0.2, self._submitted
-        while left and time.monotonic() < deadline:
-            time.sleep(pause := pause * 1.5)
+        deadline, left = time.monotonic() + _LEAVING_SECONDS, self._submitted
+        backoff = Backoff(0.3, 10, growth=1.5)
+        while left and backoff.wait(deadline):
             with contextlib.suppress(QueueUnavailableError):
                 left = left & {job.job_id for job in self._system.listing() if _is_alive(job)}
         if left:
@@ -106,7 +107,7 @@ class QueuePool:
         for name, job in list(self._jobs.items()):
             if name in is_busy and not job.has_connected:
                 job.has_connected, self._startup_failures = True, 0
-                self._poll_seconds = _FIRST_POLL_SECONDS
+                self._polls = _polls()
         try:
             self._remove([n for n, j in self._jobs.items() if j.has_connected and n not in is_busy])
             self._look_for_startup_failures()
@@ -120,13 +121,13 @@ class QueuePool:
             if isinstance(error, InputError) and not self._jobs:
                 raise EnsembleError(str(error)) from None  # by now the store has been changed
             # An outage, or a limit on one user's jobs. Those that we have work on.
-            self._submit_at = time.monotonic() + _LONGEST_POLL_SECONDS
+            self._submit_at = time.monotonic() + _RESUBMIT_SECONDS
             logger.warning("%s", error)
 
     def _submit(self) -> None:
         name = f"{self._name}-{next(self._numbers)}"
         self._jobs[name] = self._enqueue(name, held=False)
-        self._poll_at = time.monotonic() + self._poll_seconds
+        self._poll_at = time.monotonic() + self._polls.pause
         logger.info("Submitted job %s, for worker %s.", self._jobs[name].id, name)
 
     def _enqueue(self, name: str, *, held: bool) -> _Job:
@@ -147,8 +148,7 @@ class QueuePool:
         waiting = {name: job for name, job in self._jobs.items() if not job.has_connected}
         if not waiting or time.monotonic() < self._poll_at:
             return
-        self._poll_seconds = min(self._poll_seconds * 1.3, _LONGEST_POLL_SECONDS)
-        self._poll_at = time.monotonic() + self._poll_seconds
+        self._poll_at = time.monotonic() + self._polls.advance()
         listed = {sighting.job_id: sighting for sighting in self._system.listing()}
         for name, job in waiting.items():
             sighting = listed.get(job.id)
@@ -188,6 +188,10 @@ class QueuePool:
                 f"cluster: {self._folder} cannot be written ({error.strerror}). "
                 "Set another log_folder."
             ) from None
+
+
+def _polls() -> Backoff:
+    return Backoff(2, 60, growth=1.3)
 
 
 def _is_alive(sighting: Sighting) -> bool:

@@ -4,7 +4,6 @@ import datetime
 import logging
 import math
 import os
-import random
 import re
 import time
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 from obstore.store import S3Store
 
 from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.io.backoff import Backoff
 from prefect_ensemble.store.volumes.access import CREDENTIALS, Access
 from prefect_ensemble.store.volumes.volume import StorageError, StorageFullError
 
@@ -156,7 +156,7 @@ class Bucket:
 
     def _send(self, action: str, key: str, request: Callable[[], Answer]) -> Answer | None:
         """None if the key is absent. One deadline serves all the requests of an outage."""
-        pause = 0.05
+        backoff = Backoff(0.05, _LONGEST_PAUSE_SECONDS, jitter=True)
         while True:
             started, answer, fault = time.monotonic(), None, None
             try:
@@ -174,10 +174,8 @@ class Bucket:
             patience = min(
                 self._deadline, math.inf if self._has_answered else FIRST_CONTACT_SECONDS
             )
-            if since is None or not fault.may_pass or time.monotonic() - since > patience:
+            if since is None or not fault.may_pass or not backoff.wait(since + patience):
                 raise fault.explained(f"{action} {self.url(key)}", self._has_answered)
-            time.sleep(random.uniform(pause / 2, pause))
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
 
 class Fault:

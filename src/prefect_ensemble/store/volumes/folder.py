@@ -8,12 +8,12 @@ import contextlib
 import errno
 import os
 import shutil
-import sys
 import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
+from prefect_ensemble.io.atomic import replacing, sync, write_synced
 from prefect_ensemble.store.volumes.volume import (
     Claim,
     OwnershipLostError,
@@ -22,9 +22,6 @@ from prefect_ensemble.store.volumes.volume import (
     Volume,
     parent_of,
 )
-
-# Giving the cache's pages back at once, for the next chunk, more than halves the cost of writing.
-_UNCACHED_BYTES = 500_000
 
 
 class FolderVolume(Volume):
@@ -63,21 +60,11 @@ class FolderVolume(Volume):
             return not any(path.iterdir()) if path.is_dir() else not path.exists()
 
     def put(self, key: str, data: bytes, grant: str) -> None:
-        staged, target = self.root / grant / uuid.uuid4().hex, self.root / key
-        with self._explained("write", key, grant):
-            try:
-                with staged.open("xb") as file:
-                    file.write(data)
-                    file.flush()
-                    os.fsync(file.fileno())
-                    if len(data) >= _UNCACHED_BYTES and sys.platform == "linux":
-                        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-                if not key.startswith(f"{grant}/"):
-                    self._make_folder(target.parent)
-                staged.replace(target)
-            except OSError:
-                staged.unlink(missing_ok=True)
-                raise
+        target = self.root / key
+        with self._explained("write", key, grant), replacing(target, self.root / grant) as draft:
+            write_synced(draft, data)
+            if not key.startswith(f"{grant}/"):
+                self._make_folder(target.parent)
         # Every folder on the way: another writer may have made one and not yet synced it.
         self._unsynced.update(target.parents[: key.count("/") + 1])
 
@@ -94,17 +81,9 @@ class FolderVolume(Volume):
                 folder.rmdir()
 
     def sync(self) -> None:
-        # Windows cannot open a folder, and journals a rename by itself.
-        for folder in list(self._unsynced) if os.name == "posix" else ():
+        for folder in list(self._unsynced):
             with self._explained("sync", str(folder)), _ignoring_absence():
-                descriptor = os.open(folder, os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                except OSError as error:
-                    if error.errno not in (errno.EINVAL, errno.ENOTSUP):
-                        raise
-                finally:
-                    os.close(descriptor)
+                sync(folder)
             self._unsynced.discard(folder)
 
     def claim(self, grant: str, record: bytes) -> bool:
