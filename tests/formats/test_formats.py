@@ -1,5 +1,6 @@
 """Stores and checkpoints of every format must always open and continue. Never write them anew."""
 
+import pkgutil
 import shutil
 from pathlib import Path
 
@@ -29,3 +30,27 @@ def test_it_continues_from_its_checkpoint_as_a_fresh_run_would(folder, caplog):
     run(grown, folder / "store.zarr")
     assert not caplog.text  # which would tell of a member that started again
     assert_same_members(results(folder / "store.zarr"), simulate(grown))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        # In checkpoints.
+        "engine.saving:view_of",
+        "graph.graph:Graph",
+        "graph.folder:FolderHandle",
+        "graph.embedded:MemoryHandle",
+        "graph.embedded:EmbeddedStorage",
+        "graph.manifest:Manifest",
+        "graph.manifest:Column",
+        "graph.neighbours:Neighbours",
+        "graph.redis_storage:RedisHandle",
+        "graph.redis_address:RedisAddress",
+        # In the scripts and results of jobs, which may wait in a queue through an upgrade.
+        "cluster.jobs.calls:run_call",
+        "cluster.jobs.job:Job",
+        "errors:InputError",
+    ],
+)
+def test_what_stored_pickles_and_scripts_name_is_still_there(name):
+    assert callable(pkgutil.resolve_name(f"prefect_ensemble.{name}"))

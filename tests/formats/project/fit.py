@@ -1,0 +1,2 @@
+def peak_error(simulated, observed):
+    return abs(simulated.max() - observed.max())

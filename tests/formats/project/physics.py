@@ -1,0 +1,2 @@
+def drained(level, leak):
+    return level * (1 - leak)

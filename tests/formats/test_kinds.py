@@ -1,0 +1,79 @@
+"""Each kind of study, as the release that introduced a format wrote it. Never write them anew."""
+
+import importlib.metadata
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from prefect_ensemble import simulate
+from prefect_ensemble.analysis.executor import Executor
+from prefect_ensemble.analysis.search.calibration import Calibrator
+from prefect_ensemble.cli import main
+from prefect_ensemble.cluster import jobs
+from prefect_ensemble.graph import open_graph
+from tests.formats.golden import numbers_in, study_of
+from tests.support import contents, run
+
+HERE = Path(__file__).parent
+STUDIES = yaml.safe_load((HERE / "project/studies.yaml").read_text()).keys() - {"calibration"}
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    # Another version of a model's library is rightly a change, and no matter of the format.
+    version = importlib.metadata.version
+    monkeypatch.setattr(
+        importlib.metadata, "version", lambda name: "2.4.6" if name == "numpy" else version(name)
+    )
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    with tarfile.open(HERE / "v1/kinds.tar.gz") as archive:
+        archive.extractall(tmp_path / "project", filter="data")
+    return tmp_path / "project"
+
+
+def assert_as_the_release_continued(folder, name):
+    expected = json.loads((folder / "continued.json").read_text())[name]
+    found = numbers_in(folder / f"{name}.zarr")
+    for variable, values in expected.items():
+        np.testing.assert_allclose(found[variable], values, rtol=1e-12, err_msg=variable)
+
+
+@pytest.mark.parametrize("name", sorted(STUDIES))
+def test_a_store_opens_is_cached_and_continues(folder, name, caplog):
+    store = folder / f"{name}.zarr"
+    assert main(["verify", str(store)]) == 0
+    before, summary = numbers_in(store), run(study_of(folder, name), store)
+    assert (summary.cached, summary.computed) == (len(before["member"]), 0)
+    assert numbers_in(store) == before
+    simulate(study_of(folder, name, continued=True), store)
+    assert not caplog.text  # which would tell of a member that started again
+    assert_as_the_release_continued(folder, name)
+
+
+def test_scores_are_still_current(folder):
+    def scores():
+        return {k: v for k, v in contents(folder / "scores.zarr").items() if "site__" in str(k)}
+
+    before = scores()
+    simulate(study_of(folder, "scores"), folder / "scores.zarr")
+    assert before and scores() == before
+
+
+def test_a_calibration_goes_on_from_its_last_round(folder):
+    result = Calibrator(study_of(folder, "calibration", continued=True)).run(Executor())
+    assert (result.members, result.computed) == (16, 8)
+    assert_as_the_release_continued(folder, "calibration")
+
+
+def test_a_graph_opens_and_keeps_its_digest(folder):
+    graph = open_graph(folder / "contacts")
+    assert graph.successors([0]).nodes.tolist() == [1, 2, 3]
+    assert graph.digest == open_graph(folder / "contacts.txt", directed=False).digest
+
+
+def test_a_job_has_its_result(folder):
+    assert jobs.result(jobs.Job("1", "local", folder / "jobs/local/records/product")) == 42
