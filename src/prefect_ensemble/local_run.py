@@ -77,7 +77,8 @@ def _report(summary: Summary) -> None:
 
 def _copy_into(group: "zarr.Group", contents: dict[str, bytes]) -> None:
     from zarr.buffer.cpu import Buffer
-    from zarr.core.sync import sync
+
+    from prefect_ensemble._compat.zarr import sync
 
     if group.metadata.zarr_format != 3:
         raise InputError("The group has Zarr format 2. Give one of format 3.")

@@ -30,7 +30,7 @@ class _Without(WrapperStore[Store]):
     hidden: frozenset[str] = frozenset()
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
-        async for name in self._store.list_dir(prefix):
+        async for name in super().list_dir(prefix):
             if prefix.strip("/") or name not in self.hidden:
                 yield name
 

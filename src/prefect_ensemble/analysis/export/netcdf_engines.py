@@ -1,7 +1,6 @@
 """The libraries that write NetCDF. Each makes an empty file, and later fills regions of it."""
 
 import math
-import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble._compat.scipy import write_netcdf3_header
 from prefect_ensemble.analysis.export.source import Region
 from prefect_ensemble.errors import import_extra
 from prefect_ensemble.store.arrays import Index
@@ -99,25 +99,10 @@ class Scipy(Engine):
     module = "scipy.io"
 
     def create(self, path: Path, variables: list[Definition], attributes: dict[str, Any]) -> None:
-        starts: dict[str, int] = {}
-
-        def leave_room(file: Any, name: str) -> None:
-            variable, starts[name] = file.variables[name], file.fp.tell()
-            file.fp.seek(variable._begin)
-            file._pack_begin(starts[name])
-            file.fp.truncate(file.fp.seek(starts[name] + variable._vsize))
-
-        kind = type("HeaderOnly", (self.library().netcdf_file,), {"_write_var_data": leave_room})
-        with kind(os.fspath(path), "w", version=1 + (self.format == "NETCDF3_64BIT")) as file:
-            # Not by setattr, where an attribute called `mode` or `shape` would break the object.
-            file._attributes.update(_as_bytes(attributes))
-            for dim, size in _sizes(variables).items():
-                file.createDimension(_as_latin_1(dim), size)
-            for each in variables:
-                dims = tuple(map(_as_latin_1, each.dims))
-                variable = file.createVariable(_as_latin_1(each.name), each.dtype, dims)
-                variable._attributes.update(_as_bytes(each.attributes))
-        self._layout = {v.name: (starts[_as_latin_1(v.name)], v.shape) for v in variables}
+        version = 1 + (self.format == "NETCDF3_64BIT")
+        declared = [(each.name, each.dtype, each.dims, each.attributes) for each in variables]
+        starts = write_netcdf3_header(path, version, _sizes(variables), declared, attributes)
+        self._layout = {each.name: (starts[each.name], each.shape) for each in variables}
 
     def write(self, path: Path, name: str, region: Region, values: NDArray[Any]) -> None:
         start, shape = self._layout[name]
@@ -147,15 +132,3 @@ def _type(variable: Definition) -> Any:
 def _split_fill(variable: Definition) -> tuple[Any, dict[str, Any]]:
     others = dict(variable.attributes)
     return others.pop("_FillValue", None), others
-
-
-def _as_latin_1(name: str) -> str:
-    """NetCDF's names are UTF-8, and SciPy encodes them as Latin-1."""
-    return name.encode().decode("latin-1")
-
-
-def _as_bytes(attributes: dict[str, Any]) -> dict[str, Any]:
-    return {
-        _as_latin_1(name): value.encode() if isinstance(value, str) else value
-        for name, value in attributes.items()
-    }

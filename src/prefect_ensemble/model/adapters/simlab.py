@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from prefect_ensemble._compat.xsimlab import runtime_arguments, with_registered_hooks
 from prefect_ensemble.errors import InputError, import_extra
 from prefect_ensemble.model.adapters.adapter import (
     HARMLESS,
@@ -84,20 +85,12 @@ class SimlabModel(Adapter):
 
     def batch_parameters(self) -> list[str]:
         """Members have no position, so a process that asks for its own gets a parameter."""
-        asked = {
-            argument
-            for process in self.model.values()
-            for method in process.__xsimlab_executor__.runtime_executors.values()
-            for argument in method.args
-        }
+        asked = set().union(*map(runtime_arguments, self.model.values()))
         return [name for key, name in BATCH_PARAMETERS.items() if key in asked]
 
     def _hooks(self) -> list[Any]:
-        from xsimlab.hook import RuntimeHook, flatten_hooks
-
-        registered = sorted(RuntimeHook.active - set(self.hooks), key=lambda h: type(h).__name__)
         try:
-            return list(flatten_hooks([*self.hooks, *registered]))
+            return with_registered_hooks(self.hooks)
         except TypeError:
             raise InputError(
                 "hooks holds something that is no hook. Decorate it with xsimlab.runtime_hook."

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from prefect_ensemble._compat.xsimlab import grouped_hooks, state_key
 from prefect_ensemble.model.adapters.adapter import seed_global_generator
 from prefect_ensemble.model.context import Context
 from prefect_ensemble.model.process import Process
@@ -95,7 +96,6 @@ class SimlabProcess(Process):
 
     def initialize(self, ctx: Context) -> None:
         import xsimlab
-        from xsimlab.hook import group_hooks
 
         live = self._live = xsimlab.Model(self._classes)
         for name, process in live.items():
@@ -108,7 +108,7 @@ class SimlabProcess(Process):
         self._execute = partial(
             live.execute,
             runtime_context=self._runtime,
-            hooks=group_hooks(self._hooks),
+            hooks=grouped_hooks(self._hooks),
             validate=self._validate == "all",
         )
         self._execute("initialize")
@@ -156,7 +156,7 @@ class SimlabProcess(Process):
 
     def read(self, key: Key) -> Any:
         process = self._live[key[0]]
-        source = process.__xsimlab_state_keys__.get(key[1])
+        source = state_key(process, key[1])
         try:
             return self._live.state.get(source) if source else getattr(process, key[1])
         except KeyError as error:

@@ -4,8 +4,8 @@ from typing import Any, Self
 
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
+from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest
-from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.storage import ObjectStore
 
 from prefect_ensemble.store.volumes.bucket import Bucket, Fault

@@ -15,9 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
-from xarray.backends import BackendArray
-from xarray.core import indexing
 
+from prefect_ensemble._compat.xarray import LazyArray
 from prefect_ensemble.errors import InputError, import_extra, suggest
 from prefect_ensemble.model.netcdf_lock import NETCDF_LOCK
 from prefect_ensemble.study.inputs.spec import InputSpec, Wanted
@@ -86,7 +85,7 @@ def open_gridded(paths: Sequence[Path], spec: InputSpec, wanted: Wanted) -> xr.D
             [first.time], np.concatenate(times), first.coords[first.time].attrs
         )
         shape[first.time] = coords[first.time].size
-    lazy = indexing.LazilyIndexedArray(_Joined(parts, shape))
+    lazy = _Joined(parts, shape).as_data()
     return xr.DataArray(xr.Variable(list(shape), lazy, first.attrs), coords, name=first.name)
 
 
@@ -102,7 +101,7 @@ class _Part(NamedTuple):
     attrs: dict[Any, Any]
 
 
-class _Joined(BackendArray):
+class _Joined(LazyArray):
     """The files of one variable, end to end. Pickled, it holds their paths and no data."""
 
     def __init__(self, parts: Sequence[_Part], sizes: dict[Hashable, int]) -> None:
@@ -112,11 +111,6 @@ class _Joined(BackendArray):
         self.dims = list(sizes)
         self.shape = tuple(sizes.values())
         self.dtype = np.result_type(*{part.dtype for part in parts})
-
-    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
-        return indexing.explicit_indexing_adapter(
-            key, self.shape, indexing.IndexingSupport.OUTER, self._read
-        )
 
     def _read(self, key: tuple[Any, ...]) -> NDArray[Any]:
         wanted = {
