@@ -98,7 +98,7 @@ def test_the_restart_check_tells_leftovers_from_results(output, is_harmless):
 
     model, clock = xs.Model({"c": Compiled}), {"stop": 4, "step": 1}
     setup = Setup(Study(model=model, clock=clock, outputs=[f"c__{output}"], store="a.zarr"))
-    recipe = setup.recipe()
+    recipe = setup.spec()
     verdict = trial.check_restart(
         lambda request: trial.run_packed(pack(recipe.code, (recipe, request))),
         recipe,
