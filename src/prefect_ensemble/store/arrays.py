@@ -20,6 +20,8 @@ from prefect_ensemble.store.place import Place, Writer
 
 TEXT = "string"
 Index = tuple[int, ...]
+Picks = range | NDArray[np.intp]
+"""Positions along one axis, in rising order. One may be repeated."""
 Compressor = Literal["lz4", "zstd", "gzip", "none"]
 
 
@@ -96,26 +98,41 @@ class Array(BaseModel, frozen=True):
     ) -> NDArray[Any]:
         """A region, given for the leading axes. A fault is a chunk that is damaged or missing."""
         start, stop = start + (0,) * (len(self.shape) - len(start)), stop + self.shape[len(stop) :]
-        region = self.blank([high - low for low, high in zip(start, stop, strict=True)])
-        axes = list(zip(start, stop, self.chunks, strict=True))
-        for index in itertools.product(*(range(lo // n, -(-hi // n)) for lo, hi, n in axes)):
+        return self.take(place, list(map(range, start, stop)), on_fault)
+
+    def take(
+        self,
+        place: Place,
+        picks: Sequence[Picks],
+        on_fault: Literal["raise", "fill"] = "raise",
+        required: NDArray[np.bool_] | bool = True,
+        skips_the_rest: bool = False,
+    ) -> NDArray[Any]:
+        """The values at these positions of each axis, reading each chunk once.
+
+        Zarr would pass a missing chunk off as its fill value. Here it is a fault, if any of its
+        values is `required`.
+        """
+        values = self.blank([len(each) for each in picks])
+        required = np.array(required, copy=None, ndmin=len(picks))
+        for cell in itertools.product(*map(_overlaps, picks, self.chunks)):
+            index, into, within = (tuple(each[column] for each in cell) for column in range(3))
+            spans = zip(into, required.shape, strict=True)
+            is_required = required[tuple(span if size > 1 else 0 for span, size in spans)].any()
+            if skips_the_rest and not is_required:
+                continue
             try:
                 chunk = self.read_chunk(place, index)
+                is_faulty = chunk is None and is_required
             except DamagedChunkError:
-                if on_fault == "raise":
-                    raise
-                continue
-            if chunk is None and on_fault == "raise":
-                raise DamagedChunkError(f"A chunk of '{self.name}' is missing.")
+                chunk, is_faulty = None, True
+            if is_faulty and on_fault == "raise":
+                raise DamagedChunkError(f"The chunk {self.key(index)} is damaged or missing.")
             if chunk is not None:
-                spans = [
-                    (max(lo, at * n), min(hi, (at + 1) * n), lo, at * n)
-                    for at, (lo, hi, n) in zip(index, axes, strict=True)
-                ]
-                region[tuple(slice(a - lo, b - lo) for a, b, lo, _ in spans)] = chunk[
-                    tuple(slice(a - origin, b - origin) for a, b, _, origin in spans)
-                ]
-        return region
+                for axis, positions in enumerate(within):
+                    chunk = chunk[(slice(None),) * axis + (positions,)]
+                values[(*into, ...)] = chunk
+        return values
 
     def write(self, writer: Writer, values: NDArray[Any]) -> None:
         """Write the whole array, but for the chunks that already hold these values."""
@@ -171,6 +188,25 @@ def chunk_grid(shape: Sequence[int], chunks: Sequence[int]) -> Iterator[Index]:
 
 def chunk_slices(index: Sequence[int], chunks: Sequence[int]) -> tuple[slice, ...]:
     return tuple(slice(at * size, (at + 1) * size) for at, size in zip(index, chunks, strict=True))
+
+
+def runs_by_chunk(positions: NDArray[np.intp], size: int) -> list[slice]:
+    """Rising positions, cut into the runs that share a chunk of this size."""
+    cuts = (np.flatnonzero(np.diff(positions // size)) + 1).tolist()
+    return list(map(slice, [0, *cuts], [*cuts, len(positions)])) if len(positions) else []
+
+
+def _overlaps(picks: Picks, size: int) -> Iterator[tuple[Any, ...]]:
+    """For each chunk that the picks meet: its number, their slice, and their places in it."""
+    positions = (
+        np.arange(picks.start, picks.stop, picks.step) if isinstance(picks, range) else picks
+    )
+    for run in runs_by_chunk(positions, size):
+        number, first = divmod(int(positions[run.start]), size)
+        places = positions[run] % size
+        # A slice copies nothing.
+        is_unbroken = (np.diff(places) == 1).all()
+        yield number, run, slice(first, first + len(places)) if is_unbroken else places
 
 
 def corner(shape: Sequence[int]) -> tuple[slice, ...]:

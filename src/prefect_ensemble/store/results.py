@@ -8,7 +8,7 @@ import numpy as np
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.store.catalog import CATALOG_ATTRIBUTE, Catalog, read_catalog
 from prefect_ensemble.store.place import Place, locate
-from prefect_ensemble.store.status import STOPPED, is_whole
+from prefect_ensemble.store.reader import OutputReader, read_reach
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -51,32 +51,32 @@ def open_place(place: Place, *, grid: bool, mask: bool, **options: Any) -> "xr.D
 def _masked(dataset: "xr.Dataset", catalog: Catalog, place: Place) -> "xr.Dataset":
     import xarray as xr
 
-    status = dataset["status"].to_numpy()
-    whole = xr.Variable("member", is_whole(status))
+    def positions(dim: str) -> "xr.Variable":
+        return xr.Variable(dim, np.arange(dataset.sizes[dim]))
+
+    reach = read_reach(place, catalog, status=dataset["status"].to_numpy())
     for name in catalog.outputs.keys() & dataset.variables.keys():
-        values, dim = dataset[name].variable, catalog.outputs[name].clock
+        output, values = OutputReader(place, catalog, name), dataset[name].variable
         if values.dtype.kind in "TU":
             values = values.astype(object)
-        conditions = [] if whole.all() else [whole]
-        if dim and (status == STOPPED).any():
-            # As stored: decoded dates may be of several types, which do not compare.
-            end = xr.Variable("member", catalog.arrays["end_time"].read(place, on_fault="fill"))
-            labels = xr.Variable(dim, catalog.clock.positions(catalog.snapshot_steps[dim]))
-            if values.chunks:
-                end = end.chunk({"member": values.chunksizes["member"]})
-            conditions.append(end >= labels if catalog.clock.direction > 0 else end <= labels)
-        own_dims = values.dims[catalog.leading_axes(name) :]
-        for own, lengths in zip(own_dims, catalog.lengths_of(name), strict=True):
+        # The reader's own mask, but lazy.
+        reached = xr.Variable("member", output.snapshots_reached(reach))
+        if values.chunks:
+            reached = reached.chunk({"member": values.chunksizes["member"]})
+        conditions = []
+        if output.ends_early(reach):
+            conditions.append(reached > (positions(output.clock_dim) if output.clock_dim else 0))
+        for dim, lengths in zip(output.sizes, output.lengths, strict=False):
             if lengths.name in dataset.variables:
-                positions = xr.Variable(own, np.arange(dataset.sizes[own]))
-                conditions.append(positions < dataset[lengths.name].variable)
+                conditions.append(positions(dim) < dataset[lengths.name].variable)
         attributes = values.attrs
         for valid in conditions:
             values = (values.astype(float) if values.dtype.kind == "b" else values).where(valid)
         values.attrs = attributes
         dataset[name] = values
-    if not whole.all():
-        dataset.coords["end_time"] = dataset["end_time"].variable.where(whole)
+    if not reach.has_results.all():
+        has_results = xr.Variable("member", reach.has_results)
+        dataset.coords["end_time"] = dataset["end_time"].variable.where(has_results)
     return dataset
 
 

@@ -3,11 +3,11 @@ import pytest
 
 from prefect_ensemble import InputError, Process, Study, index, open_results, param, simulate, state
 from prefect_ensemble.analysis.executor import Executor
-from prefect_ensemble.analysis.scoring.output_reader import OutputReader
 from prefect_ensemble.analysis.search.reductions import reduce_output
 from prefect_ensemble.analysis.search.sensitivity import SobolAnalysis
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.place import locate
+from prefect_ensemble.store.reader import OutputReader
 from tests.analysis.support import Ishigami, line
 
 

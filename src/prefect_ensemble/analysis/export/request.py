@@ -86,7 +86,7 @@ class Export:
         chosen = choose_members(self._place, self._catalog, members, where or {})
         source = choose_variables(self._place, self._catalog, chosen, names, mask)
         self._writer = self._writer_of(source, names or [], engine, chunks or {}, consolidated)
-        self.members, self.finished = len(chosen.rows), int(is_whole(chosen.status).sum())
+        self.members, self.finished = len(chosen), int(is_whole(chosen.status).sum())
 
     @property
     def nbytes(self) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.analysis.export.source import Chosen, Field, Source
+from prefect_ensemble.analysis.export.source import Field, Source
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.store.catalog import (
     CATALOG_ATTRIBUTE,
@@ -17,7 +17,8 @@ from prefect_ensemble.store.catalog import (
     root_attributes,
 )
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.status import STATUS_NAMES, STOPPED, is_whole, read_status
+from prefect_ensemble.store.reader import OutputReader, Reach, read_reach
+from prefect_ensemble.store.status import STATUS_NAMES, read_status
 
 FORMAT_VERSION = 1
 EXPORT_ATTRIBUTE = "prefect_ensemble_export_format"
@@ -27,7 +28,7 @@ _MARKS_OF_A_STORE = (CATALOG_ATTRIBUTE, FORMAT_ATTRIBUTE)
 
 def choose_members(
     place: Place, catalog: Catalog, members: str | Iterable[int] | None, where: Mapping[str, Any]
-) -> Chosen:
+) -> Reach:
     status = read_status(place, catalog)
     wanted = np.full(catalog.members, members is None)
     for first, last in () if members is None else _spans(members):
@@ -43,13 +44,11 @@ def choose_members(
     rows = np.flatnonzero(wanted)
     if not len(rows):
         raise InputError("No member meets the selection. Widen it.")
-    # After the status, which is written last.
-    end = catalog.arrays["end_time"].read(place, on_fault="fill")
-    return Chosen(rows, status[rows], end[rows], catalog.clock.direction)
+    return read_reach(place, catalog, rows, status[rows])
 
 
 def choose_variables(
-    place: Place, catalog: Catalog, members: Chosen, names: list[str] | None, mask: bool
+    place: Place, catalog: Catalog, members: Reach, names: list[str] | None, mask: bool
 ) -> Source:
     """The named variables, with the coordinates that label them."""
     attributes = root_attributes(place) or {}
@@ -57,7 +56,7 @@ def choose_variables(
     coordinates = {
         name for name, array in catalog.arrays.items() if name in labels or array.dims == (name,)
     }
-    fields = [_field(catalog, name, name in coordinates, members) for name in catalog.arrays]
+    fields = [_field(place, catalog, name, name in coordinates, members) for name in catalog.arrays]
     if names is not None:
         kept = _with_labels(catalog, names, coordinates)
         fields = [field for field in fields if field.name in kept]
@@ -85,28 +84,17 @@ def _with_labels(catalog: Catalog, names: list[str], coordinates: set[str]) -> s
     return {*names, *(fitting - of_others)}
 
 
-def _field(catalog: Catalog, name: str, is_coordinate: bool, members: Chosen) -> Field:
-    array, output = catalog.arrays[name], catalog.outputs.get(name)
+def _field(place: Place, catalog: Catalog, name: str, is_coordinate: bool, members: Reach) -> Field:
+    array = catalog.arrays[name]
     axes = zip(array.dims, array.shape, strict=True)
-    shape = tuple(len(members.rows) if dim == "member" else size for dim, size in axes)
-    if output is None and name != "end_time":
-        is_label = name in catalog.labels or name in catalog.index_digests
-        return Field(name, array, shape, is_coordinate, is_always_written=is_label)
-    ends_early = (members.status == STOPPED).any()
-    clock = catalog.arrays[output.clock] if output and output.clock and ends_early else None
-    possible = catalog.lengths_of(name) if output else []
-    lengths = tuple(catalog.arrays[each.name] for each in possible if each.name in catalog.arrays)
-    return Field(
-        name,
-        array,
-        shape,
-        is_coordinate,
-        is_always_written=True,
-        is_result=True,
-        has_gaps=bool(clock or lengths or not is_whole(members.status).all()),
-        clock=clock,
-        lengths=lengths,
-    )
+    shape = tuple(len(members) if dim == "member" else size for dim, size in axes)
+    if name in catalog.outputs:
+        output = OutputReader(place, catalog, name)
+        has_gaps = output.ends_early(members) or bool(output.lengths)
+        return Field(name, array, shape, is_coordinate, True, output, has_gaps)
+    is_always_written = name in (*catalog.labels, *catalog.index_digests, "end_time")
+    has_gaps = name == "end_time" and not members.has_results.all()
+    return Field(name, array, shape, is_coordinate, is_always_written, has_gaps=has_gaps)
 
 
 def _spans(members: str | Iterable[int]) -> Iterable[tuple[int, int]]:

@@ -1,6 +1,5 @@
 """The part of a store that an export holds, and reading it piece by piece."""
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,11 +8,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.errors import EnsembleError, InputError
-from prefect_ensemble.store.arrays import Array, DamagedChunkError, Index, chunk_grid
-from prefect_ensemble.store.catalog import ROOT
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.store.arrays import Array, Index, Picks, chunk_grid
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.status import is_whole
+from prefect_ensemble.store.reader import Mask, OutputReader, Reach, gather
 
 PIECE_BYTES = 16_000_000
 EXACT_IN_A_FLOAT = 2**53
@@ -33,11 +31,8 @@ class Field:
     is_coordinate: bool
     is_always_written: bool
     """Otherwise a chunk that is absent stands for the fill value."""
-    is_result: bool = False
-    """Only finished members have it."""
+    output: OutputReader | None = None
     has_gaps: bool = False
-    clock: Array | None = None
-    lengths: tuple[Array, ...] = ()
     part: Literal["real", "imag"] | None = None
 
     @property
@@ -64,35 +59,30 @@ class Field:
 
 
 @dataclass(frozen=True)
-class Chosen:
-    """Members, as they were when the export began: a run may finish others meanwhile."""
-
-    rows: NDArray[np.int64]
-    status: NDArray[np.int8]
-    end: NDArray[Any]
-    direction: int
-
-    def __getitem__(self, span: slice) -> "Chosen":
-        return Chosen(self.rows[span], self.status[span], self.end[span], self.direction)
-
-
-@dataclass(frozen=True)
 class Piece:
     """A region of one field. It is small, and can be read wherever the store can."""
 
     place: Place
     field: Field
     region: Region
-    members: Chosen
+    members: Reach
 
-    def read(self) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    def read(self) -> tuple[NDArray[Any], Mask]:
         """The values, and which of them are to be shown."""
-        field, valid = self.field, self._valid()
-        if field.name == "status":
-            return self.members.status, valid
-        values = self._gather(field.array, valid, skips_the_rest=field.has_gaps)
+        field, members = self.field, self.members
+        picks: list[Picks] = [
+            members.members if dim == "member" else range(span.start, span.stop)
+            for dim, span in zip(field.dims, self.region, strict=True)
+        ]
+        valid = members.has_results if field.name == "end_time" else np.ones((), bool)
+        if field.output:
+            values, valid = field.output.read(members, *picks[1:], raw=not field.has_gaps)
+        elif field.name == "status":
+            values = members.status
+        else:
+            values = gather(self.place, field.array, picks, valid & field.is_always_written)
         values = getattr(values, field.part) if field.part else values
-        return values, valid if field.has_gaps else np.broadcast_to(True, valid.shape)
+        return values, np.broadcast_to(valid if field.has_gaps else True, values.shape)
 
     def filled(self) -> NDArray[Any]:
         """With NaN, or empty text, in the gaps."""
@@ -108,66 +98,12 @@ class Piece:
         values[~valid] = "" if values.dtype.kind == "O" else np.nan
         return values
 
-    def _valid(self) -> NDArray[np.bool_]:
-        field, members = self.field, self.members
-        shape = tuple(span.stop - span.start for span in self.region)
-
-        def leading(values: NDArray[Any]) -> NDArray[Any]:
-            return values.reshape(values.shape + (1,) * (len(shape) - values.ndim))
-
-        valid = leading(is_whole(members.status)) if field.is_result else np.ones((), bool)
-        if field.clock:
-            times = field.clock.read(self.place, (self.region[1].start,), (self.region[1].stop,))
-            valid = valid & leading((members.end[:, None] - times) * members.direction >= 0)
-        for axis, array in enumerate(field.lengths, len(shape) - len(field.lengths)):
-            span = self.region[axis]
-            positions = np.arange(span.start, span.stop).reshape((1,) * axis + (-1,))
-            lengths = self._gather(array, np.zeros(shape[: len(array.dims)], bool))
-            valid = valid & (leading(positions) < leading(lengths))
-        return np.broadcast_to(valid, shape)
-
-    def _gather(
-        self, array: Array, valid: NDArray[np.bool_], skips_the_rest: bool = False
-    ) -> NDArray[Any]:
-        """Zarr would pass a missing chunk off as its fill value. Here that is a fault."""
-        values = array.blank(valid.shape)
-        axes = [
-            _by_chunk(self.members.rows if dim == "member" else np.arange(at.start, at.stop), size)
-            for dim, at, size in zip(array.dims, self.region, array.chunks, strict=False)
-        ]
-        for cell in itertools.product(*axes):
-            index, into, within = ([each[column] for each in cell] for column in range(3))
-            is_needed = valid[(*into, ...)].any()
-            if skips_the_rest and not is_needed:
-                continue
-            try:
-                chunk = array.read_chunk(self.place, index)
-                is_faulty = chunk is None and is_needed and self.field.is_always_written
-            except DamagedChunkError:
-                chunk, is_faulty = None, True
-            if is_faulty:
-                raise self._fault(array.key(index))
-            if chunk is not None:
-                values[tuple(into)] = chunk[np.ix_(*within)]
-        return values
-
-    def _fault(self, key: str) -> EnsembleError:
-        if self.place.get(ROOT) is None:
-            return EnsembleError(
-                f"A worker finds no store at {self.place.location}. Put it on shared storage, or "
-                "export on this machine."
-            )
-        return DamagedChunkError(
-            f"The chunk {key} of {self.place.location} is damaged or missing. If no run is "
-            "changing the store, use `prefect-ensemble verify --repair`."
-        )
-
 
 @dataclass(frozen=True)
 class Source:
     place: Place
     fields: list[Field]
-    members: Chosen
+    members: Reach
     attributes: dict[str, Any]
 
     @property
@@ -222,10 +158,3 @@ def regions(shape: Index, extent: Sequence[int]) -> Iterator[Region]:
 
 def extremes(integers: NDArray[Any]) -> tuple[int, int]:
     return int(integers.min(initial=0)), int(integers.max(initial=0))
-
-
-def _by_chunk(positions: NDArray[Any], size: int) -> list[tuple[Any, ...]]:
-    """For each chunk that rising positions meet: its number, their slice, their places in it."""
-    numbers, starts = np.unique(positions // size, return_index=True)
-    spans = itertools.starmap(slice, itertools.pairwise([*starts.tolist(), len(positions)]))
-    return [(n, at, positions[at] % size) for n, at in zip(numbers.tolist(), spans, strict=True)]

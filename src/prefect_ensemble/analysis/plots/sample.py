@@ -1,8 +1,6 @@
 """Reading just enough of a store to draw it: a sample of members, snapshots and cells."""
 
-import itertools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +11,7 @@ from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.store.arrays import Array
 from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.status import STOPPED, is_whole, read_status
+from prefect_ensemble.store.reader import OutputReader, gather, read_reach
 from prefect_ensemble.study.clock import STANDARD_CALENDAR
 
 MOST_MEMBERS = 5_000
@@ -57,8 +55,8 @@ class StoreSample:
 
     def __init__(self, place: Place, among: Positions | None = None) -> None:
         self._place, self.catalog = place, read_catalog(place)
-        self._status = read_status(place, self.catalog)
-        whole = np.flatnonzero(is_whole(self._status))
+        self._reach = read_reach(place, self.catalog)
+        whole = np.flatnonzero(self._reach.has_results)
         self.members = whole if among is None else np.intersect1d(whole, among)
         self.drawable = [name for name in self.catalog.outputs if _is_drawable(self.catalog, name)]
 
@@ -67,17 +65,15 @@ class StoreSample:
             raise InputError(
                 f"The store has no output '{name}' of real numbers. {suggest(name, self.drawable)}"
             )
-        array, clock = self.catalog.arrays[name], self.catalog.outputs[name].clock
+        output = OutputReader(self._place, self.catalog, name)
+        array, clock = output.array, output.clock_dim
         own = range(self.catalog.leading_axes(name), len(array.dims))
         drawn = list(own[-2:]) or ([1] if clock else [])
         picks = self._points(array, drawn)
-        picks[0] = self._some_members(array, picks)
-        reached = self._last_steps(picks[0])
+        reach = self._reach[self._some_members(array, picks)]
         if clock and own:
-            steps = np.asarray(self.catalog.snapshot_steps[clock])
-            picks[1] = np.searchsorted(steps, [reached.max()], "right").clip(1) - 1
-        values = self._gather(array, picks).astype(float)
-        self._mask(name, values, picks, reached)
+            picks[1] = output.snapshots_reached(reach).max(keepdims=True).clip(1) - 1
+        values = output.floats(reach, *picks[1:])
         hidden = [axis for axis in range(1, len(picks)) if axis not in drawn]
         axes = [self._axis(array.dims[axis], picks[axis]) for axis in drawn]
         for number, axis in enumerate(drawn):
@@ -114,44 +110,13 @@ class StoreSample:
         most = min(MOST_MEMBERS, MOST_VALUES // math.prod(map(len, picks)))
         return np.sort(rng.permutation(members)[:most])
 
-    def _last_steps(self, members: Positions) -> NDArray[np.int64]:
-        steps = np.full(len(members), self.catalog.clock.steps)
-        if (stopped := self._status[members] == STOPPED).any():
-            ends = self._gather(self.catalog.arrays["end_time"], [members[stopped]])
-            steps[stopped] = self.catalog.clock.steps_at(ends)
-        return steps
-
-    def _mask(
-        self, name: str, values: NDArray[Any], picks: list[Positions], reached: NDArray[np.int64]
-    ) -> None:
-        """Blank the snapshots after a member stopped, and the padding of short outputs."""
-        lead = self.catalog.leading_axes(name)
-        if clock := self.catalog.outputs[name].clock:
-            steps = self.catalog.snapshot_steps[clock]
-            values[np.less.outer(reached, [steps[each] for each in picks[1]])] = np.nan
-        for axis, lengths in enumerate(self.catalog.lengths_of(name), lead):
-            if lengths.name in self.catalog.arrays:
-                beyond = np.less_equal.outer(self._gather(lengths, picks[:lead]), picks[axis])
-                np.moveaxis(values, axis, lead)[beyond] = np.nan
-
-    def _gather(self, array: Array, picks: Sequence[Positions]) -> NDArray[Any]:
-        """The values at these positions of each axis, reading each chunk once."""
-        values = array.blank([len(each) for each in picks])
-        homes = [each // size for each, size in zip(picks, array.chunks, strict=True)]
-        for index in itertools.product(*(np.unique(each).tolist() for each in homes)):
-            if (chunk := array.read_chunk(self._place, index)) is not None:
-                here = [np.flatnonzero(each == at) for each, at in zip(homes, index, strict=True)]
-                within = [p[h] % n for p, h, n in zip(picks, here, array.chunks, strict=True)]
-                values[np.ix_(*here)] = chunk[np.ix_(*within)]
-        return values
-
     def _axis(self, dim: str, picks: Positions) -> Axis:
         labels = self.catalog.arrays.get(dim)
         if labels is None or labels.dims != (dim,):
             return Axis(f"{dim} (position)", picks)
         if labels.dtype.kind not in "iuf":
-            return Axis(dim, picks, names=list(map(str, self._gather(labels, [picks]))))
-        values, units = self._gather(labels, [picks]), labels.attributes.get("units")
+            return Axis(dim, picks, names=list(map(str, gather(self._place, labels, [picks]))))
+        values, units = gather(self._place, labels, [picks]), labels.attributes.get("units")
         if "calendar" in labels.attributes and self.catalog.clock.origin is not None:
             clock = self.catalog.clock
             if clock.calendar == STANDARD_CALENDAR:

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.analysis.scoring.metrics import Moments, ensemble_sums
-from prefect_ensemble.analysis.scoring.output_reader import OutputReader, Rows
 from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place
+from prefect_ensemble.store.reader import OutputReader, Reach
 from prefect_ensemble.study.observations.matched import Floats, Observations, Positions
 from prefect_ensemble.study.observations.own_metrics import OwnMetric, load_own_metrics
 from prefect_ensemble.study.observations.sections import COUNT, ScoreName, ValidationSet
@@ -61,16 +61,16 @@ class Comparison:
             scores[metric][scores[COUNT] < self.observations.used] = np.nan
         return scores
 
-    def score_so_far(self, blocks: list[Rows]) -> dict[str, Floats]:
+    def score_so_far(self, blocks: list[Reach]) -> dict[str, Floats]:
         """Each member on the observations up to the step that it has reached."""
-        moments = [Moments(len(rows)) for _, rows, _ in blocks]
+        moments = [Moments(len(block)) for block in blocks]
         # Time is the outer loop, so that observations in a file are read once for all the blocks.
         for window in self.output.windows(self.observations.snapshots):
             points, observed = self._observed(Piece(window))
             for block, sums in zip(blocks, moments, strict=True):
                 sums.add(self._at_points(block, window, points), observed)
         parts = [
-            sums.metrics() | self._own_scores(*block) | {COUNT: sums.count}
+            sums.metrics() | self._own_scores(block) | {COUNT: sums.count}
             for block, sums in zip(blocks, moments, strict=True)
         ]
         names = (*self.metrics, COUNT)
@@ -94,12 +94,11 @@ class Comparison:
             done += len(values)
         return ensemble_sums(simulated, observed, interval)
 
-    def _own_scores(self, block: int, rows: Positions, reached: Positions) -> dict[str, Floats]:
-        scores = {metric.name: np.full(len(rows), np.nan) for metric in self.own_metrics}
+    def _own_scores(self, block: Reach) -> dict[str, Floats]:
+        scores = {metric.name: np.full(len(block), np.nan) for metric in self.own_metrics}
         stride = max(VALUES_AT_ONCE // self.observations.used, 1)
-        for first in range(0, len(rows) if scores else 0, stride):
-            some = slice(first, first + stride)
-            parts = zip(*self._series((block, rows[some], reached[some])), strict=True)
+        for first in range(0, len(block) if scores else 0, stride):
+            parts = zip(*self._series(block[first : first + stride]), strict=True)
             simulated, observed = (np.concatenate(each, axis=-1) for each in parts)
             for row, series in enumerate(simulated, first):
                 valid = np.isfinite(series)
@@ -107,13 +106,13 @@ class Comparison:
                     scores[metric.name][row] = metric(series[valid], observed[valid])
         return scores
 
-    def _series(self, block: Rows) -> Iterator[tuple[Floats, Floats]]:
+    def _series(self, block: Reach) -> Iterator[tuple[Floats, Floats]]:
         for window in self.output.windows(self.observations.snapshots):
             points, observed = self._observed(Piece(window))
             yield self._at_points(block, window, points), observed
 
-    def _at_points(self, block: Rows, window: slice, points: Positions) -> Floats:
-        values = self.simulated_at(*block, window)
+    def _at_points(self, block: Reach, window: slice, points: Positions) -> Floats:
+        values = self.simulated_at(block, window)
         values = values.reshape(len(values), -1)
         return values if len(points) == values.shape[1] else values.take(points, axis=1)
 
@@ -122,13 +121,10 @@ class Comparison:
         points = np.flatnonzero(~np.isnan(values))[piece.pairs]
         return points, values[points]
 
-    def simulated_at(
-        self, block: int, rows: Positions, reached: Positions, window: slice
-    ) -> Floats:
+    def simulated_at(self, block: Reach, window: slice) -> Floats:
         """By member, then by row and column of the observations."""
         observations = self.observations
-        valid = np.searchsorted(observations.steps[window], reached, side="right")
-        values = self.output.read(block, rows, observations.snapshots[window], valid)
+        values = self.output.at_snapshots(block, observations.snapshots[window])
         for axis, positions in enumerate(observations.positions, 2):
             if not np.array_equal(positions, np.arange(values.shape[axis])):
                 values = values.take(positions, axis)
@@ -144,7 +140,7 @@ def compare(place: Place, catalog: Catalog, spec: ValidationSet, folder: Path) -
     with under(f"validation.{spec.name}"):
         own_metrics = load_own_metrics(spec, folder)
         for variable in spec.compare:
-            output = OutputReader(place, catalog, variable)
+            output = OutputReader.of_numbers(place, catalog, variable)
             steps = catalog.snapshot_steps[output.clock_dim] if output.clock_dim else None
             axes = Axes(catalog.clock, steps, _own_labels(output), time_attributes)
             observations = open_observations(spec, variable, folder, axes)

@@ -5,15 +5,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from prefect_ensemble.analysis.scoring.comparison import compare
 from prefect_ensemble.analysis.scoring.metrics import ranking
-from prefect_ensemble.analysis.scoring.output_reader import NOT_STARTED, reached_steps
 from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.checkpoints import CheckpointIndex
 from prefect_ensemble.store.derived import read_derived
 from prefect_ensemble.store.place import Place
+from prefect_ensemble.store.reader import NO_RESULT, read_reach
 from prefect_ensemble.store.status import PENDING, Statuses, is_whole, read_status
 from prefect_ensemble.study.observations.matched import Floats, Positions
 from prefect_ensemble.study.observations.sections import COUNT, ScoreName
@@ -59,7 +58,7 @@ class LiveScores:
             for comparison in self._comparisons
             for metric in (*comparison.metrics, COUNT)
         }
-        self._scored_to = np.full(catalog.members, NOT_STARTED)
+        self._scored_to = np.full(catalog.members, NO_RESULT)
         self._checkpoints: dict[int, tuple[int, Positions]] = {}
 
     def read(self, seconds: float = np.inf) -> Reading | None:
@@ -68,12 +67,13 @@ class LiveScores:
         status = read_status(place, catalog)
         whole, saved = is_whole(status), self._saved_steps(status)
         # A member that is under way cannot be compared with one that has seen every observation.
-        reached = np.where(whole, catalog.clock.steps, NOT_STARTED if whole.any() else saved - 1)
+        reached = np.where(whole, catalog.clock.steps, NO_RESULT if whole.any() else saved - 1)
         moved = np.flatnonzero(reached > self._scored_to)
         if not moved.size:
             return None
         for block in np.unique(moved // catalog.block).tolist():
-            self._score(block, moved[moved // catalog.block == block], reached, whole)
+            members = moved[moved // catalog.block == block]
+            self._score(members, status[members], reached[members])
             if time.monotonic() > deadline:
                 break
         standings = [
@@ -87,17 +87,14 @@ class LiveScores:
         steps = finished_steps(status, catalog) + int(saved.sum())
         return Reading(steps, standings) if standings else None
 
-    def _score(
-        self, block: int, members: Positions, reached: Positions, whole: NDArray[np.bool_]
-    ) -> None:
-        rows = members % self._catalog.block
-        last = reached_steps(self._place, self._catalog, block)[rows]
+    def _score(self, members: Positions, status: Statuses, reached: Positions) -> None:
+        reach = read_reach(self._place, self._catalog, members, status)
+        # While its run goes on, a member's checkpoint vouches for the snapshots before it.
+        reach = replace(reach, last_step=np.where(is_whole(status), reach.last_step, reached))
         for comparison in self._comparisons:
-            is_at_end = comparison.output.clock_dim is None
-            steps = np.where(whole[members], last, NOT_STARTED if is_at_end else reached[members])
-            for metric, values in comparison.score_so_far([(block, rows, steps)]).items():
+            for metric, values in comparison.score_so_far([reach]).items():
                 self._scores[comparison.name(metric)][members] = values
-        self._scored_to[members] = reached[members]
+        self._scored_to[members] = reached
 
     def _saved_steps(self, status: Statuses) -> Positions:
         """How many steps each pending member's checkpoint is after."""

@@ -24,7 +24,7 @@ from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.derived import Derived, read_derived, replace_derived
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import Place, Writer
-from prefect_ensemble.store.status import is_whole, read_status
+from prefect_ensemble.store.reader import read_reach
 from prefect_ensemble.store.table import read_members
 from prefect_ensemble.study.observations.matched import Positions
 from prefect_ensemble.study.observations.sections import COUNT, Rerun, ValidationSet
@@ -63,7 +63,7 @@ def update_scores(writer: Writer, study: Study, executor: Executor) -> Catalog:
     place, objective = writer.place, objective_of(study)
     catalog = read_catalog(place)
     stored = read_derived(place, catalog)
-    whole = np.flatnonzero(is_whole(read_status(place, catalog)))
+    whole = np.flatnonzero(read_reach(place, catalog).has_results)
     scores: Scores = {}
     for spec in study.validation:
         if spec.rerun is None:
@@ -174,7 +174,7 @@ def _score_elsewhere(
         their_catalog = read_catalog(there)
         stored = read_derived(there, their_catalog)
         whole = np.intersect1d(
-            positions, np.flatnonzero(is_whole(read_status(there, their_catalog)))
+            positions, np.flatnonzero(read_reach(there, their_catalog).has_results)
         )
         scores: Scores = {}
         for comparison in compare(there, their_catalog, spec, study.folder):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.analysis.dates import as_dates
 from prefect_ensemble.analysis.scoring.comparison import Comparison
-from prefect_ensemble.analysis.scoring.output_reader import Rows
+from prefect_ensemble.store.reader import Reach
 from prefect_ensemble.study.clock import STANDARD_CALENDAR, Clock
 from prefect_ensemble.study.observations.matched import Floats, Positions, Source, evenly
 
@@ -67,9 +67,9 @@ def _between_observations(comparison: Comparison) -> Comparison:
 def _means(comparison: Comparison, members: Positions) -> Floats:
     output, observations = comparison.output, comparison.observations
 
-    def mean(block: Rows, rows: slice) -> Floats:
+    def mean(block: Reach, rows: slice) -> Floats:
         present = ~np.isnan(observations.source.read(rows))
-        return np.asarray(comparison.simulated_at(*block, rows).mean(axis=2, where=present))
+        return np.asarray(comparison.simulated_at(block, rows).mean(axis=2, where=present))
 
     windows = output.windows(observations.snapshots)
     return np.block([[mean(block, rows) for rows in windows] for block in output.by_block(members)])
@@ -77,7 +77,7 @@ def _means(comparison: Comparison, members: Positions) -> Floats:
 
 def _at_points(comparison: Comparison, points: Positions, members: Positions) -> Floats:
     blocks = comparison.output.by_block(members)
-    return np.concatenate([comparison.simulated_at(*b, slice(1))[:, 0, points] for b in blocks])
+    return np.concatenate([comparison.simulated_at(b, slice(1))[:, 0, points] for b in blocks])
 
 
 def _places(comparison: Comparison, points: Positions) -> tuple[NDArray[Any], str]:

@@ -2,30 +2,28 @@
 
 import numpy as np
 
-from prefect_ensemble.analysis.scoring.output_reader import OutputReader
+from prefect_ensemble.store.reader import OutputReader, Reach
 from prefect_ensemble.study.observations.matched import Floats, Positions
 
 
 def reduce_output(output: OutputReader, how: str, members: Positions) -> Floats:
     """Over the snapshots that each member reached. NaN within a field is passed over."""
     blocks = output.by_block(members)
-    return np.concatenate([_reduce_block(output, how, *block) for block in blocks])
+    return np.concatenate([_reduce_block(output, how, block) for block in blocks])
 
 
 @np.errstate(invalid="ignore")
-def _reduce_block(
-    output: OutputReader, how: str, block: int, rows: Positions, reached: Positions
-) -> Floats:
-    valid = np.searchsorted(output.steps, reached, side="right")
+def _reduce_block(output: OutputReader, how: str, block: Reach) -> Floats:
+    valid = output.snapshots_reached(block)
     snapshots = np.unique(valid[valid > 0] - 1) if how == "last" else np.arange(valid.max())
-    sums, counts = np.zeros((2, len(rows)))
-    lowest, highest = np.full((2, len(rows)), np.nan)
-    for window in output.windows(snapshots) if snapshots.size else ():
+    sums, counts = np.zeros((2, len(block)))
+    lowest, highest = np.full((2, len(block)), np.nan)
+    for window in output.windows(snapshots):
         some = snapshots[window]
-        values = output.read(block, rows, some, np.searchsorted(some, valid))
+        values = output.at_snapshots(block, some)
         if how == "last" and "time" in output.sizes:
             values = _at_own_end(output, values)
-        values = values.reshape(len(rows), len(some), -1)
+        values = values.reshape(len(block), len(some), -1)
         is_due = some == valid[:, None] - 1 if how == "last" else some < valid[:, None]
         values[~is_due] = np.nan
         # A snapshot with no number at all means that the model broke down.

@@ -15,7 +15,6 @@ from prefect_ensemble.analysis.designs import (
     with_replicates,
 )
 from prefect_ensemble.analysis.executor import Executor
-from prefect_ensemble.analysis.scoring.output_reader import OutputReader
 from prefect_ensemble.analysis.scoring.scores import member_scores_only, update_scores
 from prefect_ensemble.analysis.search.reductions import reduce_output
 from prefect_ensemble.engine.planning.setup import Setup
@@ -23,6 +22,7 @@ from prefect_ensemble.errors import EnsembleError, InputError, import_extra, sug
 from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.derived import read_derived
 from prefect_ensemble.store.lease import Lease
+from prefect_ensemble.store.reader import OutputReader
 from prefect_ensemble.store.status import FAILED, read_errors, read_status
 from prefect_ensemble.study.members import MAX_MEMBERS
 from prefect_ensemble.study.observations.matched import Floats, Positions
@@ -177,7 +177,7 @@ class SobolAnalysis:
         """For every member of the store, with NaN for all but these."""
         if quantity.variable not in catalog.outputs:
             return read_derived(self.place, catalog)[quantity.variable].values
-        output = OutputReader(self.place, catalog, quantity.variable)
+        output = OutputReader.of_numbers(self.place, catalog, quantity.variable)
         reduce = functools.partial(reduce_output, output, quantity.reduce)
         size = output.block_bytes(np.arange(len(output.steps)))
         values = np.full(catalog.members, np.nan)

@@ -1,0 +1,189 @@
+"""Reading a store's outputs a chunk at a time, and telling results from all that is none.
+
+A value is a result if its member has reached its snapshot, which `read_reach` alone decides, and
+if it lies within the output's true lengths. Scores, pictures, exports and `open_results` all ask
+here.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.errors import EnsembleError, InputError, suggest
+from prefect_ensemble.store.arrays import Array, DamagedChunkError, Picks, runs_by_chunk
+from prefect_ensemble.store.catalog import ROOT, Catalog
+from prefect_ensemble.store.place import Place
+from prefect_ensemble.store.status import DONE, STOPPED, Statuses, is_whole
+from prefect_ensemble.study.observations.matched import Floats, Positions
+
+NO_RESULT = -1
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Reach:
+    """How far some members had results at one moment: a run may finish others meanwhile."""
+
+    members: Positions
+    """In rising order."""
+    status: Statuses
+    last_step: Positions
+    """The snapshots up to this step are results. NO_RESULT if none is."""
+    has_end: Mask
+    """Whether the outputs that are saved at the end are results."""
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def __getitem__(self, rows: slice | NDArray[Any]) -> "Reach":
+        return Reach(*(column[rows] for column in vars(self).values()))
+
+    @property
+    def has_results(self) -> Mask:
+        return self.last_step > NO_RESULT
+
+
+def read_reach(
+    place: Place, catalog: Catalog, members: Positions | None = None, status: Statuses | None = None
+) -> Reach:
+    """Of these rising members, or of all. Give their `status` if it has been read already."""
+    members = np.arange(catalog.members) if members is None else members
+    if status is None:
+        status = catalog.arrays["status"].take(place, [members], on_fault="fill")
+    last_step = np.where(status == DONE, catalog.clock.steps, NO_RESULT)
+    if (stopped := status == STOPPED).any():
+        # After the status, which is written last.
+        ends = gather(place, catalog.arrays["end_time"], [members[stopped]])
+        last_step[stopped] = catalog.clock.steps_at(ends)
+    return Reach(members, status, last_step, has_end=is_whole(status))
+
+
+@dataclass(frozen=True)
+class OutputReader:
+    """One output. `picks` are positions along each axis after `member`; later axes come whole."""
+
+    place: Place
+    catalog: Catalog
+    name: str
+
+    @classmethod
+    def of_numbers(cls, place: Place, catalog: Catalog, name: str) -> Self:
+        """For a name that a user gave."""
+        if name not in catalog.outputs:
+            hint = suggest(name, catalog.outputs)
+            raise InputError(f"{place.location} has no output '{name}'. {hint}")
+        if catalog.arrays[name].dtype.kind not in "biuf":
+            raise InputError(f"'{name}' is not a real number. Choose another output.")
+        return cls(place, catalog, name)
+
+    @property
+    def array(self) -> Array:
+        return self.catalog.arrays[self.name]
+
+    @property
+    def clock_dim(self) -> str | None:
+        return self.catalog.outputs[self.name].clock
+
+    @property
+    def steps(self) -> Positions:
+        """The step of each snapshot. An output that is saved at the end has one, however early."""
+        steps = self.catalog.snapshot_steps[self.clock_dim] if self.clock_dim else range(1)
+        return np.arange(steps.start, steps.stop, steps.step) if isinstance(steps, range) else steps
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """Of the output's own dimensions."""
+        lead = self.catalog.leading_axes(self.name)
+        return dict(zip(self.array.dims[lead:], self.array.shape[lead:], strict=True))
+
+    @property
+    def lengths(self) -> list[Array]:
+        """The arrays of the output's true lengths; none while every shape is the usual one."""
+        possible = self.catalog.lengths_of(self.name)
+        return [each for each in possible if each.name in self.catalog.arrays]
+
+    def snapshots_reached(self, reach: Reach) -> Positions:
+        """For each member, how many of the first snapshots are results."""
+        if self.clock_dim is None:
+            return reach.has_end.astype(np.intp)
+        return np.searchsorted(self.steps, reach.last_step, side="right")
+
+    def ends_early(self, reach: Reach) -> bool:
+        """Whether any of these members may lack a snapshot."""
+        is_full = reach.last_step == self.catalog.clock.steps if self.clock_dim else reach.has_end
+        return not is_full.all()
+
+    def read(self, reach: Reach, *picks: Picks, raw: bool = False) -> tuple[NDArray[Any], Mask]:
+        """The values, and a mask of the results that broadcasts to them.
+
+        Chunks that hold no result are left unread, unless the `raw` values are wanted too.
+        """
+        axes = [reach.members, *picks, *map(range, self.array.shape[1 + len(picks) :])]
+        lead = self.catalog.leading_axes(self.name)
+
+        def along(first: int, values: Picks | NDArray[Any]) -> NDArray[Any]:
+            shaped = np.asarray(values)[(None,) * first]
+            return shaped[(..., *(None,) * (len(axes) - shaped.ndim))]
+
+        snapshots = along(1, axes[1]) if self.clock_dim else 0
+        valid = snapshots < along(0, self.snapshots_reached(reach))
+        for axis, array in enumerate(self.lengths, lead):
+            lengths = gather(self.place, array, axes[:lead], required=False)
+            valid = valid & (along(axis, axes[axis]) < along(0, lengths))
+        return gather(self.place, self.array, axes, valid, skips_the_rest=not raw), valid
+
+    def floats(self, reach: Reach, *picks: Picks) -> Floats:
+        """With NaN wherever there is no result."""
+        values, valid = self.read(reach, *picks)
+        floats = values.astype(float, copy=False)
+        if not valid.all():
+            np.copyto(floats, np.nan, where=~valid)
+        return floats
+
+    def at_snapshots(self, reach: Reach, snapshots: Positions) -> Floats:
+        """By member, snapshot and own dimension, even if the output is saved at the end."""
+        return self.floats(reach, snapshots) if self.clock_dim else self.floats(reach)[:, None]
+
+    def by_block(self, members: Positions) -> Iterator[Reach]:
+        """Rising members, cut into the runs that share a chunk."""
+        for run in runs_by_chunk(members, self.catalog.block):
+            yield read_reach(self.place, self.catalog, members[run])
+
+    def windows(self, snapshots: Positions) -> list[slice]:
+        """Rising snapshots, cut into the runs that share a chunk."""
+        return runs_by_chunk(snapshots, self._span)
+
+    def block_bytes(self, snapshots: Positions) -> int:
+        """How much is decoded to read these snapshots of one block."""
+        values = self.catalog.block * self._span * math.prod(self.sizes.values())
+        return 8 * values * len(self.windows(snapshots))
+
+    @property
+    def _span(self) -> int:
+        return self.array.chunks[1] if self.clock_dim else 1
+
+
+def gather(
+    place: Place,
+    array: Array,
+    picks: Sequence[Picks],
+    required: Mask | bool = True,
+    skips_the_rest: bool = False,
+) -> NDArray[Any]:
+    """`Array.take`, whose faults come with their remedy."""
+    try:
+        return array.take(place, picks, required=required, skips_the_rest=skips_the_rest)
+    except DamagedChunkError as fault:
+        if place.get(ROOT) is None:
+            raise EnsembleError(
+                f"A worker finds no store at {place.location}. Put it on shared storage, or work "
+                "on this machine."
+            ) from None
+        raise DamagedChunkError(
+            f"{fault} If no run is changing the store, run `prefect-ensemble verify --repair "
+            f"{place.location}`, then the study."
+        ) from None
