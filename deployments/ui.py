@@ -84,7 +84,7 @@ def serve_examples(page: str) -> None:
     from prefect.events import DeploymentEventTrigger
     from prefect.schedules import Cron
 
-    from prefect_ensemble.flows.serving import StudyServer
+    from prefect_ensemble.integration.serving import StudyServer
 
     after_nightly = DeploymentEventTrigger(
         expect={"prefect-ensemble.ensemble.finished"},

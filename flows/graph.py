@@ -1,18 +1,14 @@
 """The flow that loads a graph."""
 
-from typing import Any, cast
-from uuid import UUID
+from typing import Any
 
 from prefect import flow, get_run_logger
-from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
 from prefect_ensemble import graph
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.graph.redis_address import PASSWORD_VARIABLE, hide_password
+from prefect_ensemble.integration.reports.stages import StageBars
 from prefect_ensemble.integration.task_defaults import plain_failures
-
-# Each update is a request to the server.
-_SMALLEST_ADVANCE = 0.1
 
 
 @flow(name="load-graph")
@@ -39,23 +35,6 @@ def load_graph(
             f"password. Set {PASSWORD_VARIABLE} where the flow runs, and delete this flow run."
         )
     reading: dict[str, Any] = {"directed": directed, **(options or {})}
-    loaded = graph.load_graph(source, destination, name=name, progress=_ProgressBars(), **reading)
+    loaded = graph.load_graph(source, destination, name=name, progress=StageBars(), **reading)
     get_run_logger().info("Loaded %s: %s", loaded, loaded.summary())
     return loaded.summary()
-
-
-class _ProgressBars:
-    """A progress artifact for each stage."""
-
-    def __init__(self) -> None:
-        self._bars: dict[str, UUID] = {}
-        self._shown: dict[str, float] = {}
-
-    def __call__(self, stage: str, share: float) -> None:
-        if stage not in self._bars:
-            self._bars[stage] = cast(UUID, create_progress_artifact(100 * share, description=stage))
-        elif share >= min(self._shown[stage] + _SMALLEST_ADVANCE, 1) > self._shown[stage]:
-            update_progress_artifact(self._bars[stage], 100 * share)
-        else:
-            return
-        self._shown[stage] = share

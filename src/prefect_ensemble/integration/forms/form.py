@@ -25,6 +25,13 @@ class Variant:
     changes: dict[str, Any]
     """How it differs from the deployed study, other than in members and stop."""
 
+    @property
+    def details(self) -> list[str]:
+        return [
+            f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"
+            for key, value in self.changes.items()
+        ]
+
 
 class Form:
     def __init__(self, study: Study, free_text: Collection[str] = ()) -> None:
