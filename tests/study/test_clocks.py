@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 from prefect_ensemble import InputError, Process, Study, simulate, state
+from prefect_ensemble.io.dates import parse_date
+from prefect_ensemble.io.durations import parse_period
 from prefect_ensemble.study.clock import Clock
-from prefect_ensemble.study.notation import parse_date, parse_period
 
 
 def make(**keys):

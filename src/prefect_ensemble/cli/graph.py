@@ -22,6 +22,8 @@ _READING = (
     "header",
     "columns",
     "as_text",
+    "encoding",
+    "decimal",
 )
 
 
@@ -71,6 +73,8 @@ def _configure_reading(parser: argparse.ArgumentParser) -> None:
     add("--header", action=argparse.BooleanOptionalAction, help="whether row 1 names the columns")
     add("--columns", type=names, metavar="NAMES", help="such as time,source,target")
     add("--as-text", type=names, metavar="NAMES", help="features, or 'ids', to keep as text")
+    add("--encoding", metavar="NAME", help="of the tables, such as cp1251")
+    add("--decimal", metavar="MARK", help="the decimal mark: a point or a comma")
 
 
 def _options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import Any
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import add_json, add_study, read_study
 from prefect_ensemble.engine.planning.setup import Revision, Setup
+from prefect_ensemble.io.durations import spell_duration
 from prefect_ensemble.runtime.probing import isolated_prober
 from prefect_ensemble.runtime.queues.script import example_script
 from prefect_ensemble.store.place import Place
@@ -54,7 +55,7 @@ def execute(arguments: argparse.Namespace) -> int:
             return 0
         varied = [name for name in setup.experiment.members.columns if name != "replicate"]
         going_on = f" ({continued:,} from an earlier stop)" if continued else ""
-        time = f"about {terminal.duration(plan['seconds'])}"
+        time = f"about {spell_duration(plan['seconds'])}"
         rows = [
             ("Members", f"{members:,}: {to_run:,} to run{going_on}, {revision.cached:,} cached"),
             ("Varied", ", ".join(varied) or "nothing"),

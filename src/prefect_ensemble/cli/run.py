@@ -7,10 +7,10 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
-from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import read_study
 from prefect_ensemble.cli.flows import call_flow
 from prefect_ensemble.cli.run_options import add_run_options, running
+from prefect_ensemble.io.durations import spell_duration
 
 if TYPE_CHECKING:
     from prefect_ensemble.analysis.scoring.scorecard import Scorecard
@@ -36,7 +36,7 @@ def execute(arguments: argparse.Namespace) -> int:
             scores = {"scores": dataclasses.asdict(card)} if card else {}
             print(json.dumps(dataclasses.asdict(summary) | scores, default=str), file=results)
         elif summary.computed or summary.cached or summary.failures:
-            print(f"{summary}, in {terminal.duration(summary.seconds)}.", file=results)
+            print(f"{summary}, in {spell_duration(summary.seconds)}.", file=results)
             print(f"Results: {summary.store}", file=results)
             if summary.failures:
                 print(f"Failures: prefect-ensemble status {summary.store}", file=results)

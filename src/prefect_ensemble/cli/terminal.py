@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TextIO
 
+from prefect_ensemble.io.durations import spell_duration
+
 
 @contextlib.contextmanager
 def results_only() -> Iterator[TextIO]:
@@ -89,16 +91,9 @@ def _describer() -> Callable[[float, int], str]:
         if done == done_then:
             return text
         left = (time.monotonic() - started) * (total - done) / (done - done_then)
-        return f"{text}, about {duration(left)} left" if left >= 1 else text
+        return f"{text}, about {spell_duration(left)} left" if left >= 1 else text
 
     return describe
-
-
-def duration(seconds: float) -> str:
-    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:,.0f} {unit}"
-    return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
 
 
 def size(count: float) -> str:

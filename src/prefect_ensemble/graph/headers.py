@@ -2,10 +2,12 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.graph.text_table import Layout, Row, TextTable
 from prefect_ensemble.graph.values import looks_numeric
+from prefect_ensemble.io.tables.layout import Layout
+from prefect_ensemble.io.tables.rows import Row
 
 _NODE = r"(node|vertex|id|nodeid)"
 _SOURCE = re.compile(rf"(source|src|from|origin|start){_NODE}?|{_NODE}[1a]|u|i")
@@ -17,78 +19,69 @@ _PAIR = re.compile(
 )
 
 
-def edge_layout(table: TextTable, header: bool | None, columns: list[str] | None) -> Layout:
-    rows = _below_titles(table) if header is not False else table.sample
-    if not rows:
-        return Layout(1, None, ["source", "target"], [0, 1])
-    number, first = rows[0]
-    if len(first) < 2:
+def edge_layout(
+    found: Layout, header: bool | None, columns: list[str] | None
+) -> tuple[Layout, list[int]]:
+    """The reader's layout, corrected by what is known of edge lists, and the columns of the ids."""
+    if not found.sample:
+        return replace(found, names=["source", "target"]), [0, 1]
+    line, first, written = found.sample[0]
+    if written < 2:
         raise InputError(
-            f"Line {number} of {table.path} has one field: {first[0][:80]!r}. An edge list needs a "
-            "source and a target on each line, separated by spaces, tabs, commas or semicolons."
+            f"line {line} has one field: {first[0][:80]!r}. An edge list needs a source and a "
+            "target on each line, separated by spaces, tabs, commas or semicolons."
         )
-    has_header = _starts_with_header(table, rows) if header is None else header
-    names = columns or (first if has_header else _names_without_header(table, rows))
-    if columns and (len(columns) != len(first) or not _names_ends(columns)):
+    has_header = _starts_with_header(found.sample) if header is None else header
+    names = first if has_header else _names_without_header(found)
+    if columns and (len(columns) not in (len(names), written) or not _names_ends(columns)):
         raise InputError(
-            f"'columns' is {columns}, but must name each of the {len(first)} columns of "
-            f"{table.path}, among them 'source' and 'target'."
+            f"'columns' is {columns}, but must name each of the {len(names)} columns, among them "
+            "'source' and 'target'."
         )
-    ends = _ends(table, names)
+    names = _distinct(columns or names)
+    ends = _ends(names)
     if len(ends) < 2:
-        raise InputError(f"The header of {table.path} must name a source and a target column.")
+        raise InputError("the header must name a source and a target column.")
     # Without a header nothing passes for a title: reading starts at the top, and refuses it.
-    layout = Layout(number + 1, first, names, ends) if has_header else Layout(1, None, names, ends)
-    return _checked(table, layout)
+    return replace(found, names=names, first_line=line + 1 if has_header else 1), ends
 
 
-def node_layout(table: TextTable) -> Layout:
-    rows = _below_titles(table)
-    if not rows or looks_numeric(rows[0][1][0]):
-        raise InputError(f"{table.path} needs a header, such as 'id,age', to name its features.")
-    number, names = rows[0]
-    return _checked(table, Layout(number + 1, names, names, (_matching(_ID, names) or [0])[:1]))
+def node_layout(found: Layout) -> tuple[Layout, list[int]]:
+    if not found.sample or looks_numeric(found.sample[0].cells[0]):
+        raise InputError("it needs a header, such as 'id,age', to name its features.")
+    return found, (_matching(_ID, _distinct(found.names)) or [0])[:1]
 
 
-def _below_titles(table: TextTable) -> list[Row]:
-    """The sample without the leading lines of prose, which fill one cell of a wider table."""
-    for at, (_, fields) in enumerate(table.sample):
-        if sum(map(bool, fields)) > 1:
-            return table.sample[at:]
-    return table.sample
-
-
-def _starts_with_header(table: TextTable, rows: list[Row]) -> bool:
-    (number, first), rest = rows[0], [fields for _, fields in rows[1:]]
+def _starts_with_header(rows: list[Row]) -> bool:
+    (line, first, _), rest = rows[0], [row.cells for row in rows[1:]]
     if _names_ends(first):
         return True
-    if any(map(looks_numeric, first)):
+    if not rest or any(map(looks_numeric, first)):
         return False
-    if not rest or any(first[0] in fields or first[1] in fields for fields in rest):
+    if any(name in cells for cells in rest for name in first[:2]):
         return False
     if any(map(looks_numeric, rest[0])):
         return True
     raise InputError(
-        f"Line {number} of {table.path}, {first}, could be a header or an edge. "
+        f"line {line}, {first}, could be a header or an edge. "
         "Say which with 'header: true' or 'header: false'."
     )
 
 
-def _names_without_header(table: TextTable, rows: list[Row]) -> list[str]:
-    width = len(rows[0][1])
-    if len(table.last_comment) == width and _names_ends(table.last_comment):
-        return table.last_comment
-    names = ["source", "target", "weight", *(f"column{at}" for at in range(4, width + 1))]
-    # A delimiter at the end of every line is no column.
-    filled = {at for _, fields in rows for at, field in enumerate(fields) if field} | {0, 1}
-    return names[: max(filled) + 1][:width]
+def _names_without_header(found: Layout) -> list[str]:
+    top = found.sample[0]
+    if found.first_line == top.line and _names_ends(found.names):
+        return found.names
+    # A separator at the end of every line is no column.
+    width = min(top.written, max(2, *(len(row.cells) for row in found.sample)))
+    return ["source", "target", "weight", *(f"column{at}" for at in range(4, width + 1))][:width]
 
 
 def _names_ends(names: list[str]) -> bool:
     return bool(_matching(_SOURCE, names) and _matching(_TARGET, names))
 
 
-def _ends(table: TextTable, names: list[str]) -> list[int]:
+def _ends(names: list[str]) -> list[int]:
     """The columns of source and target: two whose names belong together, or else the first two."""
     plain, first_two = list(map(_plain, names)), [at for at, name in enumerate(names) if name][:2]
     pairs = [[s, t] for s in _matching(_SOURCE, names) for t in _matching(_TARGET, names)]
@@ -105,7 +98,7 @@ def _ends(table: TextTable, names: list[str]) -> list[int]:
     options = [*spelt.values()] or [first_two, times or []]
     listed = ", or ".join(" and ".join(f"'{names[at]}'" for at in pair) for pair in options)
     raise InputError(
-        f"In {table.path} the ends of an edge could be {listed}. Call the right two 'source' and "
+        f"the ends of an edge could be {listed}. Call the right two 'source' and "
         "'target', in the header or with the option 'columns'."
     )
 
@@ -121,8 +114,8 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
-def _checked(table: TextTable, layout: Layout) -> Layout:
-    for name, count in Counter(filter(None, layout.names)).items():
+def _distinct(names: list[str]) -> list[str]:
+    for name, count in Counter(filter(None, names)).items():
         if count > 1:
-            raise InputError(f"{table.path} has {count} columns called '{name}'. Rename them.")
-    return layout
+            raise InputError(f"it has {count} columns called '{name}'. Rename them.")
+    return names

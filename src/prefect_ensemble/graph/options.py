@@ -3,11 +3,12 @@
 import reprlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
 from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.io.tables.options import TableFormat
 
 Features = Annotated[Path | dict[str, Any] | None, Field(union_mode="left_to_right")]
 """A table with a header, or by name an array or a .npy file."""
@@ -43,6 +44,12 @@ class ReadOptions(_Options, frozen=True):
     header: bool | None = None
     columns: list[str] | None = None
     as_text: list[str] = []
+    encoding: str | None = None
+    decimal: Literal[".", ","] | None = None
+
+    @property
+    def form(self) -> TableFormat:
+        return TableFormat.model_validate(vars(self))
 
     def files(self) -> list[Path]:
         """The files that features are read from."""

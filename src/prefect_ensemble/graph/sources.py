@@ -19,7 +19,7 @@ from prefect_ensemble.graph.options import ReadOptions
 from prefect_ensemble.graph.storage import Progress
 from prefect_ensemble.graph.tables import Table, TableReader
 
-READER_VERSION = 3
+READER_VERSION = 4
 """Raise this when a file would be read differently, so that cached builds are not reused."""
 _MATRIX_NAME = re.compile(r"\.(npz|mtx)(\.\w+)?$", re.IGNORECASE)
 

@@ -1,16 +1,26 @@
 """Read edge lists and feature tables from text."""
 
-from dataclasses import dataclass
+import re
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.graph.arrays import Array
 from prefect_ensemble.graph.headers import edge_layout, node_layout
 from prefect_ensemble.graph.options import ReadOptions
-from prefect_ensemble.graph.scratch import Spool
+from prefect_ensemble.graph.scratch import Spool, rows_per_block
 from prefect_ensemble.graph.storage import Progress
-from prefect_ensemble.graph.text_table import Layout, TextTable
-from prefect_ensemble.graph.values import typed_feature
+from prefect_ensemble.graph.values import text_feature, typed_feature
+from prefect_ensemble.io.tables.layout import Layout
+from prefect_ensemble.io.tables.options import Purpose
+from prefect_ensemble.io.tables.reader import TableFile
+
+# What networkx.write_edgelist appends to each line by default.
+_ATTRIBUTES = re.compile(r"[ \t]\{(?:'weight':( [^,}]+))?\}$", re.MULTILINE)
+_HASHTAG = re.compile(r'^[^\s,;|"#%/][^\s,;|"]*[ \t,;|]+(#[^\s,;|"]+)[^"\n]*$', re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -28,29 +38,61 @@ class TableReader:
     progress: Progress
 
     def edge_list(self, path: Path) -> Table:
-        text = TextTable.sniff(path)
-        return self._read(text, edge_layout(text, self.options.header, self.options.columns))
+        options = self.options
+        return self._read(
+            path, partial(edge_layout, header=options.header, columns=options.columns)
+        )
 
     def edge_table(self, path: Path) -> Table:
-        text = TextTable.sniff(path)
-        return self._read(text, edge_layout(text, header=None, columns=None))
+        return self._read(path, partial(edge_layout, header=None, columns=None))
 
     def node_table(self, path: Path) -> Table:
-        text = TextTable.sniff(path)
-        return self._read(text, node_layout(text))
+        return self._read(path, node_layout)
 
-    def _read(self, text: TextTable, layout: Layout) -> Table:
-        ids, wanted = Spool(self.scratch), layout.feature_columns()
-        columns = {name: Spool(self.scratch) for name in wanted}
-        for block in text.blocks(layout, self.progress):
-            ids.append(block[:, layout.id_columns])
+    def _read(self, path: Path, arrange: Callable[[Layout], tuple[Layout, list[int]]]) -> Table:
+        rewrite = _as_a_table if arrange is node_layout else _as_an_edge_list
+        try:
+            file = TableFile.open(path, self.options.form, Purpose(strict=True, rewrite=rewrite))
+            layout, id_columns = arrange(file.layout)
+            return self._spool(path, replace(file, layout=layout), id_columns)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+    def _spool(self, path: Path, file: TableFile, id_columns: list[int]) -> Table:
+        names, separator = file.layout.names, file.layout.separator
+        wanted = {name: at for at, name in enumerate(names) if name and at not in id_columns}
+        ids, columns = Spool(self.scratch), {name: Spool(self.scratch) for name in wanted}
+        # Python's strings take many times the room of the text that they hold.
+        for cells, lines, share_read in file.blocks(rows_per_block(8), compact=True):
+            ids.append(cells[:, id_columns])
             for name, at in wanted.items():
-                columns[name].append(block[:, at])
-            if block.dtype.kind == "U" and (blank := block[:, layout.id_columns] == "").any():
-                row = block[blank.any(axis=1)][0].tolist()
-                raise InputError(f"The row {row} of {text.path} lacks a node id. Add or remove it.")
+                columns[name].append(cells[:, at])
+            if cells.dtype.kind == "U" and (blank := (cells[:, id_columns] == "").any(1)).any():
+                raise InputError(f"line {lines[blank][0]} lacks a node id. Add it, or remove it.")
+            self.progress(f"reading {path.name}", share_read)
         features = {
-            name: typed_feature(column, name, text, name in self.options.as_text)
+            name: text_feature(column)
+            if name in self.options.as_text
+            else typed_feature(column, name, separator, self.options.form.decimal)
             for name, column in columns.items()
         }
-        return Table(text.path, ids, features)
+        return Table(path, ids, features)
+
+
+def _as_a_table(text: str) -> str:
+    # An accent can be part of its letter or follow it, and one name must not become two nodes.
+    return unicodedata.normalize("NFC", text)
+
+
+def _as_an_edge_list(text: str) -> str:
+    if text.startswith("%") and text.lstrip("% ").startswith("MatrixMarket"):
+        raise InputError(
+            "this is a Matrix Market file, whose line of sizes would pass for an edge. Give it "
+            "the ending .mtx."
+        )
+    if "#" in text and (tag := _HASHTAG.search(text)):
+        raise InputError(
+            f"it has the id {tag[1]!r}, but lines that start with # are skipped as comments. Put "
+            "such ids in double quotes."
+        )
+    return _as_a_table(_ATTRIBUTES.sub(r"\1", text) if "{" in text else text)

@@ -1,18 +1,23 @@
 """Decide from a whole column whether its text is numbers, flags or just text."""
 
 import re
-from pathlib import Path
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.graph.arrays import Array
 from prefect_ensemble.graph.scratch import Spool
-from prefect_ensemble.graph.text_table import TextTable
+from prefect_ensemble.io.tables.cells import is_missing
+from prefect_ensemble.io.tables.numbers import (
+    CellError,
+    decimal_mark,
+    read_numbers,
+    usual_decimal_mark,
+)
 
-_MISSING = ["", "na", "n/a", "#n/a", "nan", "null"]
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 # "7.0" comes from pandas and the long form from numpy.savetxt. "1.2E+11" has lost digits.
 _WHOLE_FLOAT = re.compile(r"-?((0|[1-9]\d*)(\.0+)?|\d\.\d{18}e\+\d\d)")
 _EXACT_IN_FLOAT = 2**53
@@ -47,42 +52,53 @@ def refuse_strays(distinct: list[str], what: str, column: str) -> None:
         )
 
 
-def typed_feature(text: Spool, name: str, table: TextTable, as_text: bool) -> Array:
+def typed_feature(text: Spool, name: str, separator: str, decimal: str | None) -> Array:
     """A column as int64, float64 (NaN where missing), bool or text."""
-    if not as_text:
-        for parse in (_numbers, _flags):
-            parsed = Spool(text.scratch)
-            for block in text:
-                if (values := parse(block)) is None:
-                    break
-                parsed.append(values)
-            else:
-                # Spreadsheets write semicolons where a point groups thousands.
-                for mark in ",." if table.delimiter == ";" else ",":
-                    _refuse_ambiguous(mark, text, name, table.path)
-                return parsed.joined()
-        _refuse_damaged_numbers(text, name, table.path)
+    shown = decimal or decimal_mark(_marked(text, ".,"))
+    numbers = partial(_numbers, decimal=shown or ".")
+    for parse in (numbers, _flags):
+        parsed = Spool(text.scratch)
+        for block in text:
+            if (values := parse(block)) is None:
+                break
+            parsed.append(values)
+        else:
+            if not shown:
+                usual_decimal_mark(_marked(text, ".," if separator == ";" else ","), separator)
+            return parsed.joined()
+    _refuse_damaged_numbers(next(block for block in text if numbers(block) is None), text, name)
+    return text_feature(text)
+
+
+def text_feature(text: Spool) -> Array:
     return Spool(text.scratch, (block.astype(str) for block in text)).joined()
 
 
-def _numbers(block: Array) -> Array | None:
+def _marked(text: Spool, marks: str) -> Iterator[str]:
+    for block in text:
+        for mark in marks if block.dtype.kind == "U" else ():
+            yield from block[np.strings.find(block, mark) >= 0].tolist()
+
+
+def _numbers(block: Array, decimal: str) -> Array | None:
     if block.dtype.kind == "i":
         return block
-    # Python would read 1_2 as 12, and 01234 is a code whose zero matters.
-    is_code = np.strings.isdigit(block) & np.strings.startswith(block, "0") & (block != "0")
-    if is_code.any() or (np.strings.find(block, "_") >= 0).any():
-        return None
+    # The zero of 01234 matters, a float would round a long code, and 1_2, 3/4 and 5D6 are names.
+    is_padded = np.strings.startswith(block, "0") & (block != "0")
+    is_code = np.strings.isdigit(block) & (is_padded | ~_fits_an_integer(block))
+    for mark in "_/dD ":
+        if (suspects := block[np.strings.find(block, mark) >= 0]).size:
+            is_code |= not all(map(is_missing, set(suspects.tolist())))
     try:
-        return block.astype(np.int64)
-    except OverflowError:
+        return None if is_code.any() else read_numbers(block, decimal)
+    except CellError:
         return None
-    except ValueError:
-        spelled = np.where(np.isin(np.strings.lower(block), _MISSING), "nan", block)
-    try:
-        spelled = np.strings.replace(np.strings.replace(spelled, ",", "."), "\u2212", "-")
-        return spelled.astype(np.float64)
-    except ValueError:
-        return None
+
+
+def _fits_an_integer(digits: Array) -> Array:
+    length, largest = np.strings.str_len(digits), str(2**63 - 1)
+    fits: Array = (length < len(largest)) | ((length == len(largest)) & (digits <= largest))
+    return fits
 
 
 def _flags(block: Array) -> Array | None:
@@ -91,31 +107,15 @@ def _flags(block: Array) -> Array | None:
     return flags if (flags | (words == "false")).all() else None
 
 
-def _refuse_ambiguous(mark: str, text: Spool, name: str, path: Path) -> None:
-    """The mark was taken to start decimals, which needs one value that reads no other way."""
-    example = None
-    for block in text:
-        if block.dtype.kind == "U":
-            for example in block[np.strings.find(block, mark) >= 0].tolist():
-                if not _THOUSANDS.fullmatch(example):
-                    return
-    if example:
-        raise InputError(
-            f"In column '{name}' of {path}, the '{mark}' of {example!r} could mark decimals or "
-            "thousands. Save it with commas between fields, decimal points and no other marks."
-        )
-
-
-def _refuse_damaged_numbers(text: Spool, name: str, path: Path) -> None:
+def _refuse_damaged_numbers(block: Array, text: Spool, name: str) -> None:
     """Judge a column by its first block that is not all numbers, and the numbers at its top."""
-    block = next(block for block in text if _numbers(block) is None)
-    distinct = [value for value in np.unique(block).tolist() if value.lower() not in _MISSING]
+    distinct = [value for value in np.unique(block).tolist() if not is_missing(value)]
     if name.lower() == "weight":
         word = next((value for value in distinct if not looks_numeric(value)), distinct[0])
         raise InputError(
-            f"The weight {word!r} in {path} is not a plain number. Correct it or, if the column "
+            f"the weight {word!r} is not a plain number. Correct it or, if the column "
             "holds no weights, name it in a header or with 'columns'."
         )
     earlier = np.unique(next(iter(text))).astype(str).tolist()
     numbers = [value for value in earlier if looks_numeric(value)]
-    refuse_strays(sorted({*distinct, *numbers}), f"The values of '{name}' in {path}", name)
+    refuse_strays(sorted({*distinct, *numbers}), f"the values of '{name}'", name)

@@ -1,13 +1,14 @@
 """Parameter values as people type them, cast to their declared types and checked."""
 
+import math
 import operator
-import re
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.io.numbers import parse_number
 from prefect_ensemble.model.variables import SCALAR_TYPES, Variable
 
 _BOUNDS = {
@@ -18,23 +19,15 @@ _BOUNDS = {
 }
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "1.0": True}
 _TRUTHS |= {"false": False, "no": False, "off": False, "0": False, "0.0": False}
-_FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[-+]?\d+$)")
-
-
-def parse_number(text: str) -> int | float:
-    """Read 12, 1e-3, 1.5D3, 10_000 or 1/3. Raises ValueError."""
-    text = _FORTRAN_EXPONENT.sub("e", text.strip().replace("\N{MINUS SIGN}", "-"))
-    numerator, slash, denominator = text.partition("/")
-    if slash and float(denominator):
-        return float(numerator) / float(denominator)
-    try:
-        return int(text)
-    except ValueError:
-        return float(text)
 
 
 def is_scalar(value: object) -> bool:
     return isinstance(value, SCALAR_TYPES)
+
+
+def accepts_missing(variable: Variable) -> bool:
+    """A model says that it can do without a value by making NaN the default."""
+    return isinstance(variable.default, float) and math.isnan(variable.default)
 
 
 def cast_value(name: str, variable: Variable, value: Any) -> Any:

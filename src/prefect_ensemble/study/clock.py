@@ -4,7 +4,6 @@ A label has two forms. Its *position* is a number: the label itself on a numeric
 seconds since the first date on a date clock. Models see it as a float or a datetime.
 """
 
-import calendar
 import datetime
 from decimal import Decimal
 from typing import Any, Self
@@ -14,22 +13,15 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from prefect_ensemble.errors import InputError, import_extra, suggest
+from prefect_ensemble.io.dates import STANDARD_CALENDAR, add_months, parse_date, spell_date
+from prefect_ensemble.io.durations import SECONDS_IN, Period, parse_period, unit_name
 from prefect_ensemble.model.variables import stored_units
-from prefect_ensemble.study.notation import (
-    SECONDS_IN,
-    Label,
-    Labels,
-    Period,
-    parse_date,
-    parse_period,
-    unit_name,
-)
+from prefect_ensemble.study.notation import Label, Labels
 from prefect_ensemble.study.section import Section
 
 MAX_STEPS = 1_000_000_000
 MAX_LISTED_LABELS = 1_000_000
 MAX_SNAPSHOTS = 10_000_000
-STANDARD_CALENDAR = "proleptic_gregorian"
 
 Steps = range | NDArray[np.int64]
 
@@ -240,12 +232,7 @@ class Clock:
         months = (end.year - self.origin.year) * 12 + end.month - self.origin.month
         positions = []
         for count in range(months // period.months + 1):
-            year, month = divmod(
-                self.origin.year * 12 + self.origin.month - 1 + count * period.months, 12
-            )
-            first = self.origin.replace(year=year, month=month + 1, day=1)
-            days = getattr(first, "daysinmonth", None) or calendar.monthrange(year, month + 1)[1]
-            date = first.replace(day=min(self.origin.day, days))
+            date = add_months(self.origin, count * period.months)
             positions.append(round((date - self.origin).total_seconds()))
         return np.array([position for position in positions if abs(position) <= abs(span)])
 
@@ -272,17 +259,11 @@ class Clock:
     def _text(self, position: float) -> str:
         if self.origin is None:
             return f"{position:.15g}"
-        return str(self.label_at(position)).removesuffix(" 00:00:00")
+        return spell_date(self.label_at(position))
 
     def _date(self, label: object) -> Any:
-        year, month, day, second = parse_date(label)
         try:
-            if self.calendar == STANDARD_CALENDAR:
-                midnight = datetime.datetime(year, month, day)
-            else:
-                cftime = import_extra("cftime", "netcdf", f"The calendar {self.calendar}")
-                midnight = cftime.datetime(year, month, day, calendar=self.calendar)
-            return midnight + datetime.timedelta(seconds=second)
+            return parse_date(label).in_calendar(self.calendar)
         except InputError:
             raise
         except (ValueError, OverflowError) as error:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, model_validator
+from pydantic import AfterValidator, ByteSize, Field, model_validator
 
 from prefect_ensemble.study.notation import Count, Seconds
 from prefect_ensemble.study.options import PathText
@@ -24,11 +24,6 @@ def _matching(pattern: str, example: str) -> AfterValidator:
         return text
 
     return AfterValidator(check)
-
-
-def _clock_notation(given: object) -> object:
-    parts = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", str(given))
-    return "{}d {}h {}min {}s".format(*parts.groups("0")) if parts else given
 
 
 class Tls(Section):
@@ -69,7 +64,7 @@ class Cluster(Section):
     cores: Count = Field(1, ge=1, le=4096, description="For each job.")
     threads: Count = Field(1, ge=1, description="The cores that one member uses.")
     memory: ByteSize | None = Field(None, description="For each job. Default: 2GB a core.")
-    walltime: Annotated[Seconds | None, BeforeValidator(_clock_notation)] = Field(
+    walltime: Seconds | None = Field(
         None, ge=10, lt=1e9, description="For each job. Default: the queue's own limit."
     )
     queue: Annotated[str, _matching(r"\w[\w.@*,+-]*", "short.q")] | None = None

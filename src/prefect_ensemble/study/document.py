@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.io.text import decode
 
 MAX_BYTES = 4_000_000
 MAX_VALUES = 500_000
@@ -65,7 +66,7 @@ def read_document(file: Path) -> dict[str, Any]:
         raise InputError(f"cannot be read ({error.strerror}). Give a study file.") from None
     if len(raw) > MAX_BYTES:
         raise InputError(f"a study file may have {MAX_BYTES:,} bytes. {_USE_FILES}")
-    text = _decode(raw).replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
+    text = decode(raw).replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
     # JSON is YAML, but for tabs as indentation and escaped surrogate pairs.
     document = parse(_json_as_yaml(text) if file.suffix.lower() == ".json" else text)
     if not isinstance(document, dict):
@@ -118,13 +119,6 @@ def _slot(section: object, key: str, setting: str) -> str | int:
     if isinstance(section, list) and key.isdecimal() and int(key) < len(section):
         return int(key)
     raise InputError(f"'{setting}': there is no '{key}' to set there. Set the whole value instead.")
-
-
-def _decode(raw: bytes) -> str:
-    try:
-        return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace")
 
 
 def _json_as_yaml(text: str) -> str:

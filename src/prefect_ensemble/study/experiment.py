@@ -17,7 +17,7 @@ from prefect_ensemble.model.variables import REQUIRED
 from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.discovery import complete_outputs
 from prefect_ensemble.study.inputs.grids import check_grids
-from prefect_ensemble.study.inputs.source import Input, is_input, open_input, refuse_forcing
+from prefect_ensemble.study.inputs.source import Input, is_input, refuse_forcing
 from prefect_ensemble.study.members import Members, build_members, parameter
 from prefect_ensemble.study.outputs import Outputs, build_outputs
 from prefect_ensemble.study.section import under
@@ -125,6 +125,9 @@ def _shared_parameters(
     selectable = frozenset(name for name, column in labelled.items() if column.ndim == 1)
     inputs: dict[str, Input] = {}
     for name in [name for name in given if name not in fixed]:
+        # xarray and pandas take a second to import, which a study with no inputs need not wait for.
+        from prefect_ensemble.study.inputs.opening import open_input
+
         with under(f"parameters.{name}"):
             variable = model.parameters[name]
             source = open_input(name, variable, given[name], clock, study.folder, selectable)

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.io.numbers import as_number
 from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.model.values import cast_column
 from prefect_ensemble.model.variables import REQUIRED, Variable
 from prefect_ensemble.study.identity import Keys, first_of_each, keys_of
-from prefect_ensemble.study.notation import as_number
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
 

@@ -185,12 +185,12 @@ def test_a_programs_units_gaps_and_text(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('"t" "level"\n"1" 0 8\n"2" 1 4\n', "more cells"),
+        ('"t" "level"\n"1" 0 8\n"2" 1 4\n', "line 2 has 3 cells, but the table has 2"),
         ("0 8\n1 4\n", "starts with numbers"),
-        ("t,a,b\n0,1,2\n1,3", "row 2 has 2 cells under 3 names"),
-        ("t  water level  flow\n0 1 2\n", "row 1 has 3 cells under 4 names"),
-        ("t a\n0 ****\n", r"row 1 has '\*+' for 'a'"),
-        ("a\n1\nerror\n3\n", "row 2 has 'error' for 'a'"),
+        ("t,a,b\n0,1,2\n1,3", "line 3 has 2 cells for 3 columns"),
+        ("t  water level  flow\n0 1 2\n", "line 2 has 3 cells for 4 columns"),
+        ("t a\n0 ****\n", r"line 2, column 'a': '\*+' is not a number"),
+        ("a\n1\nerror\n3\n", "line 3, column 'a': 'error' is not a number"),
         ("a,a\n1,2\n", "two columns called 'a'"),
         ("# nothing\n", "is empty"),
     ],

@@ -10,7 +10,7 @@ import xarray as xr
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.variables import param
 from prefect_ensemble.study.clock import Clock, ClockSpec
-from prefect_ensemble.study.inputs.source import open_input
+from prefect_ensemble.study.inputs.opening import open_input
 
 
 def declared(kind=float, **options):

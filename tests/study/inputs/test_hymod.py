@@ -4,7 +4,7 @@ import xarray as xr
 from scipy import integrate, stats
 
 from prefect_ensemble import Study, simulate
-from prefect_ensemble.io.tables.table import read_table
+from prefect_ensemble.io.tables.reader import read_table
 
 # One millimetre a day on this many square kilometres is one litre a second.
 UNIT_AREA = 0.0864

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.io.tables import table as tables
+from prefect_ensemble.io.tables import reader as tables
 from tests.study.inputs.opening import column, days, declared, numbers, opened, refusal, series
 
 RAIN = [1.5, 0.0, 1234.25]
@@ -134,7 +134,8 @@ def test_asks_what_a_mark_before_three_digits_means(table):
         ("date,rain\n", "no rows of data"),
         ("", "the file is empty"),
         (b"PK\x03\x04", "Save the sheet as CSV"),
-        (bytes(range(256)), "neither text, NetCDF nor Zarr"),
+        (bytes(range(256)), "its encoding cannot be told"),
+        (PLAIN + "\0" * 9, "line 5 holds a NUL byte"),
     ],
 )
 def test_refusals_name_the_file_and_the_place(table, content, message):

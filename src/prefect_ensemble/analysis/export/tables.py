@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from prefect_ensemble.analysis.dates import as_dates
 from prefect_ensemble.analysis.export.source import PIECE_BYTES, Field, Piece, Source, regions
 from prefect_ensemble.analysis.export.workers import Workers
 from prefect_ensemble.errors import InputError, import_extra
+from prefect_ensemble.io.dates import as_dates
 
 _CELL_BYTES = 32
 _BOOKKEEPING = ("end_time", "error", "replicate", "status")

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.io.dates import STANDARD_CALENDAR
 from prefect_ensemble.store.arrays import Array
 from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.reader import OutputReader, gather, read_reach
-from prefect_ensemble.study.clock import STANDARD_CALENDAR
 
 MOST_MEMBERS = 5_000
 MOST_POINTS = 400

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.analysis.dates import as_dates
 from prefect_ensemble.analysis.scoring.comparison import Comparison
+from prefect_ensemble.io.dates import STANDARD_CALENDAR, as_dates
 from prefect_ensemble.store.reader import Reach
-from prefect_ensemble.study.clock import STANDARD_CALENDAR, Clock
+from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.observations.matched import Floats, Positions, Source, evenly
 
 _MOST_POINTS = 4000

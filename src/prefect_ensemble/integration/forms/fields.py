@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.io.numbers import as_number
 from prefect_ensemble.model.values import cast_value, is_scalar
 from prefect_ensemble.model.variables import Variable
-from prefect_ensemble.study.notation import as_number
 
 Schema = dict[str, Any]
 

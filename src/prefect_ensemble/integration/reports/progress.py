@@ -11,6 +11,7 @@ from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect_ensemble.engine.run import Run
 from prefect_ensemble.integration.progress import Listener
 from prefect_ensemble.integration.reports.markdown import artifact_key, escape
+from prefect_ensemble.io.durations import spell_duration
 
 _UPDATE_SECONDS = (2.0, 10.0)
 """At first, and in a long run. The server may well share the workers' cores."""
@@ -60,13 +61,4 @@ class _Bar:
 def time_left(done: float, total: int, elapsed: float) -> str:
     if not done or not elapsed:
         return "starting"
-    return f"about {spell_seconds(max(elapsed * (total / done - 1), 1))} left"
-
-
-def spell_seconds(seconds: float) -> str:
-    if seconds < 0.1:
-        return f"{1000 * seconds:.2g} ms"
-    if seconds < 59.5:
-        return f"{seconds:.2g} s"
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+    return f"about {spell_duration(max(elapsed * (total / done - 1), 1))} left"

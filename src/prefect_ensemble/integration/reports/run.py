@@ -22,7 +22,7 @@ from prefect_ensemble.integration.reports.markdown import (
     image,
     table,
 )
-from prefect_ensemble.integration.reports.progress import spell_seconds
+from prefect_ensemble.io.durations import spell_duration
 
 _MOST_SETTINGS = 40
 _MOST_VALUES = 6
@@ -88,9 +88,9 @@ def _counts(summary: Summary) -> str:
         "Failed": summary.failed,
     } | ({"Not run": summary.pending} if summary.pending else {})
     cells = {heading: f"{count:,}" for heading, count in counts.items()}
-    cells["Time taken"] = spell_seconds(summary.seconds)
+    cells["Time taken"] = spell_duration(summary.seconds)
     if summary.computed:
-        cells["Per member"] = spell_seconds(summary.seconds / (summary.computed + summary.failed))
+        cells["Per member"] = spell_duration(summary.seconds / (summary.computed + summary.failed))
     return table(list(cells), [list(cells.values())])
 
 

@@ -1,14 +1,14 @@
 """Where an advance stops: a period after a clock's end, or the last label up to a given time."""
 
-import calendar
 import datetime
-from typing import Any
 
 import numpy as np
 
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.io.dates import add_months, spell_date
+from prefect_ensemble.io.durations import Period, parse_period
+from prefect_ensemble.io.numbers import as_number
 from prefect_ensemble.study.clock import Clock, tidy
-from prefect_ensemble.study.notation import Period, as_number, parse_period
 
 
 def stop_after(clock: Clock, period: object) -> float | str:
@@ -26,10 +26,10 @@ def stop_after(clock: Clock, period: object) -> float | str:
     try:
         # From the start where steps are months, or the 31st would stay the 28th after February.
         if step_months:
-            date = _add_months(clock.origin, clock.steps * step_months + length.months)
+            date = add_months(clock.origin, clock.steps * step_months + length.months)
         else:
-            date = _add_months(clock.label_at(end), length.months)
-        return _text(date + datetime.timedelta(seconds=length.seconds))
+            date = add_months(clock.label_at(end), length.months)
+        return spell_date(date + datetime.timedelta(seconds=length.seconds))
     except (OverflowError, ValueError):
         raise InputError(f"'{period}' leads beyond the calendar. Give a shorter period.") from None
 
@@ -46,11 +46,11 @@ def stop_at(clock: Clock, when: datetime.datetime) -> str:
             "this run is scheduled for. Start the clock earlier, and let it run forward."
         )
     if not step.months:
-        return _text(clock.label_at(position // step.seconds * step.seconds))
+        return spell_date(clock.label_at(position // step.seconds * step.seconds))
     date, origin = clock.label_at(position), clock.origin
     months = ((date.year - origin.year) * 12 + date.month - origin.month) // step.months
-    labels = (_add_months(origin, count * step.months) for count in (months, months - 1))
-    return _text(next(label for label in labels if label <= date))
+    labels = (add_months(origin, count * step.months) for count in (months, months - 1))
+    return spell_date(next(label for label in labels if label <= date))
 
 
 def require_dates(clock: Clock) -> None:
@@ -73,15 +73,3 @@ def period_of(clock: Clock, given: object) -> Period:
     if number is not None and number < 0:
         return Period(0, number)
     return parse_period(given if number is None else f"{number} {clock.spec.unit or 'days'}")
-
-
-def _add_months(date: Any, months: int) -> Any:
-    """`date` is a datetime, or cftime's in another calendar."""
-    year, month = divmod(date.year * 12 + date.month - 1 + months, 12)
-    first = date.replace(year=year, month=month + 1, day=1)
-    days = getattr(first, "daysinmonth", None) or calendar.monthrange(year, month + 1)[1]
-    return first.replace(day=min(date.day, days))
-
-
-def _text(date: Any) -> str:
-    return str(date).removesuffix(" 00:00:00")

@@ -2,9 +2,6 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
-
-from prefect_ensemble.model.values import parse_number
 
 MISSING = frozenset(
     {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "?", "na", "n/a", "n.a.", "#n/a", "nan"}
@@ -24,16 +21,6 @@ _DATE = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _UNITS_IN_HEADER = re.compile(r"\s*[\[({]([^\[({]*)[\])}]$")
-_GROUPING_SPACE = re.compile(r"(?<=\d)[\s'\N{RIGHT SINGLE QUOTATION MARK}](?=\d{3}(?!\d))")
-_FULL_WIDTH = range(0xFF01, 0xFF5F)
-_TO_ASCII = {code: code - 0xFEE0 for code in _FULL_WIDTH} | {ord("\N{MINUS SIGN}"): ord("-")}
-_EITHER_MARK = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-_SPELLED_WITH = {
-    decimal: re.compile(
-        rf"[-+]?(?:\d*|[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+)(?:[{decimal}]\d*)?(?:[eEdD][-+]?\d+)?"
-    )
-    for decimal, group in (".,", ",.")
-}
 
 
 def is_value(cell: str) -> bool:
@@ -73,30 +60,5 @@ def bare_name(header: str) -> str:
     return loosely(split_units(header)[0])
 
 
-def has_either_mark(cell: str) -> bool:
-    """Whether a number such as 1,234 could have either decimals or thousands."""
-    return _EITHER_MARK.fullmatch(_compact(cell)) is not None
-
-
-def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The decimal mark of the first number that can be read in only one way."""
-    for cell in cells:
-        if ("." in cell or "," in cell) and is_number(cell):
-            marks = [mark for mark, form in _SPELLED_WITH.items() if form.fullmatch(_compact(cell))]
-            if len(marks) == 1:
-                return marks[0]
-    return None
-
-
-def read_number(cell: str, decimal: str) -> int | float:
-    """Raises ValueError."""
-    text = _compact(cell)
-    if _SPELLED_WITH[decimal].fullmatch(text):
-        text = text.replace("," if decimal == "." else ".", "").replace(decimal, ".")
-    elif decimal == "," and "." in text:
-        raise ValueError(cell)
-    return parse_number(text)
-
-
-def _compact(cell: str) -> str:
-    return _GROUPING_SPACE.sub("", cell).translate(_TO_ASCII)
+SPELLINGS = (str.strip, lambda header: split_units(header)[0], loosely, bare_name)
+"""Ways to compare two names, from the most exact to the most forgiving."""

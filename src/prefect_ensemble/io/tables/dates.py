@@ -8,24 +8,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from numpy.typing import NDArray
 
-from prefect_ensemble.errors import InputError, import_extra
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.io.dates import (
+    STANDARD_CALENDAR,
+    Date,
+    as_dates,
+    parse_date,
+    split_time_of_day,
+)
 from prefect_ensemble.io.tables.cells import bare_name, is_date, is_missing, is_time_of_day
 from prefect_ensemble.io.tables.table import Table
-from prefect_ensemble.study.clock import STANDARD_CALENDAR
-from prefect_ensemble.study.notation import Date, parse_date
 
 _PARTS = ("year", "month", "day", "hour", "minute", "second")
 _TIME_WORDS = ("time", "date", "datetime", "timestamp", "yyyymmdd")
 TIME_NAMES = (*_TIME_WORDS, "t", "step", *_PARTS, *(f"{part}s" for part in _PARTS))
 
-_TIME_OF_DAY = re.compile(
-    r"[T,\s]+(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s*([ap]m)?\s*"
-    r"(?:z|utc|gmt|([-+])(\d\d):?(\d\d)?)?$",
-    re.IGNORECASE,
-)
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,\s]+", re.IGNORECASE)
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d\d|\d{4})")
 _MONTH_NAMED = re.compile(r"(\d\d?)[-/ ]?([a-zA-Z]{3,})[-/ ]?(\d\d|\d{4})")
@@ -87,13 +86,12 @@ def _joined(table: Table, columns: Sequence[int]) -> list[str]:
 
 
 def _counted_from(units: str, counts: NDArray[Any], calendar: str | None) -> NDArray[Any]:
-    encoded = xr.Variable("row", counts, {"units": units, "calendar": calendar or "standard"})
-    try:
-        return xr.coders.CFDatetimeCoder().decode(encoded).to_numpy()
-    except (ValueError, OverflowError):
+    dates = as_dates(counts, {"units": units, "calendar": calendar or "standard"})
+    if dates is None:
         raise InputError(
             f"the times do not fit date_format: {units}. Give one such as days since 1899-12-30."
-        ) from None
+        )
+    return dates
 
 
 def _read_dates(table: Table, column: int, cells: list[str], calendar: str) -> NDArray[Any]:
@@ -106,10 +104,12 @@ def _read_dates(table: Table, column: int, cells: list[str], calendar: str) -> N
             if pattern:
                 dates.append(parse_date(datetime.datetime.strptime(cell, pattern)))
                 continue
-            day, second = _split_time_of_day(cell)
+            compact = _COMPACT.fullmatch(cell)
+            spelt = "{}-{}-{} {}:{}:{}".format(*compact.groups("00")) if compact else cell
+            day, second = split_time_of_day(spelt)
             if day not in days:
                 days[day] = _read_day(day, dayfirst)
-            dates.append(days[day]._replace(second=second))
+            dates.append(days[day]._replace(second=round(second)))
         except (ValueError, re.error):
             remedy = (
                 f"does not fit date_format: {pattern}. Correct one of them"
@@ -124,7 +124,7 @@ def _read_dates(table: Table, column: int, cells: list[str], calendar: str) -> N
         moments = []
         with contextlib.suppress(ValueError, OverflowError):
             for date in dates:
-                moments.append(_moment(date, candidate))
+                moments.append(date.in_calendar(candidate))
             return np.array(moments, "M8[us]" if candidate == STANDARD_CALENDAR else object)
     raise InputError(
         f"{table.place(len(moments), column)}: there is no date {cells[len(moments)]}. Correct "
@@ -153,21 +153,6 @@ def _is_day_first(table: Table, column: int, cells: list[str]) -> bool:
     return True
 
 
-def _split_time_of_day(cell: str) -> tuple[str, int]:
-    """The day as it was typed, and the seconds from its midnight in UTC."""
-    if compact := _COMPACT.fullmatch(cell):
-        cell = "{}-{}-{} {}:{}:{}".format(*compact.groups("00"))
-    time = _TIME_OF_DAY.search(cell)
-    if time is None:
-        return cell, 0
-    hours, minutes, seconds, half, sign, zone_hours, zone_minutes = time.groups("0")
-    hour = int(hours) if half == "0" else int(hours) % 12 + 12 * (half.lower() == "pm")
-    if hour > 24:
-        raise ValueError(cell)
-    zone = (int(zone_hours) * 60 + int(zone_minutes)) * (-1 if sign == "-" else 1)
-    return cell[: time.start()], (hour * 60 + int(minutes) - zone) * 60 + round(float(seconds))
-
-
 def _read_day(text: str, dayfirst: bool) -> Date:
     text = _WEEKDAY.sub("", text)
     if date := _YEAR_LAST.fullmatch(text):
@@ -182,12 +167,3 @@ def _read_day(text: str, dayfirst: bool) -> Date:
 
 def _full_year(digits: str) -> int:
     return int(digits) if len(digits) == 4 else datetime.datetime.strptime(digits, "%y").year
-
-
-def _moment(date: Date, calendar: str) -> Any:
-    if calendar == STANDARD_CALENDAR:
-        midnight = datetime.datetime(date.year, date.month, date.day)
-    else:
-        cftime = import_extra("cftime", "netcdf", f"The calendar {calendar}")
-        midnight = cftime.datetime(date.year, date.month, date.day, calendar=calendar)
-    return midnight + datetime.timedelta(seconds=date.second)

@@ -18,7 +18,7 @@ from prefect_ensemble.model.adapters.adapter import (
     parameter_values,
 )
 from prefect_ensemble.model.adapters.child import log_tail, run_child
-from prefect_ensemble.model.adapters.result_files import read_results
+from prefect_ensemble.model.adapters.result_files import ResultFormat, ResultOptions, read_results
 from prefect_ensemble.model.adapters.results import Declared, OneShot, declared_outputs
 from prefect_ensemble.model.adapters.workspace import (
     Files,
@@ -45,7 +45,8 @@ class ExternalProgram(Adapter):
     Args:
         command: The executable, then its arguments, in which `{{ name }}` is a parameter.
         results: The CSV and NetCDF files that it writes, or a mapping from each to the column
-            that labels its rows (or to None).
+            that labels its rows (or to None), or to options such as
+            `{"index": "t", "encoding": "cp1251"}`.
         templates: Text files, filled in for each member.
         files: Files and folders, copied as they are.
         parameters: A default or `param(...)` for names that the templates and arguments use.
@@ -58,7 +59,7 @@ class ExternalProgram(Adapter):
 
     command: Sequence[str | Path]
     _: KW_ONLY
-    results: Sequence[str] | Mapping[str, str | None]
+    results: Sequence[str] | Mapping[str, ResultOptions]
     templates: Files = ()
     files: Files = ()
     parameters: Mapping[str, Any] = field(default_factory=dict)
@@ -111,6 +112,8 @@ class ExternalProgram(Adapter):
             )
         if not self.results:
             raise InputError("results is empty. List the CSV or NetCDF files that it writes.")
+        for options in self.results.values() if isinstance(self.results, Mapping) else ():
+            ResultFormat.of(options)
         limit = self.time_limit
         if limit is not None and not (isinstance(limit, int | float) and 0 < limit < math.inf):
             raise InputError(f"time_limit cannot be {limit!r}. Give a number of seconds.")
@@ -126,7 +129,7 @@ class _Program(OneShot):
     _arguments: ClassVar[list[Template]]
     _workspace: ClassVar[Workspace]
     _used: ClassVar[set[str]]
-    _results: ClassVar[dict[str, str | None]]
+    _results: ClassVar[dict[str, ResultOptions]]
 
     def _run(self, ctx: Context) -> Any:
         values, options = template_values(parameter_values(self), self._used, ctx), self._options

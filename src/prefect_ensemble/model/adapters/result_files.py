@@ -1,42 +1,56 @@
-"""Reading the files that a program wrote.
+"""Reading the files that a program wrote."""
 
-Tables are read strictly. The reader for people's tables passes over titles, units and totals, which
-in a program's output could only be results or faults.
-"""
-
-import contextlib
-import csv
-import math
 import re
 from collections.abc import Mapping
-from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import ValidationError
 
-from prefect_ensemble.errors import import_extra, suggest
+from prefect_ensemble.errors import InputError, import_extra, suggest
+from prefect_ensemble.io.tables.cells import is_missing, is_number
+from prefect_ensemble.io.tables.numbers import decimal_mark
+from prefect_ensemble.io.tables.options import Purpose, TableFormat
+from prefect_ensemble.io.tables.reader import read_table
+from prefect_ensemble.io.tables.table import Table
 from prefect_ensemble.model.netcdf_lock import NETCDF_LOCK
-from prefect_ensemble.model.values import parse_number
 
 if TYPE_CHECKING:
     import xarray as xr
 
-_DECIMAL_COMMA = re.compile(r"^([-+]?\d+),(\d+(?:[eE][-+]?\d+)?)$")
-_MISSING = frozenset({"", "na", "n/a", "null", "none"})
 # Without a space before them, brackets are more often a subscript or an argument: x[1], f(x).
 _WITH_UNITS = re.compile(r"(?P<name>.*\S) +(\[(?P<square>.+)\]|\((?P<round>.+)\))")
+_TRAILING_REMARK = re.compile(r'^([^"#\n]*[^"#\s])[ \t]*#[^"\n]*$', re.MULTILINE)
+
+ResultOptions = str | Mapping[str, Any] | None
+"""The column that labels a file's rows; or that as `index`, beside the options of a table."""
 
 
-def read_results(folder: Path, files: Mapping[str, str | None]) -> "xr.Dataset":
-    """`files` gives, for each, the column that labels its rows."""
+class ResultFormat(TableFormat, extra="forbid"):
+    index: str | None = None
+
+    @classmethod
+    def of(cls, given: ResultOptions) -> "ResultFormat":
+        try:
+            return cls.model_validate(given if isinstance(given, Mapping) else {"index": given})
+        except ValidationError as error:
+            fault = error.errors()[0]
+            key = str(fault["loc"][0])
+            remedy = (
+                f"{fault['msg']}." if key in cls.model_fields else suggest(key, cls.model_fields)
+            )
+            raise InputError(f"results: '{key}' cannot be {fault['input']!r}. {remedy}") from None
+
+
+def read_results(folder: Path, files: Mapping[str, ResultOptions]) -> "xr.Dataset":
     import xarray as xr
 
     datasets = []
-    for name, column in files.items():
+    for name, options in files.items():
         try:
-            datasets.append(_read(folder / name, column))
+            datasets.append(_read(folder / name, ResultFormat.of(options)))
         except (OSError, ValueError) as error:
             raise ValueError(f"The result {name} cannot be read: {error}") from None
     try:
@@ -45,7 +59,7 @@ def read_results(folder: Path, files: Mapping[str, str | None]) -> "xr.Dataset":
         raise ValueError(f"{' and '.join(files)} use one name for two things: {error}") from None
 
 
-def _read(path: Path, column: str | None) -> "xr.Dataset":
+def _read(path: Path, form: ResultFormat) -> "xr.Dataset":
     import xarray as xr
 
     with path.open("rb") as file:
@@ -53,37 +67,26 @@ def _read(path: Path, column: str | None) -> "xr.Dataset":
     if signature == b"\x89HDF":
         import_extra("netCDF4", "netcdf", "A NetCDF 4 result")
     elif signature not in (b"CDF\x01", b"CDF\x02", b"CDF\x05"):
-        return _read_table(path, column)
+        return _read_table(path, form)
     with NETCDF_LOCK:
         # Times stay numbers beside their units, which is how the store keeps them too.
         return xr.load_dataset(path, decode_times=False, decode_timedelta=False)
 
 
-def _read_table(path: Path, column: str | None) -> "xr.Dataset":
+def _read_table(path: Path, form: ResultFormat) -> "xr.Dataset":
     import xarray as xr
 
-    header, *rows = _rows(path)
-    if not rows:
-        raise ValueError("it has no rows below its header.")
-    width = max((at + 1 for at, name in enumerate(header) if name), default=0)
-    for number, row in enumerate(rows, 1):
-        if any(row[len(header) :]):
-            raise ValueError(
-                "its rows have more cells than its header. Name every column; in R, write it with "
-                "row.names = FALSE."
-            )
-        if len(row) < width:
-            raise ValueError(
-                f"row {number} has {len(row)} cells under {width} names. It may be cut short, "
-                "two numbers may have run together, or a name may hold a space."
-            )
-    columns = {}
-    for at, heading in filter(itemgetter(1), enumerate(header)):
+    table = read_table(path, Purpose(strict=True, rewrite=_without_trailing_remarks), form)
+    if not any(table.names):
+        raise ValueError("it starts with numbers. Put a row with the columns' names above.")
+    columns, column = {}, form.index
+    for at, heading in enumerate(table.names):
         name, units = _name_and_units(heading)
         if name in columns:
             raise ValueError(f"it has two columns called '{name}'. Rename one.")
-        columns[name] = _column(name, [row[at] for row in rows]), {"units": units} if units else {}
-    if column is None and len(rows) == 1:
+        if name:
+            columns[name] = _column(table, at), {"units": units} if units else {}
+    if column is None and len(table.lines) == 1:
         return xr.Dataset({name: ((), v[0], attrs) for name, (v, attrs) in columns.items()})
     dim = f"{path.stem}_row" if column is None else _name_and_units(column)[0]
     if column is not None and dim not in columns:
@@ -91,36 +94,8 @@ def _read_table(path: Path, column: str | None) -> "xr.Dataset":
     return xr.Dataset({name: (dim, *content) for name, content in columns.items()})
 
 
-def _rows(path: Path) -> list[list[str]]:
-    """The header, and the rows below it."""
-    lines: list[str] = []
-    comment = ""
-    for line in path.read_text(encoding="utf-8-sig", errors="replace").split("\n"):
-        if line.lstrip().startswith("#"):
-            comment = comment if lines else line.lstrip("# \t")
-        elif line.strip(",; \t"):
-            lines.append(line if '"' in line else line.partition("#")[0])
-    if not lines:
-        raise ValueError("it is empty.")
-    separator = next((mark for mark in ",;\t" if mark in lines[0].strip()), " ")
-    rows = _split(lines, separator)
-    if separator == ";":
-        rows = [[_DECIMAL_COMMA.sub(r"\1.\2", cell) for cell in row] for row in rows]
-    if all(_number(cell) is not None for cell in rows[0]):
-        rows = _split([comment], separator) + rows  # as numpy.savetxt writes a header
-        if len(rows[0]) != len(rows[1]):
-            raise ValueError("it starts with numbers. Put a row with the columns' names above.")
-    return rows
-
-
-def _split(lines: list[str], separator: str) -> list[list[str]]:
-    if separator == " ":
-        lines = [line.replace("\t", " ").strip() for line in lines]
-    try:
-        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        return [[cell.strip() for cell in row] for row in rows]
-    except csv.Error as error:
-        raise ValueError(f"it is no table ({error}).") from None
+def _without_trailing_remarks(text: str) -> str:
+    return _TRAILING_REMARK.sub(r"\1", text) if "#" in text else text
 
 
 def _name_and_units(heading: str) -> tuple[str, str | None]:
@@ -128,31 +103,17 @@ def _name_and_units(heading: str) -> tuple[str, str | None]:
     return (found["name"], found["square"] or found["round"]) if found else (heading, None)
 
 
-def _column(name: str, cells: list[str]) -> NDArray[Any]:
+def _column(table: Table, column: int) -> NDArray[Any]:
     """Numbers become floats, as a program may print 0 for one member and 0.5 for the next."""
-    with contextlib.suppress(ValueError):
-        return np.array(cells, object).astype(float)  # the usual case, many times faster
-    numbers = list(map(_number, cells))
-    words = [cell for cell, number in zip(cells, numbers, strict=True) if number is None]
-    if not words:
-        return np.array(numbers, float)
-    # Fortran prints stars for a number that is too wide.
-    overflows = [word for word in words if set(word) == {"*"}]
-    if overflows or len(words) < sum(map(_is_known, numbers)):
-        culprit = (overflows or words)[0]
-        raise ValueError(
-            f"row {cells.index(culprit) + 1} has {culprit!r:.60} for '{name}', which is no number."
-        )
+    cells = table.cells[:, column].tolist()
+    # Programs do not group thousands, so 1.234 is never in doubt.
+    commas = table.separator == ";" and any("," in cell for cell in cells)
+    decimal = table.form.decimal or decimal_mark(cells) or ("," if commas else ".")
+    try:
+        return table.numbers(column, decimal).astype(float)
+    except InputError:
+        words = [cell for cell in cells if not is_missing(cell) and not is_number(cell)]
+        # Fortran prints stars for a number that is too wide.
+        if len(words) < sum(map(is_number, cells)) or any(set(word) == {"*"} for word in words):
+            raise
     return np.array(cells)
-
-
-def _is_known(number: float | None) -> bool:
-    return number is not None and not math.isnan(number)
-
-
-def _number(cell: str) -> float | None:
-    with contextlib.suppress(ValueError):
-        return math.nan if cell.lower() in _MISSING else float(cell)
-    with contextlib.suppress(ValueError):
-        return float(parse_number(cell))
-    return None

@@ -1,6 +1,5 @@
 """The script of a worker's job, written by dask-jobqueue, so that a site's jobqueue.yaml counts."""
 
-import math
 import re
 import shlex
 import socket
@@ -11,6 +10,7 @@ from typing import Any
 from prefect_ensemble.cluster.jobs.script import quote
 from prefect_ensemble.cluster.jobs.systems import choose_system
 from prefect_ensemble.errors import import_extra
+from prefect_ensemble.io.durations import spell_walltime
 from prefect_ensemble.runtime.queues.dialects import dialect_of
 from prefect_ensemble.study.cluster import Cluster
 
@@ -37,7 +37,7 @@ def worker_job(spec: Cluster, scheduler: str, name: str, credentials: Path) -> A
         processes=1,
         memory=memory,
         queue=spec.queue,
-        walltime=_clock_notation(spec.walltime) if spec.walltime else None,
+        walltime=spell_walltime(spec.walltime) if spec.walltime else None,
         # With exec, the queue system's warnings reach the worker and not a shell.
         python=f"exec {shlex.quote(sys.executable)} -P",
         worker_command="prefect_ensemble.runtime.queues.worker",
@@ -72,8 +72,3 @@ def _site_list(spec: Cluster, key: str) -> list[str]:
     import dask.config
 
     return list(dask.config.get(f"jobqueue.{spec.queue_system}.{key}", None) or ())
-
-
-def _clock_notation(seconds: float) -> str:
-    minutes, second = divmod(math.ceil(seconds), 60)
-    return f"{minutes // 60:02}:{minutes % 60:02}:{second:02}"

@@ -12,8 +12,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.io.tables.table import accepts_missing
-from prefect_ensemble.model.values import cast_column
+from prefect_ensemble.model.values import accepts_missing, cast_column
 from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.inputs.digest import digest_values

@@ -8,8 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError, suggest
-from prefect_ensemble.io.tables import cells as cell_forms
-from prefect_ensemble.io.tables.table import SPELLINGS, Table, accepts_missing, read_table
+from prefect_ensemble.io.tables.cells import SPELLINGS, split_units
+from prefect_ensemble.io.tables.options import Purpose
+from prefect_ensemble.io.tables.reader import read_table
+from prefect_ensemble.io.tables.table import Table
+from prefect_ensemble.model.values import accepts_missing
 from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.study.section import under
 
@@ -20,7 +23,7 @@ def read_cases(
     """A column of uncast values for each parameter that the table names."""
     with under(path.name):
         as_text = [name for name, variable in parameters.items() if variable.type is str]
-        table = read_table(path, parameters, most_rows=most_rows, as_text=as_text)
+        table = read_table(path, Purpose(parameters, as_text), most_rows=most_rows)
         columns: dict[str, NDArray[Any]] = {}
         for column, header in enumerate(table.names):
             if not header and _is_filler(table, column):
@@ -51,7 +54,7 @@ def _parameter_named(header: str, column: int, parameters: Collection[str]) -> s
             return found[0]
     raise InputError(
         f"the column '{header}' is not a parameter of the model. "
-        f"{suggest(cell_forms.split_units(header)[0], parameters)}"
+        f"{suggest(split_units(header)[0], parameters)}"
     )
 
 

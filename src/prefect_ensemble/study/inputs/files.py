@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.io.dates import parse_date
 from prefect_ensemble.io.tables.cells import loosely
 from prefect_ensemble.study.inputs.gridded import (
     decode_times,
@@ -21,7 +22,6 @@ from prefect_ensemble.study.inputs.labels import LabelIndex, label_key
 from prefect_ensemble.study.inputs.spec import InputSpec, Wanted
 from prefect_ensemble.study.inputs.table import LISTED, read_column
 from prefect_ensemble.study.inputs.times import find_time_dim, holds_dates
-from prefect_ensemble.study.notation import parse_date
 from prefect_ensemble.study.section import under
 
 MAX_FILES = 100_000

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from prefect_ensemble._compat.xarray import LazyArray
 from prefect_ensemble.errors import InputError, import_extra, suggest
+from prefect_ensemble.io.dates import as_dates
 from prefect_ensemble.model.netcdf_lock import NETCDF_LOCK
 from prefect_ensemble.study.inputs.spec import InputSpec, Wanted
 from prefect_ensemble.study.inputs.times import find_time_dim
@@ -52,18 +53,10 @@ def decode_times(array: xr.DataArray, named: Sequence[str]) -> xr.DataArray:
     if time in array.coords and time not in array.dims and array[time].ndim == 1:
         array = array.swap_dims({array[time].dims[0]: time})
     for name, coordinate in list(array.coords.items()):
-        units = coordinate.attrs.get("units")
-        if coordinate.ndim > 1 or not isinstance(units, str) or " since " not in units:
-            continue
-        calendar = str(coordinate.attrs.get("calendar", "standard")).lower()
-        if calendar not in ("standard", "gregorian", "proleptic_gregorian"):
-            import_extra("cftime", "netcdf", f"The calendar {calendar}")
-        try:
-            dates = xr.coders.CFDatetimeCoder().decode(coordinate.variable.to_base_variable())
-            array = array.assign_coords({name: dates.load()})
-        except (ValueError, OverflowError):
-            # Such as months, which have no fixed length. A numeric clock can still match them.
-            continue
+        if coordinate.ndim <= 1 and " since " in str(coordinate.attrs.get("units")):
+            dates = as_dates(coordinate.to_numpy(), {"calendar": "standard", **coordinate.attrs})
+            if dates is not None:
+                array = array.assign_coords({name: (coordinate.dims, dates)})
     return array
 
 

@@ -28,7 +28,7 @@ _LONGEST_WINDOW = 4096
 _OPEN_INPUTS = 16
 
 
-def open_checked(
+def open_input(
     name: str,
     variable: Variable,
     given: Any,
@@ -36,6 +36,7 @@ def open_checked(
     folder: Path,
     member_names: frozenset[str],
 ) -> Input:
+    """Open and check what `is_input` accepted. A dimension in `member_names` is a selector."""
     is_xarray = type(given).__module__.startswith("xarray.")
     with under(None):
         spec = InputSpec.model_validate({"data": given} if is_xarray else dict(given))

@@ -2,14 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.model.variables import Dims, Variable
-from prefect_ensemble.study.clock import Clock
+from prefect_ensemble.model.variables import Dims
 
 
 class Input(ABC):
@@ -58,18 +56,3 @@ def refuse_forcing(inputs: Mapping[str, Input]) -> None:
                 f"parameters.{name}: it varies in time, but the model takes no steps. For the "
                 "whole series, declare it as param(dims='time'); or pick one time with select."
             )
-
-
-def open_input(
-    name: str,
-    variable: Variable,
-    given: Any,
-    clock: Clock,
-    folder: Path,
-    member_names: frozenset[str],
-) -> Input:
-    """Open and check what `is_input` accepted. A dimension in `member_names` is a selector."""
-    # xarray and pandas take a second to import, which a study with no inputs need not wait for.
-    from prefect_ensemble.study.inputs.opening import open_checked
-
-    return open_checked(name, variable, given, clock, folder, member_names)

@@ -7,15 +7,16 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from prefect_ensemble.io.tables.table import TableFormat
+from prefect_ensemble.io.tables.options import TableFormat
 from prefect_ensemble.study.notation import Label, Real
+from prefect_ensemble.study.section import Section
 
 
 def _listed(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
-class InputSpec(TableFormat):
+class InputSpec(Section, TableFormat):
     file: Path | None = Field(
         default=None, description="NetCDF, Zarr or a table; * matches many files."
     )

@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.tables.cells import is_missing, split_units
 from prefect_ensemble.io.tables.dates import TIME_NAMES, find_time_columns, read_times
-from prefect_ensemble.io.tables.table import MAX_TABLE_CELLS, Table, read_table
+from prefect_ensemble.io.tables.options import Purpose
+from prefect_ensemble.io.tables.reader import MAX_TABLE_CELLS, read_table
+from prefect_ensemble.io.tables.table import Table
 from prefect_ensemble.study.inputs.spec import InputSpec, Wanted
 
 LISTED = "__listed"
@@ -25,7 +27,7 @@ def read_column(path: Path, spec: InputSpec, wanted: Wanted) -> xr.DataArray:
     """The column's dimensions are the time and the other columns that label its rows."""
     dims = [*spec.select, *spec.rename, *wanted.dims]
     expected = [spec.variable or wanted.name, *spec.time, *TIME_NAMES, *dims, *wanted.selectors]
-    table = read_table(path, expected, spec)
+    table = read_table(path, Purpose(expected), spec)
     if not any(table.names) and spec.variable is None:
         return _grid(table)
     column = table.column(spec.variable) if spec.variable else table.find(wanted.name)

@@ -9,11 +9,10 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError, suggest
-from prefect_ensemble.study.clock import STANDARD_CALENDAR, Clock
+from prefect_ensemble.io.dates import REAL_CALENDARS, STANDARD_CALENDAR, spell_date
+from prefect_ensemble.io.durations import parse_period, unit_name
+from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.inputs.spec import InputSpec
-from prefect_ensemble.study.notation import parse_period, unit_name
-
-_REAL_CALENDARS = (STANDARD_CALENDAR, "standard", "gregorian")
 
 
 class Match(NamedTuple):
@@ -132,7 +131,7 @@ class Timeline:
         lost = np.isnan(positions)
         # A date that the calendar lacks has no position, so its neighbours say where it lies.
         rows = np.flatnonzero(~lost)
-        if self._calendar in _REAL_CALENDARS or not lost.any() or not rows.size:
+        if self._calendar in REAL_CALENDARS or not lost.any() or not rows.size:
             return
         near = np.interp(np.flatnonzero(lost), rows, positions[rows])
         within = dates[lost][(self._needed[0] < near) & (near < self._needed[1])]
@@ -161,7 +160,7 @@ class Timeline:
         return f" If each time marks the middle or end of its step, add shift: -{duration}."
 
     def _calendar_hint(self) -> str:
-        if self._calendar in (None, *_REAL_CALENDARS, self._clock.calendar):
+        if self._calendar in (None, *REAL_CALENDARS, self._clock.calendar):
             return ""
         return f" To run in the calendar of the data, add calendar: {self._calendar} to the clock."
 
@@ -169,7 +168,7 @@ class Timeline:
         position = self._sign * float(position) + 0.0
         if self._clock.origin is None:
             return f"{position:.15g}"
-        return str(self._clock.label_at(round(position))).removesuffix(" 00:00:00")
+        return spell_date(self._clock.label_at(round(position)))
 
 
 def _calendar_of(labels: NDArray[Any]) -> str | None:

@@ -12,6 +12,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.io.dates import spell_date
 from prefect_ensemble.study.clock import Clock, ClockSpec, Steps
 from prefect_ensemble.study.inputs.files import find_files, matching, open_array
 from prefect_ensemble.study.inputs.gridded import decode_times
@@ -223,6 +224,4 @@ def _scan(source: Source, rows: int, points: int) -> "tuple[Positions, hashlib._
 def _span(labels: NDArray[Any]) -> str:
     if not labels.size:
         return "nowhere"
-    if labels.dtype.kind == "M":
-        labels = labels.astype("M8[s]")
-    return " to ".join(label_key(end).removesuffix("T00:00:00") for end in labels[[0, -1]])
+    return " to ".join(map(spell_date if labels.dtype.kind == "M" else label_key, labels[[0, -1]]))

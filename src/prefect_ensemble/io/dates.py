@@ -1,0 +1,113 @@
+"""Dates in any calendar: reading them as people type them, counting with them, spelling them."""
+
+import calendar as gregorian
+import datetime
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.errors import InputError, import_extra
+
+STANDARD_CALENDAR = "proleptic_gregorian"
+REAL_CALENDARS = (STANDARD_CALENDAR, "standard", "gregorian")
+_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
+_TIME_OF_DAY = re.compile(
+    r"[T,\s]+(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?\s*([ap]m)?\s*"
+    r"(?:z|utc|gmt|([-+])(\d\d):?(\d\d)?)?$",
+    re.IGNORECASE,
+)
+
+
+class Date(NamedTuple):
+    """A date in no particular calendar; `second` counts from that day's midnight, in UTC."""
+
+    year: int
+    month: int
+    day: int
+    second: int
+
+    def in_calendar(self, calendar: str) -> Any:
+        """A datetime, or cftime's. Raises ValueError or OverflowError if there is no such day."""
+        if calendar == STANDARD_CALENDAR:
+            midnight = datetime.datetime(self.year, self.month, self.day)
+        else:
+            midnight = _cftime(calendar).datetime(*self[:3], calendar=calendar)
+        return midnight + datetime.timedelta(seconds=self.second)
+
+
+def split_time_of_day(text: str) -> tuple[str, float]:
+    """The day as it was typed, and the seconds from its midnight in UTC."""
+    time = _TIME_OF_DAY.search(text)
+    if time is None:
+        return text, 0
+    hours, minutes, seconds, half, sign, zone_hours, zone_minutes = time.groups("0")
+    hour = int(hours) if half == "0" else int(hours) % 12 + 12 * (half.lower() == "pm")
+    if int(hours) > 24 or int(minutes) > 59 or float(seconds) >= 60:
+        raise InputError(f"'{text}' has no such time of day. Write one such as 06:30.")
+    zone = (int(zone_hours) * 60 + int(zone_minutes)) * (-1 if sign == "-" else 1)
+    return text[: time.start()], (hour * 60 + int(minutes) - zone) * 60 + float(seconds)
+
+
+def parse_date(value: object) -> Date:
+    """Read 2012-01-31, 2012/1/31 06:00, 31.1.2012, 31 Jan 2012 or 2012-01; never guess 1/2/2012."""
+    text = (value.isoformat() if hasattr(value, "isoformat") else str(value)).strip()
+    calendar_part, second = split_time_of_day(text)
+    words = re.findall(r"[^\s,./-]+", calendar_part.lower())
+    named = [_MONTHS.index(word[:3]) + 1 for word in words if word[:3] in _MONTHS]
+    digits = [word for word in words if word.isdecimal()]
+    years = [word for word in digits if len(word) == 4]
+    rest = [int(word) for word in digits if len(word) <= 2]
+    parts = [*named, *rest]
+    if len(years) != 1 or len(parts) + 1 != len(words) or len(parts) not in (1, 2) or second % 1:
+        raise InputError(f"'{text}' is not a date. Write it as 2012-01-31 or 2012-01-31 06:00.")
+    month, day = [*parts, 1][:2]
+    if not named and len(rest) == 2 and words[0] != years[0]:
+        if "." in calendar_part or month > 12:
+            month, day = day, month
+        elif day <= 12 and day != month:
+            raise InputError(
+                f"'{text}' could be day first or month first. Write {years[0]}-{day:02}-{month:02} "
+                f"or {years[0]}-{month:02}-{day:02}."
+            )
+    return Date(int(years[0]), month, day, int(second))
+
+
+def add_months(date: Any, months: int) -> Any:
+    """The same day of another month, or that month's last. `date` is a datetime, or cftime's."""
+    year, month = divmod(date.year * 12 + date.month - 1 + months, 12)
+    first = date.replace(year=year, month=month + 1, day=1)
+    days = getattr(first, "daysinmonth", None) or gregorian.monthrange(year, month + 1)[1]
+    return first.replace(day=min(date.day, days))
+
+
+def spell_date(date: Any) -> str:
+    """2012-01-31, with the time of day unless that is midnight."""
+    if isinstance(date, np.datetime64):
+        date = str(date.astype("M8[s]")).replace("T", " ")
+    return str(date).removesuffix(" 00:00:00")
+
+
+def as_dates(values: NDArray[Any], attributes: Mapping[str, Any]) -> NDArray[Any] | None:
+    """As datetime64, or cftime's in other calendars. None unless the units are CF's for dates."""
+    units = str(attributes.get("units"))
+    calendar = str(attributes.get("calendar", STANDARD_CALENDAR)).lower()
+    if " since " not in units or values.dtype.kind not in "iuf":
+        return None
+    import xarray as xr
+
+    if calendar not in REAL_CALENDARS:
+        _cftime(calendar)
+    # A clock counts whole seconds. A model's own times may be any number.
+    coder = xr.coders.CFDatetimeCoder(time_unit="s" if values.dtype.kind in "iu" else "us")
+    stored = xr.Variable("n", values.ravel(), {"units": units, "calendar": calendar})
+    try:
+        return np.asarray(coder.decode(stored)).reshape(values.shape)
+    except (ValueError, OverflowError):
+        return None  # such as "days since planting"
+
+
+def _cftime(calendar: str) -> Any:
+    return import_extra("cftime", "netcdf", f"The calendar {calendar}")
