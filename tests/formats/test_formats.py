@@ -37,6 +37,7 @@ def test_it_continues_from_its_checkpoint_as_a_fresh_run_would(folder, caplog):
     [
         # In checkpoints.
         "engine.saving:view_of",
+        "model.adapters.simlab_process:live_process",
         "graph.graph:Graph",
         "graph.folder:FolderHandle",
         "graph.embedded:MemoryHandle",

@@ -7,6 +7,7 @@ import textwrap
 import pytest
 
 from prefect_ensemble import InputError, Study, simulate
+from prefect_ensemble.format import Kind, Part
 from prefect_ensemble.model.loading import load_model
 from tests.support import write
 
@@ -38,7 +39,9 @@ def test_from_a_package_with_relative_imports(tmp_path):
     for value in (1, 2):
         write(package, sizes_py=f"VALUE = {value}")
         assert answer("lakes.main:Answer", tmp_path) == value
-    assert "the code in lakes/sizes.py" in load_model("lakes.main:Answer", tmp_path).fingerprint
+    assert (
+        Part(Kind.MODULE, "lakes/sizes.py") in load_model("lakes.main:Answer", tmp_path).fingerprint
+    )
 
 
 def test_from_an_entry_point(tmp_path, monkeypatch):
@@ -52,7 +55,7 @@ def test_from_an_entry_point(tmp_path, monkeypatch):
     write(library, oracle_py=MODEL.format("VALUE = 42"))
     monkeypatch.syspath_prepend(library)
     assert answer("q", tmp_path) == 42
-    assert load_model("q", tmp_path).fingerprint["the version of oracle"] == "4.2"
+    assert load_model("q", tmp_path).fingerprint[Part(Kind.VERSION, "oracle")] == "4.2"
 
 
 def test_two_projects_with_helpers_of_one_name_stay_apart(tmp_path):
@@ -69,7 +72,7 @@ def test_a_helper_found_through_sys_path_is_part_of_the_model(tmp_path, monkeypa
     write(tmp_path / "lib", faraway_py="VALUE = 3")
     line = f"import sys; sys.path.append({str(tmp_path / 'lib')!r}); from faraway import VALUE"
     write(tmp_path, m_py=MODEL.format(line))
-    assert "the code in faraway.py" in load_model("m.py", tmp_path).fingerprint
+    assert Part(Kind.MODULE, "faraway.py") in load_model("m.py", tmp_path).fingerprint
 
 
 @pytest.mark.parametrize(

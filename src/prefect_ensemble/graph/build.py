@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.format import stored_fields, stored_json
 from prefect_ensemble.graph.arrays import STORED_ID, STORED_OFFSET, Array, Ids, offsets_of
 from prefect_ensemble.graph.edge_list import EdgeList, SortedEdges, sort_edges
 from prefect_ensemble.graph.embedded import MANIFEST_FILE
@@ -68,7 +69,7 @@ def build(
         },
     )
     manifest = manifest.model_copy(update={"digest": _digest(manifest, folder)})
-    (folder / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
+    (folder / MANIFEST_FILE).write_text(stored_json(manifest, indent=2), encoding="utf-8")
     return manifest
 
 
@@ -161,7 +162,8 @@ def _stored_dtype(values: Array) -> np.dtype[np.generic]:
 
 
 def _digest(manifest: Manifest, folder: Path) -> str:
-    digest = hashlib.sha256(manifest.model_dump_json(exclude={"format_version"}).encode())
+    described = {k: v for k, v in stored_fields(manifest).items() if k != "format_version"}
+    digest = hashlib.sha256(stored_json(described).encode())
     for path in sorted(folder.iterdir()):
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())

@@ -13,6 +13,7 @@ from itertools import pairwise
 import numpy as np
 
 from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.format import stored_json
 from prefect_ensemble.graph.arrays import STORED_ID, Array, Ids
 from prefect_ensemble.graph.embedded import EmbeddedStorage
 from prefect_ensemble.graph.graph import Graph
@@ -77,7 +78,7 @@ class RedisVersions:
                 f"Redis at {server.address} lost part of '{self._name}' during the load, through a "
                 "failover, eviction or drop. Check that it has the memory, and load it again."
             )
-        contents = Contents(manifest=graph.manifest, pages=bounds).model_dump_json()
+        contents = stored_json(Contents(manifest=graph.manifest, pages=bounds))
         for key, value in [((digest, "contents"), contents), (("current",), digest)]:
             server.execute([("SET", key_of(self._name, *key), value)])
             server.await_replicas()

@@ -11,7 +11,7 @@ import sys
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 from enum import Enum
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from prefect_ensemble.format import Fingerprint, Kind, Part, stored_fields
 from prefect_ensemble.model.code import Code, essential_tree
 
 FILE_MODULE_PREFIX = "_ensemble_model_"
@@ -36,18 +37,18 @@ def digest(data: str | bytes | np.ndarray[Any, Any]) -> str:
     return hashlib.sha256(data.encode() if isinstance(data, str) else data).hexdigest()[:32]
 
 
-def code_fingerprint(code: Code) -> dict[str, str]:
+def code_fingerprint(code: Code) -> Fingerprint:
     parts = {}
     for name, source in code.modules.items():
         file = name.removeprefix(FILE_MODULE_PREFIX).replace(".", "/")
         file += "/__init__.py" if source.is_package else ".py"
         try:
-            parts[f"the code in {file}"] = _code_digest(source.text)
+            parts[Part(Kind.MODULE, file)] = _code_digest(source.text)
         except SyntaxError:
-            parts[f"the code in {file}"] = digest(source.text)
-        parts |= {f"the value of {name}.{key}": repr(value) for key, value in source.constants}
+            parts[Part(Kind.MODULE, file)] = digest(source.text)
+        parts |= {Part(Kind.VALUE, f"{name}.{k}"): repr(value) for k, value in source.constants}
     for library in sorted(code.libraries):
-        parts[f"the version of {library}"] = _library_version(library)
+        parts[Part(Kind.VERSION, library)] = library_version(library)
     return parts
 
 
@@ -68,7 +69,7 @@ def _dump(node: object) -> str:
     return f"[{','.join(map(_dump, node))}]" if isinstance(node, list) else ascii(node)
 
 
-def _library_version(module: str) -> str:
+def library_version(module: str) -> str:
     try:
         return importlib.metadata.version(module)
     except importlib.metadata.PackageNotFoundError:
@@ -83,7 +84,7 @@ class ObjectWalk:
     """Follows what a model defined in a script or notebook uses, and nothing else beside it."""
 
     def __init__(self) -> None:
-        self.parts: dict[str, str] = {}
+        self.parts: Fingerprint = {}
         self.modules: set[str] = set()
         self._seen: dict[int, object] = {}
 
@@ -124,7 +125,7 @@ class ObjectWalk:
         if hasattr(value, "__wrapped__"):  # static methods, caches, Numba kernels
             return self.visit(value.__wrapped__)
         if is_dataclass(value):
-            return self.visit([getattr(value, each.name, None) for each in fields(value)])
+            return self.visit(list(stored_fields(value).values()))
         if hasattr(value, "__array__"):
             labels = [getattr(value, name, None) for name in ("index", "columns", "dims")]
             labels += [each.values for each in getattr(value, "coords", {}).values()]
@@ -149,7 +150,7 @@ class ObjectWalk:
         elif id(value) not in self._seen:
             self._seen[id(value)] = value
             body = self._class(value) if isinstance(value, type) else self._function(value)
-            label = f"the code of {name}"
+            label = Part(Kind.DEFINITION, name)
             self.parts[label] = digest(self.parts.get(label, "") + body)
         return name
 
@@ -162,7 +163,7 @@ class ObjectWalk:
         self.modules.update(each.argval for each in instructions if each.opname == "IMPORT_NAME")
         names = {each.argval for each in instructions if each.opname == "LOAD_GLOBAL"}
         for name in sorted(names & function.__globals__.keys()):
-            self.parts[f"the value of {name}"] = digest(self.visit(function.__globals__[name]))
+            self.parts[Part(Kind.VALUE, name)] = digest(self.visit(function.__globals__[name]))
         try:
             body = _dump(_tree_of(function.__code__))
         except (OSError, SyntaxError):

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 
 from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.format import Fingerprint, Kind, Part
 from prefect_ensemble.model.adapters.adapter import Adapter, Discoverable, make_process
 from prefect_ensemble.model.adapters.recognition import adapter_for, is_simlab_model
 from prefect_ensemble.model.code import Code, collect, import_afresh
@@ -30,8 +31,7 @@ ENTRY_POINT_GROUP = "prefect_ensemble.models"
 class LoadedModel:
     model: Model
     code: Code
-    fingerprint: dict[str, str]
-    """A digest or version for each named part of the code that decides the numbers."""
+    fingerprint: Fingerprint
     adapter: Adapter | None = None
 
     @property
@@ -57,16 +57,16 @@ def load_model(reference: object, folder: Path) -> LoadedModel:
     if adapter := adapter_for(found):
         adapted = adapter.adapt()
         declaration = digest(walk.visit(adapter.definition()))
-        found, parts = adapted.process, adapted.parts | {"the model's declaration": declaration}
+        found, parts = adapted.process, adapted.parts | {Part(Kind.DECLARATION): declaration}
     elif code is None:
         walk.visit(list(found.processes.values()) if isinstance(found, Model) else found)
     model, code = as_model(found), code or as_imported(collect(walk.modules, folder))
     parts |= walk.parts | code_fingerprint(code)
     # An adapter's class lies in a module of ours, whose name is no part of the user's model.
-    parts["the choice of model"] = (name or repr(model)) if adapter else _choice(model, name)
+    parts[Part(Kind.CHOICE)] = (name or repr(model)) if adapter else _choice(model, name)
     for process in model.processes.values():
         if process.model_version:
-            parts[f"the version of {process.__name__}"] = process.model_version
+            parts[Part(Kind.VERSION, process.__name__)] = process.model_version
     return LoadedModel(model, code, parts, adapter)
 
 

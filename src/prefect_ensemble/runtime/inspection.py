@@ -15,8 +15,7 @@ from typing import TypedDict
 from urllib.parse import urlsplit
 
 from prefect_ensemble.errors import EnsembleError
-from prefect_ensemble.model.code import Code
-from prefect_ensemble.model.fingerprint import code_fingerprint
+from prefect_ensemble.model.fingerprint import library_version
 from prefect_ensemble.store.catalog import ROOT
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.volumes.volume import OwnershipLostError
@@ -87,7 +86,7 @@ def _software(libraries: Iterable[str]) -> dict[str, str]:
 
 
 def _versions(libraries: Iterable[str]) -> dict[str, str]:
-    return code_fingerprint(Code(libraries=frozenset(libraries)))
+    return {f"the version of {name}": library_version(name) for name in sorted(libraries)}
 
 
 def _differences(there: dict[str, str], here: dict[str, str]) -> list[str]:

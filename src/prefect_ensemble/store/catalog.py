@@ -6,11 +6,12 @@ that one file is the commit of any change of shape, so a reader sees all of a ch
 
 import json
 from functools import cached_property
-from typing import Any, ClassVar, Self, cast
+from typing import Annotated, Any, Self, cast
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, PlainValidator, ValidationError
 
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.format import Part, stored_json
 from prefect_ensemble.store.arrays import Array, Index
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.study.clock import Clock, ClockSpec, Steps
@@ -30,9 +31,7 @@ class Output(BaseModel, frozen=True):
     """The user chose a floating-point type, so rounding to it is wanted."""
 
 
-class Catalog(BaseModel):
-    model_config: ClassVar[ConfigDict] = ConfigDict(frozen=True, ser_json_inf_nan="constants")
-
+class Catalog(BaseModel, frozen=True):
     id: str
     provenance: dict[str, str]
     arrays: dict[str, Array]
@@ -73,7 +72,7 @@ class Catalog(BaseModel):
     """How many members one instance of the model steps."""
 
     # History
-    fingerprint: dict[str, str]
+    fingerprint: dict[Annotated[Part, PlainValidator(Part.parse)], str]
     output_fingerprint: dict[str, str]
     accepted_changes: list[dict[str, Any]] = []
     runs: list[str] = []
@@ -171,7 +170,7 @@ class Catalog(BaseModel):
         attributes = {
             **self.provenance,
             "coordinates": " ".join(coordinates),
-            CATALOG_ATTRIBUTE: self.but(arrays=arrays).model_dump_json(),
+            CATALOG_ATTRIBUTE: stored_json(self.but(arrays=arrays)),
         }
         if self.accepted_changes:
             attributes["accepted_changes"] = json.dumps(self.accepted_changes)

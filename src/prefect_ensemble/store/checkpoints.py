@@ -61,7 +61,8 @@ class Checkpoint:
             "run": catalog.runs[-1],
             "irregular": self.irregular,
             "groups": [
-                (len(each.members), len(each.state), each.step, *each[3:]) for each in groups
+                (len(one.members), len(one.state), one.step, one.closed, one.stops, one.horizon)
+                for one in groups
             ],
         }
         # Differences between neighbours are nearly all 1, and compress to nothing.

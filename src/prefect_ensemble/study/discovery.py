@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.format import stored
 from prefect_ensemble.model.fingerprint import ObjectWalk, digest
 from prefect_ensemble.model.loading import LoadedModel
 from prefect_ensemble.study.clock import Clock
@@ -36,7 +37,7 @@ def complete_outputs(
     rows = list(dict.fromkeys(round(share * (len(members) - 1)) for share in _SHARES))
     walk = ObjectWalk()
     first = walk.visit(_values(members, 0, fixed, inputs))
-    key = digest(json.dumps([loaded.fingerprint, first, walk.parts], sort_keys=True))
+    key = digest(json.dumps(stored([loaded.fingerprint, first, walk.parts]), sort_keys=True))
     if found := discovery.recall(key):
         return loaded.with_outputs(discovery.as_variables(found))
     errors = []

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.format import Fingerprint, Kind, Part, stored
 from prefect_ensemble.model.composition import STEP_STAGES, Model
 from prefect_ensemble.model.fingerprint import ObjectWalk, digest
 from prefect_ensemble.model.loading import LoadedModel, load_model
@@ -51,20 +52,20 @@ class Experiment:
             for name, process in self.model.processes.items()
         ]
 
-    def fingerprint(self, steps: int) -> dict[str, str]:
+    def fingerprint(self, steps: int) -> Fingerprint:
         """What decides the first `steps` steps, other than the clock and scalar parameters."""
-        parts = {"the seed": str(self.study.seed), "the noise": self.study.noise}
+        parts = {Part(Kind.SEED): str(self.study.seed), Part(Kind.NOISE): self.study.noise}
         for name, value in self.fixed.items():
             if not is_scalar(value):
-                parts[f"the parameter {name}"] = _object_digest(value)
+                parts[Part(Kind.PARAMETER, name)] = _object_digest(value)
         for name, source in self.inputs.items():
-            parts[f"the input {name}"] = source.digest(steps)
+            parts[Part(Kind.INPUT, name)] = source.digest(steps)
         return self.loaded.fingerprint | parts
 
     def output_fingerprint(self) -> dict[str, str]:
         outputs = self.outputs
         return {
-            name: json.dumps([dim, outputs.encodings[name].model_dump()], sort_keys=True)
+            name: json.dumps([dim, stored(outputs.encodings[name])], sort_keys=True)
             for name, dim in outputs.clock_of.items()
         }
 
@@ -151,4 +152,4 @@ def _object_digest(value: object) -> str:
     if isinstance(known := getattr(value, "digest", None), str):
         return known
     walk = ObjectWalk()
-    return digest(walk.visit(value) + json.dumps(walk.parts, sort_keys=True))
+    return digest(walk.visit(value) + json.dumps(stored(walk.parts), sort_keys=True))

@@ -24,13 +24,14 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from prefect_ensemble.cluster.jobs.state import JobState
 from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.format import stored
 from prefect_ensemble.io.atomic import replacing, write_atomically
 
 FORMAT_VERSION = 1
@@ -87,7 +88,7 @@ class Record:
         records.mkdir(parents=True, exist_ok=True)
         # Private to the user, as mkdtemp makes it: scripts hold variables, which may be secrets.
         record = cls(Path(tempfile.mkdtemp(prefix="", dir=records)))
-        content = {"version": FORMAT_VERSION, **asdict(description)}
+        content = {"version": FORMAT_VERSION, **stored(description)}
         write_atomically(record.folder / "job.json", json.dumps(content, indent=2).encode())
         record.script.parent.mkdir()
         record.events_folder.mkdir()

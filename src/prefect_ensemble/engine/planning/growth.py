@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.format import Fingerprint, Kind, Part, stored
 from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.model.values import cast_value
 from prefect_ensemble.store.catalog import Catalog
@@ -18,7 +19,25 @@ from prefect_ensemble.study.identity import find
 from prefect_ensemble.study.members import MAX_MEMBERS, Members
 from prefect_ensemble.study.outputs import steps_of
 
-LATIN_HYPERCUBE = "the Latin hypercube"
+_WORDING = {
+    Kind.MODULE: "the code in {name}",
+    Kind.DEFINITION: "the code of {name}",
+    Kind.VALUE: "the value of {name}",
+    Kind.VERSION: "the version of {name}, from {old} to {new}",
+    Kind.PARAMETER: "the parameter {name}",
+    Kind.INPUT: "the input {name}{file}",
+    Kind.PROGRAM: "the program {name}",
+    Kind.TEMPLATE: "the template {name}",
+    Kind.FILE: "the file {name}",
+    Kind.DECLARATION: "the model's declaration",
+    Kind.CHOICE: "the choice of model, from {old} to {new}",
+    Kind.SEED: "the seed, from {old} to {new}",
+    Kind.NOISE: "the noise, from {old} to {new}",
+    Kind.HYPERCUBE: "the Latin hypercube, which cannot grow, as a larger one does not contain it "
+    "(a sobol sample can)",
+    Kind.ORIGIN: "the state that start_from names",
+    Kind.UNKNOWN: "{name}, which a later release recorded",
+}
 
 
 class StudyChangedError(InputError):
@@ -37,7 +56,7 @@ class Change:
     """False where the store could not hold both the old results and the new."""
 
 
-def find_changes(experiment: Experiment, catalog: Catalog, extra: dict[str, str]) -> list[Change]:
+def find_changes(experiment: Experiment, catalog: Catalog, extra: Fingerprint) -> list[Change]:
     """`extra` is the part of the fingerprint that the experiment does not know."""
     if not experiment.clock.agrees_with(catalog.clock):
         return [Change("the clock, in more than its stop", can_be_harmless=False)]
@@ -47,19 +66,15 @@ def find_changes(experiment: Experiment, catalog: Catalog, extra: dict[str, str]
         changes.append(Change("the order of the processes", can_be_harmless=False))
     before, now = catalog.fingerprint, fingerprint(experiment, catalog.clock.steps, extra)
     varied = {*catalog.columns, *experiment.members.columns}
-    for part in sorted(before.keys() | now.keys()):
-        name = part.removeprefix("the parameter ")
-        if before.get(part) == now.get(part) or (name in catalog.columns and part in now):
+    for part in sorted(before.keys() | now.keys(), key=stored):
+        old, new = before.get(part), now.get(part)
+        name = part.name if part.kind is Kind.PARAMETER else ""
+        if old == new or (name in catalog.columns and part in now):
             continue
-        if _former_array(experiment, catalog, name) is not None:
-            continue
-        if part == LATIN_HYPERCUBE:
-            why = "which cannot grow, as a larger one does not contain it (a sobol sample can)"
-            changes.append(Change(f"{part}, {why}", can_be_harmless=False))
-        elif part.startswith(("the version", "the seed", "the noise", "the choice")):
-            changes.append(Change(f"{part}, from {before.get(part)} to {now.get(part)}"))
-        else:
-            changes.append(Change(part + _where_from(experiment, part), name not in varied))
+        if _former_array(experiment, catalog, name) is None:
+            file = _where_from(experiment, part.name)
+            what = _WORDING[part.kind].format(name=part.name, old=old, new=new, file=file)
+            changes.append(Change(what, part.kind is not Kind.HYPERCUBE and name not in varied))
     scalars = recorded_scalars(experiment, varied)
     for name in sorted((catalog.scalars.keys() | scalars.keys()) - varied):
         old, new = (repr(each.get(name)) for each in (catalog.scalars, scalars))
@@ -94,10 +109,10 @@ def acceptance(changes: list[Change], catalog: Catalog) -> dict[str, Any]:
     }
 
 
-def fingerprint(experiment: Experiment, steps: int, extra: dict[str, str]) -> dict[str, str]:
+def fingerprint(experiment: Experiment, steps: int, extra: Fingerprint) -> Fingerprint:
     parts, sample = experiment.fingerprint(steps) | extra, experiment.study.sample
     if sample and sample.method == "lhs":
-        parts[LATIN_HYPERCUBE] = repr((sample.n, sorted(sample.ranges.items())))
+        parts[Part(Kind.HYPERCUBE)] = repr((sample.n, sorted(sample.ranges.items())))
     return parts
 
 
@@ -154,7 +169,7 @@ def merge_members(
 
 def _former_array(experiment: Experiment, catalog: Catalog, name: str) -> NDArray[Any] | None:
     """Of an array that was fixed and is now varied: the value that it had, if a member has it."""
-    former = catalog.fingerprint.get(f"the parameter {name}")
+    former = catalog.fingerprint.get(Part(Kind.PARAMETER, name))
     if former is None or name in catalog.columns:
         return None
     column = experiment.members.columns.get(name, ())
@@ -181,6 +196,6 @@ def _same_steps(first: Any, second: Any, clock: Any) -> bool:
         return False
 
 
-def _where_from(experiment: Experiment, part: str) -> str:
-    given = experiment.study.parameters.get(part.removeprefix("the input "))
+def _where_from(experiment: Experiment, name: str) -> str:
+    given = experiment.study.parameters.get(name)
     return f" ({given['file']})" if isinstance(given, dict) and "file" in given else ""

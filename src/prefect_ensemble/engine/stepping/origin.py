@@ -12,6 +12,7 @@ from prefect_ensemble.engine.stepping.regrouping import Regrouping
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
 from prefect_ensemble.engine.stepping.state import is_same, read_state
 from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.format import Fingerprint, Kind, Part
 from prefect_ensemble.model.process import Process
 from prefect_ensemble.model.values import cast_value
 from prefect_ensemble.store.catalog import read_catalog
@@ -58,9 +59,9 @@ class Origin:
         return {name: vars(self)[name] for name in ("_place", "_catalog", "_member", "_arrays")}
 
     @property
-    def fingerprint(self) -> dict[str, str]:
+    def fingerprint(self) -> Fingerprint:
         state = f"{self._catalog.id}, member {self._member}, step {self._catalog.clock.steps}"
-        return {"the state that start_from names": state}
+        return {Part(Kind.ORIGIN): state}
 
     def start(self, simulation: Simulation) -> None:
         """Initialize, then take over the state that the other study's steps produced."""

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.format import Fingerprint, stored_fields
 from prefect_ensemble.model.context import Context
 from prefect_ensemble.model.process import Process
 from prefect_ensemble.model.variables import REQUIRED, SCALAR_TYPES, Variable, param
@@ -21,8 +22,8 @@ HARMLESS = {"decides_numbers": False}
 @dataclass(frozen=True)
 class Adapted:
     process: type[Process]
-    parts: dict[str, str] = field(default_factory=dict)
-    """Digests of the files that decide the numbers, by the names that a refusal shows."""
+    parts: Fingerprint = field(default_factory=dict)
+    """Digests of the files that decide the numbers."""
 
 
 class Discoverable(Process):
@@ -59,8 +60,8 @@ class Adapter(ABC):
 
     def definition(self) -> dict[str, Any]:
         """The objects that decide the numbers, for the fingerprint."""
-        deciding = (each.name for each in fields(self) if each.metadata != HARMLESS)
-        return {name: getattr(self, name) for name in deciding}
+        harmless = {each.name for each in fields(self) if each.metadata == HARMLESS}
+        return {name: value for name, value in stored_fields(self).items() if name not in harmless}
 
     def with_varying(self, variables: Mapping[str, Variable]) -> dict[str, Variable]:
         indexes = [name for name, variable in variables.items() if variable.kind == "index"]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.format import Kind, Part
 from prefect_ensemble.model.adapters.adapter import (
     HARMLESS,
     Adapted,
@@ -101,7 +102,7 @@ class ExternalProgram(Adapter):
             _declared=tuple(outputs),
             _awaits_outputs=not outputs,
         )
-        parts = {f"the program {executable.path.name}": executable.digest}
+        parts = {Part(Kind.PROGRAM, executable.path.name): executable.digest}
         return Adapted(process, parts | workspace.parts)
 
     def _check(self) -> None:

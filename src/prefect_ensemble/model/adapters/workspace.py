@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.format import Fingerprint, Kind, Part
 from prefect_ensemble.model.adapters.adapter import listed, parameter_from
 from prefect_ensemble.model.context import Context
 from prefect_ensemble.model.fingerprint import digest
@@ -92,10 +93,10 @@ class Workspace:
                 self._files[Path(name, file.relative_to(path)).as_posix()] = PinnedFile.pin(file)
 
     @property
-    def parts(self) -> dict[str, str]:
+    def parts(self) -> Fingerprint:
         texts = {name: digest(_encoded(each.text)) for name, each in self.templates.items()}
-        return {f"the template {name}": each for name, each in texts.items()} | {
-            f"the file {name}": each.digest for name, each in self._files.items()
+        return {Part(Kind.TEMPLATE, name): each for name, each in texts.items()} | {
+            Part(Kind.FILE, name): each.digest for name, each in self._files.items()
         }
 
     @property

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import EnsembleError, InputError, suggest
+from prefect_ensemble.format import stored
 from prefect_ensemble.model.code import Code, Source, collect
 from prefect_ensemble.model.failures import user_traceback
 from prefect_ensemble.model.fingerprint import ObjectWalk, code_fingerprint, digest
@@ -61,7 +62,7 @@ def _load(metric: Metric, folder: Path) -> OwnMetric:
     else:
         function, identity = metric, walk.visit(metric)
         code = collect(walk.modules, folder)
-    parts = json.dumps([identity, walk.parts | code_fingerprint(code)], sort_keys=True)
+    parts = json.dumps([identity, stored(walk.parts | code_fingerprint(code))], sort_keys=True)
     return OwnMetric(metric_name(metric), digest(parts), code, function)
 
 

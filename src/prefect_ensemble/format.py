@@ -1,0 +1,109 @@
+"""Format 1, field by field: what is stored of each record, and the keys of a fingerprint.
+
+Stores, graphs, job records and the digests in them depend on the names here and on their order, so
+none may change. A new field goes into `_ADDED`, and is stored only where it has been set.
+"""
+
+import dataclasses
+from enum import Enum
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+_ADAPTER = "varying_indexes folder"
+_FIELDS = {
+    "Catalog": "id provenance arrays outputs members members_digest columns scalars sweep "
+    "clock_spec schedules main_clock_dim block usual_sizes rigid_dims index_digests labels derived "
+    "has_leftovers seconds_per_member state_bytes piece fingerprint output_fingerprint "
+    "accepted_changes runs states was_extended archive",
+    "Array": "name dims shape chunks data_type fill_value compressor separator attributes",
+    "Output": "clock is_json rounds",
+    "ClockSpec": "start stop step values unit calendar",
+    "Encoding": "dtype compressor chunks fill_value",
+    "Variable": "kind dims units description attrs encoding groups default bounds choices varies "
+    "compute type",
+    "FunctionModel": f"{_ADAPTER} function outputs",
+    "ExternalProgram": f"{_ADAPTER} command results templates files parameters outputs stdin "
+    "environment time_limit keep_in",
+    "BmiModel": f"{_ADAPTER} component config parameters inputs templates files checkpointable "
+    "keep_in",
+    "SimlabModel": f"{_ADAPTER} model hooks validate integer_clock label attrs",
+    "Manifest": "format_version digest directed num_nodes num_edges max_degree features",
+    "Column": "array descr shape",
+    "Description": "name work array_size log_folder predecessors keep_script",
+}
+_ADDED: dict[str, str] = {}
+
+
+class Kind(Enum):
+    """What a part of a fingerprint stands for, with the start of its stored key."""
+
+    MODULE = "the code in "
+    DEFINITION = "the code of "
+    VALUE = "the value of "
+    VERSION = "the version of "
+    PARAMETER = "the parameter "
+    INPUT = "the input "
+    PROGRAM = "the program "
+    TEMPLATE = "the template "
+    FILE = "the file "
+    DECLARATION = "the model's declaration"
+    CHOICE = "the choice of model"
+    SEED = "the seed"
+    NOISE = "the noise"
+    HYPERCUBE = "the Latin hypercube"
+    ORIGIN = "the state that start_from names"
+    UNKNOWN = ""
+    """From a later release. It stays last, as every key starts with it."""
+
+
+class Part(NamedTuple):
+    """One of the things that decide a store's numbers."""
+
+    kind: Kind
+    name: str = ""
+
+    @classmethod
+    def parse(cls, key: str) -> "Part":
+        kind = next(kind for kind in Kind if key.startswith(kind.value))
+        return cls(kind, key.removeprefix(kind.value))
+
+
+Fingerprint = dict[Part, str]
+"""A digest or a version for each part."""
+
+
+def stored_fields(record: Any) -> dict[str, Any]:
+    """The fields that count, of a dataclass or a pydantic model. Of a user's class, all do."""
+    kind = type(record)
+    declared = kind.model_fields if isinstance(record, BaseModel) else _dataclass_fields(kind)
+    if not (kind.__module__.startswith("prefect_ensemble.") and kind.__name__ in _FIELDS):
+        return {name: getattr(record, name, None) for name in declared}
+    names, added = _FIELDS[kind.__name__].split(), _ADDED.get(kind.__name__, "").split()
+    given = {k for k in declared.keys() - names if getattr(record, k) != _default(declared[k])}
+    assert given <= set(added), f"List {given - set(added)} of {kind.__name__} in {__name__}."
+    return {name: getattr(record, name) for name in [*names, *(k for k in added if k in given)]}
+
+
+def stored(value: Any) -> Any:
+    """As plain data, with a key in place of each part."""
+    if isinstance(value, Part):
+        return value.kind.value + value.name
+    if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
+        value = stored_fields(value)
+    if isinstance(value, dict):
+        return {stored(key): stored(each) for key, each in value.items()}
+    return [stored(each) for each in value] if isinstance(value, list) else value
+
+
+def stored_json(value: Any, indent: int | None = None) -> str:
+    return to_json(stored(value), indent=indent, inf_nan_mode="constants").decode()
+
+
+def _dataclass_fields(kind: type) -> dict[str, Any]:
+    return {each.name: each for each in dataclasses.fields(kind)}
+
+
+def _default(field: Any) -> Any:
+    return field.default_factory() if callable(field.default_factory) else field.default
