@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from prefect import get_run_logger
 
 from prefect_ensemble.engine.planning.setup import place_of
-from prefect_ensemble.engine.summary import Summary
+from prefect_ensemble.engine.summary import Summary, require_success
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.flows.ensemble import require_success, run_to_completion
-from prefect_ensemble.flows.preparation import prepared
+from prefect_ensemble.flows.ensemble import prepared, run_to_completion
 from prefect_ensemble.integration.flow_defaults import ensemble_flow, name_run
 from prefect_ensemble.integration.schedules.advancing import (
     advancing_clock,
@@ -16,7 +15,6 @@ from prefect_ensemble.integration.schedules.advancing import (
     remember_stop,
     take_turn,
 )
-from prefect_ensemble.integration.task_defaults import relayed_logs
 from prefect_ensemble.study.study import Study, as_study
 
 
@@ -45,9 +43,7 @@ def advance(
     spec, place = advancing_clock(study), place_of(study)
     if by is not None and to is not None:
         raise InputError("Give either by or to, not both.")
-    with relayed_logs():
-        turn = take_turn(place)
-    with turn:
+    with take_turn(place):
         stop = to if to is not None else choose_stop(spec, place, by)
         get_run_logger().info("Advancing %s to %s.", place.location, stop)
         setup = prepared(study.replace(clock={**dict(spec), "stop": stop}))

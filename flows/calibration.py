@@ -5,11 +5,11 @@ from dataclasses import replace
 from prefect import get_run_logger
 
 from prefect_ensemble.analysis.search.calibration import CalibrationResult, Calibrator
+from prefect_ensemble.integration.assets import materialized
 from prefect_ensemble.integration.flow_defaults import ensemble_flow
-from prefect_ensemble.integration.task_defaults import relayed_logs
+from prefect_ensemble.integration.task_runner import flow_runner
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.study.study import Study, as_study
-from prefect_ensemble.tasks.executor import ClusterExecutor
 from prefect_ensemble.tasks.scoring import score_members
 
 
@@ -26,9 +26,10 @@ def calibrate(
     """
     study = as_study(study)
     calibrator = Calibrator(study, overwrite=overwrite, accept_change=accept_change)
-    with relayed_logs():
-        result = calibrator.run(ClusterExecutor(study, calibrator.place))
+    with flow_runner(study, calibrator.place) as runner:
+        result = calibrator.run(runner)
     with Lease(calibrator.place, wait=True) as writer:
         result = replace(result, scores=score_members(writer, study, result.member))
+    materialized(result.store, [], {"members": result.members, "computed": result.computed})
     get_run_logger().info("%s", result)
     return result

@@ -8,18 +8,15 @@ from typing import Any
 
 from prefect import Flow
 
-from prefect_ensemble.engine.summary import Summary
+from prefect_ensemble.engine.summary import Summary, require_success
 from prefect_ensemble.flows.advance import advance
-from prefect_ensemble.flows.ensemble import require_success, run_to_completion
-from prefect_ensemble.flows.preparation import prepared
+from prefect_ensemble.flows.ensemble import prepared, run_to_completion
 from prefect_ensemble.integration.flow_defaults import ensemble_flow, name_run
 from prefect_ensemble.integration.forms.form import Form
 from prefect_ensemble.integration.forms.offer import Offer
 from prefect_ensemble.integration.forms.variant_stores import first_fitting, in_own_store
 from prefect_ensemble.integration.reports.markdown import escape
 from prefect_ensemble.integration.schedules.dates import dated
-from prefect_ensemble.integration.task_defaults import relayed_logs
-from prefect_ensemble.runtime.processes import warm_up
 from prefect_ensemble.study.study import Study
 
 
@@ -64,7 +61,6 @@ def study_flow(
 
 
 def _run(offer: Offer, values: dict[str, Any]) -> Summary:
-    warm_up()
     # A field that was cleared on the form arrives as empty text.
     by, to = (None if (given := values.pop(key, "")) == "" else given for key in ("by", "to"))
     with offer.with_blocks() as study:
@@ -74,7 +70,6 @@ def _run(offer: Offer, values: dict[str, Any]) -> Summary:
         study = in_own_store(variant)
         if offer.advances:
             return advance(study, by if to is None else None, to, variant.details)
-        with relayed_logs():
-            setup = first_fitting(dated(study))
+        setup = first_fitting(dated(study))
         name_run(setup, variant.details)
         return require_success(run_to_completion(prepared(setup), wait=True))

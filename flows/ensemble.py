@@ -4,22 +4,27 @@ from prefect import get_run_logger
 from prefect.context import FlowRunContext
 from prefect.runtime import deployment
 
+from prefect_ensemble.engine.planning.probe import ModelError
 from prefect_ensemble.engine.planning.setup import Setup
-from prefect_ensemble.engine.summary import MembersFailedError, Summary
-from prefect_ensemble.flows.preparation import prepared
+from prefect_ensemble.engine.summary import Summary, require_success
 from prefect_ensemble.integration.events import announce
 from prefect_ensemble.integration.flow_defaults import ensemble_flow
+from prefect_ensemble.integration.reports.live_scores import LiveScoreReport
 from prefect_ensemble.integration.reports.progress import progress_artifact
 from prefect_ensemble.integration.reports.run import prepare_to_draw, publish_report
+from prefect_ensemble.integration.reports.startup_failure import report_startup_failure
 from prefect_ensemble.integration.schedules.dates import dated
+from prefect_ensemble.integration.task_runner import flow_executor
+from prefect_ensemble.runtime.batches import get_ready
 from prefect_ensemble.study.study import Study, as_study
 from prefect_ensemble.tasks import (
     archive_checkpoints,
     create_store,
     finalize_store,
     run_batches,
+    set_up,
 )
-from prefect_ensemble.tasks.scoring import live_scores, score_if_asked
+from prefect_ensemble.tasks.scoring import score_if_asked
 
 
 @ensemble_flow("run-ensemble")
@@ -44,27 +49,37 @@ def run_ensemble(
     return require_success(run_to_completion(setup, wait or _is_deployed()))
 
 
+def prepared(study: Study | Setup, overwrite: bool = False, accept_change: bool = False) -> Setup:
+    """Check the study, probe its model and reach its cluster. The store is not touched."""
+    if isinstance(study, Study):
+        study = Setup(study, overwrite=overwrite, accept_change=accept_change)
+    try:
+        set_up(study)
+    except ModelError as error:
+        report_startup_failure(study, error)
+        raise
+    with flow_executor(study.study.located_cluster) as executor:
+        get_ready(study, executor)
+    return study
+
+
 def run_to_completion(setup: Setup, wait: bool = False) -> Summary:
     """Bring a store up to its study, inside any flow. Failed members are counted, not raised.
 
     `setup` comes from `prepared`.
     """
+    is_deployed = _is_deployed()
     with create_store(setup, wait) as run:
-        with live_scores(run) as scorers, progress_artifact(run) as bar:
-            run_batches(run, [*scorers, bar, prepare_to_draw])
+        scores = [LiveScoreReport(run)] if run.study.validation and run.to_run else []
+        with progress_artifact(run.study.name):
+            run_batches(run, [*scores, prepare_to_draw])
         archive_checkpoints(run)
         score_if_asked(run)
         summary = finalize_store(run)
     get_run_logger().info("%s. The results are in %s", summary, summary.store)
     # At a terminal, the rerun of a finished study should be over at once.
-    publish_report(run, summary, draws=bool(run.to_run) or _is_deployed())
+    publish_report(run, summary, draws=bool(run.to_run) or is_deployed)
     announce(run.study.name, summary)
-    return summary
-
-
-def require_success(summary: Summary) -> Summary:
-    if summary.failed or summary.pending:
-        raise MembersFailedError(summary)
     return summary
 
 

@@ -7,8 +7,8 @@ from prefect import flow, get_run_logger
 from prefect_ensemble import graph
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.graph.redis_address import PASSWORD_VARIABLE, hide_password
+from prefect_ensemble.integration.flow_defaults import plain_failures
 from prefect_ensemble.integration.reports.stages import StageBars
-from prefect_ensemble.integration.task_defaults import plain_failures
 
 
 @flow(name="load-graph")

@@ -10,8 +10,15 @@ from prefect import get_run_logger
 from prefect.context import FlowRunContext
 from prefect_dask.task_runners import DaskTaskRunner
 
+from prefect_ensemble.integration.assets import materialized
 from prefect_ensemble.integration.task_defaults import ensemble_task
-from prefect_ensemble.integration.task_runner import EnsembleTaskRunner
+from prefect_ensemble.integration.task_runner import flow_executor
+from prefect_ensemble.runtime.dask.connect import Connection
+from prefect_ensemble.runtime.executors.dask import DaskExecutor, is_on_a_worker
+from prefect_ensemble.runtime.executors.executor import Executor
+from prefect_ensemble.runtime.executors.inline import InlineExecutor
+from prefect_ensemble.store.place import locate
+from prefect_ensemble.study.cluster import Cluster
 
 
 @ensemble_task("export {out}")
@@ -22,29 +29,19 @@ def export_results(
     from prefect_ensemble.analysis.export.request import Export
 
     export = Export(store, out, **options)
-    with _client() as client:
-        export.write(client)
+    with _executor() as executor:
+        export.write(executor)
     get_run_logger().info(
         "Wrote %s: %d members, %d of them finished.", export.out, export.members, export.finished
     )
+    counts = {"format": export.format, "members": export.members, "finished": export.finished}
+    materialized(str(export.out), [locate(store).location], counts)
     return export.out
 
 
-def _client() -> contextlib.AbstractContextManager[distributed.Client | None]:
-    if _is_on_a_worker():
-        # It gives up this task's thread, which the pieces may need.
-        lent: contextlib.AbstractContextManager[distributed.Client] = distributed.worker_client()
-        return lent
+def _executor() -> contextlib.AbstractContextManager[Executor]:
+    if is_on_a_worker():
+        return DaskExecutor(lambda: Connection(distributed.get_client()))
     context = FlowRunContext.get()
-    runner = context.task_runner if context else None
-    if isinstance(runner, EnsembleTaskRunner) and runner.connect().pool:
-        return contextlib.nullcontext()  # its workers come only while batches are waiting
-    return contextlib.nullcontext(runner.client if isinstance(runner, DaskTaskRunner) else None)
-
-
-def _is_on_a_worker() -> bool:
-    try:
-        distributed.get_worker()
-    except ValueError:
-        return False
-    return True
+    has_dask = context is not None and isinstance(context.task_runner, DaskTaskRunner)
+    return flow_executor(Cluster()) if has_dask else InlineExecutor()

@@ -9,8 +9,10 @@ from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
 from prefect_ensemble.engine.stepping.messages import BatchResult
 from prefect_ensemble.engine.summary import Summary
-from prefect_ensemble.integration.task_defaults import ensemble_task, relayed_logs
+from prefect_ensemble.integration.assets import materialized
+from prefect_ensemble.integration.task_defaults import ensemble_task
 from prefect_ensemble.runtime.probing import isolated_prober
+from prefect_ensemble.store.place import locate
 from prefect_ensemble.study.study import Study, as_study
 
 
@@ -23,8 +25,7 @@ def set_up(
     """Check every member, compare the study with its store, and probe the model. Writes nothing."""
     if not isinstance(study, Setup):
         study = Setup(as_study(study), overwrite=overwrite, accept_change=accept_change)
-    with relayed_logs():
-        study.decide(isolated_prober(study.study.timeout))
+    study.decide(isolated_prober(study.study.timeout))
     return study
 
 
@@ -34,8 +35,7 @@ def create_store(setup: Setup, wait: bool = False) -> Run:
 
     With `wait`, a store that another run holds is waited for, not refused.
     """
-    with relayed_logs():
-        run = Run(setup, wait=wait)
+    run = Run(setup, wait=wait)
     try:
         run.share_plan()
     except BaseException:
@@ -59,7 +59,14 @@ def archive_checkpoints(run: Run) -> None:
 
 @ensemble_task("{run.study.name}: finalize the store")
 def finalize_store(run: Run) -> Summary:
-    """Count what the store holds, and give it up."""
+    """Count what the store holds, give it up, and record it as an asset."""
     summary = run.summary()
     run.close()
+    origin = run.study.start_from
+    materialized(
+        summary.store,
+        [locate(run.study.locate(origin.store)).location] if origin else [],
+        {key: getattr(summary, key) for key in ("members", "computed", "cached", "failed")},
+        is_whole=not (summary.failed or summary.pending),
+    )
     return summary

@@ -8,10 +8,12 @@ import xarray as xr
 
 from prefect_ensemble import Process, Study, param, state
 from prefect_ensemble.engine.planning.setup import Setup
-from prefect_ensemble.engine.simulate import run_here
-from prefect_ensemble.store.place import Place, locate
+from prefect_ensemble.processes.channel import NOTE_BYTES, Channel
+from prefect_ensemble.processes.output import show
+from prefect_ensemble.runtime.batches import run_study
+from prefect_ensemble.runtime.executors.inline import InlineExecutor
+from prefect_ensemble.store.place import Place, in_memory, locate
 from prefect_ensemble.store.results import open_place
-from prefect_ensemble.store.volumes.memory import MemoryVolume
 
 
 class Tally:
@@ -37,6 +39,7 @@ class Tally:
 
 
 calls = Tally()
+CHANNEL = Channel(show, bytearray(NOTE_BYTES))
 
 
 class Walk(Process):
@@ -74,10 +77,6 @@ def clock(stop, step=1):
     return {"start": 0, "stop": stop, "step": step}
 
 
-def in_memory():
-    return Place("memory", MemoryVolume(), "store")
-
-
 def copy_of(place):
     twin = in_memory()
     twin.volume.contents.update(place.volume.contents)
@@ -89,9 +88,11 @@ def as_place(where):
 
 
 def run(study, where, **options):
-    setup = Setup(study, as_place(where), **options)
-    setup.decide()
-    return run_here(setup)
+    return run_here(Setup(study, as_place(where), **options))
+
+
+def run_here(setup):
+    return run_study(setup, InlineExecutor())
 
 
 def results(where, mask=True):

@@ -10,6 +10,10 @@ from types import ModuleType
 class EnsembleError(Exception):
     """A fault whose message is the whole story, so it is shown without a traceback."""
 
+    def _render_traceback_(self) -> list[str]:
+        """What a notebook shows."""
+        return [f"{type(self).__name__}: {self}"]
+
 
 class InputError(EnsembleError, ValueError):
     """The input was refused, and nothing was changed."""

@@ -1,22 +1,26 @@
-"""Running a study in this process, with the same engine and the same numbers as the flow."""
+"""Running a study on this machine, with the flow's engine and numbers but without Prefect."""
 
+import contextlib
+import numbers
 import os
+import tempfile
 import warnings
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from prefect_ensemble.analysis.executor import Executor
-from prefect_ensemble.analysis.scoring.live import final_reading
-from prefect_ensemble.analysis.scoring.scores import update_scores
-from prefect_ensemble.analysis.scoring.tensorboard import Board
+from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.engine.planning.setup import Setup
-from prefect_ensemble.engine.simulate import run_here
 from prefect_ensemble.engine.summary import MembersFailedError, Summary
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.runtime.batches import run_study
+from prefect_ensemble.runtime.executors.executor import Executor
+from prefect_ensemble.runtime.executors.inline import InlineExecutor
+from prefect_ensemble.runtime.executors.processes import ProcessExecutor
+from prefect_ensemble.runtime.progress import notebook_bar
 from prefect_ensemble.store.catalog import ROOT
 from prefect_ensemble.store.lease import Lease
-from prefect_ensemble.store.place import Place, locate
+from prefect_ensemble.store.place import in_memory, locate
 from prefect_ensemble.store.results import open_place, open_results
-from prefect_ensemble.store.volumes.memory import MemoryVolume
 from prefect_ensemble.study.study import Study, as_study
 
 if TYPE_CHECKING:
@@ -30,6 +34,8 @@ def simulate(
     *,
     grid: bool = False,
     overwrite: bool = False,
+    accept_change: bool = False,
+    workers: int = 1,
 ) -> "xr.Dataset":
     """Run a study here and now, with no server, and return what `open_results` would, scores too.
 
@@ -39,36 +45,62 @@ def simulate(
             and cached as by the flow. A `zarr.Group` receives a copy.
         grid: Make a dimension of each swept parameter, in place of `member`.
         overwrite: Replace what `store` holds.
+        accept_change: Go on after a change to the model or its inputs, and record it.
+        workers: How many processes compute. With 1 that is this process, unless the study has a
+            `timeout`, which takes a process that can be ended.
 
     Warns if some members fail, and raises if all do.
     """
     study = as_study(study)
+    if isinstance(workers, bool) or not isinstance(workers, numbers.Integral) or workers < 1:
+        raise InputError(f"workers cannot be {workers!r}. Give a whole number, at least 1.")
     if isinstance(store, str | os.PathLike):
-        _report(_run_and_score(Setup(study, locate(store), overwrite=overwrite)))
+        setup = Setup(study, locate(store), overwrite=overwrite, accept_change=accept_change)
+        _run(setup, _executor_for(setup, workers), keeps_state=True)
         return open_results(store, grid=grid)
     if store is not None and not overwrite and (len(store) or store.attrs):
         raise InputError("The group is not empty. Give an empty one, or pass overwrite=True.")
-    volume = MemoryVolume()
-    place = Place("memory", volume, "store")
-    study = study.replace(checkpoint={"every_wall": 1e9})
-    _report(_run_and_score(Setup(study, place), keeps_state=False))
-    if store is not None:
-        _copy_into(store, {key: place.get(key) or b"" for key in volume.sizes(place.name)})
-    return open_place(place, grid=grid, mask=True, chunks=None).load()
+    setup = Setup(study.replace(checkpoint={"every_wall": 1e9}), in_memory())
+    executor = _executor_for(setup, workers)
+    with contextlib.ExitStack() as stack:
+        if executor.is_isolated:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ensemble-"))
+            setup.place = locate(Path(folder, "store.zarr"))
+        _run(setup, executor, keeps_state=False)
+        place = setup.place
+        if store is not None:
+            _copy_into(
+                store, {key: place.get(key) or b"" for key in place.volume.sizes(place.name)}
+            )
+        return open_place(place, grid=grid, mask=True, chunks=None).load()
 
 
-def _run_and_score(setup: Setup, *, keeps_state: bool = True) -> Summary:
-    summary = run_here(setup, keeps_state=keeps_state)
+def run_and_score(
+    setup: Setup, executor: Executor, *, keeps_state: bool = True, wait: bool = False
+) -> Summary:
+    summary = run_study(setup, executor, keeps_state=keeps_state, wait=wait)
     if setup.study.validation:
-        with Lease(setup.place) as writer:
-            catalog = update_scores(writer, setup.study, Executor())
-        Board(setup.study, catalog.id).record(
-            final_reading(setup.place, setup.study), is_final=True
-        )
+        from prefect_ensemble.analysis.scoring.scores import finish_scores
+
+        with Lease(setup.place, wait=wait) as writer:
+            finish_scores(writer, setup.study, AnalysisRunner(executor, setup.place))
     return summary
 
 
-def _report(summary: Summary) -> None:
+def _executor_for(setup: Setup, workers: int) -> Executor:
+    if workers == 1 and setup.study.timeout:
+        try:
+            setup.experiment.loaded.code.pack(setup.spec())
+        except InputError as error:
+            warnings.warn(f"The timeout acts only between steps. {error}", stacklevel=3)
+        else:
+            return ProcessExecutor(1)
+    return InlineExecutor() if workers == 1 else ProcessExecutor(int(workers))
+
+
+def _run(setup: Setup, executor: Executor, *, keeps_state: bool) -> None:
+    with notebook_bar(), executor:
+        summary = run_and_score(setup, executor, keeps_state=keeps_state)
     if summary.failed and not (summary.computed or summary.cached):
         raise MembersFailedError(summary)
     if summary.failed:

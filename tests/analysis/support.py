@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 from prefect_ensemble import Process, Study, index, param, state
-from prefect_ensemble.analysis.executor import Executor
+from prefect_ensemble.analysis.runner import AnalysisRunner
 from tests.conftest import ROOT
 
 SCHOOL = ROOT / "deployments" / "boarding_school" / "study.yaml"
@@ -61,10 +61,11 @@ class Ishigami(Process):
         self.y = np.sin(self.x1) * (1 + 0.1 * self.x3**4) + 7 * np.sin(self.x2) ** 2
 
 
-class Counting(Executor):
+class Counting(AnalysisRunner):
     """Counts the parts that it is given to read."""
 
     def __init__(self):
+        super().__init__()
         self.parts = []
 
     def map(self, function, parts, bytes_read):

@@ -69,7 +69,7 @@ def test_a_store_larger_than_the_memory_of_the_worker(tmp_path, prefect_api):
 def test_a_metric_travels_with_its_helpers_and_outlives_a_worker(
     tmp_path, prefect_api, monkeypatch
 ):
-    monkeypatch.setattr("prefect_ensemble.tasks.executor.LITTLE_BYTES", 0)
+    monkeypatch.setattr("prefect_ensemble.analysis.runner.LITTLE_BYTES", 0)
     file = write(
         tmp_path,
         whereabouts_py="from os import getpid",

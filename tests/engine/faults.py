@@ -15,7 +15,6 @@ class DyingVolume(Volume):
 
     def __init__(self, inner, at=None):
         self.inner, self.at = inner, at
-        self.cheap_notes = inner.cheap_notes
         self.operations = 0
         self.is_dead = False
         self._unsynced = {}
@@ -82,14 +81,8 @@ class DyingVolume(Volume):
     def delegate(self, grant):
         self.inner.delegate(grant)
 
-    def note(self, grant, data):
-        self.inner.note(grant, data)
-
     def zarr_store(self, folder):
         return self.inner.zarr_store(folder)
-
-    def close(self):
-        self.inner.close()
 
 
 def dying(place, at=None):

@@ -11,10 +11,11 @@ import xarray as xr
 
 from prefect_ensemble import EnsembleError, InputError, Process, Study, param, simulate, state
 from prefect_ensemble.engine.dispatch import Dispatcher
-from prefect_ensemble.engine.stepping.heartbeat import Note
+from prefect_ensemble.engine.stepping.messages import Position
 from prefect_ensemble.model.code import Code
 from prefect_ensemble.model.fingerprint import ObjectWalk
 from prefect_ensemble.model.loading import load_model
+from prefect_ensemble.processes.child import WorkerDiedError
 from tests.support import assert_same_members, clock, in_memory, results, run, walk, write
 
 MODULE = """
@@ -273,5 +274,5 @@ def test_after_deaths_at_the_start_the_far_end_is_tried():
     pending = dict.fromkeys(range(24), 1)
     policy = Dispatcher(pending, 1, batch_size=None, retries=0, timeout=None, is_proven=False)
     for member in (0, 0, 1, 1):
-        policy.died(Note(member, member, 0, 0, 0), now=1)
+        policy.died(Position(member, member, 0, 0), WorkerDiedError())
     assert policy.next_blocks(2) == [23]

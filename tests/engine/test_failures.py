@@ -15,8 +15,8 @@ from prefect_ensemble.cli import main
 from prefect_ensemble.engine.dispatch import Dispatcher
 from prefect_ensemble.engine.planning.probe import ModelError
 from prefect_ensemble.engine.stepping import block
-from prefect_ensemble.engine.stepping.heartbeat import Note
-from prefect_ensemble.engine.stepping.messages import BatchResult
+from prefect_ensemble.engine.stepping.messages import BatchResult, Position
+from prefect_ensemble.processes.child import WorkerDiedError
 from prefect_ensemble.store.lease import LEASE_SECONDS, Lease
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.store.volumes.volume import OwnershipLostError, StorageFullError
@@ -233,8 +233,8 @@ def test_cheap_work_makes_one_batch_for_each_worker_unless_it_proves_dear():
 def test_deaths_condemn_a_member_only_when_it_makes_no_progress():
     policy = dispatcher()
     for saved_step in range(10):
-        policy.died(Note(5, 5, saved_step, 0, 0), now=1)
-    policy.died(Note(5, 5, 9, 0, 0), now=1)
+        policy.died(Position(5, 5, saved_step, 0), WorkerDiedError())
+    policy.died(Position(5, 5, 9, 0), WorkerDiedError())
     assert not policy.suspects.condemned
-    policy.died(Note(5, 5, 9, 0, 0), now=1)
+    policy.died(Position(5, 5, 9, 0), WorkerDiedError())
     assert policy.suspects.condemned[5].startswith("WorkerDied")

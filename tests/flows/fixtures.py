@@ -2,13 +2,15 @@ import pytest
 
 
 @pytest.fixture
-def project(tmp_path, prefect_api):
+def project(tmp_path, request):
     from tests.flows.support import Project
 
     made = []
 
-    def make(**keys):
-        made.append(Project(tmp_path, **keys))
+    def make(command="run", **keys):
+        if command == "run":
+            request.getfixturevalue("prefect_api")
+        made.append(Project(tmp_path, command, **keys))
         return made[-1]
 
     yield make

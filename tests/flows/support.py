@@ -64,7 +64,8 @@ MODEL = """
 class Project:
     """A folder with a model that logs every step, and a study with a name of its own."""
 
-    def __init__(self, folder, stop=400, **keys):
+    def __init__(self, folder, command="run", stop=400, **keys):
+        self.command = command
         self.folder, self.name = folder, f"walk-{uuid.uuid4().hex[:8]}"
         self.file, self.store = folder / f"{self.name}.yaml", folder / "out" / "walk.zarr"
         write(folder, walk_py=MODEL)
@@ -80,7 +81,7 @@ class Project:
 
     def start(self, *options):
         process = subprocess.Popen(
-            [*COMMAND, "run", self.file, "--json", *options],
+            [*COMMAND, self.command, self.file, "--json", *options],
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,

@@ -15,7 +15,7 @@ import yaml
 
 import prefect_ensemble
 from prefect_ensemble import simulate
-from prefect_ensemble.analysis.executor import Executor
+from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.search.calibration import Calibrator
 from prefect_ensemble.cli import main
 from prefect_ensemble.cluster import jobs
@@ -73,7 +73,7 @@ def test_scores_are_still_current(folder):
 
 
 def test_a_calibration_goes_on_from_its_last_round(folder):
-    result = Calibrator(study_of(folder, "calibration", continued=True)).run(Executor())
+    result = Calibrator(study_of(folder, "calibration", continued=True)).run(AnalysisRunner())
     assert (result.members, result.computed) == (16, 8)
     assert_as_the_release_continued(folder, "calibration")
 

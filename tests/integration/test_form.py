@@ -8,12 +8,12 @@ import pytest
 from prefect.utilities.callables import parameter_schema
 
 from prefect_ensemble import InputError, Study, open_results
-from prefect_ensemble.engine.simulate import run_here
 from prefect_ensemble.flows import study_flow
 from prefect_ensemble.integration.forms.form import Form
 from prefect_ensemble.integration.forms.variant_stores import first_fitting, in_own_store
 from prefect_ensemble.integration.serving import deployment_names
 from tests.integration.harness import EXAMPLES, write_study
+from tests.support import run_here
 
 
 @pytest.fixture

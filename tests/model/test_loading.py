@@ -101,7 +101,8 @@ SCRIPT = """
     import sys
     from prefect_ensemble import InputError, Process, Study, param, state
     from prefect_ensemble.engine.planning.setup import Setup
-    from prefect_ensemble.engine.simulate import run_here
+    from prefect_ensemble.runtime.batches import run_study
+    from prefect_ensemble.runtime.executors.inline import InlineExecutor
 
     GRAVITY = 9.81
     RATES = [1, 2]
@@ -117,7 +118,8 @@ SCRIPT = """
             self.speed = fall(self.rate)
 
     try:
-        print(run_here(Setup(Study(model=Stone, sweep={"rate": RATES}, store="s.zarr"))))
+        setup = Setup(Study(model=Stone, sweep={"rate": RATES}, store="s.zarr"))
+        print(run_study(setup, InlineExecutor()))
     except InputError as error:
         print(error)
 """

@@ -103,6 +103,5 @@ def test_a_worker_is_cut_off_and_comes_back(machines, prefect_api, tmp_path):
     assert not walks.steps("storeless")
     assert f"gets no work: it cannot see the store at {walks.store}" in flow.log
     assert "Worker storeless (tcp://10.77.3.2" in flow.log
-    assert f"cannot reach the Prefect API at {api}" in flow.log
     expected = ["Completed"] * 2 + ["Crashed"] * 4
     wait_until(lambda: batch_states(walks.name) == expected, 30, "the tasks' states")

@@ -15,11 +15,11 @@ import trustme
 from prefect_ensemble import Study, open_results, simulate
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.flows import MembersFailedError, run_ensemble
-from prefect_ensemble.runtime.inspection import examine, question_for
-from prefect_ensemble.runtime.workforce import Workforce
+from prefect_ensemble.runtime.dask.inspection import examine, question_for
+from prefect_ensemble.runtime.dask.worker_pool import WorkerPool
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.study.cluster import Cluster
-from prefect_ensemble.tasks import EnsembleTaskRunner, crews
+from prefect_ensemble.tasks import EnsembleTaskRunner
 from tests.conftest import free_port, wait_until
 from tests.runtime.support import MANUAL, Walks, batch_states, logs_of
 from tests.support import contents
@@ -102,7 +102,7 @@ def test_a_shared_cluster_with_unfit_workers(shared, prefect_api, tmp_path, monk
     their_data = shared.client.scatter("another user's", broadcast=True)
     walks.file = walks.file.rename(walks.file.with_stem(f"{walks.name}-again"))
     walks.observe_zero()
-    monkeypatch.setattr("prefect_ensemble.tasks.executor.LITTLE_BYTES", 0)
+    monkeypatch.setattr("prefect_ensemble.analysis.runner.LITTLE_BYTES", 0)
 
     with pytest.raises(MembersFailedError, match="WorkerDied"):
         run_ensemble(str(walks.file))
@@ -128,11 +128,11 @@ def test_a_worker_that_lacks_the_store_or_has_an_old_copy_is_not_asked_to_score(
     store, study = tmp_path / "s.zarr", Study(model="sir", clock={"stop": 2, "step": 1})
     simulate(study, store)
     question = question_for(locate(store))
-    assert examine(question)["faults"] == []
+    assert examine(question) == []
     store.rename(tmp_path / "elsewhere")
-    assert examine(question)["faults"] == [f"it cannot see the store at {store}"]
+    assert examine(question) == [f"it cannot see the store at {store}"]
     simulate(study, store)
-    assert examine(question)["faults"] == [f"it cannot see the store at {store}"]
+    assert examine(question) == [f"it cannot see the store at {store}"]
 
 
 def test_unfit_workers_that_follow_a_fit_one_are_replaced_but_not_for_ever(shared, tmp_path):
@@ -156,16 +156,16 @@ def test_unfit_workers_that_follow_a_fit_one_are_replaced_but_not_for_ever(share
 
     store, pool = tmp_path / "s.zarr", Jobs()
     simulate(Study(model="sir", clock={"stop": 2, "step": 1}), store)
-    workforce = Workforce(shared.client, pool, question_for(locate(store)))
+    workers = WorkerPool(shared.client, pool, question_for(locate(store)))
     try:
-        wait_until(lambda: workforce.refresh(1) or workforce.free_worker())
+        wait_until(lambda: workers.refresh(1) or workers.free_worker())
         store.rename(tmp_path / "elsewhere")
         shared.cluster.sync(pool.started[0].close)
         with pytest.raises(EnsembleError, match=r"(?s)No worker can run.*cannot see the store"):
-            wait_until(lambda: workforce.refresh(1), 60)
+            wait_until(lambda: workers.refresh(1), 60)
         assert len(pool.started) == 4
     finally:
-        workforce.close()
+        workers.close()
         for worker in pool.started:
             shared.cluster.sync(worker.close)
 
@@ -217,12 +217,11 @@ def test_a_wrong_address_costs_no_results_and_a_finished_study_needs_none(prefec
 
 @pytest.mark.slow
 def test_a_member_that_never_saves_progress_is_not_handed_round_for_ever(
-    shared, prefect_api, tmp_path, monkeypatch
+    shared, prefect_api, tmp_path
 ):
     """The model stands in for a queue that ends every job before the member can finish."""
-    monkeypatch.setattr(crews, "REST_SECONDS", 0)
     shared.add_worker("short")
-    walks = Walks(tmp_path, shared.section | {"report_from": "flow"}, rates=(1,))
+    walks = Walks(tmp_path, shared.section, rates=(1,))
     with (walks.code / "walk.py").open("a") as model:
         model.write(WARNED_AT_ONCE)
     with pytest.raises(EnsembleError, match="4 workers in a row had to leave"):

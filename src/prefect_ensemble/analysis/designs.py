@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from prefect_ensemble.analysis.executor import Executor
+from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.engine.planning.setup import Setup, place_of
 from prefect_ensemble.engine.summary import MembersFailedError
 from prefect_ensemble.errors import InputError
@@ -86,7 +86,7 @@ def with_replicates(cases: Columns, replicates: int) -> Members:
     return Members(columns | {"replicate": np.tile(np.arange(replicates), count)})
 
 
-def provide(setup: Setup, members: Members, executor: Executor, *, insist: bool) -> Positions:
+def provide(setup: Setup, members: Members, runner: AnalysisRunner, *, insist: bool) -> Positions:
     """Where these members of a study are in its store, once they have run or failed.
 
     Unless we `insist`, a store that has them is not touched, and failed ones are not tried again.
@@ -95,7 +95,7 @@ def provide(setup: Setup, members: Members, executor: Executor, *, insist: bool)
     setup.check(wait=True)
     positions = None if insist else _settled(setup, members)
     if positions is None:
-        summary = executor.run(setup)
+        summary = runner.run(setup)
         positions = _settled(setup, members)
         if positions is None:
             raise MembersFailedError(summary)

@@ -17,6 +17,7 @@ COMMANDS = {
     "describe": "list a model's parameters and variables",
     "plan": "show the members, store size and time of a study; writes nothing",
     "run": "run a study, or whatever is left of it",
+    "simulate": "the same on this machine's processes, without Prefect",
     "status": "show how far a store is, and why members failed",
     "check": "test that a model continues from a checkpoint unchanged",
     "checkpoints": "list or prune a store's checkpoints",

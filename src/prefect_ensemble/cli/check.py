@@ -1,16 +1,15 @@
 """`prefect-ensemble check`"""
 
 import argparse
+from functools import partial
 
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import add_study, read_study
 from prefect_ensemble.engine import model_checks
 from prefect_ensemble.engine.planning.setup import Setup
-from prefect_ensemble.engine.stepping.spec import pack
 from prefect_ensemble.errors import EnsembleError, InputError
-from prefect_ensemble.runtime.processes import ProcessDiedError, call_in_child
-from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.volumes.memory import MemoryVolume
+from prefect_ensemble.processes.child import WorkerDiedError, call_in_child
+from prefect_ensemble.store.place import in_memory
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     with terminal.results_only() as results:
-        setup = Setup(read_study(arguments), Place("memory", MemoryVolume(), "store"))
+        setup = Setup(read_study(arguments), in_memory())
         members, spec = setup.experiment.members, setup.spec()
         member = len(members) // 2 if arguments.member is None else arguments.member
         if member not in range(len(members)):
@@ -34,9 +33,11 @@ def execute(arguments: argparse.Namespace) -> int:
 
         def run(request: model_checks.Request) -> model_checks.Trace:
             try:
-                trace = call_in_child(model_checks.run_packed, pack(spec.code, (spec, request)))
-            except ProcessDiedError as death:
-                trace = f"The model ended its process ({death})."
+                trace = call_in_child(
+                    partial(model_checks.run_packed, spec.code.pack((spec, request)))
+                )
+            except WorkerDiedError as death:
+                trace = str(death)
             if isinstance(trace, str):
                 stage = "continuing from a checkpoint" if request.state else "running"
                 raise EnsembleError(f"The model failed while {stage}. {trace}")

@@ -5,21 +5,20 @@ import contextlib
 import json
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from prefect_ensemble.analysis.export.request import FORMATS, Export
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import add_json, add_store, read_store
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.runtime.executors.executor import Executor
+from prefect_ensemble.runtime.executors.inline import InlineExecutor
+from prefect_ensemble.runtime.executors.processes import ProcessExecutor
 from prefect_ensemble.study.cluster import Cluster
 from prefect_ensemble.study.section import under
 
-if TYPE_CHECKING:
-    from distributed import Client
-
 # Less than this is written sooner than workers start. Making text is slower than copying.
-_WORTH_A_CLUSTER = 1e9
-_WORTH_A_CLUSTER_AS_CSV = 3e7
+_WORTH_WORKERS = 1e9
+_WORTH_WORKERS_AS_CSV = 3e7
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--no-mask", action="store_true", help="keep the stored values where there is no result")
     add("--overwrite", action="store_true", help="replace OUT if it exists")
     cluster = parser.add_mutually_exclusive_group()
-    cluster.add_argument("--workers", type=int, metavar="N", help="start this many Dask workers")
+    cluster.add_argument("--workers", type=int, metavar="N", help="start this many workers")
     cluster.add_argument("--address", help="use this running Dask scheduler")
     add_json(parser)
 
@@ -63,12 +62,12 @@ def execute(arguments: argparse.Namespace) -> int:
         mask=not arguments.no_mask,
         overwrite=arguments.overwrite,
     )
-    with _client(arguments, export) as client:
-        if client or sys.stderr.isatty():
+    with _executor(arguments, export) as executor:
+        if executor.is_isolated or sys.stderr.isatty():
             with terminal.progress_bar("Exporting") as show:
-                export.write(client, lambda share: show(share * export.members, export.members))
+                export.write(executor, lambda share: show(share * export.members, export.members))
         else:
-            export.write()  # too brief for lines of progress in a log
+            export.write(executor)  # too brief for lines of progress in a log
     if unfinished := export.members - export.finished:
         print(
             f"Members without results: {unfinished:,}. The variable status says which.",
@@ -83,30 +82,21 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 @contextlib.contextmanager
-def _client(arguments: argparse.Namespace, export: Export) -> "Iterator[Client | None]":
+def _executor(arguments: argparse.Namespace, export: Export) -> Iterator[Executor]:
     with under(None):
         spec = Cluster(workers=arguments.workers, address=arguments.address)
-    worth_it = _WORTH_A_CLUSTER_AS_CSV if export.format == "CSV" else _WORTH_A_CLUSTER
-    if not (spec.workers or spec.address) and export.nbytes < worth_it:
-        yield None
-        return
-    from distributed import Client
+    worth_it = _WORTH_WORKERS_AS_CSV if export.format == "CSV" else _WORTH_WORKERS
+    if spec.address:
+        from prefect_ensemble.runtime.dask.connect import connection_to
+        from prefect_ensemble.runtime.executors.dask import DaskExecutor
 
-    from prefect_ensemble.runtime.connect import connection_to
-    from prefect_ensemble.runtime.signals import CheckpointOnSignal
-
-    with connection_to(spec, most_workers=64) as connection:
-        try:
-            client = Client(connection.address, security=connection.security, set_as_default=False)
-        except (OSError, TypeError, ValueError, RuntimeError) as error:
-            raise InputError(
-                f"No Dask scheduler answers at {connection.address} ({error}). Start it, or "
-                "correct --address."
-            ) from None
-        with client:
-            if connection.is_local:
-                client.register_plugin(CheckpointOnSignal())  # Ctrl-C then ends workers quietly
-            yield client
+        with connection_to(spec) as connection:
+            yield DaskExecutor(lambda: connection)
+    elif spec.workers or export.nbytes >= worth_it:
+        with ProcessExecutor(spec.workers) as executor:
+            yield executor
+    else:
+        yield InlineExecutor()
 
 
 def _conditions(texts: list[str]) -> dict[str, list[str]]:

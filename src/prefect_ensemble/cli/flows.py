@@ -2,7 +2,6 @@
 
 import gc
 import importlib
-import signal
 from typing import Any
 
 from prefect_ensemble.cli import terminal
@@ -11,7 +10,7 @@ from prefect_ensemble.errors import EnsembleError, InputError
 
 def call_flow(name: str, *arguments: Any, **named: Any) -> Any:
     """Call a flow of `prefect_ensemble.flows`, with a progress bar."""
-    with terminal.progress_bar("Setting up") as show:
+    with terminal.showing_members():
         # Importing Prefect makes a million objects and no garbage.
         gc.disable()
         flow = getattr(importlib.import_module("prefect_ensemble.flows"), name)
@@ -21,16 +20,11 @@ def call_flow(name: str, *arguments: Any, **named: Any) -> Any:
         from prefect.exceptions import CancelledRun, TerminationSignal
         from prefect.settings import PREFECT_API_URL
 
-        from prefect_ensemble.integration.progress import listener
-
-        listener.set(show)
-        # Prefect passes SIGTERM on when it has cleaned up; by default that would skip our exit.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
         flow.log_prints = False  # a model's prints belong in the terminal that started it
         try:
             return flow(*arguments, **named)
-        except (TerminationSignal, KeyboardInterrupt):
-            raise KeyboardInterrupt("The same command finishes the job.") from None
+        except TerminationSignal:
+            raise KeyboardInterrupt from None
         except CancelledRun as error:
             raise EnsembleError(str(error)) from None
         except Exception as error:

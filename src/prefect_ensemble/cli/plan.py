@@ -13,8 +13,7 @@ from prefect_ensemble.engine.planning.setup import Revision, Setup
 from prefect_ensemble.io.durations import spell_duration
 from prefect_ensemble.runtime.probing import isolated_prober
 from prefect_ensemble.runtime.queues.script import example_script
-from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.volumes.memory import MemoryVolume
+from prefect_ensemble.store.place import in_memory
 from prefect_ensemble.study.cluster import Cluster
 
 
@@ -27,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     with terminal.results_only() as results:
         study = read_study(arguments)
-        nowhere = None if study.store else Place("(none given)", MemoryVolume(), "store")
+        nowhere = None if study.store else in_memory("(none given)")
         setup = Setup(study, nowhere, overwrite=arguments.overwrite)
         setup.check(wait=True)
         with terminal.progress_bar("Trying the model"):
@@ -49,7 +48,7 @@ def execute(arguments: argparse.Namespace) -> int:
             "seconds": work * catalog.seconds_per_member / workers,
         }
         if study.cluster.queue_system:
-            plan["job_script"] = example_script(study.cluster.located(study.locate))
+            plan["job_script"] = example_script(study.located_cluster)
         if arguments.json:
             print(json.dumps(plan), file=results)
             return 0

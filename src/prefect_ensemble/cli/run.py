@@ -5,6 +5,7 @@ import dataclasses
 import json
 import sys
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from prefect_ensemble.cli.arguments import read_study
@@ -14,8 +15,11 @@ from prefect_ensemble.io.durations import spell_duration
 
 if TYPE_CHECKING:
     from prefect_ensemble.analysis.scoring.scorecard import Scorecard
+    from prefect_ensemble.engine.planning.setup import Setup
     from prefect_ensemble.engine.summary import Summary
     from prefect_ensemble.study.study import Study
+
+    Start = Callable[[Setup, argparse.Namespace], Summary]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,10 +28,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    return run_and_print(
+        arguments, lambda setup, _: call_flow("run_ensemble", setup, wait=arguments.wait)
+    )
+
+
+def run_and_print(arguments: argparse.Namespace, start: "Start") -> int:
     started = time.monotonic()
     with running(arguments) as results:
         study = read_study(arguments)
-        summary, problem = _run(study, arguments)
+        summary, problem = _run(study, arguments, start)
         card = _scorecard(study, summary)
         summary = dataclasses.replace(summary, seconds=time.monotonic() - started)
         if problem:
@@ -54,17 +64,19 @@ def _scorecard(study: "Study", summary: "Summary") -> "Scorecard | None":
     return read_scorecard(locate(summary.store), study)
 
 
-def _run(study: "Study", arguments: argparse.Namespace) -> "tuple[Summary, Exception | None]":
+def _run(
+    study: "Study", arguments: argparse.Namespace, start: "Start"
+) -> "tuple[Summary, Exception | None]":
     from prefect_ensemble.engine.planning.probe import ModelError
     from prefect_ensemble.engine.planning.setup import Setup
-    from prefect_ensemble.engine.summary import MembersFailedError, Summary
+    from prefect_ensemble.engine.summary import MembersFailedError, Summary, require_success
 
     options = {"overwrite": arguments.overwrite, "accept_change": arguments.accept_change}
     # Before Prefect is loaded, so that a mistake is reported at once.
     setup = Setup(study, **options)
     setup.check(wait=arguments.wait)
     try:
-        return call_flow("run_ensemble", setup, wait=arguments.wait), None
+        return require_success(start(setup, arguments)), None
     except MembersFailedError as error:
         return error.summary, error
     except ModelError as error:

@@ -1,4 +1,4 @@
-"""What the commands that run members share: `run`, `calibrate` and `sensitivity`."""
+"""What the commands that run members share: `run`, `simulate`, `calibrate` and `sensitivity`."""
 
 import argparse
 import contextlib
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import add_json, add_study, read_study
-from prefect_ensemble.runtime.processes import warm_up
+from prefect_ensemble.processes.child import warm_up
 
 if TYPE_CHECKING:
     from prefect_ensemble.study.study import Study
@@ -21,7 +21,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="go on after a change that cannot affect the results, and record it",
     )
-    parser.add_argument("-v", "--verbose", action="store_true", help="show Prefect's log")
+    parser.add_argument("-v", "--verbose", action="store_true", help="show the libraries' logs")
     add_json(parser)
 
 

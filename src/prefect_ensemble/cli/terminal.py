@@ -2,14 +2,12 @@
 
 import contextlib
 import logging
-import math
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TextIO
-
-from prefect_ensemble.io.durations import spell_duration
 
 
 @contextlib.contextmanager
@@ -36,6 +34,7 @@ def show_own_logs_only(verbose: bool = False) -> None:
     if not verbose:
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
         os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
+        logging.raiseExceptions = False  # or Prefect prints a traceback when its server is away
         logger = logging.getLogger("prefect_ensemble")
         logger.handlers, logger.propagate = [_Console()], False
         logger.setLevel(logging.INFO)
@@ -44,9 +43,12 @@ def show_own_logs_only(verbose: bool = False) -> None:
 @contextlib.contextmanager
 def progress_bar(first: str) -> Iterator[Callable[[float, int], None]]:
     """A bar in a terminal; in a log file, a line now and then. It begins by saying `first`."""
+    from prefect_ensemble.runtime.progress import ProgressText
+
+    describe = ProgressText()
     if not sys.stderr.isatty():
         print(f"{first}.", file=sys.stderr)
-        yield _progress_lines()
+        yield _progress_lines(describe)
         return
     from rich import progress
     from rich.console import Console
@@ -60,14 +62,29 @@ def progress_bar(first: str) -> Iterator[Callable[[float, int], None]]:
         transient=True,
         refresh_per_second=4,
     ) as bar:
-        task, describe = bar.add_task(first, total=None), _describer()
+        task = bar.add_task(first, total=None)
         yield lambda done, total: bar.update(
             task, completed=done, total=total, description=describe(done, total)
         )
 
 
-def _progress_lines() -> Callable[[float, int], None]:
-    describe, due = _describer(), 0.0
+@contextlib.contextmanager
+def showing_members() -> Iterator[None]:
+    """A progress bar for the runs inside this block, which SIGTERM interrupts as Ctrl-C does."""
+    from prefect_ensemble.runtime.events import listening, on_progress
+
+    former = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with progress_bar("Setting up") as show, listening(on_progress(show)):
+            yield
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt("The same command finishes the job.") from None
+    finally:
+        signal.signal(signal.SIGTERM, former)
+
+
+def _progress_lines(describe: Callable[[float, int], str]) -> Callable[[float, int], None]:
+    due = 0.0
 
     def report(done: float, total: int) -> None:
         nonlocal due
@@ -77,23 +94,6 @@ def _progress_lines() -> Callable[[float, int], None]:
             print(text, file=sys.stderr)
 
     return report
-
-
-def _describer() -> Callable[[float, int], str]:
-    started, done_then, latest = 0.0, 0.0, math.inf
-
-    def describe(done: float, total: int) -> str:
-        nonlocal started, done_then, latest
-        if done < latest:  # the first report, or that of a calibration's next round
-            started, done_then = time.monotonic(), done
-        latest = done
-        text = f"{int(done):,} of {total:,} members"
-        if done == done_then:
-            return text
-        left = (time.monotonic() - started) * (total - done) / (done - done_then)
-        return f"{text}, about {spell_duration(left)} left" if left >= 1 else text
-
-    return describe
 
 
 def size(count: float) -> str:

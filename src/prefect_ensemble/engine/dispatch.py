@@ -5,10 +5,11 @@ from collections import Counter, deque
 from collections.abc import Mapping
 
 from prefect_ensemble.engine.stepping.block import ALIKE_FAILURES
-from prefect_ensemble.engine.stepping.heartbeat import Note, timeout_message
-from prefect_ensemble.engine.stepping.messages import BatchResult, Suspects
+from prefect_ensemble.engine.stepping.heartbeat import timeout_message
+from prefect_ensemble.engine.stepping.messages import BatchResult, Position, Suspects
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.model.failures import dying_frames, kind_of
+from prefect_ensemble.processes.child import WorkerDiedError
 
 # What a Prefect task costs in processor time, which a batch should dwarf.
 _TASK_SECONDS = 0.3
@@ -55,12 +56,16 @@ class Dispatcher:
         alike = len(self._give_ups) >= GIVE_UPS and len(set(self._give_ups)) == 1
         return not self.is_proven and (alike or len(self.suspects.condemned) >= 2 * ALIKE_FAILURES)
 
+    @property
+    def waiting(self) -> int:
+        return 0 if self.is_hopeless else len(self._queue)
+
     def next_blocks(self, workers: int, left: float | None = None) -> list[int]:
         """Batches shrink as the work runs out, so that the workers finish together.
 
         `left` is the members still to finish, those of running batches included.
         """
-        if self.is_hopeless or not self._queue:
+        if not self.waiting:
             return []
         if not self.is_proven and (self._give_ups or len(self.suspects.condemned) > 1):
             blocks = [self._queue.pop()]  # as far as can be from the members that failed
@@ -82,7 +87,7 @@ class Dispatcher:
             )
             self._blameless, self.is_proven = 0, True
         if result.gave_up:
-            self._give_ups.append(kind_of(result.error))
+            self._give_ups.append(kind_of(next(iter(result.failures.values()))))
             self.is_proven |= len(set(self._give_ups)) > 1
 
     def requeue(self, pending: Mapping[int, int]) -> None:
@@ -90,31 +95,32 @@ class Dispatcher:
         self._queue.extendleft(reversed(list(pending)))
         self._queued += sum(pending.values())
 
-    def died(self, note: Note | None, now: float) -> str:
-        """Take note of a worker's death. Returns a sentence for the log."""
-        if note is None or note.first < 0:
+    def died(self, position: Position | None, death: WorkerDiedError) -> str:
+        """Find who is to blame for a worker's death. Returns a sentence for the log."""
+        if position is None or position.first < 0:
             self._blameless += 1
             if self._blameless >= BLAMELESS_DEATHS:
                 raise EnsembleError(
                     f"{self._blameless} workers in a row died outside any member. Look at their "
-                    "logs and their memory limit, then run the same command again."
+                    "logs and their memory limit, then run the same command again. The last: "
+                    f"{death}\n{death.stacks}".strip()
                 )
-            self.suspects.cuts.add(-1)  # makes batches leave a note for every member
             return "A worker died; its batch will run again."
-        if note.first < note.last:
-            stride = math.ceil((note.last + 1 - note.first) / _CUTS)
-            self.suspects.cuts.update(range(note.first, note.last + 1, stride))
-            return f"A worker died in members {note.first} to {note.last}; they will run in parts."
-        self.suspects.cuts.update((note.first, note.first + 1))
-        timed_out = note.timed_out(self._timeout, now)
+        if position.first < position.last:
+            stride = math.ceil((position.last + 1 - position.first) / _CUTS)
+            self.suspects.cuts.update(range(position.first, position.last + 1, stride))
+            members = f"members {position.first} to {position.last}"
+            return f"A worker died in {members}; they will run in parts."
+        self.suspects.cuts.update((position.first, position.first + 1))
+        timed_out = death.stacks.startswith("Timeout")
         # By checkpoint, so that a long member that makes progress between deaths is not blamed.
-        self._deaths[note.first, note.saved_step] += 1
+        self._deaths[position.first, position.saved_step] += 1
         # A worker may be killed from outside, so one death alone condemns no member.
-        if self._deaths[note.first, note.saved_step] <= max(self._retries, not timed_out):
-            return f"A worker died in member {note.first}, which will run again."
+        if self._deaths[position.first, position.saved_step] <= max(self._retries, not timed_out):
+            return f"A worker died in member {position.first}, which will run again."
         reason = f"TimeoutError: {timeout_message(self._timeout or 0)}" if timed_out else DEATH
-        self.suspects.condemned[note.first] = reason + dying_frames(note.last_words or "")
-        return f"Member {note.first} has failed. {reason}."
+        self.suspects.condemned[position.first] = reason + dying_frames(death.stacks)
+        return f"Member {position.first} has failed. {reason}."
 
     def _wanted(self, workers: int, left: float) -> float:
         if self._batch_size:

@@ -9,10 +9,12 @@ import numpy as np
 
 from prefect_ensemble.engine.stepping.origin import begin
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
-from prefect_ensemble.engine.stepping.spec import SimulationSpec, unpack
+from prefect_ensemble.engine.stepping.spec import SimulationSpec
 from prefect_ensemble.engine.stepping.state import UnsavableError, load, save
+from prefect_ensemble.model.code import unpack
 from prefect_ensemble.model.failures import user_traceback
 from prefect_ensemble.model.fingerprint import ObjectWalk
+from prefect_ensemble.processes.channel import Channel
 from prefect_ensemble.study.members import Members
 
 COMPANIONS = 5
@@ -138,7 +140,7 @@ def _difference_in_company(
     return None
 
 
-def run_packed(packed: bytes) -> Trace | str:
+def run_packed(packed: bytes, channel: Channel) -> Trace | str:
     """The trace, or the error."""
     spec, request = unpack(packed)
     simulation = Simulation(Cohort(spec, request.members), range(len(request.members)))

@@ -2,7 +2,15 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.engine.stepping.messages import MOST_FAILURES
 from prefect_ensemble.errors import EnsembleError
+from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.store.place import Place
+from prefect_ensemble.store.status import FAILED, PENDING, is_whole, read_errors, read_status
+from prefect_ensemble.study.members import Members
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,38 @@ class Summary:
         counts |= {"not run": self.pending} if self.pending else {}
         listed = ", ".join(f"{count:,} {word}" for word, count in counts.items())
         return f"{self.members:,} member{'s' * (self.members != 1)}: {listed}"
+
+
+def summarize(
+    place: Place,
+    catalog: Catalog,
+    members: Members,
+    selection: NDArray[np.bool_],
+    cached: int,
+    seconds: float,
+) -> Summary:
+    """Counted from the store, which is the only witness that outlives every worker."""
+    status = read_status(place, catalog)
+    failed = np.flatnonzero((status == FAILED) & selection)
+    errors = read_errors(place, catalog, failed[:MOST_FAILURES].tolist())
+    status = status[selection]
+    whole = int(is_whole(status).sum())
+    return Summary(
+        store=place.location,
+        members=len(status),
+        computed=max(whole - cached, 0),
+        cached=min(cached, whole),
+        failed=len(failed),
+        pending=int((status == PENDING).sum()),
+        seconds=seconds,
+        failures=tuple(Failure(n, members.describe(n), text) for n, text in errors.items()),
+    )
+
+
+def require_success(summary: Summary) -> Summary:
+    if summary.failed or summary.pending:
+        raise MembersFailedError(summary)
+    return summary
 
 
 class MembersFailedError(EnsembleError):

@@ -9,14 +9,16 @@ from typing import Any, ParamSpec, TypeVar
 from prefect import Flow
 from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
-from prefect.states import Cancelled
+from prefect.states import Cancelled, Failed
 
 from prefect_ensemble.engine.planning.setup import Setup
-from prefect_ensemble.errors import RunCancelledError
+from prefect_ensemble.errors import EnsembleError, RunCancelledError
+from prefect_ensemble.integration.logs import relayed_logs
 from prefect_ensemble.integration.server.launch import some_server
-from prefect_ensemble.integration.task_defaults import plain_failures
+from prefect_ensemble.integration.server.outage import confined_outage, outlive_server
 from prefect_ensemble.integration.task_runner import EnsembleTaskRunner
-from prefect_ensemble.runtime.processes import warm_up
+from prefect_ensemble.processes.child import warm_up
+from prefect_ensemble.runtime.threads import in_thread
 from prefect_ensemble.study.study import Study
 
 Parameters = ParamSpec("Parameters")
@@ -27,7 +29,7 @@ _LONGEST_RUN_NAME = 100
 class EnsembleFlow(Flow[Parameters, Result]):
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         warm_up()
-        with some_server():
+        with some_server(), confined_outage():
             return super().__call__(*arguments, **named)
 
     def with_options(self, **options: Any) -> Flow[Parameters, Result]:
@@ -49,7 +51,7 @@ def ensemble_flow(name: str) -> Callable[[Callable[Parameters, Result]], Flow[Pa
 
     def decorate(function: Callable[Parameters, Result]) -> Flow[Parameters, Result]:
         return EnsembleFlow(
-            plain_failures(_cancellable(function)),
+            plain_failures(_outliving_server(function)),
             name=name,
             flow_run_name=_run_name,
             task_runner=EnsembleTaskRunner(),
@@ -67,16 +69,31 @@ def name_run(setup: Setup, details: Sequence[str]) -> None:
     if context and context.flow_run:
         name = ", ".join([f"{setup.study.name}: {count:,} member{'s' * (count != 1)}", *details])
         context.flow_run.name = name[:_LONGEST_RUN_NAME]
-        context.client.set_flow_run_name(context.flow_run.id, context.flow_run.name)
+        in_thread(context.client.set_flow_run_name, context.flow_run.id, context.flow_run.name)
 
 
-def _cancellable(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+def plain_failures(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """End a flow with our message alone; its caller still gets the exception."""
+
     @functools.wraps(function)
     def wrapper(*arguments: Parameters.args, **named: Parameters.kwargs) -> Any:
         try:
-            return function(*arguments, **named)
+            with relayed_logs():
+                return function(*arguments, **named)
         except RunCancelledError as error:
             return Cancelled(message=str(error), data=error)
+        except EnsembleError as error:
+            return Failed(message=str(error), data=error)
+
+    return wrapper
+
+
+def _outliving_server(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    @functools.wraps(function)
+    def wrapper(*arguments: Parameters.args, **named: Parameters.kwargs) -> Result:
+        warm_up()
+        outlive_server()
+        return function(*arguments, **named)
 
     return wrapper
 

@@ -1,6 +1,7 @@
 """prefect-dask's task runner, on the cluster that a study asks for."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,10 +10,20 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect_dask.client import PrefectDaskClient
 from prefect_dask.task_runners import DaskTaskRunner
 
-from prefect_ensemble.errors import InputError
-from prefect_ensemble.runtime.connect import AdaptivePool, Connection, connection_to
-from prefect_ensemble.runtime.signals import CheckpointOnSignal
+from prefect_ensemble.analysis.runner import AnalysisRunner
+from prefect_ensemble.errors import EnsembleError
+from prefect_ensemble.integration.listeners import flow_listeners
+from prefect_ensemble.runtime.dask.connect import (
+    AdaptiveSupply,
+    Connection,
+    client_at,
+    connection_to,
+    worker_processes,
+)
+from prefect_ensemble.runtime.executors.dask import DaskExecutor
+from prefect_ensemble.store.place import Place
 from prefect_ensemble.study.cluster import Cluster
+from prefect_ensemble.study.study import Study
 
 
 class EnsembleTaskRunner(DaskTaskRunner):
@@ -29,56 +40,94 @@ class EnsembleTaskRunner(DaskTaskRunner):
             client |= options.get("client_kwargs") or {}
             options |= {"address": cluster.scheduler_address, "client_kwargs": client}
         super().__init__(**options)
+        self._opened = contextlib.ExitStack()
         self._connection: Connection | None = None
+        self._processes: Any = None
 
-    def connect(self, cluster: Cluster | None = None, most_workers: int = 10_000) -> Connection:
+    def connect(self, cluster: Cluster | None = None) -> Connection:
         """Start or reach the cluster, unless this runner already has one."""
-        if self._connection is None:
-            connection = self._start_cluster(cluster or Cluster(), most_workers)
-            self._client = self._exit_stack.enter_context(self._client_of(connection))
-            if connection.is_local:
-                self._client.register_plugin(CheckpointOnSignal())
-            self._connection = connection
+        self._connection = self._connection or self._open(cluster or Cluster())
         return self._connection
 
+    @property
+    def client(self) -> PrefectDaskClient:
+        """For the tasks that a flow submits, which on this machine get processes of their own."""
+        if self.address or self.resolved_cluster_class:
+            self.connect()
+        if self._connection and not self._connection.is_local:
+            return self._connection.client  # type: ignore[return-value]
+        if self._processes is None:
+            self._processes = self._opened.enter_context(worker_processes(self._make_client))
+        return self._processes  # type: ignore[no-any-return]
+
     def submit(self, task: Any, parameters: dict[str, Any], *arguments: Any, **named: Any) -> Any:
-        self.connect()
-        with travelling_light():
+        with contextlib.ExitStack() as stack:
+            if context := FlowRunContext.get():
+                if not PREFECT_API_URL.value():
+                    # Without an address, each worker would start a temporary server of its own.
+                    api: dict[Any, str] = {PREFECT_API_URL: str(context.client.api_url)}
+                    stack.enter_context(temporary_settings(api))
+                # A flow's parameters would travel with every task, in-memory inputs included.
+                stack.enter_context(context.model_copy(update={"parameters": {}}))
             return super().submit(task, parameters, *arguments, **named)
 
-    def _start_cluster(self, spec: Cluster, most_workers: int) -> Connection:
-        if self.address:
-            return Connection(self.address)
-        cluster_class: Any = self.resolved_cluster_class
-        if cluster_class:
-            cluster = self._exit_stack.enter_context(cluster_class(**self.cluster_kwargs))
-            pool = AdaptivePool(cluster, self.adapt_kwargs) if self.adapt_kwargs else None
-            return Connection(cluster.scheduler_address, getattr(cluster, "security", None), pool)
-        return self._exit_stack.enter_context(connection_to(spec, most_workers))
+    def __exit__(self, *exception: Any) -> None:
+        with self._opened:
+            super().__exit__(*exception)
 
-    def _client_of(self, connection: Connection) -> PrefectDaskClient:
+    def _open(self, spec: Cluster) -> Connection:
+        enter, cluster_class = self._opened.enter_context, self.resolved_cluster_class
+        if self.address:
+            return Connection(enter(client_at(self.address, None, self._make_client)))
+        if cluster_class is None:
+            return enter(connection_to(spec, self._make_client))
+        with _explained_start():
+            cluster = enter(cluster_class(**self.cluster_kwargs))  # type: ignore[operator]
+        security = getattr(cluster, "security", None)
+        client = enter(client_at(cluster.scheduler_address, security, self._make_client))
+        return Connection(client, _supply(cluster, self))
+
+    def _make_client(self, address: str, **options: Any) -> PrefectDaskClient:
         """Made here, since prefect-dask would prefer any default client of the process."""
-        options = {"security": connection.security, **self.client_kwargs}
-        try:
-            return PrefectDaskClient(connection.address, **options)
-        except (OSError, TypeError, ValueError, RuntimeError) as error:
-            remedy = "Start it, or correct the address"
-            if connection.address.startswith("tls://"):
-                remedy += " or the files under cluster.tls"
-            raise InputError(
-                f"cluster: no Dask scheduler answers at {connection.address} ({error}). {remedy}."
-            ) from None
+        return PrefectDaskClient(address, **options | self.client_kwargs)
 
 
 @contextlib.contextmanager
-def travelling_light(**replaced: Any) -> Iterator[None]:
-    """Set the context that a task submitted to Dask takes with it, with these parts replaced."""
+def flow_executor(cluster: Cluster) -> Iterator[DaskExecutor]:
+    """On the flow's Dask task runner or, if it has another kind, on a study's own cluster."""
+    context = FlowRunContext.get()
+    runner = context.task_runner if context else None
     with contextlib.ExitStack() as stack:
-        if context := FlowRunContext.get():
-            if not PREFECT_API_URL.value():
-                # Without an address, each worker would start a temporary server of its own.
-                api: dict[Any, str] = {PREFECT_API_URL: str(context.client.api_url)}
-                stack.enter_context(temporary_settings(api))
-            # A flow's parameters would travel with every task, in-memory inputs included.
-            stack.enter_context(context.model_copy(update={"parameters": {}, **replaced}))
+        if not isinstance(runner, DaskTaskRunner):
+            runner = stack.enter_context(EnsembleTaskRunner())
+        yield stack.enter_context(DaskExecutor(functools.partial(_connect, runner, cluster)))
+
+
+@contextlib.contextmanager
+def flow_runner(study: Study, place: Place) -> Iterator[AnalysisRunner]:
+    """For an analysis of the store at `place`."""
+    with flow_executor(study.located_cluster) as executor, flow_listeners() as listeners:
+        yield AnalysisRunner(executor, place, listeners)
+
+
+def _connect(runner: DaskTaskRunner, cluster: Cluster) -> Connection:
+    if isinstance(runner, EnsembleTaskRunner):
+        return runner.connect(cluster)
+    with _explained_start():
+        return Connection(runner.client, _supply(runner.client.cluster, runner))
+
+
+def _supply(cluster: object, runner: DaskTaskRunner) -> AdaptiveSupply | None:
+    return AdaptiveSupply(cluster, runner.adapt_kwargs) if cluster and runner.adapt_kwargs else None
+
+
+@contextlib.contextmanager
+def _explained_start() -> Iterator[None]:
+    try:
         yield
+    except (OSError, RuntimeError) as error:
+        cause = f" ({error.__cause__!r})" if error.__cause__ else ""
+        raise EnsembleError(
+            f"The task runner's cluster did not start: {error}{cause}. Check its options, and that "
+            'a script starts its flow under `if __name__ == "__main__":`.'
+        ) from error

@@ -13,16 +13,25 @@ import importlib.machinery
 import importlib.util
 import linecache
 import os
+import pickle
 import sys
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
+import cloudpickle
 import psutil
+
+from prefect_ensemble.errors import InputError
 
 # These run models but do not decide their numbers.
 _RUNNERS = frozenset({"prefect_ensemble", "prefect", "prefect_dask", "dask", "distributed"})
+
+LOADING = threading.RLock()
+"""A process has one table of modules, so studies that run side by side take turns at it."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +50,36 @@ class Code:
     folder: str = ""
     modules: dict[str, Source] = field(default_factory=dict)
     libraries: frozenset[str] = frozenset()
+    imported: dict[str, ModuleType] = field(default_factory=dict, compare=False, repr=False)
 
     def activate(self) -> None:
         """Make imports in this process give these modules, in place of any earlier model's."""
-        IMPORTER.switch_to(self)
+        with LOADING:
+            IMPORTER.switch_to(self)
+
+    def pack(self, payload: object) -> bytes:
+        """Pickle something that refers to these modules, together with their text."""
+        with LOADING:
+            # Pickle names a class by its module, which another study may have replaced since.
+            self.activate()
+            sys.modules.update(self.imported)
+            IMPORTER.loaded.update(self.imported)
+            try:
+                return pickle.dumps((self, cloudpickle.dumps(payload)))
+            except Exception as error:
+                raise InputError(
+                    f"The model cannot be sent to the workers: {error}. Make open files, locks and "
+                    "connections in initialize, or move the model into a file of its own."
+                ) from None
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"imported": {}}
+
+
+def unpack(packed: bytes) -> Any:
+    code, payload = pickle.loads(packed)
+    code.activate()
+    return pickle.loads(payload)
 
 
 class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -117,6 +152,7 @@ def import_afresh(name: str, folder: Path, file: Path | None = None) -> tuple[Mo
         found = {new for new in sys.modules.keys() - before if _is_local(sys.modules[new])}
         IMPORTER.loaded |= found
     IMPORTER.code = collect([name, *found], folder, IMPORTER.code.modules)
+    IMPORTER.code.imported.update({n: sys.modules[n] for n in IMPORTER.loaded & sys.modules.keys()})
     return module, IMPORTER.code
 
 

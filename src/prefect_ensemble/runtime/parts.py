@@ -1,59 +1,78 @@
-"""Reading a store part by part, on workers that have passed inspection."""
+"""Mapping a function over parts of a store, as scores and exports do."""
 
+import contextlib
 import functools
-import threading
-import time
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
-from typing import Any
-
-import cloudpickle
+from typing import Any, TypeVar
 
 from prefect_ensemble.errors import EnsembleError
-from prefect_ensemble.runtime.apart import BatchDiedError
-from prefect_ensemble.runtime.workforce import REST_SECONDS, Worker, Workforce, in_thread
+from prefect_ensemble.processes.channel import Channel, Result
+from prefect_ensemble.processes.child import WorkerDiedError
+from prefect_ensemble.processes.output import show
+from prefect_ensemble.runtime.executors.executor import Executor, Needs
+from prefect_ensemble.runtime.supervisor import Submission, supervise
 
-_ATTEMPTS = 3
-_POLL_SECONDS = 0.1
+Part = TypeVar("Part")
+
+
+class PartLostError(EnsembleError):
+    """Workers died in every attempt at one part."""
 
 
 def map_parts(
-    workforce: Workforce, function: Callable[[Any], Any], parts: Sequence[Any]
-) -> list[Any]:
-    """Each part's result, in order. A part whose worker dies or leaves is read again."""
-    # As bytes, so that the scheduler does not unpickle the user's code.
-    packed, news = cloudpickle.dumps(function), threading.Event()
-    waiting, losses = deque(range(len(parts))), Counter[int]()
-    under_way: dict[Future[Any], tuple[Worker, int]] = {}
-    results: list[Any] = [None] * len(parts)
-    while waiting or under_way:
-        workforce.refresh(len(waiting) + len(under_way))
-        while waiting and (worker := workforce.free_worker()):
-            number = waiting.popleft()
-            future = workforce.submit(worker, _call, packed, parts[number])
-            outcome = in_thread(functools.partial(workforce.result, worker, future))
-            outcome.add_done_callback(lambda _: news.set())
-            under_way[outcome] = worker, number
-            worker.taken += 1
-        news.wait(_POLL_SECONDS)
-        news.clear()
-        for outcome in [outcome for outcome in under_way if outcome.done()]:
-            worker, number = under_way.pop(outcome)
-            worker.taken -= 1
-            try:
-                results[number] = outcome.result()
-            except BatchDiedError:
-                worker.resting_until = time.monotonic() + REST_SECONDS
-                waiting.append(number)
-                losses[number] += 1
-            if losses[number] == _ATTEMPTS:
-                raise EnsembleError(
-                    f"Workers died {_ATTEMPTS} times while reading the results. Give them more "
-                    "memory, or look at your own metric; then run the same command again."
-                )
-    return results
+    executor: Executor,
+    function: Callable[[Part], Result],
+    parts: Sequence[Part],
+    attempts: int,
+    needs: Needs | None = None,
+) -> Generator[Result]:
+    """Each part's result, in order. Few parts run ahead of the consumer, so none pile up."""
+    workload = _Parts(function, parts, attempts, needs)
+    with contextlib.closing(supervise(workload, executor)) as rounds:
+        for _ in rounds:
+            while workload.taken in workload.results:
+                workload.taken += 1
+                yield workload.results.pop(workload.taken - 1)
 
 
-def _call(packed: bytes, part: object) -> object:
-    return cloudpickle.loads(packed)(part)
+class _Parts:
+    def __init__(
+        self,
+        function: Callable[[Any], Any],
+        parts: Sequence[Any],
+        attempts: int,
+        needs: Needs | None,
+    ) -> None:
+        self._function, self._parts, self._attempts, self.needs = function, parts, attempts, needs
+        self._queue, self._losses = deque(range(len(parts))), Counter[int]()
+        self.results: dict[int, Any] = {}
+        self.taken = 0
+
+    @property
+    def waiting(self) -> int:
+        return len(self._queue)
+
+    def next(self, capacity: int) -> Submission | None:
+        if not self._queue or self._queue[0] > self.taken + 2 * capacity:
+            return None
+        number = self._queue.popleft()
+        call = functools.partial(_apply, self._function, self._parts[number])
+        return Submission(call, show, functools.partial(self._finish, number))
+
+    def stop(self) -> None:
+        """A part is short, and is left to end by itself."""
+
+    def _finish(self, number: int, outcome: Future[Any]) -> None:
+        try:
+            self.results[number] = outcome.result()
+        except WorkerDiedError as death:
+            self._losses[number] += 1
+            if self._losses[number] == self._attempts:
+                raise PartLostError(str(death)) from None
+            self._queue = deque(sorted([number, *self._queue]))
+
+
+def _apply(function: Callable[[Part], Result], part: Part, channel: Channel) -> Result:
+    return function(part)

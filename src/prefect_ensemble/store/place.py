@@ -9,6 +9,7 @@ from urllib.parse import unquote, urlsplit
 from prefect_ensemble.errors import InputError, import_extra
 from prefect_ensemble.store.volumes.access import Access
 from prefect_ensemble.store.volumes.folder import FolderVolume
+from prefect_ensemble.store.volumes.memory import MemoryVolume
 from prefect_ensemble.store.volumes.volume import Volume
 
 
@@ -68,6 +69,10 @@ class Writer:
 def locate(location: str | os.PathLike[str]) -> Place:
     """The place at a path, or at a file:// or s3:// URL. Nothing is read yet."""
     return _locate(os.fspath(location), Access(), is_known=False)
+
+
+def in_memory(name: str = "memory") -> Place:
+    return Place(name, MemoryVolume(), "store")
 
 
 def _locate(text: str, access: Access, is_known: bool) -> Place:

@@ -56,7 +56,7 @@ class Cluster(Section):
     address: str | None = Field(None, description="A running scheduler, such as tcp://host:8786.")
     tls: Tls | None = None
     report_from: Literal["workers", "flow"] = Field(
-        "workers", description="Who tells the Prefect server of batches on other machines."
+        "workers", description="It has no effect: the flow reports for every worker."
     )
 
     queue_system: Literal["sge", "slurm"] | None = None

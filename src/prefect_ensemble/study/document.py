@@ -59,7 +59,7 @@ def read_document(file: Path) -> dict[str, Any]:
         with file.open("rb") as stream:
             raw = stream.read(MAX_BYTES + 1)
     except FileNotFoundError:
-        nearby = [each.name for each in file.parent.glob("*") if each.suffix in _SUFFIXES]
+        nearby = [each.name for each in file.parent.glob("*") if each.suffix in SUFFIXES]
         hint = suggest(file.name, nearby) if nearby else "Make one with: prefect-ensemble init"
         raise InputError(f"there is no such file. {hint}") from None
     except OSError as error:
@@ -74,7 +74,7 @@ def read_document(file: Path) -> dict[str, Any]:
     return document
 
 
-_SUFFIXES = (".yaml", ".yml", ".json")
+SUFFIXES = (".yaml", ".yml", ".json")
 _USE_FILES = "Put long lists in a file of cases, or in an input file."
 
 

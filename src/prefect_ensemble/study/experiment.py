@@ -10,6 +10,7 @@ import numpy as np
 
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.format import Fingerprint, Kind, Part, stored
+from prefect_ensemble.model.code import LOADING
 from prefect_ensemble.model.composition import STEP_STAGES, Model
 from prefect_ensemble.model.fingerprint import ObjectWalk, digest
 from prefect_ensemble.model.loading import LoadedModel, load_model
@@ -72,7 +73,7 @@ class Experiment:
 
 def prepare(study: Study, loaded: LoadedModel | None = None) -> Experiment:
     """Check all that can be checked without running the model."""
-    with under(study.file):
+    with LOADING, under(study.file):
         return check_study(study, loaded)
 
 

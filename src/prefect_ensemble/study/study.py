@@ -100,6 +100,11 @@ class Study(Section):
         """Where its relative paths start: beside its file, or else where it was made."""
         return self._folder
 
+    @property
+    def located_cluster(self) -> Cluster:
+        """`cluster`, with paths that do not depend on the working folder."""
+        return self.cluster.located(self.locate)
+
     def locate(self, place: str) -> str:
         """A URL as it is; a relative path starts at the study's file."""
         if "\0" in place:

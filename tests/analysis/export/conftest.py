@@ -3,20 +3,22 @@ from distributed import Client
 
 from prefect_ensemble.analysis.export import source as export_source
 from prefect_ensemble.analysis.export import tables as export_tables
-from prefect_ensemble.runtime.connect import connection_to
-from prefect_ensemble.study.cluster import Cluster
+from prefect_ensemble.runtime.executors.processes import ProcessExecutor
 from tests.analysis.export.models import menagerie
 from tests.support import run
 
 
 @pytest.fixture(scope="package")
-def client():
-    """Two worker processes, shared by all these tests."""
-    with (
-        connection_to(Cluster(workers=2), 2) as connection,
-        Client(connection.address, set_as_default=False) as client,
-    ):
+def client(dask_scheduler):
+    with Client(dask_scheduler, set_as_default=False) as client:
         yield client
+
+
+@pytest.fixture(scope="package")
+def executor():
+    """Two worker processes, shared by all these tests."""
+    with ProcessExecutor(2) as executor:
+        yield executor
 
 
 @pytest.fixture(scope="package")

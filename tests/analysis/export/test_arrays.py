@@ -46,10 +46,10 @@ def assert_same(found, expected):
 
 
 @pytest.mark.parametrize("engine, format", NETCDF)
-def test_netcdf_round_trip(stores, client, tmp_path, engine, format):
+def test_netcdf_round_trip(stores, executor, tmp_path, engine, format):
     import netCDF4
 
-    out = Export(stores["whole"], tmp_path / "out.nc", engine=engine, format=format).write(client)
+    out = Export(stores["whole"], tmp_path / "out.nc", engine=engine, format=format).write(executor)
     found = read(out)
     assert_same(found, results(stores["whole"]))
     assert [found[name].dtype.kind for name in ("count", "wet", "höhe")] == ["i", "b", "f"]
@@ -70,10 +70,10 @@ def test_netcdf_round_trip(stores, client, tmp_path, engine, format):
 
 @pytest.mark.parametrize("consolidated", [True, False])
 @pytest.mark.parametrize("version", [2, 3])
-def test_zarr_round_trip_with_other_chunks(stores, client, tmp_path, version, consolidated):
+def test_zarr_round_trip_with_other_chunks(stores, executor, tmp_path, version, consolidated):
     options = {"format": f"zarr{version}", "consolidated": consolidated}
     chunks = {"member": 3, "time": -1, "x": 1}
-    out = Export(stores["whole"], tmp_path / "out.zarr", chunks=chunks, **options).write(client)
+    out = Export(stores["whole"], tmp_path / "out.zarr", chunks=chunks, **options).write(executor)
     found = xr.open_zarr(out, zarr_format=version, consolidated=consolidated)
     assert found["höhe"].encoding["chunks"] == (3, 5, 1)
     assert_same(found, results(stores["whole"]))
@@ -85,9 +85,9 @@ def test_zarr_round_trip_with_other_chunks(stores, client, tmp_path, version, co
 
 
 @pytest.mark.parametrize("engine, format", EACH_WRITER)
-def test_failed_and_stopped_members_leave_gaps(stores, client, tmp_path, engine, format):
+def test_failed_and_stopped_members_leave_gaps(stores, executor, tmp_path, engine, format):
     found = read(
-        Export(stores["gaps"], tmp_path / "out", engine=engine, format=format).write(client)
+        Export(stores["gaps"], tmp_path / "out", engine=engine, format=format).write(executor)
     )
     assert_same(found, results(stores["gaps"]))
     np.testing.assert_array_equal(found["count"][1:3], [[np.nan] * 5, [0, 1, 2, np.nan, np.nan]])
@@ -98,11 +98,11 @@ def test_failed_and_stopped_members_leave_gaps(stores, client, tmp_path, engine,
     "engine, format, calendar",
     [(*writer, "360_day") for writer in EACH_WRITER] + [("scipy", "NETCDF3", "noleap")],
 )
-def test_cftime_axes(stores, client, tmp_path, engine, format, calendar):
+def test_cftime_axes(stores, executor, tmp_path, engine, format, calendar):
     export = Export(
         stores[calendar], tmp_path / "o", variables="mass", engine=engine, format=format
     )
-    found = read(export.write(client))
+    found = read(export.write(executor))
     assert found.time.dt.calendar == calendar
     assert (
         found.time.values[3].strftime("%m-%d") == {"360_day": "02-30", "noleap": "03-02"}[calendar]

@@ -65,12 +65,10 @@ def test_the_task_works_on_the_flows_cluster(stores, client, tmp_path, prefect_a
     with get_task_stream(client) as stream:
         out = exporting()
     np.testing.assert_array_equal(xr.load_dataset(out)["count"], [range(5)] * 5)
-    assert sum(task["key"].startswith("export-") for task in stream.data) > 1
+    assert sum(task["key"].startswith("run_in_child-") for task in stream.data) > 1
 
 
-def test_the_task_does_not_wait_for_workers_that_come_only_for_members(
-    stores, tmp_path, prefect_api
-):
+def test_the_task_gets_workers_from_a_cluster_that_adapts(stores, tmp_path, prefect_api):
     empty = {"n_workers": 0, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     runner = EnsembleTaskRunner(
         cluster_class=LocalCluster, cluster_kwargs=empty, adapt_kwargs={"maximum": 1}

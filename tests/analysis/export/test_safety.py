@@ -17,6 +17,8 @@ from prefect_ensemble.analysis.export import workers as export_workers
 from prefect_ensemble.analysis.export.netcdf import sole_writer
 from prefect_ensemble.analysis.export.request import Export
 from prefect_ensemble.analysis.export.workers import Workers
+from prefect_ensemble.runtime.executors.processes import ProcessExecutor
+from prefect_ensemble.runtime.parts import PartLostError, map_parts
 from tests.analysis.export.models import Sheet
 from tests.support import run, walk
 
@@ -24,7 +26,7 @@ pytestmark = pytest.mark.xdist_group("export")
 
 
 @pytest.mark.parametrize("ending", ["nc", "zarr", "csv", "parquet"])
-def test_a_failed_export_leaves_the_old_file(stores, client, tmp_path, ending):
+def test_a_failed_export_leaves_the_old_file(stores, executor, tmp_path, ending):
     store, folder = shutil.copytree(stores["whole"], tmp_path / "store"), tmp_path / "exports"
     out = folder / f"out.{ending}"
     seen = []
@@ -34,7 +36,7 @@ def test_a_failed_export_leaves_the_old_file(stores, client, tmp_path, ending):
     before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
     (store / "mass/c/2/1").unlink()
     with pytest.raises(EnsembleError, match=r"mass/c/2/1 .* missing.*verify --repair"):
-        Export(store, out, variables="mass", overwrite=True).write(client)
+        Export(store, out, variables="mass", overwrite=True).write(executor)
     assert {path: path.stat().st_mtime_ns for path in folder.rglob("*")} == before
     Export(store, out, variables="count", overwrite=True).write()
     assert list(folder.iterdir()) == [out]
@@ -66,11 +68,11 @@ def test_a_store_that_is_replaced_meanwhile(tmp_path):
     assert not export.out.exists()
 
 
-def test_a_worker_that_cannot_see_the_store(stores, client, tmp_path):
+def test_a_worker_that_cannot_see_the_store(stores, executor, tmp_path):
     export = Export(shutil.copytree(stores["whole"], tmp_path / "store"), tmp_path / "out.csv")
     shutil.rmtree(tmp_path / "store")
     with pytest.raises(EnsembleError, match="shared storage"):
-        export.write(client)
+        export.write(executor)
 
 
 @pytest.mark.parametrize("options", ["out.csv", "out.nc", "out.nc --engine scipy"])
@@ -90,7 +92,7 @@ def test_no_room_for_the_file(stores, tmp_path, options):
     assert not list(tmp_path.iterdir())
 
 
-def test_the_lock_holds_across_processes(client, tmp_path):
+def test_the_lock_holds_across_processes(executor, tmp_path):
     def count_up(path):
         for _ in range(200):
             with sole_writer(path):
@@ -98,21 +100,20 @@ def test_the_lock_holds_across_processes(client, tmp_path):
         return os.getpid()
 
     (tmp_path / "count").write_text("0")
-    assert len(set(client.run(count_up, tmp_path / "count").values())) == 2
+    assert len(set(map_parts(executor, count_up, [tmp_path / "count"] * 2, 1))) == 2
     assert (tmp_path / "count").read_text() == "400"
 
 
-def test_a_worker_that_dies_at_the_file_fails_the_export(client, tmp_path):
+def test_a_worker_that_dies_at_the_file_fails_the_export(executor, tmp_path):
     def die(path):
         with sole_writer(path):
             os._exit(1)
 
-    with pytest.raises(EnsembleError, match="died"), Workers(client, print) as workers:
+    with pytest.raises(PartLostError), Workers(executor, print) as workers:
         list(workers.map(die, [tmp_path / "draft"]))
     # Where Dask runs the task again by itself, the next writer notices.
     with pytest.raises(EnsembleError, match="did not finish"), sole_writer(tmp_path / "draft"):
         pass
-    client.wait_for_workers(2)
 
 
 @pytest.mark.parametrize("ending", ["nc", "zarr"])
@@ -144,7 +145,7 @@ def large_store(tmp_path_factory):
     "engine, format",
     [("netcdf4", "NETCDF3"), ("h5netcdf", "NETCDF4"), ("scipy", "NETCDF3"), (None, "ZARR3")],
 )
-def test_memory_is_bounded(large_store, client, tmp_path, monkeypatch, engine, format):
+def test_memory_is_bounded(large_store, tmp_path, monkeypatch, engine, format):
     def peak(reset=False):
         if reset:
             Path("/proc/self/clear_refs").write_text("5")
@@ -152,17 +153,24 @@ def test_memory_is_bounded(large_store, client, tmp_path, monkeypatch, engine, f
 
     monkeypatch.setattr(export_source, "PIECE_BYTES", 4_000_000)
     export = Export(large_store, tmp_path / "out", engine=engine, format=format)
-    client.run(lambda: [__import__(name) and None for name in ("netCDF4", "h5netcdf", "zarr")])
-    before = client.run(peak, reset=True) | {"here": peak(reset=True)}
-    export.write(client)
-    after = client.run(peak) | {"here": peak()}
-    assert max(after[each] - before[each] for each in before) < 60e6
+
+    def import_libraries(_):
+        for name in ("netCDF4", "h5netcdf", "zarr", "scipy.io", Export.__module__):
+            __import__(name)
+        return peak(reset=True)
+
+    with ProcessExecutor(1) as worker:
+        before = *map_parts(worker, import_libraries, [None], 1), peak(reset=True)
+        export.write(worker)
+        after = *map_parts(worker, peak, [False], 1), peak()
+    assert max(np.subtract(after, before)) < 60e6
     with xr.open_dataset(export.out, engine=engine or "zarr") as found:
         np.testing.assert_array_equal(found.height[:, :, -1, -1], np.add.outer(range(4), range(40)))
     shutil.rmtree(tmp_path)
 
 
-def test_results_do_not_pile_up_before_a_slow_writer(client):
-    with Workers(client, lambda _: None) as workers:
-        held = [len(client.futures) for _ in workers.map(abs, range(20))]
-    assert max(held) <= 6
+def test_results_do_not_pile_up_before_a_slow_writer(executor, tmp_path):
+    with Workers(executor, lambda _: None) as workers:
+        made = workers.map(Path.touch, [tmp_path / str(n) for n in range(20)])
+        ahead = [len(list(tmp_path.iterdir())) - taken for taken, _ in enumerate(made)]
+    assert max(ahead) <= 6

@@ -27,8 +27,8 @@ def rows_of(path):
 
 @pytest.mark.parametrize("store", ["whole", "gaps"])
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
-def test_round_trip(stores, client, tmp_path, store, ending):
-    out = Export(stores[store], tmp_path / f"out.{ending}").write(client)
+def test_round_trip(stores, executor, tmp_path, store, ending):
+    out = Export(stores[store], tmp_path / f"out.{ending}").write(executor)
     if ending == "csv":
         exact = dict.fromkeys(["mass", "peak"], lambda text: float(text or "nan"))
         found = pd.read_csv(out, parse_dates=["time"], converters=exact)

@@ -12,6 +12,7 @@ from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.volumes.memory import MemoryVolume
 from prefect_ensemble.study.observations.sections import ScoreName
 from tests.analysis.support import gauge, line
+from tests.support import CHANNEL
 
 
 def scalars(folder, tag="height/bias/best"):
@@ -30,7 +31,7 @@ def readings_of(study):
     with Run(Setup(study, Place("memory", Watched(), "store"))) as run:
         watchers.append(LiveScores(run.place, run.catalog, study))
         for batch in run.batches():
-            execute(batch, run.plan, may_die=False)
+            execute(batch, run.plan, CHANNEL)
     return [(each.steps, *each.standings[0][1:]) for each in readings]
 
 

@@ -3,14 +3,14 @@ import threading
 import pytest
 
 from prefect_ensemble import EnsembleError, InputError, Study, open_results
-from prefect_ensemble.analysis.executor import Executor
+from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.search.calibration import Calibrator
 from prefect_ensemble.store.lease import Lease
 from tests.analysis.support import SCHOOL, gauge, line
 
 
 def calibrated(study, **options):
-    return Calibrator(study, **options).run(Executor())
+    return Calibrator(study, **options).run(AnalysisRunner())
 
 
 def search(folder, *sets, sweep=None, parameters=None, **keys):
@@ -52,7 +52,7 @@ def test_hymod_on_a_real_catchment(tmp_path, shared_data):
 
 
 def test_an_interrupted_search_gives_the_same_answer_and_repeats_nothing(tmp_path):
-    class DiesAfterThreeRounds(Executor):
+    class DiesAfterThreeRounds(AnalysisRunner):
         def run(self, setup):
             summary = super().run(setup)
             if self.computed == 18:
@@ -76,7 +76,7 @@ def test_the_answer_names_its_member(tmp_path):
 
 
 def test_a_store_in_use_is_refused_at_the_start_and_waited_for_after_that(tmp_path):
-    class IsFollowedByAnotherRun(Executor):
+    class IsFollowedByAnotherRun(AnalysisRunner):
         def run(self, setup):
             summary = super().run(setup)
             threading.Timer(0.2, Lease(setup.place).release).start()

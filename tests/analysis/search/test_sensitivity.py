@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from prefect_ensemble import InputError, Process, Study, index, open_results, param, simulate, state
-from prefect_ensemble.analysis.executor import Executor
+from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.search.reductions import reduce_output
 from prefect_ensemble.analysis.search.sensitivity import SobolAnalysis
 from prefect_ensemble.store.catalog import read_catalog
@@ -12,7 +12,7 @@ from tests.analysis.support import Ishigami, line
 
 
 def analysed(study):
-    return SobolAnalysis(study).run(Executor())
+    return SobolAnalysis(study).run(AnalysisRunner())
 
 
 def design(folder, parameters=None, **keys):

@@ -9,7 +9,7 @@ import xarray as xr
 
 from prefect_ensemble import InputError, Model, Process, Study, index, link, param, simulate, state
 from prefect_ensemble.cli import main
-from prefect_ensemble.engine.stepping.heartbeat import shutting_down
+from prefect_ensemble.processes.signals import shutting_down
 from prefect_ensemble.store.archive import all_files
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.place import locate

@@ -91,8 +91,8 @@ def test_the_time_limit_ends_what_the_program_started_too(reactor, tmp_path):
 def test_a_program_does_not_outlive_a_killed_worker(reactor, tmp_path):
     command = [str(reactor().command[0]), "hang", str(tmp_path / "pid")]
     script = (
-        "import pathlib; from prefect_ensemble.model.adapters.child import run_child; "
-        f"run_child({command!r}, pathlib.Path('log'), time_limit=None)"
+        "import pathlib; from prefect_ensemble.processes.command import run_command; "
+        f"run_command({command!r}, pathlib.Path('log'), time_limit=None)"
     )
     with subprocess.Popen([sys.executable, "-c", script]) as worker:
         pid = wait_until(lambda: Path("pid").exists() and Path("pid").read_text())

@@ -40,7 +40,7 @@ def start(prefect_api):
 
 
 def jobs_on(site, **keys):
-    return {"queue_system": site.queue_system, "host": "127.0.0.1", "report_from": "flow"} | keys
+    return {"queue_system": site.queue_system, "host": "127.0.0.1"} | keys
 
 
 def submitted(flow):

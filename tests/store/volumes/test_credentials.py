@@ -14,7 +14,7 @@ from prefect_ensemble.store.place import locate
 from prefect_ensemble.store.volumes.access import Access
 from tests.store.volumes.minio import KEY, SECRET
 from tests.store.volumes.test_runs import everything, study
-from tests.support import assert_same_members, results, run
+from tests.support import CHANNEL, assert_same_members, results, run
 
 
 def is_reachable(folder):
@@ -121,10 +121,10 @@ def test_secrets_travel_in_the_batch_and_nowhere_else(
                 worker.delenv("AWS_ACCESS_KEY_ID")
                 worker.delenv("AWS_SECRET_ACCESS_KEY")
                 received = pickle.loads(sent)
-                owner.write_results([execute(received, received.load_plan(), may_die=False)])
+                owner.write_results([execute(received, received.load_plan(), CHANNEL)])
     assert_same_members(results(store), simulate(continued))
 
 
 def test_a_local_study_sends_no_secrets_to_its_workers(url, tmp_path):
     with Run(Setup(study(), locate(tmp_path / "store.zarr"))) as owner:
-        assert SECRET.encode() not in pickle.dumps(owner.next_batch(1))
+        assert SECRET.encode() not in pickle.dumps(owner.backlog.next_batch(1))

@@ -97,7 +97,6 @@ def test_a_revoked_owner_can_do_nothing(old, new):
         lambda: old.delete("chunk", BATCH),
         lambda: old.renew(OLD),
         lambda: old.delegate(f"{OLD}/another"),
-        lambda: old.note(BATCH, b"note"),
     ):
         with pytest.raises(OwnershipLostError):
             attempt()

@@ -30,7 +30,7 @@ def test_workers_without_credentials_run_and_score(
     study = write(
         tmp_path, zero_csv="time,infected\n9,0\n", study_yaml=example("yaml", folder) + scored
     )
-    monkeypatch.setattr("prefect_ensemble.tasks.executor.LITTLE_BYTES", 0)
+    monkeypatch.setattr("prefect_ensemble.analysis.runner.LITTLE_BYTES", 0)
     monkeypatch.chdir(tmp_path)
     names = {"key": KEY, "secret": SECRET, "endpoint": minio.endpoint}
     exec(example("python", folder), names)

@@ -21,7 +21,7 @@ from prefect_ensemble.store.verify import find_faults
 from prefect_ensemble.store.volumes.volume import OwnershipLostError, StorageError
 from tests.conftest import wait_until
 from tests.engine.faults import Crash, dying
-from tests.support import assert_same_members, calls, results, run, walk
+from tests.support import CHANNEL, assert_same_members, calls, results, run, walk
 
 
 def study(stop=4, drift=(0, 1), **keys):
@@ -74,7 +74,7 @@ def test_a_writer_that_wakes_after_its_lease_ended_changes_nothing(url, monkeypa
     with Run(Setup(study(), place)) as first:
         place.volume.bucket.copy = paused_copy
         with pytest.raises(OwnershipLostError):
-            execute(first.next_batch(1), first.plan, may_die=False)
+            execute(first.backlog.next_batch(1), first.plan, CHANNEL)
     assert everything(place) == after_takeover
     assert_same_members(results(url), simulate(study(seed=1)))
 

@@ -11,6 +11,9 @@ from prefect_ensemble.analysis.export.source import Source
 from prefect_ensemble.analysis.export.staging import check_destination, staged
 from prefect_ensemble.analysis.export.workers import Workers
 from prefect_ensemble.errors import EnsembleError, InputError, suggest
+from prefect_ensemble.runtime.executors.executor import Executor
+from prefect_ensemble.runtime.executors.inline import InlineExecutor
+from prefect_ensemble.runtime.parts import PartLostError
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.store.status import is_whole
@@ -94,14 +97,19 @@ class Export:
         return sum(math.prod(each.shape) * each.item_bytes for each in self._writer.source.fields)
 
     def write(
-        self, client: "Client | None" = None, progress: Callable[[float], object] = lambda _: None
+        self, executor: Executor | None = None, progress: Callable[[float], object] = bool
     ) -> Path:
-        """On the cluster of `client`, or else here. `progress` is told the share that is done."""
+        """By default in this process. `progress` is told the share that is done."""
+        executor = executor or InlineExecutor()
         try:
-            with staged(self.out) as draft, Workers(client, progress) as workers:
+            with staged(self.out) as draft, Workers(executor, progress) as workers:
                 self._writer.write(draft, workers)
                 self._check_store_is_the_same()
                 check_destination(self.out, self._is_zarr, self._overwrite)
+        except PartLostError:
+            raise EnsembleError(
+                "A worker died during the export, so nothing was written. Export again."
+            ) from None
         except (OSError, RuntimeError) as error:  # netCDF4 reports a full disk as the second
             raise EnsembleError(
                 f"Could not write {self.out}: {getattr(error, 'strerror', None) or error}. "
@@ -155,7 +163,14 @@ def export_results(
     The options are those of the `export` command: variables, members, where, format, engine,
     chunks, consolidated, mask and overwrite.
     """
-    return Export(store, out, **options).write(client)
+    export = Export(store, out, **options)
+    if client is None:
+        return export.write()
+    from prefect_ensemble.runtime.dask.connect import Connection
+    from prefect_ensemble.runtime.executors.dask import DaskExecutor
+
+    with DaskExecutor(lambda: Connection(client)) as executor:
+        return export.write(executor)
 
 
 def _format_of(out: Path, given: str | None, engine: str | None) -> str:

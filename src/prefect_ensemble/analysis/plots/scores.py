@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.analysis.executor import Executor
 from prefect_ensemble.analysis.plots.parts import COLOUR, draw_bands, literal, new_figure
+from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.scoring.comparison import Comparison, compare
 from prefect_ensemble.analysis.scoring.metrics import ranking
 from prefect_ensemble.analysis.scoring.scorecard import brief, picture_place
@@ -49,7 +49,7 @@ class _Fit:
 
 
 def update_picture(
-    writer: Writer, study: Study, executor: Executor, best: int | None = None
+    writer: Writer, study: Study, runner: AnalysisRunner, best: int | None = None
 ) -> bytes | None:
     """Put the picture beside the store, unless it is there. None if no member has a score.
 
@@ -67,13 +67,13 @@ def update_picture(
     png = target.volume.get(target.name)
     if png is None or key.encode() not in png:
         members = read_members(place, catalog)
-        fits = _fits(place, study, members.take([best]), executor)
+        fits = _fits(place, study, members.take([best]), runner)
         png = _draw(fits, catalog, members, objective, scores[str(objective)].values, best, key)
         target.volume.put(target.name, png, writer.grant)
     return png
 
 
-def _fits(place: Place, study: Study, best: Members, executor: Executor) -> list[_Fit]:
+def _fits(place: Place, study: Study, best: Members, runner: AnalysisRunner) -> list[_Fit]:
     fits: list[_Fit] = []
     for spec in study.validation[:MOST_FITS]:
         there = rerun_place(place, spec) if spec.rerun else place
@@ -83,17 +83,17 @@ def _fits(place: Place, study: Study, best: Members, executor: Executor) -> list
         for comparison in compare(there, catalog, spec, study.folder)[: MOST_FITS - len(fits)]:
             scored = np.flatnonzero(scores[str(comparison.name(COUNT))].values > 0)
             if scored.size:
-                fits.append(_fit(comparison, scored, position, executor))
+                fits.append(_fit(comparison, scored, position, runner))
     return fits
 
 
-def _fit(comparison: Comparison, scored: Positions, best: int, executor: Executor) -> _Fit:
+def _fit(comparison: Comparison, scored: Positions, best: int, runner: AnalysisRunner) -> _Fit:
     output, catalog = comparison.output, comparison.output.catalog
     # At random, as even strides through a sweep could all meet one value of a parameter.
     sample = np.random.default_rng(0).permutation(scored)[:_BAND_MEMBERS]
     members = np.union1d(sample, scored[scored == best])
     trace = trace_of(comparison)
-    parts = executor.map_members(trace.simulate, members, catalog.block, comparison.block_bytes)
+    parts = runner.map_members(trace.simulate, members, catalog.block, comparison.block_bytes)
     values = np.concatenate(parts)
     units = catalog.arrays[output.name].attributes.get("units")
     share = f"{len(sample):,} of " * (len(sample) < len(scored))

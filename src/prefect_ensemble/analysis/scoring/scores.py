@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from prefect_ensemble.analysis.designs import beside, provide, with_cases
-from prefect_ensemble.analysis.executor import Executor
+from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.scoring.comparison import Comparison, compare
+from prefect_ensemble.analysis.scoring.live import final_reading
 from prefect_ensemble.analysis.scoring.metrics import ranking
+from prefect_ensemble.analysis.scoring.tensorboard import Board
 from prefect_ensemble.engine.planning.growth import StudyChangedError
 from prefect_ensemble.engine.planning.probe import ModelError
 from prefect_ensemble.engine.planning.setup import Setup, place_of
@@ -58,7 +60,7 @@ def store_to_score(study: Study) -> Place:
     return place
 
 
-def update_scores(writer: Writer, study: Study, executor: Executor) -> Catalog:
+def update_scores(writer: Writer, study: Study, runner: AnalysisRunner) -> Catalog:
     """Give the store the scores that the study lists, and no others."""
     place, objective = writer.place, objective_of(study)
     catalog = read_catalog(place)
@@ -68,7 +70,7 @@ def update_scores(writer: Writer, study: Study, executor: Executor) -> Catalog:
     for spec in study.validation:
         if spec.rerun is None:
             for comparison in compare(place, catalog, spec, study.folder):
-                scores |= _score(comparison, spec, whole, stored, executor)
+                scores |= _score(comparison, spec, whole, stored, runner)
     ranked = ranking(objective.metric, scores[str(objective)].values)
     for spec in study.validation:
         if spec.rerun and ranked.size:
@@ -76,8 +78,14 @@ def update_scores(writer: Writer, study: Study, executor: Executor) -> Catalog:
             others = {name: each for name, each in stored.items() if name not in scores}
             catalog = replace_derived(writer, catalog, scores | others)
             best = ranked[: spec.rerun.best]
-            scores |= _score_elsewhere(place, catalog, study, spec, spec.rerun, best, executor)
+            scores |= _score_elsewhere(place, catalog, study, spec, spec.rerun, best, runner)
     return replace_derived(writer, catalog, scores)
+
+
+def finish_scores(writer: Writer, study: Study, runner: AnalysisRunner) -> None:
+    """As `update_scores`, at the end of a run, which TensorBoard is then told of."""
+    catalog = update_scores(writer, study, runner)
+    Board(study, catalog.id).record(final_reading(writer.place, study), is_final=True)
 
 
 def member_scores_only(study: Study) -> Study:
@@ -95,7 +103,7 @@ def _score(
     spec: ValidationSet,
     members: Positions,
     stored: Scores,
-    executor: Executor,
+    runner: AnalysisRunner,
 ) -> Scores:
     """Of these whole members, which rise; the others get NaN."""
     catalog = comparison.output.catalog
@@ -105,7 +113,7 @@ def _score(
         for metric in values:
             values[metric][members] = stored[str(comparison.name(metric))].values[members]
     if (new := members[np.isnan(values[COUNT][members])]).size:
-        results = executor.map_members(comparison.score, new, catalog.block, comparison.block_bytes)
+        results = runner.map_members(comparison.score, new, catalog.block, comparison.block_bytes)
         for metric, column in values.items():
             column[new] = np.concatenate([result[metric] for result in results])
     scores = {
@@ -116,7 +124,7 @@ def _score(
     }
     complete = np.flatnonzero(values[COUNT] == comparison.observations.used)
     if spec.ensemble_metrics and complete.size:
-        scores |= _score_ensemble(comparison, spec, complete, stored, executor)
+        scores |= _score_ensemble(comparison, spec, complete, stored, runner)
     return scores
 
 
@@ -125,7 +133,7 @@ def _score_ensemble(
     spec: ValidationSet,
     members: Positions,
     stored: Scores,
-    executor: Executor,
+    runner: AnalysisRunner,
 ) -> Scores:
     key = digest(f"{comparison.digest} {digest(members)} {spec.interval}")
     known = {metric: _current(stored, comparison, metric, key) for metric in spec.ensemble_metrics}
@@ -133,7 +141,7 @@ def _score_ensemble(
         return {str(comparison.name(metric)): each for metric, each in known.items() if each}
     score = functools.partial(comparison.score_ensemble, members, spec.interval)
     size = comparison.block_bytes * len(comparison.output.catalog.blocks)
-    sums = executor.map(score, comparison.pieces(len(members)), size)
+    sums = runner.map(score, comparison.pieces(len(members)), size)
     return {
         str(comparison.name(metric)): Derived(
             np.array(sum(each[metric] for each in sums) / comparison.observations.used),
@@ -151,7 +159,7 @@ def _score_elsewhere(
     spec: ValidationSet,
     rerun: Rerun,
     best: Positions,
-    executor: Executor,
+    runner: AnalysisRunner,
 ) -> Scores:
     """Run the best members on a set's own inputs, and bring their scores back."""
     members = read_members(place, catalog).take(best)
@@ -166,7 +174,7 @@ def _score_elsewhere(
             logger.info("The inputs of '%s' have changed, so its members run again.", spec.name)
             setup = Setup(other, there, overwrite=True)
         try:
-            positions = provide(setup, members, executor, insist=is_outdated)
+            positions = provide(setup, members, runner, insist=is_outdated)
         except (MembersFailedError, ModelError) as error:
             # As they are, these would be taken for failures of the study's own members.
             raise EnsembleError(f"The rerun for '{spec.name}' failed. {error}") from None
@@ -178,7 +186,7 @@ def _score_elsewhere(
         )
         scores: Scores = {}
         for comparison in compare(there, their_catalog, spec, study.folder):
-            scores |= _score(comparison, spec, whole, stored, executor)
+            scores |= _score(comparison, spec, whole, stored, runner)
         replace_derived(writer, their_catalog, scores)
     if failed := len(best) - len(whole):
         logger.warning("%d of the members rerun in %s failed.", failed, there.location)

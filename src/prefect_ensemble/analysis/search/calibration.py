@@ -16,7 +16,7 @@ from prefect_ensemble.analysis.designs import (
     with_cases,
     with_replicates,
 )
-from prefect_ensemble.analysis.executor import Executor
+from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.scoring.live import final_reading
 from prefect_ensemble.analysis.scoring.metrics import loss
 from prefect_ensemble.analysis.scoring.scorecard import Scorecard, brief
@@ -96,7 +96,7 @@ class Calibrator:
         check_validation(prepare(with_cases(study, middle)))
         self._setup(middle, is_first=True).check(wait=False)
 
-    def run(self, executor: Executor) -> CalibrationResult:
+    def run(self, runner: AnalysisRunner) -> CalibrationResult:
         dimensions, replicates = len(self._space.names), self.study.replicates
         optimiser = self._cmaes.CMA(
             mean=np.full(dimensions, 0.5),
@@ -105,7 +105,7 @@ class Calibrator:
             seed=self.study.seed % 2**32,
             population_size=self._population,
         )
-        computed_before, converged = executor.computed, False
+        computed_before, converged = runner.computed, False
         least, best, member, score = np.inf, dict[str, float](), -1, np.nan
         members: list[Positions] = []
         while not converged and (len(members) + 1) * self._round_size <= self._spec.budget:
@@ -113,8 +113,8 @@ class Calibrator:
             cases, is_first = self._space.cases(points), not members
             insist = is_first and (self._overwrite or self._accept_change)
             wanted = with_replicates(cases, replicates)
-            members.append(provide(self._setup(cases, is_first), wanted, executor, insist=insist))
-            scores = self._scores(members[-1], is_first, executor).reshape(-1, replicates).mean(1)
+            members.append(provide(self._setup(cases, is_first), wanted, runner, insist=insist))
+            scores = self._scores(members[-1], is_first, runner).reshape(-1, replicates).mean(1)
             losses = loss(self._objective.metric, scores)
             if losses[leader := losses.argmin()] < least:
                 least, score = losses[leader], float(scores[leader])
@@ -139,7 +139,7 @@ class Calibrator:
             converged=converged,
             rounds=len(members),
             members=len(status),
-            computed=executor.computed - computed_before,
+            computed=runner.computed - computed_before,
             failed=int((status == FAILED).sum()),
         )
 
@@ -151,13 +151,13 @@ class Calibrator:
             accept_change=is_first and self._accept_change,
         )
 
-    def _scores(self, members: Positions, is_first: bool, executor: Executor) -> Floats:
+    def _scores(self, members: Positions, is_first: bool, runner: AnalysisRunner) -> Floats:
         """The first round brings old scores up to date with the observations."""
         place, name = self.place, str(self._objective)
         stored = read_derived(place, read_catalog(place))
         if is_first or name not in stored or np.isnan(stored[name].values[members]).any():
             with Lease(place, wait=True) as writer:
-                catalog = update_scores(writer, member_scores_only(self.study), executor)
+                catalog = update_scores(writer, member_scores_only(self.study), runner)
             Board(self.study, catalog.id).record(final_reading(place, self.study))
             stored = read_derived(place, catalog)
         return stored[name].values[members]

@@ -14,7 +14,7 @@ from prefect_ensemble.analysis.designs import (
     with_cases,
     with_replicates,
 )
-from prefect_ensemble.analysis.executor import Executor
+from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.scoring.scores import member_scores_only, update_scores
 from prefect_ensemble.analysis.search.reductions import reduce_output
 from prefect_ensemble.engine.planning.setup import Setup
@@ -115,13 +115,13 @@ class SobolAnalysis:
             self._quantities = self._chosen_quantities()
         self._setup.check(wait=False)
 
-    def run(self, executor: Executor) -> SensitivityResult:
-        place, computed_before = self.place, executor.computed
-        members = provide(self._setup, self._members, executor, insist=True)
+    def run(self, runner: AnalysisRunner) -> SensitivityResult:
+        place, computed_before = self.place, runner.computed
+        members = provide(self._setup, self._members, runner, insist=True)
         catalog = read_catalog(place)
         if any(each.variable not in catalog.outputs for each in self._quantities):
             with Lease(place, wait=True) as writer:
-                catalog = update_scores(writer, self._setup.study, executor)
+                catalog = update_scores(writer, self._setup.study, runner)
         distinct = np.unique(members)
         failed = distinct[read_status(place, catalog)[distinct] == FAILED]
         errors = read_errors(place, catalog, failed[:_FAILURES_SHOWN].tolist())
@@ -129,11 +129,11 @@ class SobolAnalysis:
             store=place.location,
             confidence=self._spec.confidence,
             indices=[
-                self._indices(each, self._values(each, catalog, distinct, executor)[members])
+                self._indices(each, self._values(each, catalog, distinct, runner)[members])
                 for each in self._quantities
             ],
             members=len(distinct),
-            computed=executor.computed - computed_before,
+            computed=runner.computed - computed_before,
             failed=len(failed),
             failures=[
                 f"Member {member} ({self._members.describe(int((members == member).argmax()))}): "
@@ -172,7 +172,7 @@ class SobolAnalysis:
         return quantities
 
     def _values(
-        self, quantity: Quantity, catalog: Catalog, members: Positions, executor: Executor
+        self, quantity: Quantity, catalog: Catalog, members: Positions, runner: AnalysisRunner
     ) -> Floats:
         """For every member of the store, with NaN for all but these."""
         if quantity.variable not in catalog.outputs:
@@ -181,7 +181,7 @@ class SobolAnalysis:
         reduce = functools.partial(reduce_output, output, quantity.reduce)
         size = output.block_bytes(np.arange(len(output.steps)))
         values = np.full(catalog.members, np.nan)
-        values[members] = np.concatenate(executor.map_members(reduce, members, catalog.block, size))
+        values[members] = np.concatenate(runner.map_members(reduce, members, catalog.block, size))
         return values
 
     def _indices(self, quantity: Quantity, values: Floats) -> Indices:

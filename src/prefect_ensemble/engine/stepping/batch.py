@@ -8,6 +8,7 @@ from prefect_ensemble.engine.stepping.block_commit import BlockCommit
 from prefect_ensemble.engine.stepping.heartbeat import Heartbeat
 from prefect_ensemble.engine.stepping.messages import Batch, BatchResult, Plan
 from prefect_ensemble.engine.stepping.simulation import Cohort
+from prefect_ensemble.processes.channel import Channel
 from prefect_ensemble.store.arrays import DamagedChunkError
 from prefect_ensemble.store.checkpoints import CheckpointIndex
 from prefect_ensemble.store.pipeline import Pipeline
@@ -17,15 +18,12 @@ from prefect_ensemble.store.verify import reset_blocks
 logger = logging.getLogger(__name__)
 
 
-def execute(batch: Batch, plan: Plan, *, may_die: bool) -> BatchResult:
-    """Run whatever is pending in the batch's blocks. Calling it again repeats nothing.
-
-    `may_die` says that this process can be ended to enforce a timeout.
-    """
+def execute(batch: Batch, plan: Plan, channel: Channel) -> BatchResult:
+    """Run whatever is pending in the batch's blocks. Calling it again repeats nothing."""
     started = time.monotonic()
     place, catalog, spec = batch.writer.place, plan.catalog, plan.spec
     interval = min(plan.checkpoint.every_wall, plan.timeout or 1)
-    heartbeat = Heartbeat(batch.writer, interval, plan.timeout, may_die, bool(batch.suspects.cuts))
+    heartbeat = Heartbeat(batch.writer, channel, interval, plan.timeout)
     shared = BatchState(batch, plan, CheckpointIndex(place, catalog), heartbeat)
     table = TableReader(place, catalog)
     with heartbeat, Pipeline() as pipeline:

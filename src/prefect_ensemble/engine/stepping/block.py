@@ -12,7 +12,7 @@ import numpy as np
 from prefect_ensemble.engine.stepping.block_commit import BlockCommit
 from prefect_ensemble.engine.stepping.casting import OutputError
 from prefect_ensemble.engine.stepping.heartbeat import Heartbeat
-from prefect_ensemble.engine.stepping.messages import Batch, BatchResult, Plan
+from prefect_ensemble.engine.stepping.messages import MOST_FAILURES, Batch, BatchResult, Plan
 from prefect_ensemble.engine.stepping.origin import begin
 from prefect_ensemble.engine.stepping.recorder import Recorder
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
@@ -280,7 +280,9 @@ class BlockRun:
         result = self._shared.result
         self._commits.fail(self._first + row, error)
         self._shared.failure_kinds.add(kind_of(error))
-        result.failed, result.error = result.failed + 1, result.error or error
+        result.failed += 1
+        if result.failed <= MOST_FAILURES:
+            result.failures[self._first + row] = error
         self._heartbeat.finished += 1
 
     def _commit(self, wait: bool = True) -> None:

@@ -1,12 +1,15 @@
 """What passes between the owner of a store and its workers."""
 
 import hashlib
+import struct
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.engine.stepping.spec import SimulationSpec, unpack
+from prefect_ensemble.engine.stepping.spec import SimulationSpec
+from prefect_ensemble.model.code import unpack
 from prefect_ensemble.store.arrays import Index
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place, Writer
@@ -16,6 +19,12 @@ from prefect_ensemble.store.volumes.volume import OwnershipLostError, parent_of
 from prefect_ensemble.study.options import Checkpointing
 
 PLAN = "plan"
+GO_ON = "go-on"
+"""Below the owner's grant. Its absence, by a request to stop or a takeover, stops every batch."""
+MOST_FAILURES = 20
+"""How many failed members are told of one by one. The store has the errors of them all."""
+
+_POSITION = struct.Struct("<?3qd")
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,30 @@ class Plan:
     timeout: float | None
     checkpoint: Checkpointing
     keeps_state: bool
+
+    @property
+    def selection(self) -> NDArray[np.bool_]:
+        return np.ones(self.catalog.members, bool) if self.selected is None else self.selected
+
+
+class Position(NamedTuple):
+    """What a batch is doing. It shows progress, and outlives a member that kills its worker."""
+
+    first: int
+    """With `last`, the members that are being stepped. Between members, -1."""
+    last: int
+    saved_step: int
+    progress: float
+    """Members finished by this batch, with the fraction of those under way."""
+
+    @staticmethod
+    def write(note: Any, first: int, last: int, saved_step: int, progress: float) -> None:
+        _POSITION.pack_into(note, 0, True, first, last, saved_step, progress)
+
+    @classmethod
+    def read(cls, note: bytes) -> "Position | None":
+        has_begun, *fields = _POSITION.unpack_from(note)
+        return cls(*fields) if has_begun else None
 
 
 @dataclass
@@ -97,8 +130,8 @@ class BatchResult:
     computed: int = 0
     failed: int = 0
     seconds: float = 0.0
-    error: str = ""
-    """The first failure, with its traceback."""
+    failures: dict[int, str] = field(default_factory=dict)
+    """The first few, each with its traceback."""
     unfinished: list[int] = field(default_factory=list)
     """Blocks that were left, because the batch was asked to stop or gave up."""
     gave_up: bool = False
@@ -106,4 +139,3 @@ class BatchResult:
     irregular: dict[str, Index] = field(default_factory=dict)
     held_statuses: dict[int, Statuses] = field(default_factory=dict)
     """By block: statuses that may be written only once the store has room for `irregular`."""
-    warnings: list[str] = field(default_factory=list)

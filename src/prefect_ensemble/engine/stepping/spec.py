@@ -4,10 +4,8 @@ import functools
 from dataclasses import dataclass, fields
 from typing import Any, Protocol
 
-import cloudpickle
 import numpy as np
 
-from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.code import Code
 from prefect_ensemble.model.composition import STEP_STAGES, Model
 from prefect_ensemble.model.process import overrides
@@ -25,23 +23,6 @@ Tick = tuple[int, Any, float, tuple[int, ...]]
 class StartingState(Protocol):
     def start(self, simulation: Any) -> None:
         """Initialize a simulation, and give it this state."""
-
-
-def pack(code: Code, payload: object) -> bytes:
-    """Pickle something that refers to the user's modules, together with their text."""
-    try:
-        return bytes(cloudpickle.dumps((code, cloudpickle.dumps(payload))))
-    except Exception as error:
-        raise InputError(
-            f"The model cannot be sent to the workers: {error}. Make open files, locks and "
-            "connections in initialize, or move the model into a file of its own."
-        ) from None
-
-
-def unpack(packed: bytes) -> Any:
-    code, payload = cloudpickle.loads(packed)
-    code.activate()
-    return cloudpickle.loads(payload)
 
 
 @dataclass(eq=False)

@@ -1,22 +1,18 @@
 """The report that a run leaves in the Prefect UI."""
 
 import contextlib
-import functools
 import importlib
 import shlex
-import threading
 
 import numpy as np
-from prefect import get_run_logger
-from prefect.artifacts import create_markdown_artifact
 
 from prefect_ensemble.analysis.plots.ensemble import MOST_PANELS, draw_ensemble
 from prefect_ensemble.analysis.plots.parts import to_png
 from prefect_ensemble.analysis.plots.sample import StoreSample
 from prefect_ensemble.engine.run import Run
 from prefect_ensemble.engine.summary import Summary
+from prefect_ensemble.integration.reports.artifacts import publish
 from prefect_ensemble.integration.reports.markdown import (
-    artifact_key,
     code_block,
     escape,
     image,
@@ -32,18 +28,9 @@ _NO_PICTURE = "Nothing new was computed, so no picture was drawn."
 
 def prepare_to_draw(done: float, total: int) -> None:
     """A listener: matplotlib is imported once the workers are busy, and this process is not."""
-    _import_matplotlib()
-
-
-@functools.cache
-def _import_matplotlib() -> None:
-    def load() -> None:
-        # A fault shows when the picture is drawn.
-        with contextlib.suppress(Exception):
-            importlib.import_module("matplotlib.figure")
-            importlib.import_module("matplotlib.backends.backend_agg")
-
-    threading.Thread(target=load, name="import matplotlib").start()
+    with contextlib.suppress(Exception):  # a fault shows when the picture is drawn
+        importlib.import_module("matplotlib.figure")
+        importlib.import_module("matplotlib.backends.backend_agg")
 
 
 def publish_report(run: Run, summary: Summary, *, draws: bool) -> None:
@@ -52,14 +39,8 @@ def publish_report(run: Run, summary: Summary, *, draws: bool) -> None:
         picture = _picture(run, summary) if draws else _NO_PICTURE
     except Exception as error:
         picture = f"The picture could not be drawn: {escape(error)}"
-    try:
-        create_markdown_artifact(
-            write_report(run, summary, picture),
-            key=artifact_key(run.study.name, "report"),
-            description=escape(f"Report. {summary}"),
-        )
-    except Exception as error:
-        get_run_logger().warning("The report could not be published: %s", error)
+    report = write_report(run, summary, picture)
+    publish(report, run.study.name, "report", escape(f"Report. {summary}"))
 
 
 def write_report(run: Run, summary: Summary, picture: str) -> str:

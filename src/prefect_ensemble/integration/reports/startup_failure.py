@@ -1,14 +1,11 @@
 """The report and the event of a run whose model fails before any member has begun."""
 
-import contextlib
-
-from prefect.artifacts import create_markdown_artifact
-
 from prefect_ensemble.engine.planning.probe import ModelError
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.summary import Failure, Summary
 from prefect_ensemble.integration.events import announce
-from prefect_ensemble.integration.reports.markdown import artifact_key, code_block, escape
+from prefect_ensemble.integration.reports.artifacts import publish
+from prefect_ensemble.integration.reports.markdown import code_block, escape
 
 
 def report_startup_failure(setup: Setup, error: ModelError) -> None:
@@ -27,8 +24,4 @@ def report_startup_failure(setup: Setup, error: ModelError) -> None:
     )
     announce(name, summary)
     parts = [f"# {escape(name)}", escape(story), code_block(traceback), "Nothing was stored."]
-    # The model's error is what the caller must see, whatever the server says.
-    with contextlib.suppress(Exception):
-        create_markdown_artifact(
-            "\n\n".join(parts), artifact_key(name, "report"), "Report. The model failed at once."
-        )
+    publish("\n\n".join(parts), name, "report", "Report. The model failed at once.")

@@ -8,8 +8,8 @@ import contextlib
 import logging
 import os
 import socket
-import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,9 +20,12 @@ from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
 from prefect_ensemble.errors import EnsembleError
+from prefect_ensemble.processes.command import guarded
 
 logger = logging.getLogger("prefect_ensemble")
 _START_SECONDS = 600
+# Task runs reach the database through a queue in the server's memory.
+_FLUSH_SECONDS = 0.3
 
 
 @contextlib.contextmanager
@@ -40,29 +43,20 @@ def some_server() -> Iterator[None]:
         finally:
             APILogWorker.drain_all()
             EventsWorker.drain_all()
+            time.sleep(_FLUSH_SECONDS)
 
 
 @contextlib.contextmanager
 def _temporary_server() -> Iterator[str]:
     settings = get_current_settings().to_environment_variables(exclude_unset=True)
-    # Listening already, so that the first request simply waits until the server is up.
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        api = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
-        server = subprocess.Popen(
-            [
-                sys.executable,
-                "-P",
-                # As a script: importing it from this package would load Prefect too early.
-                str(Path(__file__).with_name("process.py")),
-                str(listener.fileno()),
-            ],
-            stdin=subprocess.PIPE,
-            pass_fds=[listener.fileno()],
-            env=os.environ | settings,
-            # Ctrl-C must not reach it: the flow still has its last state to report.
-            start_new_session=True,
-        )
-    with server:
+    # As a script: importing it from this package would load Prefect too early.
+    command = [sys.executable, "-P", str(Path(__file__).with_name("process.py"))]
+    with contextlib.ExitStack() as stack:
+        # Listening already, so that the first request simply waits until the server is up.
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            api, file = f"http://127.0.0.1:{listener.getsockname()[1]}/api", listener.fileno()
+            server = guarded([*command, str(file)], pass_fds=[file], env=os.environ | settings)
+            stack.enter_context(server)
         try:
             httpx.get(f"{api}/health", timeout=_START_SECONDS, trust_env=False).raise_for_status()
         except httpx.HTTPError:

@@ -1,4 +1,4 @@
-"""The process of a temporary Prefect server. It ends when its standard input does."""
+"""The process of a temporary Prefect server."""
 
 import contextlib
 import importlib.metadata
@@ -6,16 +6,10 @@ import os
 import socket
 import sqlite3
 import sys
-import threading
-import time
 from pathlib import Path
-
-# Task runs reach the database through a queue in the server's memory.
-_FLUSH_SECONDS = 0.3
 
 
 def main(descriptor: int) -> None:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
     home = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser()
     marker = home / "ensemble-database-version"
     os.environ.update(
@@ -53,12 +47,6 @@ def _database_version(home: Path) -> str:
     except (sqlite3.Error, TypeError):
         return ""
     return f"{importlib.metadata.version('prefect')} {revision}"
-
-
-def _exit_with_parent() -> None:
-    sys.stdin.buffer.read()
-    time.sleep(_FLUSH_SECONDS)
-    os._exit(0)
 
 
 if __name__ == "__main__":

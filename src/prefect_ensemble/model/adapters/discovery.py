@@ -4,30 +4,25 @@ What is found is remembered in the user's cache folder, so that a rerun starts n
 """
 
 import contextlib
+import functools
 import json
 import os
-import pickle
-import sys
-import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import cloudpickle
 import numpy as np
 
+from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.adapters.adapter import Discoverable
-from prefect_ensemble.model.adapters.child import log_tail, run_child
-from prefect_ensemble.model.code import Code
+from prefect_ensemble.model.code import Code, unpack
 from prefect_ensemble.model.context import Context
 from prefect_ensemble.model.failures import user_traceback
 from prefect_ensemble.model.variables import Variable
+from prefect_ensemble.processes.channel import Channel
+from prefect_ensemble.processes.child import WorkerDiedError, call_in_child
 
 FORMAT_VERSION = 1
 _LOADING_SECONDS = 10.0
-_CHILD = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[2]); "
-    f"from {__name__} import answer; answer(sys.argv[1])"
-)
 
 Found = dict[str, dict[str, Any]]
 """The outputs, as JSON holds them."""
@@ -44,28 +39,19 @@ class Trial(NamedTuple):
 def discover(trial: Trial, code: Code, timeout: float | None) -> Found | str:
     """The outputs, or the error."""
     try:
-        packed = pickle.dumps((code, cloudpickle.dumps(trial)))
-    except Exception:
+        call = functools.partial(_attempt_packed, code.pack(trial))
+    except InputError:
         return _attempt(trial)  # `simulate` also takes models that cannot leave this process
-    with tempfile.TemporaryDirectory(prefix="ensemble-outputs-") as name:
-        folder = Path(name)
-        (folder / "trial").write_bytes(packed)
-        failure = run_child(
-            [sys.executable, "-P", "-c", _CHILD, name, json.dumps(list(map(str, sys.path)))],
-            folder / "log",
-            time_limit=timeout and timeout + _LOADING_SECONDS,
-        )
-        if not (folder / "answer").exists():
-            return f"Its process {failure or 'ended early'}. {log_tail(folder / 'log')}"
-        outcome: Found | str = json.loads((folder / "answer").read_text())
-        return outcome
+    try:
+        return call_in_child(call, timeout and timeout + _LOADING_SECONDS)
+    except WorkerDiedError as death:
+        return f"{death}\n{death.stacks}".strip()
+    except TimeoutError:
+        return f"It ran for longer than its timeout of {timeout:g} s."
 
 
-def answer(folder: str) -> None:
-    """The child's side."""
-    code, packed = pickle.loads(Path(folder, "trial").read_bytes())
-    code.activate()
-    Path(folder, "answer").write_text(json.dumps(_attempt(pickle.loads(packed))))
+def _attempt_packed(packed: bytes, channel: Channel) -> Found | str:
+    return _attempt(unpack(packed))
 
 
 def as_variables(found: Found) -> dict[str, Variable]:

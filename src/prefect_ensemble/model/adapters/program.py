@@ -18,7 +18,6 @@ from prefect_ensemble.model.adapters.adapter import (
     make_process,
     parameter_values,
 )
-from prefect_ensemble.model.adapters.child import log_tail, run_child
 from prefect_ensemble.model.adapters.result_files import ResultFormat, ResultOptions, read_results
 from prefect_ensemble.model.adapters.results import Declared, OneShot, declared_outputs
 from prefect_ensemble.model.adapters.workspace import (
@@ -31,6 +30,7 @@ from prefect_ensemble.model.adapters.workspace import (
     template_values,
 )
 from prefect_ensemble.model.context import Context
+from prefect_ensemble.processes.command import log_tail, run_command
 
 LOG = "program.log"
 
@@ -137,7 +137,7 @@ class _Program(OneShot):
         command = [str(self._executable.checked()), *(a.fill(values) for a in self._arguments)]
         folder = self._workspace.create(values)
         try:
-            failure = run_child(
+            failure = run_command(
                 command,
                 folder / LOG,
                 time_limit=options.time_limit,

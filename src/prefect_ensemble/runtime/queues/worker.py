@@ -1,6 +1,6 @@
 """The process of a worker's job. It leaves before its time is up, or when it is warned.
 
-Its batches run in children (see `apart`), so it needs no nanny.
+Its batches run in children, so it needs no nanny.
 """
 
 import argparse
@@ -17,10 +17,9 @@ from distributed.comm.addressing import get_address_host
 from distributed.core import Status
 from distributed.utils import get_ip
 
-from prefect_ensemble.runtime import apart
-from prefect_ensemble.runtime.apart_child import WARNINGS
-from prefect_ensemble.runtime.processes import THREAD_VARIABLES
-from prefect_ensemble.runtime.signals import DELIVERY_SECONDS
+from prefect_ensemble.processes import pool
+from prefect_ensemble.processes.child import THREAD_VARIABLES, warm_up
+from prefect_ensemble.processes.signals import WARNINGS
 
 _SETTINGS = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.limit": "1h"}
 
@@ -50,14 +49,12 @@ async def work(options: argparse.Namespace) -> None:
     )
     ends = [asyncio.create_task(leave.wait()), asyncio.create_task(worker.finished())]
     await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
-    apart.stop_batches()
+    pool.shut_down()
     if worker.status == Status.running:
         worker.status = Status.paused
     # A task is forgotten once the flow has its result. One that came too late will never start.
     while len(worker.state.tasks) > len(worker.state.ready) and worker.status == Status.paused:
         await asyncio.sleep(0.1)
-    if "prefect" in sys.modules:
-        await asyncio.sleep(DELIVERY_SECONDS)  # it sends the tasks' last states from a thread
     # Closing would wait for threads, and the children end with this process.
     os._exit(0)
 
@@ -73,6 +70,7 @@ def main() -> None:
     parser.add_argument("--leave-after", type=float)
     options = parser.parse_args()
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(options.member_threads)))
+    warm_up()
     logging.getLogger("distributed").setLevel(logging.WARNING)
     with dask.config.set(_SETTINGS):
         asyncio.run(work(options))

@@ -28,7 +28,6 @@ class FolderVolume(Volume):
     def __init__(self, root: Path) -> None:
         self.root = root
         self._unsynced: set[Path] = set()
-        self._notes: dict[str, int] = {}
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
         return type(self), (self.root,)
@@ -131,28 +130,8 @@ class FolderVolume(Volume):
         with contextlib.suppress(OSError):
             (self.root / lock).rmdir()
 
-    def note(self, grant: str, data: bytes) -> None:
-        if grant not in self._notes:
-            with self._explained("write", grant, grant):
-                self._notes[grant] = os.open(
-                    self.root / grant / "note", os.O_WRONLY | os.O_CREAT, 0o666
-                )
-        try:
-            os.pwrite(self._notes[grant], data, 0)
-        except OSError:
-            with self._explained("write", grant, grant):
-                raise
-
-    def end_of_note(self, grant: str) -> int:
-        os.lseek(self._notes[grant], 0, os.SEEK_END)
-        return self._notes[grant]
-
     def zarr_store(self, folder: str) -> str:
         return str(self.root / folder)
-
-    def close(self) -> None:
-        while self._notes:
-            os.close(self._notes.popitem()[1])
 
     def _make_folder(self, folder: Path) -> None:
         if not folder.is_dir():

@@ -57,9 +57,6 @@ class MemoryVolume(Volume):
             for key in [key for key in entries if f"{key}/".startswith(f"{grant}/")]:
                 del entries[key]
 
-    def note(self, grant: str, data: bytes) -> None:
-        self.contents[f"{grant}/note"] = data
-
     def zarr_store(self, folder: str) -> Any:
         from zarr.buffer.cpu import Buffer
         from zarr.storage import MemoryStore

@@ -32,8 +32,6 @@ _CLAIM, _GRANTED, _RENEWED = "claim", "granted", "renewed"
 
 
 class ObjectVolume(Volume):
-    cheap_notes = False
-
     def __init__(self, bucket: Bucket) -> None:
         self.bucket = bucket
 
@@ -107,9 +105,6 @@ class ObjectVolume(Volume):
     def revoke(self, grant: str) -> None:
         self.bucket.delete(f"{grant}/{_GRANTED}")
         self._empty(grant)
-
-    def note(self, grant: str, data: bytes) -> None:
-        self._put_below(grant, f"{grant}/note", data)
 
     def zarr_store(self, folder: str) -> Any:
         from prefect_ensemble.store.volumes.bucket_zarr import BucketStore

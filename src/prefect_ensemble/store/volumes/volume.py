@@ -40,9 +40,6 @@ class Claim:
 class Volume(ABC):
     """The folder or bucket in which a store lies, beside its checkpoints and its lock."""
 
-    cheap_notes = True
-    """Whether `note` takes microseconds, so that one can be left for every member."""
-
     @abstractmethod
     def get(self, key: str) -> bytes | None: ...
 
@@ -85,19 +82,8 @@ class Volume(ABC):
         """End a grant. One that has already ended is no error."""
 
     @abstractmethod
-    def note(self, grant: str, data: bytes) -> None:
-        """Set `<grant>/note`, always to the same length. It must outlast the process, no more."""
-
-    def end_of_note(self, grant: str) -> int | None:
-        """A file descriptor by which a dying process can add to its note, if there can be one."""
-        return None
-
-    @abstractmethod
     def zarr_store(self, folder: str) -> Any:
         """What `xarray.open_zarr` takes, to read the store in this folder."""
-
-    def close(self) -> None:  # noqa: B027
-        """Release what is held open."""
 
 
 def parent_of(key: str) -> str:

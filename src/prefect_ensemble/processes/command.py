@@ -5,8 +5,11 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+from prefect_ensemble.processes.signals import describe_exit
 
 _TAIL_BYTES = 2000
 _TAIL_LINES = 20
@@ -14,7 +17,23 @@ _TAIL_LINES = 20
 _GUARD = "import os, signal; os.read(0, 1); os.killpg(0, signal.SIGKILL)"
 
 
-def run_child(
+@contextlib.contextmanager
+def guarded(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+    """As `subprocess.Popen`. Ctrl-C does not reach the command; the end of the block kills it."""
+    guard_command = [sys.executable, "-I", "-S", "-c", _GUARD]
+    options.setdefault("stdin", subprocess.DEVNULL)
+    with (
+        subprocess.Popen(guard_command, stdin=subprocess.PIPE, process_group=0) as guard,
+        subprocess.Popen(command, process_group=guard.pid, **options) as process,
+    ):
+        try:
+            yield process
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(guard.pid, signal.SIGKILL)
+
+
+def run_command(
     command: Sequence[str],
     log: Path,
     *,
@@ -24,33 +43,17 @@ def run_child(
     stdin: Path | None = None,
 ) -> str | None:
     """How the command failed, as the end of a sentence, or None if it succeeded."""
-    guard_command = [sys.executable, "-I", "-S", "-c", _GUARD]
-    with (
-        log.open("wb") as output,
-        (stdin or Path(os.devnull)).open("rb") as source,
-        subprocess.Popen(guard_command, stdin=subprocess.PIPE, process_group=0) as guard,
-    ):
+    with log.open("wb") as output, (stdin or Path(os.devnull)).open("rb") as source:
+        streams = {"stdin": source, "stdout": output, "stderr": output}
+        variables = {**os.environ, **(environment or {})}
         try:
-            code = subprocess.run(
-                command,
-                stdin=source,
-                stdout=output,
-                stderr=output,
-                cwd=folder,
-                env={**os.environ, **(environment or {})},
-                timeout=time_limit,
-                process_group=guard.pid,
-            ).returncode
+            with guarded(command, cwd=folder, env=variables, **streams) as process:
+                code = process.wait(time_limit)
         except subprocess.TimeoutExpired:
             return f"ran for longer than its time limit of {time_limit:g} s"
         except OSError as error:
             return f"could not be started ({error.strerror})"
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(guard.pid, signal.SIGKILL)
-    if code < 0:
-        return f"was ended by signal {-code} ({signal.strsignal(-code)})"
-    return f"ended with exit code {code}" if code else None
+    return describe_exit(code) if code else None
 
 
 def log_tail(log: Path) -> str:

@@ -4,15 +4,12 @@ Question and answer are plain data, so that a worker with other software can sti
 """
 
 import hashlib
-import ipaddress
 import pickle
-import socket
 import sys
 import uuid
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TypedDict
-from urllib.parse import urlsplit
 
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.model.fingerprint import library_version
@@ -20,61 +17,38 @@ from prefect_ensemble.store.catalog import ROOT
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.volumes.volume import OwnershipLostError
 
-_ENGINE_PACKAGES = ("io", "model", "study", "store", "engine")
+_ENGINE_PACKAGES = ("io", "model", "study", "store", "engine", "processes", "runtime")
 _ENGINE_LIBRARIES = ("cloudpickle", "numcodecs", "numpy", "zarr")
-_PREFECT_LIBRARIES = ("prefect", "prefect_dask")
-_API_SECONDS = 5.0
 
 
 class Question(TypedDict):
     libraries: list[str]
     software: dict[str, str]
-    prefect: dict[str, str]
     store: bytes
     root: str | None
     """For a store that is only read: the digest of its description."""
-    api: str | None
-    host: str
 
 
-class Answer(TypedDict):
-    host: str
-    faults: list[str]
-    """Why it must get no work."""
-    api_fault: str | None
-    """Why it cannot report to the Prefect server by itself."""
-
-
-def question_for(
-    store: Writer | Place, libraries: Iterable[str] = (), api: str | None = None
-) -> Question:
+def question_for(store: Writer | Place, libraries: Iterable[str] = ()) -> Question:
     """With the owner's writer, workers must write there too. `libraries` are the model's."""
     names = sorted({*libraries, *_ENGINE_LIBRARIES})
     return Question(
         libraries=names,
         software=_software(names),
-        prefect=_versions(_PREFECT_LIBRARIES),
         store=pickle.dumps(store),
         root=_root_digest(store) if isinstance(store, Place) else None,
-        api=api,
-        host=socket.gethostname(),
     )
 
 
-def examine(question: Question) -> Answer:
-    """Runs on the worker."""
+def examine(question: Question) -> list[str]:
+    """Runs on the worker, and says why it must get no work."""
     faults = _differences(_software(question["libraries"]), question["software"])
-    faults = faults or _store_faults(question)
-    return Answer(
-        host=socket.gethostname(),
-        faults=faults,
-        api_fault=None if faults else _api_fault(question),
-    )
+    return faults or _store_faults(question)
 
 
 def _software(libraries: Iterable[str]) -> dict[str, str]:
     # An installation from a clone keeps its version number through every edit.
-    root, source = Path(__file__).parents[1], hashlib.sha256()
+    root, source = Path(__file__).parents[2], hashlib.sha256()
     for package in _ENGINE_PACKAGES:
         for file in sorted((root / package).rglob("*.py")):
             source.update(file.read_text(encoding="utf-8").encode())
@@ -121,30 +95,3 @@ def _writing_faults(writer: Writer) -> list[str]:
     except EnsembleError as error:
         return [f"it cannot write the store at {writer.place.location} ({error})"]
     return []
-
-
-def _api_fault(question: Question) -> str | None:
-    api = question["api"]
-    if api is None:
-        return "was not asked to"
-    if differences := _differences(_versions(_PREFECT_LIBRARIES), question["prefect"]):
-        return f"cannot use the Prefect API, as {differences[0]}"
-    is_elsewhere = _is_loopback(urlsplit(api).hostname) and socket.gethostname() != question["host"]
-    return f"cannot reach the Prefect API at {api}" if is_elsewhere or not _answers(api) else None
-
-
-def _is_loopback(host: str | None) -> bool:
-    try:
-        return ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def _answers(api: str) -> bool:
-    import httpx
-
-    try:
-        status = httpx.get(f"{api.rstrip('/')}/health", timeout=_API_SECONDS).status_code
-    except httpx.HTTPError:
-        return False
-    return status in (200, 401)  # the key comes with each task

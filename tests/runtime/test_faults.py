@@ -1,4 +1,4 @@
-"""Real deaths, signals and pauses, of workers and of the flow."""
+"""Real deaths, signals and pauses, of workers and of the run that owns them."""
 
 import os
 import signal
@@ -6,12 +6,13 @@ from collections import Counter
 
 import pytest
 import xarray as xr
+from distributed import Client
 from prefect import get_client
 from prefect.states import Cancelling
 
 from prefect_ensemble import Study, simulate
 from tests.conftest import wait_until
-from tests.flows.support import MODEL, assert_no_orphans, finish, tasks_of
+from tests.flows.support import MODEL, assert_no_orphans, finish
 from tests.support import assert_same_members, contents, results, write
 
 INTERVAL = 4
@@ -29,11 +30,11 @@ def assert_as_if_unbroken(project):
     assert_same_members(results(project.store), simulate(Study.from_file(project.file)))
 
 
-@pytest.mark.slow
-def test_members_that_raise_crash_or_hang_cost_only_themselves(project):
+@pytest.mark.parametrize("command", ["simulate", pytest.param("run", marks=pytest.mark.slow)])
+def test_members_that_raise_crash_or_hang_cost_only_themselves(project, command):
     fates = ["live", "complain", "crash", "leave", "sleep", "hold_the_gil"]
     cases = [{"fate": fate} for fate in fates] + [{"drift": n} for n in range(1, 7)]
-    study = project(stop=8, sweep={}, cases=cases, retries=1, timeout="1s", batch_size=2)
+    study = project(command, stop=8, sweep={}, cases=cases, retries=1, timeout="1s", batch_size=2)
     process = study.start()
     summary, errors = finish(process, code=1)
     assert (summary["computed"], summary["failed"]) == (7, 5)
@@ -48,15 +49,18 @@ def test_members_that_raise_crash_or_hang_cost_only_themselves(project):
     tries = Counter((drift, fate) for _, drift, fate, step in study.steps() if step == 5)
     assert [tries["0.0", fate] for fate in fates] == [1, 2, 2, 2, 2, 2]
     assert [tries[f"{n}.0", "live"] for n in range(1, 7)] == [1] * 6
-    assert {run.state.name for run in study.task_runs()} == {"Completed", "Crashed"}
-    assert study.flow_runs()[-1].state.message.startswith("5 of 12 members failed")
+    if command == "run":
+        assert {run.state.name for run in study.task_runs()} == {"Completed", "Crashed"}
+        assert study.flow_runs()[-1].state.message.startswith("5 of 12 members failed")
     assert_no_orphans(process)
 
 
-@pytest.mark.parametrize("victim", ["worker", "flow", "group"])
-@pytest.mark.slow
-def test_kill_9_repeats_at_most_one_interval_for_each_batch(project, victim):
-    study = project(stop=60, checkpoint={"every_steps": INTERVAL})
+@pytest.mark.parametrize(
+    ("command", "victim"),
+    [("simulate", "worker"), ("simulate", "owner"), ("simulate", "group"), ("run", "owner")],
+)
+def test_kill_9_repeats_at_most_one_interval_for_each_batch(project, command, victim):
+    study = project(command, stop=60, checkpoint={"every_steps": INTERVAL})
     process = study.start_slowly(until_step=10)
     if victim == "worker":
         os.kill(study.steps()[-1][0], signal.SIGKILL)
@@ -70,6 +74,10 @@ def test_kill_9_repeats_at_most_one_interval_for_each_batch(project, victim):
         assert study.run()[0]["computed"] == 2
     assert max(repeats(study)) <= INTERVAL
     assert_as_if_unbroken(study)
+
+
+def threads_at_work(dask_worker):
+    return len(dask_worker.active_threads)
 
 
 def cancel(study, process):
@@ -86,9 +94,13 @@ STOPS = {
 }
 
 
-@pytest.mark.parametrize("stop", STOPS)
-def test_a_request_to_stop_takes_a_checkpoint_and_repeats_nothing(project, stop):
-    study = project()
+@pytest.mark.parametrize(
+    ("command", "stop"),
+    [("simulate", stop) for stop in STOPS if stop != "Cancel"]
+    + [("run", stop) for stop in ("Ctrl-C", "SIGTERM to all", "Cancel")],
+)
+def test_a_request_to_stop_takes_a_checkpoint_and_repeats_nothing(project, command, stop):
+    study = project(command)
     process = study.start_slowly(until_step=6)
     code, ask = STOPS[stop]
     ask(study, process)
@@ -96,7 +108,8 @@ def test_a_request_to_stop_takes_a_checkpoint_and_repeats_nothing(project, stop)
     assert_no_orphans(process)
     assert max(step for *_, step in study.steps()) < 399
     assert not study.store.with_suffix(".zarr.lock").exists()
-    assert study.flow_runs()[-1].state.name == ("Cancelled" if stop == "Cancel" else "Crashed")
+    if command == "run":
+        assert study.flow_runs()[-1].state.name == ("Cancelled" if stop == "Cancel" else "Crashed")
     study.hurry()
     simulate(study.file, study.store)
     assert repeats(study) == [0, 0]
@@ -121,8 +134,8 @@ def test_a_paused_worker_cannot_touch_the_store_that_another_run_finished(projec
     finally:
         for pid in workers:
             os.kill(pid, signal.SIGCONT)
-    killed = study.flow_runs()[0]
-    wait_until(lambda: sum(run.state.is_failed() for run in tasks_of(killed)) == 2)
+    with Client(dask_scheduler, set_as_default=False) as client:
+        wait_until(lambda: not any(client.run(threads_at_work).values()), what="the old batches")
     assert contents(study.store.parent) == finished
 
 

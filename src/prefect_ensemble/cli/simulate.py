@@ -1,0 +1,34 @@
+"""`prefect-ensemble simulate`"""
+
+import argparse
+from typing import TYPE_CHECKING
+
+from prefect_ensemble.cli import run, terminal
+from prefect_ensemble.errors import InputError
+
+if TYPE_CHECKING:
+    from prefect_ensemble.engine.planning.setup import Setup
+    from prefect_ensemble.engine.summary import Summary
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    run.configure(parser)
+    parser.add_argument(
+        "--workers", type=int, metavar="N", help="default: the study's, or one for each core"
+    )
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    if arguments.workers is not None and arguments.workers < 1:
+        raise InputError(f"--workers cannot be {arguments.workers}. Give at least 1.")
+    return run.run_and_print(arguments, _on_local_processes)
+
+
+def _on_local_processes(setup: "Setup", arguments: argparse.Namespace) -> "Summary":
+    from prefect_ensemble.local_run import run_and_score
+    from prefect_ensemble.runtime.executors.processes import ProcessExecutor
+
+    cluster = setup.study.cluster
+    workers = arguments.workers or (None if cluster.queue_system else cluster.workers)
+    with terminal.showing_members(), ProcessExecutor(workers) as executor:
+        return run_and_score(setup, executor, wait=arguments.wait)

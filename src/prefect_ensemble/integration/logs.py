@@ -1,0 +1,51 @@
+"""Passing this package's log, which knows no Prefect, on to the current run's."""
+
+import logging
+from collections.abc import Iterator
+
+from prefect import get_run_logger
+from prefect.exceptions import MissingContextError
+
+from prefect_ensemble.errors import EnsembleError
+from prefect_ensemble.integration.server.outage import is_server_lost
+from prefect_ensemble.runtime.threads import shared
+
+
+class _Relay(logging.Handler):
+    def __init__(self, propagates: bool) -> None:
+        super().__init__()
+        self._propagates = propagates
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            get_run_logger().log(record.levelno, "%s", record.getMessage())
+        except MissingContextError:
+            if self._propagates and logging.root.isEnabledFor(record.levelno):
+                logging.root.handle(record)
+
+
+@shared
+def relayed_logs() -> Iterator[None]:
+    logger = logging.getLogger("prefect_ensemble")
+    level, propagates, relay = logger.level, logger.propagate, _Relay(logger.propagate)
+    logger.addHandler(relay)
+    logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
+    logger.propagate = False
+    yield
+    logger.removeHandler(relay)
+    logger.setLevel(level)
+    logger.propagate = propagates
+
+
+def _plainly(record: logging.LogRecord) -> bool:
+    """It changes only the records of our own errors, and of our own flows."""
+    if record.exc_info and isinstance(record.exc_info[1], EnsembleError):
+        record.exc_info = None
+    if is_server_lost():
+        record.send_to_api = False
+    return True
+
+
+# A task cannot return its failure as a flow can: its caller would go on with the error as a value.
+for _name in ("prefect.task_runs", "prefect.flow_runs"):
+    logging.getLogger(_name).addFilter(_plainly)

@@ -1,0 +1,108 @@
+"""A flow that outlives its Prefect server.
+
+Listeners never wait for a server that is away. The flow's own thread needs it only once the members
+are stored; it then waits a while, and ends as it would have, with nothing recorded.
+"""
+
+import contextlib
+import logging
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+import httpx
+from prefect import get_client
+from prefect.context import FlowRunContext
+
+from prefect_ensemble._compat.prefect import (
+    Send,
+    acceptance_of,
+    discard_undelivered,
+    intercept_requests,
+)
+from prefect_ensemble.errors import EnsembleError
+from prefect_ensemble.io.backoff import Backoff
+
+PATIENCE_SECONDS = 35.0
+
+_AWAY = (502, 503, 504)
+_LISTENER_SECONDS = 10.0
+
+logger = logging.getLogger(__name__)
+
+
+class ServerLostError(EnsembleError):
+    pass
+
+
+class _Outage:
+    def __init__(self, api: str) -> None:
+        self._api, self._flow_thread = api, threading.get_ident()
+        self._deadline = math.inf
+
+    @property
+    def has_given_up(self) -> bool:
+        return time.monotonic() >= self._deadline
+
+    def send(self, request: httpx.Request, send: Send) -> httpx.Response:
+        is_flows, backoff = threading.get_ident() == self._flow_thread, Backoff(0.5, 2)
+        if is_flows and not self.has_given_up:
+            deadline = time.monotonic() + PATIENCE_SECONDS
+            while (left := deadline - time.monotonic()) > 0:
+                if response := _try(request, send, left):
+                    return response
+                backoff.wait(deadline)
+            self._deadline = deadline
+            logger.warning(
+                "The Prefect server at %s does not answer, so it will show this run as unfinished. "
+                "The store is not affected: `prefect-ensemble status` tells what it holds.",
+                self._api,
+            )
+        elif not self.has_given_up and (response := _try(request, send, _LISTENER_SECONDS)):
+            return response
+        if is_flows and (response := acceptance_of(request)):
+            discard_undelivered()
+            return response
+        raise ServerLostError(f"The Prefect server at {self._api} does not answer.")
+
+
+_current = ContextVar[_Outage | None]("outage", default=None)
+
+
+def outlive_server() -> None:
+    """From here until the flow run's end, which comes after its function has returned."""
+    if context := FlowRunContext.get():
+        _current.set(_Outage(str(context.client.api_url)))
+        intercept_requests(get_client(sync_client=True), _send)
+
+
+@contextlib.contextmanager
+def confined_outage() -> Iterator[None]:
+    """Around a flow's call, so that the flow which calls it is left as Prefect made it."""
+    token = _current.set(None)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def is_server_lost() -> bool:
+    outage = _current.get()
+    return outage is not None and outage.has_given_up
+
+
+def _send(request: httpx.Request, send: Send) -> httpx.Response:
+    outage = _current.get()
+    return outage.send(request, send) if outage else send(request)
+
+
+def _try(request: httpx.Request, send: Send, seconds: float) -> httpx.Response | None:
+    request.extensions["timeout"] = httpx.Timeout(seconds).as_dict()
+    try:
+        response = send(request)
+        response.read()
+    except httpx.TransportError:
+        return None
+    return None if response.status_code in _AWAY else response

@@ -1,0 +1,1 @@
+"""Dask clusters: reaching one, and knowing which of its workers are fit for work."""

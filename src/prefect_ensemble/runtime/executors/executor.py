@@ -1,0 +1,46 @@
+"""What the supervisor asks of an executor."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from concurrent.futures import Future
+from typing import NamedTuple, Self
+
+from prefect_ensemble.processes.channel import Call, Report, Result
+from prefect_ensemble.store.place import Place, Writer
+
+
+class Needs(NamedTuple):
+    """What a worker on another machine must share with this process."""
+
+    store: Writer | Place
+    """With the owner's writer, it must be able to write there too."""
+    libraries: frozenset[str] = frozenset()
+
+
+class Executor(ABC):
+    is_isolated = True
+    """Calls are pickled and run in other processes, whose death raises WorkerDiedError."""
+
+    def reach(self) -> None:  # noqa: B027
+        """Called before a store is changed, so that a wrong address changes nothing."""
+
+    def serving(self, needs: Needs | None) -> contextlib.AbstractContextManager[None]:
+        """Surrounds the calls of one workload."""
+        return contextlib.nullcontext()
+
+    @abstractmethod
+    def refresh(self, demand: int) -> int:
+        """The capacity to plan for. `demand` calls could run at once, with those under way."""
+
+    @abstractmethod
+    def has_room(self) -> bool:
+        """Calls never queue in an executor, so that each is sized by the latest knowledge."""
+
+    @abstractmethod
+    def submit(self, call: Call[Result], report: Report) -> Future[Result]: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:  # noqa: B027
+        """End the processes that are kept from one workload to the next."""

@@ -1,0 +1,43 @@
+"""Calls in child processes on this machine."""
+
+import uuid
+from concurrent.futures import Future
+from typing import Any
+
+import cloudpickle
+
+from prefect_ensemble.processes import pool
+from prefect_ensemble.processes.channel import Call, Report, Result
+from prefect_ensemble.processes.child import outcome_of, warm_up
+from prefect_ensemble.runtime.executors.executor import Executor
+from prefect_ensemble.runtime.threads import in_thread
+
+
+class ProcessExecutor(Executor):
+    def __init__(self, workers: int | None = None) -> None:
+        """By default, one for each core."""
+        self._workers, self._owner = workers or usable_cores(), uuid.uuid4().hex
+        self._running: list[Future[Any]] = []
+        warm_up()
+
+    def refresh(self, demand: int) -> int:
+        self._running = [outcome for outcome in self._running if not outcome.done()]
+        return self._workers
+
+    def has_room(self) -> bool:
+        return len(self._running) < self._workers
+
+    def submit(self, call: Call[Result], report: Report) -> Future[Result]:
+        packed = cloudpickle.dumps(call)
+        self._running.append(in_thread(lambda: outcome_of(pool.call(self._owner, packed, report))))
+        return self._running[-1]
+
+    def __exit__(self, *exception: object) -> None:
+        pool.dismiss(self._owner)
+
+
+def usable_cores() -> int:
+    """Dask's count, which heeds a container's quota and a job's share of its node."""
+    from dask.system import CPU_COUNT
+
+    return int(CPU_COUNT)
