@@ -5,6 +5,7 @@ import pytest
 
 from tests.conftest import require
 from tests.store.volumes.minio import BUCKET, KEY, PROGRAM, SECRET, Minio
+from tests.store.volumes.relay import Relay
 
 
 @pytest.fixture(scope="session")
@@ -40,3 +41,11 @@ def url(folder, minio, monkeypatch, no_settings_of_the_developer):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
     monkeypatch.setenv("AWS_ENDPOINT_URL", minio.endpoint)
     return f"{folder}/store.zarr"
+
+
+@pytest.fixture
+def relay(url, minio, monkeypatch):
+    """Stands between the store at `url` and MinIO."""
+    with Relay(minio.endpoint) as relay:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", relay.endpoint)
+        yield relay

@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import urllib.request
 
+import boto3
+
 from tests.conftest import ROOT, free_port, wait_until
 
 BUCKET, KEY, SECRET = "science", "key-of-the-tests", "secret-of-the-tests"
@@ -41,6 +43,11 @@ class Minio:
                 stderr=log,
             )
         wait_until(self._is_up, what="MinIO")
+
+    def client(self, service):
+        """As another program would reach the server."""
+        session = boto3.Session(KEY, SECRET, region_name="us-east-1")
+        return session.client(service, endpoint_url=self.endpoint)
 
     def kill(self):
         self._process.kill()

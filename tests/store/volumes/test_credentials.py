@@ -48,7 +48,6 @@ def test_a_profile(folder, minio, tmp_path, monkeypatch):
         ("", {"secret_key": SECRET}, "Did you mean 'secret_access_key'"),
         ("", {"secret_access_key": SECRET.encode()}, "is a bytes"),
         ("", {"access_key_id": KEY, "secret_access_key": f"{SECRET}\n."}, "cannot be sent"),
-        ("[default]\nsso_session = work", {}, "export-credentials"),
         (f"aws_secret_access_key = {SECRET}", {}, "not a valid AWS settings file"),
     ],
 )

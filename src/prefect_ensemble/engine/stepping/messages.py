@@ -14,7 +14,6 @@ from prefect_ensemble.store.arrays import Index
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.status import Statuses
-from prefect_ensemble.store.volumes.access import storage_options
 from prefect_ensemble.store.volumes.volume import OwnershipLostError, parent_of
 from prefect_ensemble.study.options import Checkpointing
 
@@ -101,7 +100,7 @@ class Batch:
             packed = self.writer.place.volume.get(f"{grant}/{PLAN}")
             if packed is None or plan_digest(packed) != self.plan_digest:
                 raise OwnershipLostError(_unseen(self.writer.place))
-            with storage_options(**self.writer.place.access.options):
+            with self.writer.place.access.in_force():
                 _loaded.update(digest=self.plan_digest, plan=unpack(packed))
         plan = _loaded["plan"]
         assert isinstance(plan, Plan)

@@ -4,18 +4,20 @@ Secrets travel by pickle, which is how Dask brings them to workers. Whatever is 
 be stored must be so inside `withholding_secrets`.
 """
 
-import configparser
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.store.volumes.profiles import SignIn, profile_options
 
-CREDENTIALS = ("access_key_id", "secret_access_key", "session_token")
+if TYPE_CHECKING:
+    from obstore.store import S3Credential
+
+CREDENTIALS = ("access_key_id", "secret_access_key", "session_token", "profile")
 _VARIABLES = {
     "access_key_id": ["AWS_ACCESS_KEY_ID"],
     "secret_access_key": ["AWS_SECRET_ACCESS_KEY"],
@@ -23,11 +25,6 @@ _VARIABLES = {
     "endpoint": ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"],
     "region": ["AWS_REGION", "AWS_DEFAULT_REGION"],
 }
-_PROFILE_KEYS = {name: f"aws_{name}" for name in CREDENTIALS} | {
-    "endpoint": "endpoint_url",
-    "region": "region",
-}
-_INDIRECT_PROFILE_KEYS = {"role_arn", "sso_session", "sso_start_url", "credential_process"}
 # With one of these, obstore needs no keys, and no help from the instance's metadata service.
 _KEYLESS_VARIABLES = (
     "AWS_WEB_IDENTITY_TOKEN_FILE",
@@ -52,11 +49,8 @@ def storage_options(**options: str | None) -> Iterator[None]:
             raise InputError(f"'{name}' is not a storage option. {suggest(name, _VARIABLES)}")
         if not isinstance(value, str | None):
             raise InputError(f"The storage option {name} is a {type(value).__name__}. Give text.")
-    token = _given.set({name: value for name, value in options.items() if value})
-    try:
+    with Access({name: value for name, value in options.items() if value}).in_force():
         yield
-    finally:
-        _given.reset(token)
 
 
 @contextlib.contextmanager
@@ -77,15 +71,54 @@ class Access:
         self.options = dict(_given.get({}) if options is None else options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Access, () if _withholding.get() else (self.options,)
+        if _withholding.get():
+            return Access, ()
+        lent = {}
+        if "profile" in self.options:
+            # For a worker that lacks the profile. If the sign-in fails, the next request says so.
+            with contextlib.suppress(InputError):
+                keys = SignIn(self.options["profile"])()
+                lent = {
+                    "access_key_id": keys["access_key_id"],
+                    "secret_access_key": keys["secret_access_key"],
+                    "session_token": keys.get("token") or "",
+                }
+        return Access, (self.options | lent,)
+
+    @contextlib.contextmanager
+    def in_force(self) -> Iterator[None]:
+        """Locations that are opened, or unpickled, inside this block get these options."""
+        token = _given.set(self.options)
+        try:
+            yield
+        finally:
+            _given.reset(token)
 
     def completed(self) -> "Access":
         """With the gaps filled from the environment, then from the AWS profile."""
         options = _filled(self.options, _from_environment())
         if not ({"endpoint", "region"} <= options.keys() and _has_keys(options)):
-            options = _filled(options, _from_profile(must_have_keys=not _has_keys(options)))
-        _check(options)
+            options = _filled(options, profile_options(must_exist=not _has_keys(options)))
+        _check_keys(options)
+        _check_spelling(options)
         return Access(options)
+
+    def credential_provider(self) -> "Callable[[], S3Credential] | None":
+        """What obstore asks for keys. With None, it takes the machine's role, and renews that."""
+        if "profile" in self.options:
+            sign_in = SignIn(self.options["profile"])
+            if sign_in.is_possible or "access_key_id" not in self.options:
+                sign_in()  # Through obstore, a first failure would pass for an outage.
+                return sign_in
+        return self._fixed_keys if "access_key_id" in self.options else None
+
+    def _fixed_keys(self) -> "S3Credential":
+        return {
+            "access_key_id": self.options["access_key_id"],
+            "secret_access_key": self.options["secret_access_key"],
+            "token": self.options.get("session_token") or None,
+            "expires_at": None,
+        }
 
 
 def _has_keys(options: Mapping[str, str]) -> bool:
@@ -108,33 +141,9 @@ def _from_environment() -> dict[str, str]:
     }
 
 
-def _from_profile(must_have_keys: bool) -> dict[str, str]:
-    chosen = os.environ.get("AWS_PROFILE")
-    name = chosen or "default"
-    heading = name if name == "default" else f"profile {name}"
-    profile = _section(os.environ.get("AWS_CONFIG_FILE", "~/.aws/config"), heading)
-    profile |= _section(os.environ.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"), name)
-    if must_have_keys and chosen and not profile:
-        raise InputError(f"AWS_PROFILE names '{name}', but there is no such profile. Correct it.")
-    if must_have_keys and profile.keys() & _INDIRECT_PROFILE_KEYS:
-        raise InputError(
-            f"The AWS profile '{name}' signs in by a role, SSO or a program, which is not "
-            "supported. Set the variables that `aws configure export-credentials --format env` "
-            "prints."
-        )
-    return {option: profile[key] for option, key in _PROFILE_KEYS.items() if profile.get(key)}
-
-
-def _section(file: str, heading: str) -> dict[str, str]:
-    parser = configparser.RawConfigParser(strict=False)
-    # The parser's own message would quote the line, which may hold a secret.
-    with contextlib.suppress(configparser.Error, UnicodeError):
-        parser.read(Path(file).expanduser(), encoding="utf-8-sig")
-        return dict(parser[heading]) if parser.has_section(heading) else {}
-    raise InputError(f"{file} is not a valid AWS settings file. Correct it.")
-
-
-def _check(options: dict[str, str]) -> None:
+def _check_keys(options: dict[str, str]) -> None:
+    if "profile" in options:
+        return
     if _has_keys(options):
         for name in {"access_key_id", "secret_access_key"} - options.keys():
             raise InputError(f"The S3 credentials lack {name} ({_VARIABLES[name][0]}). Give it.")
@@ -145,8 +154,11 @@ def _check(options: dict[str, str]) -> None:
             "No S3 credentials were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
             "or AWS_PROFILE."
         )
+
+
+def _check_spelling(options: dict[str, str]) -> None:
     for name, value in options.items():
-        if not (value.isascii() and value.isprintable()):
+        if name != "profile" and not (value.isascii() and value.isprintable()):
             raise InputError(f"The S3 {name} holds a character that cannot be sent. Retype it.")
     if "endpoint" in options and not _is_plain_url(options["endpoint"]):
         raise InputError(

@@ -1,42 +1,38 @@
 """Requests to an S3 bucket, repeated through an outage, with errors that hold no secret."""
 
+import contextlib
 import datetime
 import logging
 import math
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import quote
 
 from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 from obstore.store import S3Store
 
-from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.backoff import Backoff
 from prefect_ensemble.store.volumes.access import CREDENTIALS, Access
-from prefect_ensemble.store.volumes.volume import StorageError, StorageFullError
+from prefect_ensemble.store.volumes.bucket_faults import CopyNotMadeError, Fault
 
 if TYPE_CHECKING:
     from obstore import PutMode
-    from obstore.store import S3Credential
 
 DEADLINE_VARIABLE = "PREFECT_ENSEMBLE_S3_DEADLINE"
 DEADLINE_SECONDS = 300.0
 # Storage that has never answered is more likely misspelt than away.
 FIRST_CONTACT_SECONDS = 10.0
 _LONGEST_PAUSE_SECONDS = 5.0
-_PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
-_PASSING_CODES = {"RequestTimeout", "IncompleteBody", "OperationAborted"}
-_FULL_CODES = {"XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded"}
+# Metadata that names the key under which an object was uploaded. A copy keeps it.
+_UPLOAD = "upload"
 
 Answer = TypeVar("Answer")
 logger = logging.getLogger(__name__)
-
-
-class UnreachableError(StorageError, InputError):
-    """The very first request failed, so the address or the credentials are likely wrong."""
 
 
 class Bucket:
@@ -77,16 +73,10 @@ class Bucket:
         return self._send("read", key, lambda: self._client.head(self.path(key))["last_modified"])
 
     def sizes(self, folder: str) -> dict[str, int]:
-        def request() -> dict[str, int]:
-            path = self.path(folder)
-            listed = self._client.list(path, chunk_size=1000)
-            return {each["path"][len(path) + 1 :]: each["size"] for page in listed for each in page}
-
-        return self._send("list", folder, request) or {}
+        return self._send("list", folder, lambda: dict(self._below(folder, 1000))) or {}
 
     def has_below(self, folder: str) -> bool:
-        path = self.path(folder)
-        return bool(self._send("list", folder, lambda: any(self._client.list(path, chunk_size=1))))
+        return bool(self._send("list", folder, lambda: any(self._below(folder, 1))))
 
     def put(self, key: str, data: bytes) -> None:
         self._send("write", key, partial(self._put, key, data, "overwrite"))
@@ -104,10 +94,15 @@ class Bucket:
         return bool(self._send("write", key, request))
 
     def copy(self, source: str, key: str) -> bool:
-        """False if the source is absent."""
+        """False if the source is absent. True only once the copy has been seen in place.
+
+        Amazon answers 200 when a copy begins, and puts a later failure into the reply's body.
+        """
 
         def request() -> bool:
             self._client.copy(self.path(source), self.path(key))
+            if not self._is_copy(source, key):
+                raise CopyNotMadeError
             return True
 
         return bool(self._send("write", key, request))
@@ -129,7 +124,8 @@ class Bucket:
         return self._connect(None, {"max_retries": 0})
 
     def _connect(self, prefix: str | None, retries: Any) -> S3Store:
-        options = self._access.completed().options
+        access = self._access.completed()
+        options = access.options
         config: Any = {name: value for name, value in options.items() if name not in CREDENTIALS}
         if endpoint := options.get("endpoint"):
             # Under both names, or a worker's own environment would override it.
@@ -145,14 +141,31 @@ class Bucket:
             },
             retry_config=retries,
             # Keys in the config would be mixed with a session token from the environment.
-            credential_provider=partial(_keys, Access(options))
-            if "access_key_id" in options
-            else None,
+            credential_provider=access.credential_provider(),
         )
 
     def _put(self, key: str, data: bytes, mode: "PutMode") -> None:
         # A multipart upload that a crash cut short would be paid for, unseen, for ever.
-        self._client.put(self.path(key), data, mode=mode, use_multipart=False)
+        label = {_UPLOAD: _label(key)}
+        self._client.put(self.path(key), data, mode=mode, use_multipart=False, attributes=label)
+
+    def _is_copy(self, source: str, key: str) -> bool:
+        with contextlib.suppress(FileNotFoundError):
+            found = self._client.get(self.path(key), options={"head": True})
+            # Where a bucket is encrypted with KMS, the same bytes have another ETag.
+            return (
+                found.attributes.get(_UPLOAD) == _label(source)
+                or found.meta["e_tag"] == self._client.head(self.path(source))["e_tag"]
+            )
+        return False
+
+    def _below(self, folder: str, page_size: int) -> Iterator[tuple[str, int]]:
+        """A console's marker for the folder itself, which obstore lists without its /, is none."""
+        path = self.path(folder)
+        for page in self._client.list(path, chunk_size=page_size):
+            for each in page:
+                if each["path"] != path:
+                    yield each["path"][len(path) + 1 :], each["size"]
 
     def _send(self, action: str, key: str, request: Callable[[], Answer]) -> Answer | None:
         """None if the key is absent. One deadline serves all the requests of an outage."""
@@ -178,59 +191,8 @@ class Bucket:
                 raise fault.explained(f"{action} {self.url(key)}", self._has_answered)
 
 
-class Fault:
-    """What is safe to keep of obstore's error, whose text may quote a request with its token."""
-
-    def __init__(self, error: Exception) -> None:
-        text = str(error)
-        status = re.search(r"status code: (\d{3})", text)
-        code = re.search(r"<Code>(\w+)</Code>|\(code: (\w+)\)", text)
-        self._status = int(status[1]) if status else None
-        self._code = code[1] or code[2] if code else ""
-        self._is_untrusted = "InvalidCertificate" in text
-        self._is_misdirected = "redirect" in text.lower()
-        self._lacks_role = "latest/api/token" in text
-        self.is_absence = isinstance(error, FileNotFoundError) and self._code != "NoSuchBucket"
-
-    @property
-    def may_pass(self) -> bool:
-        if self._code in _PASSING_CODES or self._status in _PASSING_STATUSES:
-            return True
-        return not (self._status or self._code or self._is_untrusted or self._is_misdirected)
-
-    def explained(self, attempt: str, has_answered: bool = True) -> EnsembleError:
-        if self._code in _FULL_CODES:
-            return StorageFullError(
-                f"Could not {attempt}: the storage is full. Make room and run the same command "
-                "again: what was finished is kept."
-            )
-        kind = StorageError if has_answered else UnreachableError
-        return kind(f"Could not {attempt}: {self._cause_and_remedy()}")
-
-    def _cause_and_remedy(self) -> str:
-        answer = self._code or f"HTTP {self._status}"
-        if self._code == "NoSuchBucket":
-            return "there is no such bucket. Create it, or correct its name."
-        if self._is_untrusted:
-            return "the server's certificate is not trusted. Name its authority in SSL_CERT_FILE."
-        if self._is_misdirected or self._code == "AuthorizationHeaderMalformed":
-            return "the bucket lies in another region. Name that in AWS_REGION."
-        if self._lacks_role:
-            return "no credentials were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
-        if self._status in (401, 403) or self._code in ("AccessDenied", "ExpiredToken"):
-            return f"access was refused ({answer}). Check the credentials and what they may do."
-        if self._status or self._code:
-            return f"the server answered {answer}. Check the endpoint, and run the command again."
-        return "the server does not answer. Check the endpoint, and run the command again."
-
-
-def _keys(access: Access) -> "S3Credential":
-    return {
-        "access_key_id": access.options["access_key_id"],
-        "secret_access_key": access.options["secret_access_key"],
-        "token": access.options.get("session_token"),
-        "expires_at": None,
-    }
+def _label(key: str) -> str:
+    return quote(key.rpartition("/")[2])
 
 
 def _deadline() -> float:

@@ -125,10 +125,17 @@ class ObjectVolume(Volume):
         self, folder: str, owner: str | None = None, chosen: Callable[[str], bool] = bool
     ) -> None:
         """Look again after each round: until its marker went, a batch could stage more."""
-        while names := list(filter(chosen, self.bucket.sizes(folder))):
+        maybe_markers: set[str] = set()
+        while True:
+            sizes = self.bucket.sizes(folder)
+            names = [name for name in sizes if chosen(name) and name not in maybe_markers]
+            if not names:
+                return
             if owner and not self._stands(owner):
                 return  # the list may show the keys of a successor
             self.bucket.delete(*(f"{folder}/{name}" for name in names))
+            # A console's folder markers are listed as empty objects, which obstore cannot delete.
+            maybe_markers.update(name for name in names if not sizes[name])
 
     def _require_conditional_writes(self, grant: str) -> None:
         key = f"{grant}/{_RENEWED}"
