@@ -1,6 +1,10 @@
 import numpy as np
 import pytest
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+from tensorboard.context import RequestContext
+from tensorboard.data.server_ingester import SubprocessServerDataIngester, get_server_binary
+from tensorboard.util.grpc_util import ChannelCredsType
+from tensorboard.util.tensor_util import make_ndarray
 
 from prefect_ensemble import simulate
 from prefect_ensemble.analysis.scoring.live import LiveScores, Reading, Standing
@@ -12,11 +16,13 @@ from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.volumes.memory import MemoryVolume
 from prefect_ensemble.study.observations.sections import ScoreName
 from tests.analysis.support import gauge, line
+from tests.conftest import wait_until
 from tests.support import CHANNEL
 
 
-def scalars(folder, tag="height/bias/best"):
-    return [(each.step, each.value) for each in EventAccumulator(str(folder)).Reload().Scalars(tag)]
+def scalars(folder, tag="height/bias/best", loader=None):
+    points = (loader or EventAccumulator(str(folder))).Reload().Tensors(tag)
+    return [(each.step, make_ndarray(each.tensor_proto).item()) for each in points]
 
 
 def readings_of(study):
@@ -63,12 +69,16 @@ def test_tensorboard_has_a_run_for_each_set(tmp_path):
     assert len(list((tmp_path / "logs" / "gauge").iterdir())) == 1
 
 
+def record(folder, store_id, points, is_final=False):
+    board = Board(line(tensorboard=folder), store_id)
+    for step, value in points:
+        standing = Standing(ScoreName("gauge", "height", "bias"), value, value, 1, 1)
+        board.record(Reading(step, [standing]), is_final=is_final)
+
+
 def test_no_point_is_doubled_or_left_stale(tmp_path):
-    def log(store_id, points, is_final=False):
-        board = Board(line(tensorboard=tmp_path), store_id)
-        for step, value in points:
-            standing = Standing(ScoreName("gauge", "height", "bias"), value, value, 1, 1)
-            board.record(Reading(step, [standing]), is_final=is_final)
+    def log(*arguments, **options):
+        record(tmp_path, *arguments, **options)
         return scalars(tmp_path / "gauge")
 
     log("first", [(1, 9), (2, 8), (3, 7)])
@@ -78,3 +88,35 @@ def test_no_point_is_doubled_or_left_stale(tmp_path):
     assert log("first", [(4, 5)], is_final=True) == [(1, 9), (2, 8), (3, 7), (4, 5)]
     assert log("overwritten", [(2, 1)]) == [(2, 1)]
     assert log("overwritten", [(2, 1), (3, 0)]) == [(2, 1), (3, 0)]
+
+
+def test_a_loader_that_is_running_drops_an_older_stores_points(tmp_path):
+    record(tmp_path, "first", [(1, 9), (2, 8), (3, 7)])
+    loader = EventAccumulator(str(tmp_path / "gauge")).Reload()
+    record(tmp_path, "overwritten", [(2, 1)])
+    assert scalars(tmp_path, loader=loader) == [(2, 1)]
+
+
+def test_the_default_loader_shows_only_the_present_store(tmp_path):
+    record(tmp_path, "first", [(1, 9), (2, 8), (3, 7)])
+    record(tmp_path, "overwritten", [(2, 1), (3, 5)])
+    record(tmp_path, "overwritten", [(3, 0)], is_final=True)
+    server = SubprocessServerDataIngester(
+        get_server_binary(),
+        str(tmp_path),
+        reload_interval=0,
+        channel_creds_type=ChannelCredsType.LOCAL,
+        extra_flags=["--host=127.0.0.1"],
+    )
+    server.start()
+
+    def shown():
+        runs = server.data_provider.read_scalars(
+            RequestContext(), experiment_id="", plugin_name="scalars", downsample=10
+        )
+        return runs.get("gauge", {}).get("height/bias/best")
+
+    try:
+        assert [(each.step, each.value) for each in wait_until(shown)] == [(2, 1), (3, 0)]
+    finally:
+        server._stdin_handle.close()  # which ends it

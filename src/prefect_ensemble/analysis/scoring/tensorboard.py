@@ -1,7 +1,8 @@
 """Scores as TensorBoard scalars, with a run for each validation set.
 
 The event files themselves say how far a store has been logged, so a resumed run adds only later
-points. Where logged points no longer hold, a restart event makes TensorBoard discard them.
+points. Where logged points no longer hold, a restart event makes TensorBoard's Python loader
+discard them. Its default loader ignores such events, so another store's files are also set aside.
 """
 
 import time
@@ -53,10 +54,12 @@ class _Run:
         self._events = import_extra("tensorboardX.proto.event_pb2", "tensorboard", "tensorboard")
         self._file = folder / f"{_PREFIX}{time.time():.6f}{_MARK}{store_id}"
         self._step, self._scalars = -1, dict[str, float]()
-        files = sorted(folder.glob(f"{_PREFIX}*{_MARK}*"))
-        self._follows_another_store = bool(files) and not files[-1].name.endswith(store_id)
-        for file in [] if self._follows_another_store else files:
-            for event in self._read(file) if file.name.endswith(store_id) else ():
+        self._outdated: list[Path] = []
+        for file in sorted(folder.glob(f"{_PREFIX}*{_MARK}*")):
+            if file.stat().st_size and not file.name.endswith(store_id):
+                self._outdated.append(file)
+                continue
+            for event in self._read(file):
                 if event.HasField("summary"):
                     self._step = event.step
                     self._scalars = {each.tag: each.simple_value for each in event.summary.value}
@@ -67,15 +70,20 @@ class _Run:
         is_logged = step <= self._step
         if is_logged and (not is_final or (step, scalars) == (self._step, self._scalars)):
             return
+        restart = {"status": self._events.SessionLog.START}
         events: list[dict[str, Any]] = []
         if not self._file.exists():
-            events.append({"file_version": "brain.Event:2"})
-        if is_logged or self._follows_another_store:
-            restart = {"status": self._events.SessionLog.START}
+            # The loader takes the first restart that it meets for the start, and discards nothing.
+            events += [{"file_version": "brain.Event:2"}, {"step": step, "session_log": restart}]
+        if is_logged or self._step < 0:
             events.append({"step": step if is_logged else 0, "session_log": restart})
+        while self._outdated:
+            file = self._outdated.pop()
+            file.rename(file.with_name(file.name.replace(_PREFIX, "outdated.")))
+            file.touch()  # A loader that is reading it would wait for it for ever.
         values = [{"tag": tag, "simple_value": value} for tag, value in scalars.items()]
         self._append([*events, {"step": step, "summary": {"value": values}}])
-        self._step, self._scalars, self._follows_another_store = step, scalars, False
+        self._step, self._scalars = step, scalars
 
     def _append(self, events: list[dict[str, Any]]) -> None:
         """Not through SummaryWriter, whose queue loses its last points when a run is killed."""
