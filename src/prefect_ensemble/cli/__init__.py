@@ -10,7 +10,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.errors import EnsembleError, InputError, defused
 
 COMMANDS = {
     "init": "write a working model and study to start from",
@@ -67,7 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except EnsembleError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(defused(f"error: {error}"), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt as interruption:
         print("Interrupted.", *interruption.args, file=sys.stderr)

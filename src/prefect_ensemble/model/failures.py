@@ -4,6 +4,8 @@ import itertools
 import traceback
 from pathlib import Path
 
+from prefect_ensemble.errors import defused
+
 _MACHINERY = tuple(
     str(Path(__file__).parents[1] / part) for part in ("engine", "io", "model", "store", "study")
 )
@@ -21,7 +23,7 @@ def user_traceback(error: BaseException) -> str:
     headline = f"{type(error).__name__}: {error}".strip().splitlines()[0][:500]
     has_more = report.stack or isinstance(error, SyntaxError) or "\n" in str(error)
     text = f"{headline}\n{''.join(report.format())[-_LONGEST:]}" if has_more else headline
-    return text.rstrip().encode(errors="replace").decode()
+    return defused(text.rstrip()).encode(errors="replace").decode()
 
 
 def kind_of(error: str) -> str:

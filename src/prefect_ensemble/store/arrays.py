@@ -5,6 +5,7 @@ decides for itself when metadata is rewritten. Everything that users read goes t
 """
 
 import itertools
+import json
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
@@ -161,11 +162,11 @@ class Array(BaseModel, frozen=True):
                 "name": "default",
                 "configuration": {"separator": self.separator},
             },
-            "fill_value": list(map(_json_number, (fill.real, fill.imag)))
-            if isinstance(fill, complex)
-            else _json_number(fill),
+            "fill_value": strict_json(
+                [fill.real, fill.imag] if isinstance(fill, complex) else fill
+            ),
             "codecs": [*codecs, {"name": "crc32c"}],
-            "attributes": self.attributes,
+            "attributes": strict_json(self.attributes),
             "dimension_names": self.dims,
         }
 
@@ -224,7 +225,6 @@ def without_checksum(stored: bytes) -> bytes | None:
     return data if intact else None
 
 
-def _json_number(value: Any) -> Any:
-    if isinstance(value, float) and not math.isfinite(value):
-        return {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}[str(value)]
-    return value
+def strict_json(value: Any) -> Any:
+    """With the numbers that JSON lacks as Zarr spells them: "NaN", "Infinity" and "-Infinity"."""
+    return json.loads(json.dumps(value), parse_constant=str)

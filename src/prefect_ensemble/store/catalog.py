@@ -13,6 +13,7 @@ from pydantic import BaseModel, PlainValidator, ValidationError
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.format import Part, stored_json
 from prefect_ensemble.store.arrays import Array, Index
+from prefect_ensemble.store.letter_case import refuse_case_clash
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.study.clock import Clock, ClockSpec, Steps
 from prefect_ensemble.study.outputs import Schedule, steps_of
@@ -227,6 +228,7 @@ def read_catalog(place: Place) -> Catalog:
         raise InputError(
             f"There is no ensemble store at {place.location}. Check the path, or run the study."
         )
+    refuse_case_clash(place, catalog.arrays)
     return catalog
 
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.store.arrays import Array, DamagedChunkError
 from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.store.letter_case import refuse_case_clash
 from prefect_ensemble.store.place import Place, Writer
 
 _CHUNK_VALUES = 65_536
@@ -46,6 +47,7 @@ def replace_derived(writer: Writer, catalog: Catalog, wanted: Mapping[str, Deriv
     """Make these the store's derived arrays. One that is unchanged is not written again."""
     for name in wanted.keys() & catalog.arrays.keys() - set(catalog.derived):
         raise InputError(f"The store already has a variable '{name}'. Rename the validation set.")
+    refuse_case_clash(writer.place, catalog.arrays.keys() - set(catalog.derived) | wanted.keys())
     stored = read_derived(writer.place, catalog)
     kept = [name for name in stored if name in wanted and _same(stored[name], wanted[name])]
     if withdrawn := [name for name in catalog.derived if name not in kept]:

@@ -43,6 +43,10 @@ def open_place(place: Place, *, grid: bool, mask: bool, **options: Any) -> "xr.D
     catalog = Catalog.model_validate_json(dataset.attrs.pop(CATALOG_ATTRIBUTE))
     for name in {"status", "end_time", *catalog.columns.values()} & dataset.variables.keys():
         dataset[name].load()
+    for name in catalog.arrays.keys() & dataset.variables.keys():
+        # Zarr's own metadata can hold infinity and NaN only as text.
+        shown, exact = dataset.variables[name].attrs, catalog.arrays[name].attributes
+        shown |= {key: exact[key] for key in shown.keys() & exact.keys()}
     if mask:
         dataset = _masked(dataset, catalog, place)
     return _as_grid(dataset, catalog) if grid else dataset

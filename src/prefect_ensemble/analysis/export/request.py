@@ -15,6 +15,7 @@ from prefect_ensemble.runtime.executors.executor import Executor
 from prefect_ensemble.runtime.executors.inline import InlineExecutor
 from prefect_ensemble.runtime.parts import PartLostError
 from prefect_ensemble.store.catalog import read_catalog
+from prefect_ensemble.store.letter_case import refuse_case_clash
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.store.status import is_whole
 
@@ -132,6 +133,7 @@ class Export:
         if self._is_zarr:
             from prefect_ensemble.analysis.export.zarr import ZarrWriter
 
+            refuse_case_clash(locate(self.out), [field.name for field in source.fields])
             return ZarrWriter(source, 2 if self.format == "ZARR2" else 3, chunks, consolidated)
         if self.format.startswith("NETCDF"):
             from prefect_ensemble.analysis.export.netcdf import NetcdfWriter

@@ -15,7 +15,7 @@ from prefect_ensemble.analysis.export.source import Field, Region, Source
 from prefect_ensemble.analysis.export.workers import Workers
 from prefect_ensemble.engine.planning.sizing import LARGEST_CHUNK_BYTES
 from prefect_ensemble.errors import InputError, suggest
-from prefect_ensemble.store.arrays import Index
+from prefect_ensemble.store.arrays import Index, strict_json
 
 
 class ZarrWriter:
@@ -46,9 +46,9 @@ class ZarrWriter:
 
     def _create(self, group: zarr.Group, field: Field) -> None:
         dtype = field.filled_dtype
-        options: dict[str, Any] = {"attributes": field.array.attributes}
+        options: dict[str, Any] = {"attributes": strict_json(field.array.attributes)}
         if self._version == 2:
-            options["attributes"] = field.array.attributes | {"_ARRAY_DIMENSIONS": field.dims}
+            options["attributes"]["_ARRAY_DIMENSIONS"] = field.dims
         else:
             options["dimension_names"] = field.dims
         group.create_array(

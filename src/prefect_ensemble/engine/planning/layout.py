@@ -96,6 +96,18 @@ def design(experiment: Experiment, findings: Findings) -> Catalog:
     return catalog.but(arrays=arrays, block=blocking.block)
 
 
+def check_precision(catalog: Catalog) -> None:
+    """Zarr has no type for NumPy's longdouble, and to round it unasked would lose digits."""
+    for name, array in catalog.arrays.items():
+        if array.dtype.kind in "fc" and np.finfo(array.dtype).bits > 64:
+            widest = "float64" if array.dtype.kind == "f" else "complex128"
+            remedy = f"To round it, write encoding: {{{name}: {{dtype: {widest}}}}}."
+            raise InputError(
+                f"'{name}' is a long double ({array.data_type}), which Zarr cannot store. "
+                + (remedy if name in catalog.outputs else f"Give it as {widest}.")
+            )
+
+
 def attributes_of(name: str, variable: Variable) -> dict[str, Any]:
     for key in sorted(variable.attrs.keys() & _DECODING_ATTRIBUTES):
         raise InputError(

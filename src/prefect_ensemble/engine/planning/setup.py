@@ -1,6 +1,7 @@
 """Set-up: deciding all that a run will do to its store, before anything is written."""
 
 import datetime
+import logging
 import os
 import secrets
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.engine.planning import growth
 from prefect_ensemble.engine.planning.labels import Labels
-from prefect_ensemble.engine.planning.layout import design
+from prefect_ensemble.engine.planning.layout import check_precision, design
 from prefect_ensemble.engine.planning.probe import (
     MANY_MEMBERS,
     Findings,
@@ -33,6 +34,7 @@ from prefect_ensemble.store.catalog import (
 )
 from prefect_ensemble.store.checkpoints import CheckpointIndex
 from prefect_ensemble.store.lease import refuse_if_in_use
+from prefect_ensemble.store.letter_case import case_clash, refuse_case_clash
 from prefect_ensemble.store.place import Place, locate
 from prefect_ensemble.store.status import DONE, STOPPED, Statuses, is_whole, read_status
 from prefect_ensemble.study.experiment import Experiment, prepare
@@ -42,6 +44,8 @@ from prefect_ensemble.study.section import under
 from prefect_ensemble.study.store_date import fill_date
 from prefect_ensemble.study.study import Study
 from prefect_ensemble.study.validation_check import check_validation
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,7 @@ class Setup:
             self._origin = Origin(self.experiment) if study.start_from else None
         self._prober: Prober = probe_member
         self._findings: Findings | None = None
+        self._clash: str | None = None
         self._compared: tuple[bytes | None, _Comparison] | None = None
 
     def __repr__(self) -> str:
@@ -118,6 +123,7 @@ class Setup:
         self.check(wait=True)
         comparison = self._compare()
         revision = self._revised(comparison) if comparison else self._fresh()
+        self._check_arrays(revision.after)
         selected = revision.selected
         if revision.cached == (len(revision.status) if selected is None else selected.sum()):
             return revision
@@ -140,6 +146,18 @@ class Setup:
             self._origin,
             code_may_differ,
         )
+
+    def _check_arrays(self, catalog: Catalog) -> None:
+        with under(self.study.file):
+            check_precision(catalog)
+            refuse_case_clash(self.place, catalog.arrays)
+        if (clash := case_clash(catalog.arrays)) != self._clash and clash:
+            self._clash = clash
+            logger.warning(
+                "%s differ only in case. They would overwrite each other in a copy of this store "
+                "on a file system that ignores case, as those of macOS and Windows do.",
+                clash,
+            )
 
     def _compare(self) -> _Comparison | None:
         """None if the store starts afresh."""

@@ -8,6 +8,7 @@ import contextlib
 import errno
 import os
 import shutil
+import tempfile
 import time
 import uuid
 from collections.abc import Iterator
@@ -132,6 +133,16 @@ class FolderVolume(Volume):
 
     def zarr_store(self, folder: str) -> str:
         return str(self.root / folder)
+
+    def ignores_case(self) -> bool:
+        folder = next(each for each in (self.root, *self.root.parents) if each.is_dir())
+        with self._explained("list", ""), contextlib.ExitStack() as stack:
+            names = {path.name for path in folder.iterdir()}
+            name = next((n for n in names if n.isascii() and n.swapcase() not in names), None)
+            if name is None:
+                probe = stack.enter_context(tempfile.NamedTemporaryFile(prefix=".case", dir=folder))
+                name = Path(probe.name).name
+            return os.path.lexists(folder / name.swapcase())
 
     def _make_folder(self, folder: Path) -> None:
         if not folder.is_dir():

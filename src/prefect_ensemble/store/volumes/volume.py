@@ -85,6 +85,10 @@ class Volume(ABC):
     def zarr_store(self, folder: str) -> Any:
         """What `xarray.open_zarr` takes, to read the store in this folder."""
 
+    def ignores_case(self) -> bool:
+        """Whether Q and q are the same key."""
+        return False
+
 
 def parent_of(key: str) -> str:
     return key.rpartition("/")[0]
