@@ -47,7 +47,7 @@ def test_infinite_attributes_leave_valid_json_and_come_back_as_numbers(tmp_path)
 @pytest.mark.skipif(np.finfo(np.longdouble).bits == 64, reason="a long double is a double here")
 def test_a_long_double_is_rounded_only_when_that_is_asked_for(tmp_path):
     study = Study(model=Precise, clock=CLOCK)
-    with pytest.raises(InputError, match="write encoding: {third: {dtype: float64}}"):
+    with pytest.raises(InputError, match=r"write encoding: \{third: \{dtype: float64\}\}"):
         simulate(study, tmp_path / "store.zarr")
     rounded = study.replace(encoding={"third": {"dtype": "float64"}})
     assert (simulate(rounded, tmp_path / "store.zarr").third == 1 / 3).all()

@@ -52,7 +52,7 @@ class GridEngine(QueueSystem):
         words += [*options.extra_arguments, str(record.script)]
         return printed_id(call_client(words, outage=self.outage))
 
-    def listing(self) -> list[Sighting]:
+    def listing(self, cluster: str) -> list[Sighting]:
         output = call_client(["qstat", "-xml", "-s", "prs", "-u", user_name()])
         try:
             document = ElementTree.fromstring(output)
@@ -83,7 +83,7 @@ class GridEngine(QueueSystem):
         ]
 
     def find(self, record: Record) -> str | None:
-        listed = sorted({sighting.job_id for sighting in self.listing()})
+        listed = sorted({sighting.job_id for sighting in self.listing("")})
         if not listed:
             return None
         output = call_client(["qstat", "-j", ",".join(listed)], harmless=r"do not exist|^[\d, ]*$")

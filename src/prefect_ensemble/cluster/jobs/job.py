@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
-from prefect_ensemble.cluster.jobs.record import FOLDER_VARIABLE, Record
+from prefect_ensemble.cluster.jobs.record import FOLDER_VARIABLE, Record, folder_of
 from prefect_ensemble.cluster.jobs.state import JobState
+from prefect_ensemble.cluster.jobs.system import JOB_ID, number_of
 from prefect_ensemble.cluster.jobs.systems import choose_system
 from prefect_ensemble.errors import EnsembleError, InputError
 
@@ -69,9 +70,14 @@ class JobError(EnsembleError):
 def find_job(job_id: str | int, queue_system: str | None = None) -> Job:
     """The job with this id, which any process may have submitted."""
     system = choose_system(queue_system).name
-    if not re.fullmatch(r"[0-9]+", str(job_id)):
+    if not re.fullmatch(JOB_ID, str(job_id)):
         raise InputError(f"{job_id!r} is not a job id. Give the number that submitting printed.")
     record = Record.by_id(system, str(job_id))
+    for other in () if record else (folder_of(system) / "by-id").glob(f"{job_id};*"):
+        raise InputError(
+            f"Job {job_id} was submitted to another cluster. Give its whole id, '{other.name}', or "
+            "the number might be taken for another job's."
+        )
     return Job(str(job_id), system, record.folder if record else None)
 
 
@@ -124,7 +130,7 @@ def _log_files(job: Job, stream: str, element: int | None) -> list[Path]:
     elements = range(1, description.size + 1)
     if element is not None and element not in elements:
         raise InputError(f"Job {job} has no element {element}. Give 1 to {description.size}.")
-    stem = Path(description.log_folder, f"{description.name}.{stream}{job}")
+    stem = Path(description.log_folder, f"{description.name}.{stream}{number_of(job.id)}")
     if description.array_size is None:
         return [stem]
     return [Path(f"{stem}.{number}") for number in ([element] if element else elements)]

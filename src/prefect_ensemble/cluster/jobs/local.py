@@ -74,7 +74,7 @@ class Local(QueueSystem):
             raise EnsembleError(f"The job's supervisor did not start. See {record.messages}.")
         return job_id
 
-    def listing(self) -> list[Sighting]:
+    def listing(self, cluster: str) -> list[Sighting]:
         files = (_spool() / "active").glob("[0-9]*")
         return [Sighting(file.name, state) for file in files if (state := _live_state(file))]
 

@@ -11,6 +11,7 @@ So a job's script notes its own progress here, and the outcome is saved when it 
             script/<job name>            the job script
             events/                      empty files, whose names say all
             id, outcome                  once they are known
+            clusters                     those that Slurm was asked for, if any
             messages                     what the queue system itself printed
             call.py, result.pickle       for a Python function
 """
@@ -169,6 +170,12 @@ class Record:
     def save_id(self, job_id: str) -> None:
         self.link_from(self.folder.parents[1] / "by-id" / job_id)
         write_atomically(self.folder / "id", job_id.encode())
+
+    def saved_clusters(self) -> list[str]:
+        return (self._read("clusters") or "").split()
+
+    def save_clusters(self, clusters: list[str]) -> None:
+        write_atomically(self.folder / "clusters", " ".join(clusters).encode())
 
     def saved_outcome(self) -> JobState | None:
         outcome = self._read("outcome")

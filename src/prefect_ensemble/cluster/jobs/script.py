@@ -93,7 +93,9 @@ def write_script(
         log_suffix="$_job_id.$_job_element" if is_array else "$_job_id",
         messages=quote(record.messages),
         stop_notices=system.stop_notices,
-        guards="\n".join(f"{test} || _job_blocked {id_}" for id_, test in success_tests.items()),
+        guards="\n".join(
+            f"{test} || _job_blocked {quote(job_id)}" for job_id, test in success_tests.items()
+        ),
         working_folder=quote(Path.cwd()),
         exports="\n".join(f"    export {name}={quote(text)}" for name, text in environment.items()),
         # `exec` runs a program, never one of the shell's own commands or an assignment.

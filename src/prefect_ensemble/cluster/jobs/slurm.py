@@ -1,4 +1,8 @@
-"""Slurm, through sbatch, squeue and scancel. It needs no accounting database."""
+"""Slurm, through sbatch, squeue and scancel. It needs no accounting database.
+
+With --clusters, a job's id is its number and its cluster, as sbatch prints it: 7;north. A number
+alone always means a job of this machine's own cluster.
+"""
 
 import math
 import os
@@ -14,10 +18,13 @@ from prefect_ensemble.cluster.jobs.system import (
     QueueSystem,
     Sighting,
     call_client,
+    cluster_of,
+    number_of,
     printed_id,
     refuse_array_directive,
     user_name,
 )
+from prefect_ensemble.errors import InputError
 
 _CONFIGURATION_FOLDERS = ("/etc/slurm", "/etc/slurm-llnl", "/run/slurm/conf")
 # Slurm sends no mail on suspension.
@@ -40,7 +47,11 @@ _STATES = {
     "NODE_FAIL": JobState.FAILED,
     "OUT_OF_MEMORY": JobState.FAILED,
 }
-_LAST_WORDS = {"": JobState.CANCELLED, " DUE TO TIME LIMIT": JobState.OUT_OF_TIME}
+# What follows "CANCELLED AT <time>". Since 25.05, scancel gives "DUE to SIGNAL Terminated".
+_LAST_WORDS = {
+    r"| DUE to SIGNAL.*| DUE TO PREEMPTION": JobState.CANCELLED,
+    r" DUE TO TIME LIMIT": JobState.OUT_OF_TIME,
+}
 
 
 class Slurm(QueueSystem):
@@ -66,39 +77,53 @@ class Slurm(QueueSystem):
         words += _option_words(options)
         if size := record.description.array_size:
             words.append(f"--array=1-{size}")
+        clusters = _clusters_asked_for(options.extra_arguments, record)
         if after:
+            clusters = _cluster_of_all(after, clusters)
             # Without the second, a job whose predecessor failed would be queued for ever.
-            words += [f"--dependency=afterok:{':'.join(after)}", "--kill-on-invalid-dep=yes"]
-        words += [*options.extra_arguments, str(record.script)]
-        return printed_id(call_client(words, outage=self.outage))
+            words.append(f"--dependency=afterok:{':'.join(map(number_of, after))}")
+            words.append("--kill-on-invalid-dep=yes")
+        if clusters:
+            record.save_clusters(clusters)
+        words += [*options.extra_arguments, *cluster_option(",".join(clusters)), str(record.script)]
+        return printed_id(call_client(words, outage=self.outage, environment=for_submitting()))
 
-    def listing(self) -> list[Sighting]:
-        return [
-            Sighting(job_id, _state(*details.split("|", 1))) for job_id, details in _squeue("%T|%r")
-        ]
+    def listing(self, cluster: str) -> list[Sighting]:
+        rows = _squeue("%T|%r", cluster)
+        return [Sighting(job_id, _state(*details.split("|", 1))) for job_id, details in rows]
 
     def history(self, jobs: Mapping[str, Record | None]) -> list[Sighting]:
         # Slurm says why it ends a job in the job's own output, which lasts.
         return [
-            Sighting(job_id, _LAST_WORDS[cause])
+            Sighting(job_id, state)
             for job_id, record in jobs.items()
             if record and record.messages.exists()
             for cause in re.findall(
                 r"\*\*\* JOB .* CANCELLED AT \S+(.*) \*\*\*",
                 record.messages.read_text(errors="replace"),
             )
-            if cause in _LAST_WORDS
+            for pattern, state in _LAST_WORDS.items()
+            if re.fullmatch(pattern, cause, re.IGNORECASE)
         ]
 
     def find(self, record: Record) -> str | None:
-        return next((job_id for job_id, path in _squeue("%o") if path == str(record.script)), None)
+        clusters = record.saved_clusters()
+        for cluster in clusters or [""]:
+            for job_id, path in _squeue("%o", cluster):
+                if path == str(record.script):
+                    return job_id
+        # One that has run and gone has noted only its number.
+        number = record.events().started_as
+        return f"{number};{','.join(clusters)}" if number and clusters else None
 
     def cancel(self, job_ids: Sequence[str]) -> None:
-        call_client(
-            ["scancel", *job_ids],
-            harmless=r"Invalid job id|already complet",
-            environment=_without_filters(),
-        )
+        for cluster in dict.fromkeys(map(cluster_of, job_ids)):
+            numbers = [number_of(each) for each in job_ids if cluster_of(each) == cluster]
+            call_client(
+                ["scancel", *cluster_option(cluster), *numbers],
+                harmless=r"Invalid job id|already complet",
+                environment=without_filters(),
+            )
 
     def directives_in(self, script: str) -> list[str]:
         # As sbatch does, stop at the first line that is neither blank nor a comment.
@@ -124,20 +149,53 @@ def _option_words(options: JobOptions) -> list[str]:
     return [f"--{flag}={value}" for flag, value in flags.items() if value is not None]
 
 
-def _squeue(columns: str) -> list[tuple[str, str]]:
+def _squeue(columns: str, cluster: str) -> list[tuple[str, str]]:
     """The id, shared by an array's elements, and the given columns of each of the user's jobs."""
     words = ["squeue", "--noheader", "--all", "--states=all", f"--user={user_name()}"]
-    output = call_client([*words, f"--format=%F|{columns}"], environment=_without_filters())
-    return re.findall(r"(?m)^(\d+)\|(.*)$", output)
+    words += [*cluster_option(cluster), f"--format=%F|{columns}"]
+    rows = re.findall(r"(?m)^(\d+)\|(.*)$", call_client(words, environment=without_filters()))
+    return [(f"{number};{cluster}" if cluster else number, rest) for number, rest in rows]
 
 
-def _without_filters() -> dict[str, str]:
+def cluster_option(cluster: str) -> list[str]:
+    return [f"--clusters={cluster}"] if cluster else []
+
+
+def _clusters_asked_for(arguments: Sequence[str], record: Record) -> list[str]:
+    """In sbatch's own order: its arguments, then its variables, then the script's directives."""
+    option = r"(?:^|\s)(?:--clusters?[=\s]\s*|-M\s*)['\"]?([\w.,-]+)"
+    directives = re.findall(r"(?m)^#SBATCH([^#\n]*)", os.fsdecode(record.script.read_bytes()))
+    asked = [
+        *re.findall(option, " ".join(directives)),
+        *filter(None, map(os.environ.get, ["SBATCH_CLUSTERS", "SLURM_CLUSTERS"])),
+        *re.findall(option, " ".join(arguments)),
+    ]
+    if asked[-1:] == ["all"]:
+        raise InputError("With --clusters=all, a job could not be found again. Name the clusters.")
+    return asked[-1].split(",") if asked else []
+
+
+def _cluster_of_all(predecessors: Sequence[str], asked_for: list[str]) -> list[str]:
+    """Where a successor must go. Elsewhere, their numbers would mean other jobs."""
+    cluster, *others = set(map(cluster_of, predecessors))
+    if others or (asked_for and cluster not in asked_for):
+        raise InputError(
+            f"A job cannot be queued after {', '.join(predecessors)} unless all are on one "
+            "cluster. Give them the same --clusters, or wait for those jobs and then submit."
+        )
+    return [cluster] if cluster else []
+
+
+def for_submitting() -> dict[str, str]:
+    """The environment, without what would make an array of a job, or make sbatch wait for it."""
+    unwanted = ("SBATCH_ARRAY_INX", "SBATCH_WAIT")
+    return {name: value for name, value in os.environ.items() if name not in unwanted}
+
+
+def without_filters() -> dict[str, str]:
     """Variables such as SQUEUE_PARTITION, from a user's profile, would hide jobs."""
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(("SQUEUE_", "SCANCEL_"))
-    }
+    filters = ("SQUEUE_", "SCANCEL_", "SLURM_CLUSTERS")
+    return {name: value for name, value in os.environ.items() if not name.startswith(filters)}
 
 
 def _state(word: str, reason: str) -> JobState:

@@ -18,6 +18,7 @@ from prefect_ensemble.errors import EnsembleError, InputError
 
 logger = logging.getLogger(__package__)
 
+JOB_ID = r"[0-9]+(?:;[\w.,-]+)?"
 _CLIENT_SECONDS = 120
 
 
@@ -56,8 +57,8 @@ class QueueSystem(ABC):
         """Queue the record's script, to start when the jobs `after` have ended; return its id."""
 
     @abstractmethod
-    def listing(self) -> list[Sighting]:
-        """All of this user's jobs that are in the queue, from one query."""
+    def listing(self, cluster: str) -> list[Sighting]:
+        """All of this user's jobs that are in the queue of one cluster, from one query."""
 
     @abstractmethod
     def history(self, jobs: Mapping[str, Record | None]) -> list[Sighting]:
@@ -86,6 +87,15 @@ class QueueSystem(ABC):
     def success_test(self, job_id: str) -> str:
         """Shell code, for the start of a job, to test a predecessor that has no record."""
         return "true"
+
+
+def number_of(job_id: str) -> str:
+    return job_id.partition(";")[0]
+
+
+def cluster_of(job_id: str) -> str:
+    """Slurm's --clusters gives ids such as 7;north. This is empty for the machine's own cluster."""
+    return job_id.partition(";")[2]
 
 
 def user_name() -> str:
@@ -143,8 +153,8 @@ def call_client(
 
 
 def printed_id(output: str) -> str:
-    """The job id that a client printed. Sites add banners, and clients an array or a cluster."""
-    if match := re.search(r"(?m)^(\d+)(?:[.;]\S+)?$", output):
+    """The job id that a client printed. Sites add banners, and Grid Engine an array's range."""
+    if match := re.search(rf"(?m)^({JOB_ID})(?:\.\S+)?$", output):
         return match[1]
     raise QueueUnavailableError(
         f"The queue system printed no job id. Look whether it has the job:\n{output}"

@@ -15,6 +15,7 @@ from prefect_ensemble.cluster.jobs.system import (
     QueueSystem,
     QueueUnavailableError,
     Sighting,
+    cluster_of,
     logger,
 )
 from prefect_ensemble.cluster.jobs.systems import choose_system
@@ -37,16 +38,16 @@ class _SharedListing:
         self._taken_at = -math.inf
         self._sightings: list[Sighting] = []
 
-    def newer_than(self, moment: float, system: QueueSystem) -> list[Sighting]:
+    def newer_than(self, moment: float, system: QueueSystem, cluster: str) -> list[Sighting]:
         with self._lock:
             if self._taken_at <= moment:
                 now = time.monotonic()
-                self._sightings = system.listing()
+                self._sightings = system.listing(cluster)
                 self._taken_at = now
             return self._sightings
 
 
-_listings: defaultdict[str, _SharedListing] = defaultdict(_SharedListing)
+_listings: defaultdict[tuple[str, str], _SharedListing] = defaultdict(_SharedListing)
 
 
 def states(jobs: Jobs) -> list[JobState]:
@@ -94,7 +95,7 @@ def cancel(jobs: Jobs) -> None:
     """Remove jobs from the queue, or stop them. Those that have ended stay as they are."""
     given = list(flatten(jobs))
     alive = [job for job, state in zip(given, states(given), strict=True) if not state.ended]
-    for system, group in _by_system(alive):
+    for system, _, group in _by_cluster(alive):
         system.cancel([job.id for job in group])
         for job in group:
             if job.folder:
@@ -130,15 +131,15 @@ def _poll(jobs: Sequence[Job], timeout: float) -> list[JobState]:
 
 def _states(jobs: Sequence[Job], *, newer_than: float) -> list[JobState]:
     known = {job: state for job in jobs if (state := recorded_state(job))}
-    for system, group in _by_system(job for job in jobs if job not in known):
-        listing = _listings[system.name].newer_than(newer_than, system)
+    for system, cluster, group in _by_cluster(job for job in jobs if job not in known):
+        listing = _listings[system.name, cluster].newer_than(newer_than, system, cluster)
         known |= queried_states(system, group, listing)
     return [known[job] for job in jobs]
 
 
-def _by_system(jobs: Iterable[Job]) -> Iterator[tuple[QueueSystem, list[Job]]]:
+def _by_cluster(jobs: Iterable[Job]) -> Iterator[tuple[QueueSystem, str, list[Job]]]:
     groups = defaultdict(list)
     for job in dict.fromkeys(jobs):
-        groups[job.queue_system].append(job)
-    for name, group in groups.items():
-        yield choose_system(name), group
+        groups[job.queue_system, cluster_of(job.id)].append(job)
+    for (name, cluster), group in groups.items():
+        yield choose_system(name), cluster, group

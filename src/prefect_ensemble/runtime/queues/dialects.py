@@ -1,11 +1,13 @@
 """What differs between queue systems when the jobs are Dask workers."""
 
 import math
+import shlex
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, ClassVar
 
 from prefect_ensemble.cluster.jobs.system import user_name
+from prefect_ensemble.errors import InputError
 from prefect_ensemble.study.cluster import Cluster
 
 
@@ -16,12 +18,16 @@ class Dialect(ABC):
     """How the line begins in which dask-jobqueue asks for time."""
 
     @abstractmethod
-    def job(self, jobqueue: Any, account: str | None, **options: Any) -> Any:
+    def job(self, jobqueue: Any, spec: Cluster, **options: Any) -> Any:
         """dask-jobqueue's Job for this system."""
 
     @abstractmethod
     def directives(self, spec: Cluster, memory: int) -> list[str]:
         """What a worker needs, and dask-jobqueue does not ask for."""
+
+    def binding_options(self, spec: Cluster, job: Any) -> list[str]:
+        """What the study says, as the client's arguments, where the script could be overruled."""
+        return []
 
     @abstractmethod
     def submit_options(self, name: str, log: Path, *, held: bool) -> list[str]:
@@ -36,11 +42,24 @@ class _Slurm(Dialect):
     forbidden_in_paths = r"[\x00-\x1f\\]"
     time_directive = "#SBATCH -t "
 
-    def job(self, jobqueue: Any, account: str | None, **options: Any) -> Any:
-        return jobqueue.slurm.SLURMJob(account=account, **options)
+    def job(self, jobqueue: Any, spec: Cluster, **options: Any) -> Any:
+        # Left out, these two would be taken from jobqueue.yaml, whatever the cores and the memory.
+        memory = spec.memory and jobqueue.slurm.slurm_format_bytes_ceil(int(spec.memory))
+        return jobqueue.slurm.SLURMJob(
+            account=spec.account, job_cpu=spec.cores, job_mem=memory, **options
+        )
 
     def directives(self, spec: Cluster, memory: int) -> list[str]:
         return ["--export=ALL", "--no-requeue"]
+
+    def binding_options(self, spec: Cluster, job: Any) -> list[str]:
+        # SBATCH_* variables beat a script's directives, and so do a site's further directives.
+        own = job.job_header.splitlines()[: -len(job.job_extra_directives)]
+        asked = {"-p ": spec.queue, "-A ": spec.account, "--mem=": spec.memory}
+        left_open = tuple(f"#SBATCH {flag}" for flag, value in asked.items() if not value)
+        lines = [line.removeprefix("#SBATCH ") for line in own if not line.startswith(left_open)]
+        lines += [*self.directives(spec, 0), *spec.directives]
+        return [word for line in lines for word in _words(line)]
 
     def submit_options(self, name: str, log: Path, *, held: bool) -> list[str]:
         output = str(log).replace("%", "%%")
@@ -54,8 +73,8 @@ class _GridEngine(Dialect):
     forbidden_in_paths = r"[\x00-\x1f,:$]"
     time_directive = "#$ -l h_rt="
 
-    def job(self, jobqueue: Any, account: str | None, **options: Any) -> Any:
-        return jobqueue.sge.SGEJob(project=account, **options)
+    def job(self, jobqueue: Any, spec: Cluster, **options: Any) -> Any:
+        return jobqueue.sge.SGEJob(project=spec.account, **options)
 
     def directives(self, spec: Cluster, memory: int) -> list[str]:
         memory_per_slot = math.ceil(memory / spec.cores / 2**20)
@@ -76,6 +95,13 @@ class _GridEngine(Dialect):
 
 
 _DIALECTS: dict[str | None, Dialect] = {"slurm": _Slurm(), "sge": _GridEngine()}
+
+
+def _words(directive: str) -> list[str]:
+    try:
+        return shlex.split(directive, comments=True)
+    except ValueError as error:
+        raise InputError(f"cluster.directives: {directive}: {error}. Check its quotes.") from None
 
 
 def dialect_of(spec: Cluster) -> Dialect:

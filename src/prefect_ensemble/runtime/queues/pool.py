@@ -7,21 +7,22 @@ import contextlib
 import itertools
 import logging
 import math
-import os
 import re
 import subprocess
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from prefect_ensemble.cluster.jobs.slurm import cluster_option, for_submitting, without_filters
 from prefect_ensemble.cluster.jobs.state import JobState
 from prefect_ensemble.cluster.jobs.system import (
     QueueUnavailableError,
     Sighting,
     call_client,
+    cluster_of,
     printed_id,
 )
 from prefect_ensemble.cluster.jobs.systems import choose_system
@@ -35,8 +36,9 @@ _STARTUP_FAILURES = 3
 _SUBMISSIONS_AT_ONCE = 10
 _RESUBMIT_SECONDS = 60.0
 _LEAVING_SECONDS = 30.0
-# Waits for its input to close, as it does however the flow ends; then removes the key and the jobs.
-_JANITOR = 'read -r _; rm -f -- "$0"; exec "$@"'
+# Waits for its input to close, as it does however the flow ends; then removes the key and the jobs:
+# here, and with each option for another cluster that it was told.
+_JANITOR = 'others=$(cat); rm -f -- "$0"; "$@"; for option in $others; do "$@" "$option"; done'
 logger = logging.getLogger(__name__)
 
 
@@ -76,7 +78,8 @@ class QueuePool:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            env={key: value for key, value in os.environ.items() if not key.startswith("SCANCEL_")},
+            env=without_filters(),
+            bufsize=0,
             start_new_session=True,
         )
         try:
@@ -93,7 +96,7 @@ class QueuePool:
         backoff = Backoff(0.3, 10, growth=1.5)
         while left and backoff.wait(deadline):
             with contextlib.suppress(QueueUnavailableError):
-                left = left & {job.job_id for job in self._system.listing() if _is_alive(job)}
+                left = left & {job.job_id for job in self._listing(left) if _is_alive(job)}
         if left:
             logger.warning("The queue has not yet removed these jobs: %s.", " ".join(sorted(left)))
         with contextlib.suppress(OSError):
@@ -133,11 +136,21 @@ class QueuePool:
     def _enqueue(self, name: str, *, held: bool) -> _Job:
         log = self._folder / f"{name}.log"
         job = worker_job(self._spec, self._scheduler, name, self._key_file)
-        words = self._dialect.submit_options(self._name, log, held=held)
+        words = [job.submit_command, *self._dialect.binding_options(self._spec, job)]
+        words += self._dialect.submit_options(self._name, log, held=held)
         with job.job_file() as script:
-            answer = call_client([job.submit_command, *words, script], outage=self._system.outage)
-        self._submitted.add(job_id := printed_id(answer))
+            words.append(script)
+            answer = call_client(words, outage=self._system.outage, environment=for_submitting())
+        job_id = printed_id(answer)
+        if cluster_of(job_id) not in map(cluster_of, self._submitted):
+            assert self._janitor.stdin
+            self._janitor.stdin.write(" ".join([*cluster_option(cluster_of(job_id)), ""]).encode())
+        self._submitted.add(job_id)
         return _Job(job_id, log)
+
+    def _listing(self, job_ids: Iterable[str]) -> list[Sighting]:
+        clusters = set(map(cluster_of, job_ids))
+        return [sighting for cluster in clusters for sighting in self._system.listing(cluster)]
 
     def _remove(self, names: list[str]) -> None:
         if names:
@@ -149,7 +162,7 @@ class QueuePool:
         if not waiting or time.monotonic() < self._poll_at:
             return
         self._poll_at = time.monotonic() + self._polls.advance()
-        listed = {sighting.job_id: sighting for sighting in self._system.listing()}
+        listed = {seen.job_id: seen for seen in self._listing(job.id for job in waiting.values())}
         for name, job in waiting.items():
             sighting = listed.get(job.id)
             if sighting and _is_alive(sighting):

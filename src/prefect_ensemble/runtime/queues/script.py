@@ -29,7 +29,7 @@ def worker_job(spec: Cluster, scheduler: str, name: str, credentials: Path) -> A
     exports = [f"export {variable}={quote(value)}" for variable, value in lost.items()]
     return dialect.job(
         jobqueue,
-        spec.account,
+        spec,
         scheduler=shlex.quote(scheduler),
         name=name,
         job_name="ensemble",
