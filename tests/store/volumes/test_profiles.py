@@ -19,7 +19,7 @@ from prefect_ensemble.store.volumes.volume import StorageError
 from tests.store.volumes.minio import KEY, SECRET
 from tests.store.volumes.relay import error
 from tests.store.volumes.test_runs import everything, study
-from tests.support import assert_same_members, results
+from tests.support import CHANNEL, assert_same_members, results
 
 ROLE = f"""
 role_arn = arn:aws:iam::123456789012:role/science
@@ -108,7 +108,7 @@ def test_a_worker_without_the_profile_is_lent_the_flows_keys(url, profile, tmp_p
             with monkeypatch.context() as worker:
                 worker.setenv("AWS_CONFIG_FILE", str(tmp_path / "absent"))
                 received = pickle.loads(sent)
-                owner.write_results([execute(received, received.load_plan(), may_die=False)])
+                owner.write_results([execute(received, received.load_plan(), CHANNEL)])
     assert_same_members(results(url), simulate(study()))
 
 

@@ -8,7 +8,8 @@ from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest
 from zarr.storage import ObjectStore
 
-from prefect_ensemble.store.volumes.bucket import Bucket, Fault
+from prefect_ensemble.store.volumes.bucket import Bucket
+from prefect_ensemble.store.volumes.bucket_faults import Fault
 
 
 class BucketStore(ObjectStore[S3Store]):
