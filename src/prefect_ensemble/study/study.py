@@ -105,6 +105,10 @@ class Study(Section):
         """`cluster`, with paths that do not depend on the working folder."""
         return self.cluster.located(self.locate)
 
+    def scale_column(self, spec: ValidationSet) -> str | None:
+        """The column that gives the scale of a set's errors, if one does."""
+        return spec.error.column() if spec.error else None
+
     def locate(self, place: str) -> str:
         """A URL as it is; a relative path starts at the study's file."""
         if "\0" in place:

@@ -106,7 +106,8 @@ def _check_overlap(
             axes = Axes(experiment.clock, steps, labels, time_attributes)
             try:
                 refuse_own_labels(d for d in dims if d in variables and variables[d].varies)
-                observations = open_observations(spec, name, experiment.study.folder, axes)
+                column = experiment.study.scale_column(spec)
+                observations = open_observations(spec, name, experiment.study.folder, axes, column)
                 break
             except InputError as refusal:
                 refusals.append(refusal)

@@ -50,6 +50,8 @@ class Observations:
     """Values within the window, at a time or place for which there is no output."""
     units: str | None
     digest: str
+    scales: Source | None = None
+    """The scale of each value's error, in the same rows and columns, if a column gives it."""
 
     @property
     def used(self) -> int:
@@ -73,6 +75,7 @@ class Observations:
         return replace(
             self,
             source=Source(values),
+            scales=self.scales and Source(self.scales.read(rows)),
             snapshots=self.snapshots[rows],
             steps=self.steps[rows],
             present=(~np.isnan(values)).sum(axis=1),

@@ -20,6 +20,7 @@ from prefect_ensemble.study.inputs.labels import label_key
 from prefect_ensemble.study.inputs.spec import Wanted
 from prefect_ensemble.study.inputs.table import LISTED
 from prefect_ensemble.study.inputs.times import label_positions, shift_offset
+from prefect_ensemble.study.observations.errors import ErrorModel
 from prefect_ensemble.study.observations.matched import Floats, Observations, Positions, Source
 from prefect_ensemble.study.observations.sections import ValidationSet
 from prefect_ensemble.study.section import under
@@ -48,8 +49,10 @@ class _Pairs(NamedTuple):
     sought: Positions
 
 
-def open_observations(spec: ValidationSet, variable: str, folder: Path, axes: Axes) -> Observations:
-    """Refuses a set that has no value in common with the output."""
+def open_observations(
+    spec: ValidationSet, variable: str, folder: Path, axes: Axes, scale_column: str | None = None
+) -> Observations:
+    """Refuses a set that has no value in common with the output, or one that its error forbids."""
     clock, column = axes.clock, spec.compare[variable]
     timer = _clock_of_time(axes)
     calendar = timer.calendar if timer and timer.origin else None
@@ -80,6 +83,19 @@ def open_observations(spec: ValidationSet, variable: str, folder: Path, axes: Ax
         source = Source(source.read(kept))
     else:
         source = Source(values.isel({row_dim: kept}), source.dims, source.missing)
+    with under(spec.file):
+        scales = None
+        if scale_column:
+            named = spec.model_copy(update={"variable": scale_column})
+            with under("error"):
+                if not isinstance(spec.data, xr.Dataset | None):
+                    raise InputError(f"data holds no '{scale_column}'. Give a Dataset with both.")
+                beside = open_array(named, find_files(spec, folder), wanted)
+            taken = {dim: each.observed for dim, each in pairs.items()}
+            taken[row_dim] = taken[row_dim][kept]
+            scales = _scales(_with_dims_of(beside, variable, axes), array, taken)
+        if spec.error:
+            _check_errors(spec.error, source, scales, len(kept), values.size // len(steps))
     positions = tuple(each.simulated for each in places.values())
     for each in (steps[kept], *positions):
         content.update(each.astype("<i8").tobytes())
@@ -94,8 +110,26 @@ def open_observations(spec: ValidationSet, variable: str, folder: Path, axes: Ax
         missing=matched - int(present.sum()),
         unmatched=sought - matched,
         units=array.attrs.get("units"),
+        scales=scales,
         digest=content.hexdigest(),
     )
+
+
+def _scales(scales: xr.DataArray, observed: xr.DataArray, taken: dict[str, Positions]) -> Source:
+    """From the same file as the observations, and so with the same labels."""
+    values = scales.variable.set_dims(dict(observed.sizes)) if "__row" in taken else scales.variable
+    source = Source(values.isel(taken), tuple(taken))
+    is_small = math.prod(map(len, taken.values())) <= MAX_VALUES_IN_MEMORY
+    return Source(source.read(slice(None))) if is_small else source
+
+
+def _check_errors(
+    error: ErrorModel, source: Source, scales: Source | None, rows: int, points: int
+) -> None:
+    stride = max(MAX_VALUES_IN_MEMORY // points, 1)
+    for first in range(0, rows, stride):
+        some = slice(first, first + stride)
+        error.check(source.read(some), scales.read(some) if scales else None)
 
 
 def _count(array: xr.DataArray, positions: dict[str, Positions]) -> int:

@@ -9,6 +9,7 @@ from prefect_ensemble.errors import suggest
 from prefect_ensemble.study.clock import ClockSpec
 from prefect_ensemble.study.inputs.spec import InputSpec
 from prefect_ensemble.study.notation import Count, Label, Real
+from prefect_ensemble.study.observations.errors import ErrorModel
 from prefect_ensemble.study.section import Section
 
 MEMBER_METRICS = ("rmse", "mae", "bias", "nse", "kge", "correlation")
@@ -79,6 +80,7 @@ class ValidationSet(InputSpec):
         list(MEMBER_METRICS), min_length=1
     )
     window: Window = Window()
+    error: ErrorModel | None = None
     interval: Real = Field(0.9, gt=0, le=1, description="The central share that coverage tests.")
     live_observations: Count | None = Field(None, ge=1, description="The most to use in a run.")
     rerun: Rerun | None = None
