@@ -1,15 +1,24 @@
 """Prefect blocks. Prefect imports this module in every server and worker, so it stays light."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Any
 
 from prefect.blocks.core import Block
-from pydantic import Field, SecretStr
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidationError,
+    WithJsonSchema,
+    WrapSerializer,
+)
 
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.store.volumes.access import storage_options
 from prefect_ensemble.study.cluster import Cluster
+from prefect_ensemble.study.section import explain
 
 if TYPE_CHECKING:
     from prefect_ensemble.study.study import Study
@@ -17,20 +26,89 @@ if TYPE_CHECKING:
 __all__ = ["EnsembleCluster", "EnsembleStore"]
 
 
-class EnsembleStore(Block):
+_UNITS = {"walltime": "s", "memory": "B"}
+_TEXT = {"type": "string"}
+_SECRET = {**_TEXT, "format": "password", "writeOnly": True}
+
+
+def _filled(given: Any) -> Any:
+    """A form sends empty text for a box that was cleared, and every card, used or not."""
+    if isinstance(given, dict):
+        return {
+            key: kept for key, value in given.items() if (kept := _filled(value)) is not None
+        } or None
+    return None if isinstance(given, str) and not given.strip() else given
+
+
+def _as_secret(given: Any) -> SecretStr | None:
+    """Never refused, as the refusal would quote it."""
+    given = _filled(given)
+    return given if isinstance(given, SecretStr | None) else SecretStr(str(given))
+
+
+def _boxes(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
+    """A section with a box for each key, and none required.
+
+    Prefect's form hides a value that may be null behind a tab, and has no title for a reference.
+    """
+    boxes = {}
+    for position, (key, field) in enumerate(schema["properties"].items()):
+        if key == "report_from":  # still read, but without effect
+            continue
+        kind = field.get("anyOf", [field])[0]
+        if "$ref" in kind:
+            kind = _boxes(definitions[kind["$ref"].rpartition("/")[2]], definitions)
+        elif key in _UNITS:
+            kind = _TEXT
+        described = {"description": field["description"]} if "description" in field else {}
+        box = {name: value for name, value in kind.items() if name != "default"}
+        boxes[key] = box | described | {"title": key, "position": position}
+    return {"type": "object", "description": schema["description"], "properties": boxes}
+
+
+def _with_units(cluster: Cluster, dump: Callable[[Cluster], dict[str, Any]]) -> dict[str, Any]:
+    """The form would show a number in a box for text as an empty box."""
+    keys = dump(cluster)
+    return keys | {key: f"{keys[key]:.15g}{unit}" for key, unit in _UNITS.items() if keys.get(key)}
+
+
+_CLUSTER = Cluster.model_json_schema()
+_Text = Annotated[str | None, BeforeValidator(_filled), WithJsonSchema(_TEXT)]
+_Secret = Annotated[SecretStr | None, BeforeValidator(_as_secret), WithJsonSchema(_SECRET)]
+_Cluster = Annotated[
+    Cluster,
+    BeforeValidator(lambda given: _filled(given) or {}),
+    WrapSerializer(_with_units),
+    WithJsonSchema(_boxes(_CLUSTER, _CLUSTER["$defs"])),
+]
+
+
+class _Explained:
+    @classmethod
+    def model_validate(cls, obj: Any, **options: Any) -> Any:
+        """The server saves whatever it is sent, and Prefect's error on loading names no field."""
+        try:
+            return super().model_validate(obj, **options)  # type: ignore[misc]
+        except ValidationError as error:
+            raise InputError(
+                f"{explain(error)} Edit the block under Blocks in the Prefect UI."
+            ) from None
+
+
+class EnsembleStore(_Explained, Block):
     """Where ensembles are stored, and the credentials to reach them."""
 
     _block_type_name = "Ensemble Store"
 
-    location: str | None = Field(
+    location: _Text = Field(
         default=None,
         description="A folder, or s3://bucket/prefix. A study's own store path starts there.",
     )
-    access_key_id: SecretStr | None = None
-    secret_access_key: SecretStr | None = None
-    session_token: SecretStr | None = None
-    endpoint: str | None = Field(default=None, description="For S3 servers other than Amazon's.")
-    region: str | None = None
+    access_key_id: _Secret = None
+    secret_access_key: _Secret = None
+    session_token: _Secret = None
+    endpoint: _Text = Field(default=None, description="For S3 servers other than Amazon's.")
+    region: _Text = None
 
     def applied_to(self, study: "Study") -> "Study":
         """The study, with its store under this block's location."""
@@ -52,12 +130,14 @@ class EnsembleStore(Block):
         return storage_options(**secrets, endpoint=self.endpoint, region=self.region)
 
 
-class EnsembleCluster(Block):
+class EnsembleCluster(_Explained, Block):
     """Where an ensemble's members run: local workers, a Dask scheduler or a batch queue."""
 
     _block_type_name = "Ensemble Cluster"
 
-    cluster: Cluster = Field(description="The same keys as a study's cluster section.")
+    cluster: _Cluster = Field(
+        title="Cluster", description="The same keys as a study's cluster section."
+    )
 
     def applied_to(self, study: "Study") -> "Study":
         """The study, on this block's cluster."""

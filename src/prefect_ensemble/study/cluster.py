@@ -59,13 +59,23 @@ class Cluster(Section):
         "workers", description="It has no effect: the flow reports for every worker."
     )
 
-    queue_system: Literal["sge", "slurm"] | None = None
+    queue_system: Literal["sge", "slurm"] | None = Field(
+        None, description="Run the workers as jobs. Every key below needs this."
+    )
     adapt: Adapt | None = None
-    cores: Count = Field(1, ge=1, le=4096, description="For each job.")
+    cores: Count = Field(
+        1, ge=1, le=4096, description="For each job of a queue system. Default: 1."
+    )
     threads: Count = Field(1, ge=1, description="The cores that one member uses.")
-    memory: ByteSize | None = Field(None, description="For each job. Default: 2GB a core.")
+    memory: ByteSize | None = Field(
+        None, description="For each job, such as 4GB. Default: 2GB a core."
+    )
     walltime: Seconds | None = Field(
-        None, ge=10, lt=1e9, description="For each job. Default: the queue's own limit."
+        None,
+        ge=10,
+        lt=1e9,
+        description="For each job, such as 2h, 90min or 02:00:00; a plain number is seconds. "
+        "Default: the queue's own limit.",
     )
     queue: Annotated[str, _matching(r"\w[\w.@*,+-]*", "short.q")] | None = None
     account: Annotated[str, _matching(r"\w[\w.@+-]*", "hydrology")] | None = None
@@ -86,7 +96,10 @@ class Cluster(Section):
                 f"a scheduler at an address has its own workers. Remove {min(others)} or address."
             )
         if not self.queue_system and (others := given - _FOR_ANY_CLUSTER):
-            raise ValueError(f"{min(others)} is for jobs. Add queue_system: slurm or sge.")
+            raise ValueError(
+                f"{min(others)} is for jobs. Add queue_system: slurm or sge. To run on this "
+                f"machine, remove {min(others)} and give workers alone."
+            )
         if self.queue_system == "slurm" and (others := given & _FOR_GRID_ENGINE):
             raise ValueError(f"{min(others)} is for Grid Engine only. Remove it.")
         if self.tls and not (self.address or "").startswith("tls://"):
