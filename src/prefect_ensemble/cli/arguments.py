@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from prefect_ensemble.errors import InputError
+
 if TYPE_CHECKING:
     from prefect_ensemble.store.place import Place
     from prefect_ensemble.study.study import Study
@@ -27,6 +29,26 @@ def add_store(parser: argparse.ArgumentParser) -> None:
 
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def add_where(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--where",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="only members with this parameter value or status; repeat a name for several values",
+    )
+
+
+def read_where(arguments: argparse.Namespace) -> dict[str, list[str]]:
+    conditions: dict[str, list[str]] = {}
+    for text in arguments.where:
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise InputError(f"--where {text} has no value. Write as in --where beta=0.3.")
+        conditions.setdefault(name.strip(), []).append(value)
+    return conditions
 
 
 def is_study_file(text: str) -> bool:

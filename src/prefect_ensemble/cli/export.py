@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from prefect_ensemble.analysis.export.request import FORMATS, Export
 from prefect_ensemble.cli import terminal
-from prefect_ensemble.cli.arguments import add_json, add_store, read_store
+from prefect_ensemble.cli.arguments import add_json, add_store, add_where, read_store, read_where
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.runtime.executors.executor import Executor
 from prefect_ensemble.runtime.executors.inline import InlineExecutor
@@ -27,13 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("out", help="a path that ends in .nc, .zarr, .csv or .parquet")
     add("--variables", action="append", metavar="A,B", help="only these, with their coordinates")
     add("--members", metavar="0-9,15", help="only these members")
-    add(
-        "--where",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="only members with this parameter value or status; repeat a name for several values",
-    )
+    add_where(parser)
     add("--format", help=f"{', '.join(FORMATS)}; by default from the ending")
     add("--engine", help="for NetCDF: netcdf4, h5netcdf or scipy")
     add("--chunks", metavar="DIM=N,...", help="for Zarr; -1 is the whole dimension")
@@ -54,7 +48,7 @@ def execute(arguments: argparse.Namespace) -> int:
         arguments.out,
         variables=names and [name.strip() for name in names],
         members=arguments.members,
-        where=_conditions(arguments.where),
+        where=read_where(arguments),
         format=arguments.format,
         engine=arguments.engine,
         chunks=_chunks(arguments.chunks) if arguments.chunks else None,
@@ -97,16 +91,6 @@ def _executor(arguments: argparse.Namespace, export: Export) -> Iterator[Executo
             yield executor
     else:
         yield InlineExecutor()
-
-
-def _conditions(texts: list[str]) -> dict[str, list[str]]:
-    conditions: dict[str, list[str]] = {}
-    for text in texts:
-        name, equals, value = text.partition("=")
-        if not equals:
-            raise InputError(f"--where {text} has no value. Write as in --where beta=0.3.")
-        conditions.setdefault(name.strip(), []).append(value)
-    return conditions
 
 
 def _chunks(text: str) -> dict[str, int]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from prefect_ensemble.analysis.plots.ensemble import MOST_PANELS, draw_ensemble
 from prefect_ensemble.analysis.plots.parts import render
 from prefect_ensemble.analysis.plots.sample import StoreSample
-from prefect_ensemble.cli.arguments import add_store, read_store
+from prefect_ensemble.cli.arguments import add_store, add_where, read_store, read_where
 from prefect_ensemble.errors import InputError
 
 _KINDS = ("png", "svg", "pdf")
@@ -27,6 +27,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help=f"what to draw (default: the first {MOST_PANELS} outputs)",
     )
+    parser.add_argument(
+        "--by", metavar="PARAMETER", help="draw the members with each value of it apart"
+    )
+    add_where(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -35,7 +39,8 @@ def execute(arguments: argparse.Namespace) -> int:
     kind = file.suffix.lower().removeprefix(".")
     if kind not in _KINDS:
         raise InputError(f"{file} names no kind of picture. End it in .png, .svg or .pdf.")
-    picture = render(draw_ensemble(StoreSample(place), arguments.variables), kind, dpi=130)
+    sample = StoreSample(place, where=read_where(arguments), by=arguments.by)
+    picture = render(draw_ensemble(sample, arguments.variables), kind, dpi=130)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(picture)

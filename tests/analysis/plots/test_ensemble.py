@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from prefect_ensemble import Process, Study, index, simulate, state
+from prefect_ensemble import Process, Study, index, param, simulate, state
 from prefect_ensemble.analysis.plots import sample as plot_data
 from prefect_ensemble.analysis.plots.ensemble import draw_ensemble
 from prefect_ensemble.analysis.plots.parts import quantiles
@@ -58,9 +58,9 @@ def test_what_is_no_result_is_not_drawn(tmp_path):
     sample = StoreSample(stored(tmp_path, Shapes, cases=cases))
     nan = np.nan
     np.testing.assert_array_equal(
-        sample.panel("count").values, [[0, 1, 2, nan, nan], [0, 1, 2, 3, nan]]
+        sample.panels("count")[0].values, [[0, 1, 2, nan, nan], [0, 1, 2, 3, nan]]
     )
-    assert sample.panel("field").where == "time = 3"
+    assert sample.panels("field")[0].where == "time = 3"
 
 
 def test_a_title_counts_only_the_members_that_are_drawn(tmp_path):
@@ -85,7 +85,7 @@ def test_axes_are_sorted_and_categories_are_named(tmp_path):
 
 
 def test_padding_is_not_drawn(shapes):
-    values = StoreSample(shapes, among=np.array([0, 4])).panel("ragged").values
+    values = StoreSample(shapes, among=np.array([0, 4])).panels("ragged")[0].values
     assert np.isfinite(values).sum(axis=1).tolist() == [1, 5]
 
 
@@ -93,13 +93,13 @@ def test_failed_members_are_left_out(tmp_path):
     with pytest.warns(RuntimeWarning):
         outputs = [{"variables": ["distance"], "at": "end"}]
         place = stored(tmp_path, Talkative, sweep={"speed": [1, 13, 2]}, outputs=outputs)
-    assert StoreSample(place).panel("distance").values.tolist() == [4, 8]
+    assert StoreSample(place).panels("distance")[0].values.tolist() == [4, 8]
     assert sum(bar.get_height() for bar in draw_ensemble(StoreSample(place)).axes[0].patches) == 2
 
 
 def test_dates_are_drawn_as_dates(tmp_path):
     place = stored(tmp_path, Walk, {"start": "2020-02-28", "stop": "2020-03-01", "step": "1d"})
-    assert str(StoreSample(place).panel("position").axes[0].values[1]) == "2020-02-29T00:00:00"
+    assert str(StoreSample(place).panels("position")[0].axes[0].values[1]) == "2020-02-29T00:00:00"
 
 
 def test_a_large_store_is_sampled(tmp_path, monkeypatch):
@@ -113,10 +113,65 @@ def test_a_large_store_is_sampled(tmp_path, monkeypatch):
     keys, get = [], Place.get
     monkeypatch.setattr(Place, "get", lambda self, key: keys.append(key) or get(self, key))
     monkeypatch.setattr(plot_data, "MOST_CHUNKS", 20)
-    panel = StoreSample(place).panel("distance")
+    panel = StoreSample(place).panels("distance")[0]
     assert sum(key.startswith("distance/") for key in keys) == 20
     np.testing.assert_array_equal(panel.values, np.outer(panel.values[:, 1], np.arange(100)))
     assert "10 sampled from 80" in draw_ensemble(StoreSample(place)).axes[0].get_title("left")
+
+
+class Flood(Process):
+    base: float = param(4.5)
+    flow: float = state(units="m3/s")
+
+    def initialize(self, ctx):
+        self.flow = self.base
+
+    def step(self, ctx):
+        self.flow = {1233: 109, 2001: -7}.get(ctx.step, self.base)
+
+
+@pytest.mark.parametrize("members", [1, 7])
+def test_thinning_keeps_a_flood_of_one_day_in_its_place(tmp_path, monkeypatch, members):
+    monkeypatch.setattr(plot_data, "MOST_VALUES", 12_000)
+    place = stored(tmp_path, Flood, {"stop": 3650, "step": 1}, replicates=members)
+    (axes,) = draw_ensemble(StoreSample(place)).axes
+    x, y = axes.lines[0].get_data()
+    assert {(at, flow) for at, flow in zip(x, y, strict=True) if flow != 4.5} == {
+        (1234, 109),
+        (2002, -7),
+    }
+    assert (x[0], x[-1]) == (0, 3650) and len(x) < 800
+    assert "thinned: extremes of every 10 values" in axes.get_title("left")
+
+
+def test_a_thinned_map_keeps_a_peak_and_a_pit_of_one_cell(tmp_path):
+    class Spots(Process):
+        level = state(dims=("y", "x"))
+
+        def initialize(self, ctx):
+            self.level = np.ones((5, 1000))
+            self.level[1, 301], self.level[3, 998] = 9, -4
+
+    axes, _ = draw_ensemble(StoreSample(stored(tmp_path, Spots))).axes
+    cells = axes.collections[0].get_array()
+    assert (cells.shape, cells[1, 100], cells[3, 332], (cells != 1).sum()) == ((5, 334), 9, -4, 2)
+    assert "thinned" in axes.get_title("left")
+
+
+def test_each_scenario_has_its_own_curve_and_map(tmp_path):
+    place = stored(tmp_path, Shapes, sweep={"slope": [3, 1, 2]}, replicates=5)
+    sample = StoreSample(place, where={"slope": ["1", "3"]}, by="slope")
+    figure = draw_ensemble(sample, ["height", "field"])
+    series, *maps = (axes for axes in figure.axes if axes.get_title("left"))
+    ends = {
+        line.get_label(): line.get_ydata()[-1]
+        for line in series.lines
+        if line.get_label().startswith("slope")
+    }
+    assert ends == {"slope = 1": 4, "slope = 3": 12}
+    assert [each.get_title("left").splitlines()[1] for each in maps] == list(ends)
+    assert {each.collections[0].get_clim() for each in maps} == {(4, 12 + 12)}
+    assert figure.get_suptitle() == "Members with slope = 1 or 3"
 
 
 def test_the_command_draws_every_kind_of_output(shapes, tmp_path, monkeypatch, capsys):
@@ -126,6 +181,9 @@ def test_the_command_draws_every_kind_of_output(shapes, tmp_path, monkeypatch, c
     assert imread("store.png").std() > 0.1
     assert main(["plot", shapes.location, "-o", "new/one.svg", "--variables", "count"]) == 0
     assert "<svg" in (tmp_path / "new/one.svg").read_text()
+    some = ["--by", "slope", "--where", "slope=1", "--where", "slope=21", "--variables", "height"]
+    assert main(["plot", shapes.location, "-o", "two.svg", *some]) == 0
+    assert "slope = 21" in (tmp_path / "two.svg").read_text()
 
 
 @pytest.mark.parametrize(
@@ -133,6 +191,9 @@ def test_the_command_draws_every_kind_of_output(shapes, tmp_path, monkeypatch, c
     [
         (["--variables", "hieght"], "Did you mean 'height'"),
         (["--variables", "word"], "real numbers"),
+        (["--by", "slop"], "by: 'slop' does not vary between members. Did you mean 'slope'"),
+        (["--by", "slope"], "has 21 values, and a picture can tell 8 apart. Choose some"),
+        (["--where", "slope=99"], "no member has slope = 99"),
         (["-o", "picture.doc"], "End it in .png"),
     ],
 )

@@ -3,12 +3,14 @@ import pytest
 import xarray as xr
 
 from prefect_ensemble import Study, simulate
+from prefect_ensemble.analysis.plots import scores
 from prefect_ensemble.analysis.plots.scores import update_picture
 from prefect_ensemble.analysis.scoring.comparison import compare
 from prefect_ensemble.analysis.scoring.traces import trace_of
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import locate
+from tests.analysis.plots.test_ensemble import Flood
 from tests.analysis.support import Counting, Plane, gauge, line
 
 
@@ -48,3 +50,18 @@ def test_what_is_drawn_and_that_it_is_drawn_once(tmp_path, study, x, observed, s
         assert update_picture(writer, study, first) == update_picture(writer, study, again)
     assert first.parts and not again.parts
     assert (tmp_path / "s-scores.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_fit_of_a_long_series_keeps_its_peak(tmp_path, monkeypatch):
+    study = Study(
+        model=Flood,
+        clock={"stop": 9000, "step": 1},
+        validation=gauge([4, 5], [0, 9000], compare="flow"),
+    )
+    simulate(study, tmp_path / "s.zarr")
+    drawn = []
+    monkeypatch.setattr(scores, "draw_bands", lambda axes, x, values: drawn.append((x, values)))
+    with Lease(locate(tmp_path / "s.zarr")) as writer:
+        update_picture(writer, study, Counting())
+    ((x, values),) = drawn
+    assert (x[values.argmax()], values.max()) == (1234, 109) and len(x) < 4000

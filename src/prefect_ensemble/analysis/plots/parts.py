@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 COLOUR = "#1f5fa8"
+COLOURS = (COLOUR, "#e07b00", "#2a9d6f", "#c43c6c", "#7a54b0", "#8c6d31", "#36a9d6", "#555555")
+"""For the groups of members in one picture."""
 FEWEST_FOR_BANDS = 5
 """Quantiles of fewer members would suggest more than is known, so each is drawn instead."""
 
@@ -40,19 +42,33 @@ def literal(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
-def draw_bands(axes: "Axes", x: ArrayLike, values: NDArray[Any], colour: str = COLOUR) -> None:
+def draw_bands(
+    axes: "Axes", x: ArrayLike, values: NDArray[Any], colour: str = COLOUR, group: str = ""
+) -> None:
     """The median, with the middle 50% and 90%, of `values` (member, x). NaN is left out.
 
-    The artists are labelled, for a legend.
+    The artists are labelled, for a legend. A `group` among others gets the outer band alone.
     """
-    x = np.asarray(x)
+    x, curves = np.asarray(x), curves_of(values)
     if len(values) < FEWEST_FOR_BANDS:
-        axes.plot(x, values.T, color=colour, linewidth=1.2)[0].set_label("one member")
+        axes.plot(x, curves.T, color=colour, linewidth=1.2)[0].set_label(group or "one member")
         return
-    lowest, low, median, high, highest = quantiles(values, [0.05, 0.25, 0.5, 0.75, 0.95])
-    axes.plot(x, median, color=colour, linewidth=1.8, label="median")
-    axes.fill_between(x, low, high, color=colour, alpha=0.35, lw=0, label="middle 50%")
-    axes.fill_between(x, lowest, highest, color=colour, alpha=0.15, lw=0, label="middle 90%")
+    lowest, low, median, high, highest = curves
+    axes.plot(x, median, color=colour, linewidth=1.8, label=group or "median")
+    if group:
+        # Bands that overlap blend into one colour, so their edges tell them apart.
+        axes.plot(x, curves[[0, -1]].T, ":", color=colour, linewidth=1)
+        axes.fill_between(x, lowest, highest, color=colour, alpha=0.07, lw=0)
+    else:
+        axes.fill_between(x, low, high, color=colour, alpha=0.35, lw=0, label="middle 50%")
+        axes.fill_between(x, lowest, highest, color=colour, alpha=0.15, lw=0, label="middle 90%")
+
+
+def curves_of(values: NDArray[Any]) -> NDArray[Any]:
+    """What `draw_bands` draws of `values` (member, x)."""
+    if len(values) < FEWEST_FOR_BANDS:
+        return values
+    return quantiles(values, [0.05, 0.25, 0.5, 0.75, 0.95])
 
 
 def quantiles(values: NDArray[Any], shares: list[float]) -> NDArray[np.float64]:

@@ -1,30 +1,34 @@
-"""Reading just enough of a store to draw it: a sample of members, snapshots and cells."""
+"""Reading just enough of a store to draw it: some of its members, and all of their extremes."""
 
 import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.analysis.plots.parts import COLOURS, curves_of, quantiles
+from prefect_ensemble.analysis.plots.thinning import at_extremes, pooled
+from prefect_ensemble.analysis.selection import choose_members, read_column
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.io.dates import STANDARD_CALENDAR
-from prefect_ensemble.store.arrays import Array
+from prefect_ensemble.store.arrays import Array, Picks
 from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.reader import OutputReader, gather, read_reach
+from prefect_ensemble.store.reader import OutputReader, Reach, gather
+from prefect_ensemble.study.observations.matched import Floats, Positions
+from prefect_ensemble.study.section import under
 
 MOST_MEMBERS = 5_000
 MOST_POINTS = 400
-"""Along any one axis of a picture."""
+"""Along an axis of a map. A longer axis is cut into this many bins, which keep their extremes."""
+LONGEST_SERIES = 4 * MOST_POINTS
+"""A curve keeps several points of each bin, so thinning a shorter one would gain nothing."""
 MOST_VALUES = 2_000_000
 MOST_CHUNKS = 512
 MOST_BYTES = 64_000_000
-"""Of one variable's chunks, which are decompressed one at a time."""
-_FEWEST_POINTS = 32
-_FEWEST_BLOCKS = 4
-
-Positions = NDArray[np.intp]
+"""Of one variable's chunks, which are decompressed one at a time. One block is always read."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class Axis:
 
 @dataclass(frozen=True)
 class Panel:
-    """One variable: members first, then up to two axes. NaN stands where there is no result."""
+    """One variable in one group: members first, then up to two axes. NaN is no result."""
 
     name: str
     units: str
@@ -48,67 +52,105 @@ class Panel:
     """The labels of the dimensions that are not drawn, such as `time = 14`."""
     codes: dict[int, str]
     """What each value means, if they are CF flags."""
+    group: str
+    """Such as `demand = 1.4`, or empty if the members are not grouped."""
+    finished: int
+    """How many members `values` is a sample of."""
+    thinning: str
+    """How the axes were thinned, if they were."""
 
 
 class StoreSample:
-    """The finished members of a store, or those of them that are `among` some."""
+    """The members of a store that have results.
 
-    def __init__(self, place: Place, among: Positions | None = None) -> None:
+    Args:
+        among: Only these members.
+        where: Only those with these values of parameters.
+        by: The parameter whose values divide them into groups.
+    """
+
+    def __init__(
+        self,
+        place: Place,
+        among: Positions | None = None,
+        where: Mapping[str, Any] | None = None,
+        by: str | None = None,
+    ) -> None:
         self._place, self.catalog = place, read_catalog(place)
-        self._reach = read_reach(place, self.catalog)
-        whole = np.flatnonzero(self._reach.has_results)
-        self.members = whole if among is None else np.intersect1d(whole, among)
+        reach = choose_members(place, self.catalog, None, where or {})
+        is_wanted = among is None or np.isin(reach.members, among)
+        self._reach = reach[reach.has_results & is_wanted]
+        self.members = self._reach.members
+        self.conditions = [
+            f"{name} = {' or '.join(map(str, np.atleast_1d(values)))}"
+            for name, values in (where or {}).items()
+        ]
+        with under("by"):
+            self.groups = self._grouped(by) if by else {"": self._reach}
         self.drawable = [name for name in self.catalog.outputs if _is_drawable(self.catalog, name)]
 
-    def panel(self, name: str) -> Panel:
+    def can_overlay(self, name: str) -> bool:
+        """Whether the groups can share one pair of axes, as series and histograms can."""
+        output = OutputReader(self._place, self.catalog, name)
+        return len(output.sizes) < 2 and not _codes(output.array)
+
+    def panels(self, name: str) -> list[Panel]:
+        """One for each group."""
         if name not in self.drawable:
             raise InputError(
                 f"The store has no output '{name}' of real numbers. {suggest(name, self.drawable)}"
             )
         output = OutputReader(self._place, self.catalog, name)
-        array, clock = output.array, output.clock_dim
-        own = range(self.catalog.leading_axes(name), len(array.dims))
-        drawn = list(own[-2:]) or ([1] if clock else [])
-        picks = self._points(array, drawn)
-        reach = self._reach[self._some_members(array, picks)]
-        if clock and own:
-            picks[1] = output.snapshots_reached(reach).max(keepdims=True).clip(1) - 1
-        values = output.floats(reach, *picks[1:])
-        hidden = [axis for axis in range(1, len(picks)) if axis not in drawn]
-        axes = [self._axis(array.dims[axis], picks[axis]) for axis in drawn]
-        for number, axis in enumerate(drawn):
-            order = np.argsort(axes[number].values, kind="stable")
-            values = values.take(order, axis)
-            axes[number] = replace(axes[number], values=axes[number].values[order])
-        return Panel(
-            name,
-            str(array.attributes.get("units", "")),
-            values.squeeze(tuple(hidden)),
-            axes,
-            ", ".join(self._label(array.dims[axis], picks[axis]) for axis in hidden),
-            _codes(array),
+        array, own = output.array, range(self.catalog.leading_axes(name), len(output.array.dims))
+        drawn = list(own[-2:]) or ([1] if output.clock_dim else [])
+        picks = [range(size if axis in drawn else 1) for axis, size in enumerate(array.shape)]
+        samples = {label: self._some(each, array, picks) for label, each in self.groups.items()}
+        if output.clock_dim and own:
+            last = max(1, *(int(output.snapshots_reached(each).max()) for each in samples.values()))
+            picks[1] = range(last - 1, last)
+        where = ", ".join(
+            self._label(array.dims[axis], np.array(picks[axis]))
+            for axis in range(1, len(picks))
+            if axis not in drawn
         )
+        units, codes, panels = str(array.attributes.get("units", "")), _codes(array), []
+        for group, reach in samples.items():
+            values, kept, thinning = _read(output, reach, picks, drawn)
+            axes = [self._axis(array.dims[at], each) for at, each in zip(drawn, kept, strict=True)]
+            for number, axis in enumerate(axes):
+                order = np.argsort(axis.values, kind="stable")
+                values = values.take(order, number + 1)
+                axes[number] = replace(axis, values=axis.values[order])
+            finished = len(self.groups[group])
+            panels.append(Panel(name, units, values, axes, where, codes, group, finished, thinning))
+        return panels
 
-    def _points(self, array: Array, drawn: list[int]) -> list[Positions]:
-        """Evenly spread along the axes that are drawn, and the first of every other."""
-        count = MOST_POINTS
-        while True:
-            picks = [
-                _spread(size, count if axis in drawn else 1)
-                for axis, size in enumerate(array.shape)
-            ]
-            blocks = min(_FEWEST_BLOCKS, len(self.catalog.blocks))
-            if _touched(array, picks) * blocks <= _affordable(array) or count <= _FEWEST_POINTS:
-                return picks
-            count //= 2
+    def _grouped(self, by: str) -> dict[str, Reach]:
+        column = read_column(self._place, self.catalog, by)[self.members]
+        values = np.unique(column).tolist()
+        if len(values) > len(COLOURS):
+            raise InputError(
+                f"'{by}' has {len(values):,} values, and a picture can tell {len(COLOURS)} apart. "
+                f"Choose some, as in --where {by}={values[0]} --where {by}={values[-1]}."
+            )
+        texts = [f"{each:.6g}" if isinstance(each, float) else f"{each!s:.40}" for each in values]
+        texts = texts if len(set(texts)) == len(texts) else list(map(str, values))
+        pairs = zip(texts, values, strict=True)
+        return {f"{by} = {text}": self._reach[column == value] for text, value in pairs}
 
-    def _some_members(self, array: Array, picks: list[Positions]) -> Positions:
+    def _some(self, reach: Reach, array: Array, picks: list[range]) -> Reach:
         """At random, as a regular choice could fall in step with the sweep; always the same."""
-        rng, blocks = np.random.default_rng(0), self.members // array.chunks[0]
-        affordable = max(_affordable(array) // _touched(array, picks), 1)
-        members = self.members[np.isin(blocks, rng.permutation(np.unique(blocks))[:affordable])]
-        most = min(MOST_MEMBERS, MOST_VALUES // math.prod(map(len, picks)))
-        return np.sort(rng.permutation(members)[:most])
+        rng, blocks = np.random.default_rng(0), reach.members // array.chunks[0]
+        chunks = min(MOST_BYTES // (math.prod(array.chunks) * array.dtype.itemsize), MOST_CHUNKS)
+        pairs = zip(picks[1:], array.chunks[1:], strict=True)
+        affordable = max(chunks // math.prod(-(-len(each) // size) for each, size in pairs), 1)
+        rows = np.flatnonzero(np.isin(blocks, rng.permutation(np.unique(blocks))[:affordable]))
+        sizes = [len(each) for each in picks if len(each) > 1]
+        points = math.prod(
+            min(n, LONGEST_SERIES if len(sizes) == 1 else MOST_POINTS) for n in sizes
+        )
+        most = min(MOST_MEMBERS, MOST_VALUES // points) // len(self.groups)
+        return reach[np.sort(rng.permutation(rows)[: max(most, 1)])]
 
     def _axis(self, dim: str, picks: Positions) -> Axis:
         labels = self.catalog.arrays.get(dim)
@@ -141,15 +183,48 @@ def _codes(array: Array) -> dict[int, str]:
     return dict(zip(array.attributes.get("flag_values", []), meanings, strict=False))
 
 
-def _spread(size: int, count: int) -> Positions:
-    return np.linspace(0, size - 1, min(size, count)).round().astype(np.intp)
+def _read(
+    output: OutputReader, reach: Reach, picks: list[range], drawn: list[int]
+) -> tuple[Floats, list[Positions], str]:
+    """Values by member and drawn axis, their positions on those axes, and how they were thinned."""
+    sizes = [len(picks[axis]) for axis in drawn]
+    is_short = len(sizes) == 1 and sizes[0] <= LONGEST_SERIES
+    widths = [1 if is_short else -(-size // MOST_POINTS) for size in sizes]
+    firsts = [np.arange(0, size, width) for size, width in zip(sizes, widths, strict=True)]
+    tile = " \N{MULTIPLICATION SIGN} ".join(f"{width:,}" for width in widths)
 
+    def read(*positions: Picks) -> Floats:
+        chosen = dict(enumerate(picks)) | dict(zip(drawn, positions, strict=True))
+        values = output.floats(reach, *list(chosen.values())[1:])
+        return values.reshape(len(reach), *map(len, positions))
 
-def _touched(array: Array, picks: list[Positions]) -> int:
-    """How many chunks of one block these positions fall in."""
-    pairs = zip(picks[1:], array.chunks[1:], strict=True)
-    return math.prod(len(np.unique(each // size)) for each, size in pairs)
+    def strips() -> Iterator[tuple[int, Floats]]:
+        """Whole bins of the first axis, as many as fit in memory."""
+        rows = max(MOST_VALUES // (len(reach) * math.prod(sizes[1:]) * widths[0]), 1) * widths[0]
+        for first in range(0, sizes[0], rows):
+            yield first, read(range(first, min(first + rows, sizes[0])), *map(range, sizes[1:]))
 
-
-def _affordable(array: Array) -> int:
-    return min(MOST_BYTES // (math.prod(array.chunks) * array.dtype.itemsize), MOST_CHUNKS)
+    if math.prod(widths) == 1:
+        return read(*firsts), firsts, ""
+    if _codes(output.array):
+        # Extremes would distort the shares.
+        return read(*firsts), firsts, f"one of every {tile} values"
+    if len(drawn) == 1:
+        parts, kept = [], []
+        for first, strip in strips():
+            positions = at_extremes(curves_of(strip), widths[0])
+            parts.append(strip[:, positions])
+            kept.append(first + positions)
+        return (
+            np.hstack(parts),
+            [np.hstack(kept)],
+            f"thinned: extremes of every {tile} values",
+        )
+    lows, highs = np.concatenate([pooled(strip, widths) for _, strip in strips()], axis=2)
+    low, high = (quantiles(each, [0.5])[0] for each in (lows, highs))
+    usual = quantiles((low + high).ravel() / 2, [0.5])[0]
+    values = np.where(high - usual >= usual - low, highs, lows)
+    middles = [
+        (each + np.append(each[1:], n) - 1) // 2 for each, n in zip(firsts, sizes, strict=True)
+    ]
+    return values, middles, f"thinned: extreme of every {tile} cells"

@@ -2,13 +2,21 @@
 
 import io
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.analysis.plots.parts import COLOUR, draw_bands, literal, new_figure
+from prefect_ensemble.analysis.plots.parts import (
+    COLOUR,
+    FEWEST_FOR_BANDS,
+    curves_of,
+    draw_bands,
+    literal,
+    new_figure,
+)
+from prefect_ensemble.analysis.plots.thinning import at_extremes
 from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.scoring.comparison import Comparison, compare
 from prefect_ensemble.analysis.scoring.metrics import ranking
@@ -33,6 +41,8 @@ if TYPE_CHECKING:
 MOST_FITS = 8
 MOST_PARAMETERS = 12
 _BAND_MEMBERS = 500
+_BAND_VALUES = 8_000_000
+_MOST_POINTS = 4000
 _MOST_DOTS = 10_000
 _COLUMNS = 3
 _BEST_COLOUR = "#d1495b"
@@ -89,20 +99,34 @@ def _fits(place: Place, study: Study, best: Members, runner: AnalysisRunner) -> 
 
 def _fit(comparison: Comparison, scored: Positions, best: int, runner: AnalysisRunner) -> _Fit:
     output, catalog = comparison.output, comparison.output.catalog
-    # At random, as even strides through a sweep could all meet one value of a parameter.
-    sample = np.random.default_rng(0).permutation(scored)[:_BAND_MEMBERS]
-    members = np.union1d(sample, scored[scored == best])
     trace = trace_of(comparison)
+    most = min(_BAND_MEMBERS, max(_BAND_VALUES // len(trace.x), FEWEST_FOR_BANDS))
+    # At random, as even strides through a sweep could all meet one value of a parameter.
+    sample = np.random.default_rng(0).permutation(scored)[:most]
+    members = np.union1d(sample, scored[scored == best])
     parts = runner.map_members(trace.simulate, members, catalog.block, comparison.block_bytes)
     values = np.concatenate(parts)
     units = catalog.arrays[output.name].attributes.get("units")
     share = f"{len(sample):,} of " * (len(sample) < len(scored))
-    return _Fit(
+    fit = _Fit(
         f"{comparison.set_name}: {trace.subject}, {share}{len(scored):,} members",
         f"{output.name} ({units})" if units else output.name,
         trace,
         values[np.isin(members, sample)],
         values[members == best],
+    )
+    return fit if len(trace.x) <= _MOST_POINTS else _thinned(fit)
+
+
+def _thinned(fit: _Fit) -> _Fit:
+    trace, width = fit.trace, -(-len(fit.trace.x) // (_MOST_POINTS // 4))
+    kept = at_extremes(np.vstack([curves_of(fit.ensemble), fit.best]), width)
+    return _Fit(
+        f"{fit.title}\ncurves thinned to the extremes of every {width:,} values",
+        fit.y_label,
+        replace(trace, x=trace.x[kept]),
+        fit.ensemble[:, kept],
+        fit.best[:, kept],
     )
 
 

@@ -13,6 +13,7 @@ from prefect_ensemble.store.derived import Derived, read_derived
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.table import read_members
 from prefect_ensemble.study.members import Members
+from prefect_ensemble.study.observations.matched import Positions
 from prefect_ensemble.study.observations.sections import COUNT, ScoreName
 from prefect_ensemble.study.study import Study
 from prefect_ensemble.study.validation_check import objective_of
@@ -104,11 +105,12 @@ def picture_place(place: Place) -> Place:
     return beside(place, "scores.png")
 
 
-def read_scorecard(place: Place, study: Study) -> Scorecard:
-    """Of a store whose scores are up to date with the study."""
+def read_scorecard(place: Place, study: Study, among: Positions | None = None) -> Scorecard:
+    """Of a store whose scores are up to date with the study. The best may be `among` some."""
     catalog, objective = read_catalog(place), objective_of(study)
     scores, members = read_derived(place, catalog), read_members(place, catalog)
-    ranked = ranking(objective.metric, scores[str(objective)].values)[:BEST_SHOWN]
+    ranked = ranking(objective.metric, scores[str(objective)].values)
+    ranked = (ranked if among is None else ranked[np.isin(ranked, among)])[:BEST_SHOWN]
     counts = [
         ScoreName(spec.name, name, COUNT) for spec in study.validation for name in spec.compare
     ]

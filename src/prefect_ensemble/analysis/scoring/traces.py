@@ -12,9 +12,8 @@ from prefect_ensemble.analysis.scoring.comparison import Comparison
 from prefect_ensemble.io.dates import STANDARD_CALENDAR, as_dates
 from prefect_ensemble.store.reader import Reach
 from prefect_ensemble.study.clock import Clock
-from prefect_ensemble.study.observations.matched import Floats, Positions, Source, evenly
+from prefect_ensemble.study.observations.matched import Floats, Positions, Source
 
-_MOST_POINTS = 4000
 _MOST_MEANS = 100_000
 
 
@@ -34,7 +33,6 @@ def trace_of(comparison: Comparison) -> Trace:
     if output.clock_dim is None or (len(observations.steps) == 1 < observations.points):
         field = observations.source.read(slice(1))[0]
         points = np.flatnonzero(~np.isnan(field))
-        points = points[evenly(len(points), _MOST_POINTS)]
         simulate = functools.partial(_at_points, comparison, points)
         x, x_label = _places(comparison, points)
         return Trace(output.name, x_label, x, x, field[points], simulate)
@@ -45,6 +43,8 @@ def trace_of(comparison: Comparison) -> Trace:
     observed_x, x_label = _times(clock, steps)
     observed = np.nanmean(source.read(slice(None)), axis=1)
     subject = f"mean of {output.name} at observed points"
+    if comparison.observations.used < observations.used:
+        subject += f" ({comparison.observations.used:,} of {observations.used:,} values)"
     if observations.points == 1:
         subject, comparison = output.name, _between_observations(comparison)
     x = _times(clock, comparison.observations.steps)[0]
@@ -54,7 +54,7 @@ def trace_of(comparison: Comparison) -> Trace:
 def _between_observations(comparison: Comparison) -> Comparison:
     """As if the point had been observed at every snapshot, so that curves keep their shape."""
     first, last = comparison.observations.snapshots[[0, -1]]
-    snapshots = first + evenly(last + 1 - first, _MOST_POINTS)
+    snapshots = np.arange(first, last + 1)
     everywhere = replace(
         comparison.observations,
         source=Source(np.zeros((len(snapshots), 1))),

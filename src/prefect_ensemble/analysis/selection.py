@@ -1,0 +1,88 @@
+"""Choosing members of a store by their numbers, parameters and status."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.store.place import Place
+from prefect_ensemble.store.reader import Reach, read_reach
+from prefect_ensemble.store.status import STATUS_NAMES, read_status
+from prefect_ensemble.study.section import under
+
+_STATUS_NAMES = np.array(STATUS_NAMES, object)
+
+
+def choose_members(
+    place: Place, catalog: Catalog, members: str | Iterable[int] | None, where: Mapping[str, Any]
+) -> Reach:
+    status = read_status(place, catalog)
+    wanted = np.full(catalog.members, members is None)
+    for first, last in () if members is None else _spans(members):
+        if not 0 <= first <= last < catalog.members:
+            raise InputError(
+                f"members: the store has members 0 to {catalog.members - 1}, so "
+                f"{first if first == last else f'{first}-{last}'} is not among them."
+            )
+        wanted[first : last + 1] = True
+    for name, given in where.items():
+        values = list(given) if isinstance(given, list | tuple | set | np.ndarray) else [given]
+        with under("where"):
+            column = (
+                _STATUS_NAMES[status] if name == "status" else read_column(place, catalog, name)
+            )
+        wanted &= _matching(name, column, values)
+    rows = np.flatnonzero(wanted)
+    if not len(rows):
+        raise InputError("No member meets the selection. Widen it.")
+    return read_reach(place, catalog, rows, status[rows])
+
+
+def _spans(members: str | Iterable[int]) -> Iterable[tuple[int, int]]:
+    parts = members.split(",") if isinstance(members, str) else members
+    if not isinstance(parts, Iterable):
+        parts = [parts]
+    for part in parts:
+        match = re.fullmatch(r"\s*(\d{1,18})\s*(?:-\s*(\d{1,18})\s*)?", str(part))
+        if not match:
+            raise InputError(f"members: '{part}' is no member's number. Write as in 0-9,15.")
+        yield int(match[1]), int(match[2] or match[1])
+
+
+def read_column(place: Place, catalog: Catalog, name: str) -> NDArray[Any]:
+    """Each member's value of a parameter that a user named, or its status."""
+    if name == "status":
+        return _STATUS_NAMES.take(read_status(place, catalog))
+    known = [each for each, at in catalog.columns.items() if len(catalog.arrays[at].dims) == 1]
+    if name not in known:
+        hint = suggest(name, [*known, "status"])
+        raise InputError(f"'{name}' does not vary between members. {hint}")
+    return catalog.arrays[catalog.columns[name]].read(place)
+
+
+def _matching(name: str, column: NDArray[Any], values: list[Any]) -> NDArray[np.bool_]:
+    found = np.zeros(len(column), bool)
+    for value in values:
+        same = column == _as_in(column, value)
+        if not same.any() and not (name == "status" and value in STATUS_NAMES):
+            known = map(str, np.unique(column)[:21].tolist())
+            listed = suggest("", STATUS_NAMES if name == "status" else known)
+            raise InputError(f"where: no member has {name} = {value}. {listed}")
+        found |= same
+    return found
+
+
+def _as_in(column: NDArray[Any], value: Any) -> Any:
+    """The command line gives every value as text."""
+    if column.dtype.kind == "O" or not isinstance(value, str):
+        return value
+    if column.dtype.kind == "b":
+        return {"true": True, "false": False}.get(value.lower())
+    try:
+        return column.dtype.type(value)
+    except (ValueError, OverflowError):
+        return None
