@@ -1,20 +1,23 @@
 """The flow that moves a store forward in time."""
 
-from collections.abc import Sequence
-
-from prefect import get_run_logger
-
-from prefect_ensemble.engine.planning.setup import place_of
+from prefect_ensemble.engine.planning.setup import Setup, place_of
 from prefect_ensemble.engine.summary import Summary, require_success
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.flows.ensemble import prepared, run_to_completion
-from prefect_ensemble.integration.flow_defaults import ensemble_flow, name_run
+from prefect_ensemble.integration.flow_defaults import ensemble_flow
+from prefect_ensemble.integration.forms.variant_stores import first_fitting
+from prefect_ensemble.integration.occasion import AS_WRITTEN, Occasion
 from prefect_ensemble.integration.schedules.advancing import (
     advancing_clock,
     choose_stop,
+    clock_until,
+    refuse_future,
     remember_stop,
     take_turn,
+    tell_move,
 )
+from prefect_ensemble.store.place import Place
+from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study, as_study
 
 
@@ -37,17 +40,29 @@ def advance_ensemble(
 
 
 def advance(
-    study: Study, by: float | str | None, to: float | str | None, details: Sequence[str] = ()
+    study: Study,
+    by: float | str | None,
+    to: float | str | None,
+    occasion: Occasion = AS_WRITTEN,
+    *,
+    beside: Place | None = None,
+    follows_calendar: bool = False,
 ) -> Summary:
-    """The body of `advance_ensemble`. `details` go into the run's name."""
+    """The body of `advance_ensemble`. A what-if stops where the store `beside` it would."""
     spec, place = advancing_clock(study), place_of(study)
     if by is not None and to is not None:
         raise InputError("Give either by or to, not both.")
     with take_turn(place):
-        stop = to if to is not None else choose_stop(spec, place, by)
-        get_run_logger().info("Advancing %s to %s.", place.location, stop)
-        setup = prepared(study.replace(clock={**dict(spec), "stop": stop}))
-        name_run(setup, [f"to {stop}", *details])
+        stop = to if to is not None else choose_stop(spec, beside or place, by)
+        with under("to" if to is not None else "by" if by is not None else None):
+            clock = clock_until(spec, stop)
+            if follows_calendar:
+                refuse_future(clock)
+        study = study.replace(clock=clock.spec)
+        setup = first_fitting(study) if occasion.is_what_if else Setup(study)
+        setup.check(wait=True)
+        occasion = tell_move(setup, occasion)
+        prepared(setup, occasion=occasion)
         if by is not None:
             remember_stop(stop)
-        return require_success(run_to_completion(setup, wait=True))
+        return require_success(run_to_completion(setup, wait=True, occasion=occasion))

@@ -8,14 +8,23 @@ from typing import Any
 
 from prefect import Flow
 
+from prefect_ensemble.engine.planning.setup import place_of
 from prefect_ensemble.engine.summary import Summary, require_success
 from prefect_ensemble.flows.advance import advance
 from prefect_ensemble.flows.ensemble import prepared, run_to_completion
-from prefect_ensemble.integration.flow_defaults import ensemble_flow, name_run
+from prefect_ensemble.integration.flow_defaults import ensemble_flow
 from prefect_ensemble.integration.forms.form import Form
+from prefect_ensemble.integration.forms.grids import refuse_other_grids
 from prefect_ensemble.integration.forms.offer import Offer
-from prefect_ensemble.integration.forms.variant_stores import first_fitting, in_own_store
+from prefect_ensemble.integration.forms.variant_stores import (
+    as_what_if,
+    first_fitting,
+    in_own_store,
+)
+from prefect_ensemble.integration.forms.wording import in_form_words
+from prefect_ensemble.integration.occasion import Occasion
 from prefect_ensemble.integration.reports.markdown import escape
+from prefect_ensemble.integration.run_names import first_name, name_run
 from prefect_ensemble.integration.schedules.dates import dated
 from prefect_ensemble.study.study import Study
 
@@ -45,18 +54,19 @@ def study_flow(
         source, advance or by is not None, by, store_block, cluster_block, tuple(free_text)
     )
     study = offer.load()
+    signature = offer.signature(study)
 
     def run_study(**values: Any) -> Summary:
-        return _run(offer, values)
+        return _run(offer, offer.entered(values, signature))
 
-    run_study.__signature__ = offer.signature(study)  # type: ignore[attr-defined]
+    run_study.__signature__ = signature  # type: ignore[attr-defined]
     run_study.__doc__ = (
         f"{'Advances' if offer.advances else 'Runs'} the study {escape(study.name)}. Choose "
         "**Custom run** to change its values. The report is under each run's **Artifacts**."
     )
     flow = ensemble_flow("advance-ensemble" if offer.advances else "run-ensemble")(run_study)
     # A function, because Prefect would take the braces of a plain name for a template.
-    flow.flow_run_name = functools.partial(str, study.name)
+    flow.flow_run_name = functools.partial(first_name, study.name)
     return flow
 
 
@@ -66,10 +76,23 @@ def _run(offer: Offer, values: dict[str, Any]) -> Summary:
     with offer.with_blocks() as study:
         if study.cluster.address or study.cluster.adapt:
             values.pop("workers", None)
-        variant = Form(study, offer.free_text).read(values)
-        study = in_own_store(variant)
-        if offer.advances:
-            return advance(study, by if to is None else None, to, variant.details)
-        setup = first_fitting(dated(study))
-        name_run(setup, variant.details)
-        return require_success(run_to_completion(prepared(setup), wait=True))
+        form = Form(study, offer.free_text, offer.advances)
+        with in_form_words(study):
+            variant = form.read(values)
+            what_if = as_what_if(variant) if offer.advances else None
+            occasion = Occasion(tuple(variant.details), is_what_if=what_if is not None)
+            occasion = occasion.warned(*variant.doubts)
+            refuse_other_grids(variant, form.usual_values)
+            if offer.advances:
+                return advance(
+                    what_if or study.replace(cluster=variant.study.cluster),
+                    by if to is None else None,
+                    to,
+                    occasion,
+                    beside=place_of(study),
+                    follows_calendar=offer.by is None,
+                )
+            setup = first_fitting(dated(in_own_store(variant)))
+            name_run(setup, occasion)
+            prepared(setup, occasion=occasion)
+            return require_success(run_to_completion(setup, wait=True, occasion=occasion))

@@ -7,12 +7,15 @@ from prefect.runtime import deployment
 from prefect_ensemble.engine.planning.probe import ModelError
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.summary import Summary, require_success
+from prefect_ensemble.integration.cancellation import wait_for
 from prefect_ensemble.integration.events import announce
 from prefect_ensemble.integration.flow_defaults import ensemble_flow
+from prefect_ensemble.integration.occasion import AS_WRITTEN, Occasion
 from prefect_ensemble.integration.reports.live_scores import LiveScoreReport
 from prefect_ensemble.integration.reports.progress import progress_artifact
 from prefect_ensemble.integration.reports.run import prepare_to_draw, publish_report
 from prefect_ensemble.integration.reports.startup_failure import report_startup_failure
+from prefect_ensemble.integration.reports.story import ignored_stop
 from prefect_ensemble.integration.schedules.dates import dated
 from prefect_ensemble.integration.task_runner import flow_executor
 from prefect_ensemble.runtime.batches import get_ready
@@ -49,27 +52,35 @@ def run_ensemble(
     return require_success(run_to_completion(setup, wait or _is_deployed()))
 
 
-def prepared(study: Study | Setup, overwrite: bool = False, accept_change: bool = False) -> Setup:
+def prepared(
+    study: Study | Setup,
+    overwrite: bool = False,
+    accept_change: bool = False,
+    occasion: Occasion = AS_WRITTEN,
+) -> Setup:
     """Check the study, probe its model and reach its cluster. The store is not touched."""
     if isinstance(study, Study):
         study = Setup(study, overwrite=overwrite, accept_change=accept_change)
     try:
         set_up(study)
     except ModelError as error:
-        report_startup_failure(study, error)
+        report_startup_failure(study, error, occasion)
         raise
     with flow_executor(study.study.located_cluster) as executor:
         get_ready(study, executor)
     return study
 
 
-def run_to_completion(setup: Setup, wait: bool = False) -> Summary:
+def run_to_completion(setup: Setup, wait: bool = False, occasion: Occasion = AS_WRITTEN) -> Summary:
     """Bring a store up to its study, inside any flow. Failed members are counted, not raised.
 
     `setup` comes from `prepared`.
     """
     is_deployed = _is_deployed()
+    if wait:
+        wait_for(setup.place)
     with create_store(setup, wait) as run:
+        occasion = occasion.warned(*ignored_stop(run))
         scores = [LiveScoreReport(run)] if run.study.validation and run.to_run else []
         with progress_artifact(run.study.name):
             run_batches(run, [*scores, prepare_to_draw])
@@ -78,8 +89,9 @@ def run_to_completion(setup: Setup, wait: bool = False) -> Summary:
         summary = finalize_store(run)
     get_run_logger().info("%s. The results are in %s", summary, summary.store)
     # At a terminal, the rerun of a finished study should be over at once.
-    publish_report(run, summary, draws=bool(run.to_run) or is_deployed)
-    announce(run.study.name, summary)
+    publish_report(run, summary, occasion, draws=bool(run.to_run) or is_deployed)
+    if occasion.starts_others(summary):
+        announce(run.study.name, summary)
     return summary
 
 

@@ -17,7 +17,9 @@ from prefect_ensemble.study.study import Study
 
 
 @ensemble_task("{study.name}: score the members")
-def score_members(writer: Writer, study: Study, best: int | None = None) -> Scorecard:
+def score_members(
+    writer: Writer, study: Study, best: int | None = None, *, publishes: bool = True
+) -> Scorecard:
     """Bring the scores of a store that we hold up to date, and report them with their picture.
 
     `best` is the member that the picture marks, if a search has chosen one.
@@ -26,16 +28,18 @@ def score_members(writer: Writer, study: Study, best: int | None = None) -> Scor
         finish_scores(writer, study, runner)
         png = update_picture(writer, study, runner, best)
     card = read_scorecard(writer.place, study)
-    publish(scores_report(card, png), study.name, "scores", "Scores")
+    if publishes:
+        publish(scores_report(card, png), study.name, "scores", "Scores")
     get_run_logger().info("%s", card)
     return card
 
 
 def score_if_asked(run: Run) -> None:
+    """The run's own report shows the scores."""
     if not run.study.validation:
         return
     try:
-        score_members(run.writer, run.study)
+        score_members(run.writer, run.study, publishes=False)
     except InputError as error:
         # That class promises that nothing was changed.
         raise EnsembleError(f"The members are stored, but were not scored. {error}") from None

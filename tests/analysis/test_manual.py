@@ -66,7 +66,7 @@ def test_a_run_ends_with_the_best_member_and_another_set_is_scored_afterwards(st
     assert set(rerun.member.values) == {each.member for each in card.best[:5]}
     report = latest_artifact(f"{study.stem}-scores")
     assert "| 17 | 1.65 | 0.45 |" in report
-    assert all(part in report for part in ("| member | mae |", "crps", "data:image/png"))
+    assert all(part in report for part in ("| larger-school infected mae |", "crps", "image/png"))
 
 
 @pytest.mark.slow

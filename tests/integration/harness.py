@@ -65,14 +65,17 @@ class Api:
     def set_state(self, run_id, **state):
         self.call("POST", f"/flow_runs/{run_id}/set_state", state=state)
 
-    def logs(self, run_id):
-        lines = self.call("POST", "/logs/filter", logs={"flow_run_id": {"any_": [run_id]}})
+    def logs(self, run_id, level=0):
+        wanted = {"flow_run_id": {"any_": [run_id]}, "level": {"ge_": level}}
+        lines = self.call("POST", "/logs/filter", logs=wanted)
         return "\n".join(line["message"] for line in lines)
 
-    def artifact(self, run_id, kind):
+    def artifacts(self, run_id, kind):
         wanted = {"flow_run_id": {"any_": [run_id]}, "type": {"any_": [kind]}}
-        found = self.call("POST", "/artifacts/filter", artifacts=wanted, sort="CREATED_DESC")
-        return found[0] if found else None
+        return self.call("POST", "/artifacts/filter", artifacts=wanted, sort="CREATED_DESC")
+
+    def artifact(self, run_id, kind):
+        return next(iter(self.artifacts(run_id, kind)), None)
 
     def events(self, study):
         wanted = {"resource": {"id": [f"prefect-ensemble.study.{study}"]}}

@@ -41,6 +41,14 @@ class Walk(Process):
         self.position += ctx.rng.normal()
 
 
+class Brittle(Walk):
+    lasts: int = param()
+
+    def step(self, ctx):
+        if ctx.step >= self.lasts:
+            raise ValueError("worn out")
+
+
 class Talkative(Process):
     speed: float = param(1.0, units="m/s", ge=0)
     head_start: float = param(0.0, units="m")

@@ -10,6 +10,7 @@ import pytest
 from prefect_ensemble import InputError, Study, open_results
 from prefect_ensemble.blocks import EnsembleCluster, EnsembleStore
 from prefect_ensemble.flows import study_flow
+from prefect_ensemble.integration.forms.offer import load_block
 from tests.conftest import wait_until
 from tests.integration.harness import write_study
 from tests.store.volumes.conftest import minio, no_settings_of_the_developer  # noqa: F401
@@ -32,6 +33,69 @@ def test_prefect_finds_the_blocks_without_loading_the_engine():
 def test_a_store_must_lie_inside_the_blocks_location(store):
     with pytest.raises(InputError, match=r"such as a\.zarr"):
         EnsembleStore(location="/data").applied_to(Study(model="sir", store=store))
+
+
+def saved_from_the_form(api, kind, **data):
+    """The server stores what the form sends, unchecked."""
+    kind.register_type_and_schema()
+    name, type_id = (
+        uuid.uuid4().hex,
+        api.call("GET", f"/block_types/slug/{kind.get_block_type_slug()}")["id"],
+    )
+    schema_id = str(kind._block_schema_id)
+    api.call(
+        "POST",
+        "/block_documents/",
+        name=name,
+        data=data,
+        block_schema_id=schema_id,
+        block_type_id=type_id,
+    )
+    return name
+
+
+def test_a_block_that_cannot_load_names_the_field_and_the_remedy(api):
+    name = saved_from_the_form(api, EnsembleCluster, cluster={"workers": 2, "cores": 4})
+    with pytest.raises(
+        InputError, match=f"Cluster block '{name}': cluster: cores is for jobs.*remove cores"
+    ):
+        load_block(EnsembleCluster, name)
+
+
+def test_boxes_take_units_and_may_be_left_empty(api):
+    typed = {"queue_system": "slurm", "walltime": "90min", "memory": "4GB"}
+    empty = {"queue": "", "tls": {"cert": ""}, "adapt": {}}
+    cluster = EnsembleCluster.load(
+        saved_from_the_form(api, EnsembleCluster, cluster=typed | empty)
+    ).cluster
+    assert (cluster.walltime, cluster.memory, cluster.queue, cluster.adapt) == (
+        5400,
+        4e9,
+        None,
+        None,
+    )
+    store = EnsembleStore.load(
+        saved_from_the_form(api, EnsembleStore, location="/data", session_token="")
+    )
+    assert (store.location, store.session_token) == ("/data", None)
+
+
+def test_a_block_from_python_keeps_its_values_as_the_text_that_the_form_shows(api):
+    block, name = (
+        EnsembleCluster(cluster={"queue_system": "sge", "walltime": "2h", "memory": "1GB"}),
+        uuid.uuid4().hex,
+    )
+    saved = api.call("GET", f"/block_documents/{block.save(name)}")["data"]["cluster"]
+    assert (saved["walltime"], saved["memory"]) == ("7200s", "1000000000B")
+    assert dict(EnsembleCluster.load(name).cluster) == dict(block.cluster)
+
+
+def test_every_field_is_a_box_with_a_title():
+    store, cluster = EnsembleStore.model_json_schema(), EnsembleCluster.model_json_schema()
+    boxes = cluster["properties"]["cluster"]["properties"]
+    assert all({"title", "type"} <= box.keys() for box in (boxes | store["properties"]).values())
+    assert boxes["walltime"]["type"] == "string" and "2h" in boxes["walltime"]["description"]
+    assert store["secret_fields"] == ["access_key_id", "secret_access_key", "session_token"]
 
 
 def test_a_run_uses_its_blocks_and_shows_no_secret(api, minio, tmp_path):  # noqa: F811

@@ -10,7 +10,11 @@ from prefect.utilities.callables import parameter_schema
 from prefect_ensemble import InputError, Study, open_results
 from prefect_ensemble.flows import study_flow
 from prefect_ensemble.integration.forms.form import Form
-from prefect_ensemble.integration.forms.variant_stores import first_fitting, in_own_store
+from prefect_ensemble.integration.forms.variant_stores import (
+    as_what_if,
+    first_fitting,
+    in_own_store,
+)
 from prefect_ensemble.integration.serving import deployment_names
 from tests.integration.harness import EXAMPLES, write_study
 from tests.support import run_here
@@ -140,6 +144,7 @@ def test_a_sweep_may_be_written_in_several_ways(file, sweep):
         ({"parameters": {"rate": 1}, "sweep": {"rate": "1, 2"}}, "both a value and a new sweep"),
         ({"parameters": 3}, "expected names with values"),
         ({"sweep": {"rate": "1, two"}}, "takes a number, not 'two'"),
+        ({"sweep": {"start": "0,45"}}, "read as 2 values: 0 and 45.* must be more than 0"),
         ({"sweep": {"rate": "linspace(0, 9, 3)"}}, "less than 5"),
         ({"sweep": {"rate": "linspace(0, 1)"}}, "first, last, count"),
         ({"clock": {"stop": 4.5}}, "do not land on stop"),
@@ -158,6 +163,68 @@ def test_a_wrong_value_is_refused_by_name_before_anything_is_written(file, value
     with pytest.raises(InputError, match=message):
         set_up(file, **values)
     assert not (file.parent / "results").exists()
+
+
+@pytest.mark.parametrize(
+    ("typed", "hint"),
+    [
+        ("linspace(1.2, 2.2, 11", "closing bracket is missing"),
+        ("linspce(1.2, 2.2, 11)", "Did you mean 'linspace'"),
+        ("linspace(1,2, 2,2, 11)", "takes three numbers"),
+        ("1.2 1.4", "not '1.2 1.4'"),
+        ("1.2; 1.4", "not '1.2; 1.4'"),
+        ("1.2-1.4", "not '1.2-1.4'"),
+    ],
+)
+def test_a_typing_mistake_is_shown_the_accepted_forms(file, typed, hint):
+    with pytest.raises(InputError, match=rf"{hint}.* as in 1.2, 1.4, 2.* linspace\(1.2, 2.2, 11\)"):
+        set_up(file, sweep={"rate": typed})
+
+
+@pytest.mark.parametrize(
+    ("typed", "read"),
+    [
+        ("0,4", "0 and 4"),
+        ("0,4, 1,3", "0 and 4 and 1 and 3"),
+        ("0.1,0.2", None),
+        ("1,2,3", None),
+        ("0, 4", None),
+    ],
+)
+def test_a_comma_that_may_be_a_decimal_mark_is_doubted(file, typed, read):
+    doubts = Form(Study.from_file(file)).read({"sweep": {"rate": typed}}).doubts
+    assert [each.partition("values: ")[2].partition(". ")[0] for each in doubts] == [read] * bool(
+        read
+    )
+
+
+def test_only_other_members_or_values_make_a_what_if(file):
+    form = Form(Study.from_file(file), advances=True)
+
+    def store(**values):
+        study = as_what_if(form.read(values))
+        return study and study.store
+
+    same = [{}, {"workers": 1}, {"sweep": {"rate": "0.5, 1/4, .5"}}, {"sweep": {"start": "8"}}]
+    assert [store(**values) for values in same] == [None] * len(same)
+    others = [
+        {"sweep": {"rate": "0.5"}},
+        {"sweep": {"rate": "0, 0.25, 0.5"}},
+        {"sweep": {"start": "8, 9"}},
+        {"parameters": {"start": 9}},
+        {"replicates": 2},
+        {"seed": 1},
+    ]
+    assert len({store(**values) for values in others} - {None}) == len(others)
+    assert store(sweep={"rate": "linspace(0.5, 0, 3)"}) == store(**others[1])
+    assert store(parameters={"rate": 0.5}) == store(**others[0])
+
+
+def test_a_later_stop_at_which_members_fail_does_not_fail_the_unchanged_form(tmp_path):
+    file = write_study(tmp_path, "Brittle", sweep={"lasts": [6, 20]}, retries=0)
+    assert press_run(file) == ("brittle.zarr", 2, 0)
+    assert press_run(file, clock={"stop": 10}) == ("brittle.zarr", 1, 0)
+    assert press_run(file) == ("brittle-2.zarr", 2, 0)
 
 
 def test_text_is_limited_to_the_studys_own_unless_the_deployer_frees_it(tmp_path):

@@ -1,5 +1,6 @@
 """`prefect-ensemble serve`, used as a person would: from the browser, and with Cancel and Retry."""
 
+import logging
 import re
 import shutil
 
@@ -60,7 +61,7 @@ def test_the_form_is_filled_in_and_the_report_is_displayed(api, served, page, tm
     response = wait_until(submit, what="the server's database")
     assert response.ok, response.text()
     run = api.ended(response.json()["id"])
-    assert run["name"] == f"{file.stem}: 6 members, head_start=100"
+    assert run["name"] == f"{file.stem}: 6 members, head_start=100, speed=1, 2, 3, 4, 5, 13, stop=6"
     assert (run["state_type"], run["run_count"]) == ("FAILED", 1)
     assert run["state"]["message"].startswith("1 of 6 members failed.")
     (event,) = wait_until(lambda: api.events(file.stem))
@@ -87,7 +88,9 @@ def test_a_wrong_value_fails_with_a_message_and_is_not_retried(api, served):
         api.start(served[0].stem, parameters={"speed": -1})
     run = api.ended(api.start(served[0].stem, sweep={"speed": "1, fast"}))
     assert (run["name"], run["state_type"], run["run_count"]) == (served[0].stem, "FAILED", 1)
-    assert run["state"]["message"] == "sweep: 'speed' takes a number, not 'fast'."
+    assert run["state"]["message"].startswith(
+        "sweep: 'speed' cannot be swept over '1, fast'. It takes a number, not 'fast'. List values"
+    )
     assert "Traceback" not in api.logs(run["id"])
 
 
@@ -106,6 +109,8 @@ def test_cancel_stops_the_workers_and_retry_resumes(api, served):
     wait_until(lambda: not is_alive(worker), what="the worker to end")
     reached = int(steps.read_text().split()[-2])
     assert open_results(file.parent / "results/gated.zarr").status.item() == 0
+    assert api.artifact(run_id, "progress")["description"] == "0 of 1 members, stopped"
+    assert not api.logs(run_id, logging.ERROR)
 
     gate.unlink()
     steps.unlink()

@@ -42,6 +42,8 @@ class Run:
         self.writer = self._lease.writer
         try:
             revision = setup.decide()
+            self.former = revision.before
+            """The catalog that the run found, or None if it made the store."""
             self.catalog = apply(self.writer, revision)
             origin = study.start_from.store if study.start_from else None
             self.place = setup.place.reaching(self.catalog.archive, origin)

@@ -2,11 +2,11 @@
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-from prefect import Flow
+from prefect import Flow, get_run_logger
 from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed
@@ -14,16 +14,15 @@ from prefect.states import Cancelled, Failed
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.errors import EnsembleError, RunCancelledError
 from prefect_ensemble.integration.logs import relayed_logs
+from prefect_ensemble.integration.run_names import first_name
 from prefect_ensemble.integration.server.launch import some_server
 from prefect_ensemble.integration.server.outage import confined_outage, outlive_server
 from prefect_ensemble.integration.task_runner import EnsembleTaskRunner
 from prefect_ensemble.processes.child import warm_up
-from prefect_ensemble.runtime.threads import in_thread
 from prefect_ensemble.study.study import Study
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
-_LONGEST_RUN_NAME = 100
 
 
 class EnsembleFlow(Flow[Parameters, Result]):
@@ -63,15 +62,6 @@ def ensemble_flow(name: str) -> Callable[[Callable[Parameters, Result]], Flow[Pa
     return decorate
 
 
-def name_run(setup: Setup, details: Sequence[str]) -> None:
-    """Name the flow run after its study and members, once they are known."""
-    context, count = FlowRunContext.get(), len(setup.experiment.members)
-    if context and context.flow_run:
-        name = ", ".join([f"{setup.study.name}: {count:,} member{'s' * (count != 1)}", *details])
-        context.flow_run.name = name[:_LONGEST_RUN_NAME]
-        in_thread(context.client.set_flow_run_name, context.flow_run.id, context.flow_run.name)
-
-
 def plain_failures(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """End a flow with our message alone; its caller still gets the exception."""
 
@@ -83,6 +73,8 @@ def plain_failures(function: Callable[Parameters, Result]) -> Callable[Parameter
         except RunCancelledError as error:
             return Cancelled(message=str(error), data=error)
         except EnsembleError as error:
+            # Prefect logs a state that is returned as mere information.
+            get_run_logger().error("%s", error)
             return Failed(message=str(error), data=error)
 
     return wrapper
@@ -108,5 +100,7 @@ def _run_name() -> str:
     study = ((context and context.parameters) or {}).get("study")
     study = study.study if isinstance(study, Setup) else study
     if isinstance(study, Study):
-        return study.name
-    return Path(study).stem if isinstance(study, str | os.PathLike) else flow_run.name or "study"
+        return first_name(study.name)
+    if isinstance(study, str | os.PathLike):
+        return first_name(Path(study).stem)
+    return flow_run.name or "study"

@@ -3,17 +3,16 @@
 import contextlib
 import logging
 import queue
-import time
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from typing import Any
 
-from prefect import get_client, get_run_logger
+from prefect import get_run_logger
 from prefect.context import FlowRunContext
 from prefect.states import Crashed
 
 from prefect_ensemble.engine.stepping.messages import Batch
-from prefect_ensemble.errors import RunCancelledError
+from prefect_ensemble.integration.cancellation import Cancellation
 from prefect_ensemble.integration.task_defaults import ensemble_task
 from prefect_ensemble.processes.channel import Line
 from prefect_ensemble.processes.child import WorkerDiedError
@@ -22,7 +21,6 @@ from prefect_ensemble.runtime import events
 from prefect_ensemble.runtime.batches import is_engines
 from prefect_ensemble.runtime.threads import in_thread
 
-_CANCEL_POLL_SECONDS = 2.0
 _CLOSING_SECONDS = 10.0
 
 
@@ -31,7 +29,7 @@ def flow_listeners() -> Iterator[list[events.Listener]]:
     """Inside a flow: a task run for each batch, and an ear for Cancel."""
     task_runs = _TaskRuns()
     try:
-        yield [task_runs, _Cancellation()]
+        yield [task_runs, Cancellation()]
     finally:
         # For the last to record their ends while the flow run still exists.
         wait(task_runs.threads, _CLOSING_SECONDS)
@@ -77,24 +75,3 @@ class _TaskRuns:
             self._heard.pop(event.batch).put(event)
         elif not isinstance(event, events.Progress) and event.batch in self._heard:
             self._heard[event.batch].put(event)
-
-
-class _Cancellation:
-    """Prefect stops only the runs that a deployment started; one from a script has to ask."""
-
-    def __init__(self) -> None:
-        self._asked_at = time.monotonic()
-
-    def __call__(self, event: events.Event) -> None:
-        context, state = FlowRunContext.get(), None
-        if (
-            context
-            and context.flow_run
-            and time.monotonic() > self._asked_at + _CANCEL_POLL_SECONDS
-        ):
-            # A server that is away is no reason to stop computing.
-            with contextlib.suppress(Exception):
-                state = get_client(sync_client=True).read_flow_run(context.flow_run.id).state
-            self._asked_at = time.monotonic()
-        if state and (state.is_cancelling() or state.is_cancelled()):
-            raise RunCancelledError("The run was cancelled. Run it again to resume.")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from prefect import get_run_logger
 from prefect.exceptions import MissingContextError
 
-from prefect_ensemble.errors import EnsembleError
+from prefect_ensemble.errors import EnsembleError, RunCancelledError
 from prefect_ensemble.integration.server.outage import is_server_lost
 from prefect_ensemble.runtime.threads import shared
 
@@ -40,6 +40,8 @@ def relayed_logs() -> Iterator[None]:
 def _plainly(record: logging.LogRecord) -> bool:
     """It changes only the records of our own errors, and of our own flows."""
     if record.exc_info and isinstance(record.exc_info[1], EnsembleError):
+        if isinstance(record.exc_info[1], RunCancelledError):
+            return False
         record.exc_info = None
     if is_server_lost():
         record.send_to_api = False

@@ -7,7 +7,9 @@ from typing import Any, ParamSpec, TypeVar
 from prefect import Task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
+from prefect.exceptions import TerminationSignal
 
+from prefect_ensemble.integration.cancellation import raise_if_cancelled
 from prefect_ensemble.integration.logs import relayed_logs
 from prefect_ensemble.runtime.batches import RETRY_DELAYS
 from prefect_ensemble.store.volumes.volume import StorageError
@@ -31,7 +33,11 @@ def ensemble_task(
         @functools.wraps(function)
         def relaying(*arguments: Parameters.args, **named: Parameters.kwargs) -> Result:
             with relayed_logs():
-                return function(*arguments, **named)
+                try:
+                    return function(*arguments, **named)
+                except TerminationSignal:
+                    raise_if_cancelled()  # which is no crash
+                    raise
 
         return Task(
             relaying,

@@ -9,6 +9,7 @@ import os
 import socket
 import threading
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 
 import psutil
@@ -19,6 +20,7 @@ from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.volumes.volume import Claim
 
 LEASE_SECONDS = 60.0
+_WAITING = "Waiting for the store, which is in use by %s."
 logger = logging.getLogger(__name__)
 
 
@@ -55,7 +57,7 @@ class Lease:
                 raise _in_use(place, claim)
             else:
                 if claim and not announced:
-                    logger.info("Waiting for the store, which is in use by %s.", describe(claim))
+                    logger.info(_WAITING, describe(claim))
                     announced = True
                 backoff.wait()
 
@@ -64,6 +66,17 @@ class Lease:
             # A lost lease shows at the next write, where it can be reported.
             with contextlib.suppress(EnsembleError):
                 self.writer.place.volume.renew(self.writer.grant)
+
+
+def wait_until_free(place: Place, meanwhile: Callable[[], object]) -> None:
+    """Without taking the store. `meanwhile` may end the wait by raising."""
+    backoff = Backoff(0.1, 2)
+    if owner := current_owner(place):
+        logger.info(_WAITING, owner)
+    while owner:
+        meanwhile()
+        backoff.wait()
+        owner = current_owner(place)
 
 
 def refuse_if_in_use(place: Place) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from prefect_ensemble.errors import InputError
+from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.io.numbers import as_number
 from prefect_ensemble.model.values import cast_value, is_scalar
 from prefect_ensemble.model.variables import Variable
@@ -22,7 +22,14 @@ _BOUNDS = {
     "le": ("maximum", "at most"),
     "lt": ("exclusiveMaximum", "less than"),
 }
-_SPACING = re.compile(r"\{?\s*(\w+space)\s*:?\s*[(\[](.*)[)\]]\s*\}?")
+_SPACINGS = ("linspace", "logspace", "geomspace")
+_SPACING = re.compile(r"\{?\s*(?:\w+\.)?(\w+)\s*:?\s*[(\[](.*)[)\]]\s*\}?")
+_ACCEPTED = (
+    "List values with commas between them and a point for decimals, as in 1.2, 1.4, 2. Or space "
+    "them with linspace(first, last, count), as in linspace(1.2, 2.2, 11); geomspace and logspace "
+    "work alike."
+)
+_MOST_SHOWN = 12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +71,7 @@ class ParameterField:
         schema: Schema = {"anyOf": notations, "title": self._title}
         if self.variable.choices:
             schema["description"] = f"Any of: {', '.join(map(str, self.variable.choices))}."
-        return schema if self.sweep is None else schema | {"default": self._sweep_text}
+        return schema if self.sweep is None else schema | {"default": spell_sweep(self.sweep)}
 
     def read_value(self, given: object) -> Any:
         """Never a mapping, which a study would take for the name of a file."""
@@ -76,14 +83,55 @@ class ParameterField:
 
     def read_sweep(self, given: object) -> Any:
         """`0.1, 0.2` or `linspace(0, 1, 11)`, or the same as a study file has them."""
-        if self.sweep is not None and given == self._sweep_text:
+        if self.sweep is not None and given == spell_sweep(self.sweep):
             return self.sweep
+        values = given
         if isinstance(given, str):
-            spacing = _SPACING.fullmatch(given.strip())
-            given = {spacing[1]: _items(spacing[2])} if spacing else _items(given)
-        if isinstance(given, Mapping) and self.variable.type is not str:
-            return dict(given)
-        return [self.read_value(each) for each in (given if isinstance(given, list) else [given])]
+            values = self._numbers(given) if self._takes_numbers else _items(given)
+        if isinstance(values, Mapping) and self._takes_numbers:
+            return dict(values)
+        try:
+            return list(map(self.read_value, values if isinstance(values, list) else [values]))
+        except InputError as error:
+            raise InputError(" ".join(filter(None, [self.doubt(given), str(error)]))) from None
+
+    def doubt(self, given: object) -> str | None:
+        """A warning, if a sweep that was read may have been meant otherwise."""
+        if not isinstance(given, str) or not self._takes_numbers or _SPACING.fullmatch(given):
+            return None
+        # 0,45 and 0,4,0,5 could be decimals, and 1,000 a thousand. 1,2,3 and 0.1,0.2 could not.
+        words = (word.strip(",[]") for word in given.split())
+        if not any(re.fullmatch(r"-?\d+,\d+(,-?\d+,\d+)*|\d+(,\d{3})+", w) for w in words):
+            return None
+        values = list(map(as_number, _items(given)))
+        shown = " and ".join(map(spell, values[:_MOST_SHOWN]))
+        return (
+            f"The sweep of {self.name}, '{given:.60}', was read as {len(values)} values: {shown}"
+            f"{' and more' * (len(values) > _MOST_SHOWN)}. A comma separates values. For a "
+            "decimal write a point, as in 0.45."
+        )
+
+    def _numbers(self, text: str) -> list[str] | dict[str, list[Any]]:
+        def refuse(why: str) -> InputError:
+            return InputError(f"'{self.name}' cannot be swept over '{text:.60}'. {why} {_ACCEPTED}")
+
+        if spacing := _SPACING.fullmatch(text.strip()):
+            kind, numbers = spacing[1].lower(), list(map(as_number, _items(spacing[2])))
+            if kind not in _SPACINGS:
+                raise refuse(suggest(kind, _SPACINGS))
+            if len(numbers) != 3 or None in numbers:
+                raise refuse(f"{kind} takes three numbers.")
+            return {kind: numbers}
+        if text.count("(") > text.count(")"):
+            raise refuse("A closing bracket is missing.")
+        for item in _items(text):
+            if as_number(item) is None:
+                raise refuse(f"It takes a number, not '{item:.60}'.")
+        return _items(text)
+
+    @property
+    def _takes_numbers(self) -> bool:
+        return self.variable.type not in (str, bool)
 
     @property
     def _json_type(self) -> str:
@@ -93,13 +141,19 @@ class ParameterField:
     def _title(self) -> str:
         return f"{self.name} ({self.variable.units})" if self.variable.units else self.name
 
-    @property
-    def _sweep_text(self) -> str:
-        if isinstance(self.sweep, Mapping):
-            ((kind, numbers),) = self.sweep.items()
-            return f"{kind}({', '.join(map(str, numbers))})"
-        values = sorted(self.sweep) if isinstance(self.sweep, set | frozenset) else self.sweep
-        return ", ".join(map(str, np.atleast_1d(values).tolist()))
+
+def spell_sweep(sweep: Any) -> str:
+    """As it is typed on the form."""
+    if isinstance(sweep, Mapping):
+        ((kind, numbers),) = sweep.items()
+        return f"{kind}({', '.join(map(str, numbers))})"
+    values = sorted(sweep) if isinstance(sweep, set | frozenset) else sweep
+    return ", ".join(map(str, np.atleast_1d(values).tolist()))
+
+
+def spell(value: object) -> str:
+    """Short, but never the same for two values."""
+    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 def field_for(

@@ -11,62 +11,82 @@ from typing import Any
 import numpy as np
 
 from prefect_ensemble.errors import InputError, suggest
-from prefect_ensemble.integration.forms.fields import ParameterField, Schema, field_for
+from prefect_ensemble.integration.forms.fields import (
+    ParameterField,
+    Schema,
+    field_for,
+    spell,
+    spell_sweep,
+)
 from prefect_ensemble.integration.schedules.stops import period_of
 from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.experiment import Experiment, prepare
+from prefect_ensemble.study.members import build_members
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
+
+_WHAT_IF = "A change makes the run a what-if: it has a store of its own, and starts no other run."
 
 
 @dataclasses.dataclass(frozen=True)
 class Variant:
     study: Study
     changes: dict[str, Any]
-    """How it differs from the deployed study, other than in members and stop."""
-
-    @property
-    def details(self) -> list[str]:
-        return [
-            f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"
-            for key, value in self.changes.items()
-        ]
+    """How it differs from the deployed study in what one store cannot hold two of."""
+    members: dict[str, Any]
+    """How its members differ: a sweep's values in order, however they were spelt, and counts."""
+    details: list[str]
+    """Every difference, for the name of the run."""
+    doubts: list[str]
+    """Warnings of what may have been read otherwise than it was meant."""
 
 
 class Form:
-    def __init__(self, study: Study, free_text: Collection[str] = ()) -> None:
-        self._study, experiment = study, prepare(study)
-        self._clock = experiment.clock
+    def __init__(
+        self, study: Study, free_text: Collection[str] = (), advances: bool = False
+    ) -> None:
+        """`advances` is for a study whose one store is moved forward, run after run."""
+        self._study, self._advances, experiment = study, advances, prepare(study)
+        self._clock, self._parameters = experiment.clock, experiment.model.parameters
         for name in set(free_text) - experiment.model.parameters.keys():
             known = experiment.model.parameters
             raise InputError(f"The model has no parameter '{name}'. {suggest(name, known)}")
         fields = (_field(experiment, name, free_text) for name in experiment.model.parameters)
         self._fields = {field.name: field for field in fields if field}
+        fixed = {name: each.value for name, each in self._fields.items() if each.value is not None}
+        self.usual_values = experiment.members.take([0]).with_constants(fixed).columns
+        """One member of the deployed study."""
 
     def schemas(self) -> dict[str, Schema]:
         """The JSON schema of each of the flow's parameters."""
         study, fields = self._study, self._fields.values()
+        of_parameters = "Changing one gives the results a store of their own."
+        of_sweep = "Members that are already stored are not computed again."
+        if self._advances:
+            of_parameters = of_sweep = _WHAT_IF
+        also = " A change makes the run a what-if." * self._advances
         schemas = {
             "parameters": _card(
-                "The same for every member. Changing one gives the results a store of their own.",
+                f"The same for every member. {of_parameters}",
                 {field.name: field.value_schema() for field in fields},
             ),
             "sweep": _card(
                 "Every combination is run. List values, as in 0.1, 0.2, 0.5, or space them evenly "
                 "with linspace(first, last, count). A sweep replaces the fixed value above. "
-                "Members that are already stored are not computed again.",
+                + of_sweep,
                 {field.name: field.sweep_schema() for field in fields},
             ),
-            "clock": _card(
+            "clock": not self._advances
+            and _card(
                 "A later stop continues the stored members from where they ended.",
                 self._clock_schemas(),
             ),
             "samples": study.sample
-            and _count("How many parameter sets to draw.", 1, study.sample.n),
+            and _count(f"How many parameter sets to draw.{also}", 1, study.sample.n),
             "replicates": _count(
-                "Runs of each parameter set, for noisy models.", 1, study.replicates
+                f"Runs of each parameter set, for noisy models.{also}", 1, study.replicates
             ),
-            "seed": _count("Another seed gives other random numbers.", 0, study.seed),
+            "seed": _count(f"Another seed gives other random numbers.{also}", 0, study.seed),
             "workers": not (study.cluster.address or study.cluster.adapt)
             and _count("How many compute at once. 0: automatic.", 0, study.cluster.workers or 0),
         }
@@ -91,7 +111,38 @@ class Form:
         varied = study.replace(**keys)
         with under("clock"):
             before, after = _essentials(study), _essentials(varied)
-        return Variant(varied, changes | {k: v for k, v in after.items() if v != before[k]})
+        changes |= {key: value for key, value in after.items() if value != before[key]}
+        members = self._other_members(varied)
+        shown = changes | members
+        for name in members.keys() & varied.sweep.keys():
+            is_list = isinstance(varied.sweep[name], list)
+            shown[name] = (
+                ", ".join(map(spell, members[name])) if is_list else spell_sweep(varied.sweep[name])
+            )
+        if study.clock and varied.clock and varied.clock.stop != study.clock.stop:
+            shown["stop"] = varied.clock.stop
+        details = [f"{key}={spell(value)}" for key, value in shown.items()]
+        doubts = [self._fields[name].doubt(text) for name, text in given.get("sweep", {}).items()]
+        return Variant(varied, changes, members, details, list(filter(None, doubts)))
+
+    def _other_members(self, varied: Study) -> dict[str, Any]:
+        study, differences = self._study, dict[str, Any]()
+
+        def values(name: str, sweep: Any) -> list[Any]:
+            alone = Study(model=study.model, sweep={name: sweep})
+            return sorted(build_members(alone, self._parameters).columns[name].tolist())
+
+        for name, sweep in varied.sweep.items():
+            if sweep is not study.sweep.get(name):
+                field = self._fields[name]
+                usual = [field.value] if field.sweep is None else values(name, field.sweep)
+                if (now := values(name, sweep)) != usual:
+                    differences[name] = now
+        if varied.replicates != study.replicates:
+            differences["replicates"] = varied.replicates
+        if study.sample and varied.sample and varied.sample.n != study.sample.n:
+            differences["samples"] = varied.sample.n
+        return differences
 
     def _read_parameters(
         self, fixed: dict[str, Any], swept: dict[str, Any]

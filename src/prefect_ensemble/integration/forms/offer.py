@@ -36,12 +36,11 @@ class Offer:
 
     def signature(self, study: Study) -> inspect.Signature:
         """Prefect builds a deployment's form from its flow's signature."""
-        schemas = Form(study, self.free_text).schemas()
+        schemas = Form(study, self.free_text, self.advances).schemas()
         if self.cluster_block and "workers" in schemas:
             schemas["workers"]["default"] = 0
         if self.advances:
             check_advance(study, self.by)
-            del schemas["clock"]
             schemas = _advance_schemas(self.by) | schemas
         return inspect.Signature(
             [
@@ -54,6 +53,16 @@ class Offer:
                 for name, schema in schemas.items()
             ]
         )
+
+    def entered(self, values: dict[str, Any], signature: inspect.Signature) -> dict[str, Any]:
+        """For an advance, without what was left as the form showed it.
+
+        Once the study's file is edited, those old values would make a what-if of every night's run.
+        """
+        if not self.advances:
+            return values
+        shown = {name: each.default for name, each in signature.parameters.items() if name != "by"}
+        return _without(values, shown)
 
     @contextlib.contextmanager
     def with_blocks(self) -> Iterator[Study]:
@@ -68,6 +77,8 @@ class Offer:
 def load_block(kind: type[AnyBlock], name: str) -> AnyBlock:
     try:
         block = kind.load(name)
+    except InputError as error:
+        raise InputError(f"{kind.get_block_type_name()} block '{name}': {error}") from None
     except ValueError:
         # Not the error's own text, which may quote the block's secrets.
         raise InputError(
@@ -76,6 +87,16 @@ def load_block(kind: type[AnyBlock], name: str) -> AnyBlock:
         ) from None
     assert isinstance(block, kind)
     return block
+
+
+def _without(values: dict[str, Any], shown: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _without(value, shown[key])
+        if isinstance(value, dict) and isinstance(shown.get(key), dict)
+        else value
+        for key, value in values.items()
+        if key not in shown or value != shown[key]
+    }
 
 
 def _advance_schemas(by: float | str | None) -> dict[str, Schema]:
@@ -88,7 +109,8 @@ def _advance_schemas(by: float | str | None) -> dict[str, Schema]:
         },
         "to": {
             "type": "string",
-            "description": "A date or label to stop at, in place of that.",
+            "description": "A date or label to stop at, in place of that."
+            + " Neither may lead past the present, as a store never moves back." * (by is None),
             "default": "",
         },
     }

@@ -1,8 +1,12 @@
 """Leaving a report in the Prefect UI."""
 
+import contextlib
 import logging
 
+from prefect import get_client
 from prefect.artifacts import create_markdown_artifact
+from prefect.client.schemas.filters import ArtifactFilter
+from prefect.context import FlowRunContext
 
 from prefect_ensemble.integration.reports.markdown import artifact_key
 from prefect_ensemble.integration.server.outage import ServerLostError
@@ -18,3 +22,15 @@ def publish(markdown: str, study_name: str, kind: str, description: str) -> None
         pass  # which the run says once
     except Exception as error:
         logger.warning("The %s could not be published: %s", kind, error)
+
+
+def withdraw(study_name: str, kind: str) -> None:
+    """Delete what this flow run has published of a kind, since it is out of date."""
+    context = FlowRunContext.get()
+    if context and context.flow_run:
+        ours = {"key": [artifact_key(study_name, kind)], "flow_run_id": [context.flow_run.id]}
+        wanted = ArtifactFilter.model_validate({key: {"any_": ours[key]} for key in ours})
+        with contextlib.suppress(Exception):  # as above
+            client = get_client(sync_client=True)
+            for artifact in client.read_artifacts(artifact_filter=wanted):
+                client.delete_artifact(artifact.id)

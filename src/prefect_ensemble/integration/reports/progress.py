@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import cast
 from uuid import UUID
 
+from prefect import get_run_logger
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
 from prefect_ensemble.integration.reports.markdown import artifact_key, escape
@@ -14,6 +15,8 @@ from prefect_ensemble.runtime.progress import ProgressText
 
 _UPDATE_SECONDS = (2.0, 10.0)
 """At first, and in a long run. The server may well share the workers' cores."""
+_LOG_SECONDS = (10.0, 300.0)
+"""The UI shows new log lines as they come, but an artifact only when the page is loaded again."""
 
 
 @contextlib.contextmanager
@@ -25,7 +28,9 @@ def progress_artifact(study_name: str) -> Iterator[None]:
             yield
     finally:
         if (last := bar.latest) and last.ended < last.total:
-            bar.show(last.ended, last.total, f"{last.ended:,} of {last.total:,} members, stopped")
+            text = f"{last.ended:,} of {last.total:,} members, stopped"
+            bar.show(last.ended, last.total, text)
+            get_run_logger().info("Progress: %s.", text)
 
 
 class _Bar:
@@ -33,18 +38,25 @@ class _Bar:
         self._name, self._describe = name, ProgressText()
         self._id: UUID | None = None
         self._started, self._due = time.monotonic(), 0.0
+        self._log_due = self._started + _LOG_SECONDS[0]
         self.latest: Progress | None = None
 
     def __call__(self, event: Event) -> None:
-        if not isinstance(event, Progress) or event == self.latest:
+        if not isinstance(event, Progress):
             return
-        now, text, self.latest = time.monotonic(), self._describe(event.done, event.total), event
-        if event.ended == event.total:
+        now, text = time.monotonic(), self._describe(event.done, event.total)
+        has_moved, self.latest = event != self.latest, event
+        if has_moved and event.ended == event.total:
             self.show(event.done, event.total, f"{text}, done")
-        elif now >= self._due:
-            soonest, latest = _UPDATE_SECONDS
-            self._due = now + min(max((now - self._started) / 4, soonest), latest)
+        elif has_moved and now >= self._due:
+            self._due = self._next(now, *_UPDATE_SECONDS)
             self.show(event.done, event.total, text)
+        if now >= self._log_due and event.ended < event.total:
+            self._log_due = self._next(now, *_LOG_SECONDS)
+            get_run_logger().info("Progress: %s.", text)
+
+    def _next(self, now: float, soonest: float, latest: float) -> float:
+        return now + min(max((now - self._started) / 4, soonest), latest)
 
     def show(self, done: float, total: int, text: str) -> None:
         percent = round(100 * done / total, 1)

@@ -3,25 +3,31 @@
 import contextlib
 import importlib
 import shlex
+from collections.abc import Callable
 
 import numpy as np
 
-from prefect_ensemble.analysis.plots.ensemble import MOST_PANELS, draw_ensemble
+from prefect_ensemble.analysis.plots.ensemble import draw_ensemble, usual_variables
 from prefect_ensemble.analysis.plots.parts import to_png
 from prefect_ensemble.analysis.plots.sample import StoreSample
+from prefect_ensemble.analysis.scoring.scorecard import picture_place, read_scorecard
 from prefect_ensemble.engine.run import Run
 from prefect_ensemble.engine.summary import Summary
-from prefect_ensemble.integration.reports.artifacts import publish
+from prefect_ensemble.integration.occasion import Occasion
+from prefect_ensemble.integration.reports.artifacts import publish, withdraw
 from prefect_ensemble.integration.reports.markdown import (
     code_block,
     escape,
     image,
     table,
 )
+from prefect_ensemble.integration.reports.scores import best_of_run
+from prefect_ensemble.integration.reports.story import settings, story
 from prefect_ensemble.io.durations import spell_duration
+from prefect_ensemble.study.observations.matched import Positions
 
-_MOST_SETTINGS = 40
-_MOST_VALUES = 6
+_MOST_GROUPS = 6
+_MOST_VARIABLES = 40
 _LONGEST_ERROR = 300
 _NO_PICTURE = "Nothing new was computed, so no picture was drawn."
 
@@ -33,32 +39,81 @@ def prepare_to_draw(done: float, total: int) -> None:
         importlib.import_module("matplotlib.backends.backend_agg")
 
 
-def publish_report(run: Run, summary: Summary, *, draws: bool) -> None:
+def publish_report(run: Run, summary: Summary, occasion: Occasion, *, draws: bool) -> None:
+    """One artifact, which takes the place of the scores that were shown along the way."""
+    name, store = run.study.name, summary.store
+    opening = f"from prefect_ensemble import open_results\n\nds = open_results({store!r})"
+    has_results = bool(summary.computed or summary.cached)
+    parts = [
+        f"# {escape(name)}{': what-if' * occasion.is_what_if}",
+        *_notices(occasion),
+        _safely("description", lambda: escape(story(run))),
+        _counts(summary),
+        _safely("scores", lambda: _scores(run)) if run.study.validation else "",
+        "## This run's members" * has_results,
+        (_safely("picture", lambda: _picture(run)) if draws else _NO_PICTURE)
+        if has_results
+        else "",
+        *_failures(summary),
+        "## The store",
+        escape(f"{store} holds {run.catalog.members:,} member{'s' * (run.catalog.members != 1)}."),
+        _variables(run),
+        "To open it in Python:",
+        code_block(opening, "python"),
+        "To draw it to a file:",
+        code_block(f"prefect-ensemble plot {shlex.quote(store)}"),
+        "## Settings",
+        table(["Setting", "Value", "Units"], settings(run)),
+    ]
+    if run.study.validation:
+        withdraw(name, "scores")
+    description = escape(f"{'What-if' if occasion.is_what_if else 'Report'}. {summary}")
+    publish("\n\n".join(filter(None, parts)), name, occasion.report_kind, description)
+
+
+def _safely(what: str, write: Callable[[], str]) -> str:
     """The results are safe by now, so no fault here may fail the run."""
     try:
-        picture = _picture(run, summary) if draws else _NO_PICTURE
+        return write()
     except Exception as error:
-        picture = f"The picture could not be drawn: {escape(error)}"
-    report = write_report(run, summary, picture)
-    publish(report, run.study.name, "report", escape(f"Report. {summary}"))
+        return f"The {what} could not be shown: {escape(error)}"
 
 
-def write_report(run: Run, summary: Summary, picture: str) -> str:
-    opening = f"from prefect_ensemble import open_results\n\nds = open_results({summary.store!r})"
-    parts = [
-        f"# {escape(run.study.name)}",
-        _counts(summary),
-        picture,
-        *_failures(summary),
-        "## Results",
-        f"They are in {escape(summary.store)}. To open them in Python:",
-        code_block(opening, "python"),
-        "To draw them to a file:",
-        code_block(f"prefect-ensemble plot {shlex.quote(summary.store)}"),
-        "## What was run",
-        table(["Setting", "Value", "Units"], _settings(run)),
+def _notices(occasion: Occasion) -> list[str]:
+    notices = [f"> **Warning.** {escape(each)}" for each in occasion.warnings]
+    if occasion.is_what_if:
+        notices.append(
+            "> **This is a what-if.** It has a store of its own. The study's store is as it was, "
+            "and no other run follows from this one."
+        )
+    return notices + [escape(f"Asked for: {'; '.join(occasion.details)}.")] * bool(occasion.details)
+
+
+def _own_members(run: Run) -> Positions | None:
+    """None if they are all that the store has."""
+    return None if run.plan.selected is None else np.flatnonzero(run.plan.selected)
+
+
+def _scores(run: Run) -> str:
+    card, own = read_scorecard(run.place, run.study), _own_members(run)
+    ours = card if own is None else read_scorecard(run.place, run.study, among=own)
+    picture = picture_place(run.place)
+    return best_of_run(ours, card, picture.volume.get(picture.name) if card.best else None)
+
+
+def _variables(run: Run) -> str:
+    catalog = run.catalog
+    names = [*(n for n in catalog.outputs if n not in catalog.usual_sizes), *catalog.derived]
+    rows = [
+        (
+            array.name,
+            ", ".join(f"{dim} {size:,}" for dim, size in zip(array.dims, array.shape, strict=True)),
+            array.attributes.get("units", ""),
+        )
+        for array in (catalog.arrays[name] for name in names[:_MOST_VARIABLES])
     ]
-    return "\n\n".join(filter(None, parts))
+    more = len(names) - len(rows)
+    return table(["Variable", "Dimensions", "Units"], rows) + f"\n\nAnd {more:,} more." * bool(more)
 
 
 def _counts(summary: Summary) -> str:
@@ -75,18 +130,26 @@ def _counts(summary: Summary) -> str:
     return table(list(cells), [list(cells.values())])
 
 
-def _picture(run: Run, summary: Summary) -> str:
-    if not (summary.computed or summary.cached):
-        return ""
-    selected = run.plan.selected
-    sample = StoreSample(run.place, None if selected is None else np.flatnonzero(selected))
+def _picture(run: Run) -> str:
+    sample = StoreSample(run.place, _own_members(run), by=_scenario(run))
     if not sample.drawable:
-        return ""
+        return "No output holds real numbers, so there is no picture."
     # The UI shows a report in a narrow column.
     picture = image(to_png(draw_ensemble(sample, most_columns=2)), "The ensemble")
-    if others := sample.drawable[MOST_PANELS:]:
+    if others := sample.drawable[len(usual_variables(sample)) :]:
         picture += f"\n\nNot drawn: {escape(', '.join(others))}."
     return picture
+
+
+def _scenario(run: Run) -> str | None:
+    """The parameter that the study varies over the fewest values, if those are few."""
+    counts = {
+        name: len(np.unique(column))
+        for name, column in run.experiment.members.columns.items()
+        if name != "replicate" and column.ndim == 1
+    }
+    few = [name for name, count in counts.items() if 1 < count <= _MOST_GROUPS]
+    return min(few, key=counts.__getitem__, default=None)
 
 
 def _failures(summary: Summary) -> list[str]:
@@ -104,33 +167,3 @@ def _failures(summary: Summary) -> list[str]:
         f"The whole error of member {first.member}:",
         code_block(first.error),
     ]
-
-
-def _settings(run: Run) -> list[tuple[str, str, str]]:
-    """Fixed text is left out, unless it is one of a few choices: it may hold a password."""
-    experiment, clock = run.experiment, run.catalog.clock
-    parameters = experiment.model.parameters
-    rows = [("model", run.catalog.provenance["model"], "")]
-    if clock.spec:
-        span = f"{clock.describe(0)} to {clock.describe(clock.steps)}, in {clock.steps:,} steps"
-        rows.append(("clock", span, clock.spec.unit or "" if clock.origin is None else ""))
-    values = {
-        name: _range_of(np.unique(column).tolist())
-        for name, column in experiment.members.columns.items()
-        if name in parameters and column.ndim == 1
-    } | {
-        name: _range_of([value])
-        for name, value in experiment.scalars.items()
-        if not isinstance(value, str) or parameters[name].choices
-    }
-    rows += [(name, text, parameters[name].units or "") for name, text in values.items()]
-    ending = [("replicates", f"{run.study.replicates:,}", ""), ("seed", str(run.study.seed), "")]
-    return [*rows[:_MOST_SETTINGS], *ending]
-
-
-def _range_of(ordered: list[object]) -> str:
-    shown = ordered if len(ordered) <= _MOST_VALUES else [ordered[0], ordered[-1]]
-    texts = [f"{each:.6g}" if isinstance(each, float) else f"{each!s:.60}" for each in shown]
-    if shown is ordered:
-        return ", ".join(texts)
-    return f"{len(ordered):,} values from {texts[0]} to {texts[1]}"

@@ -1,6 +1,6 @@
 """Scores, calibrations and Sobol indices as Markdown."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from prefect_ensemble.analysis.scoring.live import Reading
 from prefect_ensemble.analysis.scoring.scorecard import Scorecard, ScoredMember, brief, by_output
@@ -8,6 +8,8 @@ from prefect_ensemble.integration.reports.markdown import escape, image, table
 
 if TYPE_CHECKING:
     from prefect_ensemble.analysis.search.sensitivity import Indices, SensitivityResult
+
+_BEST_OF_EACH = 5
 
 
 def live_report(reading: Reading) -> str:
@@ -21,30 +23,51 @@ def live_report(reading: Reading) -> str:
 
 
 def scores_report(card: Scorecard, png: bytes | None) -> str:
-    parts = ["# Scores", *(escape(tally) for tally in card.observations)]
-    if card.best:
-        parts += [f"## The best members, by {escape(card.objective)}", *_best_tables(card.best)]
-    if card.ensemble:
-        values = [(name, brief(value)) for name, value in card.ensemble.items()]
-        parts += ["## The ensemble", table(["score", "value"], values)]
+    """For a flow that scores a store and runs no members of its own."""
+    return _scores("# Scores", card, {"the store": card.best}, png)
+
+
+def best_of_run(run: Scorecard, store: Scorecard, png: bytes | None) -> str:
+    """The part of a run's report that compares with observations."""
+    groups = {"this run": run.best[:_BEST_OF_EACH], "the store": store.best[:_BEST_OF_EACH]}
+    if run is store:
+        groups = {"this run and the store": store.best}
+    return _scores("## Fit to the observations", store, groups, png)
+
+
+def _scores(
+    heading: str, card: Scorecard, groups: dict[str, list[ScoredMember]], png: bytes | None
+) -> str:
+    parts = [heading]
+    for subject, best in groups.items():
+        found = f"{best[0]}, with {brief(best[0].scores[card.objective])}" if best else "none"
+        parts.append(escape(f"Best of {subject}, by {card.objective}: {found}."))
     if png:
-        parts += [image(png, "Observations over the ensemble"), escape(card.picture)]
-    return "\n\n".join(parts)
+        parts.append(image(png, "Observations over the ensemble"))
+    if png and len(groups) > 1:
+        parts.append("This picture is of the whole store, with the store's best member.")
+    if card.best:
+        parts.append(_best_table(groups, card.best[0]))
+    if card.ensemble:
+        parts.append(
+            table(["the ensemble", "score"], [(k, brief(v)) for k, v in card.ensemble.items()])
+        )
+    return "\n\n".join([*parts, *map(escape, card.observations)])
 
 
-def _best_tables(best: list[ScoredMember]) -> list[str]:
-    """The parameters, then a table for each set and variable: the UI's column is narrow."""
-
-    def listing(rows: list[dict[str, Any]]) -> str:
-        pairs = zip(best, rows, strict=True)
-        cells = [[each.member, *map(brief, row.values())] for each, row in pairs]
-        return table(["member", *rows[0]], cells)
-
-    parts = [listing([each.parameters for each in best])]
-    scores = [by_output(each.scores) for each in best]
-    for output in scores[0]:
-        parts += [f"### {escape(output)}", listing([each[output] for each in scores])]
-    return parts
+def _best_table(groups: dict[str, list[ScoredMember]], first: ScoredMember) -> str:
+    """The UI's column is narrow, so one set and variable is not named over every score."""
+    outputs = by_output(first.scores)
+    scores = [name.replace("__", " ") for name in first.scores]
+    header = ["best of", "member", *first.parameters]
+    header += next(iter(outputs.values())) if len(outputs) == 1 else scores
+    rows = [
+        [subject, each.member, *map(brief, [*each.parameters.values(), *each.scores.values()])]
+        for subject, best in groups.items()
+        for each in best
+    ]
+    start = 0 if len(groups) > 1 else 1
+    return table(header[start:], [row[start:] for row in rows])
 
 
 def sensitivity_report(result: "SensitivityResult", png: bytes) -> str:

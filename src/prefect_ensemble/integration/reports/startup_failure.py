@@ -4,11 +4,12 @@ from prefect_ensemble.engine.planning.probe import ModelError
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.summary import Failure, Summary
 from prefect_ensemble.integration.events import announce
+from prefect_ensemble.integration.occasion import Occasion
 from prefect_ensemble.integration.reports.artifacts import publish
 from prefect_ensemble.integration.reports.markdown import code_block, escape
 
 
-def report_startup_failure(setup: Setup, error: ModelError) -> None:
+def report_startup_failure(setup: Setup, error: ModelError, occasion: Occasion) -> None:
     """Whoever watches for failed members must hear of this too."""
     name, members = setup.study.name, setup.experiment.members
     story, _, traceback = str(error).partition("\n")
@@ -22,6 +23,7 @@ def report_startup_failure(setup: Setup, error: ModelError) -> None:
         seconds=0,
         failures=(Failure(0, members.describe(0), traceback),),
     )
-    announce(name, summary)
+    if occasion.starts_others(summary):
+        announce(name, summary)
     parts = [f"# {escape(name)}", escape(story), code_block(traceback), "Nothing was stored."]
-    publish("\n\n".join(parts), name, "report", "Report. The model failed at once.")
+    publish("\n\n".join(parts), name, occasion.report_kind, "Report. The model failed at once.")

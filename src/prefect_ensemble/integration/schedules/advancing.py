@@ -1,10 +1,16 @@
 """The rules by which a store is moved forward in time."""
 
 import dataclasses
+import datetime
 
+from prefect import get_run_logger
 from prefect.context import FlowRunContext
 
+from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.integration.cancellation import wait_for
+from prefect_ensemble.integration.occasion import Occasion
+from prefect_ensemble.integration.run_names import name_run
 from prefect_ensemble.integration.schedules.dates import scheduled_time
 from prefect_ensemble.integration.schedules.stops import require_dates, stop_after, stop_at
 from prefect_ensemble.store.catalog import find_catalog
@@ -20,7 +26,9 @@ _STOP_LABEL = "prefect-ensemble.stop"
 
 def take_turn(place: Place) -> Lease:
     """The stop depends on the store's clock, so runs must queue before they read it."""
-    return Lease(dataclasses.replace(place, name=f"{place.name}.advance"), wait=True)
+    turn = dataclasses.replace(place, name=f"{place.name}.advance")
+    wait_for(turn)
+    return Lease(turn, wait=True)
 
 
 def advancing_clock(study: Study) -> ClockSpec:
@@ -42,10 +50,33 @@ def choose_stop(spec: ClockSpec, place: Place, by: float | str | None) -> float 
     clock, catalog = Clock(spec), find_catalog(place)
     # A store with another clock is left for set-up to refuse.
     if catalog and catalog.clock.agrees_with(clock):
-        end = catalog.clock.describe(catalog.clock.steps)
-        clock = Clock(ClockSpec(**{**dict(spec), "stop": end}))
+        clock = clock_until(spec, catalog.clock.describe(catalog.clock.steps))
     with under("by"):
         return stop_after(clock, by)
+
+
+def clock_until(spec: ClockSpec, stop: float | str) -> Clock:
+    return Clock(ClockSpec(**{**dict(spec), "stop": stop}))
+
+
+def refuse_future(clock: Clock) -> None:
+    """For a deployment that follows the calendar, as its store could never come back."""
+    assert clock.spec is not None
+    latest = stop_at(clock, max(scheduled_time(), datetime.datetime.now(datetime.UTC)))
+    if clock.steps > clock_until(clock.spec, latest).steps:
+        raise InputError(
+            f"that would move the store to {clock.describe(clock.steps)}, which is yet to come, "
+            "and a store never moves back. This deployment follows the calendar, so it can go as "
+            f"far as {latest}. To go there, leave the fields 'by' and 'to' empty."
+        )
+
+
+def _stored_clock(place: Place, clock: Clock) -> Clock | None:
+    """The store's clock, if it reaches at least as far as this one."""
+    catalog = find_catalog(place)
+    if catalog and catalog.clock.agrees_with(clock) and catalog.clock.steps >= clock.steps:
+        return catalog.clock
+    return None
 
 
 def remember_stop(stop: float | str) -> None:
@@ -63,3 +94,15 @@ def check_advance(study: Study, by: float | str | None) -> None:
     else:
         with under("by"):
             stop_after(clock, by)
+
+
+def tell_move(setup: Setup, occasion: Occasion) -> Occasion:
+    """In the log and in the run's name."""
+    clock, store = setup.experiment.clock, setup.place.location
+    stored = _stored_clock(setup.place, clock)
+    end = stored.describe(stored.steps) if stored else clock.describe(clock.steps)
+    message = "%s is already at %s, so it does not move." if stored else "Advancing %s to %s."
+    get_run_logger().info(message, store, end)
+    move = f"already at {end}" if stored else f"to {end}"
+    name_run(setup, dataclasses.replace(occasion, details=(move, *occasion.details)))
+    return dataclasses.replace(occasion, is_overtaken=bool(stored and stored.steps > clock.steps))

@@ -1,0 +1,78 @@
+"""Naming a flow run after what it computes, unless a person has named it."""
+
+import contextlib
+import functools
+import hashlib
+import re
+import time
+from typing import Any
+from uuid import UUID
+
+from coolname.data import config as word_lists
+from prefect import get_client, get_run_logger
+from prefect.context import FlowRunContext
+
+from prefect_ensemble.engine.planning.setup import Setup
+from prefect_ensemble.integration.occasion import Occasion
+from prefect_ensemble.integration.server.outage import ServerLostError
+from prefect_ensemble.io.backoff import Backoff
+from prefect_ensemble.runtime.threads import in_thread
+
+_LONGEST = 100
+_PATIENCE_SECONDS = 20.0
+# What the Custom run form suggests. Should that change, its names are kept as if they were typed.
+_SUGGESTED = re.compile(
+    "(Awesome|Ergonomic|Fantastic|Generic|Gorgeous|Handcrafted|Handmade|Incredible|Intelligent"
+    "|Licensed|Practical|Refined|Rustic|Sleek|Small|Tasty|Unbranded)-[A-Z][A-Za-z' -]{1,5}"
+)
+
+
+def first_name(study_name: str) -> str:
+    """For a flow's `flow_run_name`, when only the study is known."""
+    return _typed_name(study_name) or study_name
+
+
+def name_run(setup: Setup, occasion: Occasion) -> None:
+    """Once the members are known."""
+    context, study, count = FlowRunContext.get(), setup.study.name, len(setup.experiment.members)
+    if context is None or context.flow_run is None:
+        return
+    members = f"{'what-if, ' * occasion.is_what_if}{count:,} member{'s' * (count != 1)}"
+    name = ", ".join([f"{study}: {members}", *occasion.details])
+    get_run_logger().info("Running %.1000s.", name)
+    if _typed_name(study):
+        return
+    if len(name) > _LONGEST:
+        name = f"{name[: _LONGEST - 10]}... {hashlib.sha256(name.encode()).hexdigest()[:6]}"
+    context.flow_run.name = name
+    in_thread(_rename, context.flow_run.id, name)
+
+
+def _rename(run: UUID, name: str) -> None:
+    """Beside the work, which a slow server must not hold up. A busy one is asked again."""
+    backoff, deadline = Backoff(0.2, 2), time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        with contextlib.suppress(ServerLostError):
+            get_client(sync_client=True).set_flow_run_name(run, name)
+            return
+        if not backoff.wait(deadline):
+            return
+
+
+def _typed_name(study_name: str) -> str | None:
+    """Prefect does not record who chose a name, so we tell those that it or we made up."""
+    context = FlowRunContext.get()
+    name = context.flow_run.name if context and context.flow_run else study_name
+    adjective, _, animal = name.partition("-")
+    is_ours = name == study_name or re.match(
+        rf"{re.escape(study_name)}: (what-if, )?[\d,]+ member", name
+    )
+    is_prefects = adjective in _words("adj_any") and animal in _words("subj")
+    return None if is_ours or is_prefects or _SUGGESTED.fullmatch(name) else name
+
+
+@functools.cache
+def _words(kind: str) -> frozenset[str]:
+    """Of the library with which Prefect's server names runs."""
+    entry: Any = word_lists[kind]
+    return frozenset(entry.get("words", ())).union(*map(_words, entry.get("lists", ())))

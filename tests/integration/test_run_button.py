@@ -1,0 +1,160 @@
+"""What a run from the form leaves on the server and in the stores."""
+
+import datetime
+import logging
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from prefect import get_client
+from prefect.flow_engine import run_flow
+
+from prefect_ensemble import InputError, Study, open_results, simulate
+from prefect_ensemble.flows import advance_ensemble, study_flow
+from prefect_ensemble.integration.reports import progress
+from prefect_ensemble.integration.reports import run as reports
+from prefect_ensemble.integration.reports.artifacts import publish
+from prefect_ensemble.store.lease import Lease
+from prefect_ensemble.store.place import locate
+from tests.conftest import wait_until
+from tests.integration.harness import EXAMPLES, write_study
+
+pytestmark = pytest.mark.xdist_group("deploy")
+TODAY = datetime.datetime.now(datetime.UTC).date()
+
+
+class Pressed:
+    """A run of a flow, as the server shows it."""
+
+    def __init__(self, api, flow, name=None, **values):
+        run = get_client(sync_client=True).create_flow_run(flow, name=name)
+        self._api, self.id = api, str(run.id)
+        self.state = run_flow(flow, flow_run=run, parameters=values, return_type="state")
+
+    @property
+    def name(self):
+        return self._api.run(self.id)["name"]
+
+    @property
+    def report(self):
+        (report,) = self._api.artifacts(self.id, "markdown")
+        return report["data"].replace("\\", "")
+
+    def logs(self, level=0):
+        wait_until(lambda: "Finished in state" in self._api.logs(self.id))
+        return self._api.logs(self.id, level)
+
+
+def day(offset):
+    return str(TODAY + datetime.timedelta(offset))
+
+
+@pytest.fixture
+def nightly(tmp_path):
+    clock = {"start": day(-9), "stop": day(-5), "step": "1d"}
+    file = write_study(tmp_path, "Decay", clock=clock, replicates=2)
+    simulate(file, tmp_path / "results/decay.zarr")
+    return file
+
+
+def shape(file):
+    store = open_results(file.parent / "results/decay.zarr")
+    return store.sizes["member"], str(store.time.values[-1])[:10]
+
+
+def test_a_what_if_has_its_own_store_and_starts_nothing(api, nightly):
+    flow = study_flow(nightly, advance=True)
+    tried = Pressed(api, flow, by="2d", sweep={"rate": "0,2"})
+    assert tried.name == f"{nightly.stem}: what-if, 4 members, to {day(-3)}, rate=0, 2"
+    assert re.search(r"decay-what-if-\w{8}\.zarr$", tried.state.result().store)
+    assert shape(nightly) == (2, day(-5))
+    assert "This is a what-if" in tried.report
+    assert all(
+        "read as 2 values: 0 and 2" in t for t in (tried.report, tried.logs(logging.WARNING))
+    )
+
+    past = Pressed(api, flow, to=day(-7))
+    assert past.name == f"{nightly.stem}: 2 members, already at {day(-5)}"
+    assert "Advancing" not in past.logs()
+    assert f"stopping at {day(-7)} has no effect" in past.logs(logging.WARNING)
+
+    # A served form keeps its old values after the file is edited, and they are no departure.
+    nightly.write_text(nightly.read_text().replace("replicates: 2", "replicates: 3"))
+    real = Pressed(api, flow, "dry-year", replicates=2, to=day(-1))
+    assert (real.name, shape(nightly)) == ("dry-year", (3, day(-1)))
+    assert f"continued the store from its state at {day(-5)}" in real.report
+    (event,) = wait_until(lambda: api.events(nightly.stem))
+    assert event["payload"]["members"] == 3
+
+
+@pytest.mark.parametrize("values", [{"by": "1w"}, {"to": day(3650)}])
+def test_a_deployment_that_follows_the_calendar_stays_in_the_present(api, nightly, values):
+    errors = Pressed(api, study_flow(nightly, advance=True), **values).logs(logging.ERROR)
+    assert errors.startswith(f"{min(values)}: that would move the store to")
+    assert shape(nightly) == (2, day(-5))
+
+
+def test_python_may_advance_into_the_future(prefect_api, nightly):
+    advance_ensemble(str(nightly), to=day(3))
+    assert shape(nightly) == (2, day(3))
+
+
+def test_a_sweep_of_the_grid_is_refused_before_it_shapes_the_store(api, tmp_path):
+    flow = study_flow(shutil.copy(EXAMPLES / "diffusion/diffusion.yaml", tmp_path))
+    with pytest.raises(InputError, match=r"grid__size = 16 changes the labels .* under Parameters"):
+        flow(sweep={"grid__size": "16, 32"})
+    assert not (tmp_path / "results").exists()
+
+
+def test_a_refusal_is_an_error_in_the_words_of_the_form(api, nightly):
+    errors = Pressed(api, study_flow(nightly), sweep={"rate": "linspace(0, 9, 2)"}).logs(
+        logging.ERROR
+    )
+    assert errors == "sweep: 'rate' must be less than 5, not 9.0. Change the value."
+
+
+def test_one_report_has_the_best_of_this_run_and_of_the_store(api, tmp_path, monkeypatch):
+    # Exactly the member whose speed is 2.
+    (tmp_path / "seen.csv").write_text("time,distance\n1,2\n4,8\n")
+    gauge = {"name": "gauge", "file": "seen.csv", "compare": "distance", "metrics": "mae"}
+    file = write_study(tmp_path, "Talkative", sweep={"speed": [1, 2]}, validation=gauge, retries=0)
+    simulate(Study.from_file(file), tmp_path / "results/talkative.zarr")
+    drawn, draw = [], reports.draw_ensemble
+
+    def draw_and_note(sample, **options):
+        drawn.extend(sample.groups)
+        publish("Scores so far", file.stem, "scores", "As a longer run would have left it")
+        return draw(sample, **options)
+
+    monkeypatch.setattr(reports, "draw_ensemble", draw_and_note)
+    monkeypatch.setattr(progress, "_LOG_SECONDS", (0, 0))
+    run = Pressed(api, study_flow(file), "Sleek-Otter", sweep={"speed": "4, 6, 13"})
+    assert run.name == f"{file.stem}: 3 members, speed=4, 6, 13"
+    assert drawn == ["speed = 4", "speed = 6"]
+    assert "Progress: 0 of 3 members" in run.logs()
+    report = run.report
+    for part in (
+        "from 0 to 4, starting from the model's initial state",
+        "![Observations over the ensemble](data:image/png",
+        "| this run | 2 | 4 | 5 |\n| this run | 3 | 6 | 10 |\n| the store | 1 | 2 | 0 |",
+        "talkative.zarr holds 5 members",
+        "| distance | member 5, time 5 | m |",
+        "| 4 | speed=13.0 |",
+    ):
+        assert part in report
+
+
+def test_cancelling_a_run_that_waits_is_no_crash(api, nightly):
+    flow, client = study_flow(nightly), get_client(sync_client=True)
+    run = client.create_flow_run(flow)
+
+    def cancel():
+        wait_until(lambda: "Waiting for the store" in api.logs(str(run.id)))
+        api.set_state(run.id, type="CANCELLING")
+
+    with Lease(locate(nightly.parent / "results/decay.zarr")), ThreadPoolExecutor() as thread:
+        thread.submit(cancel)
+        assert run_flow(flow, flow_run=run, return_type="state").is_cancelled()
+    wait_until(lambda: "Finished in state" in api.logs(str(run.id)))
+    assert not api.logs(str(run.id), logging.ERROR)
