@@ -150,6 +150,8 @@ def test_an_undirected_edge_listed_both_ways_is_one_edge(write):
         ("5 9 1\n5 9 2\n", {}, r"\(5, 9\) is listed twice, with 'weight' 1 and 2"),
         ("0;1;1,500\n", {}, "decimals or thousands"),
         ("0;1;1.500\n1;2;7\n", {}, "decimals or thousands"),
+        ("u;v;n\n0;1;1.5\n1;2;2,5\n", {}, "'2,5' is not a number with a decimal point"),
+        ("0 1 2\n1 2 -9999\n", {}, "'weight' holds -9999"),
         ("0 1 2\n1 2 3kg\n", {}, "weight '3kg'"),
         ("u v n\n0 1 2\n1 2 3\n2 3 l\n", {}, r"one is 'l'.*as_text: \[n\]"),
         ("Анна Борис\n".encode("cp1251"), {}, "give its encoding"),

@@ -39,6 +39,11 @@ def test_usual_encodings_need_no_option(save, read, encoding):
     assert read(save(["Zürich", "Genève"], encoding)) == ["Zürich", "Genève"]
 
 
+@pytest.mark.parametrize("symbol", ["ΔT", "θ", "€", "σ²", "\N{MINUS SIGN}x"])
+def test_a_lone_symbol_in_utf_8(save, symbol):
+    assert as_result(save(["plain", symbol], "utf-8")) == ["plain", symbol]
+
+
 @pytest.mark.parametrize("read", [as_forcing, as_result, as_graph])
 def test_another_encoding_is_asked_for(save, read):
     path = save(["Москва", "Казань"], "cp1251")

@@ -24,6 +24,12 @@ _READING = (
     "as_text",
     "encoding",
     "decimal",
+    "missing",
+    "separator",
+    "sheet",
+    "entry",
+    "skip",
+    "ignore",
 )
 
 
@@ -57,7 +63,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _configure_reading(parser: argparse.ArgumentParser) -> None:
     def names(text: str) -> list[str]:
-        return [name.strip() for name in text.split(",")]
+        return [name.strip() for name in text.split(",") if text]
 
     def table(text: str) -> Path:
         return Path(text).absolute()
@@ -75,6 +81,12 @@ def _configure_reading(parser: argparse.ArgumentParser) -> None:
     add("--as-text", type=names, metavar="NAMES", help="features, or 'ids', to keep as text")
     add("--encoding", metavar="NAME", help="of the tables, such as cp1251")
     add("--decimal", metavar="MARK", help="the decimal mark: a point or a comma")
+    add("--missing", type=names, metavar="MARKS", help="as in --missing=-999, or '' for none")
+    add("--separator", metavar="MARK", help="between the columns of the edge list")
+    add("--sheet", metavar="NAME", help="of a workbook")
+    add("--entry", metavar="NAME", help="the file within a zip archive")
+    add("--skip", type=int, metavar="N", help="lines to pass over at the top")
+    add("--ignore", type=names, metavar="NAMES", help="columns to leave out")
 
 
 def _options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import json
 import math
 import os
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 from prefect_ensemble.cli import terminal
@@ -47,6 +48,13 @@ def execute(arguments: argparse.Namespace) -> int:
             "workers": workers,
             "seconds": work * catalog.seconds_per_member / workers,
         }
+        inputs = {name: source.reading for name, source in setup.experiment.inputs.items()}
+        if setup.experiment.members.reading:
+            inputs["cases"] = setup.experiment.members.reading
+        read = {"inputs": inputs, "observations": setup.observations}
+        for key, readings in read.items():
+            if readings:
+                plan[key] = {name: asdict(reading) for name, reading in readings.items()}
         if study.cluster.queue_system:
             plan["job_script"] = example_script(study.located_cluster)
         if arguments.json:
@@ -59,6 +67,8 @@ def execute(arguments: argparse.Namespace) -> int:
             ("Members", f"{members:,}: {to_run:,} to run{going_on}, {revision.cached:,} cached"),
             ("Varied", ", ".join(varied) or "nothing"),
             ("Steps", f"{catalog.clock.steps:,}, to {catalog.clock.describe(catalog.clock.steps)}"),
+            *(("Input", f"{name} from {each}") for name, each in inputs.items()),
+            *(("Observed", f"{name} from {each}") for name, each in setup.observations.items()),
             *(("Output", f"{array.name} ({_sizes(array.dims, array.shape)})") for array in outputs),
             ("Store", f"{plan['store']}, {terminal.size(plan['bytes'])} before compression"),
             (

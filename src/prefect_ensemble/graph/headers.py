@@ -43,7 +43,8 @@ def edge_layout(
     if len(ends) < 2:
         raise InputError("the header must name a source and a target column.")
     # Without a header nothing passes for a title: reading starts at the top, and refuses it.
-    return replace(found, names=names, first_line=line + 1 if has_header else 1), ends
+    start, headings = (max(line + 1, found.first_line), [first]) if has_header else (1, [])
+    return replace(found, names=names, first_line=start, headings=headings), ends
 
 
 def node_layout(found: Layout) -> tuple[Layout, list[int]]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.io.tables.options import TableFormat
@@ -46,10 +46,19 @@ class ReadOptions(_Options, frozen=True):
     as_text: list[str] = []
     encoding: str | None = None
     decimal: Literal[".", ","] | None = None
+    missing: list[float | str] | float | str | None = None
+    # For the edge list alone:
+    separator: str | None = Field(default=None, min_length=1, max_length=1)
+    sheet: str | int | None = None
+    entry: str | None = None
+    skip: NonNegativeInt = 0
+    ignore: list[str | int] = []
 
-    @property
-    def form(self) -> TableFormat:
-        return TableFormat.model_validate(vars(self))
+    def form(self, of_edge_list: bool) -> TableFormat:
+        keys = ["encoding", "decimal", "missing"]
+        keys += ["separator", "sheet", "entry", "skip", "ignore"] * of_edge_list
+        # Options that an earlier release pickled lack some.
+        return TableFormat.model_validate({k: v for k, v in vars(self).items() if k in keys})
 
     def files(self) -> list[Path]:
         """The files that features are read from."""

@@ -17,6 +17,8 @@ from prefect_ensemble.graph.values import text_feature, typed_feature
 from prefect_ensemble.io.tables.layout import Layout
 from prefect_ensemble.io.tables.options import Purpose
 from prefect_ensemble.io.tables.reader import TableFile
+from prefect_ensemble.io.tables.source import Source
+from prefect_ensemble.io.tables.table import column_of
 
 # What networkx.write_edgelist appends to each line by default.
 _ATTRIBUTES = re.compile(r"[ \t]\{(?:'weight':( [^,}]+))?\}$", re.MULTILINE)
@@ -39,9 +41,8 @@ class TableReader:
 
     def edge_list(self, path: Path) -> Table:
         options = self.options
-        return self._read(
-            path, partial(edge_layout, header=options.header, columns=options.columns)
-        )
+        arrange = partial(edge_layout, header=options.header, columns=options.columns)
+        return self._read(path, arrange, of_edge_list=True)
 
     def edge_table(self, path: Path) -> Table:
         return self._read(path, partial(edge_layout, header=None, columns=None))
@@ -49,18 +50,27 @@ class TableReader:
     def node_table(self, path: Path) -> Table:
         return self._read(path, node_layout)
 
-    def _read(self, path: Path, arrange: Callable[[Layout], tuple[Layout, list[int]]]) -> Table:
+    def _read(
+        self,
+        path: Path,
+        arrange: Callable[[Layout], tuple[Layout, list[int]]],
+        of_edge_list: bool = False,
+    ) -> Table:
         rewrite = _as_a_table if arrange is node_layout else _as_an_edge_list
         try:
-            file = TableFile.open(path, self.options.form, Purpose(strict=True, rewrite=rewrite))
+            file = TableFile.open(
+                Source.of(path, self.options.form(of_edge_list)),
+                Purpose(strict=True, rewrite=rewrite),
+            )
             layout, id_columns = arrange(file.layout)
             return self._spool(path, replace(file, layout=layout), id_columns)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
 
     def _spool(self, path: Path, file: TableFile, id_columns: list[int]) -> Table:
-        names, separator = file.layout.names, file.layout.separator
-        wanted = {name: at for at, name in enumerate(names) if name and at not in id_columns}
+        names = file.layout.names
+        unwanted = [*id_columns, *(column_of(names, name) for name in file.source.form.ignore)]
+        wanted = {name: at for at, name in enumerate(names) if name and at not in unwanted}
         ids, columns = Spool(self.scratch), {name: Spool(self.scratch) for name in wanted}
         # Python's strings take many times the room of the text that they hold.
         for cells, lines, share_read in file.blocks(rows_per_block(8), compact=True):
@@ -73,7 +83,7 @@ class TableReader:
         features = {
             name: text_feature(column)
             if name in self.options.as_text
-            else typed_feature(column, name, separator, self.options.form.decimal)
+            else typed_feature(column, name, file)
             for name, column in columns.items()
         }
         return Table(path, ids, features)

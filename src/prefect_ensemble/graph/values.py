@@ -9,6 +9,7 @@ import numpy as np
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.graph.arrays import Array
 from prefect_ensemble.graph.scratch import Spool
+from prefect_ensemble.io.missing import Tally
 from prefect_ensemble.io.tables.cells import is_missing
 from prefect_ensemble.io.tables.numbers import (
     CellError,
@@ -16,6 +17,7 @@ from prefect_ensemble.io.tables.numbers import (
     read_numbers,
     usual_decimal_mark,
 )
+from prefect_ensemble.io.tables.reader import TableFile
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 # "7.0" comes from pandas and the long form from numpy.savetxt. "1.2E+11" has lost digits.
@@ -52,19 +54,28 @@ def refuse_strays(distinct: list[str], what: str, column: str) -> None:
         )
 
 
-def typed_feature(text: Spool, name: str, separator: str, decimal: str | None) -> Array:
+def typed_feature(text: Spool, name: str, file: TableFile) -> Array:
     """A column as int64, float64 (NaN where missing), bool or text."""
-    shown = decimal or decimal_mark(_marked(text, ".,"))
+    form, separator = file.source.form, file.layout.separator
+    if words := [mark for mark in form.missing or () if isinstance(mark, str)]:
+        blanked = (
+            np.where(np.isin(block.astype(str), words), "", block.astype(str)) for block in text
+        )
+        text = Spool(text.scratch, blanked)
+    shown = form.decimal or decimal_mark(_marked(text, ".,"))
     numbers = partial(_numbers, decimal=shown or ".")
     for parse in (numbers, _flags):
-        parsed = Spool(text.scratch)
+        parsed, tally = Spool(text.scratch), Tally()
         for block in text:
             if (values := parse(block)) is None:
                 break
-            parsed.append(values)
+            parsed.append(values := file.marks.apply(values))
+            tally.add(values)
         else:
             if not shown:
                 usual_decimal_mark(_marked(text, ".," if separator == ";" else ","), separator)
+            if not form.trusts_numbers:
+                tally.refuse_strays(name, measured=False)
             return parsed.joined()
     _refuse_damaged_numbers(next(block for block in text if numbers(block) is None), text, name)
     return text_feature(text)
@@ -91,7 +102,9 @@ def _numbers(block: Array, decimal: str) -> Array | None:
             is_code |= not all(map(is_missing, set(suspects.tolist())))
     try:
         return None if is_code.any() else read_numbers(block, decimal)
-    except CellError:
+    except CellError as error:
+        if looks_numeric(error.cell):  # with the other decimal mark
+            raise
         return None
 
 

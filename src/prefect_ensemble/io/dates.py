@@ -10,15 +10,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError, import_extra
+from prefect_ensemble.io.durations import SECONDS_IN, unit_name
 
 STANDARD_CALENDAR = "proleptic_gregorian"
 REAL_CALENDARS = (STANDARD_CALENDAR, "standard", "gregorian")
-_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
+_MONTH_NAMES = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
 _TIME_OF_DAY = re.compile(
     r"[T,\s]+(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?\s*([ap]m)?\s*"
-    r"(?:z|utc|gmt|([-+])(\d\d):?(\d\d)?)?$",
+    r"([a-z]{1,4}|[-+]\d\d:?(?:\d\d)?)?$",
     re.IGNORECASE,
 )
+_OFFSET = re.compile(r"(?:utc|gmt)?\s*([-+]?)(\d\d?)(?::?(\d\d)|(\.\d+))?", re.IGNORECASE)
+# CST, IST, BST and AST each name several zones, so they are not here.
+_ZONES: dict[str, float] = {"Z": 0, "UT": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1}
+_ZONES |= {"CEST": 2, "MEZ": 1}
+_ZONES |= {"MESZ": 2, "EET": 2, "EEST": 3, "JST": 9, "AWST": 8, "ACST": 9.5, "AEST": 10, "AEDT": 11}
+_ZONES |= {"NZST": 12, "NZDT": 13, "EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6}
+_ZONES |= {"PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10, "HDT": -9}
+_ROUND_SECONDS = (1, 10, 60, 300, 900, 3600, 86400)
 
 
 class Date(NamedTuple):
@@ -43,12 +52,28 @@ def split_time_of_day(text: str) -> tuple[str, float]:
     time = _TIME_OF_DAY.search(text)
     if time is None:
         return text, 0
-    hours, minutes, seconds, half, sign, zone_hours, zone_minutes = time.groups("0")
+    hours, minutes, seconds, half, zone = time.groups("0")
     hour = int(hours) if half == "0" else int(hours) % 12 + 12 * (half.lower() == "pm")
     if int(hours) > 24 or int(minutes) > 59 or float(seconds) >= 60:
         raise InputError(f"'{text}' has no such time of day. Write one such as 06:30.")
-    zone = (int(zone_hours) * 60 + int(zone_minutes)) * (-1 if sign == "-" else 1)
-    return text[: time.start()], (hour * 60 + int(minutes) - zone) * 60 + float(seconds)
+    second = (hour * 60 + int(minutes)) * 60 + float(seconds)
+    return text[: time.start()], second - zone_offset(zone)
+
+
+def zone_offset(zone: str) -> float:
+    """Seconds ahead of UTC, for +01:00, -5, UTC+1 or CET."""
+    if zone.upper() in _ZONES:
+        return _ZONES[zone.upper()] * 3600
+    offset = _OFFSET.fullmatch(zone)
+    if offset is None or int(offset[2]) > 14:
+        raise InputError(f"'{zone}' does not name one time zone. Write its offset, as in +01:00.")
+    sign, hours, minutes, fraction = offset.groups("0")
+    return (-1 if sign == "-" else 1) * ((int(hours) + float(fraction)) * 3600 + int(minutes) * 60)
+
+
+def month_number(word: str) -> int | None:
+    start = word[:3].lower()
+    return _MONTH_NAMES.index(start) + 1 if start in _MONTH_NAMES else None
 
 
 def parse_date(value: object) -> Date:
@@ -56,7 +81,7 @@ def parse_date(value: object) -> Date:
     text = (value.isoformat() if hasattr(value, "isoformat") else str(value)).strip()
     calendar_part, second = split_time_of_day(text)
     words = re.findall(r"[^\s,./-]+", calendar_part.lower())
-    named = [_MONTHS.index(word[:3]) + 1 for word in words if word[:3] in _MONTHS]
+    named = [month for month in map(month_number, words) if month]
     digits = [word for word in words if word.isdecimal()]
     years = [word for word in digits if len(word) == 4]
     rest = [int(word) for word in digits if len(word) <= 2]
@@ -100,6 +125,8 @@ def as_dates(values: NDArray[Any], attributes: Mapping[str, Any]) -> NDArray[Any
 
     if calendar not in REAL_CALENDARS:
         _cftime(calendar)
+    if values.dtype.kind == "f" and values.itemsize < 8:
+        values, units = _roundest(values, units)
     # A clock counts whole seconds. A model's own times may be any number.
     coder = xr.coders.CFDatetimeCoder(time_unit="s" if values.dtype.kind in "iu" else "us")
     stored = xr.Variable("n", values.ravel(), {"units": units, "calendar": calendar})
@@ -107,6 +134,39 @@ def as_dates(values: NDArray[Any], attributes: Mapping[str, Any]) -> NDArray[Any
         return np.asarray(coder.decode(stored)).reshape(values.shape)
     except (ValueError, OverflowError):
         return None  # such as "days since planting"
+
+
+def months_as_dates(values: NDArray[Any], units: str, calendar: str) -> NDArray[Any] | None:
+    """As `as_dates`, for months or years since a date. None for other units."""
+    unit, _, start = units.partition(" since ")
+    length = {"months": 1, "years": 12}.get(unit_name(unit) or "")
+    if length is None or not start:
+        return None
+    if (values % 1 != 0).any():
+        raise InputError(
+            f"its times are {units}, and {values[values % 1 != 0][0]:g} is not whole. Part of a "
+            "month or year has no fixed length: count whole ones, or count days."
+        )
+    try:
+        origin = parse_date(start).in_calendar(calendar)
+        dates = [add_months(origin, int(count) * length) for count in values]
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"its times, in {units}, are no dates ({error}).") from None
+    return np.array(dates, "M8[us]" if calendar == STANDARD_CALENDAR else object)
+
+
+def _roundest(values: NDArray[Any], units: str) -> tuple[NDArray[Any], str]:
+    """Single precision misses an hour by seconds. Each is the roundest time that it can be."""
+    unit, since, start = units.partition(" since ")
+    length = SECONDS_IN.get(unit_name(unit) or "")
+    if length is None:
+        return values, units
+    seconds = snapped = values.astype(float) * length
+    slack = 0.75 * np.spacing(np.abs(values)).astype(float) * length
+    for grid in _ROUND_SECONDS:
+        nearest = np.round(seconds / grid) * grid
+        snapped = np.where(np.abs(nearest - seconds) <= slack, nearest, snapped)
+    return snapped, f"seconds{since}{start}"
 
 
 def _cftime(calendar: str) -> Any:

@@ -10,6 +10,8 @@ import numpy as np
 from prefect_ensemble.errors import InputError
 
 SECONDS_IN = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400, "weeks": 604800}
+MEAN_SECONDS_IN = {**SECONDS_IN, "years": 31_557_600, "months": 2_629_800}
+"""With the Julian year and a twelfth of it, for units that must not change from step to step."""
 _SPELLINGS = {
     "milliseconds": "ms msec millisecond",
     "seconds": "s sec secs second",

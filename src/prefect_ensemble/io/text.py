@@ -14,7 +14,10 @@ _GIVE_ENCODING = "Save it as UTF-8, or give its encoding, as in encoding: cp1251
 def find_encoding(content: bytes, remedy: str = _GIVE_ENCODING) -> str:
     import charset_normalizer
 
-    match = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS).best()
+    matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS)
+    # It ranks its answers by how like prose they look, which a lone θ or € does not.
+    in_utf_8 = (each for each in matches if each.encoding == "utf_8" and each.multi_byte_usage)
+    match = next(in_utf_8, matches.best())
     if match is None:
         raise InputError(f"its encoding cannot be told. {remedy}")
     return match.encoding

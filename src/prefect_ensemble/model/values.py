@@ -42,6 +42,38 @@ def cast_value(name: str, variable: Variable, value: Any) -> Any:
     return cast[0] if cast.ndim > 1 else cast.tolist()[0]
 
 
+def is_mixed(variable: Variable, values: Any) -> bool:
+    """Whether values of several kinds are given, as in ["auto", 2], and the model allows that."""
+    if not isinstance(values, list | tuple) and getattr(values, "dtype", None) != np.dtype(object):
+        return False
+    kinds = {_kind(value) for value in values}
+    if "array" in kinds:
+        return False
+    if "none" in kinds:
+        return variable.default is None or variable.type is None
+    return len(kinds) > 1 and variable.type is None
+
+
+def mixed_column(name: str, variable: Variable, values: Any) -> NDArray[np.object_]:
+    """Each value is checked alone, and stays what it is."""
+    return np.array([None if v is None else cast_value(name, variable, v) for v in values], object)
+
+
+def _kind(value: object) -> str:
+    if value is None or isinstance(value, str):
+        return "none" if value is None else "text"
+    if isinstance(value, bool | np.bool_):
+        return "truth"
+    return "number" if isinstance(value, int | float | np.integer | np.floating) else "array"
+
+
+def distinct(column: NDArray[Any]) -> list[Any]:
+    """A column's values, once each: sorted, or in order of appearance if they are mixed."""
+    if column.dtype.kind == "O":
+        return list({repr(value): value for value in column.tolist()}.values())
+    return list(np.unique(column).tolist())
+
+
 def cast_column(name: str, variable: Variable, values: Any) -> NDArray[Any]:
     """Checked values for many members, or many steps, along the first axis."""
     if variable.type is str and not isinstance(values, np.ndarray):

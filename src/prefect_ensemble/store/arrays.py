@@ -20,6 +20,8 @@ from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.store.place import Place, Writer
 
 TEXT = "string"
+GIVEN_AS = "given_as"
+"""An attribute of floats: the type of integer that they are read as, while all are whole."""
 Index = tuple[int, ...]
 Picks = range | NDArray[np.intp]
 """Positions along one axis, in rising order. One may be repeated."""

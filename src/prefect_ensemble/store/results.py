@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.store.arrays import GIVEN_AS
 from prefect_ensemble.store.catalog import CATALOG_ATTRIBUTE, Catalog, read_catalog
 from prefect_ensemble.store.place import Place, locate
 from prefect_ensemble.store.reader import OutputReader, read_reach
+from prefect_ensemble.store.table import MIXED, as_mixed_text, from_mixed_text
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -49,7 +51,19 @@ def open_place(place: Place, *, grid: bool, mask: bool, **options: Any) -> "xr.D
         shown |= {key: exact[key] for key in shown.keys() & exact.keys()}
     if mask:
         dataset = _masked(dataset, catalog, place)
+    _restore_types(dataset)
     return _as_grid(dataset, catalog) if grid else dataset
+
+
+def _restore_types(dataset: "xr.Dataset") -> None:
+    """Give values back as the study and the model gave them."""
+    for name, variable in list(dataset.variables.items()):
+        if variable.attrs.get("format") == MIXED:
+            dataset.coords[name] = variable.copy(data=from_mixed_text(variable.to_numpy()))
+        elif (kind := variable.attrs.pop(GIVEN_AS, None)) and variable.size:
+            with np.errstate(invalid="ignore"):
+                if (variable.astype(kind) == variable).all():
+                    dataset[name] = variable.astype(kind)
 
 
 def _masked(dataset: "xr.Dataset", catalog: Catalog, place: Place) -> "xr.Dataset":
@@ -92,7 +106,10 @@ def _as_grid(dataset: "xr.Dataset", catalog: Catalog) -> "xr.Dataset":
     if dataset["replicate"].any():
         names.append("replicate")
     names = [name for name in names if dataset[name].ndim == 1]
+    mixed = [name for name in names if dataset[name].attrs.get("format") == MIXED]
     labels = {name: np.array(dataset[name].to_numpy().tolist()) for name in names}
+    # Values of several kinds cannot be sorted, so their text stands in until the grid is made.
+    labels |= {name: as_mixed_text(dataset[name].to_numpy()) for name in mixed}
     scattered = sorted(set(catalog.columns.values()) - {*names, "replicate"})
     case = "case"
     while case in {*dataset.variables, *dataset.dims}:
@@ -120,6 +137,8 @@ def _as_grid(dataset: "xr.Dataset", catalog: Catalog) -> "xr.Dataset":
     index = pd.MultiIndex.from_product([values for values, _ in axes.values()], names=list(axes))
     gridded = gridded.assign_coords(xr.Coordinates.from_pandas_multiindex(index, "member"))
     gridded = gridded.unstack("member").transpose(*axes, ...)
+    for name in mixed:
+        gridded.coords[name] = from_mixed_text(gridded[name].to_numpy())
     for name in names:
         gridded[name].attrs = dataset[name].attrs
     for name in scattered:

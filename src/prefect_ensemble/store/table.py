@@ -1,12 +1,21 @@
 """Reading the table of members back from a store."""
 
+import json
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.store.arrays import TEXT, DamagedChunkError
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.study.members import Members
+
+MIXED = "mixed"
+"""The `format` of a parameter whose values are of several kinds, and so are stored as text."""
+LABEL = "label"
+"""The `format` of the names of cases."""
 
 
 def read_members(place: Place, catalog: Catalog, members: range | None = None) -> Members:
@@ -21,8 +30,36 @@ def read_members(place: Place, catalog: Catalog, members: range | None = None) -
                 f"{place.location}: {error} Running the study that lists all of the store's "
                 "members restores it; otherwise start again with --overwrite."
             ) from None
-        columns[name] = column.astype(np.str_) if array.data_type == TEXT else column
+        if array.attributes.get("format") == MIXED:
+            columns[name] = from_mixed_text(column)
+        else:
+            columns[name] = column.astype(np.str_) if array.data_type == TEXT else column
     return Members(columns)
+
+
+def read_labels(place: Place, catalog: Catalog) -> dict[str, NDArray[Any]]:
+    """The names that cases were given."""
+    arrays = (each for each in catalog.arrays.values() if each.attributes.get("format") == LABEL)
+    return {array.name: array.read(place).astype(np.str_) for array in arrays}
+
+
+def as_mixed_text(column: NDArray[np.object_]) -> NDArray[np.str_]:
+    """JSON, but a word that JSON would not take for anything else needs no quotes."""
+    bare = (isinstance(each, str) and _from_json(each) == each for each in column)
+    return np.array(
+        [v if is_bare else json.dumps(v) for v, is_bare in zip(column, bare, strict=True)]
+    )
+
+
+def from_mixed_text(texts: NDArray[Any]) -> NDArray[np.object_]:
+    return np.array([_from_json(text) for text in texts.tolist()], object)
+
+
+def _from_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 class TableReader:

@@ -14,7 +14,13 @@ from pydantic import Field, model_validator
 
 from prefect_ensemble.errors import InputError, import_extra, suggest
 from prefect_ensemble.io.dates import STANDARD_CALENDAR, add_months, parse_date, spell_date
-from prefect_ensemble.io.durations import SECONDS_IN, Period, parse_period, unit_name
+from prefect_ensemble.io.durations import (
+    MEAN_SECONDS_IN,
+    SECONDS_IN,
+    Period,
+    parse_period,
+    unit_name,
+)
 from prefect_ensemble.model.variables import stored_units
 from prefect_ensemble.study.notation import Label, Labels
 from prefect_ensemble.study.section import Section
@@ -156,6 +162,19 @@ class Clock:
         return steps
 
     @property
+    def unit(self) -> str | None:
+        """That of `ctx.dt`, if it is known."""
+        return (self.spec and self.spec.unit) or (None if self.origin is None else "days")
+
+    @property
+    def is_daily(self) -> bool:
+        """Whether every label is a midnight."""
+        if self.origin is None or any(self.origin.timetuple()[3:6]):
+            return False
+        steps = np.array([self._step]) if self._listed is None else self._listed
+        return not (steps % SECONDS_IN["days"]).any()
+
+    @property
     def direction(self) -> int:
         first, last = self.positions(np.array([0, self.steps]))
         return -1 if last < first else 1
@@ -272,12 +291,10 @@ class Clock:
     def _seconds_per_unit(self, unit: str | None) -> float:
         if self.origin is None:
             return 1
-        # The Julian year, and a twelfth of it: units of dt must not change from step to step.
-        known = {**SECONDS_IN, "years": 31_557_600, "months": 2_629_800}
         name = unit_name(unit or "days")
-        if name not in known:
-            raise InputError(f"unit cannot be '{unit}'. {suggest(unit, known)}")
-        return known[name]
+        if name not in MEAN_SECONDS_IN:
+            raise InputError(f"unit cannot be '{unit}'. {suggest(unit, MEAN_SECONDS_IN)}")
+        return MEAN_SECONDS_IN[name]
 
 
 def tidy(values: NDArray[np.float64], *typed: float) -> NDArray[np.float64]:

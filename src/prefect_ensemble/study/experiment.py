@@ -1,8 +1,9 @@
 """A study with its model loaded, its files opened and every member checked."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.format import Fingerprint, Kind, Part, stored
 from prefect_ensemble.model.code import LOADING
-from prefect_ensemble.model.composition import STEP_STAGES, Model
+from prefect_ensemble.model.composition import RESERVED_NAMES, STEP_STAGES, Model
 from prefect_ensemble.model.fingerprint import ObjectWalk, digest
 from prefect_ensemble.model.loading import LoadedModel, load_model
 from prefect_ensemble.model.values import cast_value, is_scalar
@@ -21,6 +22,7 @@ from prefect_ensemble.study.discovery import complete_outputs
 from prefect_ensemble.study.inputs.grids import check_grids
 from prefect_ensemble.study.inputs.source import Input, is_input, refuse_forcing
 from prefect_ensemble.study.members import Members, build_members, parameter
+from prefect_ensemble.study.options import Encoding
 from prefect_ensemble.study.outputs import Outputs, build_outputs
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
@@ -40,6 +42,14 @@ class Experiment:
     @property
     def model(self) -> Model:
         return self.loaded.model
+
+    def with_growing(self, indexes: Iterable[str]) -> "Experiment":
+        """These indexes grow during a run, so each member's labels are saved at its end."""
+        outputs, ends = self.outputs, dict.fromkeys(indexes)
+        encodings = {name: Encoding() for name in ends} | outputs.encodings
+        return replace(
+            self, outputs=replace(outputs, clock_of=outputs.clock_of | ends, encodings=encodings)
+        )
 
     @property
     def scalars(self) -> dict[str, Any]:
@@ -100,7 +110,19 @@ def check_study(study: Study, loaded: LoadedModel | None) -> Experiment:
     if study.clock and "time" in loaded.model.variables:
         raise InputError("clock: this model returns times of its own. Remove the clock.")
     outputs = build_outputs(study, loaded.model, Clock(None) if runs_once else clock)
+    members = _with_free_labels(members, loaded.model, outputs)
     return Experiment(study, loaded, clock, members, fixed, inputs, outputs)
+
+
+def _with_free_labels(members: Members, model: Model, outputs: Outputs) -> Members:
+    """The column that names the cases becomes an array, so its own name must be fit and free."""
+    dims = {dim for variable in model.variables.values() for each in variable.dims for dim in each}
+    taken = {*RESERVED_NAMES, *model.variables, *dims, *outputs.schedules, "time", "case"}
+    labels = {}
+    for header, column in members.labels.items():
+        name = re.sub(r"\W+", "_", header).strip("_") or "name"
+        labels[f"{name}_label" if name in taken else name] = column
+    return replace(members, labels=labels)
 
 
 def _shared_parameters(

@@ -54,6 +54,14 @@ def _bits(column: NDArray[Any]) -> NDArray[np.uint64]:
     if column.ndim > 1 or kind == "c":
         rows = column.astype(complex) + 0 if kind in "biufc" else column
         return np.array([_words(repr(row).encode())[0] for row in rows.tolist()])
+    if kind == "O":
+        # Numbers and text have the keys that they would have among their own kind.
+        alone = {
+            repr(each): np.array([f"\0{each}" if isinstance(each, bool | None) else each])
+            for each in column.tolist()
+        }
+        bits = {text: _bits(each)[0] for text, each in alone.items()}
+        return np.array([bits[repr(each)] for each in column.tolist()], np.uint64)
     if kind not in "biuf":
         texts, positions = np.unique(column.astype(str), return_inverse=True)
         return np.array([_words(text.encode())[0] for text in texts])[positions]

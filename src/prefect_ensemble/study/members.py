@@ -1,12 +1,10 @@
 """The table of members: cases, crossed with the sample, the sweep and the replicates."""
 
 import math
-import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,9 +13,11 @@ from numpy.typing import NDArray
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.io.numbers import as_number
 from prefect_ensemble.model.fingerprint import digest
-from prefect_ensemble.model.values import cast_column
-from prefect_ensemble.model.variables import REQUIRED, Variable
+from prefect_ensemble.model.values import cast_column, is_mixed, mixed_column
+from prefect_ensemble.model.variables import Variable
+from prefect_ensemble.study.cases import read_cases
 from prefect_ensemble.study.identity import Keys, first_of_each, keys_of
+from prefect_ensemble.study.inputs.reading import Reading
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
 
@@ -33,6 +33,10 @@ class Members:
     """A column for each varied parameter and for `replicate`, with the member axis first."""
 
     columns: Columns
+    labels: Columns = field(default_factory=dict)
+    """The names that cases were given. They are shown and stored, and decide nothing."""
+    reading: Reading | None = None
+    """Of a file of cases."""
 
     def __len__(self) -> int:
         return len(self.columns["replicate"])
@@ -41,23 +45,31 @@ class Members:
         return keys_of(self.columns, len(self))
 
     def take(self, positions: Any) -> "Members":
-        return Members({name: column[positions] for name, column in self.columns.items()})
+        columns, labels = (
+            {k: v[positions] for k, v in each.items()} for each in (self.columns, self.labels)
+        )
+        return Members(columns, labels)
 
     def with_constants(self, values: Mapping[str, Any]) -> "Members":
         constant = {name: np.asarray(value) for name, value in values.items()}
-        return Members(
-            self.columns
+        return replace(
+            self,
+            columns=self.columns
             | {
                 name: np.broadcast_to(value, (len(self), *value.shape))
                 for name, value in constant.items()
-            }
+            },
         )
 
     def digest(self) -> str:
         return digest(self.keys())
 
+    def row(self, position: int) -> dict[str, Any]:
+        named = self.labels | self.columns
+        return {name: column[[position]].tolist()[0] for name, column in named.items()}
+
     def describe(self, position: int) -> str:
-        shown = {name: column[position].tolist() for name, column in self.columns.items()}
+        shown = self.row(position)
         if len(shown) > 1 and not self.columns["replicate"].any():
             del shown["replicate"]
         return ", ".join(f"{name}={value!r:.60}" for name, value in shown.items())
@@ -77,9 +89,14 @@ def build_members(study: Study, parameters: Parameters) -> Members:
             count *= _sweep_length(values)
     _check_count(count)
     factors: list[tuple[str, Columns]] = []
+    labels: Columns = {}
+    reading = None
     if study.cases is not None:
         with under("cases"):
-            factors.append(("cases", _cases(study, parameters)))
+            cases, labels, reading = read_cases(study, parameters, MAX_MEMBERS)
+            factors.append(
+                ("cases", {k: _varied(k, parameter(k, parameters), v) for k, v in cases.items()})
+            )
         count *= len(next(iter(factors[0][1].values())))
         _check_count(count)
     if study.sample:
@@ -93,8 +110,10 @@ def build_members(study: Study, parameters: Parameters) -> Members:
         for name in columns:
             if given.setdefault(name, section) != section:
                 raise InputError(f"'{name}' is in both {given[name]} and {section}. Keep one.")
-    tables = [_distinct(columns) for _, columns in factors]
-    return _cross([*tables, {"replicate": np.arange(study.replicates)}])
+    tables = [_distinct(columns, labels if key == "cases" else {}) for key, columns in factors]
+    crossed = _cross([*tables, {"replicate": np.arange(study.replicates)}])
+    labels = {name: crossed.pop(name) for name in labels}
+    return Members(crossed, labels, reading)
 
 
 def _check_count(count: int) -> None:
@@ -105,13 +124,14 @@ def _check_count(count: int) -> None:
         )
 
 
-def _distinct(columns: Columns) -> Columns:
+def _distinct(columns: Columns, labels: Columns) -> Columns:
     """A repeat is the same member, so it runs once."""
     first = first_of_each(keys_of(columns, len(next(iter(columns.values())))))
+    columns = columns | labels
     return columns if first is None else {name: column[first] for name, column in columns.items()}
 
 
-def _cross(tables: list[Columns]) -> Members:
+def _cross(tables: list[Columns]) -> Columns:
     lengths = [len(next(iter(table.values()))) for table in tables]
     size = math.prod(lengths) * sum(each[:1].nbytes for table in tables for each in table.values())
     if size > MAX_TABLE_BYTES:
@@ -124,7 +144,7 @@ def _cross(tables: list[Columns]) -> Members:
         slower, faster = math.prod(lengths[:position]), math.prod(lengths[position + 1 :])
         rows = np.tile(np.repeat(np.arange(lengths[position]), faster), slower)
         columns.update({name: column[rows] for name, column in table.items()})
-    return Members(columns)
+    return columns
 
 
 def _sweep_length(values: Any) -> int:
@@ -190,33 +210,7 @@ def _varied(name: str, variable: Variable, values: Any) -> NDArray[Any]:
             f"'{name}' is not a number, text or array, so it cannot label members. "
             "Vary a name, and let the model look the value up."
         )
-    return cast_column(name, variable, values)
-
-
-def _cases(study: Study, parameters: Parameters) -> Columns:
-    cases: Any = study.cases
-    if isinstance(cases, str | os.PathLike):
-        from prefect_ensemble.study.inputs.cases import read_cases
-
-        cases = read_cases(Path(study.locate(os.fspath(cases))), parameters, MAX_MEMBERS)
-    elif hasattr(cases, "to_numpy") and hasattr(cases, "columns"):
-        cases = {name: cases[name].to_numpy() for name in cases.columns}
-    elif isinstance(cases, list | tuple) and all(isinstance(case, Mapping) for case in cases):
-        names = dict.fromkeys(name for case in cases for name in case)
-        cases = {name: _case_values(name, parameter(name, parameters), cases) for name in names}
-    else:
-        raise InputError("expected a file's name, or a list such as [{rate: 0.1}, {rate: 0.2}].")
-    if not cases or not len(next(iter(cases.values()))):
-        raise InputError("there are none. List at least one, or remove the key.")
-    return {name: _varied(name, parameter(name, parameters), each) for name, each in cases.items()}
-
-
-def _case_values(name: str, variable: Variable, cases: Any) -> list[Any]:
-    values = [case.get(name, variable.default) for case in cases]
-    for number, value in enumerate(values, 1):
-        if value is REQUIRED:
-            raise InputError(f"case {number} has no '{name}', which has no default. Give it one.")
-    return values
+    return (mixed_column if is_mixed(variable, values) else cast_column)(name, variable, values)
 
 
 def _sample(study: Study, parameters: Parameters) -> Columns:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError, import_extra, suggest
 from prefect_ensemble.study.experiment import Experiment, check_study
+from prefect_ensemble.study.inputs.reading import Reading
 from prefect_ensemble.study.observations.own_metrics import load_own_metrics
 from prefect_ensemble.study.observations.sections import Rerun, ScoreName, ValidationSet
 from prefect_ensemble.study.section import under
@@ -20,9 +21,10 @@ logger = logging.getLogger(__name__)
 
 def check_validation(
     experiment: Experiment, indexes: Mapping[str, NDArray[Any]] | None = None
-) -> None:
+) -> dict[str, Reading]:
     """Refuse a set that could not be scored. Places are matched too, if `indexes` are known."""
     study = experiment.study
+    readings: dict[str, Reading] = {}
     with under(study.file):
         if study.tensorboard:
             if not study.validation:
@@ -34,11 +36,12 @@ def check_validation(
         with under(study.file), under(f"validation.{spec.name}"):
             load_own_metrics(spec, study.folder)
             if spec.rerun is None:
-                _check_overlap(spec, experiment, indexes or {})
+                readings |= _check_overlap(spec, experiment, indexes or {})
                 continue
             with under("rerun"):
                 other = check_study(rerun_study(study, spec.rerun), experiment.loaded)
-            _check_overlap(spec, other, {})
+            readings |= _check_overlap(spec, other, {})
+    return readings
 
 
 def objective_of(study: Study) -> ScoreName:
@@ -86,12 +89,13 @@ def refuse_own_labels(dims: Iterable[str]) -> None:
 
 def _check_overlap(
     spec: ValidationSet, experiment: Experiment, indexes: Mapping[str, NDArray[Any]]
-) -> None:
+) -> dict[str, Reading]:
     # xarray takes a second to import, which a study with no validation need not wait for.
     from prefect_ensemble.study.observations.matching import Axes, open_observations
 
     outputs, variables = experiment.outputs, experiment.model.variables
     time_attributes = variables["time"].attributes if "time" in variables else {}
+    readings = {}
     for name in spec.compare:
         if name not in outputs.clock_of:
             raise InputError(f"compare: no output is '{name}'. {suggest(name, outputs.clock_of)}")
@@ -113,11 +117,13 @@ def _check_overlap(
                 refusals.append(refusal)
         else:
             raise refusals[0]
+        readings[f"{spec.name}.{name}"] = observations.reading
         units = observations.units, variables[name].attributes.get("units")
         # With `indexes` this is the second look.
         if not indexes and all(units) and len(set(map(_letters, units))) > 1:
             text = "validation.%s: the observations of '%s' are in %s, and the output is in %s."
             logger.warning(f"{text} Units are not converted.", spec.name, name, *units)
+    return readings
 
 
 def _letters(units: object) -> str:

@@ -192,3 +192,24 @@ def test_landlab_through_its_wrapper_equals_landlab_alone(caplog):
         np.testing.assert_array_equal(
             last.topographic__gradient, grid.at_link["topographic__gradient"]
         )
+
+
+@pytest.mark.parametrize(
+    ("units", "keys", "elapsed"),
+    [
+        ("s", {"start": "2012-01-01", "stop": "2012-01-02", "step": "1d"}, 86400),
+        ("hours since 2000-01-01", {"stop": 1, "step": 1, "unit": "d"}, 24),
+        ("s", {"stop": 12, "step": 12}, 12),
+    ],
+)
+def test_the_clock_is_converted_to_the_models_unit(bucket, units, keys, elapsed):
+    model = bucket(parameters={"dt": 12, "rain": 1.0})
+    model.component.get_time_units = lambda self: units
+    assert simulate(Study(model=model, clock=keys)).level[0, -1] == 1 + elapsed
+
+
+def test_a_unit_of_time_that_cannot_be_converted_is_refused(bucket):
+    model = bucket()
+    model.component.get_time_units = lambda self: "generations"
+    with pytest.raises(EnsembleError, match="unit of time is 'generations'"):
+        simulate(Study(model=model, clock={**clock(1), "unit": "d"}, retries=0))

@@ -1,7 +1,8 @@
 import pytest
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.study.inputs.cases import read_cases
+from prefect_ensemble.study.cases import read_cases
+from prefect_ensemble.study.study import Study
 from tests.study.inputs.opening import declared
 
 PARAMETERS = {
@@ -15,7 +16,8 @@ PARAMETERS = {
 
 
 def cases(path, most_rows=10):
-    return {name: cells.tolist() for name, cells in read_cases(path, PARAMETERS, most_rows).items()}
+    read = read_cases(Study(model="sir", cases=path), PARAMETERS, most_rows)
+    return {name: cells.tolist() for name, cells in read.values.items()}
 
 
 @pytest.mark.parametrize(
@@ -43,7 +45,7 @@ def test_columns_are_keyed_by_parameter(table, content, expected):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("raet,site\n1,a\n", "'raet' is not a parameter of the model. Did you mean 'rate'"),
+        ("raet,site\n1,a\n", "no parameter 'raet'. Did you mean 'rate'"),
         ("rate,site\n1,a\n\n2,\n", "line 4, column 'site' has no value"),
         ("rate,site\n1,a\nNA,b\n", "line 3, column 'rate' has no value"),
         ("rate,site\nO.1,a\n0.2,b\n0.3,c\n", "line 2, column 'rate': 'O.1' is not a number"),

@@ -133,8 +133,8 @@ def test_asks_what_a_mark_before_three_digits_means(table):
         ("rain\n1\n2\n3\n", "in a table, a time column"),
         ("date,rain\n", "no rows of data"),
         ("", "the file is empty"),
-        (b"PK\x03\x04", "Save the sheet as CSV"),
-        (bytes(range(256)), "its encoding cannot be told"),
+        (b"PK\x03\x04", "it cannot be unpacked"),
+        (bytes(range(256)), "in an unknown format"),
         (PLAIN + "\0" * 9, "line 5 holds a NUL byte"),
     ],
 )

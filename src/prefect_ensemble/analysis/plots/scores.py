@@ -140,7 +140,7 @@ def _draw(
     key: str,
 ) -> bytes:
     columns = {
-        name: column
+        name: column.astype(str) if column.dtype.kind == "O" else column
         for name, column in members.columns.items()
         if name != "replicate" and column.ndim == 1 and column.dtype.kind != "c"
     }

@@ -135,7 +135,7 @@ def scored_member(
     return ScoredMember(
         member,
         {
-            name: column[member].tolist()
+            name: column[[member]].tolist()[0]
             for name, column in members.columns.items()
             if name != "replicate" or column.any()
         },

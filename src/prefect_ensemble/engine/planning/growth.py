@@ -13,7 +13,7 @@ from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.model.values import cast_value
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.table import read_members
+from prefect_ensemble.store.table import read_labels, read_members
 from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.identity import find
 from prefect_ensemble.study.members import MAX_MEMBERS, Members
@@ -152,8 +152,9 @@ def merge_members(
     columns = {}
     for name, column in stored.columns.items():
         added = new.columns[name]
-        fits = added.shape[1:] == column.shape[1:] and (added.dtype.kind == "U") == (
-            column.dtype.kind == "U"
+        is_mixed = (column if name in catalog.columns else added).dtype.kind == "O"
+        fits = added.shape[1:] == column.shape[1:] and (
+            is_mixed or (added.dtype.kind == "U") == (column.dtype.kind == "U")
         )
         if not fits or (
             name in catalog.columns
@@ -164,7 +165,15 @@ def merge_members(
         columns[name] = np.concatenate([column, added])
     selected = np.arange(len(stored) + len(new)) >= len(stored)
     selected[positions[positions >= 0]] = True
-    return Members(columns), None if selected.all() else selected
+    labels = read_labels(place, catalog)
+    for name in {*labels, *wanted.labels}:
+        names = np.full(len(selected), "", object)
+        names[: len(stored)] = labels.get(name, "")
+        if name in wanted.labels:
+            names[len(stored) :] = new.labels[name]
+            names[positions[positions >= 0]] = wanted.labels[name][positions >= 0]
+        labels[name] = names.astype(str)
+    return Members(columns, labels), None if selected.all() else selected
 
 
 def _former_array(experiment: Experiment, catalog: Catalog, name: str) -> NDArray[Any] | None:

@@ -9,6 +9,7 @@ from prefect_ensemble.engine.planning.layout import attributes_of
 from prefect_ensemble.model.values import is_scalar
 from prefect_ensemble.store.arrays import Array, data_type_of
 from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.store.table import LABEL, MIXED, as_mixed_text
 from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.inputs.source import Input
 from prefect_ensemble.study.members import Members
@@ -44,6 +45,8 @@ class Labels:
         for name, column in members.columns.items():
             if name != "replicate":
                 self._add_parameter(name, ("member",), column)
+        for name, column in members.labels.items():
+            self._add(name, ("member",), column, {"format": LABEL})
         for name, value in experiment.fixed.items():
             is_small = isinstance(value, np.ndarray) and value.nbytes <= LARGEST_INPUT_BYTES
             if name not in members.columns and (is_small or is_scalar(value)):
@@ -90,7 +93,10 @@ class Labels:
             for dim, size in zip(own, shape, strict=True)
         )
         stored = self._catalog.stored_name(name)
-        self._add(stored, lead + dims, values, attributes_of(name, variable))
+        attributes = attributes_of(name, variable)
+        if values.dtype.kind == "O" and lead == ("member",):
+            values, attributes = as_mixed_text(values), attributes | {"format": MIXED}
+        self._add(stored, lead + dims, values, attributes)
         return dims
 
     def _add(

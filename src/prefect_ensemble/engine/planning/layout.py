@@ -14,13 +14,15 @@ from prefect_ensemble.engine.planning.sizing import BLOCK_BYTES, choose_blocking
 from prefect_ensemble.engine.stepping.recorder import index_digest
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.model.variables import DATE_UNITS, Variable
-from prefect_ensemble.store.arrays import TEXT, Array
+from prefect_ensemble.store.arrays import GIVEN_AS, TEXT, Array
 from prefect_ensemble.store.catalog import Catalog, Output
 from prefect_ensemble.store.status import status_arrays
 from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.outputs import along_clock
 
 _ROOM_TO_GROW = 64
+_MOST_VALUES_OF_OPEN_TYPE = 20_000_000
+"""Opening a store reads such an array, to see whether it still holds only integers."""
 _DECODING_ATTRIBUTES = {"_FillValue", "scale_factor", "add_offset"}
 
 
@@ -145,6 +147,8 @@ def _array(
             f"encoding.{name}: it has no dimension '{dim}'. {suggest(dim, [*lead, *dims])}"
         )
     data_type = _data_type(variable, seen, encoding.dtype)
+    values = len(experiment.members) * math.prod(sizes.values())
+    given_as = data_type if _may_turn_fractional(experiment, name, seen, values) else None
     chunks = []
     for axis, dim in enumerate(dims):
         grows = dim not in rigid and (
@@ -159,12 +163,13 @@ def _array(
         chunks[longest] = -(-chunks[longest] // 2)
     attributes = attributes_of(name, variable) | ({"format": "json"} if seen.is_json else {})
     attributes |= {"units": DATE_UNITS} if seen.is_date else {}
+    attributes |= {GIVEN_AS: given_as} if given_as else {}
     array = Array(
         name=name,
         dims=(*lead, *dims),
         shape=(*lead.values(), *(sizes[dim] for dim in dims)),
         chunks=(*[1] * len(lead), *chunks),
-        data_type=data_type,
+        data_type="float64" if given_as else data_type,
         fill_value=encoding.fill_value,
         compressor=encoding.compressor or "lz4",
         separator="/",
@@ -172,6 +177,15 @@ def _array(
     )
     _check_fill(array)
     return array
+
+
+def _may_turn_fractional(experiment: Experiment, name: str, seen: Seen, values: int) -> bool:
+    """A function that gave 0 for the member that was tried may give 0.25 for the next."""
+    adapter, encoding = experiment.loaded.adapter, experiment.outputs.encodings[name]
+    is_open = encoding.dtype is None and encoding.fill_value is None
+    is_whole = seen.dtype is not None and seen.dtype.kind in "iu" and not seen.is_large
+    is_small = values <= _MOST_VALUES_OF_OPEN_TYPE
+    return bool(adapter and adapter.runs_once) and is_open and is_whole and is_small
 
 
 def _data_type(variable: Variable, seen: Seen, chosen: str | None) -> str:

@@ -52,6 +52,8 @@ class Seen:
     shapes: list[tuple[int, ...]] = field(default_factory=list)
     is_json: bool = False
     is_date: bool = False
+    is_large: bool = False
+    """It holds integers of a size at which others might not fit a float."""
 
 
 @dataclass
@@ -62,6 +64,8 @@ class Findings:
     state_bytes: int
     piece: int
     """Members to an instance of a vectorized model, or 0."""
+    growing_indexes: list[str] = field(default_factory=list)
+    """Those of saved outputs whose length changed within the steps that were tried."""
 
 
 Prober = Callable[[SimulationSpec, Members, int], Findings | str]
@@ -122,7 +126,7 @@ def _observe(cohort: Cohort) -> Findings:
         indexes = {
             name: _labels(name, simulation.reader(name)())
             for name, variable in variables.items()
-            if variable.kind == "index" and not variable.varies
+            if variable.kind == "index" and name not in seen
         }
         while simulation.step < min(STEPS, spec.clock.steps) and simulation.ctx._stop is None:
             look(diagnostics=False)
@@ -130,6 +134,12 @@ def _observe(cohort: Cohort) -> Findings:
             simulation.advance(simulation.step + 1, no_snapshots)
             step_seconds.append(time.perf_counter() - started)
         look(diagnostics=True)
+        saved_dims = {dim for each in seen.values() for dim in each.dims or ()}
+        growing = [
+            name
+            for name, labels in indexes.items()
+            if name in saved_dims and np.shape(simulation.reader(name)()) != labels.shape
+        ]
         sizes = [
             value.nbytes // count
             for process in simulation.processes
@@ -150,6 +160,7 @@ def _observe(cohort: Cohort) -> Findings:
         (seconds + _OVERHEAD_SECONDS) / count,
         sum(sizes) + 64,
         max(piece, 1) if spec.vectorized else 0,
+        growing,
     )
 
 
@@ -191,6 +202,10 @@ def _note(seen: Seen, name: str, variable: Variable, value: Any, members: int) -
     # An empty list says nothing about the type of what will be put in it.
     if values.size or isinstance(value, np.ndarray):
         dtype = values.dtype if values.dtype.kind in "biufc" else np.dtype(object)
+        if dtype.kind in "iu" and values.size:
+            seen.is_large |= bool(np.abs(values.astype(float)).max() >= 2**31)
+        if isinstance(value, np.ma.MaskedArray) and dtype.kind in "biu":
+            dtype = np.dtype(float)  # so that NaN can stand for what is masked, now or later
         seen.dtype = dtype if seen.dtype is None else np.result_type(seen.dtype, dtype)
 
 

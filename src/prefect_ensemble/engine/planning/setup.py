@@ -95,7 +95,7 @@ class Setup:
         accept_change: bool = False,
     ) -> None:
         self.study, self.experiment = study, prepare(study)
-        check_validation(self.experiment)
+        self.observations = check_validation(self.experiment)
         self.place = place or place_of(study)
         self._overwrite, self._accept_change = overwrite, accept_change
         with under(study.file), under("start_from"):
@@ -171,6 +171,10 @@ class Setup:
         if clock.steps < before.clock.steps and clock.agrees_with(before.clock):
             # A store has one clock, so members that are added to it run to its end.
             experiment = self._until(before)
+        variables = experiment.model.variables
+        experiment = experiment.with_growing(
+            name for name in before.outputs if name in variables and variables[name].kind == "index"
+        )
         extra = self._origin.fingerprint if self._origin else {}
         changes = growth.find_changes(experiment, before, extra)
         if changes and self._holds_no_results(before):
@@ -219,8 +223,12 @@ class Setup:
     def _fresh(self) -> Revision:
         experiment, members, spec = self.experiment, self.experiment.members, self.spec()
         findings = self._probe(spec)
+        if growing := findings.growing_indexes:
+            experiment = self.experiment = experiment.with_growing(growing)
+            spec, self._findings = self.spec(), None
+            findings = self._probe(spec)
         if findings.indexes:
-            check_validation(experiment, findings.indexes)
+            self.observations = check_validation(experiment, findings.indexes)
         with under(self.study.file):
             check_grids(experiment.model, experiment.inputs, findings.indexes)
             catalog = design(experiment, findings)

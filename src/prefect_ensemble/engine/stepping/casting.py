@@ -18,8 +18,8 @@ class OutputError(Exception):
 
 
 def as_array(name: str, value: Any) -> NDArray[Any]:
-    if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "fc":
-        value = value.filled(np.nan)
+    if np.ma.is_masked(value) and value.dtype.kind in "biufc":
+        value = (value if value.dtype.kind in "fc" else value.astype(float)).filled(np.nan)
     try:
         return np.asarray(value)
     except ValueError:
@@ -126,6 +126,8 @@ class Caster:
 
     def _as_array(self, value: Any) -> NDArray[Any]:
         value = in_declared_order(value, [self.dims])
+        if np.ma.is_masked(value) and self.dtype.kind in "iu" and self.may_be_unset:
+            value = np.where(value.mask, np.array(self._fill, self.dtype), value.data)
         if self._holds_dates and is_date(value):
             return as_seconds(value)
         return as_array(self.name, value)
@@ -150,8 +152,8 @@ class Caster:
             if dim in self._rigid and length != usual:
                 raise OutputError(
                     f"'{self.name}' has {length} values along '{dim}', whose length is {usual}. If "
-                    "members have different grids, declare the labels with index(varies=True), or "
-                    "name them in a foreign model's varying_indexes."
+                    "its labels grow during the run, or members have different grids, declare them "
+                    "with index(varies=True), or name them in a foreign model's varying_indexes."
                 )
 
     def _cast(self, values: NDArray[Any]) -> NDArray[Any]:

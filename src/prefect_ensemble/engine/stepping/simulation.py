@@ -68,7 +68,13 @@ class Cohort:
             return self._shared + [(p, name, column[rows[0]]) for p, name, column in self._varied]
         chosen = np.asarray(rows)
         return [(p, name, _for_each(value, len(rows))) for p, name, value in self._shared] + [
-            (p, name, column[chosen] if column.dtype.kind in "biufc" else column[rows[0]].item())
+            (
+                p,
+                name,
+                column[chosen]
+                if column.dtype.kind in "biufc"
+                else column[rows[0] : rows[0] + 1].item(),
+            )
             for p, name, column in self._varied
         ]
 
@@ -78,7 +84,7 @@ class Cohort:
 
         def of_row(row: int) -> NDArray[Any]:
             columns = ((each, self.labels[each]) for each in source.selectors)
-            return source.read({k: v[row % len(v)].item() for k, v in columns}, first, stop)
+            return source.read({k: v.item(row % len(v)) for k, v in columns}, first, stop)
 
         if not self.spec.vectorized:
             return of_row(rows[0])
@@ -107,7 +113,7 @@ class Simulation:
         self.cohort, self.rows = cohort, rows
         self.step = 0
         self.ctx = Context(len(rows), spec.whole_clock, partial(cohort.make_rng, rows))
-        self.ctx._reads_clock = spec.spans_clock
+        self.ctx._reads_clock, self.ctx._unit = spec.spans_clock, spec.clock.unit
         self.processes = [process() for process in spec.classes]
         self.settings = cohort.settings(rows)
         self._started = 0

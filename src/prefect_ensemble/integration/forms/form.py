@@ -8,8 +8,6 @@ import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any
 
-import numpy as np
-
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.integration.forms.fields import (
     ParameterField,
@@ -19,6 +17,7 @@ from prefect_ensemble.integration.forms.fields import (
     spell_sweep,
 )
 from prefect_ensemble.integration.schedules.stops import period_of
+from prefect_ensemble.model.values import distinct
 from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.experiment import Experiment, prepare
 from prefect_ensemble.study.members import build_members
@@ -187,7 +186,7 @@ def _field(experiment: Experiment, name: str, free_text: Collection[str]) -> Par
     """None too for what comes from a file, from cases or from a sample."""
     sweep = experiment.study.sweep.get(name)
     if sweep is not None and experiment.members.columns[name].ndim == 1:
-        values = np.unique(experiment.members.columns[name]).tolist()
+        values = distinct(experiment.members.columns[name])
     elif name in experiment.fixed:
         values = [experiment.fixed[name]]
     else:

@@ -24,6 +24,7 @@ from prefect_ensemble.integration.reports.markdown import (
 from prefect_ensemble.integration.reports.scores import best_of_run
 from prefect_ensemble.integration.reports.story import settings, story
 from prefect_ensemble.io.durations import spell_duration
+from prefect_ensemble.model.values import distinct
 from prefect_ensemble.study.observations.matched import Positions
 
 _MOST_GROUPS = 6
@@ -144,7 +145,7 @@ def _picture(run: Run) -> str:
 def _scenario(run: Run) -> str | None:
     """The parameter that the study varies over the fewest values, if those are few."""
     counts = {
-        name: len(np.unique(column))
+        name: len(distinct(column))
         for name, column in run.experiment.members.columns.items()
         if name != "replicate" and column.ndim == 1
     }

@@ -1,8 +1,8 @@
 """What a run computed, in words: from which state, how far, and with which values."""
 
-import numpy as np
 
 from prefect_ensemble.engine.run import Run
+from prefect_ensemble.model.values import distinct
 from prefect_ensemble.store.catalog import find_catalog
 from prefect_ensemble.store.place import locate
 
@@ -52,7 +52,7 @@ def settings(run: Run) -> list[tuple[str, str, str]]:
         span = f"{clock.describe(0)} to {clock.describe(clock.steps)}, in {clock.steps:,} steps"
         rows.append(("clock", span, clock.spec.unit or "" if clock.origin is None else ""))
     values = {
-        name: _range_of(np.unique(column).tolist())
+        name: _range_of(distinct(column))
         for name, column in experiment.members.columns.items()
         if name in parameters and column.ndim == 1
     } | {

@@ -5,19 +5,20 @@ import unicodedata
 
 MISSING = frozenset(
     {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "?", "na", "n/a", "n.a.", "#n/a", "nan"}
-    | {"-nan", "null", "none", "missing"}
+    | {"-nan", "null", "none", "missing", "--:--"}
 )
 _NUMBER = re.compile(
-    r"[-+\N{MINUS SIGN}]?[.,]?\d+(?:[.,'\s]\d{3})*(?:[.,]\d*)?(?:[ed][-+]?\d+)?|\d+/\d+",
+    r"[-+\N{MINUS SIGN}]?[.,]?\d+(?:[.,'\s]\d{3})*(?:[.,]\d*)?(?:[ed][-+]?\d+)?|\d+/\d+"
+    r"|[-+]?\d?\.\d+[-+][1-3]\d\d",
     re.IGNORECASE,
 )
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d[\d:.]* ?(?:[ap]m|z|utc|[-+][\d:]+)?", re.IGNORECASE)
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = re.compile(
     rf"""(?:[a-z]{{3,9}},?\ )?
-    (?: \d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}} | \d{{4}}[-/]\d\d? | \d\d?/\d{{4}}
+    (?: \d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}} | \d{{4}}[-/]\d\d? | \d\d?/\d{{4}} | \d{{4}}-?W\d\d
       | (?:\d{{1,4}}[-./\ ]*)? {_MONTH} (?:[-./\ ]+\d\d?,?)? [-./\ ]*\d{{2,4}} )
-    (?:[T,\ ]+\d\d?:\d\d[\d:.]*\ ?(?:[ap]m|z|utc|gmt|[-+][\d:]+)?)?""",
+    (?:[T,\ ]+\d\d?:\d\d[\d:.]*\ ?(?:[ap]m)?\ ?(?:[a-z]{{1,4}}|[-+][\d:]+)?)?""",
     re.IGNORECASE | re.VERBOSE,
 )
 _UNITS_IN_HEADER = re.compile(r"\s*[\[({]([^\[({]*)[\])}]$")

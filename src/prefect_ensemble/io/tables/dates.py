@@ -1,9 +1,9 @@
-"""The time column of a table: which it is, and the dates or numbers that it holds."""
+"""The times in a table's columns, as dates or numbers."""
 
 import contextlib
 import datetime
 import re
-from collections.abc import Sequence
+import zoneinfo
 from typing import Any
 
 import numpy as np
@@ -15,78 +15,163 @@ from prefect_ensemble.io.dates import (
     STANDARD_CALENDAR,
     Date,
     as_dates,
+    month_number,
+    months_as_dates,
     parse_date,
     split_time_of_day,
+    zone_offset,
 )
-from prefect_ensemble.io.tables.cells import bare_name, is_date, is_missing, is_time_of_day
+from prefect_ensemble.io.tables.cells import bare_name, is_date, split_units
+from prefect_ensemble.io.tables.parts import RANGES, Parts
 from prefect_ensemble.io.tables.table import Table
-
-_PARTS = ("year", "month", "day", "hour", "minute", "second")
-_TIME_WORDS = ("time", "date", "datetime", "timestamp", "yyyymmdd")
-TIME_NAMES = (*_TIME_WORDS, "t", "step", *_PARTS, *(f"{part}s" for part in _PARTS))
 
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,\s]+", re.IGNORECASE)
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d\d|\d{4})")
 _MONTH_NAMED = re.compile(r"(\d\d?)[-/ ]?([a-zA-Z]{3,})[-/ ]?(\d\d|\d{4})")
-_COMPACT = re.compile(r"(\d{4})(\d\d)(\d\d)(?:[T\s]?(\d\d):?(\d\d):?(\d\d)?Z?)?")
+_COMPACT = re.compile(r"(\d{4})(\d\d)(\d\d)(?:[T\s]?(\d\d)(?::?(\d\d):?(\d\d)?)?Z?)?")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
+_ISO_WEEK = re.compile(r"(\d{4})-?W(\d\d)")
+_OWN_OFFSET = re.compile(r".*:\d\d(\.\d+)? ?([-+][\d:]+|(?![ap]m)[a-z]+)", re.IGNORECASE)
+_SECONDS = {"hour": 3600, "minute": 60, "second": 1}
+# Elsewhere these names are ambiguous. The USGS's column tz_cd means the zones of the USA.
+_USGS_ZONES = {"CST": "-6", "AST": "-4", "ADT": "-3", "SST": "-11", "GST": "+10", "ChST": "+10"}
 
 
-def find_time_columns(table: Table, taken: Sequence[int], calendar: str | None) -> list[int]:
-    """The columns that together give each row's time, if any. `calendar` is None for numbers."""
-    names = {i: bare_name(name) for i, name in enumerate(table.names) if i not in taken}
-    first = {
-        i: next((cell for cell in table.cells[:, i] if not is_missing(cell)), "") for i in names
-    }
-    dates = [i for i in names if is_date(first[i])]
-    hours = [i for i in names if is_time_of_day(first[i])]
-    named = [i for i in names if names[i] in TIME_NAMES and i not in dates + hours]
-    if calendar:
-        by_name = {names[i]: i for i in named}
-        parts = [by_name[part] for part in _PARTS if part in by_name]
-        if not dates and len(parts) > 1 and tuple(names[i] for i in parts) == _PARTS[: len(parts)]:
-            return parts
-    found = (dates or named) if calendar else (named or dates)
-    found = [i for i in found if names[i] in _TIME_WORDS] or found
-    if len(found) > 1:
-        options = " or ".join(f"'{table.names[i]}'" for i in found)
-        raise InputError(
-            f"the time could be in {options}. Say which, as in time: {table.names[found[0]]}."
-        )
-    return found + hours[:1] if found else []
-
-
-def read_times(table: Table, columns: Sequence[int], calendar: str | None) -> NDArray[Any]:
+def read_times(table: Table, parts: Parts, calendar: str | None) -> NDArray[Any]:
     """Each row's label: a number, a datetime64 in UTC, or a cftime date where none fits."""
-    cells = _joined(table, columns)
-    if "" in cells:
-        place = table.place(cells.index(""), columns[0])
-        raise InputError(f"{place} is empty. Give every row its time.")
-    pattern = table.form.date_format
+    for column in parts.values():
+        if (empty := table.cells[:, column] == "").any():
+            place = table.place(int(empty.argmax()), column)
+            raise InputError(f"{place} is empty. Give every row its time.")
+    column = parts.get("date", parts.get("year", 0))
+    name, units = split_units(table.names[column])
+    pattern = table.form.date_format or ("%Y%m" if bare_name(name) == "yyyymm" else None)
+    if calendar and not pattern and " since " in (units or "") and table.holds_numbers(column):
+        pattern = units
+    if len(parts) == 1 and not (calendar or pattern or is_date(table.cells[0, column])):
+        return table.numbers(column)
+    calendar = calendar or STANDARD_CALENDAR
     if pattern and " since " in pattern:
-        return _counted_from(pattern, table.numbers(columns[0]), calendar)
-    if not (calendar or pattern or is_date(cells[0])):
-        return table.numbers(columns[0])
-    if pattern or _ISO.match(cells[0]):
-        # Many times faster than what follows, which also finds the line at fault.
-        with contextlib.suppress(ValueError, re.error):
-            stamps = pd.to_datetime(cells, format=pattern or "ISO8601", utc=True)
-            if not stamps.hasnans:
-                return stamps.tz_localize(None).to_numpy()
-    return _read_dates(table, columns[0], cells, calendar or STANDARD_CALENDAR)
+        days = _counted_from(pattern, table.numbers(column), calendar)
+    elif pattern and (parts.keys() & {"year", "month", "day"} or re.search("%[HIRTX]", pattern)):
+        spelt = [at for part, at in parts.items() if part != "zone"]
+        cells = [" ".join(row) for row in table.cells[:, spelt].tolist()]
+        days = _dates(table, column, cells, pattern, calendar)
+        parts = {part: at for part, at in parts.items() if part == "zone"}
+    elif "date" in parts:
+        days = _dates(table, column, table.cells[:, column].tolist(), pattern, calendar)
+    else:
+        days = _from_parts(table, parts, calendar)
+    times = _later(days, _seconds_of_day(table, parts))
+    if "zone" not in parts or _OWN_OFFSET.fullmatch(table.first(parts.get("time", column))):
+        return times
+    return _later(times, -_zone_offsets(table, parts["zone"], times))
 
 
-def _joined(table: Table, columns: Sequence[int]) -> list[str]:
-    rows: list[list[str]] = table.cells[:, list(columns)].tolist()
-    names = tuple(bare_name(table.names[i]) for i in columns)
-    if len(names) == 1 or names != _PARTS[: len(names)] or table.form.date_format:
-        return [" ".join(row).strip() for row in rows]
-    defaults = ["", "1", "1", "0", "0", "0"][len(names) :]
-    return ["{}-{:0>2}-{:0>2} {:0>2}:{:0>2}:{:0>2}".format(*row, *defaults) for row in rows]
+def _later(dates: NDArray[Any], seconds: NDArray[Any]) -> NDArray[Any]:
+    if not seconds.any():
+        return dates
+    lengths = np.round(seconds).astype("m8[s]")
+    later: NDArray[Any] = dates + (lengths if dates.dtype.kind == "M" else lengths.astype(object))
+    return later
 
 
-def _counted_from(units: str, counts: NDArray[Any], calendar: str | None) -> NDArray[Any]:
-    dates = as_dates(counts, {"units": units, "calendar": calendar or "standard"})
+def _part(table: Table, parts: Parts, part: str) -> NDArray[Any]:
+    column, (low, high) = parts[part], RANGES[part]
+    if part == "month" and not table.holds_numbers(column):
+        values = np.array([month_number(cell) or 0 for cell in table.cells[:, column]])
+    else:
+        values = table.numbers(column)
+    fits = (low <= values) & (values <= high) & ((values % 1 == 0) | (part in ("doy", *_SECONDS)))
+    if part == "hhmm":
+        fits &= values % 100 < 60
+    if not fits.all():
+        row = int(fits.argmin())
+        raise InputError(
+            f"{table.place(row, column)}: {table.cells[row, column]!r:.60} is no {part}. Correct "
+            "it, say which column is which part, as in time: {year: A, doy: B, hhmm: C}, or list "
+            "the column under ignore."
+        )
+    return values
+
+
+def _from_parts(table: Table, parts: Parts, calendar: str) -> NDArray[Any]:
+    if "day" in parts and "month" not in parts:
+        raise InputError("time: a day needs its month. For a day of the year, name it as doy.")
+    if "week" in parts:
+        year, week = (table.names[parts[part]] or parts[part] + 1 for part in ("year", "week"))
+        raise InputError(
+            f"weeks are counted in two ways. Add time: {{year: {year}, isoweek: {week}}} if they "
+            f"start on Monday, or time: {{year: {year}, epiweek: {week}}} if on Sunday (MMWR)."
+        )
+    years = _part(table, parts, "year").astype(int)
+    if (np.strings.str_len(table.cells[:, parts["year"]]) == 2).all():
+        years += np.where(years < 69, 2000, 1900)
+    months, days = (
+        _part(table, parts, part).astype(int) if part in parts else np.ones_like(years)
+        for part in ("month", "day")
+    )
+    extra = np.zeros(len(years))
+    if "doy" in parts and "day" not in parts:
+        months, extra = np.ones_like(years), _part(table, parts, "doy") - 1
+    for part in parts.keys() & {"isoweek", "epiweek"}:
+        # In both ways of counting, the first week holds 4 January.
+        weekday = ((years - 1970).astype("M8[Y]").astype("M8[D]").astype(int) + 6) % 7
+        start = 3 - (weekday + (part == "epiweek")) % 7
+        extra = start + 7 * (_part(table, parts, part) - 1)
+    distinct, rows = np.unique((years * 100 + months) * 100 + days, return_inverse=True)
+    dates = [Date(day // 10_000, day // 100 % 100, day % 100, 0) for day in distinct.tolist()]
+    first_rows = np.unique(rows, return_index=True)[1]
+    spelt = ["{}-{:02}-{:02}".format(*date) for date in dates]
+    # The days of a year are counted in the clock's calendar, where it may have 360 or 365.
+    own = "doy" in parts and calendar in ("360_day", "noleap") and extra.max() < 365
+    moments = _moments(table.take(first_rows), parts["year"], spelt, dates, calendar, own)
+    return _later(moments[rows], extra * 86400)
+
+
+def _seconds_of_day(table: Table, parts: Parts) -> NDArray[Any]:
+    seconds = np.zeros(len(table.lines))
+    for part in parts.keys() & _SECONDS.keys():
+        seconds += _part(table, parts, part) * _SECONDS[part]
+    if "hhmm" in parts:
+        hours, minutes = np.divmod(_part(table, parts, "hhmm"), 100)
+        seconds += hours * 3600 + minutes * 60
+    if "time" in parts:
+        cells = table.cells[:, parts["time"]].tolist()
+        read = {cell: split_time_of_day(f" {cell}") for cell in dict.fromkeys(cells)}
+        for cell in (cell for cell, (rest, _) in read.items() if rest):
+            place = table.place(cells.index(cell), parts["time"])
+            raise InputError(f"{place}: {cell!r:.60} is no time of day. Write one such as 06:30.")
+        seconds += [read[cell][1] for cell in cells]
+    return seconds
+
+
+def _zone_offsets(table: Table, column: int, local: NDArray[Any]) -> NDArray[Any]:
+    cells, offsets = table.cells[:, column], np.zeros(len(local))
+    aliases = _USGS_ZONES if bare_name(table.names[column]) == "tzcd" else {}
+    for zone in set(cells.tolist()):
+        rows = cells == zone
+        try:
+            if "/" in zone:
+                zoned = pd.DatetimeIndex(local[rows]).tz_localize(
+                    zoneinfo.ZoneInfo(zone), ambiguous="infer"
+                )
+                offsets[rows] = (zoned.tz_localize(None) - zoned.tz_convert(None)).total_seconds()
+            else:
+                offsets[rows] = zone_offset(aliases.get(zone, zone))
+        except (ValueError, LookupError, TypeError):
+            raise InputError(
+                f"{table.place(int(rows.argmax()), column)}: the time zone {zone!r:.60} gives no "
+                "single offset from UTC. Write the offset, as in +01:00; or list the column under "
+                "ignore, and correct the times with shift."
+            ) from None
+    return offsets
+
+
+def _counted_from(units: str, counts: NDArray[Any], calendar: str) -> NDArray[Any]:
+    dates = months_as_dates(counts, units, calendar)
+    if dates is None:
+        dates = as_dates(counts, {"units": units, "calendar": calendar})
     if dates is None:
         raise InputError(
             f"the times do not fit date_format: {units}. Give one such as days since 1899-12-30."
@@ -94,8 +179,15 @@ def _counted_from(units: str, counts: NDArray[Any], calendar: str | None) -> NDA
     return dates
 
 
-def _read_dates(table: Table, column: int, cells: list[str], calendar: str) -> NDArray[Any]:
-    pattern = table.form.date_format
+def _dates(
+    table: Table, column: int, cells: list[str], pattern: str | None, calendar: str
+) -> NDArray[Any]:
+    if pattern or _ISO.match(cells[0]):
+        # Many times faster than what follows, which also finds the line at fault.
+        with contextlib.suppress(ValueError, re.error):
+            stamps = pd.to_datetime(cells, format=pattern or "ISO8601", utc=True)
+            if not stamps.hasnans:
+                return stamps.tz_localize(None).to_numpy()
     dayfirst = bool(pattern) or _is_day_first(table, column, cells)
     days: dict[str, Date] = {}
     dates = []
@@ -104,7 +196,8 @@ def _read_dates(table: Table, column: int, cells: list[str], calendar: str) -> N
             if pattern:
                 dates.append(parse_date(datetime.datetime.strptime(cell, pattern)))
                 continue
-            compact = _COMPACT.fullmatch(cell)
+            # Ten digits are more often seconds since 1970 than a date with its hour.
+            compact = None if re.fullmatch(r"(?!19|20)\d{10}", cell) else _COMPACT.fullmatch(cell)
             spelt = "{}-{}-{} {}:{}:{}".format(*compact.groups("00")) if compact else cell
             day, second = split_time_of_day(spelt)
             if day not in days:
@@ -118,9 +211,15 @@ def _read_dates(table: Table, column: int, cells: list[str], calendar: str) -> N
                 "'%Y%j', 'seconds since 1970-01-01' or (for a spreadsheet) 'days since 1899-12-30'"
             )
             raise InputError(f"{table.place(row, column)}: {cell!r:.60} {remedy}.") from None
+    return _moments(table, column, cells, dates, calendar)
+
+
+def _moments(
+    table: Table, column: int, cells: list[str], dates: list[Date], calendar: str, own: bool = False
+) -> NDArray[Any]:
     moments: list[Any] = []
     # Real dates suit a clock of any calendar. Only a table with 30 February needs the clock's.
-    for candidate in dict.fromkeys([STANDARD_CALENDAR, calendar]):
+    for candidate in [calendar] if own else dict.fromkeys([STANDARD_CALENDAR, calendar]):
         moments = []
         with contextlib.suppress(ValueError, OverflowError):
             for date in dates:
@@ -137,13 +236,13 @@ def _is_day_first(table: Table, column: int, cells: list[str]) -> bool:
     if table.form.dayfirst is not None:
         return table.form.dayfirst
     doubtful = None
-    for row, cell in enumerate(cells):
+    for row, cell in enumerate([*cells, *table.every_row[:, column].tolist()]):
         if date := _YEAR_LAST.match(_WEEKDAY.sub("", cell)):
             first, second = int(date[1]), int(date[3])
             if max(first, second) > 12:
                 return first > 12
             # Nobody writes the month first between points.
-            if doubtful is None and first != second and date[2] != ".":
+            if doubtful is None and row < len(cells) and first != second and date[2] != ".":
                 doubtful = row
     if doubtful is not None:
         raise InputError(
@@ -158,6 +257,8 @@ def _read_day(text: str, dayfirst: bool) -> Date:
     if date := _YEAR_LAST.fullmatch(text):
         day, month = (date[1], date[3]) if dayfirst else (date[3], date[1])
         return Date(_full_year(date[4]), int(month), int(day), 0)
+    if week := _ISO_WEEK.fullmatch(text):
+        return parse_date(datetime.date.fromisocalendar(int(week[1]), int(week[2]), 1))
     if re.fullmatch(r"\d{4}", text):
         return Date(int(text), 1, 1, 0)
     if date := _MONTH_NAMED.fullmatch(text):

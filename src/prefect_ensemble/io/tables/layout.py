@@ -3,10 +3,12 @@
 import itertools
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from prefect_ensemble.io.tables.cells import bare_name, is_missing, is_number, is_value
-from prefect_ensemble.io.tables.options import Purpose
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.io.tables.cells import bare_name, is_date, is_missing, is_number, is_value
+from prefect_ensemble.io.tables.options import Purpose, TableFormat
 from prefect_ensemble.io.tables.rows import COMMENT, Row, sample_rows, without_remarks
 
 SAMPLED_ROWS = 500
@@ -14,6 +16,7 @@ _ONE_COLUMN = "\x1f"
 _MARKS = ("\t", ";", "|", ",")
 """In order of preference, for when several fit equally well."""
 _STILL_JOINED = re.compile(r"\d+[ \t;]+\d+(\s|;|$)|.*[,;]$")
+_FIELD_WIDTH = re.compile(r"\d+[sdn]")
 _UNIT = re.compile(
     r"""[\[(].*[\])] | %.* | °.* | units? | 1/\w+
     | (?: (?:[kcdhmµμnM]?(?:m|g|s|l|L|Pa|W|J|mol)|K|C|degC|deg|d|h|y|yr|a|min|days?|years?|ha)
@@ -31,13 +34,36 @@ class Layout:
     sample: list[Row]
     """The first rows, a header included."""
     value_columns: frozenset[int] = frozenset()
+    headings: Sequence[list[str]] = ()
+    """The header and the rows of units, which come again where files were joined end to end."""
 
 
-def find_layout(lines: list[str], separator: str | None, purpose: Purpose) -> Layout:
+def find_layout(lines: list[str], form: TableFormat, purpose: Purpose) -> Layout:
+    separator = form.separator
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE)):
         separator, lines = separator or declared[1], ["\n", *lines[1:]]
-    if purpose.strict:
-        return _strict_layout(lines, separator)
+    if form.columns and not separator:
+        last = {mark: sample_rows(lines, mark, strict=False)[-1:] for mark in (*_MARKS, " ")}
+        fitting = (
+            mark for mark, rows in last.items() if rows and rows[0].written == len(form.columns) > 1
+        )
+        separator = next(fitting, None)
+    find = _strict_layout if purpose.strict else _lenient_layout
+    layout = find(lines, separator, form.header, purpose)
+    if not form.columns or not layout.names:
+        return layout
+    rows = [row for row in layout.sample if row.line >= layout.first_line]
+    if rows and not any(len(row.cells) <= len(form.columns) <= row.written for row in rows):
+        raise InputError(
+            f"columns lists {len(form.columns)} names, but line {rows[-1].line} has "
+            f"{len(rows[-1].cells)} cells. Give one name for each column."
+        )
+    return replace(layout, names=form.columns)
+
+
+def _lenient_layout(
+    lines: list[str], separator: str | None, has_header: bool | None, purpose: Purpose
+) -> Layout:
     known, textual = set(map(bare_name, purpose.expected)), set(map(bare_name, purpose.as_text))
     options = (*_MARKS, _ONE_COLUMN, " ")
     separator = separator or max(options, key=lambda option: _fit(lines, option, known))
@@ -46,10 +72,16 @@ def find_layout(lines: list[str], separator: str | None, purpose: Purpose) -> La
     if not body:
         return Layout(separator, [], 1, [])
     width = Counter(len(row.cells) for row in reversed(body)).most_common(1)[0][0]
-    header = _find_header(rows, width, known)
+    plain = next((row for row in rows if not COMMENT.match(row.cells[0])), rows[0])
+    header = plain if has_header else None
+    if has_header is None:
+        candidates = [row for row in rows if separator != " " or not _is_spread(lines, row, body)]
+        header = _find_header(candidates, width, known)
     if header is None:
-        first = next((row for row in rows if is_value(row.cells[0])), body[0])
         width = max(len(row.cells) for row in body)
+        full = (row for row in rows if len(row.cells) == width and any(map(is_value, row.cells)))
+        starts = [row for row in rows if is_value(row.cells[0])][:1] or [next(full, body[0])]
+        first = plain if has_header is False else starts[0]
         return Layout(separator, [""] * width, first.line, rows, _value_columns(body))
     names = header.cells
     if separator == " " and len(names) > width:
@@ -59,10 +91,27 @@ def find_layout(lines: list[str], separator: str | None, purpose: Purpose) -> La
         column for column, name in enumerate(names) if bare_name(name) in textual
     }
     units = list(itertools.takewhile(lambda row: _holds_units(row, value_columns), below[:3]))
-    return Layout(separator, names, [header, *units][-1].line + 1, rows, value_columns)
+    headings = [row.cells for row in (header, *units)]
+    return Layout(separator, names, [header, *units][-1].line + 1, rows, value_columns, headings)
 
 
-def _strict_layout(lines: list[str], separator: str | None) -> Layout:
+def _is_spread(lines: list[str], row: Row, body: list[Row]) -> bool:
+    """Whether a comment is one of several lines of a heading, whose words are not one a column."""
+    if not COMMENT.match(row.cells[0]):
+        return False
+    nearby = [
+        line.lstrip("#").split()
+        for line in lines[max(row.line - 2, 0) : row.line + 1]
+        if line.startswith("#") and len(re.findall(r"\S  +\S", line)) > 1
+    ]
+    counts = [len(words) for words in nearby if not any(map(is_value, words))]
+    # Names above their units are two full lines.
+    return len(counts) > 1 and counts.count(len(body[-1].cells)) < 2
+
+
+def _strict_layout(
+    lines: list[str], separator: str | None, has_header: bool | None, purpose: Purpose
+) -> Layout:
     """The header is the first row below the titles. Above numbers, a comment may stand for it."""
     data = [without_remarks(line) for line in lines]
     separator = separator or _strict_separator(data)
@@ -74,14 +123,30 @@ def _strict_layout(lines: list[str], separator: str | None) -> Layout:
         rows = rows[titles:]
     if not rows:
         return Layout(separator, [], 1, [])
-    line, first, _ = rows[0]
-    if not all(is_value(cell) or is_missing(cell) or "inf" in cell.lower()[:4] for cell in first):
-        return Layout(separator, first, line + 1, rows)
+    line, first, written = rows[0]
+    if has_header is None:
+        has_header = not all(map(_is_printed_value, first))
+    if has_header:
+        if len(rows) > 2 and _is_row_of_units(rows[1].cells, rows[2].cells):
+            line = rows[1].line
+        return Layout(separator, first, line + 1, rows, headings=[first])
     above = [text.lstrip("#%/ \t") for text in lines[: line - 1] if text.strip()][-1:]
     comments = [row for mark in (separator, " ") for row in sample_rows(above, mark, strict=True)]
-    width = max(len(row.cells) for row in rows if row.written == rows[0].written)
+    width = max(len(row.cells) for row in rows if row.written == written)
     names = next((row.cells for row in comments if len(row.cells) == width), [""] * width)
     return Layout(separator, names, line, rows)
+
+
+def _is_row_of_units(cells: list[str], following: list[str]) -> bool:
+    """In a program's table, any other word above numbers is a fault, and must not be skipped."""
+    pairs = [(cell, below) for cell, below in zip(cells, following, strict=False) if cell]
+    return len(following) > 1 and all(
+        cell == "-" or (_UNIT.fullmatch(cell) and is_number(below)) for cell, below in pairs
+    )
+
+
+def _is_printed_value(cell: str) -> bool:
+    return is_value(cell) or is_missing(cell) or cell.lower().lstrip("+-") in ("inf", "infinity")
 
 
 def _strict_separator(lines: list[str]) -> str:
@@ -143,6 +208,9 @@ def _find_header(rows: list[Row], width: int, expected: set[str]) -> Row | None:
             cells = [rest, *cells[1:]] if rest else cells[1:]
         known = sum(bare_name(cell) in expected for cell in cells)
         names = sum(not is_missing(cell) and not is_value(cell) for cell in cells)
+        # A wide table has a column for each date.
+        dates = sum(map(is_date, cells))
+        known += dates > 2 and dates + names == len(cells)
         has_values = any(map(is_value, cells))
         if 2 * len(cells) <= width or not names or (has_values and not known):
             continue
@@ -167,7 +235,8 @@ def _with_units_joined(cells: list[str]) -> list[str]:
 
 def _holds_units(row: Row, value_columns: frozenset[int]) -> bool:
     """A single odd cell may be a mistyped number, which must not be skipped in silence."""
-    if set(row.cells) <= {"", "-"}:
+    # Below its header, the RDB format gives the width and type of each column: 5s 15s 20d.
+    if set(row.cells) <= {"", "-"} or all(map(_FIELD_WIDTH.fullmatch, row.cells)):
         return True
     cells = [cell for column, cell in enumerate(row.cells) if column in value_columns]
     words = [cell for cell in cells if cell != "1" and not is_missing(cell)]

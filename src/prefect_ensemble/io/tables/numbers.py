@@ -81,7 +81,8 @@ def _read_number(cell: str, decimal: str) -> float:
         if decimal == "." or "." not in text:
             return float(parse_number(text))
     mark = "point" if decimal == "." else "comma"
-    raise CellError(f"{cell!r:.60} is not a number with a decimal {mark}. Correct it.", cell)
+    remedy = "Correct it" + ("" if re.search(r"\d", cell) else ", or list it under missing")
+    raise CellError(f"{cell!r:.60} is not a number with a decimal {mark}. {remedy}.", cell)
 
 
 def _compact(cell: str) -> str:

@@ -2,9 +2,27 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field, NonNegativeInt, PositiveInt
+
+from prefect_ensemble.io.numbers import as_number
+
+
+def as_names(given: object) -> object:
+    """One column or several, each by its name or its number."""
+    names = given if isinstance(given, list | tuple) else [given]
+    return [str(name) if type(name) is int else name for name in names]
+
+
+def _as_marks(given: object) -> object:
+    if given is None:
+        return None
+    marks = given if isinstance(given, list | tuple) else [given]
+    return [mark if as_number(mark) is None else as_number(mark) for mark in marks]
+
+
+Names = Annotated[list[str], BeforeValidator(as_names)]
 
 
 class TableFormat(BaseModel):
@@ -17,6 +35,26 @@ class TableFormat(BaseModel):
     date_format: str | None = Field(
         default=None, description="Such as %Y%j, or days since 1899-12-30."
     )
+    sheet: str | None = Field(default=None, coerce_numbers_to_str=True)
+    entry: str | None = Field(default=None, description="The file within a zip archive.")
+    skip: NonNegativeInt | list[PositiveInt] = Field(
+        default=0, description="How many lines to pass over at the top, or which lines."
+    )
+    header: bool | None = Field(default=None, description="Whether the first row names columns.")
+    columns: Names | None = Field(default=None, description="A name for each column.")
+    ignore: Names = []
+    missing: Annotated[list[float | str] | None, BeforeValidator(_as_marks)] = Field(
+        default=None, description="What stands for a missing value, such as -999; [] for nothing."
+    )
+
+    @property
+    def missing_numbers(self) -> tuple[float, ...]:
+        return tuple(mark for mark in self.missing or () if not isinstance(mark, str))
+
+    @property
+    def trusts_numbers(self) -> bool:
+        """The user says that no number marks a missing value."""
+        return self.missing == []
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.io.missing import Marks, declared_marks
 from prefect_ensemble.io.tables.cells import is_number, is_value
 from prefect_ensemble.io.tables.layout import SAMPLED_ROWS, Layout, find_layout
 from prefect_ensemble.io.tables.options import Purpose, TableFormat
 from prefect_ensemble.io.tables.rows import COMMENT, Row, split_rows, without_remarks
 from prefect_ensemble.io.tables.source import Source
-from prefect_ensemble.io.tables.table import Table
+from prefect_ensemble.io.tables.table import Table, column_of
 
 MAX_TABLE_BYTES = 256 * 2**20
 MAX_TABLE_ROWS = 10_000_000
@@ -43,15 +44,24 @@ class TableFile:
     source: Source
     purpose: Purpose
     layout: Layout
+    marks: Marks
+    """Those that the user lists, and those that the lines above the table declare."""
 
     @classmethod
-    def open(
-        cls, path: Path, form: TableFormat, purpose: Purpose, most_bytes: int | None = None
-    ) -> "TableFile":
-        source = Source.of(path, form.encoding, most_bytes)
+    def open(cls, source: Source, purpose: Purpose) -> "TableFile":
+        source.require_table()
+        form = source.form
+        if source.is_typed:
+            has_header = True if source.format == "Parquet" else form.header
+            form = form.model_copy(update={"separator": ",", "header": has_header})
+        count = SAMPLED_ROWS + (form.skip if isinstance(form.skip, int) else 0)
         with source.lines() as (lines, _):
-            sample = [purpose.rewrite(line) for line in itertools.islice(lines, SAMPLED_ROWS)]
-        return cls(source, purpose, find_layout(sample, form.separator, purpose))
+            sample = [purpose.rewrite(line) for line in itertools.islice(lines, count)]
+        layout = find_layout(sample, form, purpose)
+        with replace(source, form=form.model_copy(update={"skip": 0})).lines() as (lines, _):
+            above = itertools.islice(lines, 0 if form.trusts_numbers else layout.first_line - 1)
+            marks = Marks((*form.missing_numbers, *declared_marks(above)))
+        return cls(source, purpose, layout, marks)
 
     def blocks(self, size: int, compact: bool = False) -> Iterator[Block]:
         """The rows of data, about `size` bytes of text at a time.
@@ -108,7 +118,7 @@ class TableFile:
 
     def _integers(self, text: str, lines: list[str]) -> NDArray[Any] | None:
         """The usual edge list, ten times faster than cutting lines in Python."""
-        if not (text.isspace() or "." in text or _ZERO_PADDED.search(text)):
+        if text.strip() and not ("." in text or _ZERO_PADDED.search(text)):
             with contextlib.suppress(ValueError):
                 cells = np.loadtxt(lines, np.int64, None, self._delimiter, ndmin=2)
                 return cells if cells.shape[1] == len(self.layout.names) else None
@@ -123,21 +133,22 @@ class TableFile:
         if set(map(len, rows)) != {len(names)}:
             return None
         cells = np.strings.strip(np.array(rows, dtype))
-        return None if ((cells[:, 0] == "") | (cells[:, 0] == names[0])).any() else cells
+        starts = ["", *(heading[0] for heading in self.layout.headings)]
+        return None if any((cells[:, 0] == start).any() for start in starts) else cells
 
     def _data(self, rows: Iterable[Row]) -> Iterator[Row]:
         separator, names, strict = self.layout.separator, self.layout.names, self.purpose.strict
         width = len(names)
         for row in rows:
             line, cells, written = row
-            # The header comes again where files were joined end to end.
-            if cells == names or (not strict and self._is_comment(cells)):
+            if cells in self.layout.headings or (not strict and self._is_comment(cells)):
                 continue
             if len(cells) > width:
                 raise InputError(
                     f"line {line} has {len(cells)} cells, but the table has {width} columns. Name "
                     "every column (in R, write with row.names = FALSE), and put quotes around a "
-                    f"cell that holds {separator!r}."
+                    f"cell that holds {separator!r}. Or name the columns with columns, or pass "
+                    "over the line with skip."
                 )
             if written < width and (strict or (separator == " " and written > 1)):
                 raise InputError(
@@ -157,15 +168,20 @@ class TableFile:
         return mark[0] != "#" or is_short or 0 in self.layout.value_columns
 
 
+def whole_source(path: Path, form: TableFormat) -> Source:
+    """A file that is to be held in memory."""
+    return Source.of(path, form, MAX_TABLE_BYTES)
+
+
 def read_table(
-    path: Path,
+    path: Path | Source,
     purpose: Purpose | None = None,
     form: TableFormat | None = None,
     most_rows: int = MAX_TABLE_ROWS,
 ) -> Table:
     """A whole table, in memory. The caller names the file in errors."""
-    form, purpose = form or TableFormat(), purpose or Purpose()
-    file = TableFile.open(path, form, purpose, MAX_TABLE_BYTES)
+    source = path if isinstance(path, Source) else whole_source(path, form or TableFormat())
+    file = TableFile.open(source, purpose or Purpose())
     names = file.layout.names
     if not names:
         raise InputError("the file is empty. Give it a header and rows of data.")
@@ -173,18 +189,26 @@ def read_table(
     too_long = InputError(
         f"the table has more than {most_rows:,} rows, which is the limit. Split it, or shorten it."
     )
-    if _has_more_rows_than(file.source, most_rows + SAMPLED_ROWS):
+    if not source.is_typed and _has_more_rows_than(source, most_rows + SAMPLED_ROWS):
         raise too_long
-    blocks = list(file.blocks(_BLOCK_BYTES))
+    blocks, count = [], 0
+    for block in file.blocks(_BLOCK_BYTES):
+        blocks.append(block)
+        if (count := count + len(block.lines)) > most_rows:
+            raise too_long
     if not blocks:
         raise InputError("the table has no rows of data. Add some below the header.")
     cells = np.concatenate([block.cells for block in blocks])
+    ignored = [column_of(names, name) for name in source.form.ignore]
+    cells[:, ignored] = ""
+    for word in source.form.missing or ():
+        if isinstance(word, str):
+            cells[cells == word] = ""
+    names = ["" if at in ignored else name for at, name in enumerate(names)]
     lines = np.concatenate([block.lines for block in blocks])
-    if len(lines) > most_rows:
-        raise too_long
-    table = Table(names, cells, lines, file.layout.separator, form)
-    if not purpose.strict and _ends_in_summary(table):
-        return replace(table, cells=cells[:-1], lines=lines[:-1])
+    table = Table(names, cells, lines, file.layout.separator, source, file.marks, cells)
+    if not file.purpose.strict and source.format != "Parquet" and _ends_in_summary(table):
+        return table.take(slice(-1))
     return table
 
 

@@ -1,14 +1,15 @@
 """A table in memory, and the ways to ask for its columns."""
 
 import contextlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.io.missing import Marks
 from prefect_ensemble.io.tables.cells import SPELLINGS, is_missing, is_number, split_units
 from prefect_ensemble.io.tables.layout import SAMPLED_ROWS
 from prefect_ensemble.io.tables.numbers import (
@@ -18,6 +19,7 @@ from prefect_ensemble.io.tables.numbers import (
     usual_decimal_mark,
 )
 from prefect_ensemble.io.tables.options import TableFormat
+from prefect_ensemble.io.tables.source import Source
 
 
 @dataclass(frozen=True)
@@ -30,27 +32,37 @@ class Table:
     lines: NDArray[np.int64]
     """The line of the file on which each row starts."""
     separator: str
-    form: TableFormat
+    source: Source
+    marks: Marks
+    every_row: NDArray[Any]
+    """Rows that were not selected still show how the file spells its numbers and dates."""
+
+    @property
+    def form(self) -> TableFormat:
+        return self.source.form
+
+    def take(self, rows: Any) -> "Table":
+        return replace(self, cells=self.cells[rows], lines=self.lines[rows])
 
     def find(self, name: str) -> int | None:
-        """The column of this name; failing that, without regard to units, then to case."""
-        for simplify in SPELLINGS:
-            found = [i for i, header in enumerate(self.names) if simplify(header) == simplify(name)]
-            if len(found) > 1:
-                which = " and ".join(f"{i + 1} ('{self.names[i]}')" for i in found[:2])
-                raise InputError(f"'{name}' could be either of the columns {which}. Rename one.")
-            if found:
-                return found[0]
-        return None
+        return find_column(self.names, name)
 
     def column(self, name: str) -> int:
-        found = self.find(name)
-        if found is None:
-            if not any(self.names):
-                raise InputError(f"there is no header, so no column '{name}'. Add a row of names.")
-            names = [split_units(header)[0] for header in self.names if header]
-            raise InputError(f"there is no column '{name}'. {suggest(name, names)}")
-        return found
+        try:
+            return column_of(self.names, name)
+        except InputError as error:
+            if self.source.encoding != "cp1252" or name.isascii():
+                raise
+            raise InputError(f"{error} If it is not in cp1252, give its encoding.") from None
+
+    def first(self, column: int) -> str:
+        """The first cell that is not missing."""
+        return next((cell for cell in self.cells[:, column] if not is_missing(cell)), "")
+
+    def repeats(self, columns: Iterable[int]) -> bool:
+        """Whether any two rows are alike in these columns."""
+        cells = (self.cells[:, column].tolist() for column in columns)
+        return len(set(zip(*cells, strict=True))) < len(self.lines)
 
     def text(self, column: int) -> NDArray[np.object_]:
         return self.cells[:, column].astype(object)
@@ -67,17 +79,52 @@ class Table:
         with contextlib.suppress(ValueError, OverflowError):
             return cells.astype(np.int64)
         try:
-            return read_numbers(cells, decimal or self._decimal_mark(cells))
+            return read_numbers(cells, decimal or self._decimal_mark(column))
         except CellError as error:
             row = cells.tolist().index(error.cell)
             raise InputError(f"{self.place(row, column)}: {error}") from None
+
+    def values(self, column: int, decimal: str | None = None) -> NDArray[Any]:
+        """As `numbers`, with NaN also for the numbers that mark a missing value."""
+        return self.marks.apply(self.numbers(column, decimal))
 
     def place(self, row: int, column: int) -> str:
         name = f"'{self.names[column]}'" if self.names[column] else column + 1
         return f"line {self.lines[row]}, column {name}"
 
-    def _decimal_mark(self, cells: NDArray[Any]) -> str:
+    def _decimal_mark(self, column: int) -> str:
+        cells = self.cells[:, column]
+        mark = self.form.decimal or decimal_mark(cells) or decimal_mark(self.every_row[:, column])
         # In a file separated by commas, a comma in some other cell is no sign of decimal commas.
-        others = (cell for cell in self.cells[:SAMPLED_ROWS].flat if self.separator not in cell)
-        mark = self.form.decimal or decimal_mark(cells) or decimal_mark(others)
-        return mark or usual_decimal_mark(cells, self.separator)
+        others = (cell for cell in self.every_row[:SAMPLED_ROWS].flat if self.separator not in cell)
+        return mark or decimal_mark(others) or usual_decimal_mark(cells, self.separator)
+
+
+def find_column(names: Sequence[str], name: str) -> int | None:
+    """The column of this name; failing that, without regard to units, then to case."""
+    for simplify in SPELLINGS:
+        found = [at for at, header in enumerate(names) if simplify(header) == simplify(name)]
+        if len(found) > 1:
+            which = " and ".join(f"{at + 1} ('{names[at]}')" for at in found[:2])
+            raise InputError(
+                f"'{name}' could be either of the columns {which}. Give its number, or rename one."
+            )
+        if found:
+            return found[0]
+    return None
+
+
+def column_of(names: Sequence[str], name: str) -> int:
+    """By its name, or else by its number, from 1."""
+    found = find_column(names, name)
+    if found is not None:
+        return found
+    if name.isdecimal() and 1 <= int(name) <= len(names):
+        return int(name) - 1
+    if not any(names):
+        raise InputError(
+            f"there is no header with one name for each column, so no column '{name}'. Give its "
+            f"number, from 1 to {len(names)}, or name them all with columns: [...]."
+        )
+    known = [split_units(header)[0] for header in names if header]
+    raise InputError(f"there is no column '{name}'. {suggest(name, known)}")

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.io.durations import MEAN_SECONDS_IN, unit_name
 from prefect_ensemble.model.adapters.adapter import (
     HARMLESS,
     Adapted,
@@ -44,7 +45,7 @@ _TIME_TOLERANCE = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class BmiModel(Adapter):
-    """A BMI model. The study's clock counts in the model's own unit of time, from its start.
+    """A BMI model. The study's clock counts from its start, in its unit unless one is given.
 
     Args:
         component: The BMI class.
@@ -104,7 +105,7 @@ class _Bmi(Discoverable):
     """A model with the Basic Model Interface."""
 
     # Slots stay out of checkpoints: each start of a member makes these anew.
-    __slots__ = ("_fields", "_folder", "_is_open", "_labels", "_unsent")
+    __slots__ = ("_fields", "_folder", "_is_open", "_labels", "_per_unit", "_unsent")
     _component: ClassVar[Any]
     _config: ClassVar[str]
     _built_in: ClassVar[frozenset[str]]
@@ -156,13 +157,15 @@ class _Bmi(Discoverable):
         self._fields = {re.sub(r"\W", "_", each.name): each for each in fields}
         vars(self).update(self._labels)
         self._goal = float(self._instance.get_current_time())
+        self._per_unit = _time_scale(self._instance, ctx._unit)
 
     def step(self, ctx: Context) -> None:
         assert self._folder is not None
-        self._goal += ctx.dt
+        length = ctx.dt * self._per_unit
+        self._goal += length
         with contextlib.chdir(self._folder):
             self._send_inputs()
-            self._advance(self._goal, _TIME_TOLERANCE * abs(ctx.dt))
+            self._advance(self._goal, _TIME_TOLERANCE * abs(length))
 
     def finalize(self, ctx: Context) -> None:
         if self._folder is None:
@@ -234,3 +237,21 @@ class _Bmi(Discoverable):
                 f"a multiple of the model's, {model.get_time_step():g}, and keep within its end."
             )
         self._goal = float(now)  # so that rounding does not add up
+
+
+def _time_scale(model: Any, clock_unit: str | None) -> float:
+    """How many of the model's units of time make one of the clock's."""
+    try:
+        declared = str(model.get_time_units() or "").partition(" since ")[0].strip()
+    except (AttributeError, NotImplementedError):
+        return 1
+    if clock_unit is None or declared.lower() in ("", "-", "1", "none", clock_unit.lower()):
+        return 1
+    lengths = {**MEAN_SECONDS_IN, "milliseconds": 1e-3}
+    ours, theirs = (lengths.get(unit_name(unit) or "") for unit in (clock_unit, declared))
+    if ours is None or theirs is None:
+        raise ValueError(
+            f"The model's unit of time is '{declared}' and the clock's is '{clock_unit}', and one "
+            f"cannot be converted to the other. Use a numeric clock with unit: {declared}."
+        )
+    return ours / theirs

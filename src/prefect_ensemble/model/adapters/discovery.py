@@ -21,7 +21,7 @@ from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.processes.channel import Channel
 from prefect_ensemble.processes.child import WorkerDiedError, call_in_child
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LOADING_SECONDS = 10.0
 
 Found = dict[str, dict[str, Any]]

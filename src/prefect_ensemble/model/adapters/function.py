@@ -56,7 +56,9 @@ class FunctionModel(Adapter):
         annotations = _annotations(named)
         parameters = {
             each.name: parameter_from(
-                REQUIRED if each.default is each.empty else each.default, annotations.get(each.name)
+                REQUIRED if each.default is each.empty else each.default,
+                # A default such as "auto" does not rule out numbers.
+                annotations.get(each.name, Any if isinstance(each.default, str) else None),
             )
             for each in arguments
             if each.name != _GENERATOR

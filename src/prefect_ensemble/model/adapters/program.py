@@ -33,6 +33,7 @@ from prefect_ensemble.model.context import Context
 from prefect_ensemble.processes.command import log_tail, run_command
 
 LOG = "program.log"
+_LONG_AGO = 1_000_000_000
 
 
 class ProgramError(Exception):
@@ -45,7 +46,7 @@ class ExternalProgram(Adapter):
 
     Args:
         command: The executable, then its arguments, in which `{{ name }}` is a parameter.
-        results: The CSV and NetCDF files that it writes, or a mapping from each to the column
+        results: The files that it writes, or a mapping from each to the column
             that labels its rows (or to None), or to options such as
             `{"index": "t", "encoding": "cp1251"}`.
         templates: Text files, filled in for each member.
@@ -112,7 +113,7 @@ class ExternalProgram(Adapter):
                 "['./model', '--rate', '{{ rate }}']."
             )
         if not self.results:
-            raise InputError("results is empty. List the CSV or NetCDF files that it writes.")
+            raise InputError("results is empty. List the files that it writes.")
         for options in self.results.values() if isinstance(self.results, Mapping) else ():
             ResultFormat.of(options)
         limit = self.time_limit
@@ -137,6 +138,7 @@ class _Program(OneShot):
         command = [str(self._executable.checked()), *(a.fill(values) for a in self._arguments)]
         folder = self._workspace.create(values)
         try:
+            copied = self._backdate_copies(folder)
             failure = run_command(
                 command,
                 folder / LOG,
@@ -146,6 +148,11 @@ class _Program(OneShot):
                 stdin=folder / options.stdin if options.stdin else None,
             )
             absent = [name for name in self._results if not (folder / name).is_file()]
+            absent += [
+                f"{name} (only the copy that came with its files is there)"
+                for name in copied
+                if name not in absent and (folder / name).stat().st_mtime == _LONG_AGO
+            ]
             if failure or absent:
                 failure = failure or f"did not write {', '.join(absent)}"
                 kept = f" Its folder is {folder}." if self._workspace.is_kept else ""
@@ -154,6 +161,14 @@ class _Program(OneShot):
             return read_results(folder, self._results)
         finally:
             self._workspace.release(folder)
+
+    def _backdate_copies(self, folder: Path) -> list[str]:
+        """Old results may have come with the files. Their date will show if they were written."""
+        names = (name for name in self._results if name not in self._workspace.templates)
+        copied = [name for name in names if (folder / name).is_file()]
+        for name in copied:
+            os.utime(folder / name, (_LONG_AGO, _LONG_AGO))
+        return copied
 
 
 def _find_executable(name: str, folder: Path) -> Path:

@@ -1,7 +1,8 @@
 """Reading the files that a program wrote."""
 
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +11,12 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from prefect_ensemble.errors import InputError, import_extra, suggest
+from prefect_ensemble.io.missing import Marks, Tally
 from prefect_ensemble.io.tables.cells import is_missing, is_number
 from prefect_ensemble.io.tables.numbers import decimal_mark
 from prefect_ensemble.io.tables.options import Purpose, TableFormat
-from prefect_ensemble.io.tables.reader import read_table
+from prefect_ensemble.io.tables.reader import read_table, whole_source
+from prefect_ensemble.io.tables.source import Source
 from prefect_ensemble.io.tables.table import Table
 from prefect_ensemble.model.netcdf_lock import NETCDF_LOCK
 
@@ -22,7 +25,7 @@ if TYPE_CHECKING:
 
 # Without a space before them, brackets are more often a subscript or an argument: x[1], f(x).
 _WITH_UNITS = re.compile(r"(?P<name>.*\S) +(\[(?P<square>.+)\]|\((?P<round>.+)\))")
-_TRAILING_REMARK = re.compile(r'^([^"#\n]*[^"#\s])[ \t]*#[^"\n]*$', re.MULTILINE)
+_TRAILING_REMARK = re.compile(r'^([^"#\n]*[^"#\s,;])[ \t]*#[^"\n]*$', re.MULTILINE)
 
 ResultOptions = str | Mapping[str, Any] | None
 """The column that labels a file's rows; or that as `index`, beside the options of a table."""
@@ -67,18 +70,72 @@ def _read(path: Path, form: ResultFormat) -> "xr.Dataset":
     if signature == b"\x89HDF":
         import_extra("netCDF4", "netcdf", "A NetCDF 4 result")
     elif signature not in (b"CDF\x01", b"CDF\x02", b"CDF\x05"):
-        return _read_table(path, form)
+        source = whole_source(path, form)
+        is_json = source.format == "JSON" or (source.format == "text" and path.suffix == ".json")
+        return _read_json(source, form) if is_json else _read_table(source, form)
     with NETCDF_LOCK:
         # Times stay numbers beside their units, which is how the store keeps them too.
-        return xr.load_dataset(path, decode_times=False, decode_timedelta=False)
+        dataset = xr.load_dataset(path, decode_times=False, decode_timedelta=False)
+    for name, array in list(dataset.data_vars.items()) if not form.trusts_numbers else ():
+        values = Marks.of_variable(array.attrs, array.encoding, is_netcdf=True).apply(array.values)
+        dataset[name] = array.copy(data=Marks(form.missing_numbers).apply(values))
+    return dataset
 
 
-def _read_table(path: Path, form: ResultFormat) -> "xr.Dataset":
+def _read_json(source: Source, form: ResultFormat) -> "xr.Dataset":
     import xarray as xr
 
-    table = read_table(path, Purpose(strict=True, rewrite=_without_trailing_remarks), form)
+    with source.lines() as (lines, _):
+        try:
+            document = json.loads("".join(lines))
+            values = dict(_flattened("", document))
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise ValueError(f"it is JSON, but broken ({error}).") from None
+    arrays = {
+        name or source.path.stem: _json_array(name, each, form) for name, each in values.items()
+    }
+    lengths = {len(each) for each in arrays.values() if each.ndim}
+    rows = form.index or f"{source.path.stem}_row"
+    if form.index:
+        if form.index not in arrays or arrays[form.index].ndim != 1:
+            raise ValueError(f"it has no list '{form.index}'. {suggest(form.index, arrays)}")
+        lengths = {len(arrays[form.index])}
+    variables = {}
+    for name, array in arrays.items():
+        dims = [f"{name}_dim_{axis}" for axis in range(array.ndim)]
+        shares_rows = array.ndim and lengths == {len(array)}
+        variables[name] = [rows, *dims[1:]] if shares_rows else dims, array
+    return xr.Dataset(variables)
+
+
+def _flattened(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Nested names are joined with _, and a list of records becomes a list for each name."""
+    if isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
+        keys = dict.fromkeys(key for record in value for key in record)
+        value = {key: [record.get(key) for record in value] for key in keys}
+    if isinstance(value, dict):
+        for key, each in value.items():
+            yield from _flattened(f"{name}_{key}" if name else key, each)
+    else:
+        yield name, value
+
+
+def _json_array(name: str, value: Any, form: ResultFormat) -> NDArray[Any]:
+    cells = np.array(value, object)
+    kinds = set(map(type, cells.flat))
+    if kinds in ({str}, {bool}, {int}):
+        return Marks(form.missing_numbers).apply(np.array(value))
+    if not kinds <= {int, float, type(None)}:
+        raise ValueError(f"'{name}' mixes kinds of value, or lists of unequal length.")
+    return Marks(form.missing_numbers).apply(np.array(value, float))
+
+
+def _read_table(source: Source, form: ResultFormat) -> "xr.Dataset":
+    import xarray as xr
+
+    table = read_table(source, Purpose(strict=True, rewrite=_without_trailing_remarks))
     if not any(table.names):
-        raise ValueError("it starts with numbers. Put a row with the columns' names above.")
+        raise ValueError("it starts with numbers. Put a row of names above, or give columns.")
     columns, column = {}, form.index
     for at, heading in enumerate(table.names):
         name, units = _name_and_units(heading)
@@ -88,7 +145,7 @@ def _read_table(path: Path, form: ResultFormat) -> "xr.Dataset":
             columns[name] = _column(table, at), {"units": units} if units else {}
     if column is None and len(table.lines) == 1:
         return xr.Dataset({name: ((), v[0], attrs) for name, (v, attrs) in columns.items()})
-    dim = f"{path.stem}_row" if column is None else _name_and_units(column)[0]
+    dim = f"{source.path.stem}_row" if column is None else _name_and_units(column)[0]
     if column is not None and dim not in columns:
         raise ValueError(f"it has no column '{column}'. {suggest(column, columns)}")
     return xr.Dataset({name: (dim, *content) for name, content in columns.items()})
@@ -110,10 +167,13 @@ def _column(table: Table, column: int) -> NDArray[Any]:
     commas = table.separator == ";" and any("," in cell for cell in cells)
     decimal = table.form.decimal or decimal_mark(cells) or ("," if commas else ".")
     try:
-        return table.numbers(column, decimal).astype(float)
+        values = table.values(column, decimal).astype(float)
     except InputError:
         words = [cell for cell in cells if not is_missing(cell) and not is_number(cell)]
         # Fortran prints stars for a number that is too wide.
         if len(words) < sum(map(is_number, cells)) or any(set(word) == {"*"} for word in words):
             raise
-    return np.array(cells)
+        return np.array(cells)
+    if not table.form.trusts_numbers:
+        Tally().add(values).refuse_strays(table.names[column], measured=False)
+    return values

@@ -1,7 +1,9 @@
 """Models that run once and return everything: their results, as named arrays."""
 
+import contextlib
 import dataclasses
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -70,7 +72,9 @@ def split(returned: Any, names: Sequence[str]) -> dict[str, Result]:
     if returned is None:
         raise ValueError("The model returned None. Return a number, array, dict or Dataset.")
     results: dict[str, Result] = {}
-    named = _named(returned, names)
+    if _is_frame(returned):
+        returned = _frame_as_dataset(returned, "index")
+    named = _without_frames(_named(returned, names))
     for name, value in named.items():
         if hasattr(value, "to_xarray"):
             value = value.to_xarray()
@@ -83,9 +87,48 @@ def split(returned: Any, names: Sequence[str]) -> dict[str, Result]:
     return results
 
 
+def _is_frame(value: Any) -> bool:
+    return hasattr(value, "columns") and hasattr(value, "to_xarray")
+
+
+def _frame_as_dataset(frame: Any, rows: str) -> Any:
+    """Rows that have no labels of their own take those of the column `time`."""
+    import pandas as pd
+
+    if frame.index.names != [None]:
+        return frame.to_xarray()
+    if "time" not in frame.columns:
+        return frame.rename_axis(rows).to_xarray()
+    labels = pd.Index(frame["time"], name="time")
+    if not labels.is_unique:
+        raise ValueError(
+            "The column 'time' has a time twice. Make it the index, together with what "
+            "tells the rows apart, with set_index."
+        )
+    if labels.dtype.kind not in "iufm":
+        with contextlib.suppress(ValueError, TypeError):
+            labels = pd.to_datetime(labels, format="ISO8601", utc=True).tz_localize(None)
+    return frame.drop(columns="time").set_axis(labels).to_xarray()
+
+
+def _without_frames(named: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Each frame's columns in its place. A name that comes twice gets the frame's before it."""
+    frames = {
+        name: _frame_as_dataset(value, f"{name}_row")
+        for name, value in named.items()
+        if _is_frame(value)
+    }
+    flat = {name: value for name, value in named.items() if name not in frames}
+    counts = Counter([*flat, *(column for each in frames.values() for column in each.data_vars)])
+    for name, dataset in frames.items():
+        for column, array in dataset.data_vars.items():
+            flat[f"{name}_{column}" if counts[column] > 1 else column] = array
+    return flat
+
+
 def _named(returned: Any, names: Sequence[str]) -> Mapping[Any, Any]:
-    if hasattr(returned, "columns") and hasattr(returned, "to_xarray"):
-        returned = returned.to_xarray()
+    if isinstance(returned, list | tuple) and returned and all(map(_is_frame, returned)):
+        return {f"result_{at}": frame for at, frame in enumerate(returned)}
     if hasattr(returned, "data_vars"):
         return {**returned.coords, **returned.data_vars}
     if isinstance(returned, Mapping):

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,16 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.io.missing import Tally
 from prefect_ensemble.model.values import accepts_missing, cast_column
 from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.inputs.digest import digest_values
 from prefect_ensemble.study.inputs.dims import assign_roles
-from prefect_ensemble.study.inputs.files import open_array
+from prefect_ensemble.study.inputs.files import missing_marks, open_array
 from prefect_ensemble.study.inputs.labels import LabelIndex
+from prefect_ensemble.study.inputs.reading import Reading, origin_of
+from prefect_ensemble.study.inputs.rows import KIND, told_apart
 from prefect_ensemble.study.inputs.spec import InputSpec, Wanted
 from prefect_ensemble.study.inputs.times import Timeline
 
@@ -51,6 +55,7 @@ class Aligned:
             list(dict.fromkeys(dim for dims in variable.dims for dim in dims)),
             sorted(request.member_names - {request.name}),
             variable.type,
+            clock.is_daily,
         )
         self._array, self.selectors, self.dims = assign_roles(
             open_array(request.spec, request.paths, wanted),
@@ -58,6 +63,9 @@ class Aligned:
             wanted.selectors,
             has_clock=clock.spec is not None,
         )
+        self._marks = missing_marks(self._array, request.spec)
+        self._tally: Tally | None = None
+        self._present: NDArray[np.bool_] | None = None
         self.varies_in_time = "time" in self._array.dims and "time" not in self.dims
         self._is_series = "time" in self.dims and clock.spec is not None
         self.steps = max(clock.steps, 1) if self.varies_in_time else 1
@@ -86,6 +94,7 @@ class Aligned:
         """The piece for these positions along each selector, and these steps."""
         if self._timeline is None:
             values = self._read(chosen, [*self.selectors, *self.dims])[None]
+            self._count(values)
         elif self._is_series:
             series = self._along_clock(chosen, 0, self._request.clock.steps + 1)
             values = np.moveaxis(series, 0, len(self.selectors) + self.dims.index("time"))[None]
@@ -112,6 +121,49 @@ class Aligned:
         )
         return digest_values(self.indexes, self.value_shape, pieces)
 
+    @contextmanager
+    def surveyed(self) -> Iterator[None]:
+        """Count the values that are read within, and refuse any that look like missing ones."""
+        self._tally = tally = Tally()
+        self._used = np.zeros(self._array.sizes.get("time", 1), bool)
+        try:
+            yield
+        except InputError:
+            # A mark is the likelier cause of a value that breaks a bound.
+            self._refuse_strays(tally)
+            raise
+        finally:
+            self._tally = None
+        self._refuse_strays(tally)
+        rows = np.flatnonzero(self._used)
+        first, last = self._timeline.ends(rows) if self._timeline else (None, None)
+        self.reading = Reading(
+            str(self._request.spec.file or ""),
+            origin_of(self._array.name, self._array.attrs),
+            len(rows) if self._timeline else next(iter(self._array.shape), 1),
+            first,
+            last,
+            tally.missing + self._filled(rows),
+            tally.span,
+        )
+
+    def _count(self, values: NDArray[Any], rows: NDArray[np.intp] | None = None) -> None:
+        if self._tally is not None:
+            self._tally.add(values)
+            self._used[[] if rows is None else rows] = True
+
+    def _filled(self, rows: NDArray[np.intp]) -> int:
+        """How many missing values lie among the used rows, and were passed over."""
+        return 0 if self._present is None else int((~self._present[rows[0] : rows[-1]]).sum())
+
+    def _refuse_strays(self, tally: Tally) -> None:
+        if tally.strays() and not self._request.spec.trusts_numbers:
+            if self._array.size * 8 <= PIECE_BYTES:
+                # Rows that the clock does not use also show what is usual.
+                whole = Tally().add(self._read({}, list(map(str, self._array.dims))))
+                tally = replace(whole, suspects=tally.suspects)
+            tally.refuse_strays(self._array.name or self._request.name)
+
     def _refuse_unfit(self) -> None:
         if self._array.dtype.kind in "mMV":
             raise InputError(f"its values are of type {self._array.dtype}. Give numbers or text.")
@@ -123,8 +175,10 @@ class Aligned:
                 f"limit is {MAX_VALUE_BYTES // 2**30} GiB. Cut it down with select."
             )
         spec = self._request.spec
-        if (spec.fill or spec.shift) and "time" not in self._array.dims:
-            raise InputError("fill and shift need a time axis. Name one with time, or remove them.")
+        if (spec.fill or spec.shift or spec.tolerance) and "time" not in self._array.dims:
+            raise InputError(
+                "fill, shift and tolerance need a time axis. Name one with time, or remove them."
+            )
         if spec.fill == "interpolate" and self._array.dtype.kind not in "iufc":
             raise InputError("only numbers can be interpolated. Use fill: hold.")
 
@@ -135,10 +189,9 @@ class Aligned:
             times = self._array["time"]
         else:
             times = _times_of_unlabelled(self._array.sizes["time"], used, clock)
-        present = None
         if self._array.ndim == 1 and self._request.spec.fill:
-            present = ~pd.isna(self._read({}, ["time"]))
-        return Timeline(times, present, self._request.spec, clock, used)
+            self._present = ~pd.isna(self._read({}, ["time"]))
+        return Timeline(times, self._present, self._request.spec, clock, used)
 
     def _along_clock(self, chosen: Mapping[str, list[int]], first: int, stop: int) -> NDArray[Any]:
         assert self._timeline is not None
@@ -146,6 +199,7 @@ class Aligned:
         rows = np.union1d(before, after)
         values = self._read_rows(chosen, rows)
         self._refuse_conflicts(chosen, rows)
+        self._count(values, rows)
         result: NDArray[Any] = values[np.searchsorted(rows, before)]
         if self._request.spec.fill == "interpolate":
             result = result.astype(np.result_type(result, float))
@@ -169,9 +223,8 @@ class Aligned:
         if values.dtype.kind in "SO":
             return _as_text(values)
         values = values.astype(values.dtype.newbyteorder("="), copy=False)
-        if (missing := self._request.spec.missing) and values.dtype.kind in "iuf":
-            marks = np.array(missing, values.dtype if values.dtype.kind == "f" else float)
-            return np.where(np.isin(values, marks), np.nan, values)
+        for marks in self._marks:
+            values = marks.apply(values)
         return values
 
     def _refuse_conflicts(self, chosen: Mapping[str, list[int]], rows: NDArray[np.intp]) -> None:
@@ -183,11 +236,14 @@ class Aligned:
             one, other = (self._read_rows(chosen, each[batch]) for each in (firsts, repeats))
             differ = (one != other) & ~(pd.isna(one) & pd.isna(other))
             if differ.any():
-                time = self._timeline.describe(firsts[batch][np.argwhere(differ)[0][0]])
-                raise InputError(
-                    f"there are different values for {time}. Remove one; if a column tells the "
-                    "rows apart, pick one of its labels with select."
-                )
+                at = np.argwhere(differ)[0][0]
+                pair, remedy = [firsts[batch][at], repeats[batch][at]], "Remove one."
+                if KIND in self._array.coords:
+                    kind, other_kind = self._array[KIND].to_numpy()[pair]
+                    if kind != other_kind:
+                        remedy = told_apart(kind, other_kind, may_repeat=False)
+                time = self._timeline.describe(pair[0])
+                raise InputError(f"there are different values for {time}. {remedy}")
 
     def _refuse_blanks(
         self, values: NDArray[Any], chosen: Mapping[str, list[int]], first: int

@@ -58,8 +58,16 @@ def _mismatch(array: xr.DataArray, present: list[str], options: tuple[Dims, ...]
     lacking = [dim for dim in nearest if dim not in array.dims]
     surplus = len(extra) - len(lacking)
     if extra == ["dim_0"] and surplus:
-        remedy = "For one value at each step, give it a time axis; in a table, a time column."
-    elif surplus > 0:
+        return InputError(
+            "no time was found. For one value at each step it needs a time axis; in a table, a "
+            "time column. Name that with time."
+        )
+    if extra == ["dim_0", "dim_1"] and surplus > 0:
+        return InputError(
+            "it is a grid of numbers with no header, which the parameter does not take. For one "
+            "column of it, give variable and time as numbers of columns, from 1."
+        )
+    if surplus > 0:
         picks = ", ".join(f"{dim}: {array[dim].values[0]}" for dim in extra[:surplus])
         remedy = (
             f"Pick one label, as in select: {{{picks}}}, or rename the dimension after the "

@@ -11,16 +11,21 @@ import xarray as xr
 
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.io.dates import parse_date
+from prefect_ensemble.io.missing import Marks
 from prefect_ensemble.io.tables.cells import loosely
+from prefect_ensemble.io.tables.reader import whole_source
 from prefect_ensemble.study.inputs.gridded import (
+    MARKS,
     decode_times,
     is_gridded,
     open_gridded,
     pick_variable,
 )
 from prefect_ensemble.study.inputs.labels import LabelIndex, label_key
+from prefect_ensemble.study.inputs.rasters import read_raster
+from prefect_ensemble.study.inputs.rows import FILE, KIND
 from prefect_ensemble.study.inputs.spec import InputSpec, Wanted
-from prefect_ensemble.study.inputs.table import LISTED, read_column
+from prefect_ensemble.study.inputs.table import LISTED, SELECTED, read_column
 from prefect_ensemble.study.inputs.times import find_time_dim, holds_dates
 from prefect_ensemble.study.section import under
 
@@ -62,15 +67,27 @@ def open_array(spec: InputSpec, paths: Sequence[Path], wanted: Wanted) -> xr.Dat
         array = open_gridded(paths, spec, wanted)
     else:
         array = _from_tables(paths, spec, wanted)
-        spec = spec.model_copy(update={"time": []})
+        left = {k: v for k, v in spec.select.items() if k not in array.attrs.get(SELECTED, ())}
+        spec = spec.model_copy(update={"time": [], "select": left})
     array = _with_named_dims(array, [*spec.select, *spec.rename, *wanted.selectors])
     for name, labels in spec.select.items():
         with under("select"):
             array = _select(array, _dimension(array, name), labels)
+    with under("reverse"):
+        array = array.isel(
+            {_dimension(array, name): slice(None, None, -1) for name in spec.reverse}
+        )
     with under("rename"):
         array = _rename(array, {_dimension(array, old): new for old, new in spec.rename.items()})
-    time = find_time_dim(array, [spec.rename.get(name, name) for name in spec.time], wanted.dims)
+    named = [spec.rename.get(name, name) for name in spec.time_names]
+    time = find_time_dim(array, named, wanted.dims)
     return array if time is None else _rename(array, {time: "time"})
+
+
+def missing_marks(array: xr.DataArray, spec: InputSpec) -> tuple[Marks, ...]:
+    """What is still to be applied to the values of an opened array."""
+    declared = [array.attrs[MARKS]] if MARKS in array.attrs and not spec.trusts_numbers else []
+    return (*declared, Marks(spec.missing_numbers))
 
 
 def matching(name: Hashable, known: Iterable[Hashable]) -> Hashable | None:
@@ -82,23 +99,33 @@ def matching(name: Hashable, known: Iterable[Hashable]) -> Hashable | None:
 
 def _from_object(spec: InputSpec, wanted: Wanted) -> xr.DataArray:
     if isinstance(spec.data, xr.Dataset):
-        return decode_times(pick_variable(spec.data, spec.variable, wanted.name), spec.time)
-    if not isinstance(spec.data, xr.DataArray | xr.Variable):
+        array = pick_variable(spec.data, spec.variable, wanted.name)
+    elif isinstance(spec.data, xr.DataArray):
+        array = spec.data
+    elif isinstance(spec.data, xr.Variable):
+        array = xr.DataArray(spec.data)
+    else:
         raise InputError(f"a {type(spec.data).__name__} is no input. Give an xarray DataArray.")
-    return decode_times(xr.DataArray(spec.data), spec.time)
+    marks = Marks.of_variable(array.attrs, array.encoding, is_netcdf="source" in array.encoding)
+    return decode_times(array.assign_attrs({MARKS: marks}), spec.time_names)
 
 
 def _from_tables(paths: Sequence[Path], spec: InputSpec, wanted: Wanted) -> xr.DataArray:
     if len(paths) == 1:
-        return read_column(paths[0], spec, wanted)
+        source = whole_source(paths[0], spec)
+        raster = read_raster(source, spec, wanted)
+        return read_column(source, spec, wanted) if raster is None else raster
     arrays = []
     for path in paths:
         with under(path.name):
             if is_gridded(path):
                 raise InputError("the pattern matches both this and text files. Narrow it.")
-            arrays.append(read_column(path, spec, wanted).drop_vars(LISTED, errors="ignore"))
-            if "time" not in arrays[-1].dims:
+            array = read_column(whole_source(path, spec), spec, wanted)
+            if "time" not in array.dims:
                 raise InputError("there is no time column to join the files along. Add one.")
+            if KIND not in array.coords:
+                array.coords[KIND] = "time", np.full(array.sizes["time"], path.name + FILE, object)
+            arrays.append(array.drop_vars(LISTED, errors="ignore"))
     kinds = {(array.dims, array["time"].dtype.kind in "iuf") for array in arrays}
     if len(kinds) > 1 or len({array.attrs.get("units") for array in arrays} - {None}) > 1:
         raise InputError("the tables differ in their columns or units. Make them alike.")

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from prefect_ensemble._compat.xarray import LazyArray
 from prefect_ensemble.errors import InputError, import_extra, suggest
 from prefect_ensemble.io.dates import as_dates
+from prefect_ensemble.io.missing import Marks
 from prefect_ensemble.model.netcdf_lock import NETCDF_LOCK
 from prefect_ensemble.study.inputs.spec import InputSpec, Wanted
 from prefect_ensemble.study.inputs.times import find_time_dim
@@ -27,8 +28,8 @@ from prefect_ensemble.study.section import under
 _CLASSIC = (b"CDF\x01", b"CDF\x02")
 _MODERN = (b"CDF\x05", b"\x89HDF")
 _ZARR_METADATA = ("zarr.json", ".zgroup")
-# What NetCDF returns for floats that were never written, where a file declares no fill value.
-_NEVER_WRITTEN = 9.969209968386869e36
+MARKS = "__marks"
+"""An attribute of an opened array: the missing values that it declares, and still holds."""
 
 
 def is_gridded(path: Path) -> bool:
@@ -92,6 +93,7 @@ class _Part(NamedTuple):
     coords: dict[Hashable, xr.Variable]
     dtype: np.dtype[Any]
     attrs: dict[Any, Any]
+    marks: Marks
 
 
 class _Joined(LazyArray):
@@ -99,6 +101,7 @@ class _Joined(LazyArray):
 
     def __init__(self, parts: Sequence[_Part], sizes: dict[Hashable, int]) -> None:
         self.paths = [part.path for part in parts]
+        self.marks = [part.marks for part in parts]
         self.name, self.time = parts[0].name, parts[0].time
         self.ends = np.cumsum([part.sizes.get(self.time, 1) for part in parts])
         self.dims = list(sizes)
@@ -126,8 +129,6 @@ class _Joined(LazyArray):
                 for file in np.unique(files)
             ]
             values = np.concatenate(pieces, axis=self.dims.index(self.time))
-        if values.dtype.kind == "f" and (values == _NEVER_WRITTEN).any():
-            values = np.where(values == _NEVER_WRITTEN, np.nan, values)
         single = [axis for axis, part in enumerate(key) if isinstance(part, int | np.integer)]
         return values.squeeze(tuple(single))
 
@@ -143,6 +144,8 @@ class _Joined(LazyArray):
             }
             piece = variable.isel(key, missing_dims="ignore").load().to_base_variable()
             values = np.array(piece.transpose(*key, missing_dims="ignore"), self.dtype)
+            if values.dtype.kind == "f":
+                values = self.marks[file].apply(values)
             # A file that holds one moment has no axis for it.
             return values.reshape([len(positions) for positions in wanted.values()])
 
@@ -157,14 +160,14 @@ def _as_slice(positions: NDArray[Any]) -> slice | NDArray[Any]:
 
 def _describe(path: Path, spec: InputSpec, wanted: Wanted) -> _Part:
     with _opened(path) as dataset:
-        array = decode_times(pick_variable(dataset, spec.variable, wanted.name), spec.time)
+        array = decode_times(pick_variable(dataset, spec.variable, wanted.name), spec.time_names)
         sizes = dict(array.sizes)
         coords = {
             name: coordinate.variable.to_base_variable().load()
             for name, coordinate in array.coords.items()
             if coordinate.ndim <= 1
         }
-        time = find_time_dim(array, spec.time, wanted.dims)
+        time = find_time_dim(array, spec.time_names, wanted.dims)
         if time is None and "time" in coords and not coords["time"].ndim and spec.is_pattern:
             # One file for each moment.
             time, sizes = "time", {"time": 1, **sizes}
@@ -177,7 +180,12 @@ def _describe(path: Path, spec: InputSpec, wanted: Wanted) -> _Part:
             for name, labels in coords.items()
             if name == time or labels.dims not in [(), (time,)]
         }
-        return _Part(path, str(array.name), time, sizes, coords, array.dtype, array.attrs)
+        marks = Marks.of_variable(array.attrs, array.encoding, is_netcdf=not path.is_dir())
+        marks = Marks() if spec.trusts_numbers else marks
+        # Files may be packed differently, so floats are masked as each is read. Integers keep
+        # their type until it is known whether any is missing.
+        attrs = array.attrs if array.dtype.kind == "f" else {**array.attrs, MARKS: marks}
+        return _Part(path, str(array.name), time, sizes, coords, array.dtype, attrs, marks)
 
 
 def _check_alike(first: _Part, part: _Part) -> None:

@@ -31,7 +31,7 @@ def check_grids(
                 raise InputError(
                     f"parameters.{name}: its labels of '{dim}' ({_span(labels)}) are in another "
                     f"order than the model's ({_span(indexes[dim])}). Sort it as the model does, "
-                    "with xarray's sortby, or list its labels in that order under select."
+                    f"with reverse: {dim} if it runs backwards, or else with xarray's sortby."
                 )
 
 

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.model.values import distinct
 from prefect_ensemble.model.variables import Dims
 from prefect_ensemble.study.inputs.digest import digest_values
 from prefect_ensemble.study.inputs.labels import LabelIndex
+from prefect_ensemble.study.inputs.reading import Reading
 from prefect_ensemble.study.inputs.source import Input
 from prefect_ensemble.study.section import under
 
@@ -18,8 +19,7 @@ from prefect_ensemble.study.section import under
 class Outline:
     """What is known of an input without its values."""
 
-    source: str
-    """The file, for messages."""
+    reading: Reading
     dims: Dims
     varies_in_time: bool
     steps: int
@@ -30,6 +30,7 @@ class Outline:
 class OutlinedInput(Input):
     def __init__(self, outline: Outline) -> None:
         self._outline = outline
+        self.reading = outline.reading
         self.dims = outline.dims
         self.varies_in_time = outline.varies_in_time
         self.selectors = tuple(index.dim for index in outline.indexes)
@@ -38,9 +39,9 @@ class OutlinedInput(Input):
         return dict(self._outline.labels)
 
     def check_members(self, members: Mapping[str, NDArray[Any]]) -> None:
-        with under(self._outline.source):
+        with under(self.reading.file):
             for index in self._outline.indexes:
-                index.find_all(np.unique(members[index.dim]))
+                index.find_all(distinct(members[index.dim]))
 
     def _steps_used(self, steps: int) -> int:
         # Even with no step to take, a member starts from the value at the first label.

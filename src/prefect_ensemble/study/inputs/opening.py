@@ -46,18 +46,23 @@ def open_input(
         stamp = _stamp(paths)
         request = Request(name, variable, spec, paths, clock, member_names)
         aligned = Aligned(request)
+        is_large = aligned.steps * aligned.step_bytes > MAX_BYTES_IN_MEMORY
+        with aligned.surveyed():
+            if is_large:
+                checked = _Checked(request, stamp, aligned.digest(aligned.steps))
+            else:
+                whole = {index.dim: list(index.positions.values()) for index in aligned.indexes}
+                values = aligned.load(whole, 0, aligned.steps)
         outline = Outline(
-            source,
+            aligned.reading,
             aligned.dims,
             aligned.varies_in_time,
             aligned.steps,
             aligned.indexes,
             aligned.labels(),
         )
-        if aligned.steps * aligned.step_bytes > MAX_BYTES_IN_MEMORY:
-            return InputOnDemand(outline, _Checked(request, stamp, aligned.digest(aligned.steps)))
-        whole = {index.dim: list(index.positions.values()) for index in aligned.indexes}
-        values = aligned.load(whole, 0, aligned.steps)
+    if is_large:
+        return InputOnDemand(outline, checked)
     values.flags.writeable = False
     return InputInMemory(outline, values)
 
@@ -84,13 +89,13 @@ class InputOnDemand(OutlinedInput):
 
     def read(self, member: Mapping[str, Any], first: int, stop: int) -> NDArray[Any]:
         labels = tuple(label_key(member[dim]) for dim in self.selectors)
-        with under(self._outline.source):
+        with under(self.reading.file):
             return self._cached_read(labels, *((first, stop) if self.varies_in_time else (0, 1)))
 
     def digest(self, steps: int) -> str:
         if self._steps_used(steps) == self._outline.steps:
             return self._checked.digest
-        with under(self._outline.source):
+        with under(self.reading.file):
             return _watcher(self._checked).current().digest(self._steps_used(steps))
 
     @functools.cached_property

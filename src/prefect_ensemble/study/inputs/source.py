@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.variables import Dims
+from prefect_ensemble.study.inputs.reading import Reading
 
 
 class Input(ABC):
     """A checked input. It is pickled to the workers, so large data stays behind a path."""
 
+    reading: Reading
     dims: Dims
     """The dimensions of one member's value at one step, in the order that the model declares."""
     varies_in_time: bool

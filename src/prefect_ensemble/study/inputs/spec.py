@@ -1,24 +1,33 @@
 """What a study says about an input, and what the model wants of it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from prefect_ensemble.io.tables.options import TableFormat
-from prefect_ensemble.study.notation import Label, Real
+from prefect_ensemble.io.tables.options import Names, TableFormat, as_names
+from prefect_ensemble.study.notation import Label
 from prefect_ensemble.study.section import Section
 
 
-def _listed(value: object) -> object:
-    return value if isinstance(value, list | tuple) else [value]
+def _time_columns(given: object) -> object:
+    if isinstance(given, Mapping):
+        return {part: str(column) for part, column in given.items()}
+    return as_names(given)
+
+
+def _named_keys(given: object) -> object:
+    """A column may be given by its number."""
+    return (
+        {str(key): value for key, value in given.items()} if isinstance(given, Mapping) else given
+    )
 
 
 class InputSpec(Section, TableFormat):
     file: Path | None = Field(
-        default=None, description="NetCDF, Zarr or a table; * matches many files."
+        default=None, description="NetCDF, Zarr, a raster or a table; * matches many files."
     )
     data: Any = Field(default=None, description="An xarray object, in place of file.")
     variable: str | None = Field(
@@ -26,19 +35,20 @@ class InputSpec(Section, TableFormat):
         coerce_numbers_to_str=True,
         description="By default, the parameter's own name.",
     )
-    time: Annotated[list[str], BeforeValidator(_listed)] = Field(
+    time: Annotated[list[str] | dict[str, str], BeforeValidator(_time_columns)] = Field(
         default=[], description="The time dimension, or the columns that together give the time."
     )
     fill: Literal["hold", "interpolate"] | None = Field(
         default=None, description="What to do at a label of the clock that has no value."
     )
     shift: Label | None = Field(default=None, description="Added to every time, as in -1d.")
-    select: dict[str, Any] = Field(
+    select: Annotated[dict[str, Any], BeforeValidator(_named_keys)] = Field(
         default={}, description="A label or a list of them, by dimension."
     )
     rename: dict[str, str] = Field(default={}, description="The model's name for each dimension.")
-    missing: Annotated[list[Real], BeforeValidator(_listed)] = Field(
-        default=[], description="Numbers that stand for a missing value, such as -999."
+    reverse: Names = Field(default=[], description="Dimensions to read from last to first.")
+    tolerance: Label | None = Field(
+        default=None, description="How far a time may lie from a label of the clock, as in 1min."
     )
 
     @model_validator(mode="after")
@@ -46,6 +56,10 @@ class InputSpec(Section, TableFormat):
         if (self.file is None) == (self.data is None):
             raise ValueError("give either a file, or an xarray object as data.")
         return self
+
+    @property
+    def time_names(self) -> list[str]:
+        return list(self.time.values()) if isinstance(self.time, dict) else self.time
 
     @property
     def is_pattern(self) -> bool:
@@ -66,3 +80,7 @@ class Wanted:
     """So do columns with these names, unless the rows differ without them."""
     type: Any = None
     """The declared type of the values, if any."""
+    is_daily: bool = False
+    """Every label of the clock is a midnight."""
+    measured: Collection[str] = ()
+    """Other columns of values, which therefore label nothing."""

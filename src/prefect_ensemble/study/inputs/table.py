@@ -1,8 +1,6 @@
 """One column of a table as a labelled array."""
 
 import math
-import re
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,66 +9,137 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.io.tables.cells import is_missing, split_units
-from prefect_ensemble.io.tables.dates import TIME_NAMES, find_time_columns, read_times
+from prefect_ensemble.io.tables.cells import bare_name, is_missing, loosely, split_units
+from prefect_ensemble.io.tables.dates import read_times
 from prefect_ensemble.io.tables.options import Purpose
+from prefect_ensemble.io.tables.parts import TIME_NAMES, Parts, find_parts, named_parts
 from prefect_ensemble.io.tables.reader import MAX_TABLE_CELLS, read_table
+from prefect_ensemble.io.tables.source import Source
 from prefect_ensemble.io.tables.table import Table
+from prefect_ensemble.study.inputs.reading import ORIGIN
+from prefect_ensemble.study.inputs.rows import (
+    KIND,
+    kinds_of_rows,
+    melted,
+    row_labels,
+    select_rows,
+    told_apart,
+)
 from prefect_ensemble.study.inputs.spec import InputSpec, Wanted
+from prefect_ensemble.study.section import under
 
 LISTED = "__listed"
 """A coordinate of a table that lacks some combinations of labels: true for those that it has."""
-_LEADING_ZERO = re.compile(r"0\d")
+_OF_THE_DAY = ("date", "year", "month", "day", "doy")
+SELECTED = "__selected"
+"""An attribute: the keys of `select` that are already done with."""
 
 
-def read_column(path: Path, spec: InputSpec, wanted: Wanted) -> xr.DataArray:
+def read_column(source: Source, spec: InputSpec, wanted: Wanted) -> xr.DataArray:
     """The column's dimensions are the time and the other columns that label its rows."""
-    dims = [*spec.select, *spec.rename, *wanted.dims]
-    expected = [spec.variable or wanted.name, *spec.time, *TIME_NAMES, *dims, *wanted.selectors]
-    table = read_table(path, Purpose(expected), spec)
-    if not any(table.names) and spec.variable is None:
+    dims, name = [*spec.select, *spec.rename, *wanted.dims], spec.variable or wanted.name
+    expected = [name, *spec.time_names, *TIME_NAMES, *dims, *wanted.selectors]
+    table = read_table(source, Purpose([each for each in expected if not each.isdecimal()]))
+    if not any(table.names) and spec.variable is None and not spec.time:
         return _grid(table)
+    table, picked = _selected(melted(table, name), spec)
     column = table.column(spec.variable) if spec.variable else table.find(wanted.name)
-    times = [table.column(name) for name in spec.time]
-    keys = {dim: table.find(dim) for dim in dims if dim != "time"}
-    labelling = {dim: key for dim, key in keys.items() if key not in (None, column, *times)}
-    taken = [key for key in [column, *labelling.values()] if key is not None]
-    times = times or find_time_columns(table, taken, wanted.calendar)
-    labels = {"time": read_times(table, times, wanted.calendar)} if times else {}
+    named = [table.column(each) for each in spec.time_names]
+    keys = {dim: table.find(dim) for dim in dims if loosely(dim) != "time"}
+    spoken_for = (None, column, *named, *picked.values())
+    labelling = {dim: key for dim, key in keys.items() if key not in spoken_for}
+    taken = [key for key in [column, *labelling.values(), *picked.values()] if key is not None]
+    parts = _time_parts(table, taken, spec, wanted)
+    if column is None and len(parts) > 1 and not _free(table, [*taken, *parts.values()]):
+        # As in a table of year and mm: the last column holds the values after all.
+        column = max(parts.values())
+        taken.append(column)
+        parts = _time_parts(table, taken, spec, wanted)
+    labels = {"time": read_times(table, parts, wanted.calendar)} if parts else {}
     labels |= {dim: _labels(table, key) for dim, key in labelling.items() if key is not None}
-    taken += times
+    taken += parts.values()
     # Exact names first: a model may have both k and K.
     headers = {split_units(header)[0] for header in table.names}
-    for name in sorted(wanted.selectors, key=lambda name: name not in headers):
-        key = table.find(name)
+    for selector in sorted(wanted.selectors, key=lambda each: each not in headers):
+        key = table.find(selector)
         if key is not None and key not in taken and _selects(table, key, labels, wanted):
-            labels[name] = _labels(table, key)
+            labels[selector] = _labels(table, key)
             taken.append(key)
-    if column is None:
-        others = [i for i, name in enumerate(table.names) if name and i not in taken]
-        if len(others) != 1:
-            options = ", ".join(split_units(table.names[i])[0] for i in others[:20])
-            raise InputError(f"say which column to read, with variable. Choose from: {options}.")
-        (column,) = others
-    array = _spread(table, _values(table, column, wanted), labels)
-    name, units = split_units(table.names[column])
-    if len(times) == 1 and array["time"].dtype.kind in "iuf":
-        header, time_units = split_units(table.names[times[0]])
+    column = _only_column(table, taken) if column is None else column
+    measured = [table.find(each) for each in wanted.measured]
+    used = [*taken, column, *(key for key in measured if key is not None)]
+    array = _spread(table, _values(table, column, wanted), labels, used)
+    if len(parts) == 1 and array["time"].dtype.kind in "iuf":
+        header, time_units = split_units(table.names[next(iter(parts.values()))])
         array["time"].attrs["units"] = time_units or header
-    return array.rename(name).assign_attrs({"units": units} if units else {})
+    header, units = split_units(table.names[column])
+    array.attrs = {ORIGIN: _origin(table, column, parts), SELECTED: list(picked)}
+    return array.rename(header or name).assign_attrs({"units": units} if units else {})
+
+
+def _selected(table: Table, spec: InputSpec) -> tuple[Table, dict[str, int]]:
+    """The rows that `select` asks for, and the columns in which it asks for one label only."""
+    with under("select"):
+        columns = {name: table.column(name) for name in spec.select if loosely(name) != "time"}
+        table = select_rows(table, {at: spec.select[name] for name, at in columns.items()})
+    return table, {name: at for name, at in columns.items() if not np.ndim(spec.select[name])}
+
+
+def _time_parts(table: Table, taken: list[int], spec: InputSpec, wanted: Wanted) -> Parts:
+    dated = wanted.calendar is not None
+    if spec.time:
+        return named_parts(table, spec.time, taken, dated)
+    # A year that was selected is still the year of the months or days beside it.
+    without_years = [at for at in taken if bare_name(table.names[at]) != "year"]
+    parts = find_parts(table, without_years if dated else taken, dated)
+    if len(parts) == 1 and set(parts.values()) <= set(taken):
+        return {}
+    day = {part: at for part, at in parts.items() if part in _OF_THE_DAY}
+    if "hour" in parts and wanted.is_daily and not spec.shift and spec.fill != "interpolate":
+        # The one row of a day stands for that day, whatever hour is noted beside it.
+        hours = set(table.cells[:, parts["hour"]].tolist())
+        is_a_note = len(hours) == 1 or ("date" in parts and not table.repeats(day.values()))
+        if is_a_note and "24" not in hours and "minute" not in parts:
+            return day
+    return parts
+
+
+def _origin(table: Table, column: int, parts: Parts) -> str:
+    def spell(at: int) -> str:
+        return f"'{table.names[at]}'" if table.names[at] else str(at + 1)
+
+    roles = (spell(at) + ("" if len(parts) == 1 else f" ({part})") for part, at in parts.items())
+    return f"column {spell(column)}" + (f", time from {', '.join(roles)}" if parts else "")
+
+
+def _free(table: Table, taken: list[int]) -> list[int]:
+    """The columns that might hold the values."""
+    others = [at for at in range(len(table.names)) if at not in taken]
+    others = [at for at in others if table.names[at] or not any(table.names)]
+    return [at for at in others if table.first(at)] or others
+
+
+def _only_column(table: Table, taken: list[int]) -> int:
+    others = _free(table, taken)
+    if len(others) != 1:
+        options = ", ".join(split_units(table.names[at])[0] or str(at + 1) for at in others[:20])
+        raise InputError(f"say which column to read, with variable. Choose from: {options}.")
+    return others[0]
 
 
 def _grid(table: Table) -> xr.DataArray:
-    columns = [table.numbers(column) for column in range(len(table.names))]
-    return xr.DataArray(np.stack(columns, axis=1).squeeze().astype(float))
+    ignored = [table.column(name) for name in table.form.ignore]
+    columns = [table.values(at) for at in range(len(table.names)) if at not in ignored]
+    values = np.stack(columns, axis=1).squeeze().astype(float)
+    return xr.DataArray(values, attrs={ORIGIN: "a grid of numbers with no header"})
 
 
 def _values(table: Table, column: int, wanted: Wanted) -> NDArray[Any]:
     if wanted.type is int:
-        return table.numbers(column)
+        return table.values(column)
     if wanted.type is float or (wanted.type is not str and table.holds_numbers(column)):
         # Always floats, or a row appended later could change the type of those before it.
-        return table.numbers(column).astype(float)
+        return table.values(column).astype(float)
     text = table.text(column)
     absent = text == "" if wanted.type is str else [is_missing(cell) for cell in text]
     text[absent] = np.nan
@@ -78,14 +147,13 @@ def _values(table: Table, column: int, wanted: Wanted) -> NDArray[Any]:
 
 
 def _labels(table: Table, column: int) -> NDArray[Any]:
-    text = table.text(column)
-    if (text == "").any():
-        place = table.place(int((text == "").argmax()), column)
+    if (empty := table.cells[:, column] == "").any():
+        place = table.place(int(empty.argmax()), column)
         raise InputError(f"{place} is empty. Give every row its label.")
-    # Station 007 is a name.
-    if table.holds_numbers(column) and not any(map(_LEADING_ZERO.match, set(text))):
-        return table.numbers(column)
-    return text
+    labels = row_labels(table, column)
+    if labels.dtype.kind == "O" and table.holds_numbers(column):
+        table.numbers(column)  # a word among numbers is a slip, which this names
+    return labels
 
 
 def _selects(table: Table, column: int, labels: dict[str, NDArray[Any]], wanted: Wanted) -> bool:
@@ -98,13 +166,17 @@ def _selects(table: Table, column: int, labels: dict[str, NDArray[Any]], wanted:
     return not is_array or len(set(table.cells[:, column])) < len(table.lines)
 
 
-def _spread(table: Table, values: NDArray[Any], labels: dict[str, NDArray[Any]]) -> xr.DataArray:
+def _spread(
+    table: Table, values: NDArray[Any], labels: dict[str, NDArray[Any]], used: list[int]
+) -> xr.DataArray:
     """From one row for each combination of labels to one dimension for each kind of label."""
     if not labels:
         return xr.DataArray(values)
     if list(labels) == ["time"]:
         # A time that comes twice matters only if the clock uses it, which is decided later.
-        return xr.DataArray(values, labels, ["time"])
+        kinds = kinds_of_rows(table, labels["time"], used)
+        array = xr.DataArray(values, labels, ["time"])
+        return array if kinds is None else array.assign_coords({KIND: ("time", kinds)})
     codes, coords = [], {}
     for dim, column in labels.items():
         positions, coords[dim] = pd.factorize(column, use_na_sentinel=False)
@@ -119,10 +191,12 @@ def _spread(table: Table, values: NDArray[Any], labels: dict[str, NDArray[Any]])
     if (repeats := pd.Index(cells).duplicated()).any():
         again = int(repeats.argmax())
         first = int((cells == cells[again]).argmax())
+        kinds, remedy = kinds_of_rows(table, cells, used), "Remove one."
+        if kinds is not None and kinds[first] != kinds[again]:
+            remedy = told_apart(kinds[first], kinds[again], may_repeat=False)
         raise InputError(
             f"lines {table.lines[first]} and {table.lines[again]} have the same "
-            f"{' and '.join(labels)}. Remove one, or name the column that tells them apart "
-            "under select."
+            f"{' and '.join(labels)}. {remedy}"
         )
     if len(cells) == math.prod(shape):
         spread = np.empty(shape, values.dtype)

@@ -9,10 +9,13 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError, suggest
-from prefect_ensemble.io.dates import REAL_CALENDARS, STANDARD_CALENDAR, spell_date
+from prefect_ensemble.io.dates import REAL_CALENDARS, STANDARD_CALENDAR, months_as_dates, spell_date
 from prefect_ensemble.io.durations import parse_period, unit_name
 from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.inputs.spec import InputSpec
+
+_SLIGHTLY = 0.1
+"""The share of a step within which a time has more likely missed a label than meant another."""
 
 
 class Match(NamedTuple):
@@ -75,13 +78,17 @@ class Timeline:
         self._rows, self._positions = rows[is_first], positions[rows[is_first]]
         self._repeated_rows = rows[~is_first]
         self._repeated_firsts = self._rows[np.cumsum(is_first)[~is_first] - 1]
-        self._tolerance = self._matching_tolerance(times.dtype)
+        self._rounding = self._matching_tolerance(times.dtype)
+        self._tolerance = max(self._rounding, tolerance_of(spec, clock))
         self._refuse_short_range()
 
     def match(self, first: int, stop: int) -> Match:
         """Where the values for the steps from `first` up to `stop` are. A gap is refused."""
         wanted = self._sign * self._clock.positions(range(first, stop))
         before = np.searchsorted(self._positions, wanted + self._tolerance, side="right") - 1
+        if self._tolerance > self._rounding:
+            nearest = nearest_within(wanted, self._positions, self._tolerance)
+            before = np.where(nearest < 0, before, nearest)
         past = wanted - self._positions[before]
         between = past > self._tolerance
         if self._fill is None and between.any():
@@ -98,6 +105,10 @@ class Timeline:
         """Those of `rows` whose time comes again, and the rows where it does."""
         used = np.isin(self._repeated_firsts, rows)
         return self._repeated_firsts[used], self._repeated_rows[used]
+
+    def ends(self, rows: NDArray[np.intp]) -> list[str]:
+        """The first and the last time among these rows."""
+        return [self._text(end) for end in self._positions[np.isin(self._rows, rows)][[0, -1]]]
 
     def describe(self, row: int) -> str:
         return self._text(self._positions[self._rows == row][0])
@@ -141,11 +152,23 @@ class Timeline:
             )
 
     def _gap(self, step: int, before: int) -> InputError:
-        earlier, later = map(self._text, self._positions[before : before + 2])
+        """Holding is advised only for a real gap: beside a near miss it takes the wrong row."""
+        around = self._positions[before : before + 2]
+        label, following = self._sign * self._clock.positions(
+            np.array([step, step + 1 if step < self._clock.steps else step - 1])
+        )
+        miss, length = np.abs(around - label).min(), abs(following - label)
+        remedy = "Add it, or ask for fill: hold or fill: interpolate."
+        if miss < _SLIGHTLY * min(length, np.ptp(around)):
+            remedy = f"If the times are slightly off, add tolerance: {self._span(2 * miss)}."
+        elif np.ptp(around) < 1.5 * length:
+            remedy = (
+                "If each time marks the middle or end of its step, add shift: "
+                f"-{self._span(around[-1] - label)}. If it marks an instant, add fill: interpolate."
+            )
         return InputError(
-            f"there is no value for {self._clock.describe(step)}: the nearest are for {earlier} "
-            f"and {later}. Add it, or ask for fill: hold or fill: interpolate."
-            f"{self._calendar_hint()}"
+            f"there is no value for {self._clock.describe(step)}: the nearest are for "
+            f"{' and '.join(map(self._text, around))}. {remedy}{self._calendar_hint()}"
         )
 
     def _range_hint(self) -> str:
@@ -154,10 +177,17 @@ class Timeline:
             return f" To use its one value throughout, add select: {{time: {only}}}."
         late = self._sign * (self._positions[0] - self._needed[0])
         first_step = np.diff(self._clock.positions(range(min(2, self._clock.steps + 1))))
+        miss = max(self._positions[0] - self._needed[0], self._needed[1] - self._positions[-1])
+        if first_step.size and miss < _SLIGHTLY * min(abs(first_step[0]), np.ptp(self._positions)):
+            return f" If the times are slightly off, add tolerance: {self._span(2 * miss)}."
         if self._clock.origin is None or not first_step.size or not 0 < late <= first_step[0]:
             return ""
-        duration = f"{late / 3600:g}h" if late % 3600 == 0 else f"{late:.0f}s"
-        return f" If each time marks the middle or end of its step, add shift: -{duration}."
+        return f" If each time marks the middle or end of its step, add shift: -{self._span(late)}."
+
+    def _span(self, length: float) -> str:
+        if self._clock.origin is None:
+            return f"{length:.6g}"
+        return f"{length / 3600:g}h" if length % 3600 == 0 else f"{np.ceil(length):.0f}s"
 
     def _calendar_hint(self) -> str:
         if self._calendar in (None, *REAL_CALENDARS, self._clock.calendar):
@@ -181,6 +211,9 @@ def label_positions(times: xr.DataArray, clock: Clock) -> NDArray[np.float64]:
     """Times as the clock counts them; NaN for a date that its calendar lacks."""
     labels = times.to_numpy()
     units = str(times.attrs.get("units", ""))
+    if clock.origin is not None and labels.dtype.kind in "iuf":
+        dates = months_as_dates(labels, units, clock.calendar)
+        labels = labels if dates is None else dates
     if holds_dates(labels):
         if clock.origin is None:
             raise InputError(
@@ -228,12 +261,31 @@ def _time_of_day(date: Any) -> datetime.timedelta:
     )
 
 
-def shift_offset(shift: float | str | None, clock: Clock) -> float:
-    if shift is None or (isinstance(shift, float) and clock.origin is None):
+def nearest_within(wanted: NDArray[Any], labels: NDArray[Any], slack: float) -> NDArray[np.intp]:
+    """The position of the label nearest to each wanted one, or -1 if none is near enough."""
+    order = np.argsort(labels)
+    after = np.searchsorted(labels[order], wanted).clip(max=len(labels) - 1)
+    earlier, later = order[(after - 1).clip(min=0)], order[after]
+    is_later = np.abs(labels[later] - wanted) < np.abs(labels[earlier] - wanted)
+    nearest = np.where(is_later, later, earlier)
+    return np.where(np.abs(labels[nearest] - wanted) <= slack, nearest, -1)
+
+
+def shift_offset(shift: float | str | None, clock: Clock, key: str = "shift") -> float:
+    if shift is None or (isinstance(shift, float) and (clock.origin is None or not shift)):
         return shift or 0.0
     if isinstance(shift, str) and clock.origin is not None:
         period = parse_period(shift)
         if not period.months:
             return period.seconds
-    example = "a number" if clock.origin is None else "a fixed duration, such as -12h or 1d"
-    raise InputError(f"shift cannot be {shift}. Give {example}.")
+    example = "a number" if clock.origin is None else "a fixed duration, such as 12h or 1d"
+    raise InputError(f"{key} cannot be {shift}. Give {example}.")
+
+
+def tolerance_of(spec: InputSpec, clock: Clock) -> float:
+    tolerance = shift_offset(spec.tolerance, clock, "tolerance")
+    if not tolerance >= 0:
+        raise InputError(
+            f"tolerance cannot be {spec.tolerance}. It holds both ways: drop the sign."
+        )
+    return tolerance

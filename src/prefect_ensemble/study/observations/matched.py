@@ -2,10 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
+
+from prefect_ensemble.io.missing import Marks
+from prefect_ensemble.study.inputs.reading import Reading
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -21,7 +24,7 @@ class Source:
 
     values: "xr.Variable | Floats"
     dims: tuple[str, ...] = ()
-    missing: tuple[float, ...] = ()
+    missing: tuple[Marks, ...] = ()
 
     def read(self, rows: slice | Positions) -> Floats:
         """With NaN for whatever is missing."""
@@ -29,8 +32,9 @@ class Source:
             return self.values[rows]
         # Transposed only once it is read: lazily, that would take an index for every value.
         raw = self.values.isel({self.dims[0]: rows}).compute().transpose(*self.dims).to_numpy()
-        marks: NDArray[Any] = np.array(self.missing, raw.dtype if raw.dtype.kind == "f" else float)
-        values = np.where(np.isfinite(raw) & ~np.isin(raw, marks), raw, np.nan)
+        for marks in self.missing:
+            raw = marks.apply(raw)
+        values = np.where(np.isfinite(raw), raw, np.nan)
         return values.astype(float).reshape(len(values), -1)
 
 
@@ -50,6 +54,7 @@ class Observations:
     """Values within the window, at a time or place for which there is no output."""
     units: str | None
     digest: str
+    reading: Reading
     scales: Source | None = None
     """The scale of each value's error, in the same rows and columns, if a column gives it."""
 

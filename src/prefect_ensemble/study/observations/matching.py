@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,15 +13,23 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.dates import spell_date
+from prefect_ensemble.io.missing import Tally
 from prefect_ensemble.study.clock import Clock, ClockSpec, Steps
-from prefect_ensemble.study.inputs.files import find_files, matching, open_array
+from prefect_ensemble.study.inputs.files import find_files, matching, missing_marks, open_array
 from prefect_ensemble.study.inputs.gridded import decode_times
 from prefect_ensemble.study.inputs.labels import label_key
+from prefect_ensemble.study.inputs.reading import Reading, origin_of
+from prefect_ensemble.study.inputs.rows import refuse_pooling
 from prefect_ensemble.study.inputs.spec import Wanted
 from prefect_ensemble.study.inputs.table import LISTED
-from prefect_ensemble.study.inputs.times import label_positions, shift_offset
+from prefect_ensemble.study.inputs.times import (
+    label_positions,
+    nearest_within,
+    shift_offset,
+    tolerance_of,
+)
 from prefect_ensemble.study.observations.errors import ErrorModel
-from prefect_ensemble.study.observations.matched import Floats, Observations, Positions, Source
+from prefect_ensemble.study.observations.matched import Observations, Positions, Source
 from prefect_ensemble.study.observations.sections import ValidationSet
 from prefect_ensemble.study.section import under
 
@@ -56,7 +64,15 @@ def open_observations(
     clock, column = axes.clock, spec.compare[variable]
     timer = _clock_of_time(axes)
     calendar = timer.calendar if timer and timer.origin else None
-    wanted = Wanted(column, calendar, axes.labels, type=float)
+    wanted = Wanted(
+        column,
+        calendar,
+        axes.labels,
+        (),
+        float,
+        bool(timer and timer.is_daily),
+        [*spec.compare.values(), scale_column or column],
+    )
     with under(spec.file):
         named = spec.model_copy(update={"variable": column})
         array = _with_dims_of(open_array(named, find_files(spec, folder), wanted), variable, axes)
@@ -70,9 +86,13 @@ def open_observations(
             row_dim, steps = "__row", np.zeros(1, np.intp)
             array, rows = array.expand_dims(row_dim), _Pairs(steps, steps, steps)
         pairs = {row_dim: rows, **places}
+        if "time" in pairs:
+            refuse_pooling(array, pairs["time"].observed)
         values = array.variable.isel({dim: each.observed for dim, each in pairs.items()})
-        source = Source(values, tuple(pairs), tuple(spec.missing))
-        present, content = _scan(source, len(steps), values.size // len(steps))
+        source = Source(values, tuple(pairs), missing_marks(array, spec))
+        present, content, tally = _scan(source, len(steps), values.size // len(steps))
+        if not spec.trusts_numbers:
+            _refuse_strays(tally, array, source, column)
         kept = np.flatnonzero(present)
         if not kept.size:
             raise InputError(
@@ -101,17 +121,24 @@ def open_observations(
         content.update(each.astype("<i8").tobytes())
     matched = _count(array, {dim: each.observed for dim, each in pairs.items()})
     sought = _count(array, {dim: each.sought for dim, each in pairs.items()})
+    missing, first, last = matched - int(present.sum()), None, None
+    if "time" in pairs:
+        ends = array["time"].to_numpy()[pairs["time"].observed[[0, -1]]]
+        first, last = map(_spell, ends)
+    origin = origin_of(column, array.attrs)
+    used = int(present.sum()) if LISTED in array.coords or "time" in places else len(kept)
     return Observations(
         source,
         rows.simulated[kept],
         steps[kept],
         positions,
         present[kept],
-        missing=matched - int(present.sum()),
+        missing=missing,
         unmatched=sought - matched,
         units=array.attrs.get("units"),
         scales=scales,
         digest=content.hexdigest(),
+        reading=Reading(str(spec.file or ""), origin, used, first, last, missing, tally.span),
     )
 
 
@@ -130,6 +157,14 @@ def _check_errors(
     for first in range(0, rows, stride):
         some = slice(first, first + stride)
         error.check(source.read(some), scales.read(some) if scales else None)
+
+
+def _refuse_strays(tally: Tally, array: xr.DataArray, source: Source, column: str) -> None:
+    if tally.strays() and array.size <= MAX_VALUES_IN_MEMORY:
+        # Rows that are not compared also show what is usual.
+        whole = Source(array.variable, tuple(map(str, array.dims)), source.missing)
+        tally = replace(Tally().add(whole.read(slice(None))), suspects=tally.suspects)
+    tally.refuse_strays(column)
 
 
 def _count(array: xr.DataArray, positions: dict[str, Positions]) -> int:
@@ -182,14 +217,15 @@ def _match_times(times: xr.DataArray, spec: ValidationSet, clock: Clock, saved: 
     # Dates stored as fractions of a day miss the second slightly.
     slack = 0.5 if clock.origin else _rounding(times.dtype, labels)
     rows = np.flatnonzero(~((positions < start - slack) | (positions > stop + slack)))
-    found = _nearest(positions[rows] + shift_offset(spec.shift, clock), labels, slack)
+    shifted = positions[rows] + shift_offset(spec.shift, clock)
+    found = nearest_within(shifted, labels, slack + tolerance_of(spec, clock))
     if (found < 0).all():
         within = "" if len(rows) == len(positions) else " within the window"
         first, last = clock.describe(saved[0]), clock.describe(saved[-1])
         raise InputError(
             f"no time{within} is one at which the output is saved. The observations run from "
             f"{_span(times.to_numpy())}, and the output from {first} to {last}. "
-            "Change the window, the shift, the clock or how often the output is saved."
+            "Change window, shift or tolerance, the clock, or how often the output is saved."
         )
     return _pairs(rows, found)
 
@@ -212,7 +248,7 @@ def _match(
         return _pairs(rows, rows)
     if labels.dtype.kind in "iuf" and theirs.dtype.kind in "iuf":
         slack = max(_rounding(each.dtype, labels) for each in (theirs, labels))
-        found = _nearest(theirs.astype(float), labels.astype(float), slack)
+        found = nearest_within(theirs.astype(float), labels.astype(float), slack)
     else:
         known = {label_key(label): position for position, label in enumerate(labels)}
         found = np.array([known.get(label_key(label), -1) for label in theirs])
@@ -230,13 +266,6 @@ def _pairs(rows: Positions, found: Positions) -> _Pairs:
     return _Pairs(rows[order], found[order], rows)
 
 
-def _nearest(wanted: Floats, labels: NDArray[Any], slack: float) -> Positions:
-    """The position of the label that each wanted one equals, or -1."""
-    order = np.argsort(labels)
-    after = np.searchsorted(labels[order], wanted - slack).clip(max=len(labels) - 1)
-    return np.where(np.abs(labels[order[after]] - wanted) <= slack, order[after], -1)
-
-
 def _rounding(dtype: np.dtype[Any], labels: NDArray[Any]) -> float:
     """How far a number of this type may lie from the label that it stands for."""
     spacing = np.diff(np.unique(labels)).min() if len(np.unique(labels)) > 1 else 1.0
@@ -244,18 +273,23 @@ def _rounding(dtype: np.dtype[Any], labels: NDArray[Any]) -> float:
     return float(min(max(1e-6 * spacing, 2 * precision * np.abs(labels).max()), spacing / 4))
 
 
-def _scan(source: Source, rows: int, points: int) -> "tuple[Positions, hashlib._Hash]":
-    """How many values each row has, and a hash of the rows that have any."""
-    counts, content = [], hashlib.sha256()
+def _scan(source: Source, rows: int, points: int) -> "tuple[Positions, hashlib._Hash, Tally]":
+    """How many values each row has, a hash of the rows that have any, and their tally."""
+    counts, content, tally = [], hashlib.sha256(), Tally()
     stride = max(MAX_VALUES_IN_MEMORY // points, 1)
     for first in range(0, rows, stride):
         values = source.read(slice(first, first + stride))
+        tally.add(values)
         counts.append((~np.isnan(values)).sum(axis=1))
         content.update(values[counts[-1] > 0].astype("<f8").tobytes())
-    return np.concatenate(counts), content
+    return np.concatenate(counts), content, tally
 
 
 def _span(labels: NDArray[Any]) -> str:
     if not labels.size:
         return "nowhere"
-    return " to ".join(map(spell_date if labels.dtype.kind == "M" else label_key, labels[[0, -1]]))
+    return " to ".join(map(_spell, labels[[0, -1]]))
+
+
+def _spell(label: Any) -> str:
+    return spell_date(label) if isinstance(label, np.datetime64) else label_key(label)

@@ -44,6 +44,8 @@ def _pairs(given: Any) -> Any:
     if isinstance(given, str):
         return {given: given}
     is_names = isinstance(given, list | tuple) and all(isinstance(each, str) for each in given)
+    if isinstance(given, dict):  # a column may be given by its number
+        return {name: str(each) if type(each) is int else each for name, each in given.items()}
     return {name: name for name in given} if is_names else given
 
 

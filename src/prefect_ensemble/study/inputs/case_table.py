@@ -1,0 +1,107 @@
+"""A table of cases: a row for each member, and a column for each parameter."""
+
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.io.missing import Tally
+from prefect_ensemble.io.tables.cells import SPELLINGS, is_missing, is_number, split_units
+from prefect_ensemble.io.tables.options import Purpose, TableFormat
+from prefect_ensemble.io.tables.reader import read_table
+from prefect_ensemble.io.tables.table import Table
+from prefect_ensemble.model.values import accepts_missing
+from prefect_ensemble.model.variables import Variable
+from prefect_ensemble.study.section import Section, under
+
+_LEADING_ZERO = re.compile(r"0\d")
+
+
+class CasesFile(Section, TableFormat):
+    file: Path
+    label: str | None = Field(
+        default=None, coerce_numbers_to_str=True, description="The column that names the rows."
+    )
+
+
+def read_case_table(
+    path: Path, spec: CasesFile, parameters: Mapping[str, Variable], most_rows: int
+) -> tuple[dict[str, Any], str | None]:
+    """Uncast values by parameter, other columns as text, and the one that `label` names."""
+    with under(path.name):
+        as_text = [name for name, variable in parameters.items() if _takes_text(variable)]
+        table = read_table(path, Purpose(parameters, as_text), spec, most_rows)
+        labelling = None if spec.label is None else table.column(spec.label)
+        columns, label = {}, None
+        for column, header in enumerate(table.names):
+            if not header and column != labelling and _is_filler(table, column):
+                continue
+            if not header and (column or not any(table.names)) and column != labelling:
+                raise InputError(
+                    f"column {column + 1} has no name. Head it with a parameter's name, name all "
+                    "with columns, or list it under ignore."
+                )
+            parameter = None if column == labelling else _parameter_named(header, parameters)
+            # pandas and R leave the column of the rows' names without a header.
+            name = parameter or split_units(header)[0] or "name"
+            if name in columns or (not parameter and name in parameters):
+                raise InputError(f"two columns give '{name}'. Remove or rename one.")
+            label = name if column == labelling else label
+            columns[name] = (
+                _case_values(table, column, parameters[name]) if parameter else table.text(column)
+            )
+        return columns, label
+
+
+def _takes_text(variable: Variable) -> bool:
+    return variable.type is str or isinstance(variable.default, str)
+
+
+def _is_filler(table: Table, column: int) -> bool:
+    """Whether a column is empty, or holds the row numbers that pandas and R write."""
+    cells = table.cells[:, column].tolist()
+    return not any(cells) or (column == 0 and all(cell.isdecimal() for cell in cells))
+
+
+def _parameter_named(header: str, parameters: Collection[str]) -> str | None:
+    for simplify in SPELLINGS:
+        found = [name for name in parameters if simplify(name) == simplify(header)]
+        if len(found) > 1:
+            raise InputError(f"the column '{header}' could be {' or '.join(found)}. Write one.")
+        if found:
+            return found[0]
+    return None
+
+
+def _case_values(table: Table, column: int, variable: Variable) -> NDArray[Any]:
+    values: NDArray[Any] = table.text(column)
+    missing = values == ""
+    is_open = variable.type is None
+    is_none = np.isin(values, ["None", "none", "null"]) & (variable.default is None)
+    # A word such as auto may stand among numbers. O.1 is a slip, and 007 a name.
+    is_word = np.array([is_open and cell.isalpha() and not is_missing(cell) for cell in values])
+    rest = table.take(~is_none & ~is_word)
+    cells = rest.cells[:, column].tolist()
+    if _takes_text(variable) or (is_word | is_none).any():
+        are_numbers = all(is_number(cell) and not _LEADING_ZERO.match(cell) for cell in cells)
+    else:
+        are_numbers = rest.holds_numbers(column)
+    if cells and (variable.type in (int, float) or (is_open and are_numbers)):
+        numbers = rest.values(column)
+        if not table.form.trusts_numbers:
+            Tally().add(numbers).refuse_strays(table.names[column], measured=False)
+        missing[~is_none & ~is_word] = np.isnan(numbers) & (not accepts_missing(variable))
+        if len(numbers) == len(values):
+            values = numbers
+        else:
+            values[~is_none & ~is_word] = numbers.tolist()
+    if is_none.any():
+        values[is_none] = None
+    if missing.any():
+        raise InputError(f"{table.place(int(missing.argmax()), column)} has no value. Give one.")
+    return values

@@ -1,0 +1,113 @@
+"""The rows of a table: choosing some, and finding what tells apart those that share a time."""
+
+import contextlib
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.io.tables.cells import is_date
+from prefect_ensemble.io.tables.table import Table
+from prefect_ensemble.study.inputs.labels import LabelIndex, label_key
+
+KIND = "__kind"
+"""A coordinate along time, where times repeat: what kind of row each is, as `Region: North`."""
+FILE = " (a file)"
+"""Ends the kind of a row that only its file tells apart."""
+_LEADING_ZERO = re.compile(r"0\d")
+
+
+def row_labels(table: Table, column: int) -> NDArray[Any]:
+    text = table.text(column)
+    # Station 007 is a name.
+    if table.holds_numbers(column) and not any(map(_LEADING_ZERO.match, set(text))):
+        with contextlib.suppress(InputError):
+            return table.numbers(column)
+    return text
+
+
+def select_rows(table: Table, chosen: Mapping[int, Any]) -> Table:
+    """Those with one of the chosen labels in each of these columns."""
+    for column, choice in chosen.items():
+        # As text too, or one blank or odd cell would decide how the others are matched.
+        codes, texts = pd.factorize(table.text(column))
+        labels = row_labels(table.take(np.unique(codes, return_index=True)[1]), column)
+        keys = np.array([label_key(label) for label in labels], object)
+        wanted = [label_key(each) for each in np.atleast_1d(np.array(choice, object))]
+        LabelIndex(table.names[column] or str(column + 1), pd.unique(keys)).find_all(
+            each for each in wanted if each not in texts
+        )
+        table = table.take((np.isin(keys, wanted) | np.isin(texts, wanted))[codes])
+    return table
+
+
+def melted(table: Table, name: str) -> Table:
+    """A table with a column for each date, as one with a row for each. Others stay as they are."""
+    dates = [at for at, header in enumerate(table.names) if is_date(header)]
+    if len(dates) < 2 or table.find(name) is not None:
+        return table
+    rows = np.repeat(np.arange(len(table.lines)), len(dates))
+    others = [at for at in range(len(table.names)) if at not in dates]
+    days = np.tile(np.array([table.names[at] for at in dates], table.cells.dtype), len(table.lines))
+    cells = np.column_stack([table.cells[:, others][rows], days, table.cells[:, dates].ravel()])
+    names = [*(table.names[at] for at in others), "date", name]
+    return replace(table, names=names, cells=cells, lines=table.lines[rows], every_row=cells)
+
+
+def kinds_of_rows(
+    table: Table, places: NDArray[Any], used: Collection[int]
+) -> NDArray[np.object_] | None:
+    """The labels in the column that best tells apart the rows with equal `places`, if one does."""
+    shared = pd.Index(places).duplicated(keep=False)
+    if not shared.any():
+        return None
+    groups, best, most = pd.factorize(places[shared])[0], None, 0
+    for column in (at for at in range(len(table.names)) if at not in used):
+        cells = pd.Series(table.text(column)[shared])
+        counts = cells.groupby(groups).nunique()
+        if table.holds_numbers(column):
+            # A code or a depth comes again and again. Another measurement does not.
+            recurs = 2 * cells.nunique() <= len(cells) or (
+                len(counts) == 1 and cells.str.isdecimal().all()
+            )
+            if not recurs or (counts > 1).mean() < 0.5:
+                continue
+        if (told := int((counts - 1).sum())) > most:
+            best, most = column, told
+    if best is None:
+        return None
+    name = table.names[best] or best + 1
+    return np.array([f"{name}: {cell or repr(cell)}" for cell in table.cells[:, best]], object)
+
+
+def refuse_pooling(array: xr.DataArray, rows: NDArray[np.intp]) -> None:
+    """Rows that share a time may be repeats of one measurement, unless they are of two kinds."""
+    if KIND not in array.coords:
+        return
+    frame = pd.DataFrame({key: array[key].to_numpy()[rows] for key in ("time", KIND)})
+    if array.ndim == 1 and frame[KIND].str.endswith(FILE).all():
+        # Yearly files often both hold the new year's first day.
+        frame = frame.assign(value=array.to_numpy()[rows]).drop_duplicates(["time", "value"])
+    frame = frame.drop_duplicates(["time", KIND])
+    again = frame[frame.duplicated("time", keep=False)]
+    if len(again):
+        first, second = again[again["time"] == again["time"].iloc[0]][KIND].iloc[:2]
+        raise InputError(f"rows that share a time would be pooled. {told_apart(first, second)}")
+
+
+def told_apart(first: str, second: str, may_repeat: bool = True) -> str:
+    if first.endswith(FILE):
+        files = " and ".join(kind.removesuffix(FILE) for kind in (first, second))
+        return f"They are in {files}. Narrow the pattern, or join the files into one."
+    column = first.partition(": ")[0]
+    pooled = f" If they are repeats of one measurement, add ignore: [{column}]."
+    return (
+        f"The column '{column}' tells them apart ({first}; {second}). Pick one, as in "
+        f"select: {{{first}}}.{pooled if may_repeat else ''}"
+    )
