@@ -10,14 +10,14 @@ from prefect_ensemble.engine.planning.setup import Setup, place_of
 from prefect_ensemble.engine.summary import MembersFailedError
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.loading import load_model
-from prefect_ensemble.model.values import cast_column
 from prefect_ensemble.store.catalog import find_catalog
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.status import PENDING, is_whole, read_status
 from prefect_ensemble.store.table import read_members
 from prefect_ensemble.study.identity import find
-from prefect_ensemble.study.members import Columns, Members, build_members, parameter
-from prefect_ensemble.study.observations.matched import Floats, Positions
+from prefect_ensemble.study.members import Columns, Members, Parameters, build_members, fixed_values
+from prefect_ensemble.study.observations.matched import Positions
+from prefect_ensemble.study.ranges.space import Space
 from prefect_ensemble.study.searches import Search
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
@@ -38,35 +38,22 @@ def search_place(study: Study, search: Search, purpose: str) -> Place:
     return beside(place_of(study), f"{purpose}.zarr")
 
 
-class Space:
-    """The ranges of a search, as a cube whose sides run from 0 to 1."""
+def search_space(study: Study, search: Search, parameters: Parameters) -> Space:
+    """The ranges of a search, which replace the study's sweep, cases and sample."""
+    with under("ranges"):
+        varied = build_members(study, parameters).columns.keys() - {"replicate", *search.ranges}
+    space = Space(search, parameters, fixed_values(study, parameters, varied))
+    if varied:
+        raise InputError(
+            f"ranges: the study varies '{min(varied)}', which has no range here. Give it one, or "
+            "fix it under parameters."
+        )
+    return space
 
-    def __init__(self, study: Study, search: Search) -> None:
-        with under("model"):
-            parameters = load_model(study.model, study.folder).model.parameters
-        # Sorted, so that the order in which ranges are written does not change the members.
-        self._ranges = dict(sorted(search.ranges.items()))
-        self.names = list(self._ranges)
-        with under("ranges"):
-            self._variables = {name: parameter(name, parameters) for name in self.names}
-            self.cases(np.repeat([[1e-9], [1 - 1e-9]], len(self.names), axis=1))
-            varied = build_members(study, parameters).columns.keys() - {"replicate", *self.names}
-            if varied:
-                raise InputError(
-                    f"the study varies '{min(varied)}', which has no range here. Give it one, or "
-                    "fix it under parameters."
-                )
 
-    def cases(self, points: Floats) -> Columns:
-        columns = {}
-        for axis, (name, (low, high)) in enumerate(self._ranges.items()):
-            variable = self._variables[name]
-            if variable.type is int:
-                values = np.minimum(np.floor(low + points[:, axis] * (high + 1 - low)), high)
-            else:
-                values = np.minimum(low + points[:, axis] * (high - low), high)
-            columns[name] = cast_column(name, variable, values)
-        return columns
+def model_parameters(study: Study) -> Parameters:
+    with under("model"):
+        return load_model(study.model, study.folder).model.parameters
 
 
 def with_cases(study: Study, cases: Columns) -> Study:

@@ -21,7 +21,7 @@ from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.discovery import complete_outputs
 from prefect_ensemble.study.inputs.grids import check_grids
 from prefect_ensemble.study.inputs.source import Input, is_input, refuse_forcing
-from prefect_ensemble.study.members import Members, build_members, parameter
+from prefect_ensemble.study.members import Members, build_members, fixed_values, parameter
 from prefect_ensemble.study.options import Encoding
 from prefect_ensemble.study.outputs import Outputs, build_outputs
 from prefect_ensemble.study.section import under
@@ -131,11 +131,7 @@ def _shared_parameters(
     for name in study.parameters:
         with under("parameters"):
             parameter(name, model.parameters)
-    given = {
-        name: study.parameters.get(name, variable.default)
-        for name, variable in model.parameters.items()
-        if name not in members.columns
-    }
+    given = fixed_values(study, model.parameters, members.columns)
     fixed: dict[str, Any] = {}
     for name, value in given.items():
         with under(f"parameters.{name}"):

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
@@ -18,6 +18,7 @@ from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.study.cases import read_cases
 from prefect_ensemble.study.identity import Keys, first_of_each, keys_of
 from prefect_ensemble.study.inputs.reading import Reading
+from prefect_ensemble.study.ranges.space import Space
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
 
@@ -101,7 +102,8 @@ def build_members(study: Study, parameters: Parameters) -> Members:
         _check_count(count)
     if study.sample:
         with under("sample"):
-            factors.append(("sample", _sample(study, parameters)))
+            varied = {*study.sweep, *(name for _, columns in factors for name in columns)}
+            factors.append(("sample", _sample(study, parameters, varied)))
     for name, values in study.sweep.items():
         with under(f"sweep.{name}"):
             factors.append(("sweep", {name: _sweep(name, parameter(name, parameters), values)}))
@@ -213,31 +215,26 @@ def _varied(name: str, variable: Variable, values: Any) -> NDArray[Any]:
     return (mixed_column if is_mixed(variable, values) else cast_column)(name, variable, values)
 
 
-def _sample(study: Study, parameters: Parameters) -> Columns:
+def fixed_values(study: Study, parameters: Parameters, varied: Collection[str]) -> dict[str, Any]:
+    """Of the parameters that are not `varied`, as the study or else the model gives them."""
+    return {
+        name: study.parameters.get(name, variable.default)
+        for name, variable in parameters.items()
+        if name not in varied
+    }
+
+
+def _sample(study: Study, parameters: Parameters, varied: Collection[str]) -> Columns:
     from scipy.stats import qmc
 
     assert study.sample is not None
-    # Sorted, so that the order in which ranges are written does not change the members.
-    names, count = sorted(study.sample.ranges), study.sample.n
+    space = Space(study.sample, parameters, fixed_values(study, parameters, varied))
     rng = np.random.default_rng(study.seed)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The balance properties")
-        if study.sample.method == "random":
-            unit = rng.random((count, len(names)))
-        else:
-            engine = qmc.Sobol if study.sample.method == "sobol" else qmc.LatinHypercube
-            unit = engine(len(names), rng=rng).random(count)
-    columns = {}
-    for axis, name in enumerate(names):
-        variable, (low, high) = parameter(name, parameters), study.sample.ranges[name]
-        if not (low < high and math.isfinite(high - low)):
-            raise InputError(f"the range of '{name}' is [{low}, {high}]. Write it as [low, high].")
-        if variable.type is int:
-            ends, values = [low, high], np.floor(low + unit[:, axis] * (high + 1 - low))
-        else:
-            ends = [math.nextafter(low, high), math.nextafter(high, low)]
-            values = low + unit[:, axis] * (high - low)
-        # The ends as well, so that a range beyond the bounds is refused whatever was drawn.
-        _varied(name, variable, ends)
-        columns[name] = _varied(name, variable, values)
-    return columns
+    if study.sample.method == "random":
+        points = space.random(study.sample.n, rng)
+    else:
+        engine = qmc.Sobol if study.sample.method == "sobol" else qmc.LatinHypercube
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The balance properties")
+            points = space.first_allowed(study.sample.n, engine(len(space.names), rng=rng).random)
+    return {k: _varied(k, parameters[k], column) for k, column in space.cases(points).items()}

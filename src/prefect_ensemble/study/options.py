@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from prefect_ensemble.study.notation import Count, Label, Labels, Real, Seconds, plain
+from prefect_ensemble.study.notation import Count, Label, Labels, Seconds, plain
+from prefect_ensemble.study.ranges.section import Ranged
 from prefect_ensemble.study.section import Section
 
 
@@ -19,12 +20,11 @@ def _text(value: object) -> object:
 PathText = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
 
 
-class Sample(Section):
+class Sample(Ranged):
     """Members drawn from ranges."""
 
     method: Literal["sobol", "lhs", "random"] = "sobol"
     n: Count = Field(ge=1)
-    ranges: dict[str, tuple[Real, Real]] = Field(min_length=1)
 
 
 class OutputSpec(Section):

@@ -1,6 +1,5 @@
 """The sections for `calibrate` and `sensitivity`, which choose their own members from ranges."""
 
-import math
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -8,20 +7,12 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from prefect_ensemble.study.notation import Count, Real
 from prefect_ensemble.study.observations.sections import listed
 from prefect_ensemble.study.options import PathText
+from prefect_ensemble.study.ranges.section import Ranged
 from prefect_ensemble.study.section import Section
 
 
-class Search(Section):
-    ranges: dict[str, tuple[Real, Real]] = Field(min_length=1)
+class Search(Ranged):
     store: PathText | None = Field(None, description="Default: beside the study's own.")
-
-    @field_validator("ranges")
-    @classmethod
-    def _rising(cls, ranges: dict[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
-        for name, (low, high) in ranges.items():
-            if not (low < high and math.isfinite(high - low)):
-                raise ValueError(f"'{name}' has [{low}, {high}]. Write it as [low, high].")
-        return ranges
 
 
 class Calibration(Search):
@@ -62,3 +53,13 @@ class Sensitivity(Search):
         if n.bit_count() != 1:
             raise ValueError(f"a Sobol design needs a power of two, such as {1 << n.bit_length()}.")
         return n
+
+    @field_validator("require")
+    @classmethod
+    def _independent(cls, require: list[str]) -> list[str]:
+        if require:
+            raise ValueError(
+                "sensitivity indices need parameters that vary independently, so they cannot "
+                "honour a constraint. Remove it, and give ranges in which it always holds."
+            )
+        return require

@@ -102,6 +102,15 @@ def test_failed_members_rank_last_and_are_counted(tmp_path):
     assert result.parameters["slope"] == pytest.approx(2, abs=0.2)
 
 
+def test_a_constraint_keeps_the_search_from_the_best_point_and_fails_no_member(tmp_path):
+    ranges = {"slope": {"loguniform": [0.01, 10]}, "level": {"choice": [-5, 0]}}
+    keys = {"ranges": ranges, "require": "slope < steepest", "budget": 180}
+    result = calibrated(search(tmp_path, parameters={"steepest": 1.5}, **keys))
+    assert result.parameters == pytest.approx({"slope": 1.5, "level": 0}, abs=0.1)
+    assert open_results(result.store).slope.max() < 1.5
+    assert not result.failed
+
+
 def test_a_search_with_no_score_at_all_ends(tmp_path):
     with pytest.raises(EnsembleError, match="No member of the first round"):
         calibrated(search(tmp_path, parameters={"stop_at": 1}))
@@ -112,6 +121,7 @@ def test_a_search_with_no_score_at_all_ends(tmp_path):
     [
         ({"ranges": {"slop": [0, 1]}}, "Did you mean 'slope'"),
         ({"ranges": {"slope": [1, 0]}}, r"Write it as \[low, high\]"),
+        ({"require": ["slope > 5"]}, "require: none of"),
         ({"budget": 5}, "more than the budget"),
         ({"objective": "rmse"}, "Did you mean 'gauge__height__rmse'"),
         ({"sweep": {"level": [0, 1]}}, "varies 'level', which has no range"),

@@ -6,13 +6,15 @@ a rerun replays the finished rounds from the store, and computes only where that
 
 import logging
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from prefect_ensemble.analysis.designs import (
-    Space,
+    model_parameters,
     provide,
     search_place,
+    search_space,
     with_cases,
     with_replicates,
 )
@@ -39,6 +41,8 @@ POPULATION_PER_PARAMETER = 16
 """Several times CMA-ES's own default: a round costs seconds however few members it has, and a
 large population is less easily caught by a local optimum."""
 _FIRST_SPREAD = 0.25
+_SURVEY_POINTS = 200
+_MOST_REDRAWS = 100
 logger = logging.getLogger(__name__)
 
 
@@ -46,7 +50,7 @@ logger = logging.getLogger(__name__)
 class CalibrationResult:
     store: str
     objective: str
-    parameters: dict[str, float]
+    parameters: dict[str, Any]
     member: int
     """The one that has these parameters; with replicates, the first."""
     score: float
@@ -82,8 +86,9 @@ class Calibrator:
             self._spec, self._objective = study.calibrate, objective_of(study)
             self._cmaes = import_extra("cmaes", "calibrate", "Calibration")
             with under("calibrate"):
-                self._space = Space(study, self._spec)
+                self._space = search_space(study, self._spec, model_parameters(study))
                 dimensions = len(self._space.names)
+                self._start, self._spread = self._starting_point()
                 self._population = self._spec.population or POPULATION_PER_PARAMETER * dimensions
                 self._round_size = self._population * study.replicates
                 if self._spec.budget < self._round_size:
@@ -92,24 +97,24 @@ class Calibrator:
                         "Raise budget, or lower population."
                     )
         self.place = search_place(study, self._spec, "calibration")
-        middle = self._space.cases(np.full((1, dimensions), 0.5))
+        middle = self._space.cases(self._start[None])
         check_validation(prepare(with_cases(study, middle)))
         self._setup(middle, is_first=True).check(wait=False)
 
     def run(self, runner: AnalysisRunner) -> CalibrationResult:
         dimensions, replicates = len(self._space.names), self.study.replicates
         optimiser = self._cmaes.CMA(
-            mean=np.full(dimensions, 0.5),
-            sigma=_FIRST_SPREAD,
+            mean=self._start.copy(),
+            sigma=self._spread,
             bounds=np.tile([0.0, 1.0], (dimensions, 1)),
             seed=self.study.seed % 2**32,
             population_size=self._population,
         )
         computed_before, converged = runner.computed, False
-        least, best, member, score = np.inf, dict[str, float](), -1, np.nan
+        least, best, member, score = np.inf, dict[str, Any](), -1, np.nan
         members: list[Positions] = []
         while not converged and (len(members) + 1) * self._round_size <= self._spec.budget:
-            points = np.array([optimiser.ask() for _ in range(self._population)])
+            points = self._propose(optimiser, len(members))
             cases, is_first = self._space.cases(points), not members
             insist = is_first and (self._overwrite or self._accept_change)
             wanted = with_replicates(cases, replicates)
@@ -118,7 +123,7 @@ class Calibrator:
             losses = loss(self._objective.metric, scores)
             if losses[leader := losses.argmin()] < least:
                 least, score = losses[leader], float(scores[leader])
-                best = {name: column[leader].item() for name, column in cases.items()}
+                best = {name: column.tolist()[leader] for name, column in cases.items()}
                 member = int(members[-1][leader * replicates])
             if not best:
                 raise EnsembleError(
@@ -142,6 +147,25 @@ class Calibrator:
             computed=runner.computed - computed_before,
             failed=int((status == FAILED).sum()),
         )
+
+    def _starting_point(self) -> tuple[Floats, float]:
+        """The middle of what the constraints allow, and how far around it to look."""
+        if not self._spec.require:
+            return np.full(len(self._space.names), 0.5), _FIRST_SPREAD
+        points = self._space.random(_SURVEY_POINTS, np.random.default_rng(self.study.seed))
+        nearest = np.square(points - points.mean(axis=0)).sum(axis=1).argmin()
+        return points[nearest], min(float(points.std(axis=0).max()), _FIRST_SPREAD)
+
+    def _propose(self, optimiser: Any, number: int) -> Floats:
+        """A point that breaks a constraint is drawn again, and in the end from anywhere."""
+        points = np.empty((0, len(self._space.names)))
+        for _ in range(_MOST_REDRAWS):
+            asked = np.array([optimiser.ask() for _ in range(self._population)])
+            points = np.concatenate([points, asked[self._space.allows(asked)]])
+            if len(points) >= self._population:
+                return points[: self._population]
+        rng = np.random.default_rng([self.study.seed, number])
+        return np.concatenate([points, self._space.random(self._population - len(points), rng)])
 
     def _setup(self, cases: Columns, is_first: bool) -> Setup:
         return Setup(

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from prefect_ensemble.analysis.designs import (
-    Space,
+    model_parameters,
     provide,
     search_place,
+    search_space,
     with_cases,
     with_replicates,
 )
@@ -104,7 +105,7 @@ class SobolAnalysis:
                 raise InputError("say what to vary, as in sensitivity: {ranges: {rate: [0, 1]}}")
             self._spec = study.sensitivity
             with under("sensitivity"):
-                space = Space(study, self._spec)
+                space = search_space(study, self._spec, model_parameters(study))
                 self._problem, points = self._design(space.names)
         self.place = search_place(study, self._spec, "sensitivity")
         cases = space.cases(points)

@@ -112,7 +112,7 @@ def acceptance(changes: list[Change], catalog: Catalog) -> dict[str, Any]:
 def fingerprint(experiment: Experiment, steps: int, extra: Fingerprint) -> Fingerprint:
     parts, sample = experiment.fingerprint(steps) | extra, experiment.study.sample
     if sample and sample.method == "lhs":
-        parts[Part(Kind.HYPERCUBE)] = repr((sample.n, sorted(sample.ranges.items())))
+        parts[Part(Kind.HYPERCUBE)] = repr((sample.n, sample.describe_ranges()))
     return parts
 
 

@@ -1,0 +1,1 @@
+"""Ranges: the distributions that samples and searches draw from, and their constraints."""

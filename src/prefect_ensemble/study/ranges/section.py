@@ -1,0 +1,36 @@
+"""What `sample` and the searches have in common."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from prefect_ensemble.study.ranges.constraints import Constraint
+from prefect_ensemble.study.ranges.distributions import Interval, parse_distribution
+from prefect_ensemble.study.section import Section
+
+
+def _checked_range(given: Any) -> Any:
+    """As it was written, but an interval as a pair of floats."""
+    parsed = parse_distribution(given)
+    return (parsed.low, parsed.high) if isinstance(parsed, Interval) else given
+
+
+def _listed(given: object) -> object:
+    return [given] if isinstance(given, str) else given
+
+
+_Range = Annotated[Any, AfterValidator(_checked_range)]
+_Requirement = Annotated[str, AfterValidator(lambda text: Constraint(text).text)]
+
+
+class Ranged(Section):
+    ranges: dict[str, _Range] = Field(min_length=1)
+    require: Annotated[list[_Requirement], BeforeValidator(_listed)] = []
+
+    def describe_ranges(self) -> list[object]:
+        """Its `repr` is the same wherever the ranges and constraints are. Stores record that."""
+        ranges = [
+            (name, given if isinstance(given, tuple) else parse_distribution(given))
+            for name, given in sorted(self.ranges.items())
+        ]
+        return [*ranges, *sorted(self.require)]
