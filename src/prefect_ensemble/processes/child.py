@@ -159,12 +159,21 @@ def outcome_of(answer: bytes) -> Any:
     return value
 
 
-def call_in_child(call: Call[Result], timeout: float | None = None) -> Result:
+def call_in_child(
+    call: Call[Result], timeout: float | None = None, report: Report = show
+) -> Result:
     """In a process of its own. Raises WorkerDiedError or TimeoutError."""
     with contextlib.closing(Child()) as child:
         child.call(pickle.dumps(bool), show)  # the time limit starts once the process has
-        result: Result = outcome_of(child.call(cloudpickle.dumps(call), show, timeout))
+        result: Result = outcome_of(child.call(cloudpickle.dumps(call), report, timeout))
         return result
+
+
+def usable_cores() -> int:
+    """Dask's count, which heeds a container's quota and a job's share of its node."""
+    from dask.system import CPU_COUNT
+
+    return int(CPU_COUNT)
 
 
 def _environment() -> dict[str, str]:

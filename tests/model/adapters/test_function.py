@@ -209,7 +209,7 @@ def test_a_crash_while_outputs_are_sought_is_reported():
         print("out of luck", flush=True)
         os._exit(7)
 
-    with pytest.raises(InputError, match=r"exit code 7\. Its log ends:\s+out of luck"):
+    with pytest.raises(InputError, match=r"exit code 7\.\s+Its log ends:\s+out of luck"):
         simulate(Study(model=crash, retries=0))
 
 

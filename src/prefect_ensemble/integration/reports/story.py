@@ -1,6 +1,5 @@
 """What a run computed, in words: from which state, how far, and with which values."""
 
-
 from prefect_ensemble.engine.run import Run
 from prefect_ensemble.model.values import distinct
 from prefect_ensemble.store.catalog import find_catalog

@@ -1,12 +1,11 @@
 """A flow that outlives its Prefect server.
 
-Listeners never wait for a server that is away. The flow's own thread needs it only once the members
-are stored; it then waits a while, and ends as it would have, with nothing recorded.
+Listeners soon give up a request to a server that is away. The flow's own thread needs the server
+only once the members are stored; it then waits a while, and ends as it would have, unrecorded.
 """
 
 import contextlib
 import logging
-import math
 import threading
 import time
 from collections.abc import Iterator
@@ -40,28 +39,22 @@ class ServerLostError(EnsembleError):
 class _Outage:
     def __init__(self, api: str) -> None:
         self._api, self._flow_thread = api, threading.get_ident()
-        self._deadline = math.inf
-
-    @property
-    def has_given_up(self) -> bool:
-        return time.monotonic() >= self._deadline
+        self.has_given_up = False
 
     def send(self, request: httpx.Request, send: Send) -> httpx.Response:
-        is_flows, backoff = threading.get_ident() == self._flow_thread, Backoff(0.5, 2)
+        is_flows, backoff = threading.get_ident() == self._flow_thread, Backoff(0.25, 2)
+        deadline = time.monotonic() + (PATIENCE_SECONDS if is_flows else _LISTENER_SECONDS)
+        while not self.has_given_up and (left := deadline - time.monotonic()) > 0:
+            if response := _try(request, send, left):
+                return response
+            backoff.wait(deadline)
         if is_flows and not self.has_given_up:
-            deadline = time.monotonic() + PATIENCE_SECONDS
-            while (left := deadline - time.monotonic()) > 0:
-                if response := _try(request, send, left):
-                    return response
-                backoff.wait(deadline)
-            self._deadline = deadline
+            self.has_given_up = True
             logger.warning(
                 "The Prefect server at %s does not answer, so it will show this run as unfinished. "
                 "The store is not affected: `prefect-ensemble status` tells what it holds.",
                 self._api,
             )
-        elif not self.has_given_up and (response := _try(request, send, _LISTENER_SECONDS)):
-            return response
         if is_flows and (response := acceptance_of(request)):
             discard_undelivered()
             return response

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import json
 import os
+from collections import deque
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from prefect_ensemble.processes.child import WorkerDiedError, call_in_child
 
 FORMAT_VERSION = 2
 _LOADING_SECONDS = 10.0
+_LAST_LINES = 20
 
 Found = dict[str, dict[str, Any]]
 """The outputs, as JSON holds them."""
@@ -42,10 +44,12 @@ def discover(trial: Trial, code: Code, timeout: float | None) -> Found | str:
         call = functools.partial(_attempt_packed, code.pack(trial))
     except InputError:
         return _attempt(trial)  # `simulate` also takes models that cannot leave this process
+    said: deque[Any] = deque(maxlen=_LAST_LINES)
     try:
-        return call_in_child(call, timeout and timeout + _LOADING_SECONDS)
+        return call_in_child(call, timeout and timeout + _LOADING_SECONDS, said.append)
     except WorkerDiedError as death:
-        return f"{death}\n{death.stacks}".strip()
+        lines = ["Its log ends:", *(line.text for line in said)] if said else []
+        return "\n  ".join([f"{death} {death.stacks}".strip(), *lines])
     except TimeoutError:
         return f"It ran for longer than its timeout of {timeout:g} s."
 

@@ -15,9 +15,9 @@ import dask.config
 from distributed import Client, LocalCluster, Security
 
 from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.processes.child import usable_cores
 from prefect_ensemble.processes.command import guarded
 from prefect_ensemble.runtime.dask.worker_pool import Supply
-from prefect_ensemble.runtime.executors.processes import usable_cores
 from prefect_ensemble.runtime.threads import shared
 from prefect_ensemble.study.cluster import Cluster
 

@@ -8,7 +8,7 @@ import cloudpickle
 
 from prefect_ensemble.processes import pool
 from prefect_ensemble.processes.channel import Call, Report, Result
-from prefect_ensemble.processes.child import outcome_of, warm_up
+from prefect_ensemble.processes.child import outcome_of, usable_cores, warm_up
 from prefect_ensemble.runtime.executors.executor import Executor
 from prefect_ensemble.runtime.threads import in_thread
 
@@ -34,10 +34,3 @@ class ProcessExecutor(Executor):
 
     def __exit__(self, *exception: object) -> None:
         pool.dismiss(self._owner)
-
-
-def usable_cores() -> int:
-    """Dask's count, which heeds a container's quota and a job's share of its node."""
-    from dask.system import CPU_COUNT
-
-    return int(CPU_COUNT)
