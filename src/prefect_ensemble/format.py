@@ -19,6 +19,7 @@ _FIELDS = {
     "accepted_changes runs states was_extended archive",
     "Array": "name dims shape chunks data_type fill_value compressor separator attributes",
     "Output": "clock is_json rounds",
+    "Spacing": "every start has_intervals",
     "ClockSpec": "start stop step values unit calendar",
     "Encoding": "dtype compressor chunks fill_value",
     "Variable": "kind dims units description attrs encoding groups default bounds choices varies "

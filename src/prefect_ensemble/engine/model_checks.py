@@ -70,7 +70,7 @@ def check_restart(run: Runner, spec: SimulationSpec, member: Members) -> Verdict
         straight = run(Request(member, end, middle))
     first_half = run(Request(member, middle, middle, saves=True))
     resumed = run(Request(member, end, middle, first_half.state))
-    saved = spec.outputs.clock_of
+    saved = spec.outputs.sources
     outputs = {
         n: {k: v for k, v in each.items() if k in saved} for n, each in straight.values.items()
     }
@@ -164,7 +164,7 @@ def _trace(simulation: Simulation, request: Request) -> Trace:
     names = [
         name
         for name, variable in spec.model.variables.items()
-        if variable.kind in ("state", "index") or name in spec.outputs.clock_of
+        if variable.kind in ("state", "index") or name in spec.outputs.sources
     ]
     keep = copy.deepcopy if request.keeps_values else ObjectWalk().visit
     no_snapshots = [lambda: None] * len(spec.snapshot_steps)
@@ -187,8 +187,8 @@ def _trace(simulation: Simulation, request: Request) -> Trace:
     trace.step, trace.state = simulation.step, save(simulation) if request.saves else b""
     if request.keeps_values:
         simulation.finalize()
-        variables, clock_of = spec.model.variables, spec.outputs.clock_of
-        ends = [name for name, dim in clock_of.items() if not (dim or variables[name].compute)]
+        variables, clock_of = spec.outputs.variables, spec.outputs.clock_of
+        ends = [n for n, dim in clock_of.items() if not dim and variables[n].kind != "diagnostic"]
         trace.finalized = {name: keep(_value(simulation, name)) for name in ends}
     return trace
 

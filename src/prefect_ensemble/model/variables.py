@@ -61,7 +61,7 @@ class Variable:
 
 def stored_units(units: str) -> str:
     """xarray takes any units with "since" for dates, and cannot open a store where they are not."""
-    are_dates = re.match(r"(day|hour|minute|second)s since \d{4}-\d\d?-\d\d?\b", units)
+    are_dates = re.match(r"(day|hour|minute|second)s since \d{4}-\d\d?-\d\d?(\b|T)", units)
     return units if are_dates else units.replace("since", "after")
 
 

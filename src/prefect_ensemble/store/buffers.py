@@ -37,7 +37,9 @@ class Reliance:
         dim = self._catalog.outputs[output].clock
         if dim is None:
             return int(self._has_ends)
-        snapshots = bisect.bisect_right(self._catalog.snapshot_steps[dim], self._last_step)
+        # An interval has a value once its first step has been taken.
+        last_step = self._last_step - (dim in self._catalog.interval_ends)
+        snapshots = bisect.bisect_right(self._catalog.snapshot_steps[dim], last_step)
         return -(-snapshots // self._catalog.arrays[output].chunks[1])
 
     def faults(self, place: Place, block: int) -> Iterator[str]:

@@ -16,7 +16,7 @@ from prefect_ensemble.store.arrays import Array, Index
 from prefect_ensemble.store.letter_case import refuse_case_clash
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.study.clock import Clock, ClockSpec, Steps
-from prefect_ensemble.study.outputs import Schedule, steps_of
+from prefect_ensemble.study.schedules import Schedule, ends_of, steps_of
 
 FORMAT_VERSION = 1
 FORMAT_ATTRIBUTE = "prefect_ensemble_format"
@@ -95,6 +95,12 @@ class Catalog(BaseModel, frozen=True):
     @cached_property
     def snapshot_steps(self) -> dict[str, Steps]:
         return {dim: steps_of(schedule, self.clock) for dim, schedule in self.schedules.items()}
+
+    @cached_property
+    def interval_ends(self) -> dict[str, Steps]:
+        """For the clocks of statistics, whose `snapshot_steps` are the starts of intervals."""
+        ends = {dim: ends_of(schedule, self.clock) for dim, schedule in self.schedules.items()}
+        return {dim: steps for dim, steps in ends.items() if steps is not None}
 
     @property
     def blocks(self) -> range:

@@ -110,7 +110,12 @@ class OutputReader:
         """For each member, how many of the first snapshots are results."""
         if self.clock_dim is None:
             return reach.has_end.astype(np.intp)
-        return np.searchsorted(self.steps, reach.last_step, side="right")
+        ends = self.catalog.interval_ends.get(self.clock_dim)
+        if ends is None:
+            return np.searchsorted(self.steps, reach.last_step, side="right")
+        # Part of an interval is a result only for a member that has come to its end there.
+        begun = np.searchsorted(self.steps, reach.last_step)
+        return np.where(reach.has_end, begun, np.searchsorted(ends, reach.last_step, side="right"))
 
     def ends_early(self, reach: Reach) -> bool:
         """Whether any of these members may lack a snapshot."""

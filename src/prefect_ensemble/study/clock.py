@@ -142,14 +142,14 @@ class Clock:
             )
         return steps
 
-    def every(self, interval: float | str | None) -> Steps:
-        """The steps whose labels lie a whole number of intervals from the first."""
+    def every(self, interval: float | str | None, first: int = 0) -> Steps:
+        """The steps whose labels lie a whole number of intervals after that of step `first`."""
         stride = 1
         if interval is not None and self.steps:
             period = self._period(interval)
             length = abs(period.seconds)
             if period.months or self._listed is not None:
-                return self._steps_by_label(Period(abs(period.months), length), interval)
+                return self._steps_by_label(Period(abs(period.months), length), interval, first)
             stride = round(length / abs(self._step))
             if stride < 1 or abs(stride * abs(self._step) - length) > self._tolerance():
                 assert self.spec is not None
@@ -157,7 +157,7 @@ class Clock:
                     f"every: {interval} is not a whole number of steps of {self.spec.step}. "
                     "Choose a multiple of the step."
                 )
-        steps = range(0, self.steps + 1, stride)
+        steps = range(first, self.steps + 1, stride)
         _limit(len(steps), MAX_SNAPSHOTS, "snapshots", "Save less often, with every.")
         return steps
 
@@ -231,29 +231,30 @@ class Clock:
             raise InputError(f"Dates count whole seconds, unlike {interval}. Use a numeric clock.")
         return Period(period.months, round(period.seconds))
 
-    def _steps_by_label(self, period: Period, interval: object) -> NDArray[np.int64]:
-        span = self.positions(np.array([self.steps]))[0] - self._start
+    def _steps_by_label(self, period: Period, interval: object, first: int) -> NDArray[np.int64]:
+        start, stop = self.positions(np.array([first, self.steps])).tolist()
+        span = stop - start
         positions: NDArray[Any]
         if period.months:
-            positions = self._monthly(Period(period.months * self.direction, 0), span)
+            positions = self._monthly(Period(period.months * self.direction, 0), span, start)
         else:
             count = min(abs(span) / period.seconds + 1e-6, self.steps + 1)
-            positions = self._start + np.arange(int(count) + 1) * period.seconds * self.direction
+            positions = start + np.arange(int(count) + 1) * period.seconds * self.direction
         try:
             return self.steps_at(positions)
         except InputError as error:
             raise InputError(f"every: {interval} does not fit the clock: {error}") from None
 
-    def _monthly(self, period: Period, span: float) -> NDArray[np.int64]:
+    def _monthly(self, period: Period, span: float, start: float = 0) -> NDArray[np.int64]:
         if span * period.months < 0:
             raise InputError("The step leads away from stop. Swap start and stop.")
-        end = self.label_at(float(span))
-        months = (end.year - self.origin.year) * 12 + end.month - self.origin.month
+        first, end = self.label_at(float(start)), self.label_at(float(start + span))
+        months = (end.year - first.year) * 12 + end.month - first.month
         positions = []
         for count in range(months // period.months + 1):
-            date = add_months(self.origin, count * period.months)
+            date = add_months(first, count * period.months)
             positions.append(round((date - self.origin).total_seconds()))
-        return np.array([position for position in positions if abs(position) <= abs(span)])
+        return np.array([each for each in positions if abs(each - start) <= abs(span)])
 
     def _checked(self, values: list[float | str]) -> NDArray[Any]:
         if not values:

@@ -47,9 +47,10 @@ class Experiment:
         """These indexes grow during a run, so each member's labels are saved at its end."""
         outputs, ends = self.outputs, dict.fromkeys(indexes)
         encodings = {name: Encoding() for name in ends} | outputs.encodings
-        return replace(
-            self, outputs=replace(outputs, clock_of=outputs.clock_of | ends, encodings=encodings)
-        )
+        variables = outputs.variables | {name: self.model.variables[name] for name in ends}
+        clock_of = outputs.clock_of | ends
+        outputs = replace(outputs, clock_of=clock_of, encodings=encodings, variables=variables)
+        return replace(self, outputs=outputs)
 
     @property
     def scalars(self) -> dict[str, Any]:
@@ -75,8 +76,11 @@ class Experiment:
 
     def output_fingerprint(self) -> dict[str, str]:
         outputs = self.outputs
+        firsts = {name: [each.first] for name, each in outputs.statistics.items()}
         return {
-            name: json.dumps([dim, stored(outputs.encodings[name])], sort_keys=True)
+            name: json.dumps(
+                [dim, stored(outputs.encodings[name]), *firsts.get(name, ())], sort_keys=True
+            )
             for name, dim in outputs.clock_of.items()
         }
 

@@ -18,6 +18,7 @@ def _text(value: object) -> object:
 
 
 PathText = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
+Reduction = Literal["mean", "sum", "min", "max", "argmin", "argmax"]
 
 
 class Sample(Ranged):
@@ -34,6 +35,8 @@ class OutputSpec(Section):
     every: Label | None = None
     at: Literal["end"] | Labels | None = None
     dim: str = Field("time", pattern=r"^[^\W\d]\w*$")
+    reduce: Annotated[list[Reduction], BeforeValidator(_listed)] = []
+    from_: Label | None = Field(None, alias="from")
 
     @model_validator(mode="before")
     @classmethod
@@ -47,6 +50,10 @@ class OutputSpec(Section):
     def _one_schedule(self) -> Self:
         if self.every is not None and self.at is not None:
             raise ValueError("give either every or at, not both.")
+        if self.reduce and self.every is None and self.at != "end":
+            raise ValueError("reduce needs intervals. Give every, or at: end for the whole run.")
+        if self.from_ is not None and self.at is not None and not self.reduce:
+            raise ValueError("at already says when to save. Remove from, or use every.")
         return self
 
 

@@ -10,16 +10,17 @@ from prefect_ensemble.errors import InputError, suggest
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", arbitrary_types_allowed=True)
+    model_config = ConfigDict(extra="forbid", arbitrary_types_allowed=True, populate_by_name=True)
 
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
+        keys = [field.alias or name for name, field in cls.model_fields.items()]
         for key in given:
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key '{key}'. {suggest(key, cls.model_fields)}")
+            if key not in keys and key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'. {suggest(key, keys)}")
         # A key with nothing after it, as when its entries are commented out, counts as absent.
         return {key: value for key, value in given.items() if value is not None}
 

@@ -13,6 +13,7 @@ from prefect_ensemble.study.experiment import Experiment, check_study
 from prefect_ensemble.study.inputs.reading import Reading
 from prefect_ensemble.study.observations.own_metrics import load_own_metrics
 from prefect_ensemble.study.observations.sections import Rerun, ScoreName, ValidationSet
+from prefect_ensemble.study.schedules import ends_of
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
 
@@ -99,15 +100,16 @@ def _check_overlap(
     for name in spec.compare:
         if name not in outputs.clock_of:
             raise InputError(f"compare: no output is '{name}'. {suggest(name, outputs.clock_of)}")
-        if variables[name].type in (str, object, complex):
+        if outputs.variables[name].type in (str, object, complex):
             raise InputError(f"compare: '{name}' is not a real number. Compare another output.")
         dim = outputs.clock_of[name]
         steps = outputs.steps(experiment.clock)[dim] if dim else None
+        ends = ends_of(outputs.schedules[dim], experiment.clock) if dim else None
         refusals = []
         # Which of several declared shapes the variable takes is known only once it has run.
-        for dims in variables[name].dims or [()]:
+        for dims in outputs.variables[name].dims or [()]:
             labels: dict[str, Any] = {each: indexes.get(each) for each in dims}
-            axes = Axes(experiment.clock, steps, labels, time_attributes)
+            axes = Axes(experiment.clock, steps, labels, time_attributes, ends)
             try:
                 refuse_own_labels(d for d in dims if d in variables and variables[d].varies)
                 column = experiment.study.scale_column(spec)
@@ -118,7 +120,7 @@ def _check_overlap(
         else:
             raise refusals[0]
         readings[f"{spec.name}.{name}"] = observations.reading
-        units = observations.units, variables[name].attributes.get("units")
+        units = observations.units, outputs.variables[name].attributes.get("units")
         # With `indexes` this is the second look.
         if not indexes and all(units) and len(set(map(_letters, units))) > 1:
             text = "validation.%s: the observations of '%s' are in %s, and the output is in %s."

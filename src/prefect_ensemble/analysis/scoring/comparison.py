@@ -142,7 +142,8 @@ def compare(place: Place, catalog: Catalog, spec: ValidationSet, folder: Path) -
         for variable in spec.compare:
             output = OutputReader.of_numbers(place, catalog, variable)
             steps = catalog.snapshot_steps[output.clock_dim] if output.clock_dim else None
-            axes = Axes(catalog.clock, steps, _own_labels(output), time_attributes)
+            ends = catalog.interval_ends.get(output.clock_dim or "")
+            axes = Axes(catalog.clock, steps, _own_labels(output), time_attributes, ends)
             observations = open_observations(spec, variable, folder, axes)
             comparisons.append(
                 Comparison(spec.name, output, observations, spec.member_metrics, own_metrics)

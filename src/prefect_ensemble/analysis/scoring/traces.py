@@ -39,15 +39,15 @@ def trace_of(comparison: Comparison) -> Trace:
     clock = output.catalog.clock
     if observations.points > 1:
         comparison = replace(comparison, observations=observations.thinned(_MOST_MEANS))
-    source, steps = comparison.observations.source, comparison.observations.steps
-    observed_x, x_label = _times(clock, steps)
+    source, steps = comparison.observations.source, output.steps
+    observed_x, x_label = _times(clock, steps[comparison.observations.snapshots])
     observed = np.nanmean(source.read(slice(None)), axis=1)
     subject = f"mean of {output.name} at observed points"
     if comparison.observations.used < observations.used:
         subject += f" ({comparison.observations.used:,} of {observations.used:,} values)"
     if observations.points == 1:
         subject, comparison = output.name, _between_observations(comparison)
-    x = _times(clock, comparison.observations.steps)[0]
+    x = _times(clock, steps[comparison.observations.snapshots])[0]
     return Trace(subject, x_label, x, observed_x, observed, functools.partial(_means, comparison))
 
 

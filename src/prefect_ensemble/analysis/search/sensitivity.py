@@ -157,7 +157,7 @@ class SobolAnalysis:
 
     def _chosen_quantities(self) -> list[Quantity]:
         study, experiment = self._setup.study, self._setup.experiment
-        variables = experiment.model.variables
+        variables = experiment.outputs.variables
         outputs = [
             name
             for name in experiment.outputs.clock_of

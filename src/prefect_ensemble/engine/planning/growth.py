@@ -17,7 +17,7 @@ from prefect_ensemble.store.table import read_labels, read_members
 from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.identity import find
 from prefect_ensemble.study.members import MAX_MEMBERS, Members
-from prefect_ensemble.study.outputs import steps_of
+from prefect_ensemble.study.schedules import steps_of
 
 _WORDING = {
     Kind.MODULE: "the code in {name}",

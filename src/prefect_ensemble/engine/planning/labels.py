@@ -10,9 +10,11 @@ from prefect_ensemble.model.values import is_scalar
 from prefect_ensemble.store.arrays import Array, data_type_of
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.table import LABEL, MIXED, as_mixed_text
+from prefect_ensemble.study.clock import Steps
 from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.inputs.source import Input
 from prefect_ensemble.study.members import Members
+from prefect_ensemble.study.outputs import BOUNDS_DIM
 
 LARGEST_INPUT_BYTES = 4_000_000
 """A larger input is recorded by its digest alone."""
@@ -38,7 +40,7 @@ class Labels:
         if catalog.main_clock_dim:
             steps[catalog.main_clock_dim] = range(clock.steps + 1)
         for dim, each in steps.items():
-            self._add(dim, (dim,), clock.positions(each), clock.attributes)
+            self._add_clock(dim, each)
         for name, labels in indexes.items():
             self._add(name, (name,), labels, attributes_of(name, variables[name]))
         self._add("replicate", ("member",), members.columns["replicate"], {})
@@ -54,6 +56,15 @@ class Labels:
         for name, source in experiment.inputs.items():
             if not source.selectors:
                 self._add_input(name, source)
+
+    def _add_clock(self, dim: str, steps: Steps) -> None:
+        clock = self._catalog.clock
+        positions, attributes = clock.positions(steps), clock.attributes
+        if (ends := self._catalog.interval_ends.get(dim)) is not None:
+            bounds = np.stack([positions, clock.positions(ends)], axis=1)
+            self._add(f"{dim}_bounds", (dim, BOUNDS_DIM), bounds, attributes)
+            attributes = attributes | {"bounds": f"{dim}_bounds"}
+        self._add(dim, (dim,), positions, attributes)
 
     def _add_input(self, name: str, source: Input) -> None:
         clock = self._catalog.clock

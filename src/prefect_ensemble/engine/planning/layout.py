@@ -18,7 +18,8 @@ from prefect_ensemble.store.arrays import GIVEN_AS, TEXT, Array
 from prefect_ensemble.store.catalog import Catalog, Output
 from prefect_ensemble.store.status import status_arrays
 from prefect_ensemble.study.experiment import Experiment
-from prefect_ensemble.study.outputs import along_clock
+from prefect_ensemble.study.outputs import Outputs, along_clock
+from prefect_ensemble.study.section import under
 
 _ROOM_TO_GROW = 64
 _MOST_VALUES_OF_OPEN_TYPE = 20_000_000
@@ -34,9 +35,9 @@ def design(experiment: Experiment, findings: Findings) -> Catalog:
     if clock_dim:
         sizes[clock_dim] = clock.steps + 1
     rigid = list(sizes)
-    dims_of = {}
-    for name, seen in findings.outputs.items():
-        variable = model.variables[name]
+    dims_of, seen_of = {}, _as_outputs(outputs, findings.outputs)
+    for name, seen in seen_of.items():
+        variable = outputs.variables[name]
         declared = (name,) if variable.kind == "index" else next(iter(variable.dims), ())
         own = declared if seen.dims is None else seen.dims
         dims_of[name] = tuple(clock_dim if dim == "time" and clock_dim else dim for dim in own)
@@ -60,15 +61,15 @@ def design(experiment: Experiment, findings: Findings) -> Catalog:
                 dims_of[name],
                 rigid,
             )
-            for name, seen in findings.outputs.items()
+            for name, seen in seen_of.items()
         },
         outputs={
             name: Output(
                 clock=outputs.clock_of[name],
-                is_json=seen.is_json or model.variables[name].type is object,
+                is_json=seen.is_json or outputs.variables[name].type is object,
                 rounds=np.dtype(outputs.encodings[name].dtype or int).kind in "fc",
             )
-            for name, seen in findings.outputs.items()
+            for name, seen in seen_of.items()
         },
         members=len(experiment.members),
         members_digest="",
@@ -122,6 +123,18 @@ def attributes_of(name: str, variable: Variable) -> dict[str, Any]:
         raise InputError(f"The attrs of '{name}' must be numbers, text, lists or dicts.") from None
 
 
+def _as_outputs(outputs: Outputs, sources: dict[str, Seen]) -> dict[str, Seen]:
+    """A statistic has the shape of its variable, and is always a float."""
+    seen_of = {name: sources[outputs.source_of(name)] for name in outputs.clock_of}
+    for name, statistic in outputs.statistics.items():
+        seen = seen_of[name]
+        if seen.is_json or seen.is_date or np.dtype(seen.dtype).kind not in "biuf":
+            with under("outputs"):
+                raise statistic.refusal()
+        seen_of[name] = Seen(seen.dims, np.dtype(float), seen.shapes)
+    return seen_of
+
+
 def _main_clock_dim(experiment: Experiment) -> str | None:
     if not any(along_clock(experiment.model, name) for name in experiment.model.variables):
         return None
@@ -137,7 +150,7 @@ def _array(
     dims: tuple[str, ...],
     rigid: list[str],
 ) -> Array:
-    variable, encoding = experiment.model.variables[name], experiment.outputs.encodings[name]
+    variable, encoding = experiment.outputs.variables[name], experiment.outputs.encodings[name]
     clock = experiment.outputs.clock_of[name]
     lead = {"member": len(experiment.members)}
     if clock:

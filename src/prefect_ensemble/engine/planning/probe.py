@@ -109,7 +109,7 @@ def probe_member(spec: SimulationSpec, member: Members, total: int) -> Findings 
 def _observe(cohort: Cohort) -> Findings:
     spec, count = cohort.spec, len(cohort.members)
     variables = spec.model.variables
-    seen = {name: Seen() for name in spec.outputs.clock_of}
+    seen = {name: Seen() for name in spec.outputs.sources}
     no_snapshots = [lambda: None] * len(spec.snapshot_steps)
 
     def look(diagnostics: bool) -> None:

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.engine.stepping.accumulators import EMPTY, result_of
 from prefect_ensemble.engine.stepping.casting import Caster, OutputError, as_array
 from prefect_ensemble.engine.stepping.simulation import IMMUTABLE, Simulation
-from prefect_ensemble.engine.stepping.spec import SimulationSpec, count_before
+from prefect_ensemble.engine.stepping.spec import SimulationSpec
 from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.store.buffers import BlockBuffers, Rows
 from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.study.schedules import count_before
 
 Mask = NDArray[np.bool_] | None
 """Some of a simulation's members, or None for all."""
@@ -59,6 +61,7 @@ class Recorder:
     def __init__(self, spec: SimulationSpec, catalog: Catalog, buffers: BlockBuffers) -> None:
         self._spec, self._catalog, self._buffers = spec, catalog, buffers
         casters = {name: Caster(catalog, name) for name in catalog.outputs}
+        self._statistics = [casters.pop(name) for name in spec.outputs.statistics]
         clock_of = spec.outputs.clock_of
         self._channels = [
             (
@@ -108,8 +111,7 @@ class Recorder:
             )
 
     def flush(self) -> None:
-        for channel, _ in self._channels:
-            channel.flush(self._buffers, self._simulation.rows[0])
+        self._flush(self.running, at_end=False)
 
     def take_last(self, chosen: Mask) -> None:
         """The snapshots that are due where the chosen members end, and their end-only outputs."""
@@ -119,7 +121,7 @@ class Recorder:
                     channel.write(chosen)
                 else:
                     channel.take()
-        self.flush()
+        self._flush(chosen, at_end=True)
         for caster in self._ends:
             value = self._simulation.reader(caster.name)()
             # Even without a value: a shorter clock may have left one here.
@@ -142,6 +144,19 @@ class Recorder:
             for name in (self._states if among is None else among)
             if not hasattr(processes[addresses[name][0]], addresses[name][1])
         ]
+
+    def _flush(self, chosen: Mask, at_end: bool) -> None:
+        """A statistic is written as it stands, and again whenever its interval has gone on."""
+        spec, simulation = self._spec, self._simulation
+        for channel, _ in self._channels:
+            channel.flush(self._buffers, simulation.rows[0])
+        for caster in self._statistics:
+            name = caster.name
+            begun = count_before(spec.interval_starts[name], simulation.step)
+            if begun if spec.outputs.clock_of[name] else at_end:
+                running = simulation.statistics.get(name, EMPTY)
+                value = result_of(spec.outputs.statistics[name], running, spec.clock)
+                self.write(caster, max(begun - 1, 0), value if begun else None, chosen)
 
 
 def index_digest(name: str, labels: Any) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.engine.stepping.accumulators import EMPTY, Running, accumulating
 from prefect_ensemble.engine.stepping.spec import WINDOW, SimulationSpec
 from prefect_ensemble.engine.stepping.streams import MemberStreams, generator_for
 from prefect_ensemble.model.context import Context
@@ -116,6 +117,7 @@ class Simulation:
         self.ctx._reads_clock, self.ctx._unit = spec.spans_clock, spec.clock.unit
         self.processes = [process() for process in spec.classes]
         self.settings = cohort.settings(rows)
+        self.statistics: dict[str, Running] = {}
         self._started = 0
         self._forced: list[str] = []
         self._stride = WINDOW
@@ -156,9 +158,23 @@ class Simulation:
             return partial(compute, self.processes[position])
         return partial(getattr, self.processes[position], attribute, None)
 
+    def assign(self, name: str, value: Any) -> None:
+        """Set a state or parameter, in the form in which `reader` gives it."""
+        position, attribute = self.spec.addresses[name]
+        setattr(self.processes[position], attribute, own_copy(value))
+
     def advance(self, stop: int, snapshot: Sequence[Callable[[], None]]) -> None:
-        """Step towards `stop`. Returns early at the end of a window, or when `ctx` is alerted."""
+        """Step towards `stop`. Returns early at the end of a window, or when `ctx` is alerted.
+
+        It also returns at the end of a statistic's interval, which the next call forgets. So
+        flush the recorder after each call.
+        """
         ctx, spec = self.ctx, self.spec
+        accumulators: list[Stage] = []
+        if spec.interval_starts:
+            counting, beginning, edge = spec.intervals_at(self.step)
+            self.statistics |= dict.fromkeys(beginning, EMPTY)
+            stop, accumulators = min(stop, edge), list(map(self._accumulator, counting))
         window, offset = divmod(self.step, WINDOW)
         ticks = spec.ticks(window)
         count = min(stop - self.step, len(ticks) - offset, self._stride)
@@ -171,6 +187,7 @@ class Simulation:
             late = sum(stage == "after_step" for _, stage in spec.stages)
             stages.insert(len(stages) - late, _taker({t[0]: t[3] for t in ticks}, snapshot))
             ticks = [(*tick[:3], ()) for tick in ticks]
+        stages += accumulators
         step = stages[0] if len(stages) == 1 else partial(_run_all, stages)
         for ctx.step, ctx.time, ctx.dt, due in ticks:
             if due:
@@ -180,6 +197,11 @@ class Simulation:
             if ctx._alert:
                 break
         self.step = ctx.step + 1
+
+    def _accumulator(self, name: str) -> Stage:
+        spec, statistic = self.spec, self.spec.outputs.statistics[name]
+        read, dims = self.reader(statistic.source), spec.outputs.variables[name].dims
+        return accumulating(statistic, read, dims, self.statistics, spec.vectorized)
 
     def _finalize(self, positions: list[int]) -> None:
         if positions:

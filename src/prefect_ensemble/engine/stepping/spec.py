@@ -12,6 +12,7 @@ from prefect_ensemble.model.process import overrides
 from prefect_ensemble.study.clock import Clock, Steps
 from prefect_ensemble.study.inputs.source import Input
 from prefect_ensemble.study.outputs import Outputs, along_clock
+from prefect_ensemble.study.schedules import count_before, has_intervals
 
 WINDOW = 4096
 """Steps are prepared this many at a time, so that memory does not grow with the clock."""
@@ -68,12 +69,33 @@ class SimulationSpec:
         self.checkpointable = all(process.checkpointable for process in self.classes)
         self.snapshot_within_step = any(each._snapshot_within_step for each in self.classes)
         self.spans_clock = any(along_clock(model, name) for name in model.variables)
-        self.snapshot_steps: dict[str, Steps] = self.outputs.steps(self.clock)
+        outputs, steps = self.outputs, self.outputs.steps(self.clock)
+        self.snapshot_steps: dict[str, Steps] = {
+            dim: each for dim, each in steps.items() if not has_intervals(outputs.schedules[dim])
+        }
+        self.interval_starts: dict[str, Steps] = {
+            name: steps[dim]
+            if (dim := outputs.clock_of[name])
+            else range(each.first, each.first + 1)
+            for name, each in outputs.statistics.items()
+        }
         self.ticks = functools.lru_cache(maxsize=8)(self._ticks)
         self.moment = functools.lru_cache(maxsize=8)(self._moment)
 
     def whole_clock(self) -> np.ndarray[Any, Any]:
         return np.array(self.clock.labels(range(self.clock.steps + 1)))
+
+    def intervals_at(self, step: int) -> tuple[list[str], list[str], int]:
+        """The statistics that count this step, those that begin anew, and the next beginning."""
+        counting, beginning, edge = [], [], self.clock.steps
+        for name, starts in self.interval_starts.items():
+            if begun := count_before(starts, step + 1):
+                counting.append(name)
+                if starts[begun - 1] == step:
+                    beginning.append(name)
+            if begun < len(starts):
+                edge = min(edge, int(starts[begun]))
+        return counting, beginning, edge
 
     def _ticks(self, window: int) -> list[Tick]:
         steps = range(window * WINDOW, min((window + 1) * WINDOW, self.clock.steps))
@@ -90,9 +112,3 @@ class SimulationSpec:
         nearest = min(step, self.clock.steps - 1)
         length = self.clock.lengths(nearest, nearest + 1).item() if self.clock.steps else 0.0
         return step, self.clock.labels(range(step, step + 1))[0], length
-
-
-def count_before(steps: Steps, step: int) -> int:
-    if isinstance(steps, range):
-        return min(-(-step // steps.step), len(steps))
-    return int(np.searchsorted(steps, step))

@@ -24,6 +24,12 @@ class UnsavableError(Exception):
 
 
 def save(simulation: Simulation) -> bytes:
+    """The model's pickle, and then one of the running statistics if there are any."""
+    running = pickle.dumps(simulation.statistics, _PROTOCOL) if simulation.statistics else b""
+    return _model_pickle(simulation) + running
+
+
+def _model_pickle(simulation: Simulation) -> bytes:
     spec, ctx = simulation.spec, simulation.ctx
     states = [process.save_state() for process in simulation.processes]
     unchanged: dict[int, tuple[Any, ...]] = {}
@@ -54,9 +60,10 @@ def save(simulation: Simulation) -> bytes:
     return stream.getvalue()
 
 
-def read_state(simulation: Simulation, state: bytes) -> tuple[list[Any], Any]:
+def read_state(simulation: Simulation, state: bytes | io.BytesIO) -> tuple[list[Any], Any]:
     """What each process saved, and the state of the random generator."""
-    states, rng = _Unpickler(io.BytesIO(state), simulation).load()
+    stream = io.BytesIO(state) if isinstance(state, bytes) else state
+    states, rng = _Unpickler(stream, simulation).load()
     if len(states) != len(simulation.processes):
         raise ValueError("it was saved by a model with other processes")
     return states, rng
@@ -69,7 +76,10 @@ def load(simulation: Simulation, state: bytes, step: int) -> None:
         process = simulation.processes[position]
         if not (spec.has_hooks[position] or is_same(getattr(process, attribute, None), given)):
             setattr(process, attribute, own_copy(given))
-    states, rng = read_state(simulation, state)
+    stream = io.BytesIO(state)
+    states, rng = read_state(simulation, stream)
+    if running := stream.read():
+        simulation.statistics = pickle.loads(running)
     for position, (process, saved) in enumerate(zip(simulation.processes, states, strict=True)):
         if not spec.has_hooks[position]:
             kept = {

@@ -47,6 +47,8 @@ class Axes:
     """For each of its own dimensions: labels, or else a length, or None until the model has run."""
     time_attributes: Mapping[str, Any]
     """Those of the index `time`, where a model that has no clock returns times of its own."""
+    ends: Steps | None = None
+    """For a statistic, where each interval ends. `steps` are then the starts."""
 
 
 class _Pairs(NamedTuple):
@@ -81,7 +83,7 @@ def open_observations(
             row_dim = "time"
             saved = range(clock.steps, clock.steps + 1) if axes.steps is None else axes.steps
             rows = _match_times(array["time"], spec, clock, saved)
-            steps = np.asarray(saved)[rows.simulated]
+            steps = np.asarray(saved if axes.ends is None else axes.ends)[rows.simulated]
         else:
             row_dim, steps = "__row", np.zeros(1, np.intp)
             array, rows = array.expand_dims(row_dim), _Pairs(steps, steps, steps)
