@@ -30,11 +30,14 @@ _FIELDS = {
     "BmiModel": f"{_ADAPTER} component config parameters inputs templates files checkpointable "
     "keep_in",
     "SimlabModel": f"{_ADAPTER} model hooks validate integer_clock label attrs",
+    "Watched": "folder files listed written",
+    "Behaviour": "member steps seconds machine variables constants unsteady shared reads_clock "
+    "draws_globally",
     "Manifest": "format_version digest directed num_nodes num_edges max_degree features",
     "Column": "array descr shape",
     "Description": "name work array_size log_folder predecessors keep_script",
 }
-_ADDED: dict[str, str] = {}
+_ADDED = {"Catalog": "watched behaviour"}
 
 
 class Kind(Enum):

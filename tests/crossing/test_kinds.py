@@ -98,7 +98,10 @@ class Project:
         return [tuple(map(float, line.split())) for line in lines]
 
     def days_of(self, leaks):
-        work = self.work()
+        """After the first days of one member, which a run repeats to check the store."""
+        work, repeated = self.work(), 3 if self.kind.has_clock else DAYS
+        assert [each[:2] for each in work[:repeated]] == [(0.25, day) for day in range(repeated)]
+        del work[:repeated]
         return [[day for its, day, _ in work if its == leak] for leak in leaks]
 
     def assert_exact(self, results, leaks, **others):
@@ -183,7 +186,7 @@ def test_scoring(project, tmp_path):
     found = simulate(scored, store)[f"site__{project.kind.level}__rmse"]
     errors = exact([0.25, 0.5])[:, days] - observed
     np.testing.assert_allclose(found, np.sqrt((errors**2).mean(axis=1)))
-    assert not project.work()
+    assert project.days_of([0.25, 0.5]) == [[], []]
 
 
 def test_export(project, tmp_path):

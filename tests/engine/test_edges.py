@@ -13,8 +13,8 @@ from prefect_ensemble import EnsembleError, InputError, Process, Study, param, s
 from prefect_ensemble.engine.dispatch import Dispatcher
 from prefect_ensemble.engine.stepping.messages import Position
 from prefect_ensemble.model.code import Code
-from prefect_ensemble.model.fingerprint import ObjectWalk
 from prefect_ensemble.model.loading import load_model
+from prefect_ensemble.model.objects import ObjectWalk
 from prefect_ensemble.processes.child import WorkerDiedError
 from tests.support import assert_same_members, clock, in_memory, results, run, walk, write
 

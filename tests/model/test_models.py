@@ -177,7 +177,7 @@ def test_a_diagnostic_is_computed_only_when_saved():
     stored = simulate(
         Study(model=Costly, clock=clock(100), outputs={"variables": "square", "every": 50})
     )
-    assert calls["square"] == 3 + 1  # the snapshots, and the probe
+    assert calls["square"] == 3  # the snapshots; the probe leaves no trace
     np.testing.assert_array_equal(stored.square, positions[:, ::50] ** 2)
 
 

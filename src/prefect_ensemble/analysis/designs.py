@@ -79,7 +79,7 @@ def provide(setup: Setup, members: Members, runner: AnalysisRunner, *, insist: b
     Unless we `insist`, a store that has them is not touched, and failed ones are not tried again.
     A store in use is waited for: an analysis that has begun can no longer be refused.
     """
-    setup.check(wait=True)
+    runner.confirm(setup)
     positions = None if insist else _settled(setup, members)
     if positions is None:
         summary = runner.run(setup)

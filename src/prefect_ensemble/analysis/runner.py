@@ -13,6 +13,7 @@ from prefect_ensemble.runtime.events import Listener
 from prefect_ensemble.runtime.executors.executor import Executor, Needs
 from prefect_ensemble.runtime.executors.inline import InlineExecutor
 from prefect_ensemble.runtime.parts import Part, PartLostError, map_parts
+from prefect_ensemble.runtime.probing import prober_for
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.study.observations.matched import Positions
 
@@ -38,6 +39,10 @@ class AnalysisRunner:
         # A worker that cannot see the store would take its members for ones that never ran.
         self.executor, self._needs = executor or InlineExecutor(), Needs(place) if place else None
         self._listeners = listeners
+
+    def confirm(self, setup: Setup) -> None:
+        """Refuse a store that is not the study's, before anything in it is used."""
+        setup.confirm(prober_for(self.executor, setup.study.timeout))
 
     def run(self, setup: Setup) -> Summary:
         """Run the members that a store lacks."""

@@ -46,6 +46,7 @@ def execute(arguments: argparse.Namespace) -> int:
         print(f"Member {member} ({members.describe(member)})", file=results)
         with terminal.progress_bar("Running the member several times"):
             verdicts = [model_checks.check_restart(run, spec, members.take([member]))]
+            verdicts.append(model_checks.check_independence(run, spec, members, member))
             if spec.model._vectorized:
                 tolerance = arguments.tolerance
                 verdicts.append(model_checks.check_vectorization(run, spec, members, tolerance))

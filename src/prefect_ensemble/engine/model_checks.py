@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from prefect_ensemble.engine.planning.watching import SHARED_REMEDY, UNSEEDED_REMEDY
+from prefect_ensemble.engine.stepping.global_generators import GlobalGenerators
 from prefect_ensemble.engine.stepping.origin import begin
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
 from prefect_ensemble.engine.stepping.spec import SimulationSpec
 from prefect_ensemble.engine.stepping.state import UnsavableError, load, save
 from prefect_ensemble.model.code import unpack
 from prefect_ensemble.model.failures import user_traceback
-from prefect_ensemble.model.fingerprint import ObjectWalk
+from prefect_ensemble.model.objects import ObjectWalk
 from prefect_ensemble.processes.channel import Channel
 from prefect_ensemble.study.members import Members
 
@@ -34,6 +36,8 @@ class Request:
     state: bytes = b""
     saves: bool = False
     keeps_values: bool = False
+    after: Members | None = None
+    """Members to run to the end first, in the same process."""
 
 
 @dataclass
@@ -94,6 +98,22 @@ def check_restart(run: Runner, spec: SimulationSpec, member: Members) -> Verdict
     )
 
 
+def check_independence(run: Runner, spec: SimulationSpec, members: Members, row: int) -> Verdict:
+    member, end = members.take([row]), spec.clock.steps
+    alone = run(Request(member, end))
+    other = members.take([row - 1])
+    later = run(Request(member, end, after=other))
+    difference = _first_difference(alone, later, str.__eq__)
+    if difference is None:
+        return Verdict(True, "After another member in the same process, the run is the same.")
+    where = f"'{difference[0]}' at step {difference[1]}"
+    if _first_difference(alone, run(Request(member, end)), str.__eq__):
+        return Verdict(False, f"The model draws unseeded numbers, as in {where}. {UNSEEDED_REMEDY}")
+    return Verdict(
+        False, f"Members share state: after another, the run differs in {where}. {SHARED_REMEDY}"
+    )
+
+
 def check_vectorization(
     run: Runner, spec: SimulationSpec, members: Members, tolerance: float
 ) -> Verdict:
@@ -143,6 +163,13 @@ def _difference_in_company(
 def run_packed(packed: bytes, channel: Channel) -> Trace | str:
     """The trace, or the error."""
     spec, request = unpack(packed)
+    with GlobalGenerators(seeds=True):
+        if request.after:
+            _attempt(spec, Request(request.after, request.until, request.until))
+        return _attempt(spec, request)
+
+
+def _attempt(spec: SimulationSpec, request: Request) -> Trace | str:
     simulation = Simulation(Cohort(spec, request.members), range(len(request.members)))
     try:
         return _trace(simulation, request)

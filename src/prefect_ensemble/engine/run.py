@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from prefect_ensemble.engine.backlog import Backlog
 from prefect_ensemble.engine.planning.revise import apply
 from prefect_ensemble.engine.planning.setup import Setup
+from prefect_ensemble.engine.planning.watching import record_run
 from prefect_ensemble.engine.stepping.messages import (
     GO_ON,
     PLAN,
@@ -75,6 +76,7 @@ class Run:
     def close(self) -> None:
         """Give the store up. Any batch that is still running can no longer write."""
         self._lease.release()
+        self.experiment.loaded.excuse_own_changes()
 
     def share_plan(self) -> None:
         """Leave the plan where workers in other processes will find it."""
@@ -108,6 +110,8 @@ class Run:
 
     def archive(self) -> tuple[int, int]:
         rule = self.study.checkpoint
+        if self.to_run:
+            self.catalog = record_run(self.writer, self.experiment, self.catalog)
         return archive_checkpoints(self.writer, self.catalog, rule.keep_last, rule.keep_every)
 
     def summary(self) -> Summary:

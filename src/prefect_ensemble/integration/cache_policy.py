@@ -70,10 +70,12 @@ def _of_store(place: Place) -> str:
 def _of_study(study: Study) -> list[Any]:
     setup = Setup(study, None if study.store else in_memory())
     catalog = setup.decide(isolated_prober(study.timeout)).after
+    watched, behaviour = catalog.watched, catalog.behaviour
     observed = [Path(study.locate(str(each.file))) for each in study.validation if each.file]
     return [
         study.store and _of_store(setup.place),
         repr([catalog.fingerprint, catalog.output_fingerprint, catalog.scalars, catalog.schedules]),
+        repr([watched and (watched.files, watched.listed), behaviour and behaviour.variables]),
         repr([study.clock, setup.experiment.members.digest(), study.validation]),
         [hashlib.sha256(file.read_bytes()).hexdigest() for file in observed if file.is_file()],
     ]

@@ -12,7 +12,6 @@ import importlib.abc
 import importlib.machinery
 import importlib.util
 import linecache
-import os
 import pickle
 import sys
 import threading
@@ -26,9 +25,10 @@ import cloudpickle
 import psutil
 
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.model.places import is_local
 
 # These run models but do not decide their numbers.
-_RUNNERS = frozenset({"prefect_ensemble", "prefect", "prefect_dask", "dask", "distributed"})
+_RUNNERS = frozenset({"prefect", "prefect_dask", "dask", "distributed"})
 
 LOADING = threading.RLock()
 """A process has one table of modules, so studies that run side by side take turns at it."""
@@ -50,6 +50,10 @@ class Code:
     folder: str = ""
     modules: dict[str, Source] = field(default_factory=dict)
     libraries: frozenset[str] = frozenset()
+    compiled: frozenset[str] = frozenset()
+    """The files of the local modules that are not Python."""
+    data: dict[str, str] = field(default_factory=dict)
+    """Digests of the files that importing read, so that a change to one means a new import."""
     imported: dict[str, ModuleType] = field(default_factory=dict, compare=False, repr=False)
 
     def activate(self) -> None:
@@ -141,7 +145,7 @@ def import_afresh(name: str, folder: Path, file: Path | None = None) -> tuple[Mo
     reached = collect([name], folder, given)
     for each, source in reached.modules.items():
         # The user may have imported it, and then edited it.
-        if each in sys.modules and edited_lately(source):
+        if each in sys.modules and edited_lately(source.path):
             del sys.modules[each]
     reached.activate()
     before = set(sys.modules)
@@ -156,21 +160,21 @@ def import_afresh(name: str, folder: Path, file: Path | None = None) -> tuple[Mo
     return module, IMPORTER.code
 
 
-def edited_lately(source: Source) -> bool:
+def edited_lately(path: str) -> bool:
     """Whether the file has been written since this process began."""
-    file = Path(source.path)
+    file = Path(path)
     return file.is_file() and file.stat().st_mtime >= psutil.Process().create_time() - 1
 
 
 def collect(names: Iterable[str], folder: Path, known: dict[str, Source] | None = None) -> Code:
     """Follow import statements, those inside functions too, without running anything."""
     modules: dict[str, Source] = {}
-    libraries: set[str] = set()
+    libraries, compiled = set[str](), set[str]()
     pending, seen = list(names), set()
     while pending:
         name = pending.pop()
         top = name.partition(".")[0]
-        if name in seen or top in _RUNNERS or top in sys.stdlib_module_names or top == "__main__":
+        if name in seen or top in ("__main__", "prefect_ensemble"):
             continue
         seen.add(name)
         source = (known or {}).get(name)
@@ -179,13 +183,17 @@ def collect(names: Iterable[str], folder: Path, known: dict[str, Source] | None 
             if package and not _is_local(package):
                 libraries.add(top)
                 continue
-            source = _read(_find(name))
+            spec = _find(name)
+            source = _read(spec)
+            if spec and spec.origin and not source:
+                compiled.add(spec.origin)
         if "." in name:
             pending.append(name.rpartition(".")[0])
         if source:
             modules[name] = source
             pending.extend(_imported_names(name, source))
-    return Code(str(folder), dict(sorted(modules.items())), frozenset(libraries))
+    counted = frozenset(libraries - _RUNNERS - sys.stdlib_module_names)
+    return Code(str(folder), dict(sorted(modules.items())), counted, frozenset(compiled))
 
 
 def _find(name: str) -> importlib.machinery.ModuleSpec | None:
@@ -205,16 +213,10 @@ def _is_local(found: object) -> bool:
     spec = getattr(found, "__spec__", found)
     if not isinstance(spec, importlib.machinery.ModuleSpec):
         return False
-    top = spec.name.partition(".")[0]
-    if top in _RUNNERS or top in sys.stdlib_module_names:
-        return False
-    place = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
-    parts = set(Path(place).parts)
-    in_python = place.startswith(str(Path(os.__file__).parent))
-    return Path(place).is_absolute() and not in_python and not parts & _LIBRARY_FOLDERS
-
-
-_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+    if spec.name.startswith("prefect_ensemble."):
+        return False  # in a clone, flows and tasks lie beside the package
+    place = spec.origin or f"{next(iter(spec.submodule_search_locations or ()), '')}/"
+    return place != "/" and is_local(place)
 
 
 def _read(spec: importlib.machinery.ModuleSpec | None) -> Source | None:

@@ -1,11 +1,13 @@
 """Finding a model: in a file, in a module, under an entry point, or as an object."""
 
+import contextlib
 import importlib.metadata
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import FunctionType, ModuleType
+from typing import NamedTuple
 
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.format import Fingerprint, Kind, Part
@@ -16,15 +18,28 @@ from prefect_ensemble.model.composition import Model, as_model
 from prefect_ensemble.model.failures import user_traceback
 from prefect_ensemble.model.fingerprint import (
     FILE_MODULE_PREFIX,
-    ObjectWalk,
     code_fingerprint,
     digest,
 )
-from prefect_ensemble.model.live import as_imported
+from prefect_ensemble.model.objects import ObjectWalk
+from prefect_ensemble.model.places import is_local
 from prefect_ensemble.model.process import Process
 from prefect_ensemble.model.variables import Variable
+from prefect_ensemble.model.watching.files import Observer, Opened, content_of, forget_late_imports
+from prefect_ensemble.model.watching.imported import as_imported
+from prefect_ensemble.model.watching.reach import reachable
 
 ENTRY_POINT_GROUP = "prefect_ensemble.models"
+
+
+# A value that a run has changed, such as a script's cache, with what it was before.
+_as_before_run: dict[tuple[Part, str], str] = {}
+
+
+class Portrait(NamedTuple):
+    code: Code
+    fingerprint: Fingerprint
+    unwatched: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -32,7 +47,22 @@ class LoadedModel:
     model: Model
     code: Code
     fingerprint: Fingerprint
+    unwatched: dict[str, str]
+    """The values that the fingerprint cannot describe, with their types."""
+    describe: Callable[[bool], Portrait]
+    """As it is now; thoroughly, or as for a store that has no record of watched files."""
+    home: Path
+    """The folder from which its own files are named."""
+    opened: Opened
     adapter: Adapter | None = None
+
+    def excuse_own_changes(self) -> None:
+        """After it has run in this process: what it did to its own values is no edit."""
+        if any(part.kind in (Kind.DEFINITION, Kind.VALUE) for part in self.fingerprint):
+            with contextlib.suppress(InputError):
+                for part, now in self.describe(True).fingerprint.items():
+                    if part.kind in (Kind.DEFINITION, Kind.VALUE) and part in self.fingerprint:
+                        _as_before_run[part, now] = self.fingerprint[part]
 
     @property
     def undiscovered(self) -> type[Discoverable] | None:
@@ -49,25 +79,50 @@ class LoadedModel:
 
 def load_model(reference: object, folder: Path) -> LoadedModel:
     """Load `file.py:name`, `package.module:name`, an installed model's name, or an object."""
-    walk = ObjectWalk()
     found, code, name = reference, None, ""
-    if isinstance(reference, str):
-        found, code, name = _import(reference.strip(), folder)
-    parts = {}
-    if adapter := adapter_for(found):
-        adapted = adapter.adapt()
-        declaration = digest(walk.visit(adapter.definition()))
-        found, parts = adapted.process, adapted.parts | {Part(Kind.DECLARATION): declaration}
-    elif code is None:
-        walk.visit(list(found.processes.values()) if isinstance(found, Model) else found)
-    model, code = as_model(found), code or as_imported(collect(walk.modules, folder))
-    parts |= walk.parts | code_fingerprint(code)
-    # An adapter's class lies in a module of ours, whose name is no part of the user's model.
-    parts[Part(Kind.CHOICE)] = (name or repr(model)) if adapter else _choice(model, name)
-    for process in model.processes.values():
-        if process.model_version:
-            parts[Part(Kind.VERSION, process.__name__)] = process.model_version
-    return LoadedModel(model, code, parts, adapter)
+    forget_late_imports()
+    with Observer() as observer:
+        if isinstance(reference, str):
+            found, code, name = _import(reference.strip(), folder)
+    opened = observer.take(was_brief=True)
+    adapter = adapter_for(found)
+    adapted = adapter.adapt() if adapter else None
+    model = as_model(adapted.process if adapted else found)
+    if code:
+        modules = {source.path for source in code.modules.values()}
+        code.data.update({k: v for k, v in opened.read.items() if k not in modules})
+
+    def describe(thorough: bool) -> Portrait:
+        walk, parts = ObjectWalk(thorough=thorough), {}
+        if adapter and adapted:
+            declaration = digest(walk.visit(adapter.definition()))
+            parts = adapted.parts | {Part(Kind.DECLARATION): declaration}
+        elif code is None:
+            walk.visit(list(found.processes.values()) if isinstance(found, Model) else found)
+        roots = model.processes.values()
+        its_code = code or as_imported(collect(walk.modules, folder), roots, thorough=thorough)
+        parts |= walk.parts | code_fingerprint(its_code)
+        # An adapter's class lies in a module of ours, whose name is no part of the user's model.
+        parts[Part(Kind.CHOICE)] = (name or repr(model)) if adapter else _choice(model, name)
+        for process in model.processes.values():
+            if process.model_version:
+                parts[Part(Kind.VERSION, process.__name__)] = process.model_version
+        return Portrait(its_code, parts, walk.unwatched)
+
+    its_code, parts, unwatched = describe(True)
+    parts = {part: _as_before_run.get((part, each), each) for part, each in parts.items()}
+    opened |= Opened({path: content_of(Path(path)) for path in its_code.compiled})
+    home = Path(code.folder) if code else _home_of(model) or folder
+    return LoadedModel(model, its_code, parts, unwatched, describe, home, opened, adapter)
+
+
+def _home_of(model: Model) -> Path | None:
+    """Beside the first of its functions that has a file, wherever the script is started from."""
+    for _, each in reachable(model.processes.values()):
+        file = each.__globals__.get("__file__") if isinstance(each, FunctionType) else None
+        if file and is_local(str(Path(file).absolute())):
+            return Path(file).absolute().parent
+    return None
 
 
 def _choice(model: Model, name: str) -> str:

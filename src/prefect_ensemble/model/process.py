@@ -11,6 +11,7 @@ import numpy as np
 
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.context import Context
+from prefect_ensemble.model.places import note_import
 from prefect_ensemble.model.variables import SCALAR_TYPES, Reference, Variable
 
 
@@ -25,6 +26,8 @@ class Process:
     # Some foreign runners label a snapshot taken between `step` and `after_step` with the step's
     # start. Their adapters set this, to give the same numbers.
     _snapshot_within_step: ClassVar[bool] = False
+    # An adapter may seed NumPy's global generator, and keep it in its state, by itself.
+    _keeps_global_generator: ClassVar[bool] = False
 
     vectorized: ClassVar[bool] = False
     """One instance steps many members, and numeric parameters have the member axis first."""
@@ -61,6 +64,7 @@ class Process:
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        note_import(sys.modules.get(cls.__module__))
         variables: dict[str, Variable] = {}
         references: dict[str, Reference] = {}
         for base in reversed(cls.__bases__):

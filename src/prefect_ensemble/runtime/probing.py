@@ -2,7 +2,7 @@
 
 import functools
 
-from prefect_ensemble.engine.planning.probe import Findings, Prober, probe_member
+from prefect_ensemble.engine.planning.probe import Findings, Prober, Request, probe_member
 from prefect_ensemble.engine.stepping.heartbeat import timeout_message
 from prefect_ensemble.engine.stepping.spec import SimulationSpec
 from prefect_ensemble.model.code import unpack
@@ -20,10 +20,11 @@ def prober_for(executor: Executor, timeout: float | None) -> Prober:
 
 
 def isolated_prober(timeout: float | None) -> Prober:
-    def prober(spec: SimulationSpec, member: Members, total: int) -> Findings | str:
-        call = functools.partial(_probe, spec.code.pack((spec, member, total)))
+    def prober(spec: SimulationSpec, member: Members, request: Request) -> Findings | str:
+        call = functools.partial(_probe, spec.code.pack((spec, member, request)))
         try:
-            return call_in_child(call, timeout and timeout + _LOADING_SECONDS)
+            limit = timeout and timeout + min(timeout, request.repeat_within) + _LOADING_SECONDS
+            return call_in_child(call, limit)
         except WorkerDiedError as death:
             return f"WorkerDied: the model crashed. {death}"
         except TimeoutError:

@@ -15,6 +15,7 @@ from prefect_ensemble.format import Part, stored_json
 from prefect_ensemble.store.arrays import Array, Index
 from prefect_ensemble.store.letter_case import refuse_case_clash
 from prefect_ensemble.store.place import Place, Writer
+from prefect_ensemble.store.watched import Behaviour, Watched
 from prefect_ensemble.study.clock import Clock, ClockSpec, Steps
 from prefect_ensemble.study.schedules import Schedule, ends_of, steps_of
 
@@ -82,6 +83,9 @@ class Catalog(BaseModel, frozen=True):
     """Each process and its state variables, in the order in which checkpoints hold them."""
     was_extended: bool = False
     archive: str | None = None
+    watched: Watched | None = None
+    """None in a store of the first release, until its next run."""
+    behaviour: Behaviour | None = None
 
     def but(self, **changes: Any) -> Self:
         # Not model_copy, which would carry the cached properties over.

@@ -7,8 +7,9 @@ import numpy as np
 
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.format import stored
-from prefect_ensemble.model.fingerprint import ObjectWalk, digest
+from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.model.loading import LoadedModel
+from prefect_ensemble.model.objects import ObjectWalk
 from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.inputs.source import Input
 from prefect_ensemble.study.members import Members
@@ -37,7 +38,8 @@ def complete_outputs(
     rows = list(dict.fromkeys(round(share * (len(members) - 1)) for share in _SHARES))
     walk = ObjectWalk()
     first = walk.visit(_values(members, 0, fixed, inputs))
-    key = digest(json.dumps(stored([loaded.fingerprint, first, walk.parts]), sort_keys=True))
+    model = loaded.fingerprint, sorted(loaded.code.data.values())
+    key = digest(json.dumps(stored([*model, first, walk.parts]), sort_keys=True))
     if found := discovery.recall(key):
         return loaded.with_outputs(discovery.as_variables(found))
     errors = []

@@ -13,8 +13,9 @@ from prefect_ensemble.errors import InputError
 from prefect_ensemble.format import Fingerprint, Kind, Part, stored
 from prefect_ensemble.model.code import LOADING
 from prefect_ensemble.model.composition import RESERVED_NAMES, STEP_STAGES, Model
-from prefect_ensemble.model.fingerprint import ObjectWalk, digest
+from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.model.loading import LoadedModel, load_model
+from prefect_ensemble.model.objects import ObjectWalk
 from prefect_ensemble.model.values import cast_value, is_scalar
 from prefect_ensemble.model.variables import REQUIRED
 from prefect_ensemble.study.clock import Clock
@@ -64,15 +65,26 @@ class Experiment:
             for name, process in self.model.processes.items()
         ]
 
-    def fingerprint(self, steps: int) -> Fingerprint:
+    def fingerprint(self, steps: int, *, thorough: bool = True) -> Fingerprint:
         """What decides the first `steps` steps, other than the clock and scalar parameters."""
         parts = {Part(Kind.SEED): str(self.study.seed), Part(Kind.NOISE): self.study.noise}
         for name, value in self.fixed.items():
             if not is_scalar(value):
-                parts[Part(Kind.PARAMETER, name)] = _object_digest(value)
+                parts[Part(Kind.PARAMETER, name)] = _object_digest(
+                    value, ObjectWalk(thorough=thorough)
+                )
         for name, source in self.inputs.items():
             parts[Part(Kind.INPUT, name)] = source.digest(steps)
-        return self.loaded.fingerprint | parts
+        return (self.loaded if thorough else self.loaded.describe(False)).fingerprint | parts
+
+    def unwatched(self) -> dict[str, str]:
+        """The values that the fingerprint cannot describe, with their types."""
+        found = dict(self.loaded.unwatched)
+        for name, value in self.fixed.items():
+            if not isinstance(value, np.ndarray):
+                _object_digest(value, walk := ObjectWalk(), name)
+                found |= walk.unwatched
+        return found
 
     def output_fingerprint(self) -> dict[str, str]:
         outputs = self.outputs
@@ -169,10 +181,9 @@ def _open_graph(study: Study, spec: Mapping[str, Any]) -> object:
     return open_graph(study.locate(str(source)) if is_path else source, **options)
 
 
-def _object_digest(value: object) -> str:
+def _object_digest(value: object, walk: ObjectWalk, name: str = "") -> str:
     if isinstance(value, np.ndarray):
         return digest(value)
     if isinstance(known := getattr(value, "digest", None), str):
         return known
-    walk = ObjectWalk()
-    return digest(walk.visit(value) + json.dumps(stored(walk.parts), sort_keys=True))
+    return digest(walk.visit(value, name) + json.dumps(stored(walk.parts), sort_keys=True))

@@ -1,5 +1,6 @@
 """The small sections of a study."""
 
+import os
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -10,7 +11,7 @@ from prefect_ensemble.study.section import Section
 
 
 def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value
+    return [value] if isinstance(value, str | os.PathLike) else value
 
 
 def _text(value: object) -> object:
@@ -86,6 +87,14 @@ class Checkpointing(Section):
     archive: PathText | None = None
     keep_last: Count = Field(1, ge=1)
     keep_every: Count | None = Field(None, ge=1)
+
+
+class Watch(Section):
+    """What counts as a change to the model, besides what is seen without help."""
+
+    files: Annotated[list[PathText], BeforeValidator(_listed)] = []
+    ignore: Annotated[list[PathText], BeforeValidator(_listed)] = []
+    repeat_within: Seconds = Field(5.0, ge=0)
 
 
 class StartFrom(Section):

@@ -20,6 +20,7 @@ from prefect_ensemble.study.options import (
     PathText,
     Sample,
     StartFrom,
+    Watch,
 )
 from prefect_ensemble.study.searches import Calibration, Sensitivity
 from prefect_ensemble.study.section import Section, under
@@ -51,6 +52,7 @@ class Study(Section):
     retries: Count = Field(2, ge=0, le=100)
     timeout: Seconds | None = Field(None, gt=0, lt=1e9)
     checkpoint: Checkpointing = Checkpointing()
+    watch: Watch = Watch()
     batch_size: Count | None = Field(None, ge=1)
     cluster: Cluster = Cluster()
     validation: Annotated[list[ValidationSet], BeforeValidator(listed)] = []

@@ -192,13 +192,13 @@ def square(x):
 """
 
 
-def test_a_rerun_calls_nothing_and_a_wider_sweep_only_the_new():
+def test_a_wider_sweep_calls_one_old_member_as_a_check_and_then_only_the_new():
     Path("shapes.py").write_text(COUNTED)
     study = Study(model="shapes.py:cube", sweep={"x": [1, 2]})
     simulate(study, "a.zarr")
     Path("calls").unlink()
     results = simulate(study.replace(sweep={"x": [1, 2, 3]}), "a.zarr")
-    assert Path("calls").read_text() == "3 "
+    assert Path("calls").read_text() == "1 3 "
     assert results.volume.values.tolist() == [1, 8, 27]
     with pytest.raises(InputError, match=r"from cube\b.* to square"):
         simulate(study.replace(model="shapes.py:square"), "a.zarr")

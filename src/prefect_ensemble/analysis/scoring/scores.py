@@ -22,6 +22,7 @@ from prefect_ensemble.engine.planning.setup import Setup, place_of
 from prefect_ensemble.engine.summary import MembersFailedError
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.model.fingerprint import digest
+from prefect_ensemble.runtime.probing import isolated_prober
 from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.derived import Derived, read_derived, replace_derived
 from prefect_ensemble.store.lease import Lease
@@ -51,7 +52,7 @@ def store_to_score(study: Study) -> Place:
     if any(spec.rerun for spec in study.validation):
         # Or the scores of one model would be stored on the members of another.
         try:
-            Setup(study, place).check(wait=True)
+            Setup(study, place).confirm(isolated_prober(study.timeout))
         except StudyChangedError as error:
             raise InputError(
                 f"{error.finding}\nA rerun needs the study as it ran. Undo that, or run the study "
@@ -170,7 +171,7 @@ def _score_elsewhere(
     there = rerun_place(place, spec)
     with under(f"validation.{spec.name}.rerun"):
         setup = Setup(other, there)
-        if is_outdated := _is_outdated(setup):
+        if is_outdated := _is_outdated(setup, runner):
             logger.info("The inputs of '%s' have changed, so its members run again.", spec.name)
             setup = Setup(other, there, overwrite=True)
         try:
@@ -197,9 +198,9 @@ def _score_elsewhere(
     return scores
 
 
-def _is_outdated(setup: Setup) -> bool:
+def _is_outdated(setup: Setup, runner: AnalysisRunner) -> bool:
     try:
-        setup.check(wait=True)
+        runner.confirm(setup)
     except StudyChangedError:
         return True
     return False

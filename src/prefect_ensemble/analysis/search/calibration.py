@@ -173,6 +173,7 @@ class Calibrator:
             self.place,
             overwrite=is_first and self._overwrite,
             accept_change=is_first and self._accept_change,
+            is_confirmed=not is_first,
         )
 
     def _scores(self, members: Positions, is_first: bool, runner: AnalysisRunner) -> Floats:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.engine.planning.watching import is_ignored
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.format import Fingerprint, Kind, Part, stored
 from prefect_ensemble.model.fingerprint import digest
@@ -64,12 +65,14 @@ def find_changes(experiment: Experiment, catalog: Catalog, extra: Fingerprint) -
     old_order, new_order = [name for name, _ in catalog.states], list(experiment.model.processes)
     if old_order != new_order and sorted(old_order) == sorted(new_order):
         changes.append(Change("the order of the processes", can_be_harmless=False))
-    before, now = catalog.fingerprint, fingerprint(experiment, catalog.clock.steps, extra)
+    before, now = catalog.fingerprint, _comparable(experiment, catalog, extra)
     varied = {*catalog.columns, *experiment.members.columns}
     for part in sorted(before.keys() | now.keys(), key=stored):
         old, new = before.get(part), now.get(part)
         name = part.name if part.kind is Kind.PARAMETER else ""
         if old == new or (name in catalog.columns and part in now):
+            continue
+        if part.kind in (Kind.VALUE, Kind.MODULE) and is_ignored(experiment.study, part.name):
             continue
         if _former_array(experiment, catalog, name) is None:
             file = _where_from(experiment, part.name)
@@ -109,8 +112,24 @@ def acceptance(changes: list[Change], catalog: Catalog) -> dict[str, Any]:
     }
 
 
-def fingerprint(experiment: Experiment, steps: int, extra: Fingerprint) -> Fingerprint:
-    parts, sample = experiment.fingerprint(steps) | extra, experiment.study.sample
+def _comparable(experiment: Experiment, catalog: Catalog, extra: Fingerprint) -> Fingerprint:
+    """What a store of the first release did not record is no change. It is watched from now on."""
+    if catalog.watched:
+        return fingerprint(experiment, catalog.clock.steps, extra)
+    libraries = {Part(Kind.VERSION, name) for name in experiment.loaded.code.libraries}
+    now = fingerprint(experiment, catalog.clock.steps, extra, thorough=False)
+    return {
+        part: each
+        for part, each in now.items()
+        if part in catalog.fingerprint or not (part.kind is Kind.MODULE or part in libraries)
+    }
+
+
+def fingerprint(
+    experiment: Experiment, steps: int, extra: Fingerprint, *, thorough: bool = True
+) -> Fingerprint:
+    parts = experiment.fingerprint(steps, thorough=thorough) | extra
+    sample = experiment.study.sample
     if sample and sample.method == "lhs":
         parts[Part(Kind.HYPERCUBE)] = repr((sample.n, sample.describe_ranges()))
     return parts

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from prefect_ensemble.engine.planning.probe import Findings, Seen
+from prefect_ensemble.engine.planning.first_steps import FirstSteps, Seen
 from prefect_ensemble.engine.planning.sizing import BLOCK_BYTES, choose_blocking
 from prefect_ensemble.engine.stepping.recorder import index_digest
 from prefect_ensemble.errors import InputError, suggest
@@ -27,7 +27,7 @@ _MOST_VALUES_OF_OPEN_TYPE = 20_000_000
 _DECODING_ATTRIBUTES = {"_FillValue", "scale_factor", "add_offset"}
 
 
-def design(experiment: Experiment, findings: Findings) -> Catalog:
+def design(experiment: Experiment, findings: FirstSteps) -> Catalog:
     """Outputs and statuses. The arrays that label them are added by `labels`."""
     model, clock, outputs = experiment.model, experiment.clock, experiment.outputs
     clock_dim = _main_clock_dim(experiment)

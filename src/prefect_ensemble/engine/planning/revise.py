@@ -4,6 +4,7 @@ from prefect_ensemble.engine.planning.setup import Revision
 from prefect_ensemble.store.archive import move_archive
 from prefect_ensemble.store.catalog import ROOT, Catalog, disown
 from prefect_ensemble.store.checkpoints import list_files
+from prefect_ensemble.store.opened_notes import delete_notes
 from prefect_ensemble.store.place import Writer
 from prefect_ensemble.store.reblock import reblock, remove_leftovers
 from prefect_ensemble.store.status import FAILED, make_pending
@@ -18,6 +19,7 @@ def apply(writer: Writer, revision: Revision) -> Catalog:
     for array, values in revision.labels.arrays.values():
         array.write(writer, values)
     after.publish(writer)
+    delete_notes(writer)
     if before:
         for name in before.arrays.keys() - after.arrays.keys():
             writer.delete_array(name)

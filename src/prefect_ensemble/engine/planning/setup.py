@@ -11,16 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.engine.planning import growth
+from prefect_ensemble.engine.planning import growth, watching
+from prefect_ensemble.engine.planning.comparison import Comparison, run_probe, with_behaviour
 from prefect_ensemble.engine.planning.labels import Labels
 from prefect_ensemble.engine.planning.layout import check_precision, design
-from prefect_ensemble.engine.planning.probe import (
-    MANY_MEMBERS,
-    Findings,
-    Prober,
-    probe,
-    probe_member,
-)
+from prefect_ensemble.engine.planning.probe import Findings, Prober, probe_member
 from prefect_ensemble.engine.planning.sizing import Blocking, better_blocking
 from prefect_ensemble.engine.stepping.origin import Origin
 from prefect_ensemble.engine.stepping.spec import SimulationSpec
@@ -35,6 +30,7 @@ from prefect_ensemble.store.catalog import (
 from prefect_ensemble.store.checkpoints import CheckpointIndex
 from prefect_ensemble.store.lease import refuse_if_in_use
 from prefect_ensemble.store.letter_case import case_clash, refuse_case_clash
+from prefect_ensemble.store.opened_notes import note_names
 from prefect_ensemble.store.place import Place, locate
 from prefect_ensemble.store.status import DONE, STOPPED, Statuses, is_whole, read_status
 from prefect_ensemble.study.experiment import Experiment, prepare
@@ -72,17 +68,6 @@ class Revision:
         return int(whole.sum() if self.selected is None else whole[self.selected].sum())
 
 
-@dataclass(frozen=True)
-class _Comparison:
-    """A study beside the store that it will add to."""
-
-    catalog: Catalog
-    experiment: Experiment
-    accepted: list[growth.Change]
-    members: Members
-    selected: NDArray[np.bool_] | None
-
-
 class Setup:
     """A checked study, and the place of its store. Nothing here writes."""
 
@@ -93,7 +78,9 @@ class Setup:
         *,
         overwrite: bool = False,
         accept_change: bool = False,
+        is_confirmed: bool = False,
     ) -> None:
+        """`is_confirmed` says that the model's behaviour has just been checked on this store."""
         self.study, self.experiment = study, prepare(study)
         self.observations = check_validation(self.experiment)
         self.place = place or place_of(study)
@@ -103,7 +90,8 @@ class Setup:
         self._prober: Prober = probe_member
         self._findings: Findings | None = None
         self._clash: str | None = None
-        self._compared: tuple[bytes | None, _Comparison] | None = None
+        self._compared: tuple[object, Comparison | None] | None = None
+        self._is_confirmed, self._said = is_confirmed, set[str]()
 
     def __repr__(self) -> str:
         return f"<Setup of {self.study.name}: {len(self.experiment.members):,} members>"
@@ -117,11 +105,24 @@ class Setup:
             self._compare()
             _check_archive(self._archive())
 
-    def decide(self, prober: Prober | None = None) -> Revision:
-        """Ask again once the store is ours: another run may have been there. Little is repeated."""
+    def confirm(self, prober: Prober | None = None) -> Comparison | None:
+        """Refuse a store whose model no longer acts as it did. None if the store starts afresh."""
         self._prober = prober or self._prober
         self.check(wait=True)
         comparison = self._compare()
+        if comparison and not (comparison.has_run or self._is_confirmed):
+            spec = self.spec(comparison.experiment)
+            comparison = replace(with_behaviour(comparison, spec, self._prober), has_run=True)
+            if not self._admits(comparison.changes, comparison.catalog):
+                comparison = None
+            self._compared = self._compared and (self._compared[0], comparison)
+            if comparison:
+                self._warn(comparison.catalog.but(**_watch_of(comparison)))
+        return comparison
+
+    def decide(self, prober: Prober | None = None) -> Revision:
+        """Ask again once the store is ours: another run may have been there. Little is repeated."""
+        comparison = self.confirm(prober)
         revision = self._revised(comparison) if comparison else self._fresh()
         self._check_arrays(revision.after)
         selected = revision.selected
@@ -159,12 +160,15 @@ class Setup:
                 clash,
             )
 
-    def _compare(self) -> _Comparison | None:
-        """None if the store starts afresh."""
-        root = self.place.get(ROOT)
-        if self._compared and self._compared[0] == root:
+    def _compare(self) -> Comparison | None:
+        """By all that can be read. None if the store starts afresh."""
+        stamp = self.place.get(ROOT), note_names(self.place)
+        if self._compared and self._compared[0] == stamp:
             return self._compared[1]
         experiment, before = self.experiment, self._existing()
+        recorded = watching.recorded_files(experiment, self.place, before)
+        watched = watching.as_they_are(self.study, recorded)
+        self._listed = watched.listed
         if before is None:
             return None
         clock = experiment.clock
@@ -177,23 +181,38 @@ class Setup:
         )
         extra = self._origin.fingerprint if self._origin else {}
         changes = growth.find_changes(experiment, before, extra)
-        if changes and self._holds_no_results(before):
+        changes += map(growth.Change, watching.file_changes(recorded, watched))
+        if not self._admits(changes, before):
             return None
+        merged = growth.merge_members(experiment, self.place, before)
+        watched = watching.with_opened(experiment, watched, experiment.loaded.opened)
+        comparison = Comparison(before, experiment, changes, *merged, watched, before.behaviour)
+        self._compared = stamp, comparison
+        return comparison
+
+    def _admits(self, changes: list[growth.Change], catalog: Catalog) -> bool:
+        """Whether the store goes on, or else starts afresh. Raises if it can do neither."""
+        if changes and self._holds_no_results(catalog):
+            return False
         if changes and not (self._accept_change and all(c.can_be_harmless for c in changes)):
             raise growth.refuse(changes, self.place)
-        merged = growth.merge_members(experiment, self.place, before)
-        self._compared = root, _Comparison(before, experiment, changes, *merged)
-        return self._compared[1]
+        return True
 
-    def _revised(self, comparison: _Comparison) -> Revision:
+    def _warn(self, catalog: Catalog) -> None:
+        for doubt in watching.doubts(self.experiment, catalog):
+            if doubt not in self._said:
+                self._said.add(doubt)
+                logger.warning("%s", doubt)
+
+    def _revised(self, comparison: Comparison) -> Revision:
         before, experiment, members = comparison.catalog, comparison.experiment, comparison.members
-        after = _grown(before, experiment, len(members))
-        if comparison.accepted:
-            record = growth.acceptance(comparison.accepted, before)
+        after = _grown(before, experiment, len(members)).but(**_watch_of(comparison))
+        if comparison.changes:
+            record = growth.acceptance(comparison.changes, before)
             after = after.but(accepted_changes=[*after.accepted_changes, record])
         spec = self.spec(experiment, code_may_differ=bool(after.accepted_changes))
-        if len(members) > max(4 * before.members, MANY_MEMBERS):
-            after = after.but(seconds_per_member=self._probe(spec).seconds_per_member)
+        if comparison.seconds_per_member:
+            after = after.but(seconds_per_member=comparison.seconds_per_member)
         has_grown = (after.members, after.clock.steps) != (before.members, before.clock.steps)
         after, labels = self._labelled(experiment, after, members, {})
         status = np.pad(read_status(self.place, before), (0, after.members - before.members))
@@ -222,17 +241,25 @@ class Setup:
 
     def _fresh(self) -> Revision:
         experiment, members, spec = self.experiment, self.experiment.members, self.spec()
-        findings = self._probe(spec)
-        if growing := findings.growing_indexes:
-            experiment = self.experiment = experiment.with_growing(growing)
-            spec, self._findings = self.spec(), None
-            findings = self._probe(spec)
-        if findings.indexes:
-            self.observations = check_validation(experiment, findings.indexes)
+        findings = self._findings or run_probe(
+            experiment, spec, self._prober, members, len(members)
+        )
+        if growing := findings.first.growing_indexes:
+            self.experiment, self._findings = experiment.with_growing(growing), None
+            return self._fresh()
+        self._findings = findings
+        if indexes := findings.first.indexes:
+            self.observations = check_validation(experiment, indexes)
+        watched = watching.recorded_files(experiment, self.place, None)
+        watched = watched.model_copy(update={"listed": self._listed})
+        opened = experiment.loaded.opened | findings.opened
+        watched = watching.with_opened(experiment, watched, opened)
         with under(self.study.file):
-            check_grids(experiment.model, experiment.inputs, findings.indexes)
-            catalog = design(experiment, findings)
-        catalog, labels = self._labelled(experiment, catalog, members, findings.indexes)
+            check_grids(experiment.model, experiment.inputs, indexes)
+            catalog = design(experiment, findings.first)
+        catalog = catalog.but(watched=watched, behaviour=findings.behaviour)
+        catalog, labels = self._labelled(experiment, catalog, members, indexes)
+        self._warn(catalog)
         status = np.zeros(len(members), np.int8)
         return Revision(None, catalog, labels, spec, members, None, status, status > 0)
 
@@ -272,12 +299,6 @@ class Setup:
                 f"{catalog.clock.describe(catalog.clock.steps)}, so the inputs must reach that far."
             ) from None
 
-    def _probe(self, spec: SimulationSpec) -> Findings:
-        if self._findings is None:
-            members = self.experiment.members
-            self._findings = probe(spec, members, self.study.retries, self._prober)
-        return self._findings
-
     def _labelled(
         self, experiment: Experiment, catalog: Catalog, members: Members, indexes: dict[str, Any]
     ) -> tuple[Catalog, Labels]:
@@ -316,6 +337,10 @@ class Setup:
         if "://" in self.place.location or Path(given).expanduser().is_absolute():
             return str(path)
         return os.path.relpath(path, Path(self.place.location).parent)
+
+
+def _watch_of(comparison: Comparison) -> dict[str, Any]:
+    return {"watched": comparison.watched, "behaviour": comparison.behaviour}
 
 
 def place_of(study: Study) -> Place:

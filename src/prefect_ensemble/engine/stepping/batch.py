@@ -5,7 +5,9 @@ import time
 
 from prefect_ensemble.engine.stepping.block import BatchState, BlockRun, StopBatch
 from prefect_ensemble.engine.stepping.block_commit import BlockCommit
+from prefect_ensemble.engine.stepping.global_generators import UnseededDrawError
 from prefect_ensemble.engine.stepping.heartbeat import Heartbeat
+from prefect_ensemble.engine.stepping.lookout import Lookout
 from prefect_ensemble.engine.stepping.messages import Batch, BatchResult, Plan
 from prefect_ensemble.engine.stepping.simulation import Cohort
 from prefect_ensemble.processes.channel import Channel
@@ -24,9 +26,10 @@ def execute(batch: Batch, plan: Plan, channel: Channel) -> BatchResult:
     place, catalog, spec = batch.writer.place, plan.catalog, plan.spec
     interval = min(plan.checkpoint.every_wall, plan.timeout or 1)
     heartbeat = Heartbeat(batch.writer, channel, interval, plan.timeout)
-    shared = BatchState(batch, plan, CheckpointIndex(place, catalog), heartbeat)
+    lookout = Lookout(batch, plan)
+    shared = BatchState(batch, plan, CheckpointIndex(place, catalog), heartbeat, lookout)
     table = TableReader(place, catalog)
-    with heartbeat, Pipeline() as pipeline:
+    with heartbeat, lookout.watching(), Pipeline() as pipeline:
         for position, block in enumerate(batch.blocks):
             try:
                 _run_block(shared, Cohort(spec, table.of_block(block)), pipeline, block)
@@ -39,15 +42,18 @@ def execute(batch: Batch, plan: Plan, channel: Channel) -> BatchResult:
 
 
 def _run_block(shared: BatchState, cohort: Cohort, pipeline: Pipeline, block: int) -> None:
-    writer, plan = shared.batch.writer, shared.plan
-    try:
-        BlockRun(
-            shared, cohort, BlockCommit(plan, writer, shared.checkpoints, pipeline, block)
-        ).run()
-    except DamagedChunkError as damage:
-        logger.warning("%s The members that share it start again.", damage)
-        pipeline.drain()
-        reset_blocks(writer, plan.catalog, [block], shared.checkpoints)
-        BlockRun(
-            shared, cohort, BlockCommit(plan, writer, shared.checkpoints, pipeline, block)
-        ).run()
+    writer, plan, was_reset = shared.batch.writer, shared.plan, False
+    while True:
+        try:
+            commits = BlockCommit(plan, writer, shared.checkpoints, pipeline, block)
+            return BlockRun(shared, cohort, commits).run()
+        except UnseededDrawError:
+            pipeline.drain()
+            shared.heartbeat.finished = shared.result.computed + shared.result.failed
+        except DamagedChunkError as damage:
+            if was_reset:
+                raise
+            logger.warning("%s The members that share it start again.", damage)
+            pipeline.drain()
+            reset_blocks(writer, plan.catalog, [block], shared.checkpoints)
+            was_reset = True

@@ -12,6 +12,7 @@ import numpy as np
 from prefect_ensemble.engine.stepping.block_commit import BlockCommit
 from prefect_ensemble.engine.stepping.casting import OutputError
 from prefect_ensemble.engine.stepping.heartbeat import Heartbeat
+from prefect_ensemble.engine.stepping.lookout import Lookout
 from prefect_ensemble.engine.stepping.messages import MOST_FAILURES, Batch, BatchResult, Plan
 from prefect_ensemble.engine.stepping.origin import begin
 from prefect_ensemble.engine.stepping.recorder import Recorder
@@ -45,6 +46,7 @@ class BatchState:
     plan: Plan
     checkpoints: CheckpointIndex
     heartbeat: Heartbeat
+    lookout: Lookout
     result: BatchResult = field(default_factory=BatchResult)
     committed_at: float = field(default_factory=time.monotonic)
     unsaved_steps: int = 0
@@ -150,9 +152,11 @@ class BlockRun:
             is_members = isinstance(error, Exception | SystemExit)
             if not is_members or isinstance(error, _NOT_THE_MEMBERS_FAULT):
                 raise
+            self._shared.lookout.files.settle(failed=True)
             return user_traceback(error)
         finally:
             heartbeat.rest()
+        self._shared.lookout.files.settle(failed=False)
         return None
 
     def _start(
@@ -286,5 +290,6 @@ class BlockRun:
         self._heartbeat.finished += 1
 
     def _commit(self, wait: bool = True) -> None:
+        self._shared.lookout.before_commit(self._shared.result)
         self._commits.commit(self._shared.result, wait=wait)
         self._shared.committed_at, self._shared.unsaved_steps = time.monotonic(), 0

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.engine.stepping import global_generators
 from prefect_ensemble.engine.stepping.accumulators import EMPTY, Running, accumulating
 from prefect_ensemble.engine.stepping.spec import WINDOW, SimulationSpec
 from prefect_ensemble.engine.stepping.streams import MemberStreams, generator_for
@@ -109,6 +110,9 @@ class Cohort:
 
 
 class Simulation:
+    seeded: global_generators.State | None = None
+    """The global generators as they were before `initialize`, if they were seeded."""
+
     def __init__(self, cohort: Cohort, rows: Sequence[int]) -> None:
         spec = self.spec = cohort.spec
         self.cohort, self.rows = cohort, rows
@@ -133,6 +137,8 @@ class Simulation:
         ctx = self.ctx
         ctx.step, ctx.time, ctx.dt = self.spec.moment(0)
         ctx._is_initializing = True
+        if global_generators.are_seeded():
+            self.seeded = global_generators.seed(self.cohort.keys[:, self.rows[0], None])
         for process in self.processes:
             self._started += 1
             process.initialize(ctx)

@@ -12,6 +12,7 @@ import cloudpickle
 import numpy as np
 
 from prefect_ensemble.engine.saving import view_of
+from prefect_ensemble.engine.stepping import global_generators
 from prefect_ensemble.engine.stepping.simulation import IMMUTABLE, Simulation, own_copy
 from prefect_ensemble.engine.stepping.streams import restore_rng, rng_state
 
@@ -42,7 +43,9 @@ def _model_pickle(simulation: Simulation) -> bytes:
             if type(given) not in IMMUTABLE:
                 unchanged[id(value)] = ("parameter", position, attribute)
             del state[attribute]
-    saved = (states, rng_state(ctx._rng))
+    saved: tuple[Any, ...] = (states, rng_state(ctx._rng))
+    if drawn := _drawn_globally(simulation):
+        saved += (drawn,)
     if not any(spec.has_hooks) and all(
         IMMUTABLE.issuperset(map(type, each.values())) for each in states
     ):
@@ -60,13 +63,13 @@ def _model_pickle(simulation: Simulation) -> bytes:
     return stream.getvalue()
 
 
-def read_state(simulation: Simulation, state: bytes | io.BytesIO) -> tuple[list[Any], Any]:
-    """What each process saved, and the state of the random generator."""
+def read_state(simulation: Simulation, state: bytes | io.BytesIO) -> tuple[list[Any], Any, Any]:
+    """What each process saved, and the states of `ctx.rng` and of the global generators."""
     stream = io.BytesIO(state) if isinstance(state, bytes) else state
-    states, rng = _Unpickler(stream, simulation).load()
+    states, rng, *drawn = _Unpickler(stream, simulation).load()
     if len(states) != len(simulation.processes):
         raise ValueError("it was saved by a model with other processes")
-    return states, rng
+    return states, rng, drawn[0] if drawn else None
 
 
 def load(simulation: Simulation, state: bytes, step: int) -> None:
@@ -77,7 +80,9 @@ def load(simulation: Simulation, state: bytes, step: int) -> None:
         if not (spec.has_hooks[position] or is_same(getattr(process, attribute, None), given)):
             setattr(process, attribute, own_copy(given))
     stream = io.BytesIO(state)
-    states, rng = read_state(simulation, stream)
+    states, rng, drawn = read_state(simulation, stream)
+    if drawn is None and _drawn_globally(simulation):
+        raise ValueError("it lacks the global random generator, which the model uses")
     if running := stream.read():
         simulation.statistics = pickle.loads(running)
     for position, (process, saved) in enumerate(zip(simulation.processes, states, strict=True)):
@@ -91,7 +96,18 @@ def load(simulation: Simulation, state: bytes, step: int) -> None:
         process.load_state(saved)
     if rng is not None:
         restore_rng(simulation.ctx.rng, rng)
+    if drawn is not None:
+        global_generators.restore(drawn)
     simulation.step, simulation.ctx._stop = step, None
+
+
+def _drawn_globally(simulation: Simulation) -> global_generators.State | None:
+    if simulation.seeded is None:
+        return None
+    of_numpy, of_random = global_generators.drawn_since(simulation.seeded)
+    if any(process._keeps_global_generator for process in simulation.processes):
+        of_numpy = None
+    return (of_numpy, of_random) if of_numpy or of_random else None
 
 
 def is_parameter(process: Any, attribute: str) -> bool:

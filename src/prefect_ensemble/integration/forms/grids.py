@@ -6,7 +6,7 @@ own members could never be added.
 
 import numpy as np
 
-from prefect_ensemble.engine.planning.probe import Findings
+from prefect_ensemble.engine.planning.probe import Findings, Request
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.stepping.recorder import index_digest
 from prefect_ensemble.errors import InputError
@@ -32,8 +32,8 @@ def refuse_other_grids(variant: Variant, usual: Columns) -> None:
 
     def grid(changes: Columns) -> dict[str, str]:
         """Empty if the model fails, which the run will report."""
-        found = prober(spec, Members(member | changes), 1)
-        indexes = found.indexes if isinstance(found, Findings) else {}
+        found = prober(spec, Members(member | changes), Request(total=0, repeat_within=0))
+        indexes = found.first.indexes if isinstance(found, Findings) else {}
         return {name: index_digest(name, labels) for name, labels in indexes.items()}
 
     expected = grid({})

@@ -8,6 +8,7 @@ import logging
 from prefect_ensemble.engine.planning.growth import StudyChangedError, merge_members
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.integration.forms.form import Variant
+from prefect_ensemble.runtime.probing import isolated_prober
 from prefect_ensemble.store.catalog import find_catalog
 from prefect_ensemble.store.lease import current_owner
 from prefect_ensemble.store.status import FAILED, is_whole, read_status
@@ -44,7 +45,7 @@ def first_fitting(study: Study) -> Setup:
     for number in itertools.count(2):
         setup = Setup(candidate)
         try:
-            setup.check(wait=True)
+            setup.confirm(isolated_prober(study.timeout))
             finding = _failed_extension(setup)
         except StudyChangedError as error:
             finding = error.finding

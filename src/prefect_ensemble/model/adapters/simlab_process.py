@@ -74,7 +74,7 @@ class Runtime(Mapping[str, Any]):
 
 class SimlabProcess(Process):
     __slots__ = ("_execute", "_live", "_outer_random", "_runtime", "_skips_rest", "_unsent")
-    _snapshot_within_step = True
+    _snapshot_within_step = _keeps_global_generator = True
     _classes: ClassVar[dict[str, type]]
     _inputs: ClassVar[dict[str, Key]]
     _keys: ClassVar[dict[str, Key]]

@@ -1,9 +1,7 @@
 """A folder for each member, with its templates filled in and its files copied."""
 
 import functools
-import hashlib
 import json
-import os
 import shutil
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -17,7 +15,7 @@ from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.format import Fingerprint, Kind, Part
 from prefect_ensemble.model.adapters.adapter import listed, parameter_from
 from prefect_ensemble.model.context import Context
-from prefect_ensemble.model.fingerprint import digest
+from prefect_ensemble.model.fingerprint import digest, file_digest
 from prefect_ensemble.model.variables import REQUIRED, Variable
 
 Files = Sequence[str | Path] | Mapping[str, str | Path]
@@ -68,12 +66,12 @@ class PinnedFile:
     @classmethod
     def pin(cls, path: Path) -> "PinnedFile":
         try:
-            return cls(path, _file_digest(path))
+            return cls(path, file_digest(path))
         except OSError as error:
             raise _unreadable(path, error) from None
 
     def checked(self) -> Path:
-        if _file_digest(self.path) != self.digest:
+        if file_digest(self.path) != self.digest:
             raise RuntimeError(f"{self.path} was changed after the run began. Restore it.")
         return self.path
 
@@ -203,17 +201,6 @@ def _unreadable(path: Path, error: OSError) -> InputError:
     return InputError(
         f"Cannot read {path} ({error.strerror}). Relative paths start at the model's file."
     )
-
-
-def _file_digest(path: Path) -> str:
-    status = path.stat()
-    return _content_digest(os.fspath(path), (status.st_size, status.st_ctime_ns))
-
-
-@functools.lru_cache(4096)
-def _content_digest(path: str, stamp: tuple[int, int]) -> str:
-    with Path(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 @functools.lru_cache(256)

@@ -1,0 +1,182 @@
+"""One run of a member's first steps, with all that can be seen from outside."""
+
+import contextlib
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.engine.planning.samples import Course
+from prefect_ensemble.engine.stepping.casting import (
+    OutputError,
+    as_array,
+    as_json,
+    as_seconds,
+    in_declared_order,
+    is_date,
+)
+from prefect_ensemble.engine.stepping.global_generators import drawn_since
+from prefect_ensemble.engine.stepping.origin import begin
+from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
+from prefect_ensemble.model.variables import Dims, Variable
+
+_CACHE_BYTES = 65_536
+_LARGEST_PIECE_BYTES = 8_000_000
+_OVERHEAD_SECONDS = 2e-5
+# Entering the step loop, which a real run does once for thousands of steps.
+_LOOP_SECONDS = 3e-6
+
+
+@dataclass
+class Seen:
+    """One output, as the probe saw it."""
+
+    dims: Dims | None = None
+    dtype: np.dtype[Any] | None = None
+    shapes: list[tuple[int, ...]] = field(default_factory=list)
+    is_json: bool = False
+    is_date: bool = False
+    is_large: bool = False
+    """It holds integers of a size at which others might not fit a float."""
+
+
+@dataclass
+class FirstSteps:
+    outputs: dict[str, Seen]
+    indexes: dict[str, NDArray[Any]]
+    seconds_per_member: float
+    state_bytes: int
+    piece: int
+    """Members to an instance of a vectorized model, or 0."""
+    growing_indexes: list[str]
+    """Those of saved outputs whose length changed within the steps that were tried."""
+    courses: dict[str, Course]
+    reads_clock: bool
+    draws_globally: bool
+
+
+def take_first_steps(cohort: Cohort, steps: int) -> FirstSteps:
+    spec, count = cohort.spec, len(cohort.members)
+    variables = spec.model.variables
+    seen = {name: Seen() for name in spec.outputs.sources}
+    no_snapshots = [lambda: None] * len(spec.snapshot_steps)
+
+    # Compiled code, as is common in an adapter's model, leaves parts of its arrays unset.
+    states = [name for name, each in variables.items() if each.kind in ("state", "index")]
+    unsaved = [] if spec.snapshot_within_step else [name for name in states if name not in seen]
+    courses: dict[str, Course] = defaultdict(Course)
+
+    def look(diagnostics: bool) -> None:
+        for name in seen:
+            if diagnostics or not variables[name].compute:
+                value = simulation.reader(name)()
+                _note(seen[name], name, variables[name], value, count * spec.vectorized)
+                # Before the first step, only what is saved then need have a meaningful value.
+                is_saved = spec.outputs.clock_of.get(name) and not spec.snapshot_within_step
+                if value is not None and (is_saved or simulation.step or not spec.clock.steps):
+                    courses[name].add(value)
+
+    started = time.perf_counter()
+    simulation = Simulation(cohort, range(count))
+    try:
+        begin(simulation)
+        setup_seconds, step_seconds = time.perf_counter() - started, []
+        indexes = {
+            name: _labels(name, simulation.reader(name)())
+            for name, variable in variables.items()
+            if variable.kind == "index" and name not in seen
+        }
+        while simulation.step < steps and simulation.ctx._stop is None:
+            look(diagnostics=False)
+            started = time.perf_counter()
+            simulation.advance(simulation.step + 1, no_snapshots)
+            step_seconds.append(time.perf_counter() - started)
+        look(diagnostics=True)
+        saved_dims = {dim for each in seen.values() for dim in each.dims or ()}
+        growing = [
+            name
+            for name, labels in indexes.items()
+            if name in saved_dims and np.shape(simulation.reader(name)()) != labels.shape
+        ]
+        for name in unsaved:
+            with contextlib.suppress(Exception):  # no other part of a run asks for it
+                if (values := np.asanyarray(simulation.reader(name)())).dtype.kind in "biufc":
+                    courses[name].add(values)
+        draws = any(drawn_since(simulation.seeded)) if simulation.seeded else False
+        sizes = [
+            value.nbytes // count
+            for process in simulation.processes
+            for value in vars(process).values()
+            if isinstance(value, np.ndarray)
+        ]
+        simulation.finalize()
+        look(diagnostics=False)
+    finally:
+        simulation.abandon()
+    # The quickest step, as the first ones may include compiling.
+    quickest = min(step_seconds, default=0)
+    seconds = setup_seconds + max(quickest - _LOOP_SECONDS, quickest / 4) * spec.clock.steps
+    piece = min(_CACHE_BYTES // max([8, *sizes]), _LARGEST_PIECE_BYTES // max(sum(sizes), 1))
+    return FirstSteps(
+        seen,
+        indexes,
+        (seconds + _OVERHEAD_SECONDS) / count,
+        sum(sizes) + 64,
+        max(piece, 1) if spec.vectorized else 0,
+        growing,
+        dict(courses),
+        simulation.ctx._reads_clock,
+        draws,
+    )
+
+
+def _labels(name: str, value: Any) -> NDArray[Any]:
+    labels = as_array(name, value)
+    if labels.ndim != 1 or labels.dtype.kind not in "biufU":
+        raise OutputError(
+            f"The index '{name}' needs a 1-D array of numbers or text. Set it in initialize."
+        )
+    return labels.copy()
+
+
+def _note(seen: Seen, name: str, variable: Variable, value: Any, members: int) -> None:
+    """`members` is the length of the member axis, or 0 if there is none."""
+    if value is None:
+        return
+    value = in_declared_order(value, variable.dims)
+    if variable.type is not object and is_date(value):
+        value, seen.is_date = as_seconds(value), True
+    values = None if variable.type is object else as_array(name, value)
+    if values is None or (values.dtype.kind not in "biufcUT" and not _is_text(values)):
+        as_json(name, value)
+        seen.is_json, seen.dims, seen.shapes = True, (), [()]
+        return
+    if variable.kind == "index":
+        variable = Variable("state", ((name,),))
+    shape = values.shape
+    if members and shape[:1] == (members,) and variable.dims_for(name, len(shape) - 1) is not None:
+        shape = shape[1:]
+    dims = variable.dims_for(name, len(shape))
+    if dims is None or seen.dims not in (None, dims):
+        raise OutputError(
+            f"'{name}' has shape {values.shape}, which does not fit its dimensions "
+            f"{seen.dims or ' or '.join(map(str, variable.dims)) or ()}. Declare them, as in "
+            "state(dims=('y', 'x')), and keep to them."
+        )
+    seen.dims = dims
+    seen.shapes.append(shape)
+    # An empty list says nothing about the type of what will be put in it.
+    if values.size or isinstance(value, np.ndarray):
+        dtype = values.dtype if values.dtype.kind in "biufc" else np.dtype(object)
+        if dtype.kind in "iu" and values.size:
+            seen.is_large |= bool(np.abs(values.astype(float)).max() >= 2**31)
+        if isinstance(value, np.ma.MaskedArray) and dtype.kind in "biu":
+            dtype = np.dtype(float)  # so that NaN can stand for what is masked, now or later
+        seen.dtype = dtype if seen.dtype is None else np.result_type(seen.dtype, dtype)
+
+
+def _is_text(values: NDArray[Any]) -> bool:
+    return all(isinstance(each, str) for each in values.flat)

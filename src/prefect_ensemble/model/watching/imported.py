@@ -1,0 +1,206 @@
+"""Modules that this process has imported, which may differ from their files by now."""
+
+import ast
+import copy
+import functools
+import importlib.machinery
+import importlib.util
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.model.code import IMPORTER, Code, Source, edited_lately
+from prefect_ensemble.model.fingerprint import digest, is_compiled_from, text_digest
+from prefect_ensemble.model.objects import ObjectWalk
+from prefect_ensemble.model.places import text_at_import
+from prefect_ensemble.model.watching.reach import Global, names_in, reachable
+
+_PLAIN = (bool, int, float, complex, str, type(None))
+_ARITHMETIC = (
+    *(ast.Constant, ast.Name, ast.Load, ast.Store, ast.Tuple, ast.List, ast.Dict),
+    *(ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop),
+)
+_ABSENT = object()
+_EMPTY = ("[]", "{}", "()")
+_MUTATORS = {"append", "extend", "insert", "pop", "remove", "clear", "update", "setdefault"}
+Values = dict[str, Any]
+
+
+def as_imported(code: Code, roots: Iterable[object], *, thorough: bool = True) -> Code:
+    """The code of a model that was given as an object, as this process has it.
+
+    Constants that differ from the file travel with it, so that workers and the fingerprint agree
+    with this process. Code that differs is refused, since its text is no longer to be had.
+    """
+    functions = [each for _, each in reachable(roots) if isinstance(each, FunctionType)]
+    used = {name for each in functions for name in (each.__name__, *names_in(each.__code__))}
+    modules = dict(code.modules)
+    for name, source in modules.items():
+        module = sys.modules.get(name)
+        if module and Path(source.path).is_file():
+            _refuse_if_stale(module, source, functions)
+            constants = _changed_constants(module, source, used if thorough else None)
+            modules[name] = replace(source, constants=tuple(constants))
+    return replace(code, modules=modules)
+
+
+def module_values(code: Code, roots: Iterable[object]) -> dict[str, str]:
+    """A digest of each value in those modules that the model uses, to compare with a worker's."""
+    return {
+        f"{each.namespace['__name__']}.{name}": digest(ObjectWalk().visit(each.namespace[name]))
+        for name, each in reachable(roots)
+        if isinstance(each, Global) and name in each.namespace
+        if each.namespace.get("__name__") in code.modules
+    }
+
+
+def _changed_constants(
+    module: ModuleType, source: Source, used: set[str] | None
+) -> Iterator[tuple[str, object]]:
+    """Without the names that the model uses, only those that format 1 began with."""
+    tree = _parsed(source.text)
+    own: Values = {"__package__": module.__package__, "__builtins__": {}}
+    scopes = {"": _written(tree.body, own, used is not None)}
+    for node in tree.body:
+        if isinstance(node, ast.ClassDef):
+            scopes[f"{node.name}."] = _written(node.body, own | scopes[""], used is not None)
+    state = _state_in(tree, used)
+    for prefix, values in scopes.items():
+        namespace = getattr(vars(module).get(prefix[:-1]) if prefix else module, "__dict__", {})
+        for name, written in sorted(values.items()):
+            live = namespace.get(name, _ABSENT)
+            # An empty container is there to be filled, as a cache is.
+            is_setting = name not in state and _is_plain(written) and repr(written) not in _EMPTY
+            if is_setting and name[:2] != "__" and _is_plain(live) and repr(live) != repr(written):
+                yield prefix + name, copy.deepcopy(live)
+
+
+_parsed = functools.lru_cache(maxsize=256)(ast.parse)
+
+
+def _written(statements: list[ast.stmt], outer: Values, thorough: bool) -> Values:
+    """The values that follow from the text with no call, and so with no effect on anything."""
+    known = dict(outer)
+    assigned: set[str] = set()
+    for statement in statements:
+        names = {_first_name(each) for each in _targets(statement)}
+        assigned |= names
+        try:
+            if thorough and isinstance(statement, ast.Import | ast.ImportFrom):
+                known |= (imported := _imported(statement, outer["__package__"]))
+                assigned |= imported.keys()
+            elif names:
+                _assign(statement, known, thorough)
+        except Exception:
+            known = {name: value for name, value in known.items() if name not in names}
+    return {name: known[name] for name in assigned & known.keys()}
+
+
+def _targets(statement: ast.stmt) -> Iterator[ast.expr]:
+    if isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign) and statement.value:
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Name | ast.Subscript | ast.Attribute):
+                yield from [node] if isinstance(node.ctx, ast.Store) else []
+
+
+def _assign(statement: Any, known: Values, thorough: bool) -> None:
+    if isinstance(statement, ast.AnnAssign) and statement.value:
+        statement = ast.copy_location(ast.Assign([statement.target], statement.value), statement)
+    nodes = list(ast.walk(statement))[1:]
+    if thorough:
+        changed = [n for n in _targets(statement) if not isinstance(n, ast.Name)]
+        changed += [statement.target] if isinstance(statement, ast.AugAssign) else []
+        is_inert = all(_is_plain(known[_first_name(each)]) for each in changed)
+        is_inert &= not any(isinstance(node, ast.Call) for node in nodes)
+    else:
+        is_inert = isinstance(statement.targets[0], ast.Name)
+        is_inert &= all(isinstance(node, _ARITHMETIC) for node in nodes)
+    if not is_inert:
+        raise ValueError("it may do anything")
+    exec(compile(ast.Module([statement], []), "", "exec"), known)
+
+
+def _imported(statement: ast.Import | ast.ImportFrom, package: str | None) -> Values:
+    """Modules and copies of plain values, from what this process has imported already."""
+    found = {}
+    for alias in statement.names:
+        if isinstance(statement, ast.Import):
+            name = alias.name if alias.asname else alias.name.partition(".")[0]
+            found[alias.asname or name] = sys.modules.get(name, _ABSENT)
+            continue
+        name = "." * statement.level + (statement.module or "")
+        theirs = vars(sys.modules[importlib.util.resolve_name(name, package)])
+        names = [key for key in theirs if key[0] != "_"] if alias.name == "*" else [alias.name]
+        found |= {alias.asname or key: theirs.get(key, _ABSENT) for key in names}
+    plain = {name: copy.deepcopy(value) for name, value in found.items() if _is_plain(value)}
+    return plain | {name: each for name, each in found.items() if isinstance(each, ModuleType)}
+
+
+def _state_in(tree: ast.Module, used: set[str] | None) -> frozenset[str]:
+    """What the module's own code changes is its state, unless the model uses it and never does."""
+    state = _assigned_in(tree)
+    if used is None:
+        return state
+    functions = [each for each in _functions_in(tree) if each.name in used]
+    return (state - used).union(*map(_assigned_in, functions))
+
+
+@functools.lru_cache(maxsize=256)
+def _functions_in(tree: ast.AST) -> list[ast.FunctionDef]:
+    return [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+
+
+@functools.lru_cache(maxsize=4096)
+def _assigned_in(tree: ast.AST) -> frozenset[str]:
+    names = set()
+    for node in ast.walk(tree):
+        match node:
+            case ast.Global():
+                names.update(node.names)
+            case ast.Subscript(ctx=ast.Store() | ast.Del()):
+                names.add(_last_name(node.value))
+            case ast.Attribute(ctx=ast.Store()) if _last_name(node.value) != "self":
+                names.add(node.attr)
+            case ast.Attribute() if node.attr in _MUTATORS:
+                names.add(_last_name(node.value))
+    return frozenset(names)
+
+
+def _first_name(node: ast.expr) -> str:
+    while isinstance(node, ast.Subscript | ast.Attribute):
+        node = node.value
+    return getattr(node, "id", "")
+
+
+def _last_name(node: ast.expr) -> str:
+    while isinstance(node, ast.Subscript):
+        node = node.value
+    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
+
+
+def _is_plain(value: object, depth: int = 5) -> bool:
+    if isinstance(value, dict | list | tuple) and type(value).__module__ == "builtins" and depth:
+        items = value.items() if isinstance(value, dict) else value
+        return all(_is_plain(each, depth - 1) for each in items)
+    return type(value) in _PLAIN or isinstance(value, np.number)
+
+
+def _refuse_if_stale(module: ModuleType, source: Source, used: list[FunctionType]) -> None:
+    # Other loaders, such as pytest's, rewrite what they compile.
+    is_plain = type(module.__loader__) in (importlib.machinery.SourceFileLoader, type(IMPORTER))
+    if not (is_plain and edited_lately(source.path)):
+        return
+    codes = [each.__code__ for each in used if each.__code__.co_filename == source.path]
+    stale = [code.co_qualname for code in codes if not is_compiled_from(code, source.text)]
+    if stale or text_digest(text_at_import(module) or source.text) != text_digest(source.text):
+        raise InputError(
+            f"{source.path} has been edited since it was imported, so {next(iter(stale), 'it')} "
+            "would run in its old form. Reload the module or restart Python; or name the "
+            "model as 'file.py:name', which always reads the file."
+        )
