@@ -2,6 +2,8 @@
 
 import math
 import operator
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -78,6 +80,8 @@ def cast_column(name: str, variable: Variable, values: Any) -> NDArray[Any]:
     """Checked values for many members, or many steps, along the first axis."""
     if variable.type is str and not isinstance(values, np.ndarray):
         values = np.array(values, dtype=object)
+    elif variable.type in (int, float, complex) and isinstance(values, list | tuple):
+        values = _unmixed(name, variable, values)
     try:
         column = np.asarray(values)
     except ValueError:
@@ -94,6 +98,16 @@ def cast_column(name: str, variable: Variable, values: Any) -> NDArray[Any]:
     return column
 
 
+def _unmixed(name: str, variable: Variable, values: Sequence[Any]) -> Sequence[Any]:
+    """Among floats, NumPy would round a large integer, and among numbers take true for 1."""
+    kinds = set(map(type, values))
+    if bool in kinds:
+        raise InputError(f"'{name}' takes a number, not true or false.")
+    if variable.type is int and kinds == {int, float}:
+        return [int(each) if each % 1 == 0 else each for each in values]
+    return values
+
+
 def _convert(name: str, variable: Variable, column: NDArray[Any]) -> NDArray[Any]:
     wanted = variable.type
     if column.dtype.kind not in "biufc":
@@ -106,7 +120,10 @@ def _convert(name: str, variable: Variable, column: NDArray[Any]) -> NDArray[Any
             raise InputError(f"'{name}' is too large for an integer. Declare it as a float.")
         if wanted not in (bool, int, float, complex):
             return column.astype(object).astype(str)
-        column = np.array([_parse(name, wanted, item) for item in items]).reshape(column.shape)
+        parsed = [_parse(name, wanted, item) for item in items]
+        column = np.array(parsed if wanted is bool else _unmixed(name, variable, parsed)).reshape(
+            column.shape
+        )
     if wanted is str:
         return column.astype(str)
     if wanted not in (bool, int, float, complex):
@@ -116,6 +133,8 @@ def _convert(name: str, variable: Variable, column: NDArray[Any]) -> NDArray[Any
     if wanted is float and column.dtype.kind == "f" and column.ndim > 1:
         return column
     if column.dtype.kind == "O":
+        if np.abs(column).max() > sys.float_info.max:
+            raise InputError(f"'{name}' is too large for a float. Give it in another unit.")
         column = column.astype(float)  # integers beyond 64 bits
     if column.dtype.kind == "b" and wanted is not bool:
         raise InputError(f"'{name}' takes a number, not true or false.")

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from prefect_ensemble.errors import InputError, import_extra, suggest
 from prefect_ensemble.io.dates import STANDARD_CALENDAR, add_months, parse_date, spell_date
@@ -41,6 +41,13 @@ class ClockSpec(Section):
     values: Labels | None = Field(None, description="Every label, in place of the three above.")
     unit: str | None = Field(None, description="The unit of numeric labels, or of dt for dates.")
     calendar: str | None = Field(None, description="A CF calendar, such as noleap or 360_day.")
+
+    @field_validator("step")
+    @classmethod
+    def _not_zero(cls, step: float | str | None) -> float | str | None:
+        if step == 0 or (isinstance(step, str) and not any(parse_period(step))):
+            raise ValueError("a step cannot be 0. Give one such as 1, 6h or 3mo.")
+        return step
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
@@ -150,6 +157,7 @@ class Clock:
             length = abs(period.seconds)
             if period.months or self._listed is not None:
                 return self._steps_by_label(Period(abs(period.months), length), interval, first)
+            _limit(length / abs(self._step), 2**62, "steps between snapshots", "Use at: end.")
             stride = round(length / abs(self._step))
             if stride < 1 or abs(stride * abs(self._step) - length) > self._tolerance():
                 assert self.spec is not None

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Container, Hashable
+from collections.abc import Container, Hashable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -42,6 +43,12 @@ class _Loader(_SafeLoader):
         return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
 
 
+class _TextLoader(_Loader):
+    """Leaves numbers and truth values as they were typed."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}
+
+
 for _tag, _pattern in {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -49,12 +56,31 @@ for _tag, _pattern in {
     "float": r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+|\.inf)|\.nan",
     "merge": r"<<",
 }.items():
-    _Loader.add_implicit_resolver(
-        f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), None
-    )
+    for _loader in (_Loader, _TextLoader) if _tag in ("null", "merge") else (_Loader,):
+        _loader.add_implicit_resolver(
+            f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), None
+        )
 
 
-def read_document(file: Path) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Document:
+    """A study as it was typed: the text of its file, and the settings that override it."""
+
+    text: str
+    is_json: bool
+    settings: tuple[str, ...]
+
+    def values(self, study_keys: Container[str], *, as_text: bool = False) -> dict[str, Any]:
+        # JSON is YAML, but for tabs as indentation and escaped surrogate pairs.
+        values = parse(_json_as_yaml(self.text, as_text) if self.is_json else self.text, as_text)
+        if not isinstance(values, dict):
+            raise InputError("expected keys with values, starting with one such as `model: sir`.")
+        for setting in self.settings:
+            apply_setting(values, setting, study_keys, as_text)
+        return values
+
+
+def read_document(file: Path, settings: Iterable[str] = ()) -> Document:
     try:
         with file.open("rb") as stream:
             raw = stream.read(MAX_BYTES + 1)
@@ -67,21 +93,17 @@ def read_document(file: Path) -> dict[str, Any]:
     if len(raw) > MAX_BYTES:
         raise InputError(f"a study file may have {MAX_BYTES:,} bytes. {_USE_FILES}")
     text = decode(raw).replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
-    # JSON is YAML, but for tabs as indentation and escaped surrogate pairs.
-    document = parse(_json_as_yaml(text) if file.suffix.lower() == ".json" else text)
-    if not isinstance(document, dict):
-        raise InputError("expected keys with values, starting with one such as `model: sir`.")
-    return document
+    return Document(text, file.suffix.lower() == ".json", tuple(settings))
 
 
 SUFFIXES = (".yaml", ".yml", ".json")
 _USE_FILES = "Put long lists in a file of cases, or in an input file."
 
 
-def parse(text: str) -> Any:
+def parse(text: str, as_text: bool = False) -> Any:
     try:
         _check_size(text)
-        return yaml.load(text, _Loader)
+        return yaml.load(text, _TextLoader if as_text else _Loader)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         number = mark.line if mark else 0
@@ -94,7 +116,9 @@ def parse(text: str) -> Any:
         raise InputError("this is not plain text. Save the study as YAML or JSON.") from None
 
 
-def apply_setting(document: dict[str, Any], setting: str, study_keys: Container[str]) -> None:
+def apply_setting(
+    document: dict[str, Any], setting: str, study_keys: Container[str], as_text: bool = False
+) -> None:
     """Apply `key.subkey=value`. A name that is no key of a study is taken as a parameter's."""
     path, equals, text = setting.partition("=")
     if not equals or not path.strip():
@@ -110,7 +134,7 @@ def apply_setting(document: dict[str, Any], setting: str, study_keys: Container[
         if isinstance(section, dict) and section.get(key) is None:
             section[key] = {}
         section = section[_slot(section, key, setting)]
-    section[_slot(section, keys[-1], setting)] = parse(text)
+    section[_slot(section, keys[-1], setting)] = parse(text, as_text)
 
 
 def _slot(section: object, key: str, setting: str) -> str | int:
@@ -121,7 +145,7 @@ def _slot(section: object, key: str, setting: str) -> str | int:
     raise InputError(f"'{setting}': there is no '{key}' to set there. Set the whole value instead.")
 
 
-def _json_as_yaml(text: str) -> str:
+def _json_as_yaml(text: str, as_text: bool) -> str:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         keys = sorted(key for key, _ in pairs)
         for key, following in zip(keys, keys[1:], strict=False):  # noqa: RUF007
@@ -130,7 +154,8 @@ def _json_as_yaml(text: str) -> str:
         return dict(pairs)
 
     try:
-        return json.dumps(json.loads(text, object_pairs_hook=unique), ensure_ascii=False)
+        values = json.loads(text, object_pairs_hook=unique, parse_float=str if as_text else None)
+        return json.dumps(values, ensure_ascii=False)
     except json.JSONDecodeError as error:
         raise InputError(f"line {error.lineno}: {error.msg}. Check commas and quotes.") from None
     except RecursionError:

@@ -26,6 +26,7 @@ from prefect_ensemble.study.members import Members, build_members, fixed_values,
 from prefect_ensemble.study.options import Encoding
 from prefect_ensemble.study.outputs import Outputs, build_outputs
 from prefect_ensemble.study.section import under
+from prefect_ensemble.study.spelling import with_text_as_typed
 from prefect_ensemble.study.study import Study
 
 
@@ -108,6 +109,7 @@ def check_study(study: Study, loaded: LoadedModel | None) -> Experiment:
     with under("model"):
         loaded = loaded or load_model(study.model, study.folder)
     model = loaded.model
+    study = with_text_as_typed(study, model.parameters)
     with under("clock"):
         if study.clock is None and model._overrides(*STEP_STAGES):
             raise InputError(

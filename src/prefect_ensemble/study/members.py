@@ -164,7 +164,7 @@ def _spacing(values: Mapping[str, Any]) -> tuple[str, float, float, int]:
     if kind not in kinds or len(values) != 1:
         raise InputError(f"expected a list, or one of {', '.join(kinds)}. {suggest(kind, kinds)}")
     numbers = [as_number(each) for each in arguments] if isinstance(arguments, list | tuple) else []
-    usable = [number for number in numbers if number is not None and math.isfinite(number)]
+    usable = [number for number in numbers if number is not None and abs(number) < 1e308]
     if not len(usable) == len(numbers) == 3 or usable[2] < 1 or usable[2] % 1:
         raise InputError(f"{kind} takes [first, last, count], such as [1, 2, 11].")
     if kind == "geomspace" and usable[0] * usable[1] <= 0:

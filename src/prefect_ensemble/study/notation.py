@@ -1,6 +1,7 @@
 """The types of a study's keys that take numbers, durations and dates as people type them."""
 
 import datetime
+import sys
 from typing import Annotated, Any
 
 import numpy as np
@@ -26,8 +27,27 @@ def plain(value: Any) -> Any:
     return value if number is None else number
 
 
+def _no_truth(value: object) -> object:
+    """Pydantic would take true for 1."""
+    if isinstance(value, bool | np.bool_):
+        raise ValueError(f"expected a number, not {str(value).lower()}.")
+    return value
+
+
+def _label(value: object) -> object:
+    label = plain(_no_truth(value))
+    if isinstance(label, int) and abs(label) > sys.float_info.max:
+        raise ValueError("this number is too large. Give a smaller one.")
+    return label
+
+
+def _labels(values: object) -> object:
+    labels = plain(values)
+    return list(map(_label, labels)) if isinstance(labels, list) else labels
+
+
 def _seconds(value: object) -> object:
-    number = as_number(value)
+    number = as_number(_no_truth(value))
     if number is not None or value is None:
         return number
     period = parse_period(value)
@@ -35,12 +55,12 @@ def _seconds(value: object) -> object:
 
 
 def _number(value: object) -> object:
-    number = as_number(value)
+    number = as_number(_no_truth(value))
     return value if number is None else number
 
 
 Seconds = Annotated[float, BeforeValidator(_seconds)]
 Count = Annotated[int, BeforeValidator(_number)]
 Real = Annotated[float, BeforeValidator(_number)]
-Label = Annotated[float | str, BeforeValidator(plain)]
-Labels = Annotated[list[float | str], BeforeValidator(plain)]
+Label = Annotated[float | str, BeforeValidator(_label)]
+Labels = Annotated[list[float | str], BeforeValidator(_labels)]

@@ -15,7 +15,10 @@ def _listed(value: object) -> object:
 
 
 def _text(value: object) -> object:
-    return value.__fspath__() if hasattr(value, "__fspath__") else value
+    text = value.__fspath__() if hasattr(value, "__fspath__") else value
+    if isinstance(text, str) and "\0" in text:
+        raise ValueError(f"{text!r} is no path: it holds a NUL character. Remove that.")
+    return text
 
 
 PathText = Annotated[str, BeforeValidator(_text), Field(min_length=1)]

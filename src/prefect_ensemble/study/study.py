@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.study.clock import ClockSpec
 from prefect_ensemble.study.cluster import Cluster
-from prefect_ensemble.study.document import apply_setting, read_document
+from prefect_ensemble.study.document import Document, read_document
 from prefect_ensemble.study.notation import Count, Seconds
 from prefect_ensemble.study.observations.sections import ValidationSet, listed
 from prefect_ensemble.study.options import (
@@ -61,6 +61,7 @@ class Study(Section):
     sensitivity: Sensitivity | None = None
 
     _file: Path | None = PrivateAttr(None)
+    _document: Document | None = PrivateAttr(None)
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
 
     def __init__(self, /, **keys: Any) -> None:
@@ -72,17 +73,15 @@ class Study(Section):
         """Read YAML or JSON. Each setting, such as `clock.stop=20`, overrides the file."""
         file = Path(path).expanduser()
         with under(file):
-            document = read_document(file)
-            for setting in settings:
-                apply_setting(document, setting, cls.model_fields)
-            study = cls(**document)
-        study._file, study._folder = file, file.absolute().parent
+            document = read_document(file, settings)
+            study = cls(**document.values(cls.model_fields))
+        study._file, study._folder, study._document = file, file.absolute().parent, document
         return study
 
     def replace(self, /, **keys: Any) -> Self:
         """A checked copy with these keys replaced."""
         study = type(self)(**{**dict(self), **keys})
-        study._file, study._folder = self._file, self._folder
+        study._file, study._folder, study._document = self._file, self._folder, self._document
         return study
 
     @property

@@ -225,6 +225,8 @@ class Aligned:
         values = values.astype(values.dtype.newbyteorder("="), copy=False)
         for marks in self._marks:
             values = marks.apply(values)
+        if values.dtype.kind in "fc" and "time" in order:
+            values[np.isinf(values)] = np.nan
         return values
 
     def _refuse_conflicts(self, chosen: Mapping[str, list[int]], rows: NDArray[np.intp]) -> None:
@@ -258,7 +260,9 @@ class Aligned:
             if self.selectors:
                 remedy = ", or list the labels that are used under select"
             place = self._place(first + step, chosen, positions)
-            raise InputError(f"the value for {place} is missing. Add it{remedy}.")
+            raise InputError(
+                f"the value for {place} is missing. Add it{remedy}. Infinity counts as missing."
+            )
 
     def _cast(self, values: NDArray[Any]) -> NDArray[Any]:
         return cast_column(self._request.name, self._request.variable, values)
