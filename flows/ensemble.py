@@ -32,7 +32,11 @@ from prefect_ensemble.tasks.scoring import score_if_asked
 
 @ensemble_flow("run-ensemble")
 def run_ensemble(
-    study: Study | str, overwrite: bool = False, accept_change: bool = False, wait: bool = False
+    study: Study | str,
+    overwrite: bool = False,
+    accept_change: bool = False,
+    wait: bool = False,
+    redo: str | int | list[int | str] | None = None,
 ) -> Summary:
     """Run whatever a study's store still lacks.
 
@@ -41,14 +45,21 @@ def run_ensemble(
         overwrite: Start again, whatever the store holds.
         accept_change: Go on after a change to the model or its inputs, and record it.
         wait: If another run holds the store, wait for it. A deployment's run always does.
+        redo: Members that start again: their numbers, "failed" or "nonfinite".
 
     Raises:
         InputError: The study was refused, and nothing was changed.
         MembersFailedError: Some members failed; the others are stored.
     """
     # The command line checks a study before it loads Prefect, and passes the result.
-    checked = study if isinstance(study, Setup) else dated(as_study(study))
-    setup = prepared(checked, overwrite, accept_change)
+    setup = (
+        study
+        if isinstance(study, Setup)
+        else Setup(
+            dated(as_study(study)), overwrite=overwrite, accept_change=accept_change, redo=redo
+        )
+    )
+    setup = prepared(setup)
     return require_success(run_to_completion(setup, wait or _is_deployed()))
 
 

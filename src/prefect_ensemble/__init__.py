@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from prefect_ensemble.analysis.export.request import export_results
+    from prefect_ensemble.engine.debugging import debug
     from prefect_ensemble.errors import EnsembleError, InputError
     from prefect_ensemble.local_run import simulate
     from prefect_ensemble.model.adapters.bmi import BmiModel
@@ -31,6 +32,7 @@ __all__ = [
     "Process",
     "SimlabModel",
     "Study",
+    "debug",
     "diagnostic",
     "export_results",
     "group",
@@ -47,6 +49,7 @@ __all__ = [
 # Loaded on first use: Prefect imports this package in every server and worker.
 _HOMES = {
     "analysis.export.request": ["export_results"],
+    "engine.debugging": ["debug"],
     "local_run": ["simulate"],
     "errors": ["EnsembleError", "InputError"],
     "model.adapters.bmi": ["BmiModel"],

@@ -18,6 +18,7 @@ _FIELDS = {
     "has_leftovers seconds_per_member state_bytes piece fingerprint output_fingerprint "
     "accepted_changes runs states was_extended archive",
     "Array": "name dims shape chunks data_type fill_value compressor separator attributes",
+    "Version": "when accepted_changes study files inputs git python platform packages",
     "Output": "clock is_json rounds",
     "Spacing": "every start has_intervals",
     "ClockSpec": "start stop step values unit calendar",
@@ -37,7 +38,7 @@ _FIELDS = {
     "Column": "array descr shape",
     "Description": "name work array_size log_folder predecessors keep_script",
 }
-_ADDED = {"Catalog": "watched behaviour"}
+_ADDED = {"Catalog": "watched behaviour nonfinite versions"}
 
 
 class Kind(Enum):

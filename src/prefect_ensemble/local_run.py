@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from prefect_ensemble.analysis.runner import AnalysisRunner
+from prefect_ensemble.engine.planning.redo import Redo
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.summary import MembersFailedError, Summary
 from prefect_ensemble.errors import InputError
@@ -36,6 +37,7 @@ def simulate(
     overwrite: bool = False,
     accept_change: bool = False,
     workers: int = 1,
+    redo: Redo = None,
 ) -> "xr.Dataset":
     """Run a study here and now, with no server, and return what `open_results` would, scores too.
 
@@ -48,6 +50,7 @@ def simulate(
         accept_change: Go on after a change to the model or its inputs, and record it.
         workers: How many processes compute. With 1 that is this process, unless the study has a
             `timeout`, which takes a process that can be ended.
+        redo: Members of `store` that start again: their numbers, "failed" or "nonfinite".
 
     Warns if some members fail, and raises if all do.
     """
@@ -55,7 +58,9 @@ def simulate(
     if isinstance(workers, bool) or not isinstance(workers, numbers.Integral) or workers < 1:
         raise InputError(f"workers cannot be {workers!r}. Give a whole number, at least 1.")
     if isinstance(store, str | os.PathLike):
-        setup = Setup(study, locate(store), overwrite=overwrite, accept_change=accept_change)
+        setup = Setup(
+            study, locate(store), overwrite=overwrite, accept_change=accept_change, redo=redo
+        )
         _run(setup, _executor_for(setup, workers), keeps_state=True)
         return open_results(store, grid=grid)
     if store is not None and not overwrite and (len(store) or store.attrs):

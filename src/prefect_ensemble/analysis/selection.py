@@ -1,6 +1,5 @@
 """Choosing members of a store by their numbers, parameters and status."""
 
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.io.ranges import parse_ranges
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.reader import Reach, read_reach
@@ -21,14 +21,9 @@ def choose_members(
     place: Place, catalog: Catalog, members: str | Iterable[int] | None, where: Mapping[str, Any]
 ) -> Reach:
     status = read_status(place, catalog)
-    wanted = np.full(catalog.members, members is None)
-    for first, last in () if members is None else _spans(members):
-        if not 0 <= first <= last < catalog.members:
-            raise InputError(
-                f"members: the store has members 0 to {catalog.members - 1}, so "
-                f"{first if first == last else f'{first}-{last}'} is not among them."
-            )
-        wanted[first : last + 1] = True
+    with under("members"):
+        everyone = [f"0-{catalog.members - 1}"]
+        wanted = parse_ranges(everyone if members is None else members, catalog.members)
     for name, given in where.items():
         values = list(given) if isinstance(given, list | tuple | set | np.ndarray) else [given]
         with under("where"):
@@ -40,17 +35,6 @@ def choose_members(
     if not len(rows):
         raise InputError("No member meets the selection. Widen it.")
     return read_reach(place, catalog, rows, status[rows])
-
-
-def _spans(members: str | Iterable[int]) -> Iterable[tuple[int, int]]:
-    parts = members.split(",") if isinstance(members, str) else members
-    if not isinstance(parts, Iterable):
-        parts = [parts]
-    for part in parts:
-        match = re.fullmatch(r"\s*(\d{1,18})\s*(?:-\s*(\d{1,18})\s*)?", str(part))
-        if not match:
-            raise InputError(f"members: '{part}' is no member's number. Write as in 0-9,15.")
-        yield int(match[1]), int(match[2] or match[1])
 
 
 def read_column(place: Place, catalog: Catalog, name: str) -> NDArray[Any]:

@@ -19,6 +19,8 @@ COMMANDS = {
     "run": "run a study, or whatever is left of it",
     "simulate": "the same on this machine's processes, without Prefect",
     "status": "show how far a store is, and why members failed",
+    "debug": "run one member alone in this process, and show its error",
+    "provenance": "show or extract the study, code and inputs that made a store",
     "check": "test that a model continues from a checkpoint unchanged",
     "checkpoints": "list or prune a store's checkpoints",
     "verify": "find damaged or missing chunks in a store",

@@ -25,6 +25,12 @@ if TYPE_CHECKING:
 def configure(parser: argparse.ArgumentParser) -> None:
     add_run_options(parser)
     parser.add_argument("--wait", action="store_true", help="wait if the store is in use")
+    parser.add_argument(
+        "--redo",
+        action="append",
+        metavar="MEMBERS",
+        help="start these again: numbers as in 3,7-9, or failed or nonfinite",
+    )
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -73,7 +79,7 @@ def _run(
 
     options = {"overwrite": arguments.overwrite, "accept_change": arguments.accept_change}
     # Before Prefect is loaded, so that a mistake is reported at once.
-    setup = Setup(study, **options)
+    setup = Setup(study, redo=arguments.redo, **options)
     setup.check(wait=arguments.wait)
     try:
         return require_success(start(setup, arguments)), None

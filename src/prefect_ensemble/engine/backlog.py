@@ -31,6 +31,7 @@ class Backlog:
             retries=study.retries,
             timeout=study.timeout,
             is_proven=is_proven,
+            clock=plan.catalog.clock if plan.catalog.clock.steps else None,
         )
         self._handed_back: dict[int, list[int]] = {}
         self.total, self.settled = int(self._left.sum()), 0

@@ -7,9 +7,11 @@ from collections.abc import Mapping
 from prefect_ensemble.engine.stepping.block import ALIKE_FAILURES
 from prefect_ensemble.engine.stepping.heartbeat import timeout_message
 from prefect_ensemble.engine.stepping.messages import BatchResult, Position, Suspects
+from prefect_ensemble.engine.stepping.moments import moment
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.model.failures import dying_frames, kind_of
 from prefect_ensemble.processes.child import WorkerDiedError
+from prefect_ensemble.study.clock import Clock
 
 # What a Prefect task costs in processor time, which a batch should dwarf.
 _TASK_SECONDS = 0.3
@@ -34,6 +36,7 @@ class Dispatcher:
         retries: int,
         timeout: float | None,
         is_proven: bool,
+        clock: Clock | None = None,
     ) -> None:
         """`pending` is the number of members to run in each block."""
         self._pending, self._queue = dict(pending), deque(pending)
@@ -43,6 +46,7 @@ class Dispatcher:
         self._deaths: Counter[tuple[int, int]] = Counter()
         self._give_ups: list[str] = []
         self._blameless = 0
+        self._clock = clock
         self.suspects = Suspects()
         self.is_proven = is_proven
 
@@ -119,7 +123,8 @@ class Dispatcher:
         if self._deaths[position.first, position.saved_step] <= max(self._retries, not timed_out):
             return f"A worker died in member {position.first}, which will run again."
         reason = f"TimeoutError: {timeout_message(self._timeout or 0)}" if timed_out else DEATH
-        self.suspects.condemned[position.first] = reason + dying_frames(death.stacks)
+        when = f"\n{moment(self._clock, position.step, 'At or after')}" if self._clock else ""
+        self.suspects.condemned[position.first] = reason + when + dying_frames(death.stacks)
         return f"Member {position.first} has failed. {reason}."
 
     def _wanted(self, workers: int, left: float) -> float:

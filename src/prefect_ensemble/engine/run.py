@@ -1,10 +1,14 @@
 """The owner's side of a run: it holds the lease, and alone writes the store's metadata."""
 
+import contextlib
 import logging
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from prefect_ensemble.engine.backlog import Backlog
+from prefect_ensemble.engine.nonfinite import NonfiniteTally
+from prefect_ensemble.engine.planning.provenance import with_provenance
 from prefect_ensemble.engine.planning.revise import apply
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.planning.watching import record_run
@@ -17,11 +21,12 @@ from prefect_ensemble.engine.stepping.messages import (
     plan_digest,
 )
 from prefect_ensemble.engine.summary import Summary, summarize
-from prefect_ensemble.errors import InputError
+from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.store.archive import archive_checkpoints
+from prefect_ensemble.store.catalog import ROOT, disown
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import Writer
-from prefect_ensemble.store.status import is_whole, put_status, read_status
+from prefect_ensemble.store.status import PENDING, is_whole, read_status
 from prefect_ensemble.store.volumes.access import withholding_secrets
 from prefect_ensemble.store.volumes.volume import StorageError
 from prefect_ensemble.study.section import under
@@ -31,6 +36,8 @@ logger = logging.getLogger(__name__)
 
 class Run:
     """A store that is ready for its batches, and ours until the run is closed."""
+
+    _is_lost = False
 
     def __init__(self, setup: Setup, *, wait: bool = False, keeps_state: bool = True) -> None:
         study = self.study = setup.study
@@ -45,7 +52,8 @@ class Run:
             revision = setup.decide()
             self.former = revision.before
             """The catalog that the run found, or None if it made the store."""
-            self.catalog = apply(self.writer, revision)
+            after = with_provenance(revision, self.experiment, setup.place)
+            self.catalog = apply(self.writer, replace(revision, after=after))
             origin = study.start_from.store if study.start_from else None
             self.place = setup.place.reaching(self.catalog.archive, origin)
             self.place.volume.put(self._own(GO_ON), b"", self.writer.grant)
@@ -60,6 +68,8 @@ class Run:
         self.backlog = Backlog(study, owner, self.plan, status, is_proven=is_proven)
         self.cached = int(is_whole(status)[self.plan.selection].sum())
         self.to_run = self.backlog.total
+        pending = (status == PENDING) & self.plan.selection
+        self._nonfinite = NonfiniteTally(revision, self.catalog, pending)
         can_resume = revision.spec.checkpointable or not self.catalog.clock.steps
         if keeps_state and self.to_run and not can_resume:
             logger.info("This model takes no checkpoints: an interrupted member starts again.")
@@ -71,7 +81,11 @@ class Run:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.close()
+        try:
+            if isinstance(exception[1], EnsembleError):
+                self._require_store()
+        finally:
+            self.close()
 
     def close(self) -> None:
         """Give the store up. Any batch that is still running can no longer write."""
@@ -94,29 +108,49 @@ class Run:
 
     def write_results(self, results: Iterable[BatchResult]) -> None:
         """Make room for outputs that grew, and only then mark their members as whole."""
+        self._require_store()
         for result in results:
             widened = self.catalog.widened_for(result.irregular)
             if widened.arrays != self.catalog.arrays:
                 widened.publish(self.writer)
                 self.catalog = widened
-            for block, status in result.held_statuses.items():
-                put_status(self.writer, self.catalog, block, status)
-            if result.held_statuses:
+            for name in ("end_time", "status") if result.held_statuses else ():
+                for block, record in result.held_statuses.items():
+                    record.put(name, self.writer, self.catalog, block)
                 self.writer.sync()
+            self._nonfinite.vouch(result.finite)
 
     def request_stop(self) -> None:
         """Ask every batch to take a checkpoint and return."""
         self.place.volume.delete(self._own(GO_ON), self.writer.grant)
 
     def archive(self) -> tuple[int, int]:
+        self._require_store()
         rule = self.study.checkpoint
         if self.to_run:
             self.catalog = record_run(self.writer, self.experiment, self.catalog)
         return archive_checkpoints(self.writer, self.catalog, rule.keep_last, rule.keep_every)
 
     def summary(self) -> Summary:
+        self._require_store()
+        catalog = self._nonfinite.record(self.writer)
         seconds, selection = time.monotonic() - self._started, self.plan.selection
-        return summarize(self.place, self.catalog, self.members, selection, self.cached, seconds)
+        summary = summarize(self.place, catalog, self.members, selection, self.cached, seconds)
+        if summary.nonfinite:
+            logger.warning("%s", summary.describe_nonfinite())
+        return summary
+
+    def _require_store(self) -> None:
+        if self.place.get(ROOT) is None:
+            # Workers may have made its folder anew, which the next run must know to be ours.
+            with contextlib.suppress(EnsembleError):
+                disown(self.writer)
+            self._is_lost = True
+        if self._is_lost:
+            raise EnsembleError(
+                f"{self.place.location} was deleted during the run, and its results are lost. "
+                "Run the study again."
+            ) from None
 
     def _own(self, name: str) -> str:
         return f"{self.writer.grant}/{name}"

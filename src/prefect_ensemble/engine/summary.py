@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from prefect_ensemble.engine.stepping.messages import MOST_FAILURES
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.store.nonfinite import describe_first, find_nonfinite
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.status import FAILED, PENDING, is_whole, read_errors, read_status
 from prefect_ensemble.study.members import Members
@@ -34,12 +35,23 @@ class Summary:
     seconds: float
     failures: tuple[Failure, ...] = ()
     """The first few."""
+    nonfinite: int = 0
+    """How many of the computed and cached members have NaN or infinity in their results."""
+    first_nonfinite: str = ""
+    """The first of those, with the variable and its first such label."""
 
     def __str__(self) -> str:
         counts = {"computed": self.computed, "cached": self.cached, "failed": self.failed}
         counts |= {"not run": self.pending} if self.pending else {}
         listed = ", ".join(f"{count:,} {word}" for word, count in counts.items())
+        listed += f"; {self.nonfinite:,} with NaN or infinity" * bool(self.nonfinite)
         return f"{self.members:,} member{'s' * (self.members != 1)}: {listed}"
+
+    def describe_nonfinite(self) -> str:
+        return (
+            f"The results of {self.nonfinite:,} of {self.members:,} members hold NaN or infinity, "
+            f"such as {self.first_nonfinite}."
+        )
 
 
 def summarize(
@@ -54,6 +66,7 @@ def summarize(
     status = read_status(place, catalog)
     failed = np.flatnonzero((status == FAILED) & selection)
     errors = read_errors(place, catalog, failed[:MOST_FAILURES].tolist())
+    nonfinite = np.flatnonzero(find_nonfinite(place, catalog) & is_whole(status) & selection)
     status = status[selection]
     whole = int(is_whole(status).sum())
     return Summary(
@@ -65,6 +78,11 @@ def summarize(
         pending=int((status == PENDING).sum()),
         seconds=seconds,
         failures=tuple(Failure(n, members.describe(n), text) for n, text in errors.items()),
+        nonfinite=len(nonfinite),
+        first_nonfinite="".join(
+            f"member {n} ({members.describe(n)}) in {describe_first(place, catalog, n)}"
+            for n in nonfinite[:1].tolist()
+        ),
     )
 
 

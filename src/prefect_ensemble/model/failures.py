@@ -1,6 +1,7 @@
 """Errors from a model, told in terms of the user's own code."""
 
 import itertools
+import re
 import traceback
 from pathlib import Path
 
@@ -12,18 +13,35 @@ _MACHINERY = tuple(
 _LONGEST = 8000
 
 
+class Moment(str):
+    """A note on an error, which says how far the model had come."""
+
+    __slots__ = ()
+
+
 def user_traceback(error: BaseException) -> str:
-    """The error in one line, then its traceback without the frames of this package."""
+    """The error in one line, its moment, and its traceback without the frames of this package."""
     report = traceback.TracebackException.from_exception(error)
+    notes = getattr(error, "__notes__", [])
+    report.__notes__ = [note for note in notes if not isinstance(note, Moment)]
     report.stack[:] = [
         frame
         for frame in report.stack
         if not frame.filename.startswith((*_MACHINERY, "<frozen")) and frame.name != "import_module"
     ]
     headline = f"{type(error).__name__}: {error}".strip().splitlines()[0][:500]
+    headline = "\n".join([headline, *(note for note in notes if isinstance(note, Moment))])
     has_more = report.stack or isinstance(error, SyntaxError) or "\n" in str(error)
     text = f"{headline}\n{''.join(report.format())[-_LONGEST:]}" if has_more else headline
     return defused(text.rstrip()).encode(errors="replace").decode()
+
+
+def split_failure(error: str) -> tuple[str, str]:
+    """One line with the error and its moment, and the rest."""
+    headline, _, rest = error.partition("\n")
+    if when := re.match(r"([AI][\w ,]+ step \d+, time .*)\.(\n|$)", rest):
+        return f"{headline} ({when[1][0].lower()}{when[1][1:]})", rest[when.end() :]
+    return headline, rest
 
 
 def kind_of(error: str) -> str:

@@ -51,6 +51,9 @@ class Process:
     def finalize(self, ctx: Context) -> None:
         """Release resources. Runs after the last step, after an error and when interrupted."""
 
+    def after_start_from(self, ctx: Context) -> None:
+        """Hand this member's parameters and `ctx.rng` to helpers that `start_from` took over."""
+
     def save_state(self) -> Any:
         """What a checkpoint keeps: by default, every attribute. Override for native state."""
         return dict(vars(self))
@@ -100,7 +103,14 @@ def overrides(process: type[Process], method: str) -> bool:
 
 
 def _check_stages(process: type[Process]) -> None:
-    for stage in ("initialize", "before_step", "step", "after_step", "finalize"):
+    for stage in (
+        "initialize",
+        "before_step",
+        "step",
+        "after_step",
+        "finalize",
+        "after_start_from",
+    ):
         method = vars(process).get(stage)
         if isinstance(method, types.FunctionType):
             try:

@@ -19,6 +19,7 @@ from prefect_ensemble.store.arrays import (
     without_checksum,
 )
 from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.store.nonfinite import begins_unset, first_of, nonfinite_snapshots
 from prefect_ensemble.store.pipeline import Pipeline
 from prefect_ensemble.store.place import Place, Writer
 
@@ -85,6 +86,7 @@ class BlockBuffers:
             for name, output in catalog.outputs.items()
         }
         self.irregular: dict[str, Index] = {}
+        self._first_nonfinite: dict[tuple[str, int], NDArray[np.intp]] = {}
 
     def write(self, name: str, rows: Rows, snapshot: int, values: NDArray[Any]) -> None:
         """Take one snapshot. `values` has the member axis first, unless `rows` is one row."""
@@ -114,6 +116,26 @@ class BlockBuffers:
     def flush(self) -> None:
         for key in list(self._windows):
             self._evict(key)
+
+    def are_finite(self, last_steps: NDArray[np.intp], has_end: NDArray[np.bool_]) -> bool:
+        """Whether the written chunks hold no NaN or infinity, as far as each member reaches."""
+        ends, inverse = np.unique(last_steps, return_inverse=True)
+        for (name, _), first in self._first_nonfinite.items():
+            reached = has_end.astype(np.intp)
+            if dim := self._catalog.outputs[name].clock:
+                steps = self._catalog.snapshot_steps[dim]
+                reached = np.array([bisect.bisect_right(steps, end) for end in ends])[inverse]
+            if (first < reached).any():
+                return False
+        return True
+
+    def _note_nonfinite(self, name: str, number: int, values: NDArray[Any]) -> None:
+        """What is not yet written is NaN too, so this is judged once the members have ended."""
+        self._first_nonfinite.pop((name, number), None)
+        if values.dtype.kind in "fc":
+            found = nonfinite_snapshots(values, number == 0 and begins_unset(self._catalog, name))
+            if found.any():
+                self._first_nonfinite[name, number] = first_of(found, number * self._span[name])
 
     def _write_irregular(
         self, name: str, window: _Window, rows: Rows, at: int, values: NDArray[Any], shape: Index
@@ -174,6 +196,7 @@ class BlockBuffers:
         window = self._windows.pop(key)
         if window.changed:
             self._stored.add(key)
+            self._note_nonfinite(*key, window.values)
             self._pipeline.submit(partial(self._put, *key, window), window.values.nbytes)
 
     def _put(self, name: str, number: int, window: _Window) -> None:

@@ -33,6 +33,23 @@ class Output(BaseModel, frozen=True):
     """The user chose a floating-point type, so rounding to it is wanted."""
 
 
+class Version(BaseModel, frozen=True):
+    """What made a store, from its beginning or from an accepted change up to the next."""
+
+    when: str
+    accepted_changes: int
+    """How many had been accepted by then."""
+    study: str
+    """Which of `files` it is."""
+    files: dict[str, str]
+    """The text of the study and of the model's local code, by relative path."""
+    inputs: list[dict[str, str]]
+    git: dict[str, str | bool]
+    python: str
+    platform: str
+    packages: dict[str, str]
+
+
 class Catalog(BaseModel, frozen=True):
     id: str
     provenance: dict[str, str]
@@ -86,6 +103,9 @@ class Catalog(BaseModel, frozen=True):
     watched: Watched | None = None
     """None in a store of the first release, until its next run."""
     behaviour: Behaviour | None = None
+    versions: list[Version] = []
+    nonfinite: tuple[str, str] | None = None
+    """A run's token, and the members that had NaN or infinity in their results as it ended."""
 
     def but(self, **changes: Any) -> Self:
         # Not model_copy, which would carry the cached properties over.
@@ -144,6 +164,10 @@ class Catalog(BaseModel, frozen=True):
             )
             for dim in array.dims[lead:]
         ]
+
+    def without_derived(self) -> Self:
+        arrays = {name: each for name, each in self.arrays.items() if name not in self.derived}
+        return self.but(arrays=arrays, derived=[])
 
     def resized(self, sizes: dict[str, int]) -> Self:
         arrays = {

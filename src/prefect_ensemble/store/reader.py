@@ -17,10 +17,9 @@ from prefect_ensemble.errors import EnsembleError, InputError, suggest
 from prefect_ensemble.store.arrays import Array, DamagedChunkError, Picks, runs_by_chunk
 from prefect_ensemble.store.catalog import ROOT, Catalog
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.status import DONE, STOPPED, Statuses, is_whole
+from prefect_ensemble.store.status import NO_RESULT, STOPPED, Statuses, is_whole, steps_reached
 from prefect_ensemble.study.observations.matched import Floats, Positions
 
-NO_RESULT = -1
 Mask = NDArray[np.bool_]
 
 
@@ -54,11 +53,12 @@ def read_reach(
     members = np.arange(catalog.members) if members is None else members
     if status is None:
         status = catalog.arrays["status"].take(place, [members], on_fault="fill")
-    last_step = np.where(status == DONE, catalog.clock.steps, NO_RESULT)
-    if (stopped := status == STOPPED).any():
-        # After the status, which is written last.
-        ends = gather(place, catalog.arrays["end_time"], [members[stopped]])
-        last_step[stopped] = catalog.clock.steps_at(ends)
+    # After the status, which is written last.
+    array, early, stopped = catalog.arrays["end_time"], ~is_whole(status), status == STOPPED
+    end_time = array.blank(status.shape)
+    end_time[early] = array.take(place, [members[early]], on_fault="fill")
+    end_time[stopped] = gather(place, array, [members[stopped]])
+    last_step = steps_reached(catalog.clock, status, end_time)
     return Reach(members, status, last_step, has_end=is_whole(status))
 
 

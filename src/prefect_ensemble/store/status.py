@@ -15,6 +15,7 @@ from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.study.clock import Clock
 
 PENDING, DONE, FAILED, STOPPED = 0, 1, 2, 3
+NO_RESULT = -1
 STATUS_NAMES = ("pending", "done", "failed", "stopped")
 STATUS_ARRAYS = ("status", "end_time", "error")
 Statuses = NDArray[np.int8]
@@ -49,6 +50,20 @@ def status_arrays(members: int, block: int, clock: Clock) -> dict[str, Array]:
 
 def is_whole(status: Statuses) -> NDArray[np.bool_]:
     return (status == DONE) | (status == STOPPED)  # type: ignore[no-any-return]
+
+
+def steps_reached(clock: Clock, status: Statuses, end_time: NDArray[Any]) -> NDArray[np.intp]:
+    """For each member, the last step whose snapshot is a result.
+
+    One that failed, or that a later stop left behind, has results up to its `end_time`. The first
+    label does not count for those: on a clock of dates, it is what an unwritten one reads as.
+    """
+    last_step = np.where(status == DONE, clock.steps, NO_RESULT)
+    if (early := (status != DONE) & np.isfinite(end_time)).any():
+        # A run may have taken the member beyond this clock meanwhile.
+        ends = np.sort(clock.positions(np.array([0, clock.steps])))
+        last_step[early] = clock.steps_at(end_time[early].clip(*ends))
+    return np.where(is_whole(status) | (last_step > 0), last_step, NO_RESULT)
 
 
 def read_status(place: Place, catalog: Catalog) -> Statuses:
@@ -102,18 +117,23 @@ class BlockStatus:
 
     @classmethod
     def read(cls, place: Place, catalog: Catalog, block: int) -> "BlockStatus":
-        status, end_time, error = (catalog.arrays[name] for name in STATUS_ARRAYS)
-        found = cls(_chunk(place, status, block), end_time.blank(), _chunk(place, error, block))
+        found = cls(*(_chunk(place, catalog.arrays[name], block) for name in STATUS_ARRAYS))
         if is_whole(found.status).any():
-            first = block * catalog.block
+            first, end_time = block * catalog.block, catalog.arrays["end_time"]
             found.end_time = end_time.read(place, (first,), (first + catalog.block,))
         return found
 
-    def last_step(self, clock: Clock) -> int:
-        """The furthest step that any whole member reached, or -1."""
-        if (self.status == DONE).any():
-            return clock.steps
-        return int(clock.steps_at(self.end_time[self.status == STOPPED]).max(initial=-1))
+    def last_steps(self, clock: Clock) -> NDArray[np.intp]:
+        return steps_reached(clock, self.status, self.end_time)
+
+    def end_at(self, catalog: Catalog, rows: int | list[int], step: int) -> None:
+        """Of members that are not whole: their results reach to this step."""
+        blank = catalog.arrays["end_time"].fill
+        self.end_time[rows] = catalog.clock.positions(np.array([step]))[0] if step > 0 else blank
+
+    def put(self, name: str, writer: Writer, catalog: Catalog, block: int) -> None:
+        array = catalog.arrays[name]
+        writer.put(array.key([block]), array.encode(getattr(self, name)))
 
 
 def _chunk(place: Place, array: Array, block: int) -> NDArray[Any]:

@@ -25,7 +25,8 @@ class Faults:
 
 
 def reliance_of(catalog: Catalog, status: BlockStatus, checkpoint: Checkpoint) -> Reliance:
-    last_step, has_ends = status.last_step(catalog.clock), bool(is_whole(status.status).any())
+    last_step = int(status.last_steps(catalog.clock).max())
+    has_ends = bool(is_whole(status.status).any())
     for group in checkpoint.groups:
         # An open group's snapshot at its current step is yet to be taken.
         last_step = max(last_step, group.step - (not group.closed))
@@ -57,6 +58,8 @@ def reset_blocks(
         writer.sync()
         put_status(writer, catalog, block, catalog.arrays["status"].blank())
         writer.sync()
+        writer.delete(catalog.arrays["end_time"].key([block]))
+        writer.sync()
         # Until the members have run again, a damaged chunk would stop readers of the others.
         for key in _block_keys(writer.place, catalog, block):
             writer.delete(key)
@@ -64,7 +67,7 @@ def reset_blocks(
 
 
 def _block_keys(place: Place, catalog: Catalog, block: int) -> list[str]:
-    arrays = [catalog.arrays[name] for name in (*catalog.outputs, "end_time", "error")]
+    arrays = [catalog.arrays[name] for name in (*catalog.outputs, "error")]
     arrays += [array for name in catalog.outputs for array in catalog.lengths_of(name)]
     return [
         array.key((block, *index))

@@ -97,3 +97,61 @@ def test_another_order_of_processes_cannot_be_accepted(tmp_path):
     swapped = Study(model=Model(snow=Tank, soil=Tank), clock=clock(2))
     with pytest.raises(InputError, match="the order of the processes"):
         run(swapped, tmp_path / "s", accept_change=True)
+
+
+class Solver:
+    def __init__(self, rate, rng=None):
+        self.rate, self.rng, self.total = rate, rng, 0.0
+
+
+class Wrapper(Process):
+    rate: float = param(1.0)
+    is_noisy: bool = param(False)
+    x: float = state()
+
+    def initialize(self, ctx):
+        self.inner, self.x = Solver(self.rate, ctx.rng if self.is_noisy else None), 0.0
+
+    def step(self, ctx):
+        self.inner.total += self.inner.rng.random() if self.is_noisy else self.inner.rate
+        self.x = self.inner.total
+
+
+class HandsOn(Wrapper):
+    def after_start_from(self, ctx):
+        self.inner.rate, self.inner.rng = self.rate, ctx.rng
+
+
+NOISY = {"parameters": {"is_noisy": True}}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "part"),
+    [
+        ({}, {"sweep": {"rate": [1, 0, 5]}}, "rate"),
+        ({}, {"parameters": {"rate": 5}}, "rate"),
+        (NOISY, NOISY | {"replicates": 4}, "rng"),
+        (NOISY, NOISY | {"seed": 1}, "rng"),
+    ],
+)
+def test_a_helper_that_hides_what_has_changed_is_refused(tmp_path, old, new, part):
+    with pytest.raises(InputError, match=rf"self\.inner\.{part} would stay.*after_start_from"):
+        scenario(tmp_path, Wrapper, old, **new)
+
+
+def test_a_helper_that_hides_nothing_is_taken_over(tmp_path):
+    assert scenario(tmp_path, Wrapper, replicates=2).x[:, -1].values.tolist() == [6, 6]
+
+
+def test_the_hook_hands_parameters_and_the_generator_on(tmp_path):
+    swept = scenario(tmp_path / "a", HandsOn, sweep={"rate": [0, 1, 5]})
+    assert swept.x[:, -1].values.tolist() == [4, 6, 14]
+    noisy = scenario(tmp_path / "b", HandsOn, NOISY, replicates=4, **NOISY)
+    assert len(set(noisy.x[:, -1].values)) == 4
+
+
+def test_a_state_of_another_time_is_told_of_and_recorded(tmp_path, caplog):
+    assert "warning" not in scenario(tmp_path / "a", Tank).attrs
+    found = scenario(tmp_path / "b", Tank, {"clock": clock(2)})
+    assert "the state of 2 is taken for that of 4" in found.attrs["warning"]
+    assert found.attrs["warning"] in caplog.text

@@ -1,9 +1,11 @@
 """Choosing the variables of an export."""
 
+import json
 from dataclasses import replace
 
 from prefect_ensemble.analysis.export.source import Field, Source
 from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.store import provenance
 from prefect_ensemble.store.catalog import (
     CATALOG_ATTRIBUTE,
     FORMAT_ATTRIBUTE,
@@ -36,6 +38,7 @@ def choose_variables(
     if not mask:
         fields = [replace(field, has_gaps=False) for field in fields]
     attributes = {k: v for k, v in attributes.items() if k not in _MARKS_OF_A_STORE}
+    attributes[provenance.EXPORT_ATTRIBUTE] = json.dumps(provenance.report(place, catalog))
     return Source(place, fields, members, attributes | {EXPORT_ATTRIBUTE: FORMAT_VERSION})
 
 

@@ -13,6 +13,7 @@ from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.reader import OutputReader, Reach
+from prefect_ensemble.store.status import PENDING
 from prefect_ensemble.study.observations.matched import Floats, Observations, Positions
 from prefect_ensemble.study.observations.own_metrics import OwnMetric, load_own_metrics
 from prefect_ensemble.study.observations.sections import COUNT, ScoreName, ValidationSet
@@ -54,12 +55,23 @@ class Comparison:
         return self.output.block_bytes(self.observations.snapshots)
 
     def score(self, members: Positions) -> dict[str, Floats]:
-        """Of whole members, in rising order. One that lacks a value gets a count and no score."""
-        scores = self.score_so_far(list(self.output.by_block(members)))
+        """Of members in rising order. One that lacks a value gets a count and no score."""
+        blocks = list(self.output.by_block(members))
+        scores, due = self.score_so_far(blocks), np.concatenate(list(map(self._due, blocks)))
         for metric in self.metrics:
-            # Left to the rest of the observations, a member that ends early would rank well.
-            scores[metric][scores[COUNT] < self.observations.used] = np.nan
+            scores[metric][scores[COUNT] < due] = np.nan
         return scores
+
+    def _due(self, block: Reach) -> NDArray[Any]:
+        """How many observations each member must meet.
+
+        One that stopped or failed would rank well for having avoided the rest, so it needs all.
+        One that a later stop left behind did not choose its end, and is scored up to there.
+        """
+        observations = self.observations
+        rows = np.searchsorted(observations.snapshots, self.output.snapshots_reached(block))
+        within = np.concatenate([[0], np.cumsum(observations.present)])[rows]
+        return np.where((block.status == PENDING) & (within > 0), within, observations.used)
 
     def score_so_far(self, blocks: list[Reach]) -> dict[str, Floats]:
         """Each member on the observations up to the step that it has reached."""

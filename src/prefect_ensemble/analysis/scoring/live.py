@@ -12,8 +12,8 @@ from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.checkpoints import CheckpointIndex
 from prefect_ensemble.store.derived import read_derived
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.reader import NO_RESULT, read_reach
-from prefect_ensemble.store.status import PENDING, Statuses, is_whole, read_status
+from prefect_ensemble.store.reader import read_reach
+from prefect_ensemble.store.status import NO_RESULT, PENDING, Statuses, is_whole, read_status
 from prefect_ensemble.study.observations.matched import Floats, Positions
 from prefect_ensemble.study.observations.sections import COUNT, ScoreName
 from prefect_ensemble.study.study import Study

@@ -48,15 +48,18 @@ class Tally:
     """Those that lack one, as they stopped early or gave NaN, and so have no score."""
     unscored: int
     """Those that failed, are yet to run, or were not rerun."""
+    partial: int = 0
+    """Those that a later stop left behind, which are scored on the observations that they reach."""
 
     def __str__(self) -> str:
+        total = self.members + self.incomplete + self.unscored + self.partial
         text = (
-            f"{self.set}, {self.variable}: {self.members:,} of "
-            f"{self.members + self.incomplete + self.unscored:,} members scored on {self.used:,} "
-            f"observations ({self.missing:,} missing, {self.unmatched:,} unmatched)"
+            f"{self.set}, {self.variable}: {self.members:,} of {total:,} members scored on "
+            f"{self.used:,} observations ({self.missing:,} missing, {self.unmatched:,} unmatched)"
         )
         lacking = f"; {self.incomplete:,} stopped early or gave NaN, and have no score"
-        return text + lacking * bool(self.incomplete)
+        shorter = f"; {self.partial:,} wait at an earlier stop, and are scored only up to there"
+        return text + lacking * bool(self.incomplete) + shorter * bool(self.partial)
 
 
 @dataclass(frozen=True)
@@ -123,7 +126,7 @@ def read_scorecard(place: Place, study: Study, among: Positions | None = None) -
             for name, each in scores.items()
             if not each.values.ndim
         },
-        observations=[_tally(name, scores[str(name)]) for name in counts if str(name) in scores],
+        observations=[_tally(name, scores) for name in counts if str(name) in scores],
         picture=picture_place(place).location if ranked.size else None,
     )
 
@@ -143,11 +146,21 @@ def scored_member(
     )
 
 
-def _tally(name: ScoreName, counts: Derived) -> Tally:
+def _tally(name: ScoreName, scores: dict[str, Derived]) -> Tally:
+    counts, prefix = scores[str(name)], str(name).removesuffix(COUNT)
     used, missing, unmatched = (
         counts.attributes[f"observations_{kind}"] for kind in ("used", "missing", "unmatched")
     )
-    kinds = counts.values == used, counts.values < used, np.isnan(counts.values)
+    is_short, has_score = counts.values < used, np.zeros(len(counts.values), bool)
+    for key, each in scores.items():
+        if key.startswith(prefix) and each is not counts and each.values.ndim:
+            has_score |= np.isfinite(each.values)
+    kinds = (
+        counts.values == used,
+        is_short & ~has_score,
+        np.isnan(counts.values),
+        is_short & has_score,
+    )
     return Tally(name.set, name.variable, used, missing, unmatched, *(int(k.sum()) for k in kinds))
 
 

@@ -106,14 +106,15 @@ def _score(
     stored: Scores,
     runner: AnalysisRunner,
 ) -> Scores:
-    """Of these whole members, which rise; the others get NaN."""
+    """Of these members, which rise; the others get NaN."""
     catalog = comparison.output.catalog
     values = {metric: np.full(catalog.members, np.nan) for metric in (*comparison.metrics, COUNT)}
     known = {metric: _current(stored, comparison, metric, comparison.digest) for metric in values}
     if all(known.values()):
         for metric in values:
             values[metric][members] = stored[str(comparison.name(metric))].values[members]
-    if (new := members[np.isnan(values[COUNT][members])]).size:
+    # One that lacked some observations may have gone on since.
+    if (new := members[values[COUNT][members] != comparison.observations.used]).size:
         results = runner.map_members(comparison.score, new, catalog.block, comparison.block_bytes)
         for metric, column in values.items():
             column[new] = np.concatenate([result[metric] for result in results])

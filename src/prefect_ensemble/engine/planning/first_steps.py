@@ -19,6 +19,7 @@ from prefect_ensemble.engine.stepping.casting import (
     is_date,
 )
 from prefect_ensemble.engine.stepping.global_generators import drawn_since
+from prefect_ensemble.engine.stepping.moments import note_moment
 from prefect_ensemble.engine.stepping.origin import begin
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
 from prefect_ensemble.model.variables import Dims, Variable
@@ -114,6 +115,9 @@ def take_first_steps(cohort: Cohort, steps: int) -> FirstSteps:
         ]
         simulation.finalize()
         look(diagnostics=False)
+    except Exception as error:
+        note_moment(error, simulation)
+        raise
     finally:
         simulation.abandon()
     # The quickest step, as the first ones may include compiling.

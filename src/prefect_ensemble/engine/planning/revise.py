@@ -7,6 +7,7 @@ from prefect_ensemble.store.checkpoints import list_files
 from prefect_ensemble.store.opened_notes import delete_notes
 from prefect_ensemble.store.place import Writer
 from prefect_ensemble.store.reblock import reblock, remove_leftovers
+from prefect_ensemble.store.rewinding import rewind
 from prefect_ensemble.store.status import FAILED, make_pending
 
 
@@ -43,6 +44,13 @@ def _prepare_existing(
         before = remove_leftovers(writer, before)
     if before.archive != after.archive:
         move_archive(writer, before)
+    if revision.restarted is not None:
+        # Before any member changes: were this run killed, the next would trust what is on record.
+        derived, before = before.derived, before.without_derived().but(nonfinite=None)
+        before.publish(writer)
+        for name in derived:
+            writer.delete_array(name)
+        rewind(writer, before, status, revision.restarted)
     again = status == FAILED
     if revision.selected is not None:
         again &= revision.selected[: before.members]

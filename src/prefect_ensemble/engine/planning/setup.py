@@ -15,8 +15,10 @@ from prefect_ensemble.engine.planning import growth, watching
 from prefect_ensemble.engine.planning.comparison import Comparison, run_probe, with_behaviour
 from prefect_ensemble.engine.planning.labels import Labels
 from prefect_ensemble.engine.planning.layout import check_precision, design
-from prefect_ensemble.engine.planning.probe import Findings, Prober, probe_member
+from prefect_ensemble.engine.planning.probe import Findings, Prober, Request, probe_member
+from prefect_ensemble.engine.planning.redo import Redo, numbered, starting_again, terms_of
 from prefect_ensemble.engine.planning.sizing import Blocking, better_blocking
+from prefect_ensemble.engine.stepping.helpers import HiddenByHelperError
 from prefect_ensemble.engine.stepping.origin import Origin
 from prefect_ensemble.engine.stepping.spec import SimulationSpec
 from prefect_ensemble.errors import InputError
@@ -32,7 +34,7 @@ from prefect_ensemble.store.lease import refuse_if_in_use
 from prefect_ensemble.store.letter_case import case_clash, refuse_case_clash
 from prefect_ensemble.store.opened_notes import note_names
 from prefect_ensemble.store.place import Place, locate
-from prefect_ensemble.store.status import DONE, STOPPED, Statuses, is_whole, read_status
+from prefect_ensemble.store.status import DONE, FAILED, STOPPED, Statuses, is_whole, read_status
 from prefect_ensemble.study.experiment import Experiment, prepare
 from prefect_ensemble.study.inputs.grids import check_grids
 from prefect_ensemble.study.members import Members
@@ -61,10 +63,14 @@ class Revision:
     """Members that are whole, but only for a shorter clock."""
     blocking: Blocking | None = None
     """The layout to copy the store to, if growth has made the present one poor."""
+    restarted: NDArray[np.bool_] | None = None
+    """Of the store's present members, those whose state and results are given up."""
 
     @property
     def cached(self) -> int:
         whole = is_whole(self.status) & ~self.outdated
+        if self.restarted is not None:
+            whole[: len(self.restarted)] &= ~self.restarted
         return int(whole.sum() if self.selected is None else whole[self.selected].sum())
 
 
@@ -79,14 +85,18 @@ class Setup:
         overwrite: bool = False,
         accept_change: bool = False,
         is_confirmed: bool = False,
+        redo: Redo = None,
     ) -> None:
         """`is_confirmed` says that the model's behaviour has just been checked on this store."""
         self.study, self.experiment = study, prepare(study)
         self.observations = check_validation(self.experiment)
         self.place = place or place_of(study)
         self._overwrite, self._accept_change = overwrite, accept_change
+        self._redo = terms_of(redo)
         with under(study.file), under("start_from"):
             self._origin = Origin(self.experiment) if study.start_from else None
+        self._gap = self._origin and self._origin.gap(self.experiment.clock)
+        self._has_checked_origin = False
         self._prober: Prober = probe_member
         self._findings: Findings | None = None
         self._clash: str | None = None
@@ -123,9 +133,10 @@ class Setup:
     def decide(self, prober: Prober | None = None) -> Revision:
         """Ask again once the store is ours: another run may have been there. Little is repeated."""
         comparison = self.confirm(prober)
+        self._check_origin()
         revision = self._revised(comparison) if comparison else self._fresh()
         self._check_arrays(revision.after)
-        selected = revision.selected
+        revision, selected = self._with_restarts(revision), revision.selected
         if revision.cached == (len(revision.status) if selected is None else selected.sum()):
             return revision
         runs = [*revision.after.runs, secrets.token_hex(4)]
@@ -221,6 +232,35 @@ class Setup:
         return Revision(
             before, after, labels, spec, members, comparison.selected, status, outdated, blocking
         )
+
+    def _check_origin(self) -> None:
+        """Members would find the same, but one by one."""
+        if self._origin is None or self._has_checked_origin:
+            return
+        for member in self._origin.telling_members(self.experiment):
+            outcome = self._prober(
+                self.spec(), self.experiment.members.take([member]), Request(0, 0)
+            )
+            kind, _, reason = (outcome if isinstance(outcome, str) else "").partition(": ")
+            if kind == HiddenByHelperError.__name__:
+                with under(self.study.file), under("start_from"):
+                    raise InputError(reason.partition("\n")[0])
+        if self._gap:
+            logger.warning("%s If that is not meant, change clock.start.", self._gap)
+        self._has_checked_origin = True
+
+    def _with_restarts(self, revision: Revision) -> Revision:
+        before, after, status = revision.before, revision.after, revision.status
+        if before is None:
+            numbered(self._redo, len(status))
+            return revision
+        again = starting_again(self.place, before, status, self._redo, revision.selected)
+        if after.accepted_changes != before.accepted_changes:
+            # Their checkpoints are of the code that made them fail.
+            again |= status[: before.members] == FAILED
+        if not again.any():
+            return revision
+        return replace(revision, after=after.without_derived().but(nonfinite=None), restarted=again)
 
     def _outdated(self, before: Catalog, after: Catalog, status: Statuses) -> NDArray[np.bool_]:
         if before.clock.steps == after.clock.steps:
@@ -323,6 +363,7 @@ class Setup:
             rigid_dims=sorted({*catalog.rigid_dims, *(shared & catalog.usual_sizes.keys())}),
             fingerprint=growth.fingerprint(experiment, experiment.clock.steps, extra),
             states=experiment.states,
+            provenance=catalog.provenance | ({"warning": self._gap} if self._gap else {}),
             archive=self._archive() or catalog.archive,
         ), labels
 
@@ -374,14 +415,12 @@ def _grown(catalog: Catalog, experiment: Experiment, members: int) -> Catalog:
     grown = catalog.but(members=members)
     sizes = {"member": members}
     if clock.steps > before:
-        grown = grown.but(
+        # Scores and the like describe the shorter run.
+        grown = grown.without_derived().but(
             clock_spec=clock.spec,
             schedules=experiment.outputs.schedules,
             seconds_per_member=catalog.seconds_per_member * clock.steps / max(before, 1),
             was_extended=True,
-            # Scores and the like describe the shorter run.
-            arrays={k: v for k, v in catalog.arrays.items() if k not in catalog.derived},
-            derived=[],
         )
         sizes |= {dim: len(steps) for dim, steps in grown.snapshot_steps.items()}
         if dim := catalog.main_clock_dim:

@@ -14,6 +14,7 @@ from prefect_ensemble.engine.stepping.casting import OutputError
 from prefect_ensemble.engine.stepping.heartbeat import Heartbeat
 from prefect_ensemble.engine.stepping.lookout import Lookout
 from prefect_ensemble.engine.stepping.messages import MOST_FAILURES, Batch, BatchResult, Plan
+from prefect_ensemble.engine.stepping.moments import note_moment, present_step
 from prefect_ensemble.engine.stepping.origin import begin
 from prefect_ensemble.engine.stepping.recorder import Recorder
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
@@ -22,7 +23,7 @@ from prefect_ensemble.io.backoff import Backoff
 from prefect_ensemble.model.failures import kind_of, user_traceback
 from prefect_ensemble.store.arrays import DamagedChunkError
 from prefect_ensemble.store.checkpoints import CheckpointIndex, Saved
-from prefect_ensemble.store.status import PENDING
+from prefect_ensemble.store.status import NO_RESULT, PENDING
 from prefect_ensemble.store.volumes.volume import OwnershipLostError, StorageError, StorageFullError
 
 ALIKE_FAILURES = 4
@@ -69,9 +70,14 @@ class BlockRun:
         self._plan, self._heartbeat, self._spec = shared.plan, shared.heartbeat, cohort.spec
         self._first, self._steps = commits.members.start, cohort.spec.clock.steps
         self._recorder = Recorder(cohort.spec, shared.plan.catalog, commits.buffers)
+        self._salvaged: dict[int, int] = {}
 
     def run(self) -> None:
+        result = self._shared.result
+        ran_before = result.computed + result.failed
         waiting = deque(self._work())
+        if self._commits.start_anew([r for rows in waiting if self._is_new(rows) for r in rows]):
+            self._commit()
         failures: list[tuple[int, str]] = []
         while waiting:
             rows = waiting.popleft()
@@ -85,6 +91,15 @@ class BlockRun:
                     self._retry(failures)
         self._retry(failures)
         self._commit(wait=self._plan.checkpoint.every_steps is not None)
+        if self._commits.saw_only_finite_values():
+            block = self._first // self._plan.catalog.block
+            result.finite[block] = result.computed + result.failed - ran_before
+
+    def _is_new(self, rows: Sequence[int]) -> bool:
+        return not self._can_resume(self._commits.groups.get(self._first + rows[0]))
+
+    def _can_resume(self, saved: Saved | None) -> bool:
+        return bool(saved and saved.state and saved.horizon in (-1, self._steps))
 
     def _work(self) -> list[Sequence[int]]:
         """The rows of each instance to run: those with a checkpoint, then the new ones."""
@@ -147,10 +162,11 @@ class BlockRun:
         try:
             self._step_to_end(*self._start(rows, saved))
         except BaseException as error:
-            if self._simulation:
-                self._simulation.abandon()
             is_members = isinstance(error, Exception | SystemExit)
-            if not is_members or isinstance(error, _NOT_THE_MEMBERS_FAULT):
+            is_members &= not isinstance(error, _NOT_THE_MEMBERS_FAULT)
+            if self._simulation:
+                self._abandon(self._simulation, error if is_members else None)
+            if not is_members:
                 raise
             self._shared.lookout.files.settle(failed=True)
             return user_traceback(error)
@@ -159,12 +175,21 @@ class BlockRun:
         self._shared.lookout.files.settle(failed=False)
         return None
 
+    def _abandon(self, simulation: Simulation, fault: BaseException | None) -> None:
+        """After a fault of its own, a member keeps the snapshots that it took."""
+        step = present_step(simulation)
+        if fault is not None:
+            note_moment(fault, simulation)
+        simulation.abandon()
+        if fault is not None and len(simulation.rows) == 1:
+            self._salvaged[simulation.rows[0]] = self._recorder.salvage(simulation, step)
+
     def _start(
         self, rows: Sequence[int], latest: Saved | None
     ) -> tuple[Simulation, dict[int, int]]:
         """A simulation at its newest usable checkpoint, and the members that it has stopped."""
         saved, earlier = latest, self._shared.checkpoints.before(latest) if latest else iter(())
-        while saved and saved.state and saved.horizon in (-1, self._steps):
+        while saved and self._can_resume(saved):
             simulation = self._simulation = Simulation(self._cohort, rows)
             simulation.initialize()
             try:
@@ -282,7 +307,9 @@ class BlockRun:
 
     def _fail(self, row: int, error: str) -> None:
         result = self._shared.result
-        self._commits.fail(self._first + row, error)
+        saved = self._commits.groups.get(self._first + row)
+        vouched = saved.step - 1 if saved and self._can_resume(saved) else NO_RESULT
+        self._commits.fail(self._first + row, error, max(self._salvaged.pop(row, vouched), vouched))
         self._shared.failure_kinds.add(kind_of(error))
         result.failed += 1
         if result.failed <= MOST_FAILURES:

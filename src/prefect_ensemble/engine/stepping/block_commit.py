@@ -1,9 +1,10 @@
 """The record of one block, and the commit that makes it true.
 
-Guarantee: a commit writes chunks, then the checkpoint, then the status, and each is durable before
-the next begins. So a checkpoint never runs ahead of the data, and a member whose status says done
-is whole. Where an output has outgrown the store's shape, the status is left to the owner, who
-publishes the shape first. Limit: this holds as far as the storage honours a sync.
+Guarantee: a commit writes chunks, then the checkpoint and the end times, then the status, and each
+is durable before the next begins. So neither a checkpoint nor an end time runs ahead of the data,
+and a member whose status says done is whole. Where an output has outgrown the store's shape, end
+times and status are left to the owner, who publishes the shape first. Limit: this holds as far as
+the storage honours a sync.
 """
 
 from functools import partial
@@ -16,7 +17,14 @@ from prefect_ensemble.store.buffers import BlockBuffers
 from prefect_ensemble.store.checkpoints import Checkpoint, CheckpointIndex, Saved, merge_shapes
 from prefect_ensemble.store.pipeline import Pipeline
 from prefect_ensemble.store.place import Writer
-from prefect_ensemble.store.status import DONE, FAILED, STOPPED, BlockStatus, put_status
+from prefect_ensemble.store.status import (
+    DONE,
+    FAILED,
+    NO_RESULT,
+    STOPPED,
+    BlockStatus,
+    is_whole,
+)
 from prefect_ensemble.store.verify import reliance_of
 
 
@@ -39,10 +47,12 @@ class BlockCommit:
         self._block, self._catalog = block, plan.catalog
         self.members = plan.catalog.members_of(block)
         self.record = BlockStatus.read(writer.place, plan.catalog, block)
+        self._reached = self.record.last_steps(plan.catalog.clock)
         checkpoint = checkpoints.latest(block)
         self.groups = {group.members[0]: group for group in checkpoint.groups}
         reliance = reliance_of(plan.catalog, self.record, checkpoint)
-        if any(map(self._was_cut_short, checkpoint.groups)):
+        self._resumes = any(map(self._was_cut_short, checkpoint.groups))
+        if self._resumes:
             for fault in reliance.faults(writer.place, block):
                 raise DamagedChunkError(f"The chunk {fault}.")
         self.buffers = BlockBuffers(writer, plan.catalog, block, pipeline, reliance)
@@ -57,6 +67,11 @@ class BlockCommit:
         steps = self._catalog.clock.steps
         has_ended = group.step == steps or len(group.stops) == len(group.members)
         return group.closed and has_ended and group.horizon in (-1, steps)
+
+    def saw_only_finite_values(self) -> bool:
+        """After the last commit. Of members that were under way, earlier chunks went unseen."""
+        reach = self.record.last_steps(self._catalog.clock), is_whole(self.record.status)
+        return not self._resumes and self.buffers.are_finite(*reach)
 
     def save(self, group: Saved) -> None:
         self.groups[group.members[0]] = group
@@ -75,8 +90,18 @@ class BlockCommit:
             ]
         self._status_changed = True
 
-    def fail(self, member: int, error: str) -> None:
+    def start_anew(self, rows: list[int]) -> bool:
+        """Withdraw what these members had, which is about to be written over. Was there any?"""
+        if had_results := bool((self._reached[rows] > NO_RESULT).any()):
+            self.record.end_at(self._catalog, rows, NO_RESULT)
+            self._reached[rows] = NO_RESULT
+            self._status_changed = self.changed = True
+        return had_results
+
+    def fail(self, member: int, error: str, last_step: int = NO_RESULT) -> None:
+        """The buffers have the member's snapshots up to `last_step`."""
         row = member - self.members.start
+        self.record.end_at(self._catalog, row, max(last_step, self._reached[row]))
         self.record.status[row], self.record.error[row] = FAILED, error
         self._has_errors = self._status_changed = self.changed = True
 
@@ -88,7 +113,7 @@ class BlockCommit:
             is_held = self._catalog.widened_for(checkpoint.irregular).arrays != self._catalog.arrays
             if is_held:
                 merge_shapes(result.irregular, checkpoint.irregular)
-                result.held_statuses[self._block] = record.status
+                result.held_statuses[self._block] = record
             self._pipeline.submit(
                 partial(self._write, checkpoint, record if self._status_changed else None, is_held),
                 sum(len(group.state) for group in checkpoint.groups),
@@ -98,18 +123,18 @@ class BlockCommit:
             self._pipeline.drain()
 
     def _write(self, checkpoint: Checkpoint, record: BlockStatus | None, is_held: bool) -> None:
-        writer, arrays, rule = self._writer, self._catalog.arrays, self._plan.checkpoint
+        writer, catalog, rule = self._writer, self._catalog, self._plan.checkpoint
         if record:
             record.error[record.status != FAILED] = ""
-            for name in ("end_time", "error") if self._has_errors else ("end_time",):
-                writer.put(
-                    arrays[name].key([self._block]), arrays[name].encode(getattr(record, name))
-                )
+            if self._has_errors:
+                record.put("error", writer, catalog, self._block)
         writer.sync()
+        if record and not is_held:
+            record.put("end_time", writer, catalog, self._block)
         self._checkpoints.add(writer, self._block, checkpoint)
         writer.sync()
         if record and not is_held:
-            put_status(writer, self._catalog, self._block, record.status)
+            record.put("status", writer, catalog, self._block)
             writer.sync()
         # Two at least, so that there is one to fall back on.
         self._checkpoints.thin(writer, self._block, max(rule.keep_last, 2), rule.keep_every)

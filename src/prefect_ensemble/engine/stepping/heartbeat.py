@@ -46,7 +46,9 @@ class Heartbeat:
 
     def begin(self, first: int, last: int, step: int) -> None:
         self._first, self._last, self.saved_step = first, last, step
+        self._ctx = None
         self.report()
+        Position.write_step(self._note, step)
         if self._timeout:
             self._started = time.monotonic()
             if self._stack_file is not None:
@@ -82,8 +84,9 @@ class Heartbeat:
     def _tick(self) -> None:
         while not self._closed.wait(min(self._interval, 0.1)):
             self.alerted = True
-            if self._ctx:
-                self._ctx._alert = True
+            if ctx := self._ctx:
+                ctx._alert = True
+                Position.write_step(self._note, ctx.step)
 
 
 def timeout_message(seconds: float) -> str:

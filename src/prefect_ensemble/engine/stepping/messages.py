@@ -13,7 +13,7 @@ from prefect_ensemble.model.code import unpack
 from prefect_ensemble.store.arrays import Index
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place, Writer
-from prefect_ensemble.store.status import Statuses
+from prefect_ensemble.store.status import BlockStatus
 from prefect_ensemble.store.volumes.volume import OwnershipLostError, parent_of
 from prefect_ensemble.study.options import Checkpointing
 
@@ -24,6 +24,7 @@ MOST_FAILURES = 20
 """How many failed members are told of one by one. The store has the errors of them all."""
 
 _POSITION = struct.Struct("<?3qd")
+_STEP = struct.Struct("<q")
 
 
 @dataclass(frozen=True)
@@ -53,14 +54,21 @@ class Position(NamedTuple):
     saved_step: int
     progress: float
     """Members finished by this batch, with the fraction of those under way."""
+    step: int = 0
+    """The step that they were last seen at."""
 
     @staticmethod
     def write(note: Any, first: int, last: int, saved_step: int, progress: float) -> None:
         _POSITION.pack_into(note, 0, True, first, last, saved_step, progress)
 
+    @staticmethod
+    def write_step(note: Any, step: int) -> None:
+        _STEP.pack_into(note, _POSITION.size, step)
+
     @classmethod
     def read(cls, note: bytes) -> "Position | None":
         has_begun, *fields = _POSITION.unpack_from(note)
+        fields += _STEP.unpack_from(note, _POSITION.size)
         return cls(*fields) if has_begun else None
 
 
@@ -136,5 +144,7 @@ class BatchResult:
     gave_up: bool = False
     """Its first members all failed alike, and the model is not known to work."""
     irregular: dict[str, Index] = field(default_factory=dict)
-    held_statuses: dict[int, Statuses] = field(default_factory=dict)
+    held_statuses: dict[int, BlockStatus] = field(default_factory=dict)
     """By block: statuses that may be written only once the store has room for `irregular`."""
+    finite: dict[int, int] = field(default_factory=dict)
+    """For each block in which it wrote no NaN or infinity: how many members it ran there."""

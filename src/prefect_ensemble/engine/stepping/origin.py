@@ -1,13 +1,13 @@
 """Starting members from the final state of another study."""
 
 import bisect
-import random
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.engine.stepping.helpers import GENERATORS, check_helper
 from prefect_ensemble.engine.stepping.regrouping import Regrouping
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
 from prefect_ensemble.engine.stepping.state import is_same, read_state
@@ -20,11 +20,10 @@ from prefect_ensemble.store.checkpoints import CheckpointIndex, Saved
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.store.status import DONE, is_whole, read_status
 from prefect_ensemble.store.table import read_members
+from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.identity import find
 from prefect_ensemble.study.members import Members
-
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 class Origin:
@@ -73,7 +72,9 @@ class Origin:
         sources = self._sources(own, len(rows)).tolist()
         saved = {source: self._saved(source) for source in sources}
         groups = list({group.members[0]: group for group in saved.values()}.values())
-        states, names = zip(*(self._inheritance(simulation, each) for each in groups), strict=True)
+        states, names, initial = zip(
+            *(self._inheritance(simulation, each) for each in groups), strict=True
+        )
         instance_of = {group.members[0]: number for number, group in enumerate(groups)}
         picks = [
             (instance_of[saved[each].members[0]], bisect.bisect_left(saved[each].members, each))
@@ -81,6 +82,7 @@ class Origin:
         ]
         regrouped = Regrouping([len(group.members) for group in groups], picks)
         is_vectorized = simulation.spec.vectorized
+        is_reseeded = self._catalog.provenance["seed"] != str(simulation.spec.seed)
         simulation.initialize()
         for position, process in enumerate(simulation.processes):
             if simulation.spec.has_hooks[position]:
@@ -89,12 +91,45 @@ class Origin:
             # A helper that changed in one old instance is taken from all of them.
             for name in sorted(set().union(*(each[position] for each in names))):
                 values = [each[position].get(name) for each in states]
-                setattr(process, name, regrouped(values) if is_vectorized else values[0])
+                firsts = [each[position].get(name) for each in initial]
+                old, value = (regrouped(v) if is_vectorized else v[0] for v in (firsts, values))
+                check_helper(process, name, old, value, is_reseeded, self._said)
+                setattr(process, name, value)
+        simulation.ctx._is_initializing = True
+        for process in simulation.processes:
+            process.after_start_from(simulation.ctx)
+        simulation.ctx._is_initializing = False
+
+    def telling_members(self, experiment: Experiment) -> list[int]:
+        """A few members that together differ from their sources in all that any member does."""
+        members = experiment.members.with_constants(experiment.scalars)
+        theirs = self._members.with_constants(self._catalog.scalars).columns
+        sources, count = self._sources(members.columns, len(members)), len(members)
+        differences = [
+            (column != theirs[name][sources]).reshape(count, -1).any(axis=1)
+            for name, column in members.columns.items()
+            if name in theirs and column.shape[1:] == theirs[name].shape[1:]
+        ]
+        chosen = []
+        while differences := [each for each in differences if each.any()]:
+            chosen.append(int(np.sum(differences, axis=0).argmax()))
+            differences = [each for each in differences if not each[chosen[-1]]]
+        return chosen or [0]
+
+    def gap(self, clock: Clock) -> str | None:
+        """Says so, if the clock does not start where the other study ended."""
+        theirs = self._catalog.clock
+        end, start = theirs.describe(theirs.steps), clock.describe(0)
+        if end == start or not (theirs.steps and clock.steps):
+            return None
+        return (
+            f"start_from: the state of {end} is taken for that of {start}, where the clock starts."
+        )
 
     def _inheritance(
         self, simulation: Simulation, saved: Saved
-    ) -> tuple[list[Any], list[set[str]]]:
-        """Each process's saved state, and the names in it to take over.
+    ) -> tuple[list[Any], list[set[str]], list[dict[str, Any]]]:
+        """Each process's saved state, the names in it to take over, and what it began with.
 
         A helper or index that no step changed follows the new parameters, so it is left behind. To
         tell, a twin is initialized with the old ones.
@@ -121,10 +156,11 @@ class Origin:
         try:
             twin.initialize()
             states = read_state(twin, saved.state)[0]
-            return states, [
+            names = [
                 set() if spec.has_hooks[position] else _inherited(process, states[position])
                 for position, process in enumerate(twin.processes)
             ]
+            return states, names, [dict(vars(process)) for process in twin.processes]
         finally:
             twin.abandon()
 
@@ -202,6 +238,10 @@ class Origin:
     _block: tuple[int, dict[int, Saved]] = (-1, {})
 
     @cached_property
+    def _said(self) -> set[str]:
+        return set()
+
+    @cached_property
     def _checkpoints(self) -> CheckpointIndex:
         return CheckpointIndex(self._place, self._catalog)
 
@@ -225,7 +265,7 @@ def _inherited(twin: Process, state: dict[str, Any]) -> set[str]:
 
 def _is_inherited(twin: Process, name: str, value: object) -> bool:
     kind = twin._variables[name].kind if name in twin._variables else "helper"
-    if kind == "param" or isinstance(value, _GENERATORS):
+    if kind == "param" or isinstance(value, GENERATORS):
         return False
     return kind == "state" or not is_same(value, getattr(twin, name, None))
 

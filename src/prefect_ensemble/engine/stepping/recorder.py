@@ -1,5 +1,6 @@
 """Taking a simulation's snapshots."""
 
+import bisect
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from prefect_ensemble.engine.stepping.spec import SimulationSpec
 from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.store.buffers import BlockBuffers, Rows
 from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.store.status import NO_RESULT
 from prefect_ensemble.study.schedules import count_before
 
 Mask = NDArray[np.bool_] | None
@@ -82,7 +84,7 @@ class Recorder:
 
     def attach(self, simulation: Simulation) -> None:
         self._simulation, self.running = simulation, None
-        rows = simulation.rows
+        self._flushed_at, rows = simulation.step, simulation.rows
         self._rows: Rows = rows[0]
         if self._spec.vectorized:
             is_run = rows[-1] - rows[0] + 1 == len(rows)
@@ -136,6 +138,21 @@ class Recorder:
                 if value is not None:
                     self.write(caster, 0, value, chosen)
 
+    def salvage(self, simulation: Simulation, step: int) -> int:
+        """After an error at `step`: keep the snapshots taken. Returns the step that they reach."""
+        if vars(self).get("_simulation") is not simulation:
+            return NO_RESULT
+        try:
+            for channel, _ in self._channels:
+                channel.flush(self._buffers, simulation.rows[0])
+        except (OutputError, ValueError, TypeError, OverflowError):
+            return NO_RESULT
+        lacking = [at[each.snapshot] for each, at in self._channels if each.snapshot < len(at)]
+        # Statistics are whole only for the intervals that had ended when they were last written.
+        for ends in self._catalog.interval_ends.values():
+            lacking += list(ends[bisect.bisect_right(ends, self._flushed_at) :][:1])
+        return min([step, *(int(each) - 1 for each in lacking)])
+
     def unset(self, among: list[str] | None = None) -> list[str]:
         """The saved variables that the model has not assigned."""
         processes, addresses = self._simulation.processes, self._spec.addresses
@@ -157,6 +174,7 @@ class Recorder:
                 running = simulation.statistics.get(name, EMPTY)
                 value = result_of(spec.outputs.statistics[name], running, spec.clock)
                 self.write(caster, max(begun - 1, 0), value if begun else None, chosen)
+        self._flushed_at = simulation.step
 
 
 def index_digest(name: str, labels: Any) -> str:

@@ -50,6 +50,7 @@ def publish_report(run: Run, summary: Summary, occasion: Occasion, *, draws: boo
         *_notices(occasion),
         _safely("description", lambda: escape(story(run))),
         _counts(summary),
+        f"> **Warning.** {escape(summary.describe_nonfinite())}" * bool(summary.nonfinite),
         _safely("scores", lambda: _scores(run)) if run.study.validation else "",
         "## This run's members" * has_results,
         (_safely("picture", lambda: _picture(run)) if draws else _NO_PICTURE)
@@ -124,6 +125,7 @@ def _counts(summary: Summary) -> str:
         "Already stored": summary.cached,
         "Failed": summary.failed,
     } | ({"Not run": summary.pending} if summary.pending else {})
+    counts |= {"With NaN or infinity": summary.nonfinite} if summary.nonfinite else {}
     cells = {heading: f"{count:,}" for heading, count in counts.items()}
     cells["Time taken"] = spell_duration(summary.seconds)
     if summary.computed:

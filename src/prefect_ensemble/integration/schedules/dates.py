@@ -11,6 +11,8 @@ from prefect.runtime import flow_run
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.store.catalog import find_catalog
 from prefect_ensemble.store.place import locate
+from prefect_ensemble.study.clock import Clock
+from prefect_ensemble.study.section import under
 from prefect_ensemble.study.store_date import fill_date, has_date
 from prefect_ensemble.study.study import Study
 
@@ -39,6 +41,7 @@ def dated(study: Study) -> Study:
         return study
     when = scheduled_time()
     _refuse_later_origin(study, when)
+    _refuse_gap(study)
     return study.replace(store=fill_date(study.store, when))
 
 
@@ -52,4 +55,18 @@ def _refuse_later_origin(study: Study, when: datetime.datetime) -> None:
                 f"start_from: this run is for {when:%Y-%m-%d %H:%M}, but that store has since been "
                 f"advanced to {origin.clock.describe(origin.clock.steps)}. To make up for the "
                 "date, advance another store to it, and start from that."
+            )
+
+
+def _refuse_gap(study: Study) -> None:
+    """Nobody reads a warning at night, and the run that should have come first may have failed."""
+    origin = study.start_from and find_catalog(locate(study.locate(study.start_from.store)))
+    with under(study.file), under("clock"):
+        clock = Clock(study.clock)
+    if origin and origin.clock.origin is not None and clock.origin is not None:
+        end, start = origin.clock.describe(origin.clock.steps), clock.describe(0)
+        if end != start:
+            raise InputError(
+                f"start_from: that store's state is of {end}, but this run starts on {start}. "
+                "Advance the store to that date first, or change clock.start."
             )

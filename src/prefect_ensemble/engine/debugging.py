@@ -1,0 +1,96 @@
+"""One member alone, with nothing between its model and a debugger."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from prefect_ensemble.engine.planning.growth import merge_members
+from prefect_ensemble.engine.planning.setup import Setup, place_of
+from prefect_ensemble.engine.stepping.casting import Caster
+from prefect_ensemble.engine.stepping.global_generators import GlobalGenerators
+from prefect_ensemble.engine.stepping.moments import note_moment
+from prefect_ensemble.engine.stepping.origin import begin
+from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.store.catalog import Catalog, find_catalog
+from prefect_ensemble.store.place import in_memory, locate
+from prefect_ensemble.study.members import Members
+from prefect_ensemble.study.study import Study, as_study
+
+
+def debug(
+    study: Study | str | os.PathLike[str],
+    member: int = 0,
+    store: str | os.PathLike[str] | None = None,
+) -> dict[str, Any]:
+    """Run one member from its beginning, in this process, and store nothing.
+
+    Args:
+        study: A study, or its file.
+        member: The member's number in the store or, without one, in the study.
+        store: The store that numbers the members, in place of the study's. It is only read.
+
+    Returns the last value of each saved variable. The model's own exception is raised, with a note
+    that gives the step and the model time.
+    """
+    study = as_study(study)
+    place = locate(store) if store else place_of(study) if study.store else in_memory()
+    setup, catalog = Setup(study, place), find_catalog(place)
+    cohort = Cohort(setup.spec(), _one_member(setup, catalog, member))
+    simulation = Simulation(cohort, range(1))
+    try:
+        with GlobalGenerators(seeds=True):
+            return _run(simulation, _checks(catalog, cohort.spec.vectorized) if catalog else {})
+    except Exception as error:
+        note_moment(error, simulation)
+        error.add_note(f"In member {member} ({cohort.members.describe(0)}).")
+        raise
+    finally:
+        simulation.abandon()
+
+
+def _one_member(setup: Setup, catalog: Catalog | None, member: int) -> Members:
+    """A store appends new members, so its numbers may differ from those of the study."""
+    members = setup.experiment.members
+    if catalog:
+        with contextlib.suppress(KeyError):  # the study varies other parameters than the store
+            members = merge_members(setup.experiment, setup.place, catalog)[0]
+    if isinstance(member, bool) or member not in range(len(members)):
+        raise InputError(f"member cannot be {member!r}. Give one from 0 to {len(members) - 1}.")
+    return members.take([int(member)])
+
+
+def _checks(catalog: Catalog, is_vectorized: bool) -> dict[str, Callable[[Any], object]]:
+    """A value that the store cannot hold fails a member too."""
+    casters = [Caster(catalog, name) for name in catalog.outputs]
+    return {c.name: partial(c.many, count=1) if is_vectorized else c.one for c in casters}
+
+
+def _run(simulation: Simulation, checks: dict[str, Callable[[Any], object]]) -> dict[str, Any]:
+    spec, outputs = simulation.spec, simulation.spec.outputs
+    clock_of = {
+        name: dim for name, dim in outputs.clock_of.items() if name not in outputs.statistics
+    }
+
+    def look(names: list[str]) -> dict[str, Any]:
+        values = {name: simulation.reader(name)() for name in names}
+        for name in values.keys() & checks.keys():
+            if values[name] is not None:
+                checks[name](values[name])
+        return values
+
+    snapshots: list[Callable[[], Any]] = [
+        partial(look, [name for name in clock_of if clock_of[name] == dim])
+        for dim in spec.snapshot_steps
+    ]
+    begin(simulation)
+    while simulation.step < spec.clock.steps:
+        if (stop := simulation.ctx._stop) is not None and stop.any():
+            break
+        simulation.ctx._alert = False
+        simulation.advance(spec.clock.steps, snapshots)
+    values = look(list(clock_of))
+    simulation.finalize()
+    return values
