@@ -23,6 +23,8 @@ _FIELDS = {
     "Spacing": "every start has_intervals",
     "ClockSpec": "start stop step values unit calendar",
     "Encoding": "dtype compressor chunks fill_value",
+    "Assimilate": "observations update method inflation localize",
+    "Localization": "half_width period",
     "Variable": "kind dims units description attrs encoding groups default bounds choices varies "
     "compute type",
     "FunctionModel": f"{_ADAPTER} function outputs",
@@ -38,7 +40,7 @@ _FIELDS = {
     "Column": "array descr shape",
     "Description": "name work array_size log_folder predecessors keep_script",
 }
-_ADDED = {"Catalog": "watched behaviour nonfinite versions"}
+_ADDED = {"Catalog": "watched behaviour nonfinite versions", "Variable": "saved"}
 
 
 class Kind(Enum):
@@ -59,6 +61,9 @@ class Kind(Enum):
     NOISE = "the noise"
     HYPERCUBE = "the Latin hypercube"
     ORIGIN = "the state that start_from names"
+    FILTER = "the filter"
+    ENSEMBLE = "the members of the filter"
+    OBSERVATIONS = "the observations "
     UNKNOWN = ""
     """From a later release. It stays last, as every key starts with it."""
 

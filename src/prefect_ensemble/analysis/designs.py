@@ -64,6 +64,7 @@ def with_cases(study: Study, cases: Columns) -> Study:
         cases=[dict(zip(cases, row, strict=True)) for row in rows] or None,
         sweep={},
         sample=None,
+        assimilate=None,  # a search judges each member by itself
     )
 
 

@@ -1,7 +1,6 @@
 """`prefect-ensemble check`"""
 
 import argparse
-from functools import partial
 
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import add_study, read_study
@@ -32,10 +31,9 @@ def execute(arguments: argparse.Namespace) -> int:
             raise InputError(f"--member must be from 0 to {len(members) - 1}.")
 
         def run(request: model_checks.Request) -> model_checks.Trace:
+            packed = spec.code.pack((spec, request))
             try:
-                trace = call_in_child(
-                    partial(model_checks.run_packed, spec.code.pack((spec, request)))
-                )
+                trace = call_in_child(lambda _: model_checks.run_packed(packed))
             except WorkerDiedError as death:
                 trace = str(death)
             if isinstance(trace, str):

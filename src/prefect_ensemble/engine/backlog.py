@@ -17,8 +17,16 @@ _FRUITLESS_TRIES = 4
 
 class Backlog:
     def __init__(
-        self, study: Study, owner: Writer, plan: Plan, status: Statuses, *, is_proven: bool
+        self,
+        study: Study,
+        owner: Writer,
+        plan: Plan,
+        status: Statuses,
+        *,
+        is_proven: bool,
+        share: float = 1,
     ) -> None:
+        """`share` is the part of the clock that its batches step through."""
         self._name, self._owner, self._catalog = study.name, owner, plan.catalog
         self._selected = plan.selection
         self._left = np.bincount(
@@ -26,7 +34,7 @@ class Backlog:
         )
         self._dispatcher = Dispatcher(
             {block: count for block, count in enumerate(self._left.tolist()) if count},
-            plan.catalog.seconds_per_member,
+            plan.catalog.seconds_per_member * share,
             batch_size=study.batch_size,
             retries=study.retries,
             timeout=study.timeout,
@@ -35,7 +43,8 @@ class Backlog:
         )
         self._handed_back: dict[int, list[int]] = {}
         self.total, self.settled = int(self._left.sum()), 0
-        self.plan_digest = ""
+        self.plan_digest, self.is_checked = "", False
+        self.until: int | None = None
 
     @property
     def waiting(self) -> int:
@@ -57,8 +66,10 @@ class Backlog:
         last = self._catalog.members_of(max(blocks))[-1]
         members = f"member {first}" if first == last else f"members {first} to {last}"
         known, name = self._dispatcher.suspects, f"{self._name}: {members}"
-        suspects = Suspects(set(known.cuts), dict(known.condemned))
-        return Batch(writer, self.plan_digest, blocks, name, suspects, self._dispatcher.is_proven)
+        suspects = Suspects(set(known.cuts), dict(known.condemned), dict(known.fatal))
+        batch = Batch(writer, self.plan_digest, blocks, name, suspects, self._dispatcher.is_proven)
+        batch.until, batch.is_checked = self.until, self.is_checked
+        return batch
 
     def returned(self, batch: Batch, result: BatchResult, position: Position | None) -> None:
         """Take back a batch whose results have been written."""

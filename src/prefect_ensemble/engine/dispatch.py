@@ -124,7 +124,8 @@ class Dispatcher:
             return f"A worker died in member {position.first}, which will run again."
         reason = f"TimeoutError: {timeout_message(self._timeout or 0)}" if timed_out else DEATH
         when = f"\n{moment(self._clock, position.step, 'At or after')}" if self._clock else ""
-        self.suspects.condemned[position.first] = reason + when + dying_frames(death.stacks)
+        error = self.suspects.condemned[position.first] = reason + when + dying_frames(death.stacks)
+        self.suspects.fatal[position.first, position.saved_step] = error
         return f"Member {position.first} has failed. {reason}."
 
     def _wanted(self, workers: int, left: float) -> float:

@@ -16,7 +16,6 @@ from prefect_ensemble.engine.stepping.state import UnsavableError, load, save
 from prefect_ensemble.model.code import unpack
 from prefect_ensemble.model.failures import user_traceback
 from prefect_ensemble.model.objects import ObjectWalk
-from prefect_ensemble.processes.channel import Channel
 from prefect_ensemble.study.members import Members
 
 COMPANIONS = 5
@@ -160,7 +159,7 @@ def _difference_in_company(
     return None
 
 
-def run_packed(packed: bytes, channel: Channel) -> Trace | str:
+def run_packed(packed: bytes) -> Trace | str:
     """The trace, or the error."""
     spec, request = unpack(packed)
     with GlobalGenerators(seeds=True):

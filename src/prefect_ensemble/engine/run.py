@@ -6,6 +6,9 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+import numpy as np
+
+from prefect_ensemble.engine.assimilation.record import count_replaced
 from prefect_ensemble.engine.backlog import Backlog
 from prefect_ensemble.engine.nonfinite import NonfiniteTally
 from prefect_ensemble.engine.planning.provenance import with_provenance
@@ -20,6 +23,7 @@ from prefect_ensemble.engine.stepping.messages import (
     Plan,
     plan_digest,
 )
+from prefect_ensemble.engine.stepping.spec import SimulationSpec
 from prefect_ensemble.engine.summary import Summary, summarize
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.store.archive import archive_checkpoints
@@ -29,6 +33,7 @@ from prefect_ensemble.store.place import Writer
 from prefect_ensemble.store.status import PENDING, is_whole, read_status
 from prefect_ensemble.store.volumes.access import withholding_secrets
 from prefect_ensemble.store.volumes.volume import StorageError
+from prefect_ensemble.study.assimilation import Assimilation, open_assimilation
 from prefect_ensemble.study.section import under
 
 logger = logging.getLogger(__name__)
@@ -58,13 +63,19 @@ class Run:
             self.place = setup.place.reaching(self.catalog.archive, origin)
             self.place.volume.put(self._own(GO_ON), b"", self.writer.grant)
             status = read_status(self.place, self.catalog)
+            assimilation = self._assimilation(revision.spec) if study.assimilate else None
         except BaseException:
             self.close()
             raise
         self.members, rules = revision.members, (study.retries, study.timeout, study.checkpoint)
-        self.plan = Plan(revision.spec, self.catalog, revision.selected, *rules, keeps_state)
+        self.plan = Plan(
+            revision.spec, self.catalog, revision.selected, *rules, keeps_state, assimilation
+        )
         # Running a failed study again, unchanged, is the user insisting.
-        owner, is_proven = Writer(self.place, self.writer.grant), bool(revision.status.any())
+        owner, is_proven = (
+            Writer(self.place, self.writer.grant),
+            bool(revision.status.any() or assimilation),
+        )
         self.backlog = Backlog(study, owner, self.plan, status, is_proven=is_proven)
         self.cached = int(is_whole(status)[self.plan.selection].sum())
         self.to_run = self.backlog.total
@@ -100,8 +111,23 @@ class Run:
             self.place.volume.put(self._own(PLAN), packed, self.writer.grant)
             self.backlog.plan_digest = plan_digest(packed)
 
+    @property
+    def goes_in_legs(self) -> bool:
+        """Its members meet for a filter's updates, and are too many for one batch."""
+        return self.plan.assimilation is not None and len(self.catalog.blocks) > 1
+
+    def backlog_for(self, steps: range, *, until: int | None, is_checked: bool) -> Backlog:
+        """For one leg, which ends at a meeting or else at the end of the clock."""
+        owner, status = Writer(self.place, self.writer.grant), read_status(self.place, self.catalog)
+        share = (len(steps) + 1) / (self.catalog.clock.steps + 1)
+        leg = Backlog(self.study, owner, self.plan, status, is_proven=True, share=share)
+        leg.plan_digest, leg.until, leg.is_checked = self.backlog.plan_digest, until, is_checked
+        return leg
+
     def batches(self, workers: int = 1) -> Iterator[Batch]:
         """All the work that is left, in batches that suit this many workers."""
+        if self.goes_in_legs:
+            raise InputError("These members wait for each other at each update. Use run_batches.")
         self.backlog.trust_model()
         while batch := self.backlog.next_batch(workers):
             yield batch
@@ -138,7 +164,11 @@ class Run:
         summary = summarize(self.place, catalog, self.members, selection, self.cached, seconds)
         if summary.nonfinite:
             logger.warning("%s", summary.describe_nonfinite())
-        return summary
+        if self.plan.assimilation is None or summary.pending:
+            return summary
+        return replace(
+            summary, replaced=count_replaced(self.place, catalog, self.plan.assimilation)
+        )
 
     def _require_store(self) -> None:
         if self.place.get(ROOT) is None:
@@ -151,6 +181,16 @@ class Run:
                 f"{self.place.location} was deleted during the run, and its results are lost. "
                 "Run the study again."
             ) from None
+
+    def _assimilation(self, spec: SimulationSpec) -> Assimilation:
+        """With the observations matched to the places that the model turned out to have."""
+        catalog = self.catalog
+        labels = {
+            dim: catalog.arrays[dim].read(self.place) if dim in catalog.arrays else np.arange(size)
+            for dim, size in catalog.usual_sizes.items()
+        }
+        with under(self.study.file), under("assimilate"):
+            return open_assimilation(self.study, spec.model, spec.clock, spec.outputs, labels)
 
     def _own(self, name: str) -> str:
         return f"{self.writer.grant}/{name}"

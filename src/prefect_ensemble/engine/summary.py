@@ -39,10 +39,13 @@ class Summary:
     """How many of the computed and cached members have NaN or infinity in their results."""
     first_nonfinite: str = ""
     """The first of those, with the variable and its first such label."""
+    replaced: int = 0
+    """How often, in all of the store's course, a filter has replaced a member that failed."""
 
     def __str__(self) -> str:
         counts = {"computed": self.computed, "cached": self.cached, "failed": self.failed}
         counts |= {"not run": self.pending} if self.pending else {}
+        counts |= {"replaced by the filter": self.replaced} if self.replaced else {}
         listed = ", ".join(f"{count:,} {word}" for word, count in counts.items())
         listed += f"; {self.nonfinite:,} with NaN or infinity" * bool(self.nonfinite)
         return f"{self.members:,} member{'s' * (self.members != 1)}: {listed}"

@@ -33,12 +33,16 @@ class Hymod(Process):
     Kq: float = param(0.5, ge=0, le=1, description="Share of a quick reservoir drained in a day")
     area: float = param(1.783, units="km2", gt=0, description="Area of the catchment")
 
-    discharge: Any = state(units="l/s", description="Mean discharge in the step that ends here")
+    discharge: Any = state(
+        units="l/s", ge=0, description="Mean discharge in the step that ends here"
+    )
+    soil: Any = state(units="mm", ge=0, saved=False, description="Water in the soil")
+    slow: Any = state(units="mm", ge=0, saved=False, description="Water in the slow reservoir")
 
     def initialize(self, ctx: Context) -> None:
         self.discharge = np.zeros_like(self.cmax)
-        self.soil: Any = np.zeros_like(self.cmax)
-        self.slow: Any = np.zeros_like(self.cmax)
+        self.soil = np.zeros_like(self.cmax)
+        self.slow = np.zeros_like(self.cmax)
         self.quick: list[Any] = [np.zeros_like(self.cmax) for _ in range(_QUICK_RESERVOIRS)]
 
     def step(self, ctx: Context) -> None:

@@ -1,5 +1,7 @@
 """A model: processes, the links between them, and the order that those imply."""
 
+import copy
+import dataclasses
 import graphlib
 import re
 from collections.abc import Iterator, Mapping
@@ -65,6 +67,20 @@ class Model:
     def __repr__(self) -> str:
         parts = (f"{name}={process.__name__}" for name, process in self.processes.items())
         return f"Model({', '.join(parts)})" if "" not in self._given else self._given[""].__name__
+
+    def _with_aliases(self, aliases: Mapping[str, str]) -> "Model":
+        """A copy in which each new name is an output that reads another variable."""
+        model = copy.copy(self)
+        model._addresses = self._addresses | {
+            new: self._addresses[old] for new, old in aliases.items()
+        }
+        model.variables = dict(self.variables)
+        for new, old in aliases.items():
+            read = self.variables[old]
+            model.variables[new] = dataclasses.replace(
+                read, kind="diagnostic" if read.compute else "state"
+            )
+        return model
 
     def _overrides(self, *methods: str) -> bool:
         return any(overrides(each, method) for each in self._given.values() for method in methods)

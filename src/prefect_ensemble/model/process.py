@@ -65,6 +65,21 @@ class Process:
         for name, value in saved.items():
             setattr(self, name, value)
 
+    def _assign(self, name: str, value: Any) -> None:
+        """Take a filter's new value for a variable. An array is changed in place, for its views."""
+        old: Any = getattr(self, name, None)
+        is_array = isinstance(old, np.ndarray) and old.dtype.kind == "f" and old.flags.writeable
+        if is_array and old.shape == np.shape(value) and self._variables[name].kind == "state":
+            old[...] = value
+        else:
+            setattr(self, name, value.copy() if isinstance(value, np.ndarray) else value)
+
+    @classmethod
+    def _why_not_assignable(cls, name: str) -> str | None:
+        if cls._variables[name].kind == "param" and overrides(cls, "save_state"):
+            return "save_state would leave it out of checkpoints. Make it a state."
+        return None
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         note_import(sys.modules.get(cls.__module__))

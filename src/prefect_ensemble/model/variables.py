@@ -40,6 +40,8 @@ class Variable:
     compute: Callable[[Any], Any] | None = None
     # From the annotation: bool, int, float, complex, str, numpy.ndarray, object, or None if open.
     type: builtins.type | None = None
+    saved: bool = True
+    """Whether a study that lists no outputs saves it."""
 
     def dims_for(self, name: str, ndim: int) -> Dims | None:
         """The dimensions of a value with `ndim` axes, or None if the declaration rules it out."""
@@ -85,7 +87,6 @@ def param(
     groups: str | Sequence[str] = (),
 ) -> Any:
     """Declare an input: a number, string, boolean or array that a study may set or sweep."""
-    bounds = {"ge": ge, "gt": gt, "le": le, "lt": lt}
     return Variable(
         "param",
         _alternatives(dims),
@@ -94,7 +95,7 @@ def param(
         attrs or {},
         groups=_names(groups),
         default=default,
-        bounds={key: limit for key, limit in bounds.items() if limit is not None},
+        bounds=_bounds(ge=ge, gt=gt, le=le, lt=lt),
         choices=tuple(choices),
     )
 
@@ -104,6 +105,11 @@ def state(
     dims: DimsOption = None,
     units: str | None = None,
     description: str | None = None,
+    ge: float | None = None,
+    gt: float | None = None,
+    le: float | None = None,
+    lt: float | None = None,
+    saved: bool = True,
     attrs: Mapping[str, Any] | None = None,
     encoding: Mapping[str, Any] | None = None,
     groups: str | Sequence[str] = (),
@@ -111,6 +117,7 @@ def state(
     """Declare a variable that the process sets, and that a study may save.
 
     `dims` is a name, a tuple of names, or a list of alternative tuples: `[(), ("y", "x")]`.
+    A filter's updates stay within the bounds. Unless `saved`, only a study that lists it saves it.
     """
     return Variable(
         "state",
@@ -120,7 +127,13 @@ def state(
         attrs or {},
         encoding or {},
         _names(groups),
+        bounds=_bounds(ge=ge, gt=gt, le=le, lt=lt),
+        saved=saved,
     )
+
+
+def _bounds(**limits: float | None) -> dict[str, float]:
+    return {key: limit for key, limit in limits.items() if limit is not None}
 
 
 def index(

@@ -9,9 +9,12 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 
+from prefect_ensemble.engine.assimilation.cycles import Cycles
+from prefect_ensemble.engine.backlog import Backlog
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
 from prefect_ensemble.engine.stepping.batch import execute
+from prefect_ensemble.engine.stepping.block import BlockRun
 from prefect_ensemble.engine.stepping.messages import Batch, BatchResult, Plan, Position
 from prefect_ensemble.engine.summary import Summary
 from prefect_ensemble.errors import EnsembleError
@@ -22,6 +25,7 @@ from prefect_ensemble.processes.output import show
 from prefect_ensemble.processes.signals import shutting_down, warnings_interrupt
 from prefect_ensemble.runtime import events
 from prefect_ensemble.runtime.executors.executor import Executor, Needs
+from prefect_ensemble.runtime.meetings import legs
 from prefect_ensemble.runtime.probing import prober_for
 from prefect_ensemble.runtime.supervisor import Submission, supervise
 from prefect_ensemble.store.volumes.volume import StorageError
@@ -62,12 +66,14 @@ def run_members(run: Run, executor: Executor, listeners: Sequence[events.Listene
     if executor.is_isolated:
         run.share_plan()
     with warnings_interrupt(), events.Broadcast([*listeners, _Warnings()]) as broadcast:
-        workload = _Batches(run, broadcast, executor.is_isolated)
-        workload.show_progress()
-        with contextlib.closing(supervise(workload, executor)) as rounds:
-            for _ in rounds:
-                workload.show_progress()
-                broadcast.raise_errors()
+        whole = [(run.backlog, range(run.catalog.clock.steps))]
+        for backlog, steps in legs(run, executor) if run.goes_in_legs else whole:
+            workload = _Batches(run, backlog, steps, broadcast, executor.is_isolated)
+            workload.show_progress()
+            with contextlib.closing(supervise(workload, executor)) as rounds:
+                for _ in rounds:
+                    workload.show_progress()
+                    broadcast.raise_errors()
 
 
 def show_output(event: events.Event) -> None:
@@ -99,19 +105,27 @@ def work_on(batch: Batch, is_repeat: bool, channel: Channel) -> BatchResult:
 
 
 def _execute_with_retries(batch: Batch, plan: Plan, channel: Channel) -> BatchResult:
+    block_run = Cycles if plan.assimilation else BlockRun
     for delay in RETRY_DELAYS:
         try:
-            return execute(batch, plan, channel)
+            return execute(batch, plan, channel, block_run)
         except StorageError as error:
             channel.send(error)
             time.sleep(delay)
-    return execute(batch, plan, channel)
+    return execute(batch, plan, channel, block_run)
 
 
 class _Batches:
-    def __init__(self, run: Run, broadcast: events.Broadcast, is_isolated: bool) -> None:
-        self._run, self._backlog, self._emit = run, run.backlog, broadcast.emit
-        self._is_isolated = is_isolated
+    def __init__(
+        self,
+        run: Run,
+        backlog: Backlog,
+        steps: range,
+        broadcast: events.Broadcast,
+        is_isolated: bool,
+    ) -> None:
+        self._run, self._backlog, self._emit = run, backlog, broadcast.emit
+        self._steps, self._is_isolated = steps, is_isolated
         self._positions: dict[Batch, Position | None] = {}
         self.needs = Needs(run.writer, run.plan.spec.code.libraries)
 
@@ -139,7 +153,13 @@ class _Batches:
             self._run.request_stop()
 
     def show_progress(self) -> None:
-        self._emit(events.Progress(self._done(), self._run.to_run, self._backlog.settled))
+        backlog, total, done = self._backlog, self._run.to_run, self._done()
+        if self._run.goes_in_legs and (
+            backlog.until is not None or backlog.settled < backlog.total
+        ):
+            step = self._steps.start + len(self._steps) * backlog.settled / backlog.total
+            done = total * step / (self._run.catalog.clock.steps + 1)
+        self._emit(events.Progress(done, total, backlog.settled if backlog.until is None else 0))
 
     def _done(self) -> float:
         under_way = sum(each.progress for each in list(self._positions.values()) if each)

@@ -85,6 +85,7 @@ class BlockBuffers:
             name: catalog.arrays[name].chunks[1] if output.clock else 1
             for name, output in catalog.outputs.items()
         }
+        self._pinned: dict[str, tuple[int, NDArray[Any]]] = {}
         self.irregular: dict[str, Index] = {}
         self._first_nonfinite: dict[tuple[str, int], NDArray[np.intp]] = {}
 
@@ -112,6 +113,11 @@ class BlockBuffers:
                 return
             window.values[row, at:] = values[: span - at]
             number, at, values = number + 1, 0, values[span - at :]
+
+    def pin(self, name: str, snapshot: int, values: NDArray[Any]) -> None:
+        """These values of the first members are stored, whatever is written to that snapshot."""
+        self._apply_pin(name)
+        self._pinned[name] = snapshot, values
 
     def flush(self) -> None:
         for key in list(self._windows):
@@ -192,7 +198,15 @@ class BlockBuffers:
         self._windows[name, number] = window
         return window
 
+    def _apply_pin(self, name: str) -> None:
+        if name in self._pinned:
+            snapshot, values = self._pinned[name]
+            number, at = divmod(snapshot, self._span[name])
+            if window := self._windows.get((name, number)):
+                window.values[: len(values), at] = values
+
     def _evict(self, key: tuple[str, int]) -> None:
+        self._apply_pin(key[0])
         window = self._windows.pop(key)
         if window.changed:
             self._stored.add(key)

@@ -18,6 +18,7 @@ from prefect_ensemble.model.loading import LoadedModel, load_model
 from prefect_ensemble.model.objects import ObjectWalk
 from prefect_ensemble.model.values import cast_value, is_scalar
 from prefect_ensemble.model.variables import REQUIRED
+from prefect_ensemble.study.assimilation import Assimilation, open_assimilation, with_assimilation
 from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.discovery import complete_outputs
 from prefect_ensemble.study.inputs.grids import check_grids
@@ -40,6 +41,7 @@ class Experiment:
     """The parameters that neither vary between members nor come from an input."""
     inputs: dict[str, Input]
     outputs: Outputs
+    assimilation: Assimilation | None = None
 
     @property
     def model(self) -> Model:
@@ -76,6 +78,11 @@ class Experiment:
                 )
         for name, source in self.inputs.items():
             parts[Part(Kind.INPUT, name)] = source.digest(steps)
+        if self.assimilation:
+            parts[Part(Kind.FILTER)] = digest(self.assimilation.definition)
+            parts[Part(Kind.ENSEMBLE)] = self.members.digest()
+            for each in self.assimilation.observed:
+                parts[Part(Kind.OBSERVATIONS, each.name)] = each.digest(steps)
         return (self.loaded if thorough else self.loaded.describe(False)).fingerprint | parts
 
     def unwatched(self) -> dict[str, str]:
@@ -129,7 +136,12 @@ def check_study(study: Study, loaded: LoadedModel | None) -> Experiment:
         raise InputError("clock: this model returns times of its own. Remove the clock.")
     outputs = build_outputs(study, loaded.model, Clock(None) if runs_once else clock)
     members = _with_free_labels(members, loaded.model, outputs)
-    return Experiment(study, loaded, clock, members, fixed, inputs, outputs)
+    if study.assimilate is None:
+        return Experiment(study, loaded, clock, members, fixed, inputs, outputs)
+    with under("assimilate"):
+        loaded, outputs = with_assimilation(study, loaded, members, outputs)
+        assimilation = open_assimilation(study, loaded.model, clock, outputs)
+    return Experiment(study, loaded, clock, members, fixed, inputs, outputs, assimilation)
 
 
 def _with_free_labels(members: Members, model: Model, outputs: Outputs) -> Members:

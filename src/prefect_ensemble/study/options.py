@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from prefect_ensemble.study.notation import Count, Label, Labels, Seconds, plain
+from prefect_ensemble.study.notation import Count, Label, Labels, Real, Seconds, plain
 from prefect_ensemble.study.ranges.section import Ranged
 from prefect_ensemble.study.section import Section
 
@@ -98,6 +98,32 @@ class Watch(Section):
     files: Annotated[list[PathText], BeforeValidator(_listed)] = []
     ignore: Annotated[list[PathText], BeforeValidator(_listed)] = []
     repeat_within: Seconds = Field(5.0, ge=0)
+
+
+class Localization(Section):
+    """How far an observation reaches along one dimension, in the units of its labels."""
+
+    half_width: Real = Field(gt=0, lt=1e300, description="Its weight is 0 from twice this on.")
+    period: Real | None = Field(None, gt=0, lt=1e300, description="For a cyclic dimension.")
+
+
+class Assimilate(Section):
+    """The observations that members take in while they run, and what those may change."""
+
+    observations: Annotated[list[str], BeforeValidator(_listed)] = Field(min_length=1)
+    update: Annotated[list[str], BeforeValidator(_listed)] = []
+    method: Literal["kalman", "particle"] = "kalman"
+    inflation: Real = Field(1.0, ge=1, le=10)
+    localize: dict[str, Localization] = {}
+
+    @model_validator(mode="after")
+    def _suits_the_method(self) -> Self:
+        if self.method == "kalman" and not self.update:
+            raise ValueError("say which states or parameters to update, as in update: [storage].")
+        if self.method == "particle" and self.localize:
+            raise ValueError("particles are resampled whole. Remove localize, or use kalman.")
+        self.update = list(dict.fromkeys(self.update))
+        return self
 
 
 class StartFrom(Section):

@@ -78,7 +78,11 @@ def along_clock(model: Model, name: str) -> bool:
 
 
 def _default_outputs(model: Model) -> list[OutputSpec]:
-    states = [name for name, variable in model.variables.items() if variable.kind == "state"]
+    states = [
+        name
+        for name, variable in model.variables.items()
+        if variable.kind == "state" and variable.saved
+    ]
     return [
         OutputSpec(variables=[name], at="end" if along_clock(model, name) else None)
         for name in states

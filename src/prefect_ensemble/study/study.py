@@ -14,6 +14,7 @@ from prefect_ensemble.study.document import Document, read_document
 from prefect_ensemble.study.notation import Count, Seconds
 from prefect_ensemble.study.observations.sections import ValidationSet, listed
 from prefect_ensemble.study.options import (
+    Assimilate,
     Checkpointing,
     Encoding,
     OutputSpec,
@@ -56,6 +57,7 @@ class Study(Section):
     batch_size: Count | None = Field(None, ge=1)
     cluster: Cluster = Cluster()
     validation: Annotated[list[ValidationSet], BeforeValidator(listed)] = []
+    assimilate: Assimilate | None = None
     tensorboard: PathText | None = None
     calibrate: Calibration | None = None
     sensitivity: Sensitivity | None = None

@@ -75,6 +75,7 @@ def rerun_study(study: Study, rerun: Rerun) -> Study:
         clock=rerun.clock or study.clock,
         parameters=study.parameters | rerun.parameters,
         validation=[],
+        assimilate=None,
         tensorboard=None,
     )
 

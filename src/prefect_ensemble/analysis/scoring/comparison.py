@@ -16,7 +16,12 @@ from prefect_ensemble.store.reader import OutputReader, Reach
 from prefect_ensemble.store.status import PENDING
 from prefect_ensemble.study.observations.matched import Floats, Observations, Positions
 from prefect_ensemble.study.observations.own_metrics import OwnMetric, load_own_metrics
-from prefect_ensemble.study.observations.sections import COUNT, ScoreName, ValidationSet
+from prefect_ensemble.study.observations.sections import (
+    COUNT,
+    ScoreName,
+    ValidationSet,
+    forecast_name,
+)
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.validation_check import refuse_own_labels
 
@@ -35,13 +40,15 @@ class Piece(NamedTuple):
 @dataclass(frozen=True)
 class Comparison:
     set_name: str
+    variable: str
+    """`output` is this, or its forecast if a filter has taken the set in."""
     output: OutputReader
     observations: Observations
     metrics: list[str]
     own_metrics: list[OwnMetric]
 
     def name(self, metric: str) -> ScoreName:
-        return ScoreName(self.set_name, self.output.name, metric)
+        return ScoreName(self.set_name, self.variable, metric)
 
     @property
     def digest(self) -> str:
@@ -152,13 +159,18 @@ def compare(place: Place, catalog: Catalog, spec: ValidationSet, folder: Path) -
     with under(f"validation.{spec.name}"):
         own_metrics = load_own_metrics(spec, folder)
         for variable in spec.compare:
-            output = OutputReader.of_numbers(place, catalog, variable)
+            forecast = forecast_name(spec.name, variable)
+            output = OutputReader.of_numbers(
+                place, catalog, forecast if forecast in catalog.outputs else variable
+            )
             steps = catalog.snapshot_steps[output.clock_dim] if output.clock_dim else None
             ends = catalog.interval_ends.get(output.clock_dim or "")
             axes = Axes(catalog.clock, steps, _own_labels(output), time_attributes, ends)
             observations = open_observations(spec, variable, folder, axes)
             comparisons.append(
-                Comparison(spec.name, output, observations, spec.member_metrics, own_metrics)
+                Comparison(
+                    spec.name, variable, output, observations, spec.member_metrics, own_metrics
+                )
             )
     return comparisons
 

@@ -37,8 +37,12 @@ _WORDING = {
     Kind.HYPERCUBE: "the Latin hypercube, which cannot grow, as a larger one does not contain it "
     "(a sobol sample can)",
     Kind.ORIGIN: "the state that start_from names",
+    Kind.FILTER: "the section assimilate",
+    Kind.ENSEMBLE: "the members, which a filter updates together, so that none can join or leave",
+    Kind.OBSERVATIONS: "the observations {name} that have been taken in",
     Kind.UNKNOWN: "{name}, which a later release recorded",
 }
+_NEVER_HARMLESS = (Kind.HYPERCUBE, Kind.ENSEMBLE)
 
 
 class StudyChangedError(InputError):
@@ -77,7 +81,7 @@ def find_changes(experiment: Experiment, catalog: Catalog, extra: Fingerprint) -
         if _former_array(experiment, catalog, name) is None:
             file = _where_from(experiment, part.name)
             what = _WORDING[part.kind].format(name=part.name, old=old, new=new, file=file)
-            changes.append(Change(what, part.kind is not Kind.HYPERCUBE and name not in varied))
+            changes.append(Change(what, part.kind not in _NEVER_HARMLESS and name not in varied))
     scalars = recorded_scalars(experiment, varied)
     for name in sorted((catalog.scalars.keys() | scalars.keys()) - varied):
         old, new = (repr(each.get(name)) for each in (catalog.scalars, scalars))

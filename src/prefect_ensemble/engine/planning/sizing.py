@@ -28,8 +28,8 @@ def snapshot_bytes(catalog: Catalog, name: str) -> int:
     return max(math.prod(catalog.usual_shape(name)), 1) * array.dtype.itemsize
 
 
-def choose_blocking(experiment: Experiment, catalog: Catalog) -> Blocking:
-    block = _chosen_block(experiment) or _best_block(experiment, catalog)
+def choose_blocking(experiment: Experiment, catalog: Catalog, block: int | None = None) -> Blocking:
+    block = block or _chosen_block(experiment) or _best_block(experiment, catalog)
     spans = {}
     for name, output in catalog.outputs.items():
         size = block * math.prod(catalog.arrays[name].chunks[catalog.leading_axes(name) :])
@@ -49,7 +49,8 @@ def choose_blocking(experiment: Experiment, catalog: Catalog) -> Blocking:
 
 def better_blocking(experiment: Experiment, catalog: Catalog) -> Blocking | None:
     """A new layout, if growth has made the present one poor enough to be worth the copy."""
-    best = choose_blocking(experiment, catalog)
+    # A filter's checkpoints are of whole blocks, so those stay as they are.
+    best = choose_blocking(experiment, catalog, catalog.block if experiment.assimilation else None)
     too_small = best.block >= POOR_BY * catalog.block
     # Smaller blocks would part members whose checkpoint is one vectorized state.
     too_large = best.block * POOR_BY <= catalog.block and not catalog.piece
@@ -74,8 +75,17 @@ def _chosen_block(experiment: Experiment) -> int | None:
     return next(iter(chosen.values()), None)
 
 
+def _fits_one_task(catalog: Catalog, meetings: int) -> bool:
+    """Whether a filter's members are better kept together than sent to workers at each meeting."""
+    size = catalog.state_bytes + sum(snapshot_bytes(catalog, name) for name in catalog.outputs)
+    seconds = catalog.members * catalog.seconds_per_member / meetings
+    return catalog.members * size <= 2 * BLOCK_BYTES and seconds <= BLOCK_SECONDS
+
+
 def _best_block(experiment: Experiment, catalog: Catalog) -> int:
     study, members = experiment.study, catalog.members
+    if experiment.assimilation and _fits_one_task(catalog, len(experiment.assimilation.steps)):
+        return members
     buffered = catalog.state_bytes
     for name, output in catalog.outputs.items():
         snapshots = catalog.arrays[name].shape[1] if output.clock else 1

@@ -2,6 +2,8 @@
 
 import logging
 import time
+from collections.abc import Callable
+from typing import Any
 
 from prefect_ensemble.engine.stepping.block import BatchState, BlockRun, StopBatch
 from prefect_ensemble.engine.stepping.block_commit import BlockCommit
@@ -17,10 +19,15 @@ from prefect_ensemble.store.pipeline import Pipeline
 from prefect_ensemble.store.table import TableReader
 from prefect_ensemble.store.verify import reset_blocks
 
+MakeBlockRun = Callable[[BatchState, Cohort, BlockCommit], Any]
+"""Gives what steps a block's members when its `run` is called."""
+
 logger = logging.getLogger(__name__)
 
 
-def execute(batch: Batch, plan: Plan, channel: Channel) -> BatchResult:
+def execute(
+    batch: Batch, plan: Plan, channel: Channel, block_run: MakeBlockRun = BlockRun
+) -> BatchResult:
     """Run whatever is pending in the batch's blocks. Calling it again repeats nothing."""
     started = time.monotonic()
     place, catalog, spec = batch.writer.place, plan.catalog, plan.spec
@@ -32,7 +39,7 @@ def execute(batch: Batch, plan: Plan, channel: Channel) -> BatchResult:
     with heartbeat, lookout.watching(), Pipeline() as pipeline:
         for position, block in enumerate(batch.blocks):
             try:
-                _run_block(shared, Cohort(spec, table.of_block(block)), pipeline, block)
+                _run_block(block_run, shared, Cohort(spec, table.of_block(block)), pipeline, block)
             except StopBatch:
                 shared.result.unfinished = batch.blocks[position:]
                 break
@@ -41,12 +48,17 @@ def execute(batch: Batch, plan: Plan, channel: Channel) -> BatchResult:
     return shared.result
 
 
-def _run_block(shared: BatchState, cohort: Cohort, pipeline: Pipeline, block: int) -> None:
+def _run_block(
+    block_run: MakeBlockRun, shared: BatchState, cohort: Cohort, pipeline: Pipeline, block: int
+) -> None:
     writer, plan, was_reset = shared.batch.writer, shared.plan, False
     while True:
         try:
-            commits = BlockCommit(plan, writer, shared.checkpoints, pipeline, block)
-            return BlockRun(shared, cohort, commits).run()
+            commits = BlockCommit(
+                plan, writer, shared.checkpoints, pipeline, block, shared.batch.is_checked
+            )
+            block_run(shared, cohort, commits).run()
+            return
         except UnseededDrawError:
             pipeline.drain()
             shared.heartbeat.finished = shared.result.computed + shared.result.failed

@@ -58,6 +58,11 @@ class BatchState:
     def doubts_model(self) -> bool:
         return not (self.batch.is_proven or self.result.computed or len(self.failure_kinds) > 1)
 
+    def commit(self, commits: BlockCommit, wait: bool = True) -> None:
+        self.lookout.before_commit(self.result)
+        commits.commit(self.result, wait=wait)
+        self.committed_at, self.unsaved_steps = time.monotonic(), 0
+
     def warn_once(self, message: str) -> None:
         if message not in self.warned:
             self.warned.add(message)
@@ -162,27 +167,16 @@ class BlockRun:
         try:
             self._step_to_end(*self._start(rows, saved))
         except BaseException as error:
-            is_members = isinstance(error, Exception | SystemExit)
-            is_members &= not isinstance(error, _NOT_THE_MEMBERS_FAULT)
-            if self._simulation:
-                self._abandon(self._simulation, error if is_members else None)
-            if not is_members:
-                raise
-            self._shared.lookout.files.settle(failed=True)
-            return user_traceback(error)
+            simulation = self._simulation
+            step = present_step(simulation) if simulation else NO_RESULT
+            text = member_error(error, self._shared, simulation)
+            if simulation and len(rows) == 1:  # it keeps the snapshots that it took
+                self._salvaged[rows[0]] = self._recorder.salvage(simulation, step)
+            return text
         finally:
             heartbeat.rest()
         self._shared.lookout.files.settle(failed=False)
         return None
-
-    def _abandon(self, simulation: Simulation, fault: BaseException | None) -> None:
-        """After a fault of its own, a member keeps the snapshots that it took."""
-        step = present_step(simulation)
-        if fault is not None:
-            note_moment(fault, simulation)
-        simulation.abandon()
-        if fault is not None and len(simulation.rows) == 1:
-            self._salvaged[simulation.rows[0]] = self._recorder.salvage(simulation, step)
 
     def _start(
         self, rows: Sequence[int], latest: Saved | None
@@ -317,6 +311,18 @@ class BlockRun:
         self._heartbeat.finished += 1
 
     def _commit(self, wait: bool = True) -> None:
-        self._shared.lookout.before_commit(self._shared.result)
-        self._commits.commit(self._shared.result, wait=wait)
-        self._shared.committed_at, self._shared.unsaved_steps = time.monotonic(), 0
+        self._shared.commit(self._commits, wait)
+
+
+def member_error(error: BaseException, shared: BatchState, simulation: Simulation | None) -> str:
+    """The text of an error that a member is to blame for. Any other is raised again."""
+    is_members = isinstance(error, Exception | SystemExit)
+    is_members &= not isinstance(error, _NOT_THE_MEMBERS_FAULT)
+    if simulation and is_members:
+        note_moment(error, simulation)
+    if simulation:
+        simulation.abandon()
+    if not is_members:
+        raise error
+    shared.lookout.files.settle(failed=True)
+    return user_traceback(error)

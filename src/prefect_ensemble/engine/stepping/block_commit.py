@@ -36,6 +36,7 @@ class BlockCommit:
         checkpoints: CheckpointIndex,
         pipeline: Pipeline,
         block: int,
+        is_checked: bool,
     ) -> None:
         """Raises DamagedChunkError if work that would be continued is not all there."""
         self._plan, self._writer, self._checkpoints, self._pipeline = (
@@ -52,7 +53,7 @@ class BlockCommit:
         self.groups = {group.members[0]: group for group in checkpoint.groups}
         reliance = reliance_of(plan.catalog, self.record, checkpoint)
         self._resumes = any(map(self._was_cut_short, checkpoint.groups))
-        if self._resumes:
+        if self._resumes and not is_checked:
             for fault in reliance.faults(writer.place, block):
                 raise DamagedChunkError(f"The chunk {fault}.")
         self.buffers = BlockBuffers(writer, plan.catalog, block, pipeline, reliance)

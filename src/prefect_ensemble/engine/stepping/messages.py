@@ -15,6 +15,7 @@ from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.status import BlockStatus
 from prefect_ensemble.store.volumes.volume import OwnershipLostError, parent_of
+from prefect_ensemble.study.assimilation import Assimilation
 from prefect_ensemble.study.options import Checkpointing
 
 PLAN = "plan"
@@ -39,6 +40,7 @@ class Plan:
     timeout: float | None
     checkpoint: Checkpointing
     keeps_state: bool
+    assimilation: Assimilation | None
 
     @property
     def selection(self) -> NDArray[np.bool_]:
@@ -80,10 +82,17 @@ class Suspects:
     """Members that must not share an instance of the model with the one before them."""
     condemned: dict[int, str] = field(default_factory=dict)
     """Members to be marked failed without being run, with the reason."""
+    fatal: dict[tuple[int, int], str] = field(default_factory=dict)
+    """The same by member and step, for a filter, which replaces the member and goes on."""
 
 
 class Batch:
     """Whole blocks for one task to run. No dataclass, so that Prefect does not look inside."""
+
+    until: int | None = None
+    """The step of the meeting at which it stops, in an ensemble that a filter updates."""
+    is_checked = False
+    """Whether this run has already verified the chunks that its blocks go on from."""
 
     def __init__(
         self,

@@ -167,7 +167,13 @@ class Simulation:
     def assign(self, name: str, value: Any) -> None:
         """Set a state or parameter, in the form in which `reader` gives it."""
         position, attribute = self.spec.addresses[name]
-        setattr(self.processes[position], attribute, own_copy(value))
+        self.processes[position]._assign(attribute, value)
+
+    def skip_random_numbers(self, step: int) -> None:
+        """For a member that starts anew at a later step, and would repeat its first draws."""
+        if not self.spec.vectorized:
+            bits: Any = self.ctx.rng.bit_generator
+            bits.advance(step << 64)
 
     def advance(self, stop: int, snapshot: Sequence[Callable[[], None]]) -> None:
         """Step towards `stop`. Returns early at the end of a window, or when `ctx` is alerted.

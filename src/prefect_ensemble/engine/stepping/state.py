@@ -72,6 +72,11 @@ def read_state(simulation: Simulation, state: bytes | io.BytesIO) -> tuple[list[
     return states, rng, drawn[0] if drawn else None
 
 
+def read_statistics(stream: io.BytesIO) -> dict[str, Any]:
+    """From what `read_state` has left of a stream."""
+    return dict(pickle.loads(running)) if (running := stream.read()) else {}
+
+
 def load(simulation: Simulation, state: bytes, step: int) -> None:
     spec = simulation.spec
     for position, attribute, given in simulation.settings:
@@ -83,8 +88,7 @@ def load(simulation: Simulation, state: bytes, step: int) -> None:
     states, rng, drawn = read_state(simulation, stream)
     if drawn is None and _drawn_globally(simulation):
         raise ValueError("it lacks the global random generator, which the model uses")
-    if running := stream.read():
-        simulation.statistics = pickle.loads(running)
+    simulation.statistics = read_statistics(stream)
     for position, (process, saved) in enumerate(zip(simulation.processes, states, strict=True)):
         if not spec.has_hooks[position]:
             kept = {

@@ -182,6 +182,21 @@ class _Bmi(Discoverable):
         # Not by setattr, or initial values would be sent to the model again.
         vars(self).update(saved)
 
+    def _assign(self, name: str, value: Any) -> None:
+        if name in self._inputs:
+            setattr(self, name, value)
+            return
+        target, known = self._fields[name].name, self._instance.get_input_var_names()
+        if target not in known:
+            raise ValueError(f"'{target}' is not an input of the model, so it cannot be updated.")
+        self._instance.set_value(target, self._fitted(name, target, np.asarray(value)))
+
+    @classmethod
+    def _why_not_assignable(cls, name: str) -> str | None:
+        if name in cls._built_in:
+            return "a template is filled in only once. Send it to the model through inputs."
+        return None
+
     def _discover(self, ctx: Context) -> dict[str, Variable]:
         try:
             self.initialize(ctx)

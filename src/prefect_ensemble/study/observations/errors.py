@@ -120,6 +120,12 @@ class ErrorModel(Section):
             rng.poisson(m if self.kind == "poisson" else rng.gamma(1 / s, s * m)), float
         )
 
+    def deviation(self, simulated: Floats, scale: Floats) -> Floats:
+        """Roughly how far observations scatter."""
+        if self.kind in ("normal", "lognormal"):
+            return scale * (np.abs(simulated) if self.kind == "lognormal" else 1)
+        return np.sqrt(np.maximum(simulated + scale * simulated**2, 1))
+
     def _scale(self, given: Floats | float | None) -> Floats:
         return np.asarray(self.scale if given is None else given, float)
 

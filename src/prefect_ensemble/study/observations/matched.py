@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,6 +55,8 @@ class Observations:
     units: str | None
     digest: str
     reading: Reading
+    places: tuple[NDArray[Any], ...] = ()
+    """The file's own labels for `positions`."""
     scales: Source | None = None
     """The scale of each value's error, in the same rows and columns, if a column gives it."""
 

@@ -138,6 +138,7 @@ def open_observations(
         missing=missing,
         unmatched=sought - matched,
         units=array.attrs.get("units"),
+        places=tuple(array[dim].to_numpy()[each.observed] for dim, each in places.items()),
         scales=scales,
         digest=content.hexdigest(),
         reading=Reading(str(spec.file or ""), origin, used, first, last, missing, tally.span),

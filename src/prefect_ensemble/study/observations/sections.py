@@ -29,6 +29,11 @@ class ScoreName(NamedTuple):
         return "__".join(self)
 
 
+def forecast_name(set_name: str, variable: str) -> str:
+    """The output that has a variable's values from before a filter took the set in."""
+    return f"{set_name}__{variable}__forecast"
+
+
 def listed(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 

@@ -1,0 +1,80 @@
+"""Giving members the states of others. Each keeps its own random numbers."""
+
+import bisect
+import copy
+import io
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from prefect_ensemble.engine.stepping.regrouping import Regrouping
+from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
+from prefect_ensemble.engine.stepping.spec import SimulationSpec
+from prefect_ensemble.engine.stepping.state import is_parameter, read_state, read_statistics
+from prefect_ensemble.store.checkpoints import Saved
+from prefect_ensemble.study.members import Members
+
+Source = tuple[Saved, int]
+"""A saved instance, and one of its members."""
+
+
+class Copier:
+    def __init__(self, spec: SimulationSpec, members: Members) -> None:
+        """`members` are all of the store's."""
+        self._spec, self._cohort = spec, Cohort(spec, members)
+        self._varied = {spec.addresses[name] for name in members.columns if name != "replicate"}
+
+    def take_over(self, simulation: Simulation, sources: Sequence[Source]) -> None:
+        """With a source for each member of an initialized simulation. Parameters and running
+        statistics come along.
+        """
+        groups = {saved.members[0]: saved for saved, _ in sources}
+        states, statistics = zip(
+            *(self._read(simulation, each) for each in groups.values()), strict=True
+        )
+        numbers = {first: number for number, first in enumerate(groups)}
+        regrouped = Regrouping(
+            [len(saved.members) for saved in groups.values()],
+            [
+                (numbers[saved.members[0]], bisect.bisect_left(saved.members, member))
+                for saved, member in sources
+            ],
+        )
+        for position, process in enumerate(simulation.processes):
+            state = states[0][position]
+            if not self._spec.has_hooks[position]:
+                own = {k: v for k, v in vars(process).items() if is_parameter(process, k)}
+                theirs = [own | each[position] for each in states]
+                state = theirs[0]
+                for name in state if self._spec.vectorized else ():
+                    is_own = all(name not in each[position] for each in states)
+                    if not is_own and (position, name) not in self._without_member_axis:
+                        state[name] = regrouped([each.get(name) for each in theirs])
+            process.load_state(state)
+        simulation.statistics = regrouped(statistics) if self._spec.vectorized else statistics[0]
+
+    def _read(self, simulation: Simulation, saved: Saved) -> tuple[list[Any], dict[str, Any]]:
+        """A checkpoint leaves out the parameters that are as the study gave them."""
+        states = read_state(simulation, stream := io.BytesIO(saved.state))[0]
+        for position, name, value in self._cohort.settings(saved.members):
+            is_wanted = self._spec.vectorized or (position, name) in self._varied
+            if is_wanted and not self._spec.has_hooks[position]:
+                states[position].setdefault(name, copy.copy(value))
+        return states, read_statistics(stream)
+
+    @cached_property
+    def _without_member_axis(self) -> set[tuple[int, str]]:
+        """An instance of one member shows which arrays are only by chance as long as another."""
+        alone = Simulation(self._cohort, [0])
+        try:
+            alone.initialize()
+            return {
+                (position, name)
+                for position, process in enumerate(alone.processes)
+                for name, value in vars(process).items()
+                if isinstance(value, np.ndarray) and value.shape[:1] != (1,)
+            }
+        finally:
+            alone.abandon()

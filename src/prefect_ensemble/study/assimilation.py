@@ -1,0 +1,256 @@
+"""What a study's `assimilate` asks for: checked against its model, with its observations read."""
+
+import functools
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.format import stored
+from prefect_ensemble.model.composition import STEP_STAGES, Model
+from prefect_ensemble.model.fingerprint import digest
+from prefect_ensemble.model.loading import LoadedModel
+from prefect_ensemble.study.clock import Clock, Steps
+from prefect_ensemble.study.members import Members
+from prefect_ensemble.study.observations.errors import ErrorModel
+from prefect_ensemble.study.observations.matched import Floats, Observations, Positions
+from prefect_ensemble.study.observations.sections import ValidationSet, forecast_name
+from prefect_ensemble.study.options import Assimilate, Encoding
+from prefect_ensemble.study.outputs import Outputs
+from prefect_ensemble.study.section import under
+from prefect_ensemble.study.study import Study
+
+MAX_OBSERVATIONS = 20_000_000
+"""In all, and also at one label times the number of members."""
+
+Labels = Mapping[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Observed:
+    """One variable of one set, with an entry for each value that is present. Steps never fall."""
+
+    set_name: str
+    variable: str
+    error: ErrorModel
+    dims: tuple[str, ...]
+    steps: Positions
+    positions: tuple[Positions, ...]
+    """Along each of the variable's dimensions."""
+    values: Floats
+    scales: Floats
+    places: NDArray[np.uint64]
+    """A number that stands for the labels of each value's place."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.set_name}__{self.variable}"
+
+    @property
+    def forecast(self) -> str:
+        return forecast_name(self.set_name, self.variable)
+
+    def at(self, step: int) -> slice:
+        return slice(*np.searchsorted(self.steps, [step, step + 1]).tolist())
+
+    def pick(self, values: Floats, step: int) -> Floats:
+        """Of the variable's values, by member: those that are observed at a step."""
+        entries = self.at(step)
+        cells = [axis[entries] for axis in self.positions]
+        flat = np.ravel_multi_index(cells, values.shape[1:]) if cells else 0 * self.steps[entries]
+        return values.reshape(len(values), -1)[:, flat]
+
+    def digest(self, steps: int) -> str:
+        """Of the values that the first `steps` steps take in, those at the last label too."""
+        columns = (self.steps.astype("<i8"), self.places, self.values, self.scales)
+        return digest("".join(digest(each[: self.at(steps).stop]) for each in columns))
+
+
+@dataclass(frozen=True)
+class Assimilation:
+    section: Assimilate
+    observed: list[Observed]
+    labels: Labels
+    """Of the model's indexes. Until the model has run there are none, and places are unmatched."""
+
+    @functools.cached_property
+    def steps(self) -> Positions:
+        """Those at which the members meet."""
+        return np.unique(np.concatenate([each.steps for each in self.observed]))
+
+    @property
+    def definition(self) -> str:
+        """What decides the updates, other than the observations."""
+        errors = [each.error.kind for each in self.observed]
+        return json.dumps([stored(self.section), errors], sort_keys=True)
+
+    def meets_at(self, step: int) -> bool:
+        return self.next_meeting(step, step + 1) == step
+
+    def next_meeting(self, step: int, default: int) -> int:
+        """The first at or after a step."""
+        later = self.steps[np.searchsorted(self.steps, step) :]
+        return int(later[0]) if later.size else default
+
+
+def estimate_name(parameter: str) -> str:
+    return f"{parameter}_estimate"
+
+
+def with_assimilation(
+    study: Study, loaded: LoadedModel, members: Members, outputs: Outputs
+) -> tuple[LoadedModel, Outputs]:
+    """Check the section, and add what it saves: the forecasts, and each parameter's course."""
+    section, model = study.assimilate, loaded.model
+    assert section is not None
+    _check_model(loaded, members)
+    for name in section.update:
+        with under("update"):
+            _check_updated(name, model, members)
+    varied = members.columns.keys() - {"replicate", *section.update}
+    if section.method == "particle" and varied:
+        raise InputError(
+            f"a particle takes its parameters with it when it is resampled. Add {min(varied)} to "
+            "update, or give it one value."
+        )
+    aliases, clock_of = {}, dict(outputs.clock_of)
+    for spec in _sets(study):
+        for variable in spec.compare:
+            if not clock_of.get(variable) or variable in outputs.statistics:
+                raise InputError(
+                    f"the set '{spec.name}' observes '{variable}', which is not saved over time. "
+                    "A filter needs snapshots of it, not statistics: add it to outputs."
+                )
+            aliases[forecast_name(spec.name, variable)] = variable
+    first_clock = clock_of[next(iter(aliases.values()))]
+    aliases |= {estimate_name(name): name for name in section.update if name in model.parameters}
+    clock_of |= {alias: clock_of.get(name) or first_clock for alias, name in aliases.items()}
+    encodings = outputs.encodings | dict.fromkeys(aliases, Encoding(dtype="float64"))
+    model = model._with_aliases(aliases)
+    variables = outputs.variables | {alias: model.variables[alias] for alias in aliases}
+    outputs = replace(outputs, clock_of=clock_of, encodings=encodings, variables=variables)
+    return replace(loaded, model=model), outputs
+
+
+def open_assimilation(
+    study: Study, model: Model, clock: Clock, outputs: Outputs, labels: Labels | None = None
+) -> Assimilation:
+    section, observed = study.assimilate, []
+    assert section is not None
+    for spec in _sets(study):
+        for variable in spec.compare:
+            with under(f"validation.{spec.name}"):
+                steps = outputs.steps(clock)[outputs.clock_of[variable] or ""]
+                observed.append(_read(study, spec, variable, model, clock, steps, labels or {}))
+    observed_dims = {dim for each in observed for dim in each.dims}
+    for dim in section.localize:
+        if dim not in observed_dims:
+            hint = suggest(dim, observed_dims)
+            raise InputError(f"localize: no observed variable has a dimension '{dim}'. {hint}")
+        if labels and labels[dim].dtype.kind not in "iuf":
+            raise InputError(f"localize: the labels of '{dim}' are not numbers. Choose another.")
+    return Assimilation(section, observed, labels or {})
+
+
+def _sets(study: Study) -> list[ValidationSet]:
+    section, known = study.assimilate, {spec.name: spec for spec in study.validation}
+    assert section is not None
+    for name in section.observations:
+        if name not in known:
+            raise InputError(f"observations: no validation set is '{name}'. {suggest(name, known)}")
+        error = known[name].error
+        if error is None or known[name].rerun:
+            raise InputError(
+                f"the set '{name}' needs an error, as in error: {{normal: 2.0}}, and no rerun."
+            )
+        if section.method == "kalman" and error.kind not in ("normal", "lognormal"):
+            raise InputError(
+                f"a Kalman filter cannot take {error.kind} errors. Use method: particle."
+            )
+        if isinstance(error.scale, str) and not study.scale_column(known[name]):
+            raise InputError(f"the scale of '{name}' is a prior. Give a number or a column.")
+    return [known[name] for name in dict.fromkeys(section.observations)]
+
+
+def _check_model(loaded: LoadedModel, members: Members) -> None:
+    processes = loaded.model.processes.values()
+    if not loaded.model._overrides(*STEP_STAGES) or (loaded.adapter and loaded.adapter.runs_once):
+        raise InputError("this model runs in one go, so it cannot be updated on the way.")
+    if any(process._snapshot_within_step for process in processes):
+        raise InputError(
+            "an xarray-simlab model is observed inside its step, where no update fits."
+        )
+    if not all(process.checkpointable for process in processes):
+        raise InputError("members wait for each other in checkpoints, and this model takes none.")
+    if len(members) < 2:
+        raise InputError("a filter needs an ensemble. Add replicates, or a sample.")
+    for name, column in members.columns.items():
+        if column.dtype.kind not in "biufc" and loaded.model._vectorized:
+            raise InputError(f"members that differ in the text '{name}' cannot be mixed. Fix it.")
+
+
+def _check_updated(name: str, model: Model, members: Members) -> None:
+    known = {key: each for key, each in model.variables.items() if each.kind in ("state", "param")}
+    if name not in known:
+        raise InputError(f"the model has no state or parameter '{name}'. {suggest(name, known)}")
+    is_parameter = known[name].kind == "param"
+    if is_parameter and name not in members.columns:
+        raise InputError(f"'{name}' is the same in every member, so no filter moves it. Sample it.")
+    is_real = not is_parameter or members.columns[name].dtype.kind == "f"
+    if known[name].type not in (None, float, np.ndarray) or known[name].choices or not is_real:
+        raise InputError(f"'{name}' is not a real number, so it cannot move by degrees.")
+    process = model.processes[model._addresses[name][0]]
+    if reason := process._why_not_assignable(model._addresses[name][1]):
+        raise InputError(f"'{name}' cannot be updated: {reason}")
+
+
+def _read(
+    study: Study,
+    spec: ValidationSet,
+    variable: str,
+    model: Model,
+    clock: Clock,
+    saved: Steps,
+    labels: Labels,
+) -> Observed:
+    from prefect_ensemble.study.observations.matching import Axes, open_observations
+
+    dims = next(iter(model.variables[variable].dims), ())
+
+    def opened(steps: Steps) -> Observations:
+        axes = Axes(clock, steps, {dim: labels.get(dim) for dim in dims}, {})
+        return open_observations(spec, variable, study.folder, axes, study.scale_column(spec))
+
+    found = opened(saved)
+    if not labels and len(saved) <= clock.steps:
+        for step in np.setdiff1d(opened(range(clock.steps + 1)).steps, saved)[:1].tolist():
+            raise InputError(
+                f"'{variable}' is observed at {clock.describe(step)}, but not saved then. Save it "
+                "at every label that has an observation."
+            )
+    if len(found.steps) * found.points > MAX_OBSERVATIONS:
+        raise InputError(f"a filter takes {MAX_OBSERVATIONS:,} observations. Thin them out.")
+    values = found.source.read(slice(None))
+    rows, columns = np.nonzero(~np.isnan(values))
+    own = np.unravel_index(columns, [len(each) for each in found.positions]) if dims else ()
+    places = np.zeros(len(rows), np.uint64)
+    for names, at in zip(found.places, own, strict=True):
+        keys = [int(digest(f"{name}")[:15], 16) for name in names.tolist()]
+        places = places * np.uint64(1_000_003) + np.array(keys, np.uint64)[at]
+    assert spec.error is not None
+    scales = found.scales.read(slice(None))[rows, columns] if found.scales else spec.error.scale
+    return Observed(
+        spec.name,
+        variable,
+        spec.error,
+        dims,
+        found.steps[rows],
+        tuple(each[at] for each, at in zip(found.positions, own, strict=True)),
+        values[rows, columns],
+        np.broadcast_to(np.asarray(0 if scales is None else scales, float), len(rows)),
+        places,
+    )

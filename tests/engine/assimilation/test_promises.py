@@ -1,0 +1,223 @@
+"""The same bits however a filter's run is divided, interrupted or extended."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from prefect_ensemble import EnsembleError, InputError, Model, Process, link, simulate, state
+from tests.engine.assimilation.models import FLOWS, Level, Tank, Tanks, series, tank
+from tests.engine.faults import Crash, dying
+from tests.support import assert_same_members, copy_of, in_memory, results, run
+
+KINDS = pytest.mark.parametrize("model", [Tank, Tanks])
+LAYOUTS = pytest.mark.parametrize("block", [None, 2])
+
+
+def stored(study):
+    run(study, place := in_memory())
+    return results(place)
+
+
+def assert_same(found, expected):
+    assert_same_members(found.drop_vars("error"), expected.drop_vars("error"))
+
+
+@pytest.mark.parametrize(("model", "method"), [(Tank, "particle"), (Tanks, "kalman")])
+def test_neither_layout_nor_workers_nor_advances_change_a_bit(tmp_path, model, method):
+    keys = {"model": model, "method": method, "parameters": {"breaks_at": 0}}
+    whole = stored(tank(**keys))
+    for block, stops in ((None, range(1, 10)), (1, [2, 9]), (4, [3, 9])):
+        place = in_memory()
+        for stop in stops:
+            run(tank(stop, block=block, **keys), place)
+        assert_same(results(place), whole)
+    assert_same(simulate(tank(block=2, **keys), workers=2)[list(whole.data_vars)], whole)
+
+
+@LAYOUTS
+@pytest.mark.parametrize(("model", "method"), [(Tank, "kalman"), (Tanks, "particle")])
+@pytest.mark.parametrize("stride", [23, pytest.param(1, marks=pytest.mark.slow)])
+def test_a_kill_at_any_storage_operation(model, method, block, stride):
+    keys = {
+        "model": model,
+        "method": method,
+        "block": block and 3,
+        "checkpoint": {"every_steps": 3},
+    }
+    expected = stored(tank(4, **keys))
+    run(tank(2, **keys), begun := in_memory())
+    for at in itertools.count(0, stride):
+        doomed = dying(place := copy_of(begun), at)
+        try:
+            run(tank(4, **keys), doomed)
+            break
+        except Crash:
+            doomed.volume.bury(place.lock, lose="some")
+        run(tank(4, **keys), place)
+        assert_same(results(place), expected)
+    assert at > 20
+
+
+def test_what_is_stored_and_scored():
+    found, free = simulate(tank()), simulate(tank(assimilate=None))
+    forecast, observed = found.gauge__flow__forecast, FLOWS.dropna("time")
+    np.testing.assert_array_equal(forecast.sel(time=0), free.flow.sel(time=0))
+    np.testing.assert_array_equal(found.flow, found.leak_estimate * found.storage)
+    # Also where the observation is missing, nothing is updated.
+    is_updated = (forecast != found.flow).any("member")
+    assert found.time[is_updated].values.tolist() == observed.time.values.tolist()
+    assert found.leak.values.tolist() == [0.1, 0.2, 0.3, 0.4, 0.5, 0.9]
+    np.testing.assert_allclose(found.gauge__flow__bias, (forecast - observed).mean("time"))
+
+
+def test_updates_stay_within_the_declared_bounds_and_far_observations_are_named(caplog):
+    found = simulate(tank(observed=series([-50], [2])))
+    assert (found.storage.min(), found.leak_estimate.max()) == (0, 1)
+    assert "observations lie far outside the ensemble at 2" in caplog.text
+
+
+@pytest.mark.parametrize("method", ["kalman", "particle"])
+def test_a_collapsed_ensemble_is_named(caplog, method):
+    gauge = {"name": "g", "data": series([0, 0, 0]), "compare": "level", "error": {"normal": 1}}
+    section = {"observations": "g", "update": "level", "method": method}
+    keys = {"validation": gauge, "assimilate": section, "outputs": None, "sweep": {}}
+    simulate(tank(model=Level, parameters={"noise": 0, "prior": 0}, replicates=4, **keys))
+    assert caplog.text.count("The ensemble has collapsed at 1") == 1
+
+
+@KINDS
+@LAYOUTS
+def test_a_failed_member_is_left_out_counted_and_replaced(caplog, model, block):
+    study = tank(model=model, block=block, observed=FLOWS[1:], parameters={"breaks_at": 0})
+    summary = run(study, place := in_memory())
+    found = results(place)
+    assert (summary.computed, summary.failed, summary.replaced) == (6, 0, 1)
+    assert np.isnan(found.storage.values).nonzero() == ([5], [1])
+    assert np.isnan(found.gauge__flow__forecast[5, 1:3]).all()
+    assert "Member 5: ValueError: burst" in caplog.text
+    others = stored(study.replace(sweep={"leak": [0.1, 0.2, 0.3, 0.4, 0.5]}))
+    np.testing.assert_allclose(found.storage[:5, :3], others.storage[:, :3], rtol=1e-12)
+
+
+@pytest.mark.parametrize(("model", "block"), [(Tank, None), (Tanks, 3)])
+def test_so_is_one_that_ends_its_worker(model, block):
+    parameters = {"breaks_at": 0, "crashes": True}
+    study = tank(model=model, block=block, observed=FLOWS[1:], parameters=parameters, retries=0)
+    found = simulate(study, workers=2)
+    assert found.status.values.tolist() == [1] * 6
+    assert np.isnan(found.storage.values[:, 1:]).nonzero() == ([5], [0])
+
+
+def test_a_member_that_fails_after_the_last_observation_has_failed_until_the_next():
+    keys = {"parameters": {"breaks_at": 1}}
+    gauge = {"name": "gauge", "compare": "flow"}
+    keys["validation"] = gauge | {"data": series([1, 1], [0, 4]), "error": {"normal": 1e6}}
+    place = in_memory()
+    for _ in range(2):
+        (failure,) = run(tank(3, **keys), place).failures
+        assert (failure.member, failure.error.splitlines()[0][:17]) == (5, "ValueError: burst")
+    assert run(tank(6, **keys), place).failed == 0
+    assert_same(results(place), stored(tank(6, **keys)))
+
+
+def test_the_run_stops_when_too_few_remain():
+    study = tank(sweep={"leak": [0.1, 0.85, 0.9]}, observed=FLOWS[1:], parameters={"breaks_at": 0})
+    with pytest.raises(EnsembleError, match=r"(?s)At 2 only 1 of 3 members are left.*burst"):
+        simulate(study)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"replicates": 2}, "none can join or leave"),
+        ({"sweep": {"leak": [0.1, 0.2]}}, "none can join or leave"),
+        ({"method": "particle"}, "the section assimilate"),
+        ({"observed": FLOWS + (FLOWS.time == 4)}, "the observations gauge__flow"),
+    ],
+)
+def test_a_store_is_refused_to_other_members_and_other_past_observations(change, message):
+    run(tank(4), place := in_memory())
+    with pytest.raises(InputError, match=message):
+        run(tank(**change), place)
+    run(tank(observed=FLOWS + (FLOWS.time > 4)), place)
+
+
+@KINDS
+def test_statistics_are_of_the_values_that_steps_leave(model):
+    outputs = [
+        {"variables": ["flow"]},
+        {"variables": ["flow"], "every": 3, "reduce": "max", "dim": "spell"},
+    ]
+    found = simulate(tank(model=model, outputs=outputs, block=4))
+    left = found.gauge__flow__forecast.values[:, 1:].reshape(6, 3, 3)
+    np.testing.assert_array_equal(found.flow_max, left.max(axis=2))
+
+
+def test_a_composed_model():
+    class Gauge(Process):
+        storage = link(Tank, "storage")
+        reading: float = state()
+
+        def initialize(self, ctx):
+            self.reading = self.storage
+
+        step = initialize
+
+    gauge = {"name": "g", "data": series([7], [2]), "compare": "tank__storage"}
+    found = simulate(
+        tank(
+            model=Model(tank=Tank, gauge=Gauge),
+            sweep={},
+            replicates=5,
+            outputs=None,
+            validation=gauge | {"error": {"normal": 1e-6}},
+            assimilate={"observations": "g", "update": ["tank__storage", "gauge__reading"]},
+        )
+    )
+    np.testing.assert_allclose(found.gauge__reading.sel(time=2), 7, atol=1e-4)
+
+
+class Drawing(Tank):
+    def step(self, ctx):
+        super().step(ctx)
+        self.storage += np.random.random()
+
+
+def test_members_keep_their_own_global_generators():
+    assert_same(stored(tank(model=Drawing, block=1)), stored(tank(model=Drawing)))
+
+
+def test_a_helper_that_cannot_follow_its_parameter_is_named(caplog):
+    class Stale(Tank):
+        def initialize(self, ctx):
+            super().initialize(ctx)
+            self.kept = 1 - self.leak
+
+    simulate(tank(model=Stale))
+    assert "updates 'leak', but initialize derives Stale.kept from it" in caplog.text
+
+
+def section(**keys):
+    return {"assimilate": {"observations": "gauge", "update": "storage"} | keys}
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (section(update="storge"), "Did you mean 'storage'"),
+        (section(update="breaks_at"), "the same in every member"),
+        (section(update=[]), "say which states"),
+        (section(observations="gage"), "Did you mean 'gauge'"),
+        (section(method="particle"), "Add leak to update"),
+        (section(localize={"x": {"half_width": 1}}), "no observed variable has a dimension 'x'"),
+        (section() | {"sweep": {}}, "needs an ensemble"),
+        ({"outputs": ["storage"]}, "not saved over time"),
+        ({"outputs": [{"variables": ["flow"], "every": 2}]}, "observed at 5, but not saved"),
+        ({"validation": {"name": "gauge", "data": FLOWS, "compare": "flow"}}, "needs an error"),
+        ({"model": lambda leak: {"flow": leak}, "outputs": None}, "runs in one go"),
+    ],
+)
+def test_refusals(keys, message):
+    with pytest.raises(InputError, match=message):
+        simulate(tank(**keys))
