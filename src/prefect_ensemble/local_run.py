@@ -3,9 +3,7 @@
 import contextlib
 import numbers
 import os
-import tempfile
 import warnings
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from prefect_ensemble.analysis.runner import AnalysisRunner
@@ -13,6 +11,7 @@ from prefect_ensemble.engine.planning.redo import Redo
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.summary import MembersFailedError, Summary
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.processes.scratch import scratch_folder
 from prefect_ensemble.runtime.batches import run_study
 from prefect_ensemble.runtime.executors.executor import Executor
 from prefect_ensemble.runtime.executors.inline import InlineExecutor
@@ -69,8 +68,8 @@ def simulate(
     executor = _executor_for(setup, workers)
     with contextlib.ExitStack() as stack:
         if executor.is_isolated:
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ensemble-"))
-            setup.place = locate(Path(folder, "store.zarr"))
+            folder = stack.enter_context(scratch_folder("ensemble-"))
+            setup.place = locate(folder / "store.zarr")
         _run(setup, executor, keeps_state=False)
         place = setup.place
         if store is not None:

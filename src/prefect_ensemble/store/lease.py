@@ -40,6 +40,7 @@ class Lease:
     def release(self) -> None:
         self._released.set()
         self.writer.place.volume.revoke(self.writer.grant)
+        self.writer.place.volume.forget_absences()
 
     def __enter__(self) -> Writer:
         return self.writer

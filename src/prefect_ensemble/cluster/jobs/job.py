@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,6 +13,7 @@ from prefect_ensemble.cluster.jobs.state import JobState
 from prefect_ensemble.cluster.jobs.system import JOB_ID, number_of
 from prefect_ensemble.cluster.jobs.systems import choose_system
 from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.io import nfs
 
 SKIPPED_ID = "0"
 _EXCERPT_BYTES = 2000
@@ -138,7 +140,7 @@ def _log_files(job: Job, stream: str, element: int | None) -> list[Path]:
 
 def _read(log: Path, last_bytes: int | None = None) -> str:
     try:
-        with log.open("rb") as file:
+        with nfs.afresh(partial(Path.open, mode="rb"), log) as file:
             if last_bytes:
                 file.seek(max(0, file.seek(0, os.SEEK_END) - last_bytes))
             return file.read().decode(errors="replace")

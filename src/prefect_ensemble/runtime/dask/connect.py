@@ -5,7 +5,6 @@ import logging
 import os
 import socket
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +16,7 @@ from distributed import Client, LocalCluster, Security
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.processes.child import usable_cores
 from prefect_ensemble.processes.command import guarded
+from prefect_ensemble.processes.scratch import scratch_folder
 from prefect_ensemble.runtime.dask.worker_pool import Supply
 from prefect_ensemble.runtime.threads import shared
 from prefect_ensemble.study.cluster import Cluster
@@ -69,9 +69,9 @@ def worker_processes(make_client: MakeClient) -> Iterator[Client]:
     """A worker process for each core. Unlike LocalCluster's, they do not rerun the main script."""
     with _quiet_dask(), contextlib.ExitStack() as stack:
         address = stack.enter_context(_scheduler(n_workers=0)).scheduler_address
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ensemble-workers-"))
+        folder = stack.enter_context(scratch_folder("ensemble-workers-"))
         words = ["worker", address, "--nworkers", str(usable_cores()), "--nthreads", "1"]
-        words += ["--host", "127.0.0.1", "--no-dashboard", "--local-directory", folder]
+        words += ["--host", "127.0.0.1", "--no-dashboard", "--local-directory", str(folder)]
         variables = {"PYTHONPATH": os.pathsep.join(map(str, sys.path))} | _QUIET_WORKERS
         command = [sys.executable, "-m", "dask", *words]
         workers = stack.enter_context(guarded(command, env=os.environ | variables))
@@ -109,18 +109,25 @@ def _quiet_dask() -> Iterator[None]:
     logger.setLevel(level)
 
 
-def _scheduler(host: str = "127.0.0.1", protocol: str = "tcp://", **options: Any) -> LocalCluster:
-    return LocalCluster(
-        host=host,
-        protocol=protocol,
-        processes=False,
-        scheduler_port=0,
-        dashboard_address=None,
-        worker_dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        silence_logs=False,
-        **options,
-    )
+@contextlib.contextmanager
+def _scheduler(
+    host: str = "127.0.0.1", protocol: str = "tcp://", **options: Any
+) -> Iterator[LocalCluster]:
+    with scratch_folder("ensemble-dask-") as folder:
+        with dask.config.set(temporary_directory=str(folder)):
+            cluster = LocalCluster(
+                host=host,
+                protocol=protocol,
+                processes=False,
+                scheduler_port=0,
+                dashboard_address=None,
+                worker_dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+                silence_logs=False,
+                **options,
+            )
+        with cluster:
+            yield cluster
 
 
 @contextlib.contextmanager
@@ -130,19 +137,19 @@ def _queue_cluster(spec: Cluster, make_client: MakeClient) -> Iterator[Connectio
     # Whoever can join a scheduler can run code as its owner, and a cluster has other users.
     security: Any = Security.temporary()
     host = spec.host or socket.gethostname()
-    try:
-        cluster = _scheduler(host, "tls://", n_workers=0, security=security)
-    except (OSError, RuntimeError, ValueError) as error:
-        raise InputError(
-            f"cluster: the Dask scheduler cannot listen at {host} ({error}). Set host to a "
-            "name or address of this machine that the compute nodes reach."
-        ) from None
-    address, key = cluster.scheduler_address, security.tls_worker_key + security.tls_worker_cert
-    with (
-        cluster,
-        QueuePool(spec, address, key) as jobs,
-        client_at(address, security, make_client) as client,
-    ):
+    with contextlib.ExitStack() as stack:
+        try:
+            cluster = stack.enter_context(
+                _scheduler(host, "tls://", n_workers=0, security=security)
+            )
+        except (OSError, RuntimeError, ValueError) as error:
+            raise InputError(
+                f"cluster: the Dask scheduler cannot listen at {host} ({error}). Set host to a "
+                "name or address of this machine that the compute nodes reach."
+            ) from None
+        address, key = cluster.scheduler_address, security.tls_worker_key + security.tls_worker_cert
+        jobs = stack.enter_context(QueuePool(spec, address, key))
+        client = stack.enter_context(client_at(address, security, make_client))
         yield Connection(client, jobs, spec.most_jobs * spec.members_per_job)
 
 

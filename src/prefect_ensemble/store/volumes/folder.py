@@ -11,9 +11,12 @@ import shutil
 import tempfile
 import time
 import uuid
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+from prefect_ensemble.io import nfs
 from prefect_ensemble.io.atomic import replacing, sync, write_synced
 from prefect_ensemble.store.volumes.volume import (
     Claim,
@@ -24,11 +27,14 @@ from prefect_ensemble.store.volumes.volume import (
     parent_of,
 )
 
+_ABSENCES_KEPT = 10_000
+
 
 class FolderVolume(Volume):
     def __init__(self, root: Path) -> None:
         self.root = root
         self._unsynced: set[Path] = set()
+        self._missed: deque[str] = deque(maxlen=_ABSENCES_KEPT)
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
         return type(self), (self.root,)
@@ -36,28 +42,29 @@ class FolderVolume(Volume):
     def get(self, key: str) -> bytes | None:
         with self._explained("read", key):
             try:
-                return (self.root / key).read_bytes()
+                return nfs.afresh(Path.read_bytes, self.root / key)
             except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+                self._missed.append(key)
                 return None
 
     def sizes(self, folder: str) -> dict[str, int]:
         found = {}
-        pending = [(str(self.root / folder), "")]
+        pending = [(self.root / folder, "")]
         while pending:
             path, prefix = pending.pop()
-            with self._explained("list", folder), _ignoring_absence(), os.scandir(path) as entries:
-                for entry in entries:
+            with self._explained("list", folder), _ignoring_absence():
+                for entry in list(nfs.afresh(os.scandir, path)):
                     if entry.is_dir(follow_symlinks=False):
-                        pending.append((entry.path, f"{prefix}{entry.name}/"))
+                        pending.append((path / entry.name, f"{prefix}{entry.name}/"))
                         continue
                     with _ignoring_absence():
-                        found[prefix + entry.name] = entry.stat(follow_symlinks=False).st_size
+                        found[prefix + entry.name] = nfs.afresh(os.lstat, path / entry.name).st_size
         return found
 
     def is_vacant(self, folder: str) -> bool:
         path = self.root / folder
         with self._explained("list", folder):
-            return not any(path.iterdir()) if path.is_dir() else not path.exists()
+            return not nfs.exists(path) or (path.is_dir() and not any(path.iterdir()))
 
     def put(self, key: str, data: bytes, grant: str) -> None:
         target = self.root / key
@@ -71,7 +78,7 @@ class FolderVolume(Volume):
     def delete(self, key: str, grant: str) -> None:
         staged, target = self.root / grant / uuid.uuid4().hex, self.root / key
         with self._explained("delete", key, grant):
-            if not os.path.lexists(target):
+            if not nfs.exists(target):
                 return
             target.replace(staged)
             staged.unlink()
@@ -108,10 +115,11 @@ class FolderVolume(Volume):
 
     def claimant(self, lock: str) -> Claim | None:
         with self._explained("read", lock), _ignoring_absence():
-            for folder in (self.root / lock).iterdir():
+            for name in nfs.afresh(os.listdir, self.root / lock):
                 # A power cut may have lost the record; the folder's own age then runs out.
-                record = self.get(f"{lock}/{folder.name}/owner") or b""
-                return Claim(f"{lock}/{folder.name}", record, time.time() - folder.stat().st_mtime)
+                record = self.get(f"{lock}/{name}/owner") or b""
+                renewed = (self.root / lock / name).stat().st_mtime
+                return Claim(f"{lock}/{name}", record, time.time() - renewed)
         return None
 
     def renew(self, grant: str) -> None:
@@ -131,8 +139,14 @@ class FolderVolume(Volume):
         with contextlib.suppress(OSError):
             (self.root / lock).rmdir()
 
-    def zarr_store(self, folder: str) -> str:
-        return str(self.root / folder)
+    def zarr_store(self, folder: str) -> Any:
+        from prefect_ensemble.store.volumes.folder_zarr import FolderStore
+
+        return FolderStore(self.root / folder)
+
+    def forget_absences(self) -> None:
+        for key in {self._missed.pop() for _ in range(len(self._missed))}:
+            nfs.exists(self.root / key)
 
     def ignores_case(self) -> bool:
         folder = next(each for each in (self.root, *self.root.parents) if each.is_dir())
@@ -145,7 +159,7 @@ class FolderVolume(Volume):
             return os.path.lexists(folder / name.swapcase())
 
     def _make_folder(self, folder: Path) -> None:
-        if not folder.is_dir():
+        if not (nfs.exists(folder) and folder.is_dir()):
             self._make_folder(folder.parent)
             folder.mkdir(exist_ok=True)
             self._unsynced.add(folder.parent)
@@ -155,7 +169,7 @@ class FolderVolume(Volume):
         try:
             yield
         except OSError as error:
-            if grant and not (self.root / grant).exists():
+            if grant and not nfs.exists(self.root / grant):
                 raise OwnershipLostError from None
             problem = f"Could not {action} {self.root / key}: {error.strerror}."
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

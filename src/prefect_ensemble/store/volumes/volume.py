@@ -85,6 +85,9 @@ class Volume(ABC):
     def zarr_store(self, folder: str) -> Any:
         """What `xarray.open_zarr` takes, to read the store in this folder."""
 
+    def forget_absences(self) -> None:  # noqa: B027
+        """Let other programs here see what this object looked for before it was made."""
+
     def ignores_case(self) -> bool:
         """Whether Q and q are the same key."""
         return False
