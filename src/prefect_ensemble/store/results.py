@@ -75,7 +75,7 @@ def _masked(dataset: "xr.Dataset", catalog: Catalog, place: Place) -> "xr.Datase
     reach = read_reach(place, catalog, status=dataset["status"].to_numpy())
     for name in catalog.outputs.keys() & dataset.variables.keys():
         output, values = OutputReader(place, catalog, name), dataset[name].variable
-        if values.dtype.kind in "TU":
+        if values.dtype.kind in "TUO":  # before 2026.9, xarray announces text as objects
             values = values.astype(object)
         # The reader's own mask, but lazy.
         reached = xr.Variable("member", output.snapshots_reached(reach))

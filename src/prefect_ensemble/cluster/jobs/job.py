@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -140,7 +139,7 @@ def _log_files(job: Job, stream: str, element: int | None) -> list[Path]:
 
 def _read(log: Path, last_bytes: int | None = None) -> str:
     try:
-        with nfs.afresh(partial(Path.open, mode="rb"), log) as file:
+        with nfs.afresh(lambda path: path.open("rb"), log) as file:
             if last_bytes:
                 file.seek(max(0, file.seek(0, os.SEEK_END) - last_bytes))
             return file.read().decode(errors="replace")
