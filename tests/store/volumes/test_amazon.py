@@ -40,8 +40,17 @@ def writer(url, relay):
         yield writer
 
 
-def test_a_run_whose_copy_failed_with_200_has_its_results(url, relay):
-    failed = fail_once(relay, lambda it: is_copy(it) and "/position/c" in it.path, lambda _: "")
+def test_a_run_whose_copies_fail_with_200_has_its_results(url, relay):
+    failed = set()
+
+    def fail_each_chunk_once(request):
+        source = request.headers.get("x-amz-copy-source")
+        if source and "/position/c" in request.path and source not in failed:
+            failed.add(source)
+            return 200, ""
+        return None
+
+    relay.answer = fail_each_chunk_once
     assert_same_members(simulate(study(), url).load(), simulate(study()))
     assert failed
 

@@ -83,6 +83,7 @@ def test_a_file_that_is_replaced_during_a_read_is_read_again(tmp_path, monkeypat
 
 
 def test_another_machines_lease_and_store_are_respected(server, node):
+    (server / NAME).parent.mkdir()
     assert current_owner(locate(node / NAME)) is None
     Setup(walk(), locate(node / NAME)).check(wait=False)
     with Lease(locate(server / NAME)), pytest.raises(StoreInUseError):
