@@ -15,6 +15,10 @@ deployments:
     entrypoint: studies.py:boarding_school
     work_pool: *ensembles
 
+  - name: boarding_school_posterior
+    entrypoint: studies.py:boarding_school_posterior
+    work_pool: *ensembles
+
   - name: network_sir
     entrypoint: studies.py:network_sir
     work_pool: *ensembles

@@ -92,6 +92,7 @@ def serve_examples(page: str) -> None:
     )
     server = StudyServer()
     server.add("boarding_school", studies.boarding_school)
+    server.add("boarding_school_posterior", studies.boarding_school_posterior)
     server.add("network_sir", studies.network_sir)
     server.add("diffusion", studies.diffusion)
     server.add("nightly", studies.nightly, schedule=Cron("0 2 * * *"))

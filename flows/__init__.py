@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from prefect_ensemble.flows.calibration import calibrate
     from prefect_ensemble.flows.deployable import study_flow
     from prefect_ensemble.flows.graph import load_graph
+    from prefect_ensemble.flows.inference import posterior, posterior_flow
     from prefect_ensemble.flows.scoring import score
     from prefect_ensemble.flows.serving import serve
     from prefect_ensemble.flows.sobol import sensitivity
@@ -21,6 +22,8 @@ __all__ = [
     "advance_ensemble",
     "calibrate",
     "load_graph",
+    "posterior",
+    "posterior_flow",
     "run_ensemble",
     "score",
     "sensitivity",
@@ -33,6 +36,8 @@ _HOMES = {
     "advance_ensemble": "advance",
     "calibrate": "calibration",
     "load_graph": "graph",
+    "posterior": "inference",
+    "posterior_flow": "inference",
     "score": "scoring",
     "sensitivity": "sobol",
     "serve": "serving",

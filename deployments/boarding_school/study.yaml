@@ -12,11 +12,20 @@ outputs:
   - {variables: [susceptible, infected, recovered], every: 1}
 store: results/boarding_school.zarr
 validation:
-  - {name: school, file: observed.csv, compare: {infected: in_bed}, metrics: [rmse, nse]}
+  - name: school
+    file: observed.csv
+    compare: {infected: in_bed}
+    metrics: [rmse, nse]
+    error: {negative_binomial: dispersion}
 
-# For `prefect-ensemble calibrate` and `prefect-ensemble sensitivity`.
+# For the commands of the same names.
 calibrate:
   ranges: {beta: [0.5, 3], gamma: [0.1, 1]}
 sensitivity:
   ranges: {beta: [1.2, 2.2], gamma: [0.3, 0.6]}
   of: [{variable: infected, reduce: max}, recovered]
+posterior:
+  ranges:
+    beta: {normal: [2, 1], ge: 0}
+    gamma: {normal: [0.4, 0.5], ge: 0}
+    dispersion: {exponential: 0.2}

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from prefect_ensemble.analysis.export.request import export_results
+    from prefect_ensemble.analysis.search.posterior.conversion import to_arviz
     from prefect_ensemble.engine.debugging import debug
     from prefect_ensemble.errors import EnsembleError, InputError
-    from prefect_ensemble.local_run import simulate
+    from prefect_ensemble.local_run import posterior, simulate
     from prefect_ensemble.model.adapters.bmi import BmiModel
     from prefect_ensemble.model.adapters.function import FunctionModel
     from prefect_ensemble.model.adapters.program import ExternalProgram
@@ -40,17 +41,20 @@ __all__ = [
     "link",
     "open_results",
     "param",
+    "posterior",
     "simulate",
     "state",
     "storage_options",
     "study_from_setup",
+    "to_arviz",
 ]
 
 # Loaded on first use: Prefect imports this package in every server and worker.
 _HOMES = {
     "analysis.export.request": ["export_results"],
+    "analysis.search.posterior.conversion": ["to_arviz"],
+    "local_run": ["posterior", "simulate"],
     "engine.debugging": ["debug"],
-    "local_run": ["simulate"],
     "errors": ["EnsembleError", "InputError"],
     "model.adapters.bmi": ["BmiModel"],
     "model.adapters.function": ["FunctionModel"],

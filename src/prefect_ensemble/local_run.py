@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     import xarray as xr
     import zarr
 
+    from prefect_ensemble.analysis.search.posterior.result import PosteriorResult
+
 
 def simulate(
     study: Study | str | os.PathLike[str],
@@ -54,8 +56,7 @@ def simulate(
     Warns if some members fail, and raises if all do.
     """
     study = as_study(study)
-    if isinstance(workers, bool) or not isinstance(workers, numbers.Integral) or workers < 1:
-        raise InputError(f"workers cannot be {workers!r}. Give a whole number, at least 1.")
+    _check_workers(workers)
     if isinstance(store, str | os.PathLike):
         setup = Setup(
             study, locate(store), overwrite=overwrite, accept_change=accept_change, redo=redo
@@ -79,6 +80,40 @@ def simulate(
         return open_place(place, grid=grid, mask=True, chunks=None).load()
 
 
+def posterior(
+    study: Study | str | os.PathLike[str],
+    store: str | os.PathLike[str] | None = None,
+    *,
+    overwrite: bool = False,
+    accept_change: bool = False,
+    workers: int = 1,
+) -> "PosteriorResult":
+    """Sample the posterior of a study's `posterior` section here and now, with no server.
+
+    Args:
+        study: A study, or its file. Its `cluster` is not used.
+        store: For the final members. By default that of the section, or one beside the study's.
+        overwrite: Start again, whatever the store and its rounds hold.
+        accept_change: Go on after a change to the model or its inputs, and record it.
+        workers: How many processes compute, as for `simulate`.
+
+    Warns of failed members, and of whatever makes the sample doubtful.
+    """
+    from prefect_ensemble.analysis.plots.posterior import add_pictures
+    from prefect_ensemble.analysis.search.posterior.inference import Inference
+
+    study = as_study(study)
+    _check_workers(workers)
+    if store is not None and study.posterior:
+        study = study.replace(posterior=dict(study.posterior) | {"store": locate(store).location})
+    inference = Inference(study, overwrite=overwrite, accept_change=accept_change)
+    with _executor_for(inference.setup, workers) as executor:
+        result = inference.run(AnalysisRunner(executor, inference.place))
+    for warning in result.warnings:
+        warnings.warn(warning, RuntimeWarning, stacklevel=2)
+    return add_pictures(inference, result)[0]
+
+
 def run_and_score(
     setup: Setup, executor: Executor, *, keeps_state: bool = True, wait: bool = False
 ) -> Summary:
@@ -89,6 +124,11 @@ def run_and_score(
         with Lease(setup.place, wait=wait) as writer:
             finish_scores(writer, setup.study, AnalysisRunner(executor, setup.place))
     return summary
+
+
+def _check_workers(workers: object) -> None:
+    if isinstance(workers, bool) or not isinstance(workers, numbers.Integral) or workers < 1:
+        raise InputError(f"workers cannot be {workers!r}. Give a whole number, at least 1.")
 
 
 def _executor_for(setup: Setup, workers: int) -> Executor:

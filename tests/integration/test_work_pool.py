@@ -11,7 +11,14 @@ from tests.conftest import wait_until
 from tests.integration.harness import EXAMPLES, background
 
 pytestmark = pytest.mark.xdist_group("deploy")
-NAMES = ["boarding_school", "network_sir", "diffusion", "nightly", "outlook"]
+NAMES = [
+    "boarding_school",
+    "boarding_school_posterior",
+    "network_sir",
+    "diffusion",
+    "nightly",
+    "outlook",
+]
 
 
 @pytest.fixture

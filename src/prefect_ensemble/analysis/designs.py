@@ -1,7 +1,6 @@
 """Running members that an analysis chose, in a store of their own beside the study's."""
 
 import dataclasses
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -15,7 +14,15 @@ from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.status import PENDING, is_whole, read_status
 from prefect_ensemble.store.table import read_members
 from prefect_ensemble.study.identity import find
-from prefect_ensemble.study.members import Columns, Members, Parameters, build_members, fixed_values
+from prefect_ensemble.study.members import (
+    Columns,
+    Draws,
+    Members,
+    Parameters,
+    as_rows,
+    build_members,
+    fixed_values,
+)
 from prefect_ensemble.study.observations.matched import Positions
 from prefect_ensemble.study.ranges.space import Space
 from prefect_ensemble.study.searches import Search
@@ -56,12 +63,11 @@ def model_parameters(study: Study) -> Parameters:
         return load_model(study.model, study.folder).model.parameters
 
 
-def with_cases(study: Study, cases: Columns) -> Study:
+def with_cases(study: Study, cases: Columns, *, keeps_repeats: bool = False) -> Study:
     """The study with these members in place of its own."""
-    rows: Iterable[tuple[object, ...]] = zip(*(v.tolist() for v in cases.values()), strict=True)
     return study.replace(
         parameters={name: value for name, value in study.parameters.items() if name not in cases},
-        cases=[dict(zip(cases, row, strict=True)) for row in rows] or None,
+        cases=(Draws if keeps_repeats else list)(as_rows(cases)) or None,
         sweep={},
         sample=None,
         assimilate=None,  # a search judges each member by itself

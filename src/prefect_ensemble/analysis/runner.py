@@ -44,9 +44,11 @@ class AnalysisRunner:
         """Refuse a store that is not the study's, before anything in it is used."""
         setup.confirm(prober_for(self.executor, setup.study.timeout))
 
-    def run(self, setup: Setup) -> Summary:
+    def run(self, setup: Setup, *, keeps_state: bool = True) -> Summary:
         """Run the members that a store lacks."""
-        summary = run_study(setup, self.executor, self._listeners, wait=True)
+        summary = run_study(
+            setup, self.executor, self._listeners, keeps_state=keeps_state, wait=True
+        )
         self.computed += summary.computed
         return summary
 

@@ -28,6 +28,7 @@ COMMANDS = {
     "export": "write a store's results as NetCDF, Zarr, CSV or Parquet",
     "score": "score a store's members against observations",
     "calibrate": "find the parameters that fit the observations best",
+    "posterior": "find the parameters that the observations allow, with intervals",
     "sensitivity": "find which parameters matter, by Sobol indices",
     "serve": "offer studies in the Prefect UI, or run them on a schedule",
     "graph": "load, describe or drop a graph",

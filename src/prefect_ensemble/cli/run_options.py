@@ -1,4 +1,4 @@
-"""What the commands that run members share: `run`, `simulate`, `calibrate` and `sensitivity`."""
+"""What the commands that run members share: `run`, `simulate` and the searches."""
 
 import argparse
 import contextlib

@@ -56,6 +56,16 @@ class Experiment:
         outputs = replace(outputs, clock_of=clock_of, encodings=encodings, variables=variables)
         return replace(self, outputs=outputs)
 
+    def with_members_of(self, study: Study) -> "Experiment":
+        """For a study that differs from this one only in the values of its cases."""
+        with under(study.file):
+            members = build_members(study, self.model.parameters)
+            labelled = members.with_constants(self.scalars).columns
+            for name, source in self.inputs.items():
+                with under(f"parameters.{name}"):
+                    source.check_members({each: labelled[each] for each in source.selectors})
+        return replace(self, study=study, members=members)
+
     @property
     def scalars(self) -> dict[str, Any]:
         return {name: value for name, value in self.fixed.items() if is_scalar(value)}

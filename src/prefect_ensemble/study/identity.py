@@ -38,6 +38,14 @@ def first_of_each(keys: Keys) -> NDArray[np.intp] | None:
     return np.sort(np.unique(keys, axis=1, return_index=True)[1])
 
 
+def earlier_copies(keys: Keys) -> NDArray[np.intp]:
+    """How often each key has come before."""
+    groups = np.unique(keys, axis=1, return_inverse=True)[1]
+    order, counts = np.argsort(groups, kind="stable"), np.empty(len(groups), np.intp)
+    counts[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return counts
+
+
 def find(wanted: Keys, among: Keys) -> NDArray[np.intp]:
     """The position of each wanted key among the others, or -1."""
     order = np.argsort(among[0])

@@ -16,7 +16,7 @@ from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.model.values import cast_column, is_mixed, mixed_column
 from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.study.cases import read_cases
-from prefect_ensemble.study.identity import Keys, first_of_each, keys_of
+from prefect_ensemble.study.identity import Keys, earlier_copies, first_of_each, keys_of
 from prefect_ensemble.study.inputs.reading import Reading
 from prefect_ensemble.study.ranges.space import Space
 from prefect_ensemble.study.section import under
@@ -24,6 +24,7 @@ from prefect_ensemble.study.study import Study
 
 MAX_MEMBERS = 10_000_000
 MAX_TABLE_BYTES = 4_000_000_000
+_REPEAT = "which repeat"
 
 Columns = dict[str, NDArray[Any]]
 Parameters = Mapping[str, Variable]
@@ -76,6 +77,15 @@ class Members:
         return ", ".join(f"{name}={value!r:.60}" for name, value in shown.items())
 
 
+class Draws(list[dict[str, Any]]):
+    """Cases of equal weight. One that repeats another is kept, as a further replicate."""
+
+
+def as_rows(columns: Columns) -> list[dict[str, Any]]:
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
 def parameter(name: str, parameters: Parameters) -> Variable:
     if name not in parameters:
         raise InputError(f"the model has no parameter '{name}'. {suggest(name, parameters)}")
@@ -112,8 +122,12 @@ def build_members(study: Study, parameters: Parameters) -> Members:
         for name in columns:
             if given.setdefault(name, section) != section:
                 raise InputError(f"'{name}' is in both {given[name]} and {section}. Keep one.")
+    if isinstance(study.cases, Draws):
+        factors[0][1][_REPEAT] = earlier_copies(keys_of(factors[0][1], len(study.cases)))
     tables = [_distinct(columns, labels if key == "cases" else {}) for key, columns in factors]
     crossed = _cross([*tables, {"replicate": np.arange(study.replicates)}])
+    if _REPEAT in crossed:
+        crossed["replicate"] += study.replicates * crossed.pop(_REPEAT)
     labels = {name: crossed.pop(name) for name in labels}
     return Members(crossed, labels, reading)
 

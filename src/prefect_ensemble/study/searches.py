@@ -1,4 +1,4 @@
-"""The sections for `calibrate` and `sensitivity`, which choose their own members from ranges."""
+"""The sections for `calibrate`, `sensitivity` and `posterior`, which choose their own members."""
 
 from typing import Annotated, Any, Literal
 
@@ -22,6 +22,12 @@ class Calibration(Search):
     budget: Count = Field(2000, ge=4, description="The most members to run.")
     population: Count | None = Field(None, ge=4, description="Default: 16 for each parameter.")
     tolerance: Real = Field(1e-3, ge=0, lt=1, description="Of each range: the spread to stop at.")
+
+
+class Posterior(Search):
+    """Its ranges are the priors."""
+
+    members: Count = Field(1000, ge=4, le=1_000_000, description="In each round, and at the end.")
 
 
 class Quantity(Section):

@@ -23,7 +23,7 @@ from prefect_ensemble.study.options import (
     StartFrom,
     Watch,
 )
-from prefect_ensemble.study.searches import Calibration, Sensitivity
+from prefect_ensemble.study.searches import Calibration, Posterior, Sensitivity
 from prefect_ensemble.study.section import Section, under
 
 
@@ -61,6 +61,7 @@ class Study(Section):
     tensorboard: PathText | None = None
     calibrate: Calibration | None = None
     sensitivity: Sensitivity | None = None
+    posterior: Posterior | None = None
 
     _file: Path | None = PrivateAttr(None)
     _document: Document | None = PrivateAttr(None)
@@ -110,7 +111,8 @@ class Study(Section):
 
     def scale_column(self, spec: ValidationSet) -> str | None:
         """The column that gives the scale of a set's errors, if one does."""
-        return spec.error.column() if spec.error else None
+        estimated = self.posterior.ranges if self.posterior else ()
+        return spec.error.column(estimated) if spec.error else None
 
     def locate(self, place: str) -> str:
         """A URL as it is; a relative path starts at the study's file."""

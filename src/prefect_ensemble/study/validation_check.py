@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from prefect_ensemble.errors import InputError, import_extra, suggest
 from prefect_ensemble.study.experiment import Experiment, check_study
 from prefect_ensemble.study.inputs.reading import Reading
+from prefect_ensemble.study.observations.matched import Observations
 from prefect_ensemble.study.observations.own_metrics import load_own_metrics
 from prefect_ensemble.study.observations.sections import Rerun, ScoreName, ValidationSet
 from prefect_ensemble.study.schedules import ends_of
@@ -89,15 +90,16 @@ def refuse_own_labels(dims: Iterable[str]) -> None:
         )
 
 
-def _check_overlap(
+def observations_of(
     spec: ValidationSet, experiment: Experiment, indexes: Mapping[str, NDArray[Any]]
-) -> dict[str, Reading]:
+) -> dict[str, Observations]:
+    """By output, matched as far as they can be without a store."""
     # xarray takes a second to import, which a study with no validation need not wait for.
     from prefect_ensemble.study.observations.matching import Axes, open_observations
 
     outputs, variables = experiment.outputs, experiment.model.variables
     time_attributes = variables["time"].attributes if "time" in variables else {}
-    readings = {}
+    found = {}
     for name in spec.compare:
         if name not in outputs.clock_of:
             raise InputError(f"compare: no output is '{name}'. {suggest(name, outputs.clock_of)}")
@@ -120,6 +122,15 @@ def _check_overlap(
                 refusals.append(refusal)
         else:
             raise refusals[0]
+        found[name] = observations
+    return found
+
+
+def _check_overlap(
+    spec: ValidationSet, experiment: Experiment, indexes: Mapping[str, NDArray[Any]]
+) -> dict[str, Reading]:
+    outputs, readings = experiment.outputs, {}
+    for name, observations in observations_of(spec, experiment, indexes).items():
         readings[f"{spec.name}.{name}"] = observations.reading
         units = observations.units, outputs.variables[name].attributes.get("units")
         # With `indexes` this is the second look.

@@ -1,7 +1,7 @@
 """One output beside its observations. Each method reads a bounded part, on any worker."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,6 +46,10 @@ class Comparison:
     observations: Observations
     metrics: list[str]
     own_metrics: list[OwnMetric]
+
+    def on(self, place: Place, catalog: Catalog) -> "Comparison":
+        """For a store with the same outputs, without opening the observations again."""
+        return replace(self, output=OutputReader(place, catalog, self.output.name))
 
     def name(self, metric: str) -> ScoreName:
         return ScoreName(self.set_name, self.variable, metric)
@@ -150,7 +154,13 @@ class Comparison:
         return values.reshape(*values.shape[:2], -1)
 
 
-def compare(place: Place, catalog: Catalog, spec: ValidationSet, folder: Path) -> list[Comparison]:
+def compare(
+    place: Place,
+    catalog: Catalog,
+    spec: ValidationSet,
+    folder: Path,
+    scale_column: str | None = None,
+) -> list[Comparison]:
     """A comparison for each variable of a set."""
     from prefect_ensemble.study.observations.matching import Axes, open_observations
 
@@ -166,7 +176,7 @@ def compare(place: Place, catalog: Catalog, spec: ValidationSet, folder: Path) -
             steps = catalog.snapshot_steps[output.clock_dim] if output.clock_dim else None
             ends = catalog.interval_ends.get(output.clock_dim or "")
             axes = Axes(catalog.clock, steps, _own_labels(output), time_attributes, ends)
-            observations = open_observations(spec, variable, folder, axes)
+            observations = open_observations(spec, variable, folder, axes, scale_column)
             comparisons.append(
                 Comparison(
                     spec.name, variable, output, observations, spec.member_metrics, own_metrics

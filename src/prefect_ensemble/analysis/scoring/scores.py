@@ -27,6 +27,7 @@ from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.derived import Derived, read_derived, replace_derived
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import Place, Writer
+from prefect_ensemble.store.posterior import posterior_arrays
 from prefect_ensemble.store.reader import read_reach
 from prefect_ensemble.store.table import read_members
 from prefect_ensemble.study.observations.matched import Positions
@@ -67,7 +68,7 @@ def update_scores(writer: Writer, study: Study, runner: AnalysisRunner) -> Catal
     catalog = read_catalog(place)
     stored = read_derived(place, catalog)
     whole = np.flatnonzero(read_reach(place, catalog).has_results)
-    scores: Scores = {}
+    scores = {name: stored[name] for name in posterior_arrays(catalog) if name in stored}
     for spec in study.validation:
         if spec.rerun is None:
             for comparison in compare(place, catalog, spec, study.folder):

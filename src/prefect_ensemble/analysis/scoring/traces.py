@@ -40,14 +40,14 @@ def trace_of(comparison: Comparison) -> Trace:
     if observations.points > 1:
         comparison = replace(comparison, observations=observations.thinned(_MOST_MEANS))
     source, steps = comparison.observations.source, output.steps
-    observed_x, x_label = _times(clock, steps[comparison.observations.snapshots])
+    observed_x, x_label = times_of(clock, steps[comparison.observations.snapshots])
     observed = np.nanmean(source.read(slice(None)), axis=1)
     subject = f"mean of {output.name} at observed points"
     if comparison.observations.used < observations.used:
         subject += f" ({comparison.observations.used:,} of {observations.used:,} values)"
     if observations.points == 1:
         subject, comparison = output.name, _between_observations(comparison)
-    x = _times(clock, steps[comparison.observations.snapshots])[0]
+    x = times_of(clock, steps[comparison.observations.snapshots])[0]
     return Trace(subject, x_label, x, observed_x, observed, functools.partial(_means, comparison))
 
 
@@ -93,7 +93,7 @@ def _places(comparison: Comparison, points: Positions) -> tuple[NDArray[Any], st
     return labels, f"{array.name} ({units})" if units else array.name
 
 
-def _times(clock: Clock, steps: Positions) -> tuple[NDArray[Any], str]:
+def times_of(clock: Clock, steps: Positions) -> tuple[NDArray[Any], str]:
     positions = clock.positions(steps)
     if clock.origin is None:
         units = clock.attributes.get("units")

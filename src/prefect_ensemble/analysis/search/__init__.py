@@ -1,1 +1,1 @@
-"""Analyses that choose their own members: calibration and sensitivity."""
+"""Analyses that choose their own members: calibration, sensitivity and posteriors."""

@@ -6,6 +6,7 @@ a rerun replays the finished rounds from the store, and computes only where that
 
 import logging
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from prefect_ensemble.analysis.designs import (
     with_replicates,
 )
 from prefect_ensemble.analysis.runner import AnalysisRunner
+from prefect_ensemble.analysis.scoring.comparison import Comparison, compare
 from prefect_ensemble.analysis.scoring.live import final_reading
 from prefect_ensemble.analysis.scoring.metrics import loss
 from prefect_ensemble.analysis.scoring.scorecard import Scorecard, brief
@@ -29,6 +31,7 @@ from prefect_ensemble.errors import EnsembleError, InputError, import_extra
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.derived import read_derived
 from prefect_ensemble.store.lease import Lease
+from prefect_ensemble.store.reader import read_reach
 from prefect_ensemble.store.status import FAILED, read_status
 from prefect_ensemble.study.experiment import prepare
 from prefect_ensemble.study.members import Columns
@@ -38,7 +41,7 @@ from prefect_ensemble.study.study import Study
 from prefect_ensemble.study.validation_check import check_validation, objective_of
 
 POPULATION_PER_PARAMETER = 16
-"""Several times CMA-ES's own default: a round costs seconds however few members it has, and a
+"""Several times CMA-ES's own default: a round should keep many workers busy, and a
 large population is less easily caught by a local optimum."""
 _FIRST_SPREAD = 0.25
 _SURVEY_POINTS = 200
@@ -99,7 +102,7 @@ class Calibrator:
         self.place = search_place(study, self._spec, "calibration")
         middle = self._space.cases(self._start[None])
         check_validation(prepare(with_cases(study, middle)))
-        self._setup(middle, is_first=True).check(wait=False)
+        self._first_setup(middle).check(wait=False)
 
     def run(self, runner: AnalysisRunner) -> CalibrationResult:
         dimensions, replicates = len(self._space.names), self.study.replicates
@@ -113,12 +116,16 @@ class Calibrator:
         computed_before, converged = runner.computed, False
         least, best, member, score = np.inf, dict[str, Any](), -1, np.nan
         members: list[Positions] = []
+        setup: Setup | None = None
         while not converged and (len(members) + 1) * self._round_size <= self._spec.budget:
             points = self._propose(optimiser, len(members))
             cases, is_first = self._space.cases(points), not members
             insist = is_first and (self._overwrite or self._accept_change)
             wanted = with_replicates(cases, replicates)
-            members.append(provide(self._setup(cases, is_first), wanted, runner, insist=insist))
+            setup = (
+                setup.with_members_of(self._study_of(cases)) if setup else self._first_setup(cases)
+            )
+            members.append(provide(setup, wanted, runner, insist=insist))
             scores = self._scores(members[-1], is_first, runner).reshape(-1, replicates).mean(1)
             losses = loss(self._objective.metric, scores)
             if losses[leader := losses.argmin()] < least:
@@ -134,6 +141,7 @@ class Calibrator:
             optimiser.tell(list(zip(points, losses.tolist(), strict=True)))
             spread = points.std(axis=0).max()
             converged = bool(spread < self._spec.tolerance or optimiser.should_stop())
+        self._store_scores(runner)
         status = read_status(self.place, read_catalog(self.place))[np.unique(members)]
         return CalibrationResult(
             store=self.place.location,
@@ -167,22 +175,39 @@ class Calibrator:
         rng = np.random.default_rng([self.study.seed, number])
         return np.concatenate([points, self._space.random(self._population - len(points), rng)])
 
-    def _setup(self, cases: Columns, is_first: bool) -> Setup:
-        return Setup(
-            with_cases(self.study, cases).replace(validation=[], tensorboard=None),
-            self.place,
-            overwrite=is_first and self._overwrite,
-            accept_change=is_first and self._accept_change,
-            is_confirmed=not is_first,
-        )
+    def _study_of(self, cases: Columns) -> Study:
+        return with_cases(self.study, cases).replace(validation=[], tensorboard=None)
+
+    def _first_setup(self, cases: Columns) -> Setup:
+        options = {"overwrite": self._overwrite, "accept_change": self._accept_change}
+        return Setup(self._study_of(cases), self.place, **options)
 
     def _scores(self, members: Positions, is_first: bool, runner: AnalysisRunner) -> Floats:
-        """The first round brings old scores up to date with the observations."""
-        place, name = self.place, str(self._objective)
-        stored = read_derived(place, read_catalog(place))
-        if is_first or name not in stored or np.isnan(stored[name].values[members]).any():
-            with Lease(place, wait=True) as writer:
-                catalog = update_scores(writer, member_scores_only(self.study), runner)
-            Board(self.study, catalog.id).record(final_reading(place, self.study))
-            stored = read_derived(place, catalog)
-        return stored[name].values[members]
+        """Storing scores costs more than a cheap round, so that is left to the search's end."""
+        place, objective = self.place, self._objective
+        if is_first or self.study.tensorboard:
+            self._stored = self._store_scores(runner)
+        catalog = read_catalog(place)
+        scores = np.pad(
+            self._stored, (0, catalog.members - len(self._stored)), constant_values=np.nan
+        )
+        new = np.unique(members[np.isnan(scores[members])])
+        if (new := new[read_reach(place, catalog, new).has_results] if new.size else new).size:
+            comparison = self._comparison.on(place, catalog)
+            parts = runner.map_members(comparison.score, new, catalog.block, comparison.block_bytes)
+            scores[new] = np.concatenate([part[objective.metric] for part in parts])
+        return scores[members]
+
+    @cached_property
+    def _comparison(self) -> Comparison:
+        objective, catalog = self._objective, read_catalog(self.place)
+        spec = next(each for each in self.study.validation if each.name == objective.set)
+        comparisons = compare(self.place, catalog, spec, self.study.folder)
+        return next(each for each in comparisons if each.output.name == objective.variable)
+
+    def _store_scores(self, runner: AnalysisRunner) -> Floats:
+        """Bring them up to date with the observations, and return the objective."""
+        with Lease(self.place, wait=True) as writer:
+            catalog = update_scores(writer, member_scores_only(self.study), runner)
+        Board(self.study, catalog.id).record(final_reading(self.place, self.study))
+        return read_derived(self.place, catalog)[str(self._objective)].values

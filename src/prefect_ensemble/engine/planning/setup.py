@@ -1,5 +1,6 @@
 """Set-up: deciding all that a run will do to its store, before anything is written."""
 
+import copy
 import datetime
 import logging
 import os
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.engine.planning import growth, watching
 from prefect_ensemble.engine.planning.comparison import Comparison, run_probe, with_behaviour
+from prefect_ensemble.engine.planning.inherited_members import with_inherited_members
 from prefect_ensemble.engine.planning.labels import Labels
 from prefect_ensemble.engine.planning.layout import check_precision, design
 from prefect_ensemble.engine.planning.probe import Findings, Prober, Request, probe_member
@@ -22,6 +24,7 @@ from prefect_ensemble.engine.stepping.helpers import HiddenByHelperError
 from prefect_ensemble.engine.stepping.origin import Origin
 from prefect_ensemble.engine.stepping.spec import SimulationSpec
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.format import Fingerprint
 from prefect_ensemble.store.catalog import (
     FORMAT_ATTRIBUTE,
     ROOT,
@@ -88,6 +91,7 @@ class Setup:
         redo: Redo = None,
     ) -> None:
         """`is_confirmed` says that the model's behaviour has just been checked on this store."""
+        study = with_inherited_members(study)
         self.study, self.experiment = study, prepare(study)
         self.observations = check_validation(self.experiment)
         self.place = place or place_of(study)
@@ -105,6 +109,21 @@ class Setup:
 
     def __repr__(self) -> str:
         return f"<Setup of {self.study.name}: {len(self.experiment.members):,} members>"
+
+    def with_members_of(self, study: Study, *, overwrite: bool = False) -> "Setup":
+        """For the next round of a search, whose model need not be loaded or probed again."""
+        other = copy.copy(self)
+        other.study, other.experiment = study, self.experiment.with_members_of(study)
+        other._overwrite, other._accept_change, other._compared = overwrite, False, None
+        other._is_confirmed = True
+        with under(study.file), under("start_from"):
+            other._origin = Origin(other.experiment) if study.start_from else None
+        return other
+
+    def fingerprint(self) -> Fingerprint:
+        """What decides a member's results, other than the clock and scalar parameters."""
+        extra = self._origin.fingerprint if self._origin else {}
+        return growth.fingerprint(self.experiment, self.experiment.clock.steps, extra)
 
     def check(self, *, wait: bool) -> None:
         """Refuse whatever can be refused without running the model."""

@@ -18,6 +18,7 @@ from prefect_ensemble.model.values import cast_value
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.checkpoints import CheckpointIndex, Saved
 from prefect_ensemble.store.place import locate
+from prefect_ensemble.store.posterior import is_posterior
 from prefect_ensemble.store.status import DONE, is_whole, read_status
 from prefect_ensemble.store.table import read_members
 from prefect_ensemble.study.clock import Clock
@@ -205,7 +206,9 @@ class Origin:
         if self._member is not None:
             return np.full(count, self._member)
         theirs = self._members.columns
-        names = [name for name in theirs if name != "replicate" or theirs[name].any()]
+        # A posterior's replicates only repeat a draw, so the first stands for them all.
+        has_replicates = theirs["replicate"].any() and not is_posterior(self._catalog)
+        names = [name for name in theirs if name != "replicate" or has_replicates]
         found = np.full(count, -1)
         if labels.keys() >= set(names):
             own = Members(

@@ -1,4 +1,4 @@
-"""Scores, calibrations and Sobol indices as Markdown."""
+"""Scores, sensitivity indices and posteriors as Markdown."""
 
 from typing import TYPE_CHECKING
 
@@ -7,6 +7,7 @@ from prefect_ensemble.analysis.scoring.scorecard import Scorecard, ScoredMember,
 from prefect_ensemble.integration.reports.markdown import escape, image, table
 
 if TYPE_CHECKING:
+    from prefect_ensemble.analysis.search.posterior.result import PosteriorResult
     from prefect_ensemble.analysis.search.sensitivity import Indices, SensitivityResult
 
 _BEST_OF_EACH = 5
@@ -80,3 +81,23 @@ def sensitivity_report(result: "SensitivityResult", png: bytes) -> str:
 def _indices_table(indices: "Indices") -> str:
     header, *rows = indices.rows()
     return table(header, rows) if rows else "It is the same for every member."
+
+
+def posterior_report(result: "PosteriorResult", pictures: dict[str, bytes]) -> str:
+    header, *rows = result.rows()
+    stages = [
+        (
+            brief(s.power),
+            f"{s.effective_members:,.0f}",
+            s.rounds,
+            f"{s.acceptance:.0%}",
+            f"{s.correlation:.2f}",
+        )
+        for s in result.stages
+    ]
+    parts = ["# Posterior", *(f"**Warning:** {escape(text)}" for text in result.warnings)]
+    parts += [table(header, rows), *map(escape, str(result).splitlines())]
+    for kind, png in pictures.items():
+        parts += [image(png, kind), escape(result.pictures[kind])]
+    names = ["power", "effective members", "rounds", "accepted", "correlation"]
+    return "\n\n".join([*parts, "## Stages", table(names, stages)])

@@ -116,6 +116,7 @@ def open_observations(
             taken = {dim: each.observed for dim, each in pairs.items()}
             taken[row_dim] = taken[row_dim][kept]
             scales = _scales(_with_dims_of(beside, variable, axes), array, taken)
+            content.update(_scan(scales, len(kept), values.size // len(steps))[1].digest())
         if spec.error:
             _check_errors(spec.error, source, scales, len(kept), values.size // len(steps))
     positions = tuple(each.simulated for each in places.values())

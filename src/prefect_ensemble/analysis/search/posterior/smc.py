@@ -1,0 +1,180 @@
+"""Tempered sequential Monte Carlo (Del Moral, Doucet and Jasra 2006), on plain arrays.
+
+The likelihood is raised to a power that rises in stages from 0 to 1. Each stage weighs the
+particles, resamples them, and moves them by Metropolis steps, each of which is one round of runs.
+
+Particles live where the prior is a standard normal, so that no step leaves its support. A step is
+the t-preconditioned Crank-Nicolson one (Karamanis and Seljak 2024): an independent draw from a
+Student t that is fitted to the particles, shortened where too few such draws are accepted.
+"""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import logsumexp, ndtr, ndtri
+
+from prefect_ensemble.errors import EnsembleError
+from prefect_ensemble.study.observations.matched import Floats
+
+MOST_STAGES = 200
+MOST_STEPS = 40
+FARTHEST = 8.0
+"""In deviations of the prior. Beyond it a share cannot be told from 1."""
+
+_KEPT_SHARE = 0.5
+"""Each stage keeps this share of the effective sample size."""
+_DEGREES = 7.0
+_ACCEPTANCE = 0.3
+# Steps go on until the particles' correlation with where they began has fallen this far.
+_CORRELATION, _LAST_CORRELATION = 0.3, 0.05
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Stage:
+    power: float
+    effective_members: float
+    """Of the weighted particles, before they were resampled."""
+    rounds: int
+    acceptance: float
+    correlation: float
+    """Between the particles before and after the steps, for the parameter that moved least."""
+
+    @property
+    def has_mixed(self) -> bool:
+        return self.correlation <= _CORRELATION
+
+
+class Sampler:
+    """Points are shares of the priors, between 0 and 1, with a row for each particle."""
+
+    def __init__(
+        self,
+        points: Floats,
+        log_likelihood_of: Callable[[Floats], Floats],
+        rng: np.random.Generator,
+    ) -> None:
+        """`points` are drawn from the prior. What it forbids must get minus infinity."""
+        self._evaluate, self._rng = log_likelihood_of, rng
+        self._places: Floats = ndtri(points).clip(-FARTHEST, FARTHEST)
+        self.log_likelihood = log_likelihood_of(self.points)
+        self.stages: list[Stage] = []
+        self.log_evidence = 0.0
+        self._power, self._stride, self._factor = 0.0, 1.0, np.eye(points.shape[1])
+
+    @property
+    def points(self) -> Floats:
+        return np.asarray(ndtr(self._places))
+
+    @property
+    def log_evidence_error(self) -> float:
+        """Its standard error, if every stage has mixed."""
+        count = len(self._places)
+        return math.sqrt(
+            sum(max(1 / each.effective_members - 1 / count, 0) for each in self.stages)
+        )
+
+    def run(self) -> None:
+        """Some particle must have a likelihood."""
+        while self._power < 1:
+            if len(self.stages) == MOST_STAGES:
+                raise EnsembleError(
+                    f"After {MOST_STAGES} stages the likelihood has only the power "
+                    f"{self._power:.2g}. The errors are far smaller than the model's misfit or its "
+                    "own noise: widen them, or estimate their scale."
+                )
+            effective = self._resample(self._next_power())
+            self.stages.append(Stage(self._power, effective, *self._move()))
+            text = "Stage %d: the likelihood has the power %.3g, after %d more rounds."
+            logger.info(text, len(self.stages), self._power, self.stages[-1].rounds)
+
+    def _next_power(self) -> float:
+        finite = self.log_likelihood[np.isfinite(self.log_likelihood)]
+
+        def surplus(log_rise: float) -> float:
+            weights = np.exp(math.exp(log_rise) * (finite - finite.max()))
+            return _effective_size(weights) - _KEPT_SHARE * len(finite)
+
+        # In the logarithm, since the first rise may be many orders of magnitude below 1.
+        most = math.log(1 - self._power)
+        if surplus(most) >= 0:
+            return 1.0
+        return min(self._power + math.exp(brentq(surplus, -740, most)), 1.0)
+
+    def _resample(self, power: float) -> float:
+        count, is_possible = len(self._places), np.isfinite(self.log_likelihood)
+        logs = np.full(count, -np.inf)
+        logs[is_possible] = (power - self._power) * self.log_likelihood[is_possible]
+        self.log_evidence += float(logsumexp(logs)) - math.log(count)
+        weights = np.exp(logs - logs.max())
+        edges = np.cumsum(weights)
+        chosen = np.searchsorted(
+            edges / edges[-1], (1 - self._rng.random() + np.arange(count)) / count
+        )
+        self._places, self.log_likelihood = self._places[chosen], self.log_likelihood[chosen]
+        self._power = power
+        return _effective_size(weights)
+
+    def _move(self) -> tuple[int, float, float]:
+        start, rates = self._places, list[float]()
+        enough = _LAST_CORRELATION if self._power == 1 else _CORRELATION
+        while True:
+            rates.append(self._step())
+            self._stride = min(self._stride * math.exp(2 * (rates[-1] - _ACCEPTANCE)), 1.0)
+            correlation = _largest_correlation(start, self._places)
+            if correlation <= enough or len(rates) == MOST_STEPS:
+                return len(rates), float(np.mean(rates)), correlation
+
+    def _step(self) -> float:
+        """Returns the share of the particles that moved."""
+        places, rng, stride = self._places, self._rng, self._stride
+        count, size = places.shape
+        centre = places.mean(axis=0)
+        # einsum does not use BLAS, whose last bits depend on its number of threads.
+        if len(np.unique(places, axis=0)) > 2 * size:
+            covariance = np.einsum("ni,nj->ij", places - centre, places - centre) / (count - 1)
+            self._factor = np.linalg.cholesky(covariance + 1e-10 * np.diag(covariance.diagonal()))
+        white = np.einsum("ij,nj->ni", np.linalg.inv(self._factor), places - centre)
+        spread = np.sqrt((_DEGREES + _squares(white)) / rng.chisquare(_DEGREES + size, count))
+        noise = spread[:, None] * rng.standard_normal(places.shape)
+        moved = math.sqrt(1 - stride**2) * white + stride * noise
+        proposed = centre + np.einsum("ij,nj->ni", self._factor, moved)
+
+        inside = (np.abs(proposed) <= FARTHEST).all(axis=1)
+        likelihood = np.full(count, -np.inf)
+        likelihood[inside] = self._evaluate(ndtr(proposed[inside]))
+        log_ratio = (
+            self._power * (likelihood - self.log_likelihood)
+            + (_squares(places) - _squares(proposed)) / 2
+            + (_DEGREES + size)
+            / 2
+            * np.log((_DEGREES + _squares(moved)) / (_DEGREES + _squares(white)))
+        )
+        accepted = -rng.standard_exponential(count) < log_ratio
+        self._places = np.where(accepted[:, None], proposed, places)
+        self.log_likelihood = np.where(accepted, likelihood, self.log_likelihood)
+        return float(accepted.mean())
+
+
+def _effective_size(weights: Floats) -> float:
+    return float(weights.sum() ** 2 / np.square(weights).sum())
+
+
+def _squares(rows: Floats) -> Floats:
+    return np.asarray(np.square(rows).sum(axis=1))
+
+
+def _largest_correlation(before: Floats, after: Floats) -> float:
+    """From the distance moved, so that it is 1, and not undefined, for particles that are alike.
+
+    What a sample of this size would show by chance is taken off.
+    """
+    variance = before.var(axis=0) + after.var(axis=0)
+    moved = np.square(after - before).mean(axis=0)
+    largest = 1 - (moved / np.maximum(variance, np.finfo(float).tiny)).min()
+    return max(float(largest) - len(before) ** -0.5, 0.0)
