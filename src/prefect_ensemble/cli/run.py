@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from prefect_ensemble.cli.arguments import read_study
 from prefect_ensemble.cli.flows import call_flow
 from prefect_ensemble.cli.run_options import add_run_options, running
-from prefect_ensemble.io.durations import spell_duration
 
 if TYPE_CHECKING:
     from prefect_ensemble.analysis.scoring.scorecard import Scorecard
@@ -42,6 +41,9 @@ def execute(arguments: argparse.Namespace) -> int:
 def run_and_print(arguments: argparse.Namespace, start: "Start") -> int:
     started = time.monotonic()
     with running(arguments) as results:
+        # Only now, so that the workers do not wait for NumPy to load here.
+        from prefect_ensemble.io.durations import spell_duration
+
         study = read_study(arguments)
         summary, problem = _run(study, arguments, start)
         card = _scorecard(study, summary)

@@ -1,6 +1,7 @@
 """The members that a run has still to compute: handing them out, and taking batches back."""
 
 import uuid
+from functools import cached_property
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from prefect_ensemble.engine.dispatch import Dispatcher
 from prefect_ensemble.engine.stepping.messages import Batch, BatchResult, Plan, Position, Suspects
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.processes.child import WorkerDiedError
+from prefect_ensemble.store.checkpoints import CheckpointIndex
 from prefect_ensemble.store.place import Writer
 from prefect_ensemble.store.status import PENDING, Statuses, is_whole, read_block_status
 from prefect_ensemble.study.study import Study
@@ -41,6 +43,7 @@ class Backlog:
             is_proven=is_proven,
             clock=plan.catalog.clock if plan.catalog.clock.steps else None,
         )
+        self._handed_out: set[int] = set()
         self._handed_back: dict[int, list[int]] = {}
         self.total, self.settled = int(self._left.sum()), 0
         self.plan_digest, self.is_checked = "", False
@@ -69,6 +72,11 @@ class Backlog:
         suspects = Suspects(set(known.cuts), dict(known.condemned), dict(known.fatal))
         batch = Batch(writer, self.plan_digest, blocks, name, suspects, self._dispatcher.is_proven)
         batch.until, batch.is_checked = self.until, self.is_checked
+        if self._handed_out.isdisjoint(blocks):
+            # One listing for the whole run: one for each batch would grow as their square.
+            files = (file for block in blocks for file in self._first_checkpoints.files(block))
+            batch.checkpoints = list(dict.fromkeys(files))
+        self._handed_out.update(blocks)
         return batch
 
     def returned(self, batch: Batch, result: BatchResult, position: Position | None) -> None:
@@ -82,6 +90,10 @@ class Backlog:
         """Take back a batch whose worker is gone, or may yet come back. Returns a line to log."""
         self._settle(batch, batch.blocks)
         return self._dispatcher.died(position, death)
+
+    @cached_property
+    def _first_checkpoints(self) -> CheckpointIndex:
+        return CheckpointIndex(self._owner.place, self._catalog)
 
     def _settle(self, batch: Batch, doubtful: list[int]) -> None:
         place, left = self._owner.place, {}

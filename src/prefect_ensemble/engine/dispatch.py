@@ -13,8 +13,8 @@ from prefect_ensemble.model.failures import dying_frames, kind_of
 from prefect_ensemble.processes.child import WorkerDiedError
 from prefect_ensemble.study.clock import Clock
 
-# What a Prefect task costs in processor time, which a batch should dwarf.
-_TASK_SECONDS = 0.3
+# What a batch costs the flow and its server in processor time, which it should dwarf.
+_TASK_SECONDS = 0.1
 SHORTEST_BATCH_SECONDS = 2.0
 LONGEST_BATCH_SECONDS = 300.0
 GIVE_UPS = 3
@@ -132,11 +132,13 @@ class Dispatcher:
         if self._batch_size:
             return self._batch_size
         cost = self.seconds_per_member
-        if (to_the_end := left * cost / workers) <= 2 * SHORTEST_BATCH_SECONDS:
+        # One process starts every worker's batches, so with many workers they must be longer.
+        shortest = max(SHORTEST_BATCH_SECONDS, 2 * _TASK_SECONDS * workers)
+        if (to_the_end := left * cost / workers) <= 2 * shortest:
             # A worker's last batch: exactly its share, unless that is not worth a task.
             return min(max(to_the_end, _TASK_SECONDS) / cost, self._total / workers)
         share = self._queued * cost / (2 * workers)
-        seconds = min(max(share, SHORTEST_BATCH_SECONDS), LONGEST_BATCH_SECONDS)
+        seconds = min(max(share, shortest), LONGEST_BATCH_SECONDS)
         return min(seconds / cost, self._total / workers)
 
     def _slack(self, block: int) -> float:

@@ -17,6 +17,7 @@ from typing import Any
 import cloudpickle
 
 from prefect_ensemble.errors import EnsembleError
+from prefect_ensemble.io.backoff import Backoff
 from prefect_ensemble.processes import fork_server
 from prefect_ensemble.processes.channel import NOTE_BYTES, NOTE_SECONDS, Call, Note, Report, Result
 from prefect_ensemble.processes.output import show
@@ -29,6 +30,7 @@ START_VARIABLE = "PREFECT_ENSEMBLE_START_METHOD"
 # Otherwise glibc may return each step's temporary arrays to the system, and fault them in again.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
 _EXIT_SECONDS = 1.0
+_LONGEST_NOTE_SECONDS = 2.0
 
 
 class WorkerDiedError(EnsembleError):
@@ -103,8 +105,11 @@ class Child:
                 self._settings = None
             self._pipe.send_bytes(packed)
             deadline = time.monotonic() + (timeout or math.inf)
+            # Ever more rarely, as the notes of all workers pass through one process.
+            pauses = Backoff(NOTE_SECONDS, _LONGEST_NOTE_SECONDS, growth=1.3)
             while time.monotonic() < deadline:
-                ready = wait([self._pipe, self._lifeline], NOTE_SECONDS)
+                pause = min(pauses.advance(), deadline - time.monotonic())
+                ready = wait([self._pipe, self._lifeline], pause)
                 pass_note_on()
                 if self._pipe in ready:
                     if isinstance(message := self._pipe.recv(), fork_server.Answer):
@@ -128,10 +133,13 @@ class Child:
         with contextlib.suppress(OSError):
             self._lifeline.shutdown(socket.SHUT_WR)
 
+    def dismiss(self) -> None:
+        self._pipe.close()
+
     def close(self) -> None:
         """It has a moment to end as Python does, which flushes the model's files."""
         with self._lifeline, self._scratch:
-            self._pipe.close()
+            self.dismiss()
             wait([self._lifeline], _EXIT_SECONDS)
 
     def _death(self) -> EnsembleError:

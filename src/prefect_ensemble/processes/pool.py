@@ -49,8 +49,11 @@ def dismiss(owner: str) -> None:
         for child in [child for child in _busy if _busy[child] == owner]:
             child.kill()
         idle = [child for child in _idle if _idle[child][0] == owner]
+        for child in idle:
+            _idle.pop(child)[1].cancel()
+            child.dismiss()  # so that they end side by side
     for child in idle:
-        _close_if_idle(child)
+        child.close()
 
 
 def shut_down() -> None:
@@ -65,5 +68,4 @@ def _close_if_idle(child: Child) -> None:
     with _lock:
         entry = _idle.pop(child, None)
     if entry:
-        entry[1].cancel()
         child.close()

@@ -95,6 +95,7 @@ def work_on(batch: Batch, is_repeat: bool, channel: Channel) -> BatchResult:
     except Exception as error:
         raise EnsembleError(f"A worker could not load the model. {user_traceback(error)}") from None
     volume, note = batch.writer.place.volume, f"{batch.writer.grant}/note"
+    batch.checkpoints = None if is_repeat else batch.checkpoints
     # Dask repeats a task by itself when it loses a worker, and that one may still be writing.
     if not is_repeat and (first := volume.get(note)):
         raise WorkerDiedError(f"The worker that began it, {first.decode()}, was lost.")

@@ -152,11 +152,15 @@ def expendable(
 class CheckpointIndex:
     """The checkpoints of one store: those beside it, and those in its archive."""
 
-    def __init__(self, place: Place, catalog: Catalog) -> None:
+    def __init__(
+        self, place: Place, catalog: Catalog, files: list[CheckpointFile] | None = None
+    ) -> None:
+        """`files` spares the listing, where those of the blocks that matter are known."""
         self._place, self._catalog = place, catalog
-        files = list_files(place.volume, place.checkpoints)
-        if archive := archive_of(place, catalog):
-            files += list_files(archive.volume, archive.name)
+        if files is None:
+            files = list_files(place.volume, place.checkpoints)
+            if archive := archive_of(place, catalog):
+                files += list_files(archive.volume, archive.name)
         self._by_block: dict[int, list[CheckpointFile]] = {}
         for file in sorted(files, key=lambda file: -file.number):
             last = min(file.members.stop, catalog.members) - 1

@@ -33,8 +33,9 @@ def execute(
     place, catalog, spec = batch.writer.place, plan.catalog, plan.spec
     interval = min(plan.checkpoint.every_wall, plan.timeout or 1)
     heartbeat = Heartbeat(batch.writer, channel, interval, plan.timeout)
+    checkpoints, batch.checkpoints = CheckpointIndex(place, catalog, batch.checkpoints), None
     lookout = Lookout(batch, plan)
-    shared = BatchState(batch, plan, CheckpointIndex(place, catalog), heartbeat, lookout)
+    shared = BatchState(batch, plan, checkpoints, heartbeat, lookout)
     table = TableReader(place, catalog)
     with heartbeat, lookout.watching(), Pipeline() as pipeline:
         for position, block in enumerate(batch.blocks):

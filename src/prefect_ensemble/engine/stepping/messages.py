@@ -12,6 +12,7 @@ from prefect_ensemble.engine.stepping.spec import SimulationSpec
 from prefect_ensemble.model.code import unpack
 from prefect_ensemble.store.arrays import Index
 from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.store.checkpoints import CheckpointFile
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.status import BlockStatus
 from prefect_ensemble.store.volumes.volume import OwnershipLostError, parent_of
@@ -93,6 +94,8 @@ class Batch:
     """The step of the meeting at which it stops, in an ensemble that a filter updates."""
     is_checked = False
     """Whether this run has already verified the chunks that its blocks go on from."""
+    checkpoints: list[CheckpointFile] | None = None
+    """Its blocks' files, until a first attempt may have added to them."""
 
     def __init__(
         self,
