@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -9,8 +10,8 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import httpx
 import psutil
@@ -20,24 +21,26 @@ SAMPLER_SHARE = 0.02
 """Of one core. Reading a large tree's memory is slow, and would otherwise count against it."""
 
 
-@dataclass(frozen=True)
-class Cost:
+class Cost(NamedTuple):
     seconds: float
     megabytes: float
     """The peak of the tree's proportional set size, which counts shared pages once."""
+    largest: float
+    """The peak resident size of any one process, in MB, as the kernel has kept it."""
 
 
 def measure(command: Sequence[object], folder: Path) -> Cost:
-    peak, ended = 0, threading.Event()
+    peak, largest, ended = 0, 0, threading.Event()
 
     def sample(root: psutil.Process) -> None:
-        nonlocal peak
+        nonlocal peak, largest
         pause = SAMPLE_SECONDS
         while not ended.wait(pause):
             began = time.thread_time()
-            with contextlib.suppress(psutil.Error):
+            with contextlib.suppress(psutil.Error, OSError):
                 tree = [root, *root.children(recursive=True)]
                 peak = max(peak, sum(each.memory_full_info().pss for each in tree))
+                largest = max(largest, *map(_peak_resident, tree))
             pause = max((time.thread_time() - began) / SAMPLER_SHARE, SAMPLE_SECONDS)
 
     os.sync()  # so that no run pays for the writes of the one before
@@ -51,7 +54,12 @@ def measure(command: Sequence[object], folder: Path) -> Cost:
         if code:
             log.seek(0)
             raise SystemExit(f"{command} failed:\n{log.read()[-3000:]}")
-    return Cost(seconds, peak / 1e6)
+    return Cost(seconds, peak / 1e6, largest / 1e6)
+
+
+def _peak_resident(process: psutil.Process) -> int:
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+    return 1024 * int(found[1]) if found else 0
 
 
 @contextlib.contextmanager

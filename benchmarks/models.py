@@ -1,5 +1,7 @@
 """The workloads as a user of this package would write them."""
 
+import time
+
 import numpy as np
 from workloads import burn, diffuse, random_field
 
@@ -29,6 +31,14 @@ class Vectorized(Small):
     vectorized = True
 
 
+class Noisy(Small):
+    """A search of it never converges."""
+
+    def initialize(self, ctx: Context) -> None:
+        super().initialize(ctx)
+        self.infected *= ctx.rng.uniform(0.01, 20)
+
+
 class Field(Process):
     value: float = param()
     u: np.ndarray = state(dims=("y", "x"))
@@ -49,3 +59,8 @@ class Heavy(Process):
 
     def step(self, ctx: Context) -> None:
         burn(self.value * ctx.dt)
+
+
+class Waiting(Heavy):
+    def step(self, ctx: Context) -> None:
+        time.sleep(self.value * ctx.dt)

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 import workloads
 
-SNAPSHOTS = 21
-OUTPUTS = {"small": ["susceptible", "infected", "recovered"], "field": ["u"]}
+OUTPUTS = {"small": ["susceptible", "infected", "recovered"], "field": ["u"], "heavy": ["seconds"]}
 DIMS = {"small": ("time",), "field": ("time", "y", "x")}
 
 
@@ -54,57 +53,22 @@ def xyzpy_alone(workload: str, values: np.ndarray, store: str) -> None:
     xyzpy(workload, values, store, workers=None)
 
 
-def prefect_by_hand(workload: str, values: np.ndarray, store: str) -> None:
-    import dask.array
-    import xarray as xr
-    from prefect import flow, task
-    from prefect.cache_policies import NO_CACHE
-    from prefect_dask import DaskTaskRunner
+def dapper(workload: str, values: np.ndarray, store: str) -> None:
+    """Its own set-up of Sakov and Oke (2008), with a member for each value."""
+    import dapper
+    from dapper.da_methods import EnKF
+    from dapper.mods.Lorenz96.sakov2008 import HMM
 
-    dims, names, function = ("member", *DIMS[workload]), OUTPUTS[workload], function_of(workload)
-    shape = (SNAPSHOTS,) if workload == "small" else (SNAPSHOTS, *[workloads.FIELD_SIZE] * 2)
-
-    @task(cache_policy=NO_CACHE)
-    def member(number: int, value: float) -> None:
-        outputs = function(value) if len(names) > 1 else [function(value)]
-        piece = xr.Dataset({k: (dims, v[None]) for k, v in zip(names, outputs, strict=True)})
-        piece.to_zarr(store, region={"member": slice(number, number + 1)})
-
-    cluster = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
-
-    @flow(task_runner=DaskTaskRunner(cluster_kwargs=cluster))
-    def ensemble() -> None:
-        empty = dask.array.empty((len(values), *shape), chunks=(1, *shape))
-        xr.Dataset(dict.fromkeys(names, (dims, empty))).to_zarr(store, compute=False)
-        member.map(range(len(values)), values.tolist()).result()
-
-    ensemble()
-
-
-def simlab(workload: str, values: np.ndarray, store: str) -> None:
-    import xsimlab as xs
-    from distributed import Client
-    from simlab_models import MODELS
-
-    steps, every = {
-        "small": (workloads.SMALL_STEPS, workloads.SMALL_EVERY),
-        "field": (workloads.FIELD_STEPS, workloads.FIELD_EVERY),
-    }[workload]
-    model, clock = MODELS[workload], np.arange(steps + 1)
-    setup = xs.create_setup(
-        model=model,
-        clocks={"clock": clock, "time": clock[::every]},
-        master_clock="clock",
-        input_vars={"model__value": ("member", values)},
-        output_vars={f"model__{name}": "time" for name in OUTPUTS[workload]},
-    )
-    with Client(n_workers=2, threads_per_worker=1, dashboard_address="127.0.0.1:0") as client:
-        setup.xsimlab.run(
-            model=model, batch_dim="member", store=store, parallel=True, scheduler=client
-        )
+    dapper.set_seed(3000)
+    HMM.tseq.Ko = 999
+    truth, observed = HMM.simulate()
+    method = EnKF("Sqrt", N=len(values), infl=1.02)
+    method.assimilate(HMM, truth, observed, liveplots=False)
+    method.stats.average_in_time()
+    assert method.avrgs.rmse.a.val < 0.25
 
 
 if __name__ == "__main__":
     peer, workload, members, store = sys.argv[1:]
-    peers = {each.__name__: each for each in (pool, xyzpy, xyzpy_alone, prefect_by_hand, simlab)}
+    peers = {each.__name__: each for each in (pool, xyzpy, xyzpy_alone, dapper)}
     peers[peer](workload, workloads.values(workload, int(members)), store)

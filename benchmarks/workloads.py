@@ -1,4 +1,4 @@
-"""The three workloads, as plain functions for the peers. `models.py` has the same as processes."""
+"""The workloads, as plain functions for the peers. `models.py` has the same as processes."""
 
 import time
 
@@ -6,15 +6,11 @@ import numpy as np
 
 SMALL_STEPS, SMALL_DT, SMALL_EVERY = 200, 0.1, 10
 FIELD_STEPS, FIELD_SIZE, FIELD_EVERY = 400, 256, 20
-RANGES = {"small": (0.2, 2.0), "field": (0.05, 0.2), "heavy": (1.0, 1.0), "spread": (0.1, 1.0)}
+RANGES = {"small": (0.2, 2.0), "field": (0.05, 0.2), "heavy": (1 - 1e-6, 1 + 1e-6)}
 
 
 def values(workload: str, members: int) -> np.ndarray:
     """The one swept parameter: beta, the diffusivity, or the seconds that a member takes."""
-    if workload in ("heavy", "spread"):
-        costs = np.linspace(*RANGES[workload], members)
-        # Distinct, or they would be one member; and with a mean of one second.
-        return (costs / costs.mean() + np.arange(members) * 1e-9).round(10)
     return np.linspace(*RANGES[workload], members)
 
 
@@ -49,6 +45,18 @@ def field(diffusivity: float) -> np.ndarray:
         if step % FIELD_EVERY == 0:
             snapshots[step // FIELD_EVERY] = u
     return snapshots
+
+
+def lorenz(u: np.ndarray, dt: float) -> np.ndarray:
+    """One step of Lorenz-96, by Runge-Kutta."""
+
+    def slope(u: np.ndarray) -> np.ndarray:
+        return (np.roll(u, -1, -1) - np.roll(u, 2, -1)) * np.roll(u, 1, -1) - u + 8
+
+    first = slope(u)
+    second = slope(u + dt / 2 * first)
+    third = slope(u + dt / 2 * second)
+    return u + dt / 6 * (first + 2 * second + 2 * third + slope(u + dt * third))
 
 
 def burn(seconds: float) -> None:
