@@ -16,6 +16,7 @@ from prefect_ensemble.integration.schedules.advancing import (
     take_turn,
     tell_move,
 )
+from prefect_ensemble.integration.schedules.dates import scheduled
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study, as_study
@@ -36,7 +37,7 @@ def advance_ensemble(
         InputError: The study was refused, and nothing was changed.
         MembersFailedError: Some members failed; the others are stored.
     """
-    return advance(as_study(study), by, to)
+    return advance(scheduled(as_study(study)), by, to)
 
 
 def advance(

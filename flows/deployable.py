@@ -25,7 +25,7 @@ from prefect_ensemble.integration.forms.wording import in_form_words
 from prefect_ensemble.integration.occasion import Occasion
 from prefect_ensemble.integration.reports.markdown import escape
 from prefect_ensemble.integration.run_names import first_name, name_run
-from prefect_ensemble.integration.schedules.dates import dated
+from prefect_ensemble.integration.schedules.dates import dated, scheduled
 from prefect_ensemble.study.study import Study
 
 
@@ -73,7 +73,8 @@ def study_flow(
 def _run(offer: Offer, values: dict[str, Any]) -> Summary:
     # A field that was cleared on the form arrives as empty text.
     by, to = (None if (given := values.pop(key, "")) == "" else given for key in ("by", "to"))
-    with offer.with_blocks() as study:
+    with offer.with_blocks() as written:
+        study = scheduled(written)
         if study.cluster.address or study.cluster.adapt:
             values.pop("workers", None)
         form = Form(study, offer.free_text, offer.advances)

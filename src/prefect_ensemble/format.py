@@ -40,7 +40,10 @@ _FIELDS = {
     "Column": "array descr shape",
     "Description": "name work array_size log_folder predecessors keep_script",
 }
-_ADDED = {"Catalog": "watched behaviour nonfinite versions", "Variable": "saved"}
+_ADDED = {
+    "Catalog": "watched behaviour nonfinite versions recent_inputs rewinds",
+    "Variable": "saved",
+}
 
 
 class Kind(Enum):

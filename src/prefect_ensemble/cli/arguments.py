@@ -68,9 +68,10 @@ def read_store(arguments: argparse.Namespace) -> "Place":
 
 
 def read_study(arguments: argparse.Namespace) -> "Study":
+    from prefect_ensemble.study.dating import filled
     from prefect_ensemble.study.study import Study
 
-    study = Study.from_file(arguments.study, arguments.set)
+    study = filled(Study.from_file(arguments.study, arguments.set))
     if arguments.store is None:
         return study
     # Unlike a path in the file, one that was typed starts at the working folder.

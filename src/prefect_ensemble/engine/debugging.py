@@ -36,6 +36,11 @@ def debug(
     that gives the step and the model time.
     """
     study = as_study(study)
+    if study.assimilate:
+        raise InputError(
+            "assimilate: a filter's members depend on each other, so none can run alone. To try "
+            "the model without updates, take that section out, as --set assimilate=null does."
+        )
     place = locate(store) if store else place_of(study) if study.store else in_memory()
     setup, catalog = Setup(study, place), find_catalog(place)
     cohort = Cohort(setup.spec(), _one_member(setup, catalog, member))

@@ -19,9 +19,7 @@ class NonfiniteTally:
         counts = np.bincount(np.flatnonzero(to_run) // catalog.block).tolist()
         self._unvouched = Counter(dict(enumerate(counts)))
         # These may lose their bad values, which no worker would notice.
-        changing = to_run.copy()
-        if revision.restarted is not None:
-            changing[: len(revision.restarted)] |= revision.restarted
+        changing = to_run | revision.rewound()
         mended = np.flatnonzero(changing & (False if self._known is None else self._known))
         self._doubtful = set(np.unique(mended // catalog.block).tolist())
 

@@ -81,6 +81,12 @@ class Run:
         self.to_run = self.backlog.total
         pending = (status == PENDING) & self.plan.selection
         self._nonfinite = NonfiniteTally(revision, self.catalog, pending)
+        for members, step in revision.rewinds:
+            count, when = members.sum(), self.catalog.clock.describe(step)
+            goal = (
+                f"go back to {when} or before, as an input has changed" if step else "start again"
+            )
+            logger.info("%d of the stored members %s.", count, goal)
         can_resume = revision.spec.checkpointable or not self.catalog.clock.steps
         if keeps_state and self.to_run and not can_resume:
             logger.info("This model takes no checkpoints: an interrupted member starts again.")

@@ -103,6 +103,10 @@ class Catalog(BaseModel, frozen=True):
     watched: Watched | None = None
     """None in a store of the first release, until its next run."""
     behaviour: Behaviour | None = None
+    recent_inputs: dict[int, str] = {}
+    """For some of the last steps: a digest of all that varies in time, up to that step."""
+    rewinds: int = 0
+    """How often members have gone back, which may give a final state other values."""
     versions: list[Version] = []
     nonfinite: tuple[str, str] | None = None
     """A run's token, and the members that had NaN or infinity in their results as it ended."""

@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numcodecs
 import numpy as np
@@ -52,22 +52,21 @@ class Checkpoint:
     groups: list[Saved] = field(default_factory=list)
     irregular: dict[str, Index] = field(default_factory=dict)
     """The largest shape of each output that has not always had its usual one."""
+    earlier: list[Saved] = field(default_factory=list)
+    """States to go back to when a recent input is revised. They last as long as the newest file."""
 
     def encode(self, catalog: Catalog) -> bytes:
-        groups = self.groups
-        members = np.fromiter((each for group in groups for each in group.members), "<i8")
+        table, body = _packed(self.groups)
         header = {
             "store": catalog.id,
             "run": catalog.runs[-1],
             "irregular": self.irregular,
-            "groups": [
-                (len(one.members), len(one.state), one.step, one.closed, one.stops, one.horizon)
-                for one in groups
-            ],
+            "groups": table,
         }
-        # Differences between neighbours are nearly all 1, and compress to nothing.
-        body = [json.dumps(header).encode(), b"\n", np.diff(members, prepend=0).tobytes()]
-        packed = _CODEC.encode(b"".join(body + [group.state for group in groups]))
+        if self.earlier:
+            header["earlier"], more = _packed(self.earlier)
+            body += more
+        packed = _CODEC.encode(b"".join([json.dumps(header).encode(), b"\n", *body]))
         return with_checksum(_MAGIC + bytes(packed))
 
     @classmethod
@@ -85,14 +84,29 @@ class Checkpoint:
         # It would vouch for snapshots that this store never got, perhaps of other members.
         if header["run"] not in catalog.runs:
             raise ValueError("it is from a copy of this store, or from after its backup")
-        count = sum(group[0] for group in header["groups"])
-        members = np.frombuffer(body, "<i8", count).cumsum().tolist()
-        groups, row, offset = [], 0, 8 * count
-        for size, length, step, closed, stops, horizon in header["groups"]:
-            together, state = tuple(members[row : row + size]), body[offset : offset + length]
-            groups.append(Saved(together, step, state, closed, tuple(map(tuple, stops)), horizon))
-            row, offset = row + size, offset + length
-        return cls(groups, {name: tuple(shape) for name, shape in header["irregular"].items()})
+        groups, offset = _unpacked(header["groups"], body, 0)
+        irregular = {name: tuple(shape) for name, shape in header["irregular"].items()}
+        return cls(groups, irregular, _unpacked(header.get("earlier", []), body, offset)[0])
+
+
+def _packed(groups: list[Saved]) -> tuple[list[Any], list[bytes]]:
+    """A table for the header, and the bytes: first all the members, then each state."""
+    members = np.fromiter((each for group in groups for each in group.members), "<i8")
+    table = [(len(g.members), len(g.state), g.step, g.closed, g.stops, g.horizon) for g in groups]
+    # Differences between neighbours are nearly all 1, and compress to nothing.
+    return table, [np.diff(members, prepend=0).tobytes(), *(group.state for group in groups)]
+
+
+def _unpacked(table: list[Any], body: bytes, offset: int) -> tuple[list[Saved], int]:
+    """The groups that begin at `offset`, and where they end."""
+    count = sum(group[0] for group in table)
+    members = np.frombuffer(body, "<i8", count, offset).cumsum().tolist()
+    groups, row, offset = [], 0, offset + 8 * count
+    for size, length, step, closed, stops, horizon in table:
+        together, state = tuple(members[row : row + size]), body[offset : offset + length]
+        groups.append(Saved(together, step, state, closed, tuple(map(tuple, stops)), horizon))
+        row, offset = row + size, offset + length
+    return groups, offset
 
 
 class CheckpointFile(NamedTuple):
@@ -179,18 +193,18 @@ class CheckpointIndex:
         members = self._catalog.members_of(block)
         unknown = np.ones(len(members), bool)
         merged = Checkpoint()
+
+        def is_news(group: Saved) -> bool:
+            first, last = group.members[0], group.members[-1]
+            return first in members and last in members and bool(unknown[first - members.start])
+
         for file in self.files(block):
             covered = unknown[
                 max(file.members.start - members.start, 0) : file.members.stop - members.start
             ]
             if covered.any() and (checkpoint := self._read_or_warn(file)):
-                merged.groups += [
-                    group
-                    for group in checkpoint.groups
-                    if group.members[0] in members
-                    and group.members[-1] in members
-                    and unknown[group.members[0] - members.start]
-                ]
+                merged.groups += filter(is_news, checkpoint.groups)
+                merged.earlier += filter(is_news, checkpoint.earlier)
                 merge_shapes(merged.irregular, checkpoint.irregular)
                 covered[:] = False
         return merged

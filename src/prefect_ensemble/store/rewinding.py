@@ -8,9 +8,9 @@ comes to the same.
 import numpy as np
 
 from prefect_ensemble.store.catalog import Catalog
-from prefect_ensemble.store.checkpoints import CheckpointIndex
+from prefect_ensemble.store.checkpoints import Checkpoint, CheckpointIndex, Saved
 from prefect_ensemble.store.place import Place, Writer
-from prefect_ensemble.store.reader import Mask
+from prefect_ensemble.store.reader import Mask, read_reach
 from prefect_ensemble.store.status import NO_RESULT, BlockStatus, Statuses, make_pending
 
 
@@ -25,13 +25,35 @@ def with_companions(place: Place, catalog: Catalog, chosen: Mask) -> Mask:
     return chosen
 
 
-def rewind(writer: Writer, catalog: Catalog, status: Statuses, chosen: Mask) -> None:
-    """Make the chosen members pending, in the store and in `status`, at their beginning."""
+def before_rewinding(catalog: Catalog) -> Catalog:
+    """Without what was worked out from the results. Publish it before any member goes back."""
+    return catalog.without_derived().but(nonfinite=None, rewinds=catalog.rewinds + 1)
+
+
+def beyond(place: Place, catalog: Catalog, step: int) -> Mask:
+    """The members whose results or state depend on this step or a later one."""
+    found, checkpoints = (
+        read_reach(place, catalog).last_step > step,
+        CheckpointIndex(place, catalog),
+    )
+    for block in catalog.blocks:
+        for group in checkpoints.latest(block).groups:
+            # A closed state has taken in the observations of its own step.
+            found[list(group.members)] |= group.step + group.closed > step
+    return found
+
+
+def rewind(writer: Writer, catalog: Catalog, status: Statuses, chosen: Mask, step: int = 0) -> None:
+    """Make the chosen members pending, in the store and in `status`.
+
+    Each is left at its latest kept state that is not after `step`, or else at its beginning.
+    """
     blocks = _blocks_of(catalog, chosen)
     checkpoints, kept = CheckpointIndex(writer.place, catalog), np.full(len(chosen), NO_RESULT)
     for block in blocks:
-        checkpoint = checkpoints.latest(block)
-        checkpoint.groups = [g for g in checkpoint.groups if not chosen[list(g.members)].any()]
+        checkpoint = _rewound(checkpoints.latest(block), chosen, step)
+        for group in checkpoint.groups:
+            kept[list(group.members)] = group.step - 1
         checkpoints.add(writer, block, checkpoint)
     writer.sync()
     make_pending(writer, catalog, status, chosen)
@@ -44,6 +66,21 @@ def rewind(writer: Writer, catalog: Catalog, status: Statuses, chosen: Mask) -> 
         # The states that were given up must not serve as ones to fall back on.
         checkpoints.thin(writer, block, 1, None)
     writer.sync()
+
+
+def _rewound(checkpoint: Checkpoint, chosen: Mask, step: int) -> Checkpoint:
+    def is_chosen(group: Saved) -> bool:
+        return bool(chosen[list(group.members)].any())
+
+    groups = [each for each in checkpoint.groups if not is_chosen(each)]
+    earlier = [each for each in checkpoint.earlier if not is_chosen(each) or each.step <= step]
+    placed = {member for group in groups for member in group.members}
+    # An instance that was divided has left states both as a whole and in parts.
+    for group in sorted(earlier, key=lambda each: (-each.step, len(each.members))):
+        if chosen[list(group.members)].all() and placed.isdisjoint(group.members):
+            groups.append(group)
+            placed.update(group.members)
+    return Checkpoint(groups, checkpoint.irregular, earlier)
 
 
 def _blocks_of(catalog: Catalog, chosen: Mask) -> list[int]:

@@ -4,6 +4,7 @@ A label has two forms. Its *position* is a number: the label itself on a numeric
 seconds since the first date on a date clock. Models see it as a float or a datetime.
 """
 
+import bisect
 import datetime
 from decimal import Decimal
 from typing import Any, Self
@@ -24,6 +25,7 @@ from prefect_ensemble.io.durations import (
 from prefect_ensemble.model.variables import stored_units
 from prefect_ensemble.study.notation import Label, Labels
 from prefect_ensemble.study.section import Section
+from prefect_ensemble.study.store_date import fill_label, has_date, today
 
 MAX_STEPS = 1_000_000_000
 MAX_LISTED_LABELS = 1_000_000
@@ -57,12 +59,25 @@ class ClockSpec(Section):
             raise ValueError("give either values, or start, stop and step; not both.")
         return self
 
+    def on(self, when: datetime.datetime) -> Self:
+        """With this for `{date}`."""
+
+        def filled(label: Any) -> Any:
+            if isinstance(label, list):
+                return list(map(filled, label))
+            is_dated = isinstance(label, str) and has_date(label)
+            return fill_label(label, when, _calendar_name(self.calendar)) if is_dated else label
+
+        labels = {key: filled(getattr(self, key)) for key in ("start", "stop", "values")}
+        changed = {key: each for key, each in labels.items() if each != getattr(self, key)}
+        return self.model_copy(update=changed) if changed else self
+
 
 class Clock:
     """Even clocks hold no array, so that memory does not grow with the number of steps."""
 
     def __init__(self, spec: ClockSpec | None) -> None:
-        self.spec = spec
+        self.spec = spec = spec and spec.on(today())
         spec = spec or ClockSpec(values=[0.0])
         first = spec.start or 0.0 if spec.values is None else next(iter(spec.values), 0.0)
         self.calendar = _calendar_name(spec.calendar)
@@ -181,6 +196,21 @@ class Clock:
             return False
         steps = np.array([self._step]) if self._listed is None else self._listed
         return not (steps % SECONDS_IN["days"]).any()
+
+    def step_before_end(self, interval: float | str) -> int:
+        """The first step whose label lies no further than this from the last."""
+        period, end = self._period(interval), self.positions(np.array([self.steps])).item()
+        if min(period) < 0:
+            raise InputError(f"it cannot be {interval}. Give a length of time, such as 7d.")
+        span = period.seconds
+        if period.months:
+            last = self.label_at(end)
+            span = abs((add_months(last, -self.direction * period.months) - last).total_seconds())
+
+        def is_within(step: int) -> bool:
+            return bool(abs(end - self.positions(np.array([step]))[0]) <= span + self._tolerance())
+
+        return bisect.bisect_left(range(self.steps + 1), True, key=is_within)
 
     @property
     def direction(self) -> int:

@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +21,14 @@ from prefect_ensemble.model.values import cast_value, is_scalar
 from prefect_ensemble.model.variables import REQUIRED
 from prefect_ensemble.study.assimilation import Assimilation, open_assimilation, with_assimilation
 from prefect_ensemble.study.clock import Clock
+from prefect_ensemble.study.dating import filled
 from prefect_ensemble.study.discovery import complete_outputs
 from prefect_ensemble.study.inputs.grids import check_grids
 from prefect_ensemble.study.inputs.source import Input, is_input, refuse_forcing
 from prefect_ensemble.study.members import Members, build_members, fixed_values, parameter
 from prefect_ensemble.study.options import Encoding
 from prefect_ensemble.study.outputs import Outputs, build_outputs
+from prefect_ensemble.study.revision_window import RevisionWindow
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.spelling import with_text_as_typed
 from prefect_ensemble.study.study import Study
@@ -78,6 +81,21 @@ class Experiment:
             for name, process in self.model.processes.items()
         ]
 
+    @property
+    def time_varying(self) -> dict[Part, Callable[[int], str]]:
+        """The parts of the fingerprint whose change can leave earlier steps as they are.
+
+        Each gives a digest of all that it contributes before a step, and of nothing later.
+        """
+        parts: dict[Part, Callable[[int], str]] = {
+            Part(Kind.INPUT, name): each.digest
+            for name, each in self.inputs.items()
+            if each.varies_in_time
+        }
+        for each in self.assimilation.observed if self.assimilation else ():
+            parts[Part(Kind.OBSERVATIONS, each.name)] = partial(_one_step_before, each.digest)
+        return parts
+
     def fingerprint(self, steps: int, *, thorough: bool = True) -> Fingerprint:
         """What decides the first `steps` steps, other than the clock and scalar parameters."""
         parts = {Part(Kind.SEED): str(self.study.seed), Part(Kind.NOISE): self.study.noise}
@@ -115,8 +133,14 @@ class Experiment:
         }
 
 
+def _one_step_before(digest_at: Callable[[int], str], step: int) -> str:
+    """The state that is kept at a step is that from before the update there."""
+    return digest_at(step - 1)
+
+
 def prepare(study: Study, loaded: LoadedModel | None = None) -> Experiment:
     """Check all that can be checked without running the model."""
+    study = filled(study)
     with LOADING, under(study.file):
         return check_study(study, loaded)
 
@@ -134,6 +158,8 @@ def check_study(study: Study, loaded: LoadedModel | None) -> Experiment:
             )
         clock = Clock(study.clock)
         clock.require_readable_dates()
+    with under("checkpoint.revise_within"):
+        RevisionWindow.of(clock, study.checkpoint.revise_within)
     members = build_members(study, model.parameters)
     fixed, inputs = _shared_parameters(study, model, clock, members)
     runs_once = study.clock is None or bool(loaded.adapter and loaded.adapter.runs_once)

@@ -90,6 +90,7 @@ class Checkpointing(Section):
     archive: PathText | None = None
     keep_last: Count = Field(1, ge=1)
     keep_every: Count | None = Field(None, ge=1)
+    revise_within: Label | None = None
 
 
 class Watch(Section):

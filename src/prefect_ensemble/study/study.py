@@ -1,5 +1,6 @@
 """The study: one object behind the YAML file and the Python API."""
 
+import datetime
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -65,6 +66,7 @@ class Study(Section):
 
     _file: Path | None = PrivateAttr(None)
     _document: Document | None = PrivateAttr(None)
+    _date: datetime.datetime | None = PrivateAttr(None)
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
 
     def __init__(self, /, **keys: Any) -> None:
@@ -85,6 +87,7 @@ class Study(Section):
         """A checked copy with these keys replaced."""
         study = type(self)(**{**dict(self), **keys})
         study._file, study._folder, study._document = self._file, self._folder, self._document
+        study._date = self._date
         return study
 
     @property

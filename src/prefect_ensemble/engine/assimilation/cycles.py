@@ -106,6 +106,8 @@ class Cycles:
             if output.clock
         ]
         pauses = [(step // stride + 1) * stride for stride in strides]
+        if window := self._commits.window:
+            pauses.append(window.next_mark(step))
         return min(self._assimilation.next_meeting(step + 1, self._end), self._end, *pauses)
 
     def _gather(self, start: int, stop: int, analysis: Analysis | None) -> Forecast:
@@ -172,6 +174,9 @@ class Cycles:
 
     def _attend(self, step: int) -> None:
         shared, rule = self._shared, self._plan.checkpoint
+        if self._commits.window and step in self._commits.window.marks:
+            for instance in self._instances:
+                self._commits.remember(instance.save())
         shared.heartbeat.finished = len(self._members) * step // (self._end + 1)
         must_stop = shared.heartbeat.must_stop()
         is_due = rule.every_steps and step % rule.every_steps == 0

@@ -45,6 +45,8 @@ class Comparison:
     seconds_per_member: float | None = None
     """If it has been measured again."""
     has_run: bool = False
+    rewinds_to: int | None = None
+    """The step from which recent inputs may differ, if they have been revised."""
 
 
 def run_probe(

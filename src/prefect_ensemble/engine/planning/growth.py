@@ -59,6 +59,7 @@ class Change:
     what: str
     can_be_harmless: bool = True
     """False where the store could not hold both the old results and the new."""
+    part: Part | None = None
 
 
 def find_changes(experiment: Experiment, catalog: Catalog, extra: Fingerprint) -> list[Change]:
@@ -81,7 +82,9 @@ def find_changes(experiment: Experiment, catalog: Catalog, extra: Fingerprint) -
         if _former_array(experiment, catalog, name) is None:
             file = _where_from(experiment, part.name)
             what = _WORDING[part.kind].format(name=part.name, old=old, new=new, file=file)
-            changes.append(Change(what, part.kind not in _NEVER_HARMLESS and name not in varied))
+            changes.append(
+                Change(what, part.kind not in _NEVER_HARMLESS and name not in varied, part)
+            )
     scalars = recorded_scalars(experiment, varied)
     for name in sorted((catalog.scalars.keys() | scalars.keys()) - varied):
         old, new = (repr(each.get(name)) for each in (catalog.scalars, scalars))

@@ -54,7 +54,7 @@ def with_provenance(revision: Revision, experiment: Experiment, place: Place) ->
 
 def _with_members(revision: Revision, before: Catalog, place: Place) -> list[dict[str, Any]]:
     """Each accepted change with the members that still have results from before it."""
-    kept = np.ones(before.members, bool) if revision.restarted is None else ~revision.restarted
+    kept = ~revision.rewound(0)[: before.members]
     changes = []
     for number, change in enumerate(revision.after.accepted_changes):
         if number < len(before.accepted_changes):

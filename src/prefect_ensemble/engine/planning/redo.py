@@ -1,21 +1,24 @@
-"""Which members of a store start again."""
+"""Which members of a store start again, or go back to an earlier step."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
+from prefect_ensemble.engine.planning.comparison import Comparison
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.ranges import parse_ranges
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.nonfinite import find_nonfinite
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.reader import Mask
-from prefect_ensemble.store.rewinding import with_companions
+from prefect_ensemble.store.rewinding import beyond, with_companions
 from prefect_ensemble.store.status import FAILED, Statuses
 from prefect_ensemble.study.section import under
 
 Redo = str | int | Iterable[int | str] | None
 """Members by number, and the words `failed` and `nonfinite`: in a list, or as in 3,7-9,failed."""
+Rewind = tuple[Mask, int]
+"""Some of a store's present members, and the step that they go back to. At 0 they start again."""
 _WORDS = ("failed", "nonfinite")
 
 
@@ -36,7 +39,21 @@ def numbered(terms: list[str], members: int) -> Mask:
         return parse_ranges([term for term in terms if term not in _WORDS], members)
 
 
-def starting_again(
+def rewinds_of(
+    place: Place, comparison: Comparison, status: Statuses, terms: list[str]
+) -> tuple[Rewind, ...]:
+    catalog = comparison.catalog
+    again = _asked_for(place, catalog, status, terms, comparison.selected)
+    if comparison.changes and not comparison.experiment.assimilation:
+        # Their checkpoints are of the code that made them fail. A filter replaces them instead.
+        again |= status[: catalog.members] == FAILED
+    rewinds = [(again, 0)] if again.any() else []
+    if (step := comparison.rewinds_to) is not None:
+        rewinds.append((beyond(place, catalog, step), step))
+    return tuple(rewinds)
+
+
+def _asked_for(
     place: Place, catalog: Catalog, status: Statuses, terms: list[str], selected: Mask | None
 ) -> Mask:
     """Of the store's present members. `status` and `selected` have the new ones too."""

@@ -7,7 +7,7 @@ from prefect_ensemble.store.checkpoints import list_files
 from prefect_ensemble.store.opened_notes import delete_notes
 from prefect_ensemble.store.place import Writer
 from prefect_ensemble.store.reblock import reblock, remove_leftovers
-from prefect_ensemble.store.rewinding import rewind
+from prefect_ensemble.store.rewinding import before_rewinding, rewind
 from prefect_ensemble.store.status import FAILED, make_pending
 
 
@@ -44,13 +44,14 @@ def _prepare_existing(
         before = remove_leftovers(writer, before)
     if before.archive != after.archive:
         move_archive(writer, before)
-    if revision.restarted is not None:
-        # Before any member changes: were this run killed, the next would trust what is on record.
-        derived, before = before.derived, before.without_derived().but(nonfinite=None)
+    if revision.rewinds:
+        derived, before = before.derived, before_rewinding(before)
         before.publish(writer)
         for name in derived:
             writer.delete_array(name)
-        rewind(writer, before, status, revision.restarted)
+    # Before the new inputs are published: no result of the old ones may stand beside them.
+    for members, step in revision.rewinds:
+        rewind(writer, before, status, members, step)
     again = status == FAILED
     if revision.selected is not None:
         again &= revision.selected[: before.members]

@@ -1,8 +1,8 @@
 """Set-up: deciding all that a run will do to its store, before anything is written."""
 
 import copy
-import datetime
 import logging
+import math
 import os
 import secrets
 from dataclasses import dataclass, replace
@@ -18,7 +18,8 @@ from prefect_ensemble.engine.planning.inherited_members import with_inherited_me
 from prefect_ensemble.engine.planning.labels import Labels
 from prefect_ensemble.engine.planning.layout import check_precision, design
 from prefect_ensemble.engine.planning.probe import Findings, Prober, Request, probe_member
-from prefect_ensemble.engine.planning.redo import Redo, numbered, starting_again, terms_of
+from prefect_ensemble.engine.planning.recent_changes import RecentInputs
+from prefect_ensemble.engine.planning.redo import Redo, Rewind, numbered, rewinds_of, terms_of
 from prefect_ensemble.engine.planning.sizing import Blocking, better_blocking
 from prefect_ensemble.engine.stepping.helpers import HiddenByHelperError
 from prefect_ensemble.engine.stepping.origin import Origin
@@ -37,7 +38,9 @@ from prefect_ensemble.store.lease import refuse_if_in_use
 from prefect_ensemble.store.letter_case import case_clash, refuse_case_clash
 from prefect_ensemble.store.opened_notes import note_names
 from prefect_ensemble.store.place import Place, locate
-from prefect_ensemble.store.status import DONE, FAILED, STOPPED, Statuses, is_whole, read_status
+from prefect_ensemble.store.rewinding import before_rewinding
+from prefect_ensemble.store.status import DONE, STOPPED, Statuses, is_whole, read_status
+from prefect_ensemble.study.dating import date_of, filled
 from prefect_ensemble.study.experiment import Experiment, prepare
 from prefect_ensemble.study.inputs.grids import check_grids
 from prefect_ensemble.study.members import Members
@@ -66,14 +69,18 @@ class Revision:
     """Members that are whole, but only for a shorter clock."""
     blocking: Blocking | None = None
     """The layout to copy the store to, if growth has made the present one poor."""
-    restarted: NDArray[np.bool_] | None = None
-    """Of the store's present members, those whose state and results are given up."""
+    rewinds: tuple[Rewind, ...] = ()
+
+    def rewound(self, step: float = math.inf) -> NDArray[np.bool_]:
+        """The members that go back to this step, or further."""
+        found = np.zeros(len(self.status), bool)
+        for members, to in self.rewinds:
+            found[: len(members)] |= members & (to <= step)
+        return found
 
     @property
     def cached(self) -> int:
-        whole = is_whole(self.status) & ~self.outdated
-        if self.restarted is not None:
-            whole[: len(self.restarted)] &= ~self.restarted
+        whole = is_whole(self.status) & ~self.outdated & ~self.rewound()
         return int(whole.sum() if self.selected is None else whole[self.selected].sum())
 
 
@@ -91,16 +98,21 @@ class Setup:
         redo: Redo = None,
     ) -> None:
         """`is_confirmed` says that the model's behaviour has just been checked on this store."""
-        study = with_inherited_members(study)
+        study = with_inherited_members(filled(study))
         self.study, self.experiment = study, prepare(study)
         self.observations = check_validation(self.experiment)
         self.place = place or place_of(study)
         self._overwrite, self._accept_change = overwrite, accept_change
         self._redo = terms_of(redo)
+        if self._redo and study.assimilate:
+            raise InputError(
+                "redo: a filter's members depend on each other, so none can start again alone. "
+                "Start them all again with --overwrite."
+            )
         with under(study.file), under("start_from"):
             self._origin = Origin(self.experiment) if study.start_from else None
         self._gap = self._origin and self._origin.gap(self.experiment.clock)
-        self._has_checked_origin = False
+        self._has_checked_origin, self._recent = False, RecentInputs()
         self._prober: Prober = probe_member
         self._findings: Findings | None = None
         self._clash: str | None = None
@@ -155,7 +167,7 @@ class Setup:
         self._check_origin()
         revision = self._revised(comparison) if comparison else self._fresh()
         self._check_arrays(revision.after)
-        revision, selected = self._with_restarts(revision), revision.selected
+        revision, selected = self._with_restarts(revision, comparison), revision.selected
         if revision.cached == (len(revision.status) if selected is None else selected.sum()):
             return revision
         runs = [*revision.after.runs, secrets.token_hex(4)]
@@ -212,11 +224,17 @@ class Setup:
         extra = self._origin.fingerprint if self._origin else {}
         changes = growth.find_changes(experiment, before, extra)
         changes += map(growth.Change, watching.file_changes(recorded, watched))
+        changes, step = self._recent.sort_out(experiment, before, changes)
         if not self._admits(changes, before):
             return None
         merged = growth.merge_members(experiment, self.place, before)
         watched = watching.with_opened(experiment, watched, experiment.loaded.opened)
-        comparison = Comparison(before, experiment, changes, *merged, watched, before.behaviour)
+        behaviour = before.behaviour
+        if behaviour and step is not None and step < behaviour.steps:
+            behaviour = None  # it is of steps whose inputs may have changed
+        comparison = Comparison(
+            before, experiment, changes, *merged, watched, behaviour, rewinds_to=step
+        )
         self._compared = stamp, comparison
         return comparison
 
@@ -268,18 +286,13 @@ class Setup:
             logger.warning("%s If that is not meant, change clock.start.", self._gap)
         self._has_checked_origin = True
 
-    def _with_restarts(self, revision: Revision) -> Revision:
-        before, after, status = revision.before, revision.after, revision.status
-        if before is None:
-            numbered(self._redo, len(status))
+    def _with_restarts(self, revision: Revision, comparison: Comparison | None) -> Revision:
+        if comparison is None:
+            numbered(self._redo, len(revision.status))
             return revision
-        again = starting_again(self.place, before, status, self._redo, revision.selected)
-        if after.accepted_changes != before.accepted_changes:
-            # Their checkpoints are of the code that made them fail.
-            again |= status[: before.members] == FAILED
-        if not again.any():
-            return revision
-        return replace(revision, after=after.without_derived().but(nonfinite=None), restarted=again)
+        if rewinds := rewinds_of(self.place, comparison, revision.status, self._redo):
+            return replace(revision, after=before_rewinding(revision.after), rewinds=rewinds)
+        return revision
 
     def _outdated(self, before: Catalog, after: Catalog, status: Statuses) -> NDArray[np.bool_]:
         if before.clock.steps == after.clock.steps:
@@ -382,6 +395,7 @@ class Setup:
             rigid_dims=sorted({*catalog.rigid_dims, *(shared & catalog.usual_sizes.keys())}),
             fingerprint=growth.fingerprint(experiment, experiment.clock.steps, extra),
             states=experiment.states,
+            recent_inputs=self._recent.record(experiment),
             provenance=catalog.provenance | ({"warning": self._gap} if self._gap else {}),
             archive=self._archive() or catalog.archive,
         ), labels
@@ -407,7 +421,7 @@ def place_of(study: Study) -> Place:
     with under(study.file), under("store"):
         if study.store is None:
             raise InputError("say where the results go, as in store: results/study.zarr")
-        return locate(study.locate(fill_date(study.store, datetime.datetime.now(datetime.UTC))))
+        return locate(study.locate(fill_date(study.store, date_of(study))))
 
 
 def _check_writable(place: Place) -> None:

@@ -220,7 +220,11 @@ class BlockRun:
             if simulation.step == self._steps or len(stops) == count:
                 break
             ctx._alert, before = False, simulation.step
-            stop = min((before // every + 1) * every, self._steps) if every else self._steps
+            due = stop = min((before // every + 1) * every, self._steps) if every else self._steps
+            if window := self._commits.window:
+                if before in window.marks:
+                    self._commits.remember(self._saved(simulation, stops, closed=False))
+                stop = min(due, window.next_mark(before))
             simulation.advance(stop, recorder.takers)
             shared.unsaved_steps += simulation.step - before
             self._heartbeat.check_time()
@@ -228,7 +232,7 @@ class BlockRun:
                 self._note_stops(simulation, stops)
             if simulation.step < self._steps and len(stops) < count:
                 recorder.flush()
-                self._attend(simulation, stops, is_due=simulation.step == stop)
+                self._attend(simulation, stops, is_due=simulation.step == due)
         self._close(simulation, stops)
         if every and shared.unsaved_steps >= min(every, self._steps):
             self._commit()

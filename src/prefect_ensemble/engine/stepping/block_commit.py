@@ -26,6 +26,7 @@ from prefect_ensemble.store.status import (
     is_whole,
 )
 from prefect_ensemble.store.verify import reliance_of
+from prefect_ensemble.study.revision_window import RevisionWindow
 
 
 class BlockCommit:
@@ -51,6 +52,8 @@ class BlockCommit:
         self._reached = self.record.last_steps(plan.catalog.clock)
         checkpoint = checkpoints.latest(block)
         self.groups = {group.members[0]: group for group in checkpoint.groups}
+        self.window = RevisionWindow.of(plan.catalog.clock, plan.checkpoint.revise_within)
+        self._earlier = {(each.members[0], each.step): each for each in checkpoint.earlier}
         reliance = reliance_of(plan.catalog, self.record, checkpoint)
         self._resumes = any(map(self._was_cut_short, checkpoint.groups))
         if self._resumes and not is_checked:
@@ -77,6 +80,11 @@ class BlockCommit:
     def save(self, group: Saved) -> None:
         self.groups[group.members[0]] = group
         self.changed = True
+
+    def remember(self, group: Saved) -> None:
+        """Keep the state at one of the window's marks, to go back to."""
+        if group.state:
+            self._earlier[group.members[0], group.step] = group
 
     def finish(self, group: Saved) -> None:
         self.save(group)
@@ -110,6 +118,7 @@ class BlockCommit:
         if self.changed:
             self.buffers.flush()
             checkpoint = Checkpoint(list(self.groups.values()), dict(self.buffers.irregular))
+            checkpoint.earlier = self._needed_earlier()
             record = BlockStatus(*(each.copy() for each in vars(self.record).values()))
             is_held = self._catalog.widened_for(checkpoint.irregular).arrays != self._catalog.arrays
             if is_held:
@@ -117,7 +126,7 @@ class BlockCommit:
                 result.held_statuses[self._block] = record
             self._pipeline.submit(
                 partial(self._write, checkpoint, record if self._status_changed else None, is_held),
-                sum(len(group.state) for group in checkpoint.groups),
+                sum(len(group.state) for group in checkpoint.groups + checkpoint.earlier),
             )
             self._status_changed = self.changed = False
         if wait:
@@ -139,6 +148,19 @@ class BlockCommit:
             writer.sync()
         # Two at least, so that there is one to fall back on.
         self._checkpoints.thin(writer, self._block, max(rule.keep_last, 2), rule.keep_every)
+
+    def _needed_earlier(self) -> list[Saved]:
+        """Those within the window, and for each member the last before it."""
+        if self.window is None:
+            return []
+        first, marks = self.window.first, self.window.marks
+        last_before = {member: step for member, step in sorted(self._earlier) if step <= first}
+        self._earlier = {
+            (member, step): group
+            for (member, step), group in self._earlier.items()
+            if step in marks or step == last_before.get(member)
+        }
+        return list(self._earlier.values())
 
     def _was_cut_short(self, group: Saved) -> bool:
         is_pending = not self.record.status[group.members[0] - self.members.start]

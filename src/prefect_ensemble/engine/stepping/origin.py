@@ -61,7 +61,8 @@ class Origin:
     @property
     def fingerprint(self) -> Fingerprint:
         state = f"{self._catalog.id}, member {self._member}, step {self._catalog.clock.steps}"
-        return {Part(Kind.ORIGIN): state}
+        rewinds = self._catalog.rewinds
+        return {Part(Kind.ORIGIN): state + f", rewound {rewinds} times" * bool(rewinds)}
 
     def start(self, simulation: Simulation) -> None:
         """Initialize, then take over the state that the other study's steps produced."""

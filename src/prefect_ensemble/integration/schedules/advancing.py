@@ -38,6 +38,8 @@ def advancing_clock(study: Study) -> ClockSpec:
             raise InputError("clock: to be advanced, a study needs start, stop and step. Add them.")
         if has_date(study.store or ""):
             raise InputError("store: an advance moves one store forward. Take {date} out.")
+        if has_date(str(study.clock.start)):
+            raise InputError("clock.start: an advance keeps one start. Put a date for {date}.")
     return study.clock
 
 

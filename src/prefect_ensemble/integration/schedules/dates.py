@@ -12,8 +12,9 @@ from prefect_ensemble.errors import InputError
 from prefect_ensemble.store.catalog import find_catalog
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.study.clock import Clock
+from prefect_ensemble.study.dating import date_of, filled, for_date
 from prefect_ensemble.study.section import under
-from prefect_ensemble.study.store_date import fill_date, has_date
+from prefect_ensemble.study.store_date import has_date
 from prefect_ensemble.study.study import Study
 
 
@@ -35,14 +36,18 @@ def scheduled_time() -> datetime.datetime:
     return datetime.datetime.fromtimestamp(when.timestamp(), zone)
 
 
+def scheduled(study: Study) -> Study:
+    """The study, which from here on takes the scheduled time for `{date}`."""
+    return study if filled(study) is study else for_date(study, scheduled_time())
+
+
 def dated(study: Study) -> Study:
-    """The study, with the scheduled date in its store's path."""
-    if study.store is None or not has_date(study.store):
-        return study
-    when = scheduled_time()
-    _refuse_later_origin(study, when)
-    _refuse_gap(study)
-    return study.replace(store=fill_date(study.store, when))
+    """The study with the scheduled date filled in, if the state that it starts from fits that."""
+    study = scheduled(study)
+    if has_date(study.store or "") or (study.clock and has_date(str(study.clock.start))):
+        _refuse_later_origin(study, date_of(study))
+        _refuse_gap(filled(study))
+    return filled(study)
 
 
 def _refuse_later_origin(study: Study, when: datetime.datetime) -> None:
