@@ -49,9 +49,9 @@ COMMAND = [sys.executable, "-m", "prefect_ensemble"]
 _SCORING_ON_WORKERS = """
 import sys
 from prefect_ensemble import cli
-from prefect_ensemble.tasks import executor
+from prefect_ensemble.analysis import runner
 
-executor.LITTLE_BYTES = 0
+runner.LITTLE_BYTES = 0
 sys.exit(cli.main())
 """
 
