@@ -6,7 +6,8 @@ from prefect import get_run_logger
 
 from prefect_ensemble.analysis.designs import beside
 from prefect_ensemble.analysis.plots.sensitivity import draw_indices
-from prefect_ensemble.analysis.search.sensitivity import SensitivityResult, SobolAnalysis
+from prefect_ensemble.analysis.search.indices import SensitivityResult
+from prefect_ensemble.analysis.search.sensitivity import SobolAnalysis
 from prefect_ensemble.integration.assets import materialized
 from prefect_ensemble.integration.flow_defaults import ensemble_flow
 from prefect_ensemble.integration.reports.artifacts import publish
@@ -20,7 +21,7 @@ from prefect_ensemble.study.study import Study, as_study
 def sensitivity(
     study: Study | str, overwrite: bool = False, accept_change: bool = False
 ) -> SensitivityResult:
-    """Run the Sobol design of the study's `sensitivity` section, and estimate its indices.
+    """Run the design of the study's `sensitivity` section, and estimate its indices.
 
     Failed members are logged, reported and counted in the result; they are not raised.
 
@@ -37,7 +38,7 @@ def sensitivity(
     with Lease(analysis.place, wait=True) as writer:
         picture.volume.put(picture.name, png, writer.grant)
     result = replace(result, picture=picture.location)
-    publish(sensitivity_report(result, png), study.name, "sensitivity", "Sobol indices")
+    publish(sensitivity_report(result, png), study.name, "sensitivity", "Sensitivity")
     materialized(result.store, [], {"computed": result.computed, "failed": result.failed})
     for caveat in result.caveats:
         get_run_logger().warning("%s", caveat)

@@ -29,7 +29,7 @@ COMMANDS = {
     "score": "score a store's members against observations",
     "calibrate": "find the parameters that fit the observations best",
     "posterior": "find the parameters that the observations allow, with intervals",
-    "sensitivity": "find which parameters matter, by Sobol indices",
+    "sensitivity": "find which parameters matter, by Sobol indices or Morris screening",
     "serve": "offer studies in the Prefect UI, or run them on a schedule",
     "graph": "load, describe or drop a graph",
     "submit": "submit a command to Grid Engine, Slurm or this machine",

@@ -41,6 +41,12 @@ def add_where(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_spread(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--quantiles", metavar="0.05,0.95", help="these exact quantiles over the members")
+    add("--exceeds", metavar="X,Y", help="the share of the members above each of these values")
+
+
 def read_where(arguments: argparse.Namespace) -> dict[str, list[str]]:
     conditions: dict[str, list[str]] = {}
     for text in arguments.where:

@@ -8,7 +8,14 @@ from collections.abc import Iterator
 
 from prefect_ensemble.analysis.export.request import FORMATS, Export
 from prefect_ensemble.cli import terminal
-from prefect_ensemble.cli.arguments import add_json, add_store, add_where, read_store, read_where
+from prefect_ensemble.cli.arguments import (
+    add_json,
+    add_spread,
+    add_store,
+    add_where,
+    read_store,
+    read_where,
+)
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.runtime.executors.executor import Executor
 from prefect_ensemble.runtime.executors.inline import InlineExecutor
@@ -28,6 +35,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--variables", action="append", metavar="A,B", help="only these, with their coordinates")
     add("--members", metavar="0-9,15", help="only these members")
     add_where(parser)
+    add_spread(parser)
+    add("--by", metavar="PARAMETER", help="with those two: for each of its values apart")
     add("--format", help=f"{', '.join(FORMATS)}; by default from the ending")
     add("--engine", help="for NetCDF: netcdf4, h5netcdf or scipy")
     add("--chunks", metavar="DIM=N,...", help="for Zarr; -1 is the whole dimension")
@@ -49,6 +58,9 @@ def execute(arguments: argparse.Namespace) -> int:
         variables=names and [name.strip() for name in names],
         members=arguments.members,
         where=read_where(arguments),
+        quantiles=arguments.quantiles,
+        exceeds=arguments.exceeds,
+        by=arguments.by,
         format=arguments.format,
         engine=arguments.engine,
         chunks=_chunks(arguments.chunks) if arguments.chunks else None,
@@ -63,10 +75,9 @@ def execute(arguments: argparse.Namespace) -> int:
         else:
             export.write(executor)  # too brief for lines of progress in a log
     if unfinished := export.members - export.finished:
-        print(
-            f"Members without results: {unfinished:,}. The variable status says which.",
-            file=sys.stderr,
-        )
+        is_pooled = arguments.quantiles or arguments.exceeds
+        hint = "They are left out." if is_pooled else "The variable status says which."
+        print(f"Members without results: {unfinished:,}. {hint}", file=sys.stderr)
     if arguments.json:
         counts = {"members": export.members, "finished": export.finished}
         print(json.dumps({"out": str(export.out), "format": export.format, **counts}))

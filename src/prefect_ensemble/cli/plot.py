@@ -6,7 +6,9 @@ from pathlib import Path
 from prefect_ensemble.analysis.plots.ensemble import MOST_PANELS, draw_ensemble
 from prefect_ensemble.analysis.plots.parts import render
 from prefect_ensemble.analysis.plots.sample import StoreSample
-from prefect_ensemble.cli.arguments import add_store, add_where, read_store, read_where
+from prefect_ensemble.analysis.plots.spread import draw_spread
+from prefect_ensemble.analysis.spread import Spread
+from prefect_ensemble.cli.arguments import add_spread, add_store, add_where, read_store, read_where
 from prefect_ensemble.errors import InputError
 
 _KINDS = ("png", "svg", "pdf")
@@ -31,6 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--by", metavar="PARAMETER", help="draw the members with each value of it apart"
     )
     add_where(parser)
+    add_spread(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -39,8 +42,13 @@ def execute(arguments: argparse.Namespace) -> int:
     kind = file.suffix.lower().removeprefix(".")
     if kind not in _KINDS:
         raise InputError(f"{file} names no kind of picture. End it in .png, .svg or .pdf.")
-    sample = StoreSample(place, where=read_where(arguments), by=arguments.by)
-    picture = render(draw_ensemble(sample, arguments.variables), kind, dpi=130)
+    chosen = {"where": read_where(arguments), "by": arguments.by}
+    if arguments.quantiles is None and arguments.exceeds is None:
+        figure = draw_ensemble(StoreSample(place, **chosen), arguments.variables)
+    else:
+        levels = {"quantiles": arguments.quantiles, "exceeds": arguments.exceeds}
+        figure = draw_spread(Spread(place, arguments.variables, **levels, **chosen), arguments.by)
+    picture = render(figure, kind, dpi=130)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(picture)

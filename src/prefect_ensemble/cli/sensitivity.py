@@ -26,8 +26,8 @@ def execute(arguments: argparse.Namespace) -> int:
         if arguments.json:
             print(json.dumps(dataclasses.asdict(result)), file=results)
         else:
-            for each in result.indices:
-                table = terminal.table(each.rows()) if each.total else "It never varies."
+            for each in result.tables:
+                table = terminal.table(rows) if (rows := each.rows())[1:] else "It never varies."
                 print(each.quantity, table, "", sep="\n", file=results)
             print(f"Results: {result.store}\nPicture: {result.picture}", file=results)
     return 1 if result.failed else 0

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from prefect_ensemble.study.notation import Count, Real
 from prefect_ensemble.study.observations.sections import listed
@@ -35,6 +35,7 @@ class Quantity(Section):
 
     variable: str
     reduce: Literal["last", "mean", "sum", "min", "max"] = "last"
+    over: Literal["time"] | None = Field(None, description="Indices at each snapshot.")
 
     @model_validator(mode="before")
     @classmethod
@@ -46,19 +47,33 @@ class Quantity(Section):
 
 
 class Sensitivity(Search):
-    """A Sobol design, and the quantities whose variance is shared out among the parameters."""
+    """A Sobol or Morris design, and the quantities whose causes are sought."""
 
-    n: Count = Field(1024, ge=4, description="Base samples: a power of two.")
+    method: Literal["sobol", "morris"] = "sobol"
+    n: Count = Field(1024, ge=4, description="Base samples, or Morris's trajectories.")
     of: Annotated[list[Quantity], BeforeValidator(listed)] = []
     second_order: bool = False
     confidence: Real = Field(0.95, gt=0, lt=1)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _fewer_for_morris(cls, given: Any) -> Any:
+        is_morris = isinstance(given, dict) and given.get("method") == "morris"
+        return given | {"n": 20} if is_morris and given.get("n") is None else given
+
     @field_validator("n")
     @classmethod
-    def _balanced(cls, n: int) -> int:
-        if n.bit_count() != 1:
+    def _balanced(cls, n: int, earlier: ValidationInfo) -> int:
+        if earlier.data.get("method") == "sobol" and n.bit_count() != 1:
             raise ValueError(f"a Sobol design needs a power of two, such as {1 << n.bit_length()}.")
         return n
+
+    @field_validator("second_order")
+    @classmethod
+    def _only_for_sobol(cls, second_order: bool, earlier: ValidationInfo) -> bool:
+        if second_order and earlier.data.get("method") == "morris":
+            raise ValueError("Morris screening has no indices of pairs. Use method: sobol.")
+        return second_order
 
     @field_validator("require")
     @classmethod

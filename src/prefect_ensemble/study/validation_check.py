@@ -18,6 +18,10 @@ from prefect_ensemble.study.schedules import ends_of
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
 
+_DIRECTION_UNSAID = (
+    "Members with the lowest %s count as best. Say which way is better after the function, with "
+    "%s.higher_is_better = True or False."
+)
 logger = logging.getLogger(__name__)
 
 
@@ -36,7 +40,10 @@ def check_validation(
             objective_of(study)
     for spec in study.validation:
         with under(study.file), under(f"validation.{spec.name}"):
-            load_own_metrics(spec, study.folder)
+            for metric in load_own_metrics(spec, study.folder):
+                is_objective = objective_of(study)[::2] == (spec.name, metric.name)
+                if is_objective and metric.higher_is_better is None and not indexes:
+                    logger.warning(_DIRECTION_UNSAID, metric.name, metric.name)
             if spec.rerun is None:
                 readings |= _check_overlap(spec, experiment, indexes or {})
                 continue

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from spotpy import objectivefunctions as peer
 
-from prefect_ensemble.analysis.scoring.metrics import Moments, ensemble_sums, ranking
+from prefect_ensemble.analysis.scoring.metrics import Moments, ensemble_sums, goal_of, ranking
 
 PEERS = {
     "rmse": peer.rmse,
@@ -57,4 +57,4 @@ def test_coverage_counts_the_observations_within_the_central_interval():
     ("metric", "order"), [("rmse", [0, 3, 2]), ("nse", [2, 3, 0]), ("bias", [3, 0, 2])]
 )
 def test_each_metric_has_its_own_idea_of_best(metric, order):
-    assert ranking(metric, np.array([-2, np.nan, 3, 1])).tolist() == order
+    assert ranking(goal_of(metric, {}), np.array([-2, np.nan, 3, 1])).tolist() == order

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from prefect_ensemble import InputError, Process, Study, index, open_results, param, simulate, state
+from prefect_ensemble.analysis.plots.sensitivity import draw_indices
 from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.search.reductions import reduce_output
 from prefect_ensemble.analysis.search.sensitivity import SobolAnalysis
@@ -96,3 +97,33 @@ def test_refusals_write_nothing(tmp_path, keys, message):
     with pytest.raises(InputError, match=message):
         analysed(design(tmp_path, **keys))
     assert not list(tmp_path.iterdir())
+
+
+def test_morris_finds_the_four_active_parameters_of_twenty_in_420_runs(tmp_path):
+    weights = {f"x{n:02}": {3: 0, 8: 0.5, 11: 1, 17: 2}.get(n, 99) for n in range(20)}
+
+    def initialize(self, ctx):
+        self.y = np.prod(
+            [(abs(4 * getattr(self, name) - 2) + a) / (1 + a) for name, a in weights.items()]
+        )
+
+    declared = {name: param(0.5) for name in weights} | {"y": state(), "initialize": initialize}
+    spec = {"method": "morris", "ranges": {name: [0, 1] for name in weights}}
+    model = type("G", (Process,), declared)
+    result = analysed(Study(model=model, sensitivity=spec, store=tmp_path / "s"))
+    sizes = result.indices[0].importance
+    assert result.members == 420
+    assert {n for n in sizes if sizes[n].value > 0.2} == {"x03", "x08", "x11", "x17"}
+
+
+def test_indices_over_time_follow_their_closed_forms(tmp_path):
+    of = {"variable": "height", "over": "time"}
+    (course,) = analysed(design(tmp_path, of=of, n=256)).over_time
+    shares = [each.total["slope"].value for each in course.indices]
+    assert shares == pytest.approx([t**2 / (t**2 + 4) for t in range(5)], abs=0.02)
+    result = analysed(design(tmp_path / "morris", of=[of, "height"], method="morris", n=5))
+    effects = [each.effects for each in result.over_time[0].indices]
+    assert [each["slope"].mu for each in effects] == pytest.approx(range(5))
+    assert [each["level"].mu_star.value for each in effects] == pytest.approx([2] * 5)
+    (tmp_path / "p.png").write_bytes(png := draw_indices(result))
+    assert png.startswith(b"\x89PNG")

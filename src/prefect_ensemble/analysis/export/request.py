@@ -11,6 +11,7 @@ from prefect_ensemble.analysis.export.source import Source
 from prefect_ensemble.analysis.export.staging import check_destination, staged
 from prefect_ensemble.analysis.export.workers import Workers
 from prefect_ensemble.analysis.selection import choose_members
+from prefect_ensemble.analysis.spread import Levels, Spread
 from prefect_ensemble.errors import EnsembleError, InputError, suggest
 from prefect_ensemble.runtime.executors.executor import Executor
 from prefect_ensemble.runtime.executors.inline import InlineExecutor
@@ -38,8 +39,6 @@ _BY_SUFFIX = {
 
 
 class _Writer(Protocol):
-    source: Source
-
     def write(self, path: Path, workers: Workers) -> None: ...
 
 
@@ -52,6 +51,9 @@ class Export:
         variables: By default all. Their coordinates come with them.
         members: Their numbers, or text such as "0-9,15". By default all.
         where: Keep the members with these values, as in {"beta": [0.2, 0.3], "status": "done"}.
+        quantiles: Write these quantiles over the members, and not the members.
+        exceeds: Likewise, the share of the members above each of these values.
+        by: With those two, the parameter for each of whose values they are worked out.
         format: One of FORMATS. By default it follows from the ending of `out`.
         engine: For NetCDF: netcdf4, h5netcdf or scipy.
         chunks: For Zarr: lengths by dimension, -1 for all of it. By default the store's.
@@ -68,6 +70,9 @@ class Export:
         variables: str | Iterable[str] | None = None,
         members: str | Iterable[int] | None = None,
         where: Mapping[str, Any] | None = None,
+        quantiles: Levels = None,
+        exceeds: Levels = None,
+        by: str | None = None,
         format: str | None = None,
         engine: str | None = None,
         chunks: Mapping[str, int] | None = None,
@@ -88,15 +93,33 @@ class Export:
         check_destination(self.out, self._is_zarr, overwrite)
         variables = [variables] if isinstance(variables, str) else variables
         names = None if variables is None else list(variables)
+        self._writer: _Writer
+        self.nbytes = 0
+        """Roughly how much there is for workers to read, uncompressed."""
+        if quantiles is not None or exceeds is not None:
+            from prefect_ensemble.analysis.export.spread import SpreadWriter
+
+            if chunks or not mask:
+                raise InputError("chunks and mask are for members, not for their statistics.")
+            spread = Spread(
+                self._place,
+                names or (),
+                quantiles=quantiles,
+                exceeds=exceeds,
+                by=by,
+                members=members,
+                where=where,
+            )
+            self._writer = SpreadWriter(spread, self.format, engine, consolidated)
+            self.members, self.finished = spread.members, spread.finished
+            return
+        if by:
+            raise InputError("by groups the members for quantiles or exceeds. Give one of those.")
         chosen = choose_members(self._place, self._catalog, members, where or {})
         source = choose_variables(self._place, self._catalog, chosen, names, mask)
         self._writer = self._writer_of(source, names or [], engine, chunks or {}, consolidated)
         self.members, self.finished = len(chosen), int(is_whole(chosen.status).sum())
-
-    @property
-    def nbytes(self) -> int:
-        """Roughly how much there is to read, uncompressed."""
-        return sum(math.prod(each.shape) * each.item_bytes for each in self._writer.source.fields)
+        self.nbytes = sum(math.prod(each.shape) * each.item_bytes for each in source.fields)
 
     def write(
         self, executor: Executor | None = None, progress: Callable[[float], object] = bool
@@ -163,8 +186,8 @@ def export_results(
 ) -> Path:
     """Write NetCDF, Zarr, CSV or Parquet, on the cluster of a Dask client or else here.
 
-    The options are those of the `export` command: variables, members, where, format, engine,
-    chunks, consolidated, mask and overwrite.
+    The options are those of the `export` command: variables, members, where, quantiles, exceeds,
+    by, format, engine, chunks, consolidated, mask and overwrite.
     """
     export = Export(store, out, **options)
     if client is None:

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from prefect_ensemble.analysis import spread
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
@@ -72,10 +74,5 @@ def curves_of(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def quantiles(values: NDArray[Any], shares: list[float]) -> NDArray[np.float64]:
-    """Along the first axis, of the finite values. NumPy's own loops in Python over the others."""
-    ordered = np.sort(np.where(np.isfinite(values), values, np.nan).astype(float), axis=0)
-    last = np.maximum(np.count_nonzero(~np.isnan(ordered), axis=0) - 1, 0)
-    ranks = np.multiply.outer(shares, last)
-    below = np.take_along_axis(ordered, np.floor(ranks).astype(int), axis=0)
-    above = np.take_along_axis(ordered, np.ceil(ranks).astype(int), axis=0)
-    return np.asarray(below + (above - below) * (ranks % 1))
+    """Along the first axis, of the finite values."""
+    return spread.quantiles(np.where(np.isfinite(values), values, np.nan).astype(float), shares)

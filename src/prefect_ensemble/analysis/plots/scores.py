@@ -19,13 +19,13 @@ from prefect_ensemble.analysis.plots.parts import (
 from prefect_ensemble.analysis.plots.thinning import at_extremes
 from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.scoring.comparison import Comparison, compare
-from prefect_ensemble.analysis.scoring.metrics import ranking
+from prefect_ensemble.analysis.scoring.metrics import Goal, goal_of, ranked_by, ranking
 from prefect_ensemble.analysis.scoring.scorecard import brief, picture_place
 from prefect_ensemble.analysis.scoring.scores import rerun_place
 from prefect_ensemble.analysis.scoring.traces import Trace, trace_of
 from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.store.catalog import Catalog, read_catalog
-from prefect_ensemble.store.derived import read_derived
+from prefect_ensemble.store.derived import Derived, read_derived
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.table import read_members
 from prefect_ensemble.study.identity import find
@@ -68,7 +68,7 @@ def update_picture(
     place, objective = writer.place, objective_of(study)
     catalog, target = read_catalog(place), picture_place(place)
     scores = read_derived(place, catalog)
-    ranked = ranking(objective.metric, scores[str(objective)].values)
+    ranked = ranked_by(objective, scores)
     if not ranked.size:
         return None
     contents = [(name, digest(each.values), each.attributes) for name, each in scores.items()]
@@ -78,7 +78,7 @@ def update_picture(
     if png is None or key.encode() not in png:
         members = read_members(place, catalog)
         fits = _fits(place, study, members.take([best]), runner)
-        png = _draw(fits, catalog, members, objective, scores[str(objective)].values, best, key)
+        png = _draw(fits, catalog, members, objective, scores[str(objective)], best, key)
         target.volume.put(target.name, png, writer.grant)
     return png
 
@@ -135,7 +135,7 @@ def _draw(
     catalog: Catalog,
     members: Members,
     objective: ScoreName,
-    scores: Floats,
+    scores: Derived,
     best: int,
     key: str,
 ) -> bytes:
@@ -154,7 +154,13 @@ def _draw(
         cells = grid[row].subgridspec(1, min(len(names), _COLUMNS))
         for cell, name in enumerate(names[first : first + _COLUMNS]):
             axes = figure.add_subplot(cells[cell])
-            _draw_scores(axes, columns[name], scores, objective.metric, best)
+            _draw_scores(
+                axes,
+                columns[name],
+                scores.values,
+                goal_of(objective.metric, scores.attributes),
+                best,
+            )
             units = catalog.arrays[catalog.columns[name]].attributes.get("units")
             axes.set_xlabel(literal(f"{name} ({units})" if units else name))
             axes.set_ylabel("" if cell else literal(f"{objective.metric} on {objective.set}"))
@@ -188,10 +194,8 @@ def _draw_fit(axes: "Axes", fit: _Fit) -> None:
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
-def _draw_scores(
-    axes: "Axes", column: NDArray[Any], scores: Floats, metric: str, best: int
-) -> None:
-    ranked = ranking(metric, scores)
+def _draw_scores(axes: "Axes", column: NDArray[Any], scores: Floats, goal: Goal, best: int) -> None:
+    ranked = ranking(goal, scores)
     dots = np.sort(ranked[evenly(len(ranked), _MOST_DOTS)])
     x = np.array(list(map(literal, column))) if column.dtype.kind == "U" else column
     is_dense = len(dots) > 200
@@ -204,5 +208,5 @@ def _draw_scores(
         axes.locator_params("x", nbins=6)
     # A few very poor members would flatten all the others.
     low, high = np.sort(scores[ranked[[0, len(ranked) * 95 // 100]]])
-    if is_dense and metric != "bias" and 0 < high - low < np.ptp(scores[ranked]) / 3:
+    if is_dense and goal != "zero" and 0 < high - low < np.ptp(scores[ranked]) / 3:
         axes.set_ylim(low - (high - low) / 15, high + (high - low) / 15)

@@ -8,7 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.analysis.scoring.metrics import Moments, ensemble_sums
+from prefect_ensemble.analysis.scoring.metrics import (
+    HIGHER_IS_BETTER,
+    Goal,
+    Moments,
+    ensemble_sums,
+    goal_of,
+)
 from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place
@@ -18,6 +24,7 @@ from prefect_ensemble.study.observations.matched import Floats, Observations, Po
 from prefect_ensemble.study.observations.own_metrics import OwnMetric, load_own_metrics
 from prefect_ensemble.study.observations.sections import (
     COUNT,
+    LOG_NSE,
     ScoreName,
     ValidationSet,
     forecast_name,
@@ -54,6 +61,14 @@ class Comparison:
     def name(self, metric: str) -> ScoreName:
         return ScoreName(self.set_name, self.variable, metric)
 
+    def direction(self, metric: str) -> dict[str, bool]:
+        """The attribute of a score that is better when higher, if its name does not tell."""
+        own = {each.name: each.higher_is_better for each in self.own_metrics}
+        return {HIGHER_IS_BETTER: True} if own.get(metric, metric == LOG_NSE) else {}
+
+    def goal(self, metric: str) -> Goal:
+        return goal_of(metric, self.direction(metric))
+
     @property
     def digest(self) -> str:
         """Of all that decides a member's scores, other than the member."""
@@ -86,7 +101,8 @@ class Comparison:
 
     def score_so_far(self, blocks: list[Reach]) -> dict[str, Floats]:
         """Each member on the observations up to the step that it has reached."""
-        moments = [Moments(len(block)) for block in blocks]
+        has_logs = LOG_NSE in self.metrics and all(m.name != LOG_NSE for m in self.own_metrics)
+        moments = [Moments(len(block), has_logs) for block in blocks]
         # Time is the outer loop, so that observations in a file are read once for all the blocks.
         for window in self.output.windows(self.observations.snapshots):
             points, observed = self._observed(Piece(window))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from prefect_ensemble.analysis.scoring.comparison import compare
-from prefect_ensemble.analysis.scoring.metrics import ranking
+from prefect_ensemble.analysis.scoring.metrics import Goal, goal_of, ranking
 from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.checkpoints import CheckpointIndex
 from prefect_ensemble.store.derived import read_derived
@@ -81,7 +81,10 @@ class LiveScores:
             for each in self._comparisons
             for metric in each.metrics
             for standing in _standing(
-                each.name(metric), self._scores[each.name(metric)], self._scores[each.name(COUNT)]
+                each.name(metric),
+                each.goal(metric),
+                self._scores[each.name(metric)],
+                self._scores[each.name(COUNT)],
             )
         ]
         steps = finished_steps(status, catalog) + int(saved.sum())
@@ -128,21 +131,22 @@ def finished_steps(status: Statuses, catalog: Catalog) -> int:
 def final_reading(place: Place, study: Study) -> Reading:
     """From the scores in the store, which use every observation."""
     catalog = read_catalog(place)
-    scores = {name: each.values for name, each in read_derived(place, catalog).items()}
+    scores = read_derived(place, catalog)
     standings = []
     for spec in study.validation:
         for name in spec.member_scores:
             if str(name) in scores:
-                counts = scores[str(name._replace(metric=COUNT))]
-                standings += _standing(name, scores[str(name)], counts)
+                counts = scores[str(name._replace(metric=COUNT))].values
+                values, attributes = scores[str(name)]
+                standings += _standing(name, goal_of(name.metric, attributes), values, counts)
     return Reading(finished_steps(read_status(place, catalog), catalog), standings)
 
 
-def _standing(name: ScoreName, scores: Floats, counts: Floats) -> list[Standing]:
+def _standing(name: ScoreName, goal: Goal, scores: Floats, counts: Floats) -> list[Standing]:
     """Empty if no member has a score."""
     furthest = np.nan_to_num(counts).max()
     scores = scores[counts == furthest]
-    ranked = scores[ranking(name.metric, scores)]
+    ranked = scores[ranking(goal, scores)]
     if not ranked.size:
         return []
     return [Standing(name, float(ranked[0]), float(np.median(ranked)), len(ranked), int(furthest))]

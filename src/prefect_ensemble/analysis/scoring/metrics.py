@@ -1,10 +1,17 @@
 """The built-in metrics. Those of a member are gathered piece by piece, so no series is held."""
 
+from collections.abc import Mapping
+from typing import Any, Literal
+
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.store.derived import Derived
 from prefect_ensemble.study.observations.matched import Floats
+from prefect_ensemble.study.observations.sections import LOG_NSE, ScoreName
 
+Goal = Literal["lowest", "highest", "zero"]
+HIGHER_IS_BETTER = "higher_is_better"
 _HIGHER_IS_BETTER = ("nse", "kge", "correlation")
 _ROUNDING = 1e-14
 
@@ -16,7 +23,8 @@ class Moments:
     variance of values that lie far from zero, such as pressures in pascals.
     """
 
-    def __init__(self, members: int) -> None:
+    def __init__(self, members: int, has_logs: bool = False) -> None:
+        self._logs = Moments(members) if has_logs else None
         self.count = np.zeros(members)
         self._means = np.zeros((2, members))
         self._products = np.zeros((2, 2, members))
@@ -25,6 +33,8 @@ class Moments:
     @np.errstate(all="ignore")
     def add(self, simulated: Floats, observed: Floats) -> None:
         """`simulated` is (member, pair). What is not finite there is left out of the count."""
+        if self._logs:
+            self._logs.add(np.log(simulated), np.log(observed))
         valid = np.isfinite(simulated)
         count, is_complete = np.count_nonzero(valid, axis=1), valid.all()
 
@@ -50,7 +60,10 @@ class Moments:
         ours, theirs = np.where(spreads > _ROUNDING * np.abs(self._means), spreads, np.nan)
         correlation = np.clip(self._products[0, 1] / self.count / (ours * theirs), -1, 1)
         balance = self._means[0] / np.where(self._means[1], self._means[1], np.nan)
-        return {
+        of_logs = {}
+        if logs := self._logs:
+            of_logs[LOG_NSE] = np.where(logs.count == self.count, logs.metrics()["nse"], np.nan)
+        return of_logs | {
             "rmse": np.sqrt(mse),
             "mae": mae,
             "bias": bias,
@@ -78,14 +91,25 @@ def ensemble_sums(simulated: Floats, observed: Floats, interval: float) -> dict[
     }
 
 
-def loss(metric: str, scores: Floats) -> Floats:
+def goal_of(metric: str, attributes: Mapping[str, Any]) -> Goal:
+    """`attributes` are those of the stored scores, which say what the name alone does not."""
+    if metric in _HIGHER_IS_BETTER or attributes.get(HIGHER_IS_BETTER):
+        return "highest"
+    return "zero" if metric == "bias" else "lowest"
+
+
+def loss(goal: Goal, scores: Floats) -> Floats:
     """Scores turned so that lower is better, and no score is worst of all."""
-    if metric == "bias":
-        scores = np.abs(scores)
-    return np.where(np.isnan(scores), np.inf, -scores if metric in _HIGHER_IS_BETTER else scores)
+    turned = {"lowest": scores, "highest": -scores, "zero": np.abs(scores)}[goal]
+    return np.where(np.isnan(scores), np.inf, turned)
 
 
-def ranking(metric: str, scores: Floats) -> NDArray[np.intp]:
+def ranking(goal: Goal, scores: Floats) -> NDArray[np.intp]:
     """The members that have a score, from best to worst."""
-    order = np.argsort(loss(metric, scores), kind="stable")
+    order = np.argsort(loss(goal, scores), kind="stable")
     return order[~np.isnan(scores[order])]
+
+
+def ranked_by(name: ScoreName, stored: Mapping[str, Derived]) -> NDArray[np.intp]:
+    values, attributes = stored[str(name)]
+    return ranking(goal_of(name.metric, attributes), values)

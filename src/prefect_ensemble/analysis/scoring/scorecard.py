@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from prefect_ensemble.analysis.designs import beside
-from prefect_ensemble.analysis.scoring.metrics import ranking
+from prefect_ensemble.analysis.scoring.metrics import ranked_by
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.derived import Derived, read_derived
 from prefect_ensemble.store.place import Place
@@ -112,7 +112,7 @@ def read_scorecard(place: Place, study: Study, among: Positions | None = None) -
     """Of a store whose scores are up to date with the study. The best may be `among` some."""
     catalog, objective = read_catalog(place), objective_of(study)
     scores, members = read_derived(place, catalog), read_members(place, catalog)
-    ranked = ranking(objective.metric, scores[str(objective)].values)
+    ranked = ranked_by(objective, scores)
     ranked = (ranked if among is None else ranked[np.isin(ranked, among)])[:BEST_SHOWN]
     counts = [
         ScoreName(spec.name, name, COUNT) for spec in study.validation for name in spec.compare

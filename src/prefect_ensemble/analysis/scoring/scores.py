@@ -14,7 +14,7 @@ from prefect_ensemble.analysis.designs import beside, provide, with_cases
 from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.scoring.comparison import Comparison, compare
 from prefect_ensemble.analysis.scoring.live import final_reading
-from prefect_ensemble.analysis.scoring.metrics import ranking
+from prefect_ensemble.analysis.scoring.metrics import ranked_by
 from prefect_ensemble.analysis.scoring.tensorboard import Board
 from prefect_ensemble.engine.planning.growth import StudyChangedError
 from prefect_ensemble.engine.planning.probe import ModelError
@@ -73,7 +73,7 @@ def update_scores(writer: Writer, study: Study, runner: AnalysisRunner) -> Catal
         if spec.rerun is None:
             for comparison in compare(place, catalog, spec, study.folder):
                 scores |= _score(comparison, spec, whole, stored, runner)
-    ranked = ranking(objective.metric, scores[str(objective)].values)
+    ranked = ranked_by(objective, scores)
     for spec in study.validation:
         if spec.rerun and ranked.size:
             # A rerun may take long or fail, and the scores so far should outlive it.
@@ -227,4 +227,5 @@ def _attributes(comparison: Comparison, metric: str, key: str) -> dict[str, Any]
         "observations_missing": observations.missing,
         "observations_unmatched": observations.unmatched,
         "digest": key,
+        **comparison.direction(metric),
     }

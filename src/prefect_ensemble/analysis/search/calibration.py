@@ -127,7 +127,7 @@ class Calibrator:
             )
             members.append(provide(setup, wanted, runner, insist=insist))
             scores = self._scores(members[-1], is_first, runner).reshape(-1, replicates).mean(1)
-            losses = loss(self._objective.metric, scores)
+            losses = loss(self._comparison.goal(self._objective.metric), scores)
             if losses[leader := losses.argmin()] < least:
                 least, score = losses[leader], float(scores[leader])
                 best = {name: column.tolist()[leader] for name, column in cases.items()}

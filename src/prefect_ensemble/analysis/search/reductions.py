@@ -1,5 +1,7 @@
 """One number for each member, from all the snapshots of an output."""
 
+from typing import Any
+
 import numpy as np
 
 from prefect_ensemble.store.reader import OutputReader, Reach
@@ -10,6 +12,22 @@ def reduce_output(output: OutputReader, how: str, members: Positions) -> Floats:
     """Over the snapshots that each member reached. NaN within a field is passed over."""
     blocks = output.by_block(members)
     return np.concatenate([_reduce_block(output, how, block) for block in blocks])
+
+
+def reduce_snapshots(
+    output: OutputReader, how: str, snapshots: Positions, members: Positions
+) -> Floats:
+    """By member and snapshot, over the output's own dimensions."""
+    reduce: Any = {"sum": np.nansum, "min": np.nanmin, "max": np.nanmax}.get(how, np.nanmean)
+
+    def of_part(block: Reach, some: Positions) -> Floats:
+        values = output.at_snapshots(block, some).reshape(len(block), len(some), -1)
+        reduced, present = np.full(values.shape[:2], np.nan), ~np.isnan(values).all(axis=2)
+        reduced[present] = reduce(values[present], axis=1)
+        return reduced
+
+    windows = [snapshots[window] for window in output.windows(snapshots)]
+    return np.block([[of_part(b, some) for some in windows] for b in output.by_block(members)])
 
 
 @np.errstate(invalid="ignore")

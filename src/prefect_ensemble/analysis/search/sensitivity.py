@@ -1,9 +1,6 @@
-"""Sobol indices, through SALib: the share of a quantity's variance that each parameter causes."""
+"""Which parameters matter: running a Sobol or Morris design, and reading its quantities."""
 
 import functools
-import itertools
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -17,84 +14,29 @@ from prefect_ensemble.analysis.designs import (
 )
 from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.scoring.scores import member_scores_only, update_scores
-from prefect_ensemble.analysis.search.reductions import reduce_output
+from prefect_ensemble.analysis.search.estimators import FEWEST_SAMPLES, Estimator
+from prefect_ensemble.analysis.search.indices import Course, Indices, SensitivityResult
+from prefect_ensemble.analysis.search.reductions import reduce_output, reduce_snapshots
 from prefect_ensemble.engine.planning.setup import Setup
-from prefect_ensemble.errors import EnsembleError, InputError, import_extra, suggest
+from prefect_ensemble.errors import EnsembleError, InputError, suggest
 from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.derived import read_derived
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.reader import OutputReader
 from prefect_ensemble.store.status import FAILED, read_errors, read_status
 from prefect_ensemble.study.members import MAX_MEMBERS
-from prefect_ensemble.study.observations.matched import Floats, Positions
+from prefect_ensemble.study.observations.matched import Floats, Positions, evenly
 from prefect_ensemble.study.searches import Quantity
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
 from prefect_ensemble.study.validation_check import objective_of
 
 _FAILURES_SHOWN = 5
-_FEWEST_SAMPLES = 4
-
-
-@dataclass(frozen=True)
-class Estimate:
-    value: float
-    low: float
-    high: float
-    """With `low`, the confidence interval, from a bootstrap."""
-
-    def __str__(self) -> str:
-        return f"{self.value:.3f} ± {self.high - self.value:.3f}"
-
-
-@dataclass(frozen=True)
-class Indices:
-    """Of one quantity, by parameter. They are empty if it never varies."""
-
-    quantity: str
-    first_order: dict[str, Estimate]
-    total: dict[str, Estimate]
-    second_order: dict[str, Estimate]
-    """By pair, as in `beta, gamma`."""
-    samples: int
-    samples_left_out: int
-    """Base samples in which some member failed, or gave no finite value."""
-
-    def rows(self) -> list[list[object]]:
-        """A table with its header, and the parameters that matter most first."""
-        names = sorted(self.total, key=lambda name: -self.total[name].value)
-        rows: list[list[object]] = [[n, self.first_order[n], self.total[n]] for n in names]
-        rows += [[pair, estimate, ""] for pair, estimate in self.second_order.items()]
-        return [["parameters", "alone", "total"], *rows]
-
-
-@dataclass(frozen=True)
-class SensitivityResult:
-    store: str
-    confidence: float
-    indices: list[Indices]
-    members: int
-    computed: int
-    failed: int
-    failures: list[str]
-    """The first few."""
-    picture: str | None = None
-
-    @property
-    def caveats(self) -> list[str]:
-        """Whatever makes the indices speak of less than the whole design."""
-        lines = [f"{self.failed:,} of {self.members:,} members failed."] * bool(self.failed)
-        return [*lines, *self.failures] + [
-            f"{each.quantity}: {each.samples_left_out:,} of "
-            f"{each.samples + each.samples_left_out:,} base samples have a member with no value, "
-            "and are left out. The indices are biased if those members lie together."
-            for each in self.indices
-            if each.samples_left_out
-        ]
+MOST_TIMES = 100
 
 
 class SobolAnalysis:
-    """A checked Sobol design. Nothing is written until it is run."""
+    """A checked design, Sobol's or Morris's. Nothing is written until it is run."""
 
     def __init__(
         self, study: Study, *, overwrite: bool = False, accept_change: bool = False
@@ -106,7 +48,8 @@ class SobolAnalysis:
             self._spec = study.sensitivity
             with under("sensitivity"):
                 space = search_space(study, self._spec, model_parameters(study))
-                self._problem, points = self._design(space.names)
+                self._estimator = Estimator(self._spec, space.names, study.seed)
+                points = self._design()
         self.place = search_place(study, self._spec, "sensitivity")
         cases = space.cases(points)
         self._members = with_replicates(cases, study.replicates)
@@ -132,6 +75,10 @@ class SobolAnalysis:
             indices=[
                 self._indices(each, self._values(each, catalog, distinct, runner)[members])
                 for each in self._quantities
+                if not each.over
+            ],
+            over_time=[
+                self._course(q, catalog, members, runner) for q in self._quantities if q.over
             ],
             members=len(distinct),
             computed=runner.computed - computed_before,
@@ -143,17 +90,13 @@ class SobolAnalysis:
             ],
         )
 
-    def _design(self, names: list[str]) -> tuple[dict[str, Any], Floats]:
-        sobol = import_extra("SALib.sample.sobol", "sensitivity", "Sensitivity analysis")
-        spec, study = self._spec, self.study
-        count = spec.n * (len(names) * (1 + spec.second_order) + 2) * study.replicates
+    def _design(self) -> Floats:
+        count = self._spec.n * self._estimator.width * self.study.replicates
         if count > MAX_MEMBERS:
             raise InputError(
                 f"that makes {count:,} members, and the limit is {MAX_MEMBERS:,}. Lower n."
             )
-        problem = {"num_vars": len(names), "names": names, "bounds": [[0, 1]] * len(names)}
-        points = sobol.sample(problem, spec.n, calc_second_order=spec.second_order, seed=study.seed)
-        return problem, points
+        return self._estimator.design()
 
     def _chosen_quantities(self) -> list[Quantity]:
         study, experiment = self._setup.study, self._setup.experiment
@@ -168,6 +111,9 @@ class SobolAnalysis:
         quantities = self._spec.of or [Quantity(variable=name) for name in default]
         for name in (each.variable for each in quantities if each.variable not in known):
             raise InputError(f"no numeric output or score is '{name}'. {suggest(name, known)}")
+        for name in (each.variable for each in quantities if each.over):
+            if not experiment.outputs.clock_of.get(name):
+                raise InputError(f"'{name}' is not saved along a clock. Remove over.")
         if not quantities:
             raise InputError("no output is a number. Save one that is.")
         return quantities
@@ -185,39 +131,35 @@ class SobolAnalysis:
         values[members] = np.concatenate(runner.map_members(reduce, members, catalog.block, size))
         return values
 
+    def _course(
+        self, quantity: Quantity, catalog: Catalog, members: Positions, runner: AnalysisRunner
+    ) -> Course:
+        output, clock = OutputReader(self.place, catalog, quantity.variable), catalog.clock
+        snapshots, distinct = evenly(len(output.steps), MOST_TIMES), np.unique(members)
+        reduce = functools.partial(reduce_snapshots, output, quantity.reduce, snapshots)
+        parts = runner.map_members(reduce, distinct, catalog.block, output.block_bytes(snapshots))
+        values = np.concatenate(parts)[np.searchsorted(distinct, members)]
+        steps = output.steps[snapshots]
+        times = [clock.describe(step) for step in steps.tolist()]
+        return Course(
+            f"{quantity} over time",
+            times,
+            (clock.positions(steps) / (86_400 if clock.origin else 1)).tolist(),
+            [
+                self._estimator.indices(f"{quantity} at {time}", self._by_sample(column))
+                for time, column in zip(times, values.T, strict=True)
+            ],
+        )
+
+    def _by_sample(self, values: Floats) -> Floats:
+        return np.asarray(values.reshape(self._spec.n, -1, self.study.replicates).mean(axis=2))
+
     def _indices(self, quantity: Quantity, values: Floats) -> Indices:
-        from SALib.analyze import sobol
-
-        spec, names = self._spec, self._problem["names"]
-        samples = values.reshape(spec.n, -1, self.study.replicates).mean(axis=2)
-        # The estimators pair the members of a base sample, so it counts whole or not at all.
-        samples = samples[np.isfinite(samples).all(axis=1)]
-        counts = len(samples), spec.n - len(samples)
-        if len(samples) < _FEWEST_SAMPLES:
+        indices = self._estimator.indices(str(quantity), self._by_sample(values))
+        if indices.samples < FEWEST_SAMPLES:
             raise EnsembleError(
-                f"Only {len(samples)} of {spec.n:,} base samples have a value of {quantity} for "
-                f"every member. Narrow the ranges; `prefect-ensemble status {self.place.location}` "
-                "says why members failed."
+                f"Only {indices.samples} of {self._spec.n:,} base samples have a value of "
+                f"{quantity} for every member. Narrow the ranges; `prefect-ensemble status "
+                f"{self.place.location}` says why members failed."
             )
-        if not np.ptp(samples):
-            return Indices(str(quantity), {}, {}, {}, *counts)
-        found = sobol.analyze(
-            self._problem,
-            samples.ravel(),
-            calc_second_order=spec.second_order,
-            conf_level=spec.confidence,
-            seed=self.study.seed + 1,  # SALib takes 0 for no seed
-        )
-
-        def estimate(kind: str, *at: int) -> Estimate:
-            value, margin = float(found[kind][at]), float(found[f"{kind}_conf"][at])
-            return Estimate(value, value - margin, value + margin)
-
-        pairs = itertools.combinations(range(len(names)), 2) if spec.second_order else ()
-        return Indices(
-            str(quantity),
-            {name: estimate("S1", axis) for axis, name in enumerate(names)},
-            {name: estimate("ST", axis) for axis, name in enumerate(names)},
-            {f"{names[a]}, {names[b]}": estimate("S2", a, b) for a, b in pairs},
-            *counts,
-        )
+        return indices

@@ -7,8 +7,8 @@ from prefect_ensemble.analysis.scoring.scorecard import Scorecard, ScoredMember,
 from prefect_ensemble.integration.reports.markdown import escape, image, table
 
 if TYPE_CHECKING:
+    from prefect_ensemble.analysis.search.indices import Course, Indices, SensitivityResult
     from prefect_ensemble.analysis.search.posterior.result import PosteriorResult
-    from prefect_ensemble.analysis.search.sensitivity import Indices, SensitivityResult
 
 _BEST_OF_EACH = 5
 
@@ -72,13 +72,13 @@ def _best_table(groups: dict[str, list[ScoredMember]], first: ScoredMember) -> s
 
 
 def sensitivity_report(result: "SensitivityResult", png: bytes) -> str:
-    parts = ["# Sobol indices", *map(escape, result.caveats)]
-    for indices in result.indices:
+    parts = ["# Sensitivity", *map(escape, result.caveats)]
+    for indices in result.tables:
         parts += [f"## {escape(indices.quantity)}", _indices_table(indices)]
-    return "\n\n".join([*parts, image(png, "Sobol indices"), escape(result.picture)])
+    return "\n\n".join([*parts, image(png, "Sensitivity"), escape(result.picture)])
 
 
-def _indices_table(indices: "Indices") -> str:
+def _indices_table(indices: "Indices | Course") -> str:
     header, *rows = indices.rows()
     return table(header, rows) if rows else "It is the same for every member."
 

@@ -30,7 +30,7 @@ from prefect_ensemble.study.inputs.times import (
 )
 from prefect_ensemble.study.observations.errors import ErrorModel
 from prefect_ensemble.study.observations.matched import Observations, Positions, Source
-from prefect_ensemble.study.observations.sections import ValidationSet
+from prefect_ensemble.study.observations.sections import LOG_NSE, ValidationSet
 from prefect_ensemble.study.section import under
 
 MAX_VALUES_IN_MEMORY = 2**19
@@ -117,6 +117,11 @@ def open_observations(
             taken[row_dim] = taken[row_dim][kept]
             scales = _scales(_with_dims_of(beside, variable, axes), array, taken)
             content.update(_scan(scales, len(kept), values.size // len(steps))[1].digest())
+        if LOG_NSE in spec.metrics and tally.span and tally.span[0] <= 0:
+            raise InputError(
+                f"log_nse needs observations above 0, and one is {tally.span[0]:g}. List it under "
+                "missing, or write a metric of your own that adds a small amount."
+            )
         if spec.error:
             _check_errors(spec.error, source, scales, len(kept), values.size // len(steps))
     positions = tuple(each.simulated for each in places.values())

@@ -31,6 +31,12 @@ class OwnMetric:
     code: Code
     function: Callable[..., Any]
 
+    @property
+    def higher_is_better(self) -> bool | None:
+        """None if the function does not say."""
+        said = getattr(self.function, "higher_is_better", None)
+        return None if said is None else bool(said)
+
     def __call__(self, simulated: NDArray[np.float64], observed: NDArray[np.float64]) -> float:
         try:
             # Copies, as the function may sort or scale its arguments in place.

@@ -13,6 +13,8 @@ from prefect_ensemble.study.observations.errors import ErrorModel
 from prefect_ensemble.study.section import Section
 
 MEMBER_METRICS = ("rmse", "mae", "bias", "nse", "kge", "correlation")
+LOG_NSE = "log_nse"
+"""No default, as it needs values above 0. A function of the user's may have this name too."""
 ENSEMBLE_METRICS = ("crps", "coverage")
 COUNT = "count"
 """Stored beside the metrics: how many observations each member has a value for."""
@@ -101,9 +103,9 @@ class ValidationSet(InputSpec):
                 name = metric_name(metric)
                 if name in (*built_in, COUNT) or not name.isidentifier():
                     raise ValueError(f"a function of yours cannot be named '{name}'. Rename it.")
-            elif metric not in built_in:
+            elif metric not in (known := (*built_in, LOG_NSE)):
                 raise ValueError(
-                    f"there is no metric '{metric}'. {suggest(metric, built_in)} "
+                    f"there is no metric '{metric}'. {suggest(metric, known)} "
                     "For your own, write file.py:function."
                 )
         if len(set(map(metric_name, metrics))) < len(metrics):

@@ -1,0 +1,83 @@
+"""Writing an ensemble's quantiles and exceedance probabilities, in place of its members."""
+
+import itertools
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import dask
+
+from prefect_ensemble.analysis.spread import STATISTICS, Spread
+from prefect_ensemble.errors import InputError, import_extra
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+
+class SpreadWriter:
+    def __init__(self, spread: Spread, format: str, engine: str | None, consolidated: bool) -> None:
+        self._format, self._consolidated = format, consolidated
+        self._engine: Any = engine or ("scipy" if format.startswith("NETCDF3") else "netcdf4")
+        self._dataset = spread.dataset()
+        if format.startswith("NETCDF"):
+            import_extra(self._engine.replace("netcdf4", "netCDF4"), "netcdf", f"Writing {format}")
+        elif format == "PARQUET":
+            import_extra("pyarrow.parquet", "parquet", "Writing Parquet")
+        shapes = {self._dataset[f"{name}_count"].dims for name in spread.variables}
+        if format in ("CSV", "PARQUET") and len(shapes) > 1:
+            raise InputError(
+                "These outputs have different dimensions, so they make no one table. Choose some "
+                "with --variables."
+            )
+
+    def write(self, path: Path, workers: object) -> None:
+        """In this process, a part at a time."""
+        dataset, format = self._dataset, self._format
+        with dask.config.set(scheduler="synchronous"), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Consolidated metadata|The data type")
+            if format.startswith("ZARR"):
+                dataset.to_zarr(path, zarr_format=int(format[-1]), consolidated=self._consolidated)
+            elif format.startswith("NETCDF"):
+                dataset.to_netcdf(path, format=format, engine=self._engine)  # type: ignore[call-overload]
+            elif format == "CSV":
+                for number, frame in enumerate(_frames(dataset)):
+                    frame.to_csv(path, mode="a", header=not number, index=False)
+            else:
+                _write_parquet(path, _frames(dataset))
+
+
+def _frames(dataset: "xr.Dataset") -> "Iterator[pd.DataFrame]":
+    """A row for each group and point, and a column for each level, such as flow_quantile_0.5."""
+    import pandas as pd
+
+    kinds = STATISTICS.values()
+    dims = [dim for dim in dataset[next(iter(dataset))].dims if dim not in kinds]
+    dataset = dataset.assign_coords({d: range(dataset.sizes[d]) for d in dims if d not in dataset})
+    dataset = dataset.unify_chunks()
+    edges = [itertools.accumulate(dataset.chunks[dim], initial=0) for dim in dims]
+    for spans in itertools.product(*map(itertools.pairwise, edges)):
+        part = dataset.isel(
+            {d: slice(*span) for d, span in zip(dims, spans, strict=True)}
+        ).compute()
+        columns = {}
+        for name, array in part.items():
+            if level := next((dim for dim in array.dims if dim in kinds), None):
+                for label in array[level].to_numpy().tolist():
+                    columns[f"{name}_{label:.15g}"] = array.sel({level: label}).to_numpy().ravel()
+            else:
+                columns[str(name)] = array.to_numpy().ravel()
+        labels = [part[dim].to_numpy() for dim in dims]
+        index = pd.MultiIndex.from_product(labels, names=dims) if dims else None
+        yield pd.DataFrame(columns, index).reset_index(drop=not dims)
+
+
+def _write_parquet(path: Path, frames: "Iterator[pd.DataFrame]") -> None:
+    import pyarrow.parquet
+
+    tables = (pyarrow.Table.from_pandas(frame, preserve_index=False) for frame in frames)
+    first = next(tables)
+    with pyarrow.parquet.ParquetWriter(path, first.schema) as file:
+        for table in itertools.chain([first], tables):
+            file.write_table(table)
