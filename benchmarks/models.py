@@ -39,6 +39,43 @@ class Noisy(Small):
         self.infected *= ctx.rng.uniform(0.01, 20)
 
 
+class Compiled(Small):
+    compiled = True
+
+
+class Runoff(Process):
+    """A soil that overflows into two reservoirs. `runoff_by_hand` is its twin in Numba."""
+
+    compiled = True
+    rain: float = param()
+    demand: float = param()
+    observed: float = param()
+    capacity: float = param()
+    quick_share: float = param(0.6)
+    flow: float = state()
+    squared_error: float = state()
+
+    def initialize(self, ctx: Context) -> None:
+        self.soil = self.quick = self.slow = self.flow = self.squared_error = 0.0
+
+    def step(self, ctx: Context) -> None:
+        self.soil += self.rain
+        if self.soil > self.capacity:
+            excess, self.soil = self.soil - self.capacity, self.capacity
+            self.quick += self.quick_share * excess
+            self.slow += (1 - self.quick_share) * excess
+        if self.soil > 0.5 * self.capacity:
+            self.soil -= self.demand
+        else:
+            self.soil -= self.demand * self.soil / (0.5 * self.capacity)
+        from_quick, from_slow = 0.4 * self.quick, 0.02 * self.slow
+        self.quick -= from_quick
+        self.slow -= from_slow
+        self.flow = from_quick + from_slow
+        error = self.flow - self.observed
+        self.squared_error += error * error
+
+
 class Field(Process):
     value: float = param()
     u: np.ndarray = state(dims=("y", "x"))

@@ -6,6 +6,7 @@ import numpy as np
 
 SMALL_STEPS, SMALL_DT, SMALL_EVERY = 200, 0.1, 10
 FIELD_STEPS, FIELD_SIZE, FIELD_EVERY = 400, 256, 20
+RUNOFF_DAYS = 1827
 RANGES = {"small": (0.2, 2.0), "field": (0.05, 0.2), "heavy": (1 - 1e-6, 1 + 1e-6)}
 
 
@@ -69,3 +70,37 @@ def burn(seconds: float) -> None:
 def heavy(seconds: float) -> float:
     burn(seconds)
     return seconds
+
+
+def weather() -> dict[str, np.ndarray]:
+    """Five years of made-up daily forcing for the rainfall-runoff model, in millimetres."""
+    rng, days = np.random.default_rng(0), np.arange(RUNOFF_DAYS)
+    rain = rng.exponential(8.0, RUNOFF_DAYS) * (rng.random(RUNOFF_DAYS) < 0.35)
+    demand = 1.8 - 1.5 * np.cos(2 * np.pi * days / 365.25)
+    return {"rain": rain, "demand": demand, "observed": 0.4 * rain}
+
+
+def runoff_by_hand(
+    capacities: np.ndarray, rain: np.ndarray, demand: np.ndarray, observed: np.ndarray
+) -> np.ndarray:
+    """Each member's squared error. Pass this function to `numba.njit`."""
+    scores, quick_share = np.empty(len(capacities)), 0.6
+    for member, capacity in enumerate(capacities):
+        soil = quick = slow = squared_error = 0.0
+        for day in range(len(rain)):
+            soil += rain[day]
+            if soil > capacity:
+                excess, soil = soil - capacity, capacity
+                quick += quick_share * excess
+                slow += (1 - quick_share) * excess
+            if soil > 0.5 * capacity:
+                soil -= demand[day]
+            else:
+                soil -= demand[day] * soil / (0.5 * capacity)
+            from_quick, from_slow = 0.4 * quick, 0.02 * slow
+            quick -= from_quick
+            slow -= from_slow
+            error = from_quick + from_slow - observed[day]
+            squared_error += error * error
+        scores[member] = squared_error
+    return scores

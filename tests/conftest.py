@@ -23,6 +23,7 @@ for _name in [name for name in os.environ if name.startswith("PREFECT_")]:
 os.environ.update(
     PREFECT_HOME=_home.name,
     PREFECT_ENSEMBLE_GRAPH_CACHE=f"{_home.name}/graphs",
+    PREFECT_ENSEMBLE_COMPILE_CACHE=f"{_home.name}/compiled",
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
     PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
     DO_NOT_TRACK="1",

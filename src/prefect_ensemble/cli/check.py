@@ -5,6 +5,7 @@ import argparse
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import add_study, read_study
 from prefect_ensemble.engine import model_checks
+from prefect_ensemble.engine.planning.compiling import compile_model
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.processes.child import WorkerDiedError, call_in_child
@@ -18,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--tolerance",
         type=float,
         default=1e-9,
-        help="relative, between a vectorized run and single runs (default: 1e-9)",
+        help="relative, between a vectorized or compiled run and plain ones (default: 1e-9)",
     )
 
 
@@ -41,6 +42,10 @@ def execute(arguments: argparse.Namespace) -> int:
                 raise EnsembleError(f"The model failed while {stage}. {trace}")
             return trace
 
+        if spec.compiled:
+            with terminal.progress_bar("Compiling the model"):
+                compiled = compile_model(spec, members, [member], None, here=False)
+            spec.record_fields = compiled.fields
         print(f"Member {member} ({members.describe(member)})", file=results)
         with terminal.progress_bar("Running the member several times"):
             verdicts = [model_checks.check_restart(run, spec, members.take([member]))]
@@ -48,6 +53,9 @@ def execute(arguments: argparse.Namespace) -> int:
             if spec.model._vectorized:
                 tolerance = arguments.tolerance
                 verdicts.append(model_checks.check_vectorization(run, spec, members, tolerance))
+            if spec.compiled:
+                one, tolerance = members.take([member]), arguments.tolerance
+                verdicts.append(model_checks.check_compilation(run, spec, one, tolerance))
         for verdict in verdicts:
             print(verdict.text, file=results)
     return 0 if all(verdict.passed for verdict in verdicts) else 1

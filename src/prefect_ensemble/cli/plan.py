@@ -10,6 +10,7 @@ from typing import Any
 
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import add_json, add_study, read_study
+from prefect_ensemble.engine.planning.compiling import would_pay
 from prefect_ensemble.engine.planning.setup import Revision, Setup
 from prefect_ensemble.io.durations import spell_duration
 from prefect_ensemble.runtime.probing import isolated_prober
@@ -55,6 +56,8 @@ def execute(arguments: argparse.Namespace) -> int:
         for key, readings in read.items():
             if readings:
                 plan[key] = {name: asdict(reading) for name, reading in readings.items()}
+        if would_pay(setup.experiment, catalog, work * catalog.seconds_per_member):
+            plan["hint"] = "compiled = True on the model's processes may make it many times faster"
         if study.cluster.queue_system:
             plan["job_script"] = example_script(study.located_cluster)
         if arguments.json:
@@ -77,6 +80,7 @@ def execute(arguments: argparse.Namespace) -> int:
                 f"worker{'s' * (workers > 1)}, judged from a few steps, plus Prefect's start",
             ),
         ]
+        rows += [("Hint", plan["hint"])] if "hint" in plan else []
         print(terminal.table(rows), file=results)
         if "job_script" in plan:
             print(f"\nEach worker's job:\n\n{plan['job_script']}", end="", file=results)

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from prefect_ensemble.engine.planning.watching import SHARED_REMEDY, UNSEEDED_REMEDY
 from prefect_ensemble.engine.stepping.global_generators import GlobalGenerators
+from prefect_ensemble.engine.stepping.instances import new_simulation
 from prefect_ensemble.engine.stepping.origin import begin
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
 from prefect_ensemble.engine.stepping.spec import SimulationSpec
@@ -37,6 +39,8 @@ class Request:
     keeps_values: bool = False
     after: Members | None = None
     """Members to run to the end first, in the same process."""
+    is_interpreted: bool = False
+    """Whether to run a compiled model as if it were plain."""
 
 
 @dataclass
@@ -128,10 +132,7 @@ def check_vectorization(
             many, one = np.asarray(many), np.asarray(one)
             if one.shape[:1] == (1,) and many.shape == (len(chosen), *one.shape[1:]):
                 many, one = many[row], one[0]
-            if many.shape != one.shape or one.dtype.kind not in "fc":
-                return np.array_equal(many, one)
-            floor = tolerance * np.abs(one[np.isfinite(one)]).max(initial=0)
-            return np.allclose(many, one, tolerance, floor, equal_nan=True)
+            return _is_close(many, one, tolerance)
 
         alone = run(Request(members.take([member]), spec.clock.steps, keeps_values=True))
         if difference := _difference_in_company(together, row, alone, agrees):
@@ -143,6 +144,36 @@ def check_vectorization(
     return Verdict(
         True, f"{len(chosen)} members give the same together as alone, within {tolerance:g}."
     )
+
+
+def check_compilation(
+    run: Runner, spec: SimulationSpec, member: Members, tolerance: float
+) -> Verdict:
+    compiled = run(Request(member, spec.clock.steps, keeps_values=True))
+    plain = run(Request(member, spec.clock.steps, keeps_values=True, is_interpreted=True))
+
+    def difference(within: float) -> str | None:
+        def agrees(many: Any, one: Any) -> bool:
+            return one is None or _is_close(np.asarray(many)[0], np.asarray(one), within)
+
+        return _difference_in_company(compiled, 0, plain, agrees)
+
+    if where := difference(tolerance):
+        return Verdict(
+            False,
+            f"The compiled run differs from the interpreted one in {where}. Look for two "
+            "attributes that share an array, or an integer beyond 64 bits. If the model magnifies "
+            "rounding errors, raise --tolerance.",
+        )
+    how = f"within {tolerance:g}" if difference(0) else "bit for bit"
+    return Verdict(True, f"The compiled run is the same as the interpreted one, {how}.")
+
+
+def _is_close(found: NDArray[Any], expected: NDArray[Any], tolerance: float) -> bool:
+    if found.shape != expected.shape or expected.dtype.kind not in "fc":
+        return np.array_equal(found, expected)
+    floor = tolerance * np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    return np.allclose(found, expected, tolerance, floor, equal_nan=True)
 
 
 def _difference_in_company(
@@ -169,7 +200,8 @@ def run_packed(packed: bytes) -> Trace | str:
 
 
 def _attempt(spec: SimulationSpec, request: Request) -> Trace | str:
-    simulation = Simulation(Cohort(spec, request.members), range(len(request.members)))
+    make = Simulation if request.is_interpreted else new_simulation
+    simulation = make(Cohort(spec, request.members), range(len(request.members)))
     try:
         return _trace(simulation, request)
     except UnsavableError as error:

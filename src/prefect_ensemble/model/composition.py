@@ -57,7 +57,12 @@ class Model:
         self.parameters: Mapping[str, Variable] = {
             name: variable for name, variable in self.variables.items() if variable.kind == "param"
         }
-        self._vectorized = self._agreed_vectorization()
+        self._vectorized, self._compiled = self._agreed("vectorized"), self._agreed("compiled")
+        if self._compiled and (self._vectorized or self._overrides("save_state", "load_state")):
+            raise InputError(
+                "A compiled model is written for one member, and all its attributes are saved. "
+                "Remove vectorized, save_state and load_state, or else compiled."
+            )
 
     def replace(self, /, **processes: type[Process] | None) -> "Model":
         """A new model with these processes swapped or added; None removes one."""
@@ -170,12 +175,16 @@ class Model:
             )
         self._addresses[name] = (owner, attribute)
 
-    def _agreed_vectorization(self) -> bool:
-        plain = [name for name, process in self._given.items() if not process.vectorized]
+    def _agreed(self, option: str) -> bool:
+        plain = [
+            name
+            for name, process in self._given.items()
+            if not getattr(process, option) or option in process._variables
+        ]
         if 0 < len(plain) < len(self._given):
             raise InputError(
-                f"Some processes are vectorized, but not {', '.join(plain)}. "
-                "Set `vectorized = True` on all of them, or on none."
+                f"Some processes are {option}, but not {', '.join(plain)}. "
+                f"Set `{option} = True` on all of them, or on none."
             )
         return not plain
 

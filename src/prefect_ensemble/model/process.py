@@ -31,6 +31,8 @@ class Process:
 
     vectorized: ClassVar[bool] = False
     """One instance steps many members, and numeric parameters have the member axis first."""
+    compiled: ClassVar[bool] = False
+    """Numba compiles the methods, which are written for one member, and the loop around them."""
     checkpointable: ClassVar[bool] = True
     """Set to False where the state cannot be saved: an interrupted member then starts again."""
     model_version: ClassVar[str | None] = None
@@ -91,7 +93,7 @@ class Process:
         _check_stages(cls)
         annotations = inspect.get_annotations(cls)
         for name, value in list(vars(cls).items()):
-            if isinstance(value, Variable | Reference) and name in vars(Process):
+            if isinstance(value, Variable | Reference) and name in _OWN_NAMES:
                 raise InputError(
                     f"{cls.__name__} declares a variable '{name}', but Process uses that name. "
                     "Give the variable another name."
@@ -111,6 +113,10 @@ class Process:
                 variables[name] = replace(variables[name], default=value)
                 delattr(cls, name)
         cls._variables, cls._references = variables, references
+
+
+# A model that was written before `compiled` existed may have a variable of that name.
+_OWN_NAMES = vars(Process).keys() - {"compiled"}
 
 
 def overrides(process: type[Process], method: str) -> bool:

@@ -101,18 +101,18 @@ class BlockBuffers:
         else:
             self._write_irregular(name, window, rows, at, values, shape)
 
-    def write_series(self, name: str, row: int, first: int, values: NDArray[Any]) -> None:
-        """Take consecutive snapshots of one member's scalar."""
+    def write_series(self, name: str, rows: Rows, first: int, values: NDArray[Any]) -> None:
+        """Take consecutive snapshots of a scalar, which lie along the last axis."""
         span = self._span[name]
         number, at = divmod(first, span)
         while True:
             window = self._windows.get((name, number)) or self._open(name, number)
             window.changed = True
-            if at + len(values) <= span:
-                window.values[row, at : at + len(values)] = values
+            if (stop := at + values.shape[-1]) <= span:
+                window.values[rows, at:stop] = values
                 return
-            window.values[row, at:] = values[: span - at]
-            number, at, values = number + 1, 0, values[span - at :]
+            window.values[rows, at:] = values[..., : span - at]
+            number, at, values = number + 1, 0, values[..., span - at :]
 
     def pin(self, name: str, snapshot: int, values: NDArray[Any]) -> None:
         """These values of the first members are stored, whatever is written to that snapshot."""

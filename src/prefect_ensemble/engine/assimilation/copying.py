@@ -8,11 +8,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from prefect_ensemble.engine.stepping.compiled.simulation import CompiledSimulation
 from prefect_ensemble.engine.stepping.regrouping import Regrouping
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
 from prefect_ensemble.engine.stepping.spec import SimulationSpec
-from prefect_ensemble.engine.stepping.state import is_parameter, read_state, read_statistics
+from prefect_ensemble.engine.stepping.state import is_parameter, load, read_state, read_statistics
 from prefect_ensemble.store.checkpoints import Saved
 from prefect_ensemble.study.members import Members
 
@@ -31,6 +33,12 @@ class Copier:
         statistics come along.
         """
         groups = {saved.members[0]: saved for saved, _ in sources}
+        if isinstance(simulation, CompiledSimulation):
+            firsts, members = np.array([(saved.members[0], each) for saved, each in sources]).T
+            for first, saved in groups.items():
+                heirs = np.flatnonzero(firsts == first)
+                simulation.take_over(heirs, self._records(saved, members[heirs]))
+            return
         states, statistics = zip(
             *(self._read(simulation, each) for each in groups.values()), strict=True
         )
@@ -54,6 +62,17 @@ class Copier:
                         state[name] = regrouped([each.get(name) for each in theirs])
             process.load_state(state)
         simulation.statistics = regrouped(statistics) if self._spec.vectorized else statistics[0]
+
+    def restore_part(
+        self, simulation: CompiledSimulation, saved: Saved, members: Sequence[int]
+    ) -> None:
+        """Unlike those of a vectorized instance, these members have generators to take back."""
+        simulation.members[:] = self._records(saved, np.array(members))
+
+    def _records(self, saved: Saved, members: NDArray[np.intp]) -> NDArray[Any]:
+        whole = CompiledSimulation(self._cohort, saved.members)
+        load(whole, saved.state, saved.step)
+        return whole.members[np.searchsorted(saved.members, members)]
 
     def _read(self, simulation: Simulation, saved: Saved) -> tuple[list[Any], dict[str, Any]]:
         """A checkpoint leaves out the parameters that are as the study gave them."""

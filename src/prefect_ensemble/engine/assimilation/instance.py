@@ -66,7 +66,7 @@ class Instance:
 
 def assign(simulation: Simulation, name: str, values: Floats) -> None:
     """The inverse of `values_of`."""
-    is_alone = not simulation.spec.vectorized
+    is_alone = not simulation.has_member_axis
     simulation.assign(
         name, (values[0] if values.ndim > 1 else values.item()) if is_alone else values
     )
@@ -79,7 +79,7 @@ def values_of(simulation: Simulation, name: str, shape: tuple[int, ...] | None) 
     values: Any = as_array(name, in_declared_order(value, variable.dims))
     if values.dtype.kind not in "biuf":
         raise OutputError(f"A filter needs '{name}' as real numbers, and it is {value!r:.60}.")
-    has_axis = spec.vectorized and values.shape[:1] == (count,)
+    has_axis = simulation.has_member_axis and values.shape[:1] == (count,)
     if not has_axis or variable.dims_for(name, values.ndim - 1) is None:
         values = values[None] if count == 1 else np.broadcast_to(values, (count, *values.shape))
     if shape is not None and values.shape[1:] != shape:

@@ -12,8 +12,9 @@ from prefect_ensemble.engine.assimilation.instance import Instance, NoCheckpoint
 from prefect_ensemble.engine.stepping import global_generators
 from prefect_ensemble.engine.stepping.block import BatchState, member_error
 from prefect_ensemble.engine.stepping.block_commit import BlockCommit
+from prefect_ensemble.engine.stepping.compiled.simulation import CompiledSimulation
+from prefect_ensemble.engine.stepping.instances import new_recorder, new_simulation
 from prefect_ensemble.engine.stepping.origin import begin
-from prefect_ensemble.engine.stepping.recorder import Recorder
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
 from prefect_ensemble.engine.stepping.state import load
 from prefect_ensemble.store.table import read_members
@@ -33,7 +34,7 @@ class Stepper:
             commits.members[0],
         )
         self._copier = Copier(self._spec, read_members(shared.batch.writer.place, self._catalog))
-        self.recorder = Recorder(self._spec, self._catalog, commits.buffers)
+        self.recorder = new_recorder(cohort, self._catalog, commits.buffers)
         # Native state and the global generators belong to the process, so such members take turns.
         self._takes_turns = any(self._spec.has_hooks) or global_generators.are_seeded()
 
@@ -127,13 +128,15 @@ class Stepper:
         takes_over = any(member in donors for member in members) if donors else False
         if (simulation := instance.awake) is None:
             rows = [member - self._first for member in members]
-            simulation = instance.awake = Simulation(self._cohort, rows)
+            simulation = instance.awake = new_simulation(self._cohort, rows)
             if own or takes_over:
                 simulation.initialize()
             else:
                 begin(simulation)
             if own and own.members == members:
                 load(simulation, own.state, step)
+            elif own and isinstance(simulation, CompiledSimulation):
+                self._copier.restore_part(simulation, own, members)
             elif instance.error:
                 simulation.skip_random_numbers(step)
             takes_over |= own is not None and own.members != members

@@ -70,6 +70,10 @@ def find_changes(experiment: Experiment, catalog: Catalog, extra: Fingerprint) -
     old_order, new_order = [name for name, _ in catalog.states], list(experiment.model.processes)
     if old_order != new_order and sorted(old_order) == sorted(new_order):
         changes.append(Change("the order of the processes", can_be_harmless=False))
+    if catalog.piece and not (experiment.model._vectorized or experiment.model._compiled):
+        changes.append(
+            Change("the model is no longer vectorized or compiled", can_be_harmless=False)
+        )
     before, now = catalog.fingerprint, _comparable(experiment, catalog, extra)
     varied = {*catalog.columns, *experiment.members.columns}
     for part in sorted(before.keys() | now.keys(), key=stored):

@@ -14,10 +14,17 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.engine.planning import growth, watching
 from prefect_ensemble.engine.planning.comparison import Comparison, run_probe, with_behaviour
+from prefect_ensemble.engine.planning.compiling import Compilation, compile_model
 from prefect_ensemble.engine.planning.inherited_members import with_inherited_members
 from prefect_ensemble.engine.planning.labels import Labels
 from prefect_ensemble.engine.planning.layout import check_precision, design
-from prefect_ensemble.engine.planning.probe import Findings, Prober, Request, probe_member
+from prefect_ensemble.engine.planning.probe import (
+    Findings,
+    Prober,
+    Request,
+    candidates_among,
+    probe_member,
+)
 from prefect_ensemble.engine.planning.recent_changes import RecentInputs
 from prefect_ensemble.engine.planning.redo import Redo, Rewind, numbered, rewinds_of, terms_of
 from prefect_ensemble.engine.planning.sizing import Blocking, better_blocking
@@ -116,6 +123,7 @@ class Setup:
         self._prober: Prober = probe_member
         self._findings: Findings | None = None
         self._clash: str | None = None
+        self._compilation: Compilation | None = None
         self._compared: tuple[object, Comparison | None] | None = None
         self._is_confirmed, self._said = is_confirmed, set[str]()
 
@@ -170,6 +178,8 @@ class Setup:
         revision, selected = self._with_restarts(revision, comparison), revision.selected
         if revision.cached == (len(revision.status) if selected is None else selected.sum()):
             return revision
+        if revision.spec.compiled:
+            revision.spec.record_fields = self._compile(revision.spec).fields
         runs = [*revision.after.runs, secrets.token_hex(4)]
         return replace(revision, after=revision.after.but(runs=runs))
 
@@ -260,7 +270,8 @@ class Setup:
             after = after.but(accepted_changes=[*after.accepted_changes, record])
         spec = self.spec(experiment, code_may_differ=bool(after.accepted_changes))
         if comparison.seconds_per_member:
-            after = after.but(seconds_per_member=comparison.seconds_per_member)
+            cost = self._compile(spec) if spec.compiled else comparison
+            after = after.but(seconds_per_member=cost.seconds_per_member)
         has_grown = (after.members, after.clock.steps) != (before.members, before.clock.steps)
         after, labels = self._labelled(experiment, after, members, {})
         status = np.pad(read_status(self.place, before), (0, after.members - before.members))
@@ -328,7 +339,8 @@ class Setup:
         watched = watching.with_opened(experiment, watched, opened)
         with under(self.study.file):
             check_grids(experiment.model, experiment.inputs, indexes)
-            catalog = design(experiment, findings.first)
+            first = self._compile(spec).costed(findings.first) if spec.compiled else findings.first
+            catalog = design(experiment, first)
         catalog = catalog.but(watched=watched, behaviour=findings.behaviour)
         catalog, labels = self._labelled(experiment, catalog, members, indexes)
         self._warn(catalog)
@@ -370,6 +382,13 @@ class Setup:
                 f"{error}\nThe clock of {self.place.location} runs to "
                 f"{catalog.clock.describe(catalog.clock.steps)}, so the inputs must reach that far."
             ) from None
+
+    def _compile(self, spec: SimulationSpec) -> Compilation:
+        if self._compilation is None:
+            members, here = self.experiment.members, self._prober is probe_member
+            rows = candidates_among(members)
+            self._compilation = compile_model(spec, members, rows, self.study.timeout, here)
+        return self._compilation
 
     def _labelled(
         self, experiment: Experiment, catalog: Catalog, members: Members, indexes: dict[str, Any]

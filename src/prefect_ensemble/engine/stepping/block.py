@@ -12,11 +12,11 @@ import numpy as np
 from prefect_ensemble.engine.stepping.block_commit import BlockCommit
 from prefect_ensemble.engine.stepping.casting import OutputError
 from prefect_ensemble.engine.stepping.heartbeat import Heartbeat
+from prefect_ensemble.engine.stepping.instances import new_recorder, new_simulation
 from prefect_ensemble.engine.stepping.lookout import Lookout
 from prefect_ensemble.engine.stepping.messages import MOST_FAILURES, Batch, BatchResult, Plan
 from prefect_ensemble.engine.stepping.moments import note_moment, present_step
 from prefect_ensemble.engine.stepping.origin import begin
-from prefect_ensemble.engine.stepping.recorder import Recorder
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
 from prefect_ensemble.engine.stepping.state import UnsavableError, load, save
 from prefect_ensemble.io.backoff import Backoff
@@ -74,7 +74,7 @@ class BlockRun:
         self._shared, self._cohort, self._commits = shared, cohort, commits
         self._plan, self._heartbeat, self._spec = shared.plan, shared.heartbeat, cohort.spec
         self._first, self._steps = commits.members.start, cohort.spec.clock.steps
-        self._recorder = Recorder(cohort.spec, shared.plan.catalog, commits.buffers)
+        self._recorder = new_recorder(cohort, shared.plan.catalog, commits.buffers)
         self._salvaged: dict[int, int] = {}
 
     def run(self) -> None:
@@ -184,7 +184,7 @@ class BlockRun:
         """A simulation at its newest usable checkpoint, and the members that it has stopped."""
         saved, earlier = latest, self._shared.checkpoints.before(latest) if latest else iter(())
         while saved and self._can_resume(saved):
-            simulation = self._simulation = Simulation(self._cohort, rows)
+            simulation = self._simulation = new_simulation(self._cohort, rows)
             simulation.initialize()
             try:
                 load(simulation, saved.state, saved.step)
@@ -203,7 +203,7 @@ class BlockRun:
                 "Members start again from the beginning, because the model "
                 + ("depends on the whole clock." if saved.state else "cannot be checkpointed.")
             )
-        simulation = self._simulation = Simulation(self._cohort, rows)
+        simulation = self._simulation = new_simulation(self._cohort, rows)
         begin(simulation)
         return simulation, {}
 
@@ -242,8 +242,8 @@ class BlockRun:
         assert chosen is not None
         if recorder.running is not None:
             chosen &= recorder.running
-        for row in np.asarray(simulation.rows)[chosen].tolist():
-            stops[self._first + row] = simulation.step
+        members = self._first + np.asarray(simulation.rows)[chosen]
+        stops.update(zip(members.tolist(), simulation.last_steps()[chosen].tolist(), strict=True))
         if self._spec.vectorized and chosen.any():
             recorder.take_last(chosen)
             recorder.running = ~chosen if recorder.running is None else recorder.running & ~chosen

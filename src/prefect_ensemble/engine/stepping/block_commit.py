@@ -92,11 +92,10 @@ class BlockCommit:
         members = group.members
         rows = members[0] - first if len(members) == 1 else np.array(members) - first
         record.status[rows], record.end_time[rows] = DONE, self._end
-        for member, step in group.stops:
-            record.status[member - first] = STOPPED
-            record.end_time[member - first] = self._catalog.clock.positions(range(step, step + 1))[
-                0
-            ]
+        if group.stops:
+            stopped, steps = np.array(group.stops).T
+            record.status[stopped - first] = STOPPED
+            record.end_time[stopped - first] = self._catalog.clock.positions(steps)
         self._status_changed = True
 
     def start_anew(self, rows: list[int]) -> bool:

@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.engine.stepping.compiled import checkpoint
+from prefect_ensemble.engine.stepping.compiled.simulation import CompiledSimulation
 from prefect_ensemble.engine.stepping.helpers import GENERATORS, check_helper
+from prefect_ensemble.engine.stepping.records import Address
 from prefect_ensemble.engine.stepping.regrouping import Regrouping
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
 from prefect_ensemble.engine.stepping.state import is_same, read_state
@@ -26,6 +29,8 @@ from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.identity import find
 from prefect_ensemble.study.members import Members
 
+_OTHER_KIND = "one model is vectorized or compiled, and the other is not. Use the same for both."
+
 
 class Origin:
     def __init__(self, experiment: Experiment) -> None:
@@ -40,8 +45,9 @@ class Origin:
         self._member = 0 if catalog.members == 1 else study.start_from.member
         if (study.start_from.member or 0) >= catalog.members:
             raise InputError(f"member must be below {catalog.members}, the number in that store.")
-        if (catalog.piece > 0) != experiment.model._vectorized:
-            raise InputError("one model is vectorized and the other is not. Use the same for both.")
+        is_compiled = experiment.model._compiled
+        if (catalog.piece > 0) != (experiment.model._vectorized or is_compiled):
+            raise InputError(_OTHER_KIND)
         self._refuse_other_model(experiment)
         self._arrays = self._former_arrays(experiment)
         members = experiment.members.with_constants(experiment.scalars)
@@ -50,10 +56,11 @@ class Origin:
         sources = np.unique(sources)
         status = read_status(self._place, catalog)[sources]
         # A vectorized model goes on stepping members that have stopped, so their state is not kept.
-        if not (status == DONE if catalog.piece else is_whole(status)).all():
+        if not (status == DONE if experiment.model._vectorized else is_whole(status)).all():
             raise InputError(f"{self._place.location} is not finished. Run its study first.")
         for source in sources.tolist():
-            self._saved(source)
+            if self._saved(source).state.startswith(checkpoint.MAGIC) != is_compiled:
+                raise InputError(_OTHER_KIND)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: vars(self)[name] for name in ("_place", "_catalog", "_member", "_arrays")}
@@ -72,6 +79,9 @@ class Origin:
             for name, each in cohort.labels.items()
         }
         sources = self._sources(own, len(rows)).tolist()
+        if simulation.spec.compiled:
+            self._start_compiled(simulation, sources)
+            return
         saved = {source: self._saved(source) for source in sources}
         groups = list({group.members[0]: group for group in saved.values()}.values())
         states, names, initial = zip(
@@ -128,6 +138,68 @@ class Origin:
             f"start_from: the state of {end} is taken for that of {start}, where the clock starts."
         )
 
+    def _start_compiled(self, given: Simulation, sources: list[int]) -> None:
+        """An interpreted instance of a compiled model gets what the compiled one would."""
+        simulation = given
+        if not isinstance(simulation, CompiledSimulation):
+            simulation = CompiledSimulation(given.cohort, given.rows)
+        simulation.initialize()
+        heirs: dict[int, list[int]] = {}
+        for member in np.argsort(sources, kind="stable").tolist():
+            heirs.setdefault(self._saved(sources[member]).members[0], []).append(member)
+        for first, members in heirs.items():
+            saved, theirs = self._saved(first), [sources[member] for member in members]
+            twin = CompiledSimulation(self._former(simulation, theirs), range(len(theirs)))
+            for name in self._arrays.keys() & twin.loop.keys.keys():
+                twin.assign(name, self._arrays[name])
+            twin.initialize()
+            picks = np.searchsorted(saved.members, theirs).tolist()
+            state = checkpoint.State.decode(saved.state)
+            for address in (state.attributes.keys() & twin.loop.fields) - twin.given.keys():
+                self._take_over(
+                    simulation, address, members, state.attributes[address][picks], twin
+                )
+        simulation.after_start_from()
+        if given is not simulation:
+            given.initialize()
+            simulation.interpreted(0, given)
+
+    def _take_over(
+        self,
+        simulation: CompiledSimulation,
+        address: Address,
+        members: list[int],
+        saved: NDArray[Any],
+        twin: CompiledSimulation,
+    ) -> None:
+        """A state, or a helper in those members in which the steps have changed it."""
+        process, name = simulation.spec.classes[address[0]](), address[1]
+        initial, heirs = twin.field(address), np.array(members)
+        is_state = name in process._variables and process._variables[name].kind == "state"
+        if not is_state and saved.shape == initial.shape:
+            is_equal = (saved == initial) | ((saved != saved) & (initial != initial))
+            changed = ~is_equal.reshape(len(heirs), -1).all(axis=1)
+            initial, heirs, saved = initial[changed], heirs[changed], saved[changed]
+            setattr(process, name, simulation.field(address)[heirs])
+            check_helper(process, name, initial, saved, False, self._said)
+        simulation.set(address, saved, heirs)
+
+    def _former(self, simulation: Simulation, sources: list[int]) -> Cohort:
+        """These members of the other study, under this study's model."""
+        parameters = simulation.spec.model.parameters
+        old = self._members.take(sources).with_constants(
+            {
+                name: cast_value(name, parameters[name], value)
+                for name, value in self._catalog.scalars.items()
+                if name in parameters
+            }
+        )
+        columns = simulation.cohort.members.take([simulation.rows[0]] * len(sources)).columns
+        columns |= {
+            name: each for name, each in old.columns.items() if name in {*parameters, "replicate"}
+        }
+        return Cohort(simulation.spec, Members(columns))
+
     def _inheritance(
         self, simulation: Simulation, saved: Saved
     ) -> tuple[list[Any], list[set[str]], list[dict[str, Any]]]:
@@ -137,19 +209,7 @@ class Origin:
         tell, a twin is initialized with the old ones.
         """
         spec, count = simulation.spec, len(saved.members)
-        parameters = spec.model.parameters
-        old = self._members.take(list(saved.members)).with_constants(
-            {
-                name: cast_value(name, parameters[name], value)
-                for name, value in self._catalog.scalars.items()
-                if name in parameters
-            }
-        )
-        columns = simulation.cohort.members.take([simulation.rows[0]] * count).columns
-        columns |= {
-            name: each for name, each in old.columns.items() if name in {*parameters, "replicate"}
-        }
-        twin = Simulation(Cohort(spec, Members(columns)), range(count))
+        twin = Simulation(self._former(simulation, list(saved.members)), range(count))
         for name, value in self._arrays.items():
             position, attribute = spec.addresses[name]
             if not spec.has_hooks[position]:

@@ -86,14 +86,14 @@ class Recorder:
         self._simulation, self.running = simulation, None
         self._flushed_at, rows = simulation.step, simulation.rows
         self._rows: Rows = rows[0]
-        if self._spec.vectorized:
+        if self._spec.steps_many:
             is_run = rows[-1] - rows[0] + 1 == len(rows)
             self._rows = slice(rows[0], rows[-1] + 1) if is_run else np.array(rows)
         for channel, steps in self._channels:
             channel.attach(simulation, count_before(steps, simulation.step))
         # The store has the labels of the start; a model may move them afterwards.
         for name, expected in () if simulation.step else self._catalog.index_digests.items():
-            if index_digest(name, simulation.reader(name)()) != expected:
+            if index_digest(name, self._labels_of(name)) != expected:
                 raise OutputError(
                     f"This member's labels for '{name}' differ from those of the other members. "
                     "If members have different grids, declare it as index(varies=True), or name "
@@ -101,7 +101,7 @@ class Recorder:
                 )
 
     def write(self, caster: Caster, snapshot: int, value: Any, chosen: Mask) -> None:
-        if not self._spec.vectorized:
+        if not self._spec.steps_many:
             self._buffers.write(caster.name, self._rows, snapshot, caster.one(value))
         elif chosen is None:
             values = caster.many(value, len(self._simulation.rows))
@@ -161,6 +161,9 @@ class Recorder:
             for name in (self._states if among is None else among)
             if not hasattr(processes[addresses[name][0]], addresses[name][1])
         ]
+
+    def _labels_of(self, index: str) -> Any:
+        return self._simulation.reader(index)()
 
     def _flush(self, chosen: Mask, at_end: bool) -> None:
         """A statistic is written as it stands, and again whenever its interval has gone on."""

@@ -133,6 +133,11 @@ class Simulation:
         if spec.links:
             self._link()
 
+    @property
+    def has_member_axis(self) -> bool:
+        """Whether the values of `reader` and `assign` have."""
+        return self.spec.vectorized
+
     def initialize(self) -> None:
         ctx = self.ctx
         ctx.step, ctx.time, ctx.dt = self.spec.moment(0)
@@ -174,6 +179,10 @@ class Simulation:
         if not self.spec.vectorized:
             bits: Any = self.ctx.rng.bit_generator
             bits.advance(step << 64)
+
+    def last_steps(self) -> NDArray[np.int64]:
+        """The step that each member has reached."""
+        return np.full(len(self.rows), self.step)
 
     def advance(self, stop: int, snapshot: Sequence[Callable[[], None]]) -> None:
         """Step towards `stop`. Returns early at the end of a window, or when `ctx` is alerted.

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from prefect_ensemble.engine.stepping.records import Fields
 from prefect_ensemble.model.code import Code
 from prefect_ensemble.model.composition import STEP_STAGES, Model
 from prefect_ensemble.model.process import overrides
@@ -41,13 +42,16 @@ class SimulationSpec:
     origin: StartingState | None = None
     code_may_differ: bool = False
     """A change was accepted, so a checkpoint may lack attributes that the model now has."""
+    record_fields: Fields | None = None
+    """Of a compiled model, once a member has been tried."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SimulationSpec, tuple(getattr(self, each.name) for each in fields(self))
 
     def __post_init__(self) -> None:
         model = self.model
-        self.vectorized = model._vectorized
+        self.vectorized, self.compiled = model._vectorized, model._compiled
+        self.steps_many = self.vectorized or self.compiled
         self.classes = list(model.processes.values())
         position = {name: number for number, name in enumerate(model.processes)}
         self.addresses = {

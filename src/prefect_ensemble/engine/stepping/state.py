@@ -13,6 +13,8 @@ import numpy as np
 
 from prefect_ensemble.engine.saving import view_of
 from prefect_ensemble.engine.stepping import global_generators
+from prefect_ensemble.engine.stepping.compiled import checkpoint
+from prefect_ensemble.engine.stepping.compiled.simulation import CompiledSimulation
 from prefect_ensemble.engine.stepping.simulation import IMMUTABLE, Simulation, own_copy
 from prefect_ensemble.engine.stepping.streams import restore_rng, rng_state
 
@@ -26,6 +28,8 @@ class UnsavableError(Exception):
 
 def save(simulation: Simulation) -> bytes:
     """The model's pickle, and then one of the running statistics if there are any."""
+    if isinstance(simulation, CompiledSimulation):
+        return checkpoint.save(simulation)
     running = pickle.dumps(simulation.statistics, _PROTOCOL) if simulation.statistics else b""
     return _model_pickle(simulation) + running
 
@@ -78,6 +82,9 @@ def read_statistics(stream: io.BytesIO) -> dict[str, Any]:
 
 
 def load(simulation: Simulation, state: bytes, step: int) -> None:
+    if isinstance(simulation, CompiledSimulation):
+        checkpoint.load(simulation, state, step)
+        return
     spec = simulation.spec
     for position, attribute, given in simulation.settings:
         # A parameter that is not in the state had its given value, whatever `initialize` did to it.

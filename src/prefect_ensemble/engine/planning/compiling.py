@@ -1,0 +1,125 @@
+"""Compiling a model once, before any worker starts, and measuring what a member then costs."""
+
+import time
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from prefect_ensemble.engine.planning.first_steps import FirstSteps
+from prefect_ensemble.engine.stepping.compiled.simulation import CompiledSimulation, kernel_for
+from prefect_ensemble.engine.stepping.compiled.trial import STEPS, Trial
+from prefect_ensemble.engine.stepping.records import CompileError, Fields
+from prefect_ensemble.engine.stepping.simulation import Cohort
+from prefect_ensemble.engine.stepping.spec import SimulationSpec
+from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.model.code import unpack
+from prefect_ensemble.model.failures import user_traceback
+from prefect_ensemble.processes.channel import Channel
+from prefect_ensemble.processes.child import call_in_child
+from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.study.experiment import Experiment
+from prefect_ensemble.study.members import Members
+
+_LARGEST_PIECE, _PIECE_BYTES = 8192, 8_000_000
+_COMPILING_SECONDS, _MEASURING_SECONDS = 120, 0.02
+_STORING_SECONDS = 1e-6
+# Compiling takes seconds, and gains only where the interpreter takes most of a step.
+_WORTH_SECONDS, _SLOWEST_STEP_SECONDS, _LARGEST_STATE_BYTES = 10, 1e-3, 10_000
+
+
+@dataclass(frozen=True)
+class Compilation:
+    fields: Fields
+    seconds_per_member: float
+    state_bytes: int
+    piece: int
+
+    def costed(self, interpreted: FirstSteps) -> FirstSteps:
+        """The probe runs every model in the interpreter, which shows all but the costs."""
+        return replace(
+            interpreted,
+            seconds_per_member=self.seconds_per_member,
+            state_bytes=self.state_bytes,
+            piece=self.piece,
+        )
+
+
+def compile_model(
+    spec: SimulationSpec, members: Members, candidates: list[int], timeout: float | None, here: bool
+) -> Compilation:
+    """By the first candidate that does not fail; in a child, unless members will run `here`."""
+    errors = []
+    for member in (members.take([row]) for row in candidates):
+        try:
+            if here:
+                return _compile(spec, member)
+            call = partial(_compile_packed, spec.code.pack((spec, member)))
+            outcome = call_in_child(call, timeout and timeout + _COMPILING_SECONDS)
+        except InputError:
+            raise
+        except Exception as error:
+            outcome = user_traceback(error)
+        if isinstance(outcome, Compilation):
+            return outcome
+        errors.append(outcome)
+    raise EnsembleError(f"The compiled model failed for each member that was tried.\n{errors[0]}")
+
+
+def would_pay(experiment: Experiment, catalog: Catalog, seconds: float) -> bool:
+    """Whether to suggest compiling, for work that takes this many seconds in all."""
+    model, steps = experiment.model, catalog.clock.steps
+    return (
+        not (experiment.loaded.adapter or model._vectorized or model._compiled)
+        and seconds >= _WORTH_SECONDS
+        and catalog.seconds_per_member < _SLOWEST_STEP_SECONDS * steps
+        and catalog.state_bytes < _LARGEST_STATE_BYTES
+        and all(each.type is not object for each in model.variables.values())
+    )
+
+
+def _compile_packed(packed: bytes, channel: Channel) -> Compilation | str:
+    try:
+        return _compile(*unpack(packed))
+    except InputError:
+        raise
+    except Exception as error:
+        return user_traceback(error)
+
+
+def _compile(spec: SimulationSpec, member: Members) -> Compilation:
+    trial = Trial(Cohort(spec, member))
+    spec.record_fields = trial.fields
+    size = kernel_for(Cohort(spec, member)).loop.dtype.itemsize
+    piece = min(max(_PIECE_BYTES // size, 1), _LARGEST_PIECE)
+    simulation, seconds = _first_steps(Cohort(spec, member))
+    _refuse_lost_aliases(trial, simulation)
+    # Enough members to outweigh the cost of a call.
+    per_step = seconds / max(spec.clock.steps, 1)
+    copies = min(max(int(_MEASURING_SECONDS / per_step), 1), piece)
+    seconds = _first_steps(Cohort(spec, member.take([0] * copies)))[1] / copies
+    return Compilation(trial.fields, seconds + _STORING_SECONDS, size, piece)
+
+
+def _first_steps(cohort: Cohort) -> tuple[CompiledSimulation, float]:
+    """And how long the whole clock would take, going by the quickest of them."""
+    simulation, steps = CompiledSimulation(cohort, range(len(cohort.members))), []
+    started = time.perf_counter()
+    simulation.initialize()
+    seconds = time.perf_counter() - started
+    while simulation.step < min(STEPS, cohort.spec.clock.steps) and simulation.ctx._stop is None:
+        simulation.advance(simulation.step + 1, [])
+        steps.append(simulation.call_seconds)
+    return simulation, seconds + min(steps, default=0) * cohort.spec.clock.steps
+
+
+def _refuse_lost_aliases(trial: Trial, simulation: CompiledSimulation) -> None:
+    """Two names for one array are harmless, unless it is changed through one of them."""
+    for address, expected in trial.last.items():
+        for names in (pair for pair in trial.aliases if address[1] in pair):
+            floor = 1e-6 * np.abs(expected[np.isfinite(expected)]).max(initial=0)
+            if not np.allclose(simulation.field(address)[0], expected, 1e-6, floor, equal_nan=True):
+                raise CompileError(
+                    f"The model cannot be compiled. '{names[0]}' and '{names[1]}' share memory, "
+                    "which in a compiled model they cannot. Keep only one of them, or make a copy."
+                )

@@ -1,0 +1,1 @@
+"""Models with `compiled = True`: their own methods, and the loop around them, run by Numba."""
