@@ -59,7 +59,7 @@ class LoadedModel:
     def excuse_own_changes(self) -> None:
         """After it has run in this process: what it did to its own values is no edit."""
         if any(part.kind in (Kind.DEFINITION, Kind.VALUE) for part in self.fingerprint):
-            with contextlib.suppress(InputError):
+            with contextlib.suppress(Exception):
                 for part, now in self.describe(True).fingerprint.items():
                     if part.kind in (Kind.DEFINITION, Kind.VALUE) and part in self.fingerprint:
                         _as_before_run[part, now] = self.fingerprint[part]

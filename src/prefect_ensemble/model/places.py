@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import re
 import sys
 import sysconfig
@@ -15,19 +16,26 @@ _PYTHON = (
     *(f"{root}/lib/python3" for root in (sys.base_prefix, sys.base_exec_prefix)),
 )
 _SYSTEM = (
-    *("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/lib/", "/lib64/", "/bin/", "/System/"),
+    *("/proc/", "/sys/", "/etc/", "/lib/", "/lib64/", "/bin/", "/System/"),
     *(f"{root}/{part}/" for root in ("/usr", sys.base_prefix) for part in ("lib", "share", "bin")),
 )
 
 
 @functools.lru_cache(maxsize=4096)
 def is_local(path: str) -> bool:
-    """Whether an absolute path lies outside Python, its libraries and the operating system."""
-    is_foreign = path.startswith((_OURS, *_PYTHON, *_SYSTEM)) or _INSTALLED.search(path)
+    """Whether an absolute path lies outside Python and its libraries."""
+    is_foreign = path.startswith((_OURS, *_PYTHON)) or _INSTALLED.search(path)
     return path.startswith("/") and not is_foreign
 
 
-# By the identity of a module's spec, which a reload replaces.
+def is_local_data(path: str) -> bool:
+    """Not the system's either, nor in a hidden folder of the home, where libraries keep things."""
+    hidden = os.path.expanduser("~/.")  # noqa: PTH111
+    is_hidden = path.startswith(hidden) and not str(Path.cwd()).startswith(hidden)
+    return is_local(path) and not (is_hidden or path.startswith(_SYSTEM))
+
+
+# With the spec of each module, which a reload replaces.
 _texts: dict[str, tuple[object, bytes]] = {}
 
 

@@ -131,7 +131,7 @@ def test_workers_get_such_a_constant_or_else_that_is_said(project, caplog):
     m = project.as_module()
     m.K, m.J = 3.0, 7.0
     assert project.run(m.M, options={"workers": 2}) == [30, 60]
-    assert "Workers take m.J from the file" in caplog.text
+    assert "Workers take J from the file" in caplog.text
 
 
 @pytest.mark.parametrize(

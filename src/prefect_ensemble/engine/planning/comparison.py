@@ -22,7 +22,7 @@ from prefect_ensemble.engine.planning.probe import (
 )
 from prefect_ensemble.engine.stepping.spec import SimulationSpec
 from prefect_ensemble.model.watching.files import Opened
-from prefect_ensemble.model.watching.imported import module_values
+from prefect_ensemble.model.watching.reach import plain_values
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.watched import Behaviour, Watched
 from prefect_ensemble.study.experiment import Experiment
@@ -59,13 +59,15 @@ def run_probe(
 ) -> Findings:
     study, is_here = experiment.study, prober is probe_member
     candidates = [expected.member] if expected else candidates_among(members)
-    request = Request(total, study.watch.repeat_within, expected)
+    # Workers import a module from its text, whatever this process has done to it since.
+    may_differ = not (is_here or isinstance(study.model, str)) and bool(spec.code.modules)
+    request = Request(total, study.watch.repeat_within, expected, wants_values=may_differ)
     findings = probe(prober, spec, request, members, candidates, study.retries)
     if is_here:
         experiment.loaded.excuse_own_changes()
-    elif not isinstance(study.model, str):
-        here, there = module_values(spec.code, spec.classes), findings.module_values
-        others = [name for name in here if there.get(name) != here[name]]
+    elif may_differ:
+        here, there = plain_values(spec.classes), findings.values
+        others = [name for name in here if there.get(name, here[name]) != here[name]]
         if others := [name for name in others if not watching.is_ignored(study, name)]:
             logger.warning(
                 "Workers take %s from the file, which gives another value than this process has. "

@@ -16,8 +16,7 @@ from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.io.backoff import Backoff
 from prefect_ensemble.model.failures import user_traceback
 from prefect_ensemble.model.watching.files import Observer, Opened
-from prefect_ensemble.model.watching.imported import module_values
-from prefect_ensemble.model.watching.reach import SharedState
+from prefect_ensemble.model.watching.reach import SharedState, plain_values
 from prefect_ensemble.store.watched import Behaviour
 from prefect_ensemble.study.members import Members
 
@@ -40,6 +39,7 @@ class Request:
     repeat_within: float
     """Steps that take more seconds than this are not repeated."""
     expected: Behaviour | None = None
+    wants_values: bool = False
 
 
 @dataclass
@@ -49,7 +49,8 @@ class Findings:
     differences: list[str]
     """What is not as the request expected."""
     opened: Opened
-    module_values: dict[str, str]
+    values: dict[str, str]
+    """The plain values that the model's code found in its process, if they were asked for."""
 
 
 Prober = Callable[[SimulationSpec, Members, Request], Findings | str]
@@ -112,7 +113,8 @@ def probe_member(spec: SimulationSpec, member: Members, request: Request) -> Fin
 def _examine(cohort: Cohort, request: Request) -> Findings:
     spec, expected = cohort.spec, request.expected
     steps = expected.steps if expected else min(STEPS, spec.clock.steps)
-    shared, values = SharedState(spec.classes), module_values(spec.code, spec.classes)
+    shared = SharedState(spec.classes)
+    values = plain_values(spec.classes if request.wants_values else ())
     with Observer(spec.code) as observer:
         started = time.perf_counter()
         first = take_first_steps(cohort, steps)

@@ -18,7 +18,7 @@ from typing import Any, Self
 
 from prefect_ensemble.model.code import Code
 from prefect_ensemble.model.fingerprint import file_digest, text_digest
-from prefect_ensemble.model.places import is_local
+from prefect_ensemble.model.places import is_local, is_local_data
 
 ABSENT = "absent"
 _WRITES = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
@@ -119,12 +119,20 @@ class Observer:
             return
         path = os.path.abspath(os.fsdecode(target))  # noqa: PTH100
         writes = bool(flags & _WRITES)
-        if event == "exec" and not (self._is_loading or path in self._modules):
-            _executed.update([path] if _is_models(path, writes, frame) else ())
-        if path in (self._written if writes else self._seen) or not _is_models(path, writes, frame):
+        is_late_import = event == "exec" and not (self._is_loading or path in self._modules)
+        is_new = path not in (self._written if writes else self._seen)
+        if not ((is_new or is_late_import) and is_local_data(path)):
             return
+        if not _is_called_by_model(frame, writes):
+            return
+        if is_late_import:
+            _executed.add(path)
+        if is_new:
+            self._record(Path(path), flags, is_sought=event == "open" and bool(arguments[1]))
+
+    def _record(self, file: Path, flags: int, *, is_sought: bool) -> None:
+        path, writes = str(file), flags & _WRITES
         self._seen.add(path)
-        file = Path(path)
         # A file that is younger than the run was made by a library or program of the model.
         if writes or (file.is_file() and self._since <= file.stat().st_mtime <= time.time()):
             self._written.add(path)
@@ -133,7 +141,7 @@ class Observer:
             self._opened.read[path] = content_of(file)
             if flags & os.O_RDWR:
                 self._updatable.add(path)
-        elif event == "open" and arguments[1] and not file.exists():
+        elif is_sought and not file.exists():
             self._opened.read[path] = ABSENT
             self._missing.append(path)
 
@@ -182,26 +190,15 @@ def _file_of(event: str, arguments: tuple[Any, ...]) -> tuple[object, int]:
     return arguments[0], os.O_RDWR if event == "sqlite3.connect" else os.O_RDONLY
 
 
-def _is_models(path: str, writes: bool, frame: FrameType) -> bool:
-    return is_local(path) and _is_called_by_model(frame, writes) and not _is_a_setting(path)
-
-
-def _is_a_setting(path: str) -> bool:
-    """Libraries keep their settings, caches and credentials in hidden folders of the home."""
-    hidden = os.path.expanduser("~/.")  # noqa: PTH111
-    return path.startswith(hidden) and not str(Path.cwd()).startswith(hidden)
-
-
 def _is_called_by_model(frame: FrameType | None, writes: bool) -> bool:
     while frame:
         module, code = frame.f_globals.get("__name__") or "", frame.f_code
         if module.startswith("prefect_ensemble."):
             # What goes into a program's folder is written by us, from files that already count.
             return module.startswith(_CALLERS) and (writes or not module.endswith("workspace"))
-        is_library_import = code.co_name == "<module>" and not is_local(code.co_filename)
-        if module in _SOURCE_READERS or is_library_import:
+        if module in _SOURCE_READERS:
             return False
-        if is_local(code.co_filename) and code.co_name == "<module>":
-            return True
+        if code.co_name == "<module>" and not code.co_filename.startswith("<"):
+            return is_local(code.co_filename)  # what a library reads on import is its own
         frame = frame.f_back
     return True  # a thread of the model's

@@ -16,10 +16,9 @@ import numpy as np
 
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.code import IMPORTER, Code, Source, edited_lately
-from prefect_ensemble.model.fingerprint import digest, is_compiled_from, text_digest
-from prefect_ensemble.model.objects import ObjectWalk
+from prefect_ensemble.model.fingerprint import is_compiled_from, text_digest
 from prefect_ensemble.model.places import text_at_import
-from prefect_ensemble.model.watching.reach import Global, names_in, reachable
+from prefect_ensemble.model.watching.reach import names_in, reachable
 
 _PLAIN = (bool, int, float, complex, str, type(None))
 _ARITHMETIC = (
@@ -48,16 +47,6 @@ def as_imported(code: Code, roots: Iterable[object], *, thorough: bool = True) -
             constants = _changed_constants(module, source, used if thorough else None)
             modules[name] = replace(source, constants=tuple(constants))
     return replace(code, modules=modules)
-
-
-def module_values(code: Code, roots: Iterable[object]) -> dict[str, str]:
-    """A digest of each value in those modules that the model uses, to compare with a worker's."""
-    return {
-        f"{each.namespace['__name__']}.{name}": digest(ObjectWalk().visit(each.namespace[name]))
-        for name, each in reachable(roots)
-        if isinstance(each, Global) and name in each.namespace
-        if each.namespace.get("__name__") in code.modules
-    }
 
 
 def _changed_constants(

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prefect_ensemble.model.fingerprint import nested_code
+from prefect_ensemble.model.fingerprint import digest, nested_code
 from prefect_ensemble.model.places import is_local
 from prefect_ensemble.model.process import Process
 
@@ -22,6 +22,7 @@ MOST_BYTES = 64_000_000
 """Of arrays that are copied, to be put back."""
 
 _MOST_LOADED_BYTES = 8_000_000  # labelled data may still be on disk
+_MOST_ARRAYS = 100
 _ATOMS = (bool, int, float, complex, str, bytes, type(None))
 _WRAPPERS = (property, functools.cached_property, functools.partial, MethodType)
 _WRAPPED = ("fget", "fset", "func", "args", "keywords", "__func__", "__self__")
@@ -46,6 +47,20 @@ def reachable(roots: Iterable[object]) -> list[tuple[str, Any]]:
             found[key] = name, value
             pending.extend(itertools.islice(_neighbours(name, value), MOST_OBJECTS))
     return list(found.values())
+
+
+def plain_values(roots: Iterable[object]) -> dict[str, str]:
+    """A digest of the numbers and text that are held under each name, to compare processes by."""
+    found: dict[str, list[str]] = {}
+    for name, value in reachable(roots):
+        if isinstance(value, np.ndarray) and value.nbytes <= MOST_BYTES:
+            found.setdefault(name, []).append("" if value.dtype.hasobject else digest(value))
+        elif isinstance(value, FunctionType):
+            found.setdefault(name, []).append(value.__qualname__)
+        for its_name, each in itertools.islice(_neighbours(name, value), MOST_OBJECTS):
+            if type(each) in _ATOMS and each is not None:
+                found.setdefault(its_name, []).append(repr(each))
+    return {name: digest(repr(sorted(each))) for name, each in found.items() if name}
 
 
 def names_in(code: CodeType) -> set[str]:
@@ -140,7 +155,7 @@ class SharedState:
         for each in self._held:
             if isinstance(each.value, np.ndarray) and each.value.dtype.kind in "biufc":
                 found.setdefault(each.name, each.before)
-        return found
+        return dict(itertools.islice(found.items(), _MOST_ARRAYS))
 
     def changed(self) -> set[str]:
         return {each.name for each in self._changed()}
