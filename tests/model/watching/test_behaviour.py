@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from prefect_ensemble import FunctionModel, InputError, Study, simulate
+from prefect_ensemble.analysis.runner import AnalysisRunner
+from prefect_ensemble.analysis.search.calibration import Calibrator
 from prefect_ensemble.cli import main
 from prefect_ensemble.engine.planning.samples import Course, differing
 from prefect_ensemble.store.lease import Lease
@@ -191,3 +193,26 @@ def test_a_vectorized_model_is_told_not_to_draw_globally(project, caplog):
     project.write("np.random.normal()", body="    vectorized = True")
     project.run()
     assert "depend on its companions" in caplog.text
+
+
+def test_workers_act_on_the_environment_of_each_run(project, monkeypatch):
+    project.write("K", top=f"K = float({ENVIRONMENT})")
+    monkeypatch.setenv("K", "1")
+    project.run(options={"workers": 2})
+    monkeypatch.setenv("K", "2")
+    assert "behaviour" in project.refusal(options={"workers": 2})
+    assert project.run(options={"workers": 2, "overwrite": True}) == [12, 24]
+
+
+def test_a_finished_search_is_not_served_after_a_change(project, monkeypatch):
+    project.write(ENVIRONMENT, seen_csv="time,x\n2,1\n")
+    keys = {
+        "store": "s.zarr",
+        "validation": {"name": "site", "file": "seen.csv", "compare": {"x": "x"}},
+        "calibrate": {"ranges": {"r": [0, 1]}, "population": 4, "budget": 4},
+    }
+    monkeypatch.setenv("K", "1")
+    Calibrator(project.study(**keys)).run(AnalysisRunner())
+    monkeypatch.setenv("K", "2")
+    with pytest.raises(InputError, match="behaviour"):
+        Calibrator(project.study(**keys)).run(AnalysisRunner())
