@@ -123,7 +123,7 @@ class Setup:
         self._prober: Prober = probe_member
         self._findings: Findings | None = None
         self._clash: str | None = None
-        self._compilation: Compilation | None = None
+        self._compilation: list[Compilation] = []  # a list, which the rounds of a search share
         self._compared: tuple[object, Comparison | None] | None = None
         self._is_confirmed, self._said = is_confirmed, set[str]()
 
@@ -384,11 +384,11 @@ class Setup:
             ) from None
 
     def _compile(self, spec: SimulationSpec) -> Compilation:
-        if self._compilation is None:
+        if not self._compilation:
             members, here = self.experiment.members, self._prober is probe_member
             rows = candidates_among(members)
-            self._compilation = compile_model(spec, members, rows, self.study.timeout, here)
-        return self._compilation
+            self._compilation.append(compile_model(spec, members, rows, self.study.timeout, here))
+        return self._compilation[0]
 
     def _labelled(
         self, experiment: Experiment, catalog: Catalog, members: Members, indexes: dict[str, Any]
