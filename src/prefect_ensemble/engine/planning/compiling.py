@@ -22,7 +22,7 @@ from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.members import Members
 
 _LARGEST_PIECE, _PIECE_BYTES = 8192, 8_000_000
-_COMPILING_SECONDS, _MEASURING_SECONDS = 120, 0.02
+_COMPILING_SECONDS, _MEASURING_SECONDS = 120, 0.01
 _STORING_SECONDS = 1e-6
 # Compiling takes seconds, and gains only where the interpreter takes most of a step.
 _WORTH_SECONDS, _SLOWEST_STEP_SECONDS, _LARGEST_STATE_BYTES = 10, 1e-3, 10_000
@@ -95,10 +95,11 @@ def _compile(spec: SimulationSpec, member: Members) -> Compilation:
     simulation, seconds = _first_steps(Cohort(spec, member))
     _refuse_lost_aliases(trial, simulation)
     # Enough members to outweigh the cost of a call.
-    per_step = seconds / max(spec.clock.steps, 1)
-    copies = min(max(int(_MEASURING_SECONDS / per_step), 1), piece)
-    seconds = _first_steps(Cohort(spec, member.take([0] * copies)))[1] / copies
-    return Compilation(trial.fields, seconds + _STORING_SECONDS, size, piece)
+    copies = 1
+    while copies < piece and seconds < _MEASURING_SECONDS * max(spec.clock.steps, 1):
+        copies = min(16 * copies, piece)
+        seconds = _first_steps(Cohort(spec, member.take([0] * copies)))[1]
+    return Compilation(trial.fields, seconds / copies + _STORING_SECONDS, size, piece)
 
 
 def _first_steps(cohort: Cohort) -> tuple[CompiledSimulation, float]:

@@ -84,7 +84,7 @@ def _signatures(loop: Loop) -> dict[str, tuple[Any, ...]]:
         return numba.types.Tuple([array(each.base, each.ndim + 2) for each in kinds])
 
     members, whole = array(loop.dtype), numba.int64
-    generator = numba.typeof(np.random.default_rng(0))
+    generator = numba.typeof(np.random.default_rng(0) if loop.draws else None)
     context = array(float), array(float, 2), generator, array(np.uint64), array(np.uint64)
     outputs = array(np.int64, 2), arrays(loop.snapshots), array(bool)
     return {

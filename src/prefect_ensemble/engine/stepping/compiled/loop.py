@@ -121,7 +121,7 @@ class Loop:
         time = "times[t, 0]"
         if self.reads_time and self._spec.clock.origin is not None:
             time = f"Date({', '.join(f'int(times[t, {n}])' for n in range(7))})"
-        lines = [f"ctx = Context({time}, dts[t], m.step, {'rng' if self.draws else None}, m)"]
+        lines = [f"ctx = Context({time}, dts[t], m.step, rng, m)"]
         lines += [f"{self._method(process, stage)}(m, ctx)" for process, stage in stages]
         arrays = [key_of(at, self.fields) for at, field in self.fields.items() if field.shape]
         lines += [f"{key} = detach(m.{key}, m.{key}_slot)" for key in arrays]

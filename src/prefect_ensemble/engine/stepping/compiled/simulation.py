@@ -299,4 +299,6 @@ class CompiledSimulation(Simulation):
             times = np.array([(*date[:6], date.tm_yday) for date in dates], float)
         else:
             times = clock.positions(steps).astype(float).reshape(-1, 1)
-        return dts, times, self._generator, *pcg64_memory(self._generator.bit_generator)
+        # Handing a generator to compiled code takes longer than many steps.
+        rng = self._generator if self.loop.draws else None
+        return dts, times, rng, *pcg64_memory(self._generator.bit_generator)
