@@ -45,6 +45,8 @@ class Experiment:
     inputs: dict[str, Input]
     outputs: Outputs
     assimilation: Assimilation | None = None
+    is_scratch: bool = False
+    """Its store lasts for one round of a search, so it will neither grow nor be asked about."""
 
     @property
     def model(self) -> Model:

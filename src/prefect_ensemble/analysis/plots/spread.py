@@ -50,7 +50,7 @@ def _panels(array: "xr.DataArray", level: str, by: str | None) -> "list[xr.DataA
 def _draw(axes: "Axes", name: str, array: "xr.DataArray", by: str | None) -> None:
     level = "threshold" if "threshold" in array.coords else "quantile"
     units = array.attrs.get("units")
-    subject = f"probability that {name} is above" if level == "threshold" else name
+    subject = f"probability that {name} is above the threshold" if level == "threshold" else name
     subject += f" ({units})" if units else ""
     fixed = [f"{dim} = {_text(at.item())}" for dim, at in array.coords.items() if not at.ndim]
     axes.set_title(literal(", ".join([subject, *fixed])), loc="left")

@@ -41,6 +41,8 @@ _FILES = (Kind.INPUT, Kind.PARAMETER, Kind.PROGRAM, Kind.TEMPLATE, Kind.FILE, Ki
 def with_provenance(revision: Revision, experiment: Experiment, place: Place) -> Catalog:
     """What the store is to become. A run with nothing to do leaves the record as it is."""
     before, after = revision.before, revision.after
+    if experiment.is_scratch:
+        return after
     if before and (before.runs, before.accepted_changes) == (after.runs, after.accepted_changes):
         return after
     now, versions = _version(experiment, after, place), list(after.versions)

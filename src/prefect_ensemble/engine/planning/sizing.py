@@ -14,6 +14,8 @@ LARGEST_CHUNK_BYTES = 256_000_000
 FEWEST_BLOCKS = 8
 POOR_BY = 8
 """A store is re-blocked once its layout is this many times off."""
+_UNDIVIDED_SECONDS = 0.25
+"""A round this short ends sooner as one block than shared among workers."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,8 @@ def _best_block(experiment: Experiment, catalog: Catalog) -> int:
         max(2 * members / FEWEST_BLOCKS - 1, min(2 * members - 1, 64) if catalog.piece else 1),
         study.batch_size or math.inf,
     ]
+    if experiment.is_scratch and members * catalog.seconds_per_member <= _UNDIVIDED_SECONDS:
+        return max(int(min(members, BLOCK_BYTES / buffered, study.batch_size or math.inf)), 1)
     if study.checkpoint.every_steps and study.checkpoint.every_steps <= catalog.clock.steps:
         # Each checkpoint is of a whole block, so keep that to the one instance that has moved.
         limits.append(catalog.piece or 1)

@@ -1,5 +1,7 @@
 """Running a posterior's rounds, each in a scratch store that holds only the compared outputs."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from prefect_ensemble.analysis.designs import with_cases
@@ -83,6 +85,7 @@ class Rounds:
             return self._setup
         # The first steps that this store has on record are those of an earlier round's member.
         setup, earlier = Setup(study, self._scratch, is_confirmed=True), find_catalog(self._scratch)
+        setup.experiment = replace(setup.experiment, is_scratch=True)
         setup.check(wait=True)
         is_begun = earlier and earlier.members_digest == setup.experiment.members.digest()
         self._setup = setup if is_begun else setup.with_members_of(study, overwrite=True)
