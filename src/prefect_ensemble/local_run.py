@@ -115,14 +115,23 @@ def posterior(
 
 
 def run_and_score(
-    setup: Setup, executor: Executor, *, keeps_state: bool = True, wait: bool = False
+    setup: Setup,
+    executor: Executor,
+    *,
+    keeps_state: bool = True,
+    wait: bool = False,
+    draws: bool = False,
 ) -> Summary:
     summary = run_study(setup, executor, keeps_state=keeps_state, wait=wait)
     if setup.study.validation:
+        from prefect_ensemble.analysis.plots.scores import update_picture
         from prefect_ensemble.analysis.scoring.scores import finish_scores
 
+        runner = AnalysisRunner(executor, setup.place)
         with Lease(setup.place, wait=wait) as writer:
-            finish_scores(writer, setup.study, AnalysisRunner(executor, setup.place))
+            finish_scores(writer, setup.study, runner)
+            if draws:
+                update_picture(writer, setup.study, runner)
     return summary
 
 

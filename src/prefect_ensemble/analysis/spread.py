@@ -77,6 +77,10 @@ class Spread:
                     raise InputError(f"'{by}' has over {MOST_GROUPS:,} values. Name a scenario.")
             self._groups = {value: reach[column == value] for value in values}
 
+    @property
+    def thresholds(self) -> list[float]:
+        return self._levels["exceedance"]
+
     def dataset(self) -> "xr.Dataset":
         """Lazy. Compute it with Dask's synchronous scheduler, so that one part is held at once."""
         import xarray as xr

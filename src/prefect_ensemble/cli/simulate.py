@@ -31,4 +31,4 @@ def _on_local_processes(setup: "Setup", arguments: argparse.Namespace) -> "Summa
     cluster = setup.study.cluster
     workers = arguments.workers or (None if cluster.queue_system else cluster.workers)
     with terminal.showing_members(), ProcessExecutor(workers) as executor:
-        return run_and_score(setup, executor, wait=arguments.wait)
+        return run_and_score(setup, executor, wait=arguments.wait, draws=True)

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Self, cast
 from pydantic import BaseModel, PlainValidator, ValidationError
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.format import Part, stored_json
+from prefect_ensemble.format import Kind, Part, stored_json
 from prefect_ensemble.store.arrays import Array, Index
 from prefect_ensemble.store.letter_case import refuse_case_clash
 from prefect_ensemble.store.place import Place, Writer
@@ -129,6 +129,11 @@ class Catalog(BaseModel, frozen=True):
         """For the clocks of statistics, whose `snapshot_steps` are the starts of intervals."""
         ends = {dim: ends_of(schedule, self.clock) for dim, schedule in self.schedules.items()}
         return {dim: steps for dim, steps in ends.items() if steps is not None}
+
+    @property
+    def is_filtered(self) -> bool:
+        """Whether its members have taken in observations."""
+        return Part(Kind.FILTER) in self.fingerprint
 
     @property
     def blocks(self) -> range:

@@ -11,6 +11,7 @@ from prefect_ensemble.analysis.plots.parts import (
     FEWEST_FOR_BANDS,
     draw_bands,
     literal,
+    mark_dates,
     new_figure,
     quantiles,
 )
@@ -178,8 +179,4 @@ def _label_x(axes: "Axes", axis: Axis) -> None:
     axes.set_xlabel(literal(axis.label))
     _name_ticks(axes.xaxis, axis)
     if axis.values.dtype.kind == "M":
-        from matplotlib import dates
-
-        locator = dates.AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
-        axes.xaxis.set_major_locator(locator)
-        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+        mark_dates(axes)

@@ -27,21 +27,30 @@ def new_figure(width: float, height: float) -> "Figure":
     return Figure((width, height), layout="constrained")
 
 
-def to_png(figure: "Figure", dpi: int = 100) -> bytes:
-    return render(figure, "png", dpi)
+def to_png(figure: "Figure", dpi: int = 100, comment: str | None = None) -> bytes:
+    return render(figure, "png", dpi, metadata={"Comment": comment})
 
 
-def render(figure: "Figure", kind: str, dpi: int = 100) -> bytes:
+def render(figure: "Figure", kind: str, dpi: int = 100, **options: Any) -> bytes:
     picture = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(picture, format=kind, dpi=dpi, facecolor="white")
+        figure.savefig(picture, format=kind, dpi=dpi, facecolor="white", **options)
     return picture.getvalue()
 
 
 def literal(text: object) -> str:
     """Users' text as a label: matplotlib would read what lies between dollar signs as TeX."""
     return str(text).replace("$", r"\$")
+
+
+def mark_dates(axes: "Axes") -> None:
+    """Along x, few enough to be read."""
+    from matplotlib import dates
+
+    locator = dates.AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+    axes.xaxis.set_major_locator(locator)
+    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
 
 
 def draw_bands(

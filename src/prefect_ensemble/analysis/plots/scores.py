@@ -1,13 +1,12 @@
 """The picture of a store's scores: each fit, and the objective against each parameter."""
 
-import io
-import warnings
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.analysis.plots.assimilation import draw_assimilation
 from prefect_ensemble.analysis.plots.parts import (
     COLOUR,
     FEWEST_FOR_BANDS,
@@ -15,6 +14,7 @@ from prefect_ensemble.analysis.plots.parts import (
     draw_bands,
     literal,
     new_figure,
+    to_png,
 )
 from prefect_ensemble.analysis.plots.thinning import at_extremes
 from prefect_ensemble.analysis.runner import AnalysisRunner
@@ -27,6 +27,7 @@ from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.derived import Derived, read_derived
 from prefect_ensemble.store.place import Place, Writer
+from prefect_ensemble.store.reader import read_reach
 from prefect_ensemble.store.table import read_members
 from prefect_ensemble.study.identity import find
 from prefect_ensemble.study.members import Members
@@ -37,6 +38,7 @@ from prefect_ensemble.study.validation_check import objective_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 MOST_FITS = 8
 MOST_PARAMETERS = 12
@@ -63,22 +65,28 @@ def update_picture(
 ) -> bytes | None:
     """Put the picture beside the store, unless it is there. None if no member has a score.
 
-    `best` is the member to mark, if not the one with the best score.
+    `best` is the member to mark, if not the one with the best score. A filter's members are no
+    rivals, so its store gets a picture of the filter's work.
     """
     place, objective = writer.place, objective_of(study)
     catalog, target = read_catalog(place), picture_place(place)
     scores = read_derived(place, catalog)
     ranked = ranked_by(objective, scores)
-    if not ranked.size:
+    is_filtered = catalog.is_filtered and study.assimilate is not None
+    if not (ranked.size or (is_filtered and read_reach(place, catalog).has_results.any())):
         return None
     contents = [(name, digest(each.values), each.attributes) for name, each in scores.items()]
-    best = int(ranked[0]) if best is None else best
-    key = digest(repr([objective, best, sorted(contents)]))
+    best = next(map(int, ranked), 0) if best is None else best
+    key = digest(repr([objective, best, catalog.clock.steps, sorted(contents)]))
     png = target.volume.get(target.name)
     if png is None or key.encode() not in png:
-        members = read_members(place, catalog)
-        fits = _fits(place, study, members.take([best]), runner)
-        png = _draw(fits, catalog, members, objective, scores[str(objective)], best, key)
+        if is_filtered:
+            figure = draw_assimilation(place, study, runner)
+        else:
+            members = read_members(place, catalog)
+            fits = _fits(place, study, members.take([best]), runner)
+            figure = _draw(fits, catalog, members, objective, scores[str(objective)], best)
+        png = to_png(figure, comment=key)
         target.volume.put(target.name, png, writer.grant)
     return png
 
@@ -137,8 +145,7 @@ def _draw(
     objective: ScoreName,
     scores: Derived,
     best: int,
-    key: str,
-) -> bytes:
+) -> "Figure":
     columns = {
         name: column.astype(str) if column.dtype.kind == "O" else column
         for name, column in members.columns.items()
@@ -164,11 +171,7 @@ def _draw(
             units = catalog.arrays[catalog.columns[name]].attributes.get("units")
             axes.set_xlabel(literal(f"{name} ({units})" if units else name))
             axes.set_ylabel("" if cell else literal(f"{objective.metric} on {objective.set}"))
-    png = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(png, format="png", dpi=100, metadata={"Comment": key})
-    return png.getvalue()
+    return figure
 
 
 def _draw_fit(axes: "Axes", fit: _Fit) -> None:

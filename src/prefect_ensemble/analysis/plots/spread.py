@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from prefect_ensemble.analysis.plots.parts import COLOURS, literal, new_figure
+from prefect_ensemble.analysis.plots.parts import COLOURS, literal, mark_dates, new_figure
 from prefect_ensemble.analysis.spread import STATISTICS, Spread
 from prefect_ensemble.errors import InputError
 
@@ -77,6 +77,8 @@ def _draw(axes: "Axes", name: str, array: "xr.DataArray", by: str | None) -> Non
             label = literal(f"{of_group}, {label}" if by else label)
             axes.plot(_labels(array, along), curve, style, color=colour, label=label)
     axes.set_xlabel(literal(along or ""))
+    if along and array[along].dtype.kind == "M":
+        mark_dates(axes)
     if level == "threshold":
         axes.set_ylim(-0.03, 1.03)
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)

@@ -133,6 +133,13 @@ class Comparison:
             done += len(values)
         return ensemble_sums(simulated, observed, interval)
 
+    def at_observations(self, members: Positions) -> Floats:
+        """By rising member and present observation. All of that is held at once, so thin first."""
+        windows = self.output.windows(self.observations.snapshots)
+        points = [(rows, self._observed(Piece(rows))[0]) for rows in windows]
+        blocks = self.output.by_block(members)
+        return np.block([[self._at_points(block, *each) for each in points] for block in blocks])
+
     def _own_scores(self, block: Reach) -> dict[str, Floats]:
         scores = {metric.name: np.full(len(block), np.nan) for metric in self.own_metrics}
         stride = max(VALUES_AT_ONCE // self.observations.used, 1)

@@ -71,14 +71,19 @@ class Scorecard:
     ensemble: dict[str, float | None]
     observations: list[Tally]
     picture: str | None
+    is_filtered: bool = False
+    """A filter moves its members, so the best one's first parameters would mislead."""
 
     def __str__(self) -> str:
         lines = list(map(str, self.observations))
-        if not self.best:
-            return "\n".join([*lines, f"No member has a value for {self.objective}."])
-        lines += _lines("The ensemble", self.ensemble)
-        lines += _lines("The best member", self.best[0].scores)
-        lines.append(f"Best by {self.objective}: {self.best[0]}")
+        if self.is_filtered:
+            lines += _lines("The ensemble", self.ensemble)
+        elif not self.best:
+            lines.append(f"No member has a value for {self.objective}.")
+        else:
+            lines += _lines("The ensemble", self.ensemble)
+            lines += _lines("The best member", self.best[0].scores)
+            lines.append(f"Best by {self.objective}: {self.best[0]}")
         return "\n".join(lines + [f"Picture: {self.picture}"] * bool(self.picture))
 
 
@@ -127,7 +132,8 @@ def read_scorecard(place: Place, study: Study, among: Positions | None = None) -
             if not each.values.ndim
         },
         observations=[_tally(name, scores) for name in counts if str(name) in scores],
-        picture=picture_place(place).location if ranked.size else None,
+        picture=picture_place(place).location if ranked.size or catalog.is_filtered else None,
+        is_filtered=catalog.is_filtered,
     )
 
 

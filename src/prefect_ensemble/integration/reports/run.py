@@ -21,8 +21,9 @@ from prefect_ensemble.integration.reports.markdown import (
     image,
     table,
 )
-from prefect_ensemble.integration.reports.scores import best_of_run
+from prefect_ensemble.integration.reports.scores import best_of_run, filter_report
 from prefect_ensemble.integration.reports.story import settings, story
+from prefect_ensemble.integration.reports.thresholds import thresholds_report
 from prefect_ensemble.io.durations import spell_duration
 from prefect_ensemble.model.values import distinct
 from prefect_ensemble.study.observations.matched import Positions
@@ -51,7 +52,8 @@ def publish_report(run: Run, summary: Summary, occasion: Occasion, *, draws: boo
         _safely("description", lambda: escape(story(run))),
         _counts(summary),
         f"> **Warning.** {escape(summary.describe_nonfinite())}" * bool(summary.nonfinite),
-        _safely("scores", lambda: _scores(run)) if run.study.validation else "",
+        _safely("scores", lambda: _scores(run, summary)) if run.study.validation else "",
+        _safely("probabilities", lambda: _probabilities(run)) if has_results and draws else "",
         "## This run's members" * has_results,
         (_safely("picture", lambda: _picture(run)) if draws else _NO_PICTURE)
         if has_results
@@ -96,11 +98,14 @@ def _own_members(run: Run) -> Positions | None:
     return None if run.plan.selected is None else np.flatnonzero(run.plan.selected)
 
 
-def _scores(run: Run) -> str:
+def _scores(run: Run, summary: Summary) -> str:
     card, own = read_scorecard(run.place, run.study), _own_members(run)
-    ours = card if own is None else read_scorecard(run.place, run.study, among=own)
     picture = picture_place(run.place)
-    return best_of_run(ours, card, picture.volume.get(picture.name) if card.best else None)
+    png = picture.volume.get(picture.name) if card.picture else None
+    if run.study.assimilate:
+        return filter_report(card, run.study.assimilate, summary.replaced, png)
+    ours = card if own is None else read_scorecard(run.place, run.study, among=own)
+    return best_of_run(ours, card, png)
 
 
 def _variables(run: Run) -> str:
@@ -131,6 +136,15 @@ def _counts(summary: Summary) -> str:
     if summary.computed:
         cells["Per member"] = spell_duration(summary.seconds / (summary.computed + summary.failed))
     return table(list(cells), [list(cells.values())])
+
+
+def _probabilities(run: Run) -> str:
+    """Not of a filter's course, which is the past."""
+    attributes = (run.catalog.arrays[name].attributes for name in run.catalog.outputs)
+    if run.study.assimilate or not any("thresholds" in each for each in attributes):
+        return ""
+    by = _scenario(run)
+    return thresholds_report(run.place, StoreSample(run.place, _own_members(run), by=by), by)
 
 
 def _picture(run: Run) -> str:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from prefect_ensemble.analysis.scoring.live import Reading
 from prefect_ensemble.analysis.scoring.scorecard import Scorecard, ScoredMember, brief, by_output
 from prefect_ensemble.integration.reports.markdown import escape, image, table
+from prefect_ensemble.study.options import Assimilate
 
 if TYPE_CHECKING:
     from prefect_ensemble.analysis.search.indices import Course, Indices, SensitivityResult
@@ -36,6 +37,25 @@ def best_of_run(run: Scorecard, store: Scorecard, png: bytes | None) -> str:
     return _scores("## Fit to the observations", store, groups, png)
 
 
+def filter_report(card: Scorecard, section: Assimilate, replaced: int, png: bytes | None) -> str:
+    """The part of a run's report that shows how well a filter forecasts."""
+    updated = f", and updates {', '.join(section.update)}" * bool(section.update)
+    times = "once" if replaced == 1 else f"{replaced:,} times"
+    parts = [
+        "## The filter",
+        escape(
+            f"{'A Kalman' if section.method == 'kalman' else 'A particle'} filter takes in "
+            f"{', '.join(section.observations)}{updated}. The forecast is the ensemble before each "
+            "update, and the analysis is that after it."
+        ),
+        f"Since the store began, a member that failed has been replaced {times}."
+        if replaced
+        else "No member has failed and been replaced since the store began.",
+        image(png, "Forecasts, analyses and their reliability") if png else "",
+    ]
+    return "\n\n".join([*filter(None, parts), *_ensemble_and_tallies(card)])
+
+
 def _scores(
     heading: str, card: Scorecard, groups: dict[str, list[ScoredMember]], png: bytes | None
 ) -> str:
@@ -49,11 +69,12 @@ def _scores(
         parts.append("This picture is of the whole store, with the store's best member.")
     if card.best:
         parts.append(_best_table(groups, card.best[0]))
-    if card.ensemble:
-        parts.append(
-            table(["the ensemble", "score"], [(k, brief(v)) for k, v in card.ensemble.items()])
-        )
-    return "\n\n".join([*parts, *map(escape, card.observations)])
+    return "\n\n".join([*parts, *_ensemble_and_tallies(card)])
+
+
+def _ensemble_and_tallies(card: Scorecard) -> list[str]:
+    rows = [(name, brief(value)) for name, value in card.ensemble.items()]
+    return [table(["the ensemble", "score"], rows)] * bool(rows) + [*map(escape, card.observations)]
 
 
 def _best_table(groups: dict[str, list[ScoredMember]], first: ScoredMember) -> str:

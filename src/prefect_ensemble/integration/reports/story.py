@@ -39,7 +39,8 @@ def _origin(run: Run) -> str:
     place = locate(run.study.locate(run.study.start_from.store))
     origin = find_catalog(place)
     when = f" at {origin.clock.describe(origin.clock.steps)}" if origin else ""
-    return f"the state of {place.name}{when}"
+    estimates = ", with its filter's estimates in place of the first draws that name the members"
+    return f"the state of {place.name}{when}{estimates * bool(origin and origin.is_filtered)}"
 
 
 def settings(run: Run) -> list[tuple[str, str, str]]:
