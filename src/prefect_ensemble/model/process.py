@@ -71,10 +71,15 @@ class Process:
         """Take a filter's new value for a variable. An array is changed in place, for its views."""
         old: Any = getattr(self, name, None)
         is_array = isinstance(old, np.ndarray) and old.dtype.kind == "f" and old.flags.writeable
-        if is_array and old.shape == np.shape(value) and self._variables[name].kind == "state":
+        # After `self.level = self.start`, a change in place would move the parameter too.
+        if is_array and old.shape == np.shape(value) and not self._is_parameters_array(old):
             old[...] = value
         else:
             setattr(self, name, value.copy() if isinstance(value, np.ndarray) else value)
+
+    def _is_parameters_array(self, array: Any) -> bool:
+        given = (vars(self).get(k) for k, each in self._variables.items() if each.kind == "param")
+        return any(isinstance(x, np.ndarray) and np.may_share_memory(array, x) for x in given)
 
     @classmethod
     def _why_not_assignable(cls, name: str) -> str | None:

@@ -213,3 +213,29 @@ def test_a_unit_of_time_that_cannot_be_converted_is_refused(bucket):
     model.component.get_time_units = lambda self: "generations"
     with pytest.raises(EnsembleError, match="unit of time is 'generations'"):
         simulate(Study(model=model, clock={**clock(1), "unit": "d"}, retries=0))
+
+
+def with_gauge(model):
+    """At time 1 the level is 1 + rain, with a mean of 3 and the variance of the gauge."""
+    seen = xr.DataArray([5.0], {"time": [1]})
+    return Study(
+        model=model,
+        clock=clock(2),
+        sweep={"rain": [1, 2, 3]},
+        validation={"name": "gauge", "data": seen, "compare": "level", "error": {"normal": 1}},
+        assimilate={"observations": "gauge", "update": ["level", "rain"]},
+    )
+
+
+def test_a_filter_updates_the_model_through_set_value(bucket):
+    level = simulate(with_gauge(bucket(checkpointable=True))).level.values
+    anomalies = np.array([-1, 0, 1]) / 2**0.5
+    np.testing.assert_allclose(level[:, 1], 4 + anomalies)
+    np.testing.assert_allclose(level[:, 2], (4 + anomalies) + (3 + anomalies))
+
+
+def test_a_filter_cannot_update_what_is_no_input(bucket):
+    model = bucket(checkpointable=True)
+    model.component.get_input_var_names = lambda _: ("inflow",)
+    with pytest.raises(EnsembleError, match="'level' is not an input of the model"):
+        simulate(with_gauge(model))
