@@ -1,4 +1,4 @@
-"""A forecast from a posterior has that posterior's members, without listing them."""
+"""A forecast from a posterior or from a filter's store has its members, without listing them."""
 
 from prefect_ensemble.store.catalog import find_catalog
 from prefect_ensemble.store.place import locate
@@ -10,15 +10,25 @@ from prefect_ensemble.study.study import Study
 
 
 def with_inherited_members(study: Study) -> Study:
-    """As it is, unless it starts from a posterior and sets none of that one's parameters."""
-    if not study.start_from or study.start_from.member is not None or study.cases is not None:
+    """As it is, unless it starts from such a store and does not choose among the members itself."""
+    if not study.start_from or study.cases is not None:
         return study
     with under(study.file), under("start_from"):
         place = locate(study.locate(study.start_from.store))
         catalog = find_catalog(place)
-    given = {*study.parameters, *study.sweep, *(study.sample.ranges if study.sample else ())}
-    if catalog is None or not is_posterior(catalog) or given & catalog.columns.keys():
+    if catalog is None or not (is_posterior(catalog) or catalog.is_filtered):
         return study
-    columns = read_members(place, catalog).columns
-    del columns["replicate"]
-    return study.replace(cases=Draws(as_rows(columns)))
+    given = {*study.parameters, *study.sweep, *(study.sample.ranges if study.sample else ())}
+    members = read_members(place, catalog)
+    columns = {k: v for k, v in members.columns.items() if k not in {"replicate", *given}}
+    if (member := study.start_from.member) is not None:
+        # An estimate goes with the first draw that names its member.
+        chosen = as_rows(columns)[member : member + 1] if catalog.is_filtered else []
+        return study.replace(cases=chosen) if chosen else study
+    if given & catalog.columns.keys():
+        return study
+    if not columns:
+        return study.replace(replicates=len(members)) if study.replicates == 1 else study
+    # A filter's replicates have states of their own, so a study's are matched with them.
+    is_matched = catalog.is_filtered and study.replicates > 1
+    return study.replace(cases=as_rows(columns) if is_matched else Draws(as_rows(columns)))

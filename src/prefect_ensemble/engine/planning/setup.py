@@ -118,7 +118,7 @@ class Setup:
             )
         with under(study.file), under("start_from"):
             self._origin = Origin(self.experiment) if study.start_from else None
-        self._gap = self._origin and self._origin.gap(self.experiment.clock)
+        self._doubt = self._origin and self._origin.doubt(self.experiment)
         self._has_checked_origin, self._recent = False, RecentInputs()
         self._prober: Prober = probe_member
         self._findings: Findings | None = None
@@ -293,8 +293,8 @@ class Setup:
             if kind == HiddenByHelperError.__name__:
                 with under(self.study.file), under("start_from"):
                     raise InputError(reason.partition("\n")[0])
-        if self._gap:
-            logger.warning("%s If that is not meant, change clock.start.", self._gap)
+        if self._doubt:
+            logger.warning("%s", self._doubt)
         self._has_checked_origin = True
 
     def _with_restarts(self, revision: Revision, comparison: Comparison | None) -> Revision:
@@ -415,7 +415,7 @@ class Setup:
             fingerprint=growth.fingerprint(experiment, experiment.clock.steps, extra),
             states=experiment.states,
             recent_inputs=self._recent.record(experiment),
-            provenance=catalog.provenance | ({"warning": self._gap} if self._gap else {}),
+            provenance=catalog.provenance | ({"warning": self._doubt} if self._doubt else {}),
             archive=self._archive() or catalog.archive,
         ), labels
 

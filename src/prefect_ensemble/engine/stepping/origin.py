@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.engine.stepping.compiled import checkpoint
 from prefect_ensemble.engine.stepping.compiled.simulation import CompiledSimulation
+from prefect_ensemble.engine.stepping.estimates import keep_compiled_estimates, keep_estimates
 from prefect_ensemble.engine.stepping.helpers import GENERATORS, check_helper
 from prefect_ensemble.engine.stepping.records import Address
 from prefect_ensemble.engine.stepping.regrouping import Regrouping
@@ -24,7 +25,6 @@ from prefect_ensemble.store.place import locate
 from prefect_ensemble.store.posterior import is_posterior
 from prefect_ensemble.store.status import DONE, is_whole, read_status
 from prefect_ensemble.store.table import read_members
-from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.identity import find
 from prefect_ensemble.study.members import Members
@@ -107,6 +107,9 @@ class Origin:
                 old, value = (regrouped(v) if is_vectorized else v[0] for v in (firsts, values))
                 check_helper(process, name, old, value, is_reseeded, self._said)
                 setattr(process, name, value)
+        if self._catalog.is_filtered:
+            rows_of = [(states[instance], row) for instance, row in picks]
+            keep_estimates(simulation, self._members.take(sources), rows_of)
         simulation.ctx._is_initializing = True
         for process in simulation.processes:
             process.after_start_from(simulation.ctx)
@@ -128,15 +131,21 @@ class Origin:
             differences = [each for each in differences if not each[chosen[-1]]]
         return chosen or [0]
 
-    def gap(self, clock: Clock) -> str | None:
-        """Says so, if the clock does not start where the other study ended."""
-        theirs = self._catalog.clock
+    def doubt(self, experiment: Experiment) -> str | None:
+        """A warning, if this study does not simply go on where the other ended."""
+        theirs, clock, assimilation = self._catalog.clock, experiment.clock, experiment.assimilation
         end, start = theirs.describe(theirs.steps), clock.describe(0)
-        if end == start or not (theirs.steps and clock.steps):
-            return None
-        return (
-            f"start_from: the state of {end} is taken for that of {start}, where the clock starts."
-        )
+        if end != start and theirs.steps and clock.steps:
+            return (
+                f"start_from: the state of {end} is taken for that of {start}, where the clock "
+                "starts. If that is not meant, change clock.start."
+            )
+        if self._catalog.is_filtered and assimilation and assimilation.meets_at(0):
+            return (
+                f"start_from: if that store's filter had the observations of {start}, they are "
+                "taken in twice. Let this study's observations begin after that."
+            )
+        return None
 
     def _start_compiled(self, given: Simulation, sources: list[int]) -> None:
         """An interpreted instance of a compiled model gets what the compiled one would."""
@@ -159,6 +168,9 @@ class Origin:
                 self._take_over(
                     simulation, address, members, state.attributes[address][picks], twin
                 )
+            if self._catalog.is_filtered:
+                values = {at: each[picks] for at, each in state.attributes.items()}
+                keep_compiled_estimates(simulation, self._catalog.columns, members, twin, values)
         simulation.after_start_from()
         if given is not simulation:
             given.initialize()

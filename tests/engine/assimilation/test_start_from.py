@@ -1,0 +1,80 @@
+"""An outlook goes on with all that a filter has learnt."""
+
+import numpy as np
+import pytest
+
+from prefect_ensemble import Study, simulate
+from tests.engine.assimilation.models import FLOWS, Tank, Tanks, series, tank
+
+
+class CompiledTank(Tank):
+    compiled = True
+
+    def step(self, ctx):
+        self.storage = self.storage + ctx.rng.uniform(0, 2) - self.leak * self.storage
+
+
+KINDS = pytest.mark.parametrize("model", [Tank, Tanks, CompiledTank])
+
+
+def outlook(model, origin, **keys):
+    keys |= {"clock": {"start": 8, "stop": 9, "step": 1}, "outputs": ["storage", "flow"]}
+    return Study(model=model, start_from=origin, **keys)
+
+
+@KINDS
+@pytest.mark.parametrize("replicates", [1, 2])
+def test_every_member_goes_on_with_its_estimate_under_each_scenario(tmp_path, model, replicates):
+    sample = {"n": 4, "ranges": {"leak": [0.1, 0.6]}}
+    study = tank(8, model, sweep={}, sample=sample, replicates=replicates)
+    nightly = simulate(study, store := tmp_path / "nightly.zarr").isel(time=-1)
+    found = simulate(outlook(model, store, sweep={"breaks_at": [-1, -2]}))
+    assert not np.allclose(nightly.leak, nightly.leak_estimate)
+    for scenario in (-1, -2):
+        own = found.isel(member=found.breaks_at.values == scenario)
+        np.testing.assert_array_equal(own.leak, nightly.leak)
+        np.testing.assert_array_equal(own.storage[:, 0], nightly.storage)
+        np.testing.assert_array_equal(own.flow, nightly.leak_estimate.values[:, None] * own.storage)
+
+
+@KINDS
+def test_an_estimate_outlives_the_outlooks_own_checkpoints(tmp_path, model):
+    nightly = simulate(tank(8, model), store := tmp_path / "nightly.zarr").isel(time=-1)
+    simulate(study := outlook(model, store), tmp_path / "outlook.zarr")
+    longer = study.replace(clock={"start": 8, "stop": 11, "step": 1})
+    found = simulate(longer, tmp_path / "outlook.zarr")
+    np.testing.assert_array_equal(found.flow, nightly.leak_estimate * found.storage)
+
+
+@KINDS
+def test_another_value_beats_the_estimate(tmp_path, model):
+    estimate = simulate(tank(8, model), store := tmp_path / "nightly.zarr").leak_estimate[1, -1]
+    origin = {"store": store, "member": 1}
+    for keys, leaks in (({"sweep": {"leak": [0.2, 0.7]}}, [estimate, 0.7]), ({}, [estimate])):
+        found = simulate(outlook(model, origin, **keys))
+        np.testing.assert_allclose((found.flow / found.storage)[:, -1], leaks)
+
+
+def test_a_replacement_keeps_the_parameters_that_it_was_given(tmp_path):
+    section = {"observations": "gauge", "update": "storage"}
+    study = tank(8, observed=FLOWS[1:], parameters={"breaks_at": 0}, assimilate=section)
+    nightly = simulate(study, store := tmp_path / "nightly.zarr").isel(time=-1)
+    found = simulate(outlook(Tank, store)).isel(time=0)
+    assert found.flow[5] / found.storage[5] < 0.6 < found.leak[5]
+    np.testing.assert_array_equal(found.flow, nightly.flow)
+
+
+def test_members_that_differ_only_in_their_noise_are_all_taken(tmp_path):
+    section = {"observations": "gauge", "update": "storage"}
+    study = tank(8, sweep={}, replicates=3, assimilate=section)
+    nightly = simulate(study, store := tmp_path / "nightly.zarr")
+    found = simulate(outlook(Tank, store))
+    np.testing.assert_array_equal(found.storage[:, 0], nightly.storage[:, -1])
+
+
+@pytest.mark.parametrize(("first", "is_twice"), [(8, True), (9, False)])
+def test_an_observation_that_may_be_taken_in_twice_is_named(tmp_path, caplog, first, is_twice):
+    simulate(tank(8), store := tmp_path / "nightly.zarr")
+    later = tank(observed=series([1], [first]), start_from=store)
+    simulate(later.replace(clock={"start": 8, "stop": 9, "step": 1}))
+    assert ("taken in twice" in caplog.text) == is_twice
