@@ -25,7 +25,9 @@ def run_page(page, folder):
     assert ran.stdout.splitlines() == re.findall(r"^# (.*)", "".join(scripts), re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", ["compiled", "models", "studies", "results", "promises"])
+@pytest.mark.parametrize(
+    "page", ["assimilation", "compiled", "models", "studies", "results", "promises"]
+)
 def test_pages_without_prefect(page, tmp_path):
     run_page(f"docs/{page}.md", tmp_path)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import uuid
 from pathlib import Path
 
 import httpx
+import pandas as pd
 import yaml
 
 from tests.conftest import ROOT, wait_until
@@ -26,6 +28,15 @@ def write_study(folder, model, **keys):
     usual = {"clock": {"start": 0, "stop": 4, "step": 1}, "store": f"results/{model.lower()}.zarr"}
     file.write_text(yaml.safe_dump({"model": f"models.py:{model}", **usual, **keys}))
     return file
+
+
+def forecast_example(folder, date="2025-02-02"):
+    """A copy of it in this folder, with its generated data."""
+    ignore = shutil.ignore_patterns("results")
+    shutil.copytree(EXAMPLES / "forecast", folder, dirs_exist_ok=True, ignore=ignore)
+    feed = runpy.run_path(str(folder / "feed.py"))
+    feed["deliver"](pd.Timestamp(date))
+    return folder
 
 
 class Api:

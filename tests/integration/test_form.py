@@ -16,7 +16,7 @@ from prefect_ensemble.integration.forms.variant_stores import (
     in_own_store,
 )
 from prefect_ensemble.integration.serving import deployment_names
-from tests.integration.harness import EXAMPLES, write_study
+from tests.integration.harness import EXAMPLES, forecast_example, write_study
 from tests.support import run_here
 
 
@@ -58,8 +58,9 @@ def test_fields_have_types_units_bounds_descriptions_and_the_studys_values(file)
 @pytest.mark.parametrize(
     "example", ["boarding_school/study", "diffusion/diffusion", "forecast/nightly"]
 )
-def test_an_untouched_form_is_valid_and_is_the_study_itself(example):
-    study = Study.from_file(EXAMPLES / f"{example}.yaml")
+def test_an_untouched_form_is_valid_and_is_the_study_itself(example, tmp_path):
+    folder = forecast_example(tmp_path / "forecast").parent if "forecast" in example else EXAMPLES
+    study = Study.from_file(folder / f"{example}.yaml")
     schema = parameter_schema(study_flow(study)).model_dump_for_openapi()
     defaults = {name: field["default"] for name, field in schema["properties"].items()}
     jsonschema.validate(defaults, schema)

@@ -2,22 +2,19 @@
 
 import json
 import re
-import shutil
 
 import numpy as np
 import pytest
 
 from prefect_ensemble import open_results
 from prefect_ensemble.blocks import EnsembleStore
-from tests.integration.harness import EXAMPLES, write_study
+from tests.integration.harness import EXAMPLES, forecast_example, write_study
 
 pytestmark = pytest.mark.xdist_group("deploy")
 
 
 def test_the_python_examples_run(api, tmp_path, monkeypatch):
-    shutil.copytree(
-        EXAMPLES / "forecast", tmp_path, dirs_exist_ok=True, ignore=lambda *_: ["results"]
-    )
+    forecast_example(tmp_path)
     write_study(tmp_path, "Decay").rename(tmp_path / "decay.yaml")
     monkeypatch.chdir(tmp_path)
     manual, names = (EXAMPLES.parent / "docs/deploying.md").read_text(), {"__name__": "manual"}

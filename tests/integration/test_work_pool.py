@@ -51,14 +51,15 @@ def test_a_worker_runs_the_nightly_forecast_and_its_event_starts_the_outlook(api
 
     # From another folder, as a worker need not start where the studies are.
     with background(api, deployed.parent, "-m", "prefect", "worker", "start", "-p", "ensembles"):
-        nightly = api.ended(api.start("nightly", at="2025-03-01T02:00:00Z"))
+        nightly = api.ended(api.start("nightly"))
         assert nightly["state_type"] == "COMPLETED"
         (triggered,) = wait_until(lambda: api.runs_of("outlook"), what="the event")
         assert api.ended(triggered["id"])["state_type"] == "COMPLETED"
 
     results = deployed / "forecast/results"
     history = open_results(results / "nightly.zarr").storage
-    assert history.time[-1] == np.datetime64("2025-03-01")
     date = triggered["expected_start_time"][:10]
-    outlook = open_results(results / f"outlook-{date}.zarr", grid=True).storage
-    np.testing.assert_array_equal(outlook.sel(demand=1.4, time=0), history[:, -1])
+    outlook = open_results(results / f"outlook-{date}.zarr").storage
+    assert history.time[-1] == outlook.time[0] == np.datetime64(date)
+    thirsty = outlook[((outlook.demand == 1.4) & (outlook.replicate == 0)).values]
+    np.testing.assert_array_equal(thirsty[:, 0], history[:, -1])
