@@ -46,6 +46,15 @@ def test_errors_deaths_and_hangs_are_told_apart():
         call_in_child(lambda _: time.sleep(600), timeout=0.1)
 
 
+def test_a_death_in_the_middle_of_a_message_is_a_death():
+    def half_a_message(channel):
+        os.write(channel.send.__self__.fileno(), (1000).to_bytes(4) + b"cut")
+        os._exit(3)
+
+    with pytest.raises(WorkerDiedError, match="exit code 3"):
+        call_in_child(half_a_message)
+
+
 def test_a_child_that_holds_the_interpreter_ends_with_a_killed_caller():
     hold = "print(os.getpid()); __import__('ctypes').PyDLL(None).sleep(600)"
     with python(f"call_in_child(lambda _: exec({hold!r}, {{'os': os}}))", env=UNBUFFERED) as caller:

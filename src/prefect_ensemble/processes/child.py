@@ -112,7 +112,7 @@ class Child:
                 ready = wait([self._pipe, self._lifeline], pause)
                 pass_note_on()
                 if self._pipe in ready:
-                    if isinstance(message := self._pipe.recv(), fork_server.Answer):
+                    if isinstance(message := self._receive(), fork_server.Answer):
                         pass_note_on()
                         self.was_warned = message.was_warned
                         return message.outcome
@@ -141,6 +141,12 @@ class Child:
         with self._lifeline, self._scratch:
             self.dismiss()
             wait([self._lifeline], _EXIT_SECONDS)
+
+    def _receive(self) -> object:
+        try:
+            return self._pipe.recv()
+        except OSError:  # the child died in the middle of a message
+            raise EOFError from None
 
     def _death(self) -> EnsembleError:
         if not wait([self._lifeline], _EXIT_SECONDS):
