@@ -127,3 +127,23 @@ def test_a_study_counts_by_its_model_and_inputs_and_not_by_its_path(tmp_path, is
     assert not is_computed(Study.from_file(file))
     write(tmp_path, m_py=model.replace("+ 1", "+ 2"))
     assert is_computed(file)
+
+
+def test_a_study_counts_by_all_that_its_scores_and_searches_depend_on(tmp_path, is_computed):
+    study = """
+        model: m.py:f
+        validation: {name: site, file: "seen-*.csv", compare: y, metrics: "own.py:gap"}
+        posterior: {ranges: {x: [0, 1]}}
+    """
+    files = {
+        "m_py": f"def f(x=0): return {{'y': x + float(open('{tmp_path}/level.txt').read())}}",
+        "level_txt": "1",
+        "seen-a_csv": "y\n1\n",
+        "own_py": "def gap(simulated, observed): return 1",
+        "s_yaml": study,
+    }
+    file = write(tmp_path, **files)
+    assert is_computed(file) and not is_computed(file)
+    for name in ("level_txt", "seen-a_csv", "own_py", "s_yaml"):
+        write(tmp_path, **{name: files[name].replace("1", "2")})
+        assert is_computed(file), name

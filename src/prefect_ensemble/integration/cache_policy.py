@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import os
 import uuid
-from pathlib import Path
 from typing import Any
 
 from prefect.cache_policies import INPUTS, TASK_SOURCE, CachePolicy
@@ -18,7 +17,11 @@ from prefect_ensemble.store.catalog import ROOT, read_catalog
 from prefect_ensemble.store.place import Place, in_memory, locate
 from prefect_ensemble.store.status import read_status
 from prefect_ensemble.study.document import SUFFIXES
+from prefect_ensemble.study.experiment import Experiment
+from prefect_ensemble.study.observations.own_metrics import load_own_metrics
+from prefect_ensemble.study.observations.sections import ValidationSet, metric_name
 from prefect_ensemble.study.study import Study, as_study
+from prefect_ensemble.study.validation_check import observations_of, rerun_study
 
 
 @dataclasses.dataclass
@@ -71,11 +74,28 @@ def _of_study(study: Study) -> list[Any]:
     setup = Setup(study, None if study.store else in_memory())
     catalog = setup.decide(isolated_prober(study.timeout)).after
     watched, behaviour = catalog.watched, catalog.behaviour
-    observed = [Path(study.locate(str(each.file))) for each in study.validation if each.file]
+    searches = [
+        each and (each.describe_ranges(), each.model_dump(exclude={"ranges"}))
+        for each in (study.calibrate, study.sensitivity, study.posterior)
+    ]
     return [
         study.store and _of_store(setup.place),
         repr([catalog.fingerprint, catalog.output_fingerprint, catalog.scalars, catalog.schedules]),
         repr([watched and (watched.files, watched.listed), behaviour and behaviour.variables]),
-        repr([study.clock, setup.experiment.members.digest(), study.validation]),
-        [hashlib.sha256(file.read_bytes()).hexdigest() for file in observed if file.is_file()],
+        repr([study.clock, setup.experiment.members.digest(), searches]),
+        [_of_validation(spec, setup.experiment) for spec in setup.study.validation],
+    ]
+
+
+def _of_validation(spec: ValidationSet, experiment: Experiment) -> list[Any]:
+    study = experiment.study
+    if spec.rerun:
+        alone = spec.model_copy(update={"rerun": None})
+        other = rerun_study(study, spec.rerun).replace(store=None, validation=[alone])
+        return [spec.rerun.best, _of_study(other)]
+    return [
+        repr(spec.model_dump(exclude={"file", "data", "metrics"})),
+        list(map(metric_name, spec.metrics)),
+        [metric.digest for metric in load_own_metrics(spec, study.folder)],
+        [each.digest for each in observations_of(spec, experiment, {}).values()],
     ]
