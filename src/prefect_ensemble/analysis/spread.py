@@ -2,6 +2,7 @@
 
 import functools
 import math
+import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -121,7 +122,7 @@ class Spread:
             functools.partial(_part, output, groups, *self._levels.values()),
             chunks=dask.array.core.normalize_chunks((1, rows, *tile), shape),
             meta=np.empty((0,) * len(shape)),
-            name=f"spread-{output.name}-{id(self)}",
+            name=f"spread-{output.name}-{uuid.uuid4().hex}",
         )
 
 
