@@ -57,6 +57,7 @@ def test_values_are_the_quantiles_of_the_design(written, cdf):
         ("scheme", {"choice": ["upwind", "central"]}, {"central": 0.5, "upwind": 0.5}),
         ("count", {"choice": [1, 10, 100], "le": 10}, {1: 0.5, 10: 0.5}),
         ("count", {"normal": [2, 1], "ge": 1, "le": 3}, {1: 0.279, 2: 0.442, 3: 0.279}),
+        ("count", {"uniform": [1, 4], "ge": 3}, {3: 0.5, 4: 0.5}),
         ("count", stats.binom(2, 0.5), {0: 0.25, 1: 0.5, 2: 0.25}),
     ],
 )
@@ -107,6 +108,7 @@ def test_constraints_take_arithmetic_text_and_fixed_parameters():
         ({"a": {"triangular": [0, 5, 4]}}, [], "rising order"),
         ({"a": {"nromal": [0, 1]}}, [], "Did you mean 'normal'"),
         ({"a": {"exponential": 1, "le": -1}}, [], "nothing of this exponential"),
+        ({"count": {"normal": [0, 1], "ge": 0.2, "le": 0.8}}, [], "no whole number"),
         ({"a": {"choice": []}}, [], "nothing to choose"),
         ({"a": [0, np.inf]}, [], r"\[low, high\]"),
         ({"a": stats.norm}, [], "give the distribution its parameters"),
@@ -120,6 +122,7 @@ def test_constraints_take_arithmetic_text_and_fixed_parameters():
         ({"a": [0, 1]}, ["a < rat"], "Did you mean 'rate'"),
         ({"a": [0, 1]}, ["a < count"], "no single value"),
         ({"a": [0, 1]}, ["a < scheme"], "treats text as a number"),
+        ({"a": [0, 1]}, ["scheme != 'centrl'"], "Did you mean 'central'"),
         ({"a": [0, 1]}, ["a"], "not a comparison"),
         ({"a": [0, 1]}, ["a = 1"], "not a comparison"),
         ({"a": [0, 1]}, ["print(a) < 1"], "not a comparison"),

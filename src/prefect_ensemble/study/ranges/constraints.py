@@ -41,6 +41,8 @@ class Constraint:
 
     def __init__(self, text: str) -> None:
         self.text, self.names = text, set[str]()
+        self.words: list[tuple[str, str]] = []
+        """Each name with the quoted text that it is compared with."""
         if len(text) > MAX_CHARACTERS:
             raise InputError(f"a constraint may have {MAX_CHARACTERS} characters. Split this one.")
         try:
@@ -66,11 +68,19 @@ class Constraint:
                 join = np.logical_and if isinstance(op, ast.And) else np.logical_or
                 return _joined(join, [self._condition(part) for part in parts])
             case ast.Compare(left, ops, rest) if all(type(op) in _COMPARISONS for op in ops):
-                pairs = itertools.pairwise(self._term(each) for each in (left, *rest))
-                tests = [_COMPARISONS[type(op)] for op in ops]
-                links = [_applied(test, *pair) for test, pair in zip(tests, pairs, strict=True)]
+                pairs = itertools.pairwise((left, *rest))
+                links = [self._link(op, *pair) for op, pair in zip(ops, pairs, strict=True)]
                 return _joined(np.logical_and, links)
         raise SyntaxError
+
+    def _link(self, op: ast.cmpop, left: ast.expr, right: ast.expr) -> _Term:
+        match left, right:
+            case (ast.Name(name), ast.Constant(str(word))) | (
+                ast.Constant(str(word)),
+                ast.Name(name),
+            ):
+                self.words.append((name, word))
+        return _applied(_COMPARISONS[type(op)], self._term(left), self._term(right))
 
     def _term(self, node: ast.expr) -> _Term:
         match node:

@@ -23,12 +23,6 @@ class _Family(NamedTuple):
 
 
 _FAMILIES = {
-    "uniform": _Family(
-        ("low", "high"),
-        "low below high",
-        lambda low, high: low < high,
-        lambda low, high: ("uniform", (low, high - low)),
-    ),
     "loguniform": _Family(
         ("low", "high"),
         "low above 0 and below high",
@@ -110,6 +104,10 @@ class Truncated:
         return np.rint(values) if whole else values
 
     def extremes(self, whole: bool) -> list[float]:
+        if whole and np.ceil(self.ge) > self.le:
+            raise InputError(
+                f"no whole number lies between {self.ge:g} and {self.le:g}. Widen that."
+            )
         return list(self.at(np.array([0.0, 1.0]), whole))
 
     @property
@@ -133,7 +131,7 @@ def parse_distribution(given: Any) -> Distribution:
         return _from_scipy(given)
     if not isinstance(given, Mapping):
         return _interval(given)
-    known = (*_FAMILIES, "choice")
+    known = ("uniform", *_FAMILIES, "choice")
     kinds = [key for key in given if key not in ("ge", "le")]
     for kind in (each for each in kinds if each not in known):
         hint = "Truncate with ge and le." if kind in ("gt", "lt") else suggest(kind, known)
@@ -143,12 +141,13 @@ def parse_distribution(given: Any) -> Distribution:
     kind, (ge, le) = kinds[0], (_limit(given, "ge", -math.inf), _limit(given, "le", math.inf))
     if kind == "choice":
         return _choice(given[kind], ge, le)
-    if kind == "uniform" and len(given) == 1:
-        return _interval(given[kind])
-    truncated = Truncated(_frozen(kind, given[kind]), ge, le)
-    if not (ge < le and truncated.mass > 0):
-        raise InputError(f"nothing of this {kind} lies between {ge:g} and {le:g}. Widen ge and le.")
-    return truncated
+    if kind == "uniform":
+        whole = _interval(given[kind])
+        if (low := max(whole.low, ge)) < (high := min(whole.high, le)):
+            return Interval(low, high)
+    elif (truncated := Truncated(_frozen(kind, given[kind]), ge, le)).mass > 0 and ge < le:
+        return truncated
+    raise InputError(f"nothing of this {kind} lies between {ge:g} and {le:g}. Widen ge and le.")
 
 
 def _listed(given: Any) -> list[Any]:

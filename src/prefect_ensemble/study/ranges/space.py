@@ -42,6 +42,12 @@ class Space:
         for name in sorted({n for each in self._constraints for n in each.names} - {*self.names}):
             with under("require"):
                 self._constants[name] = _constant(name, parameters, fixed)
+        # With a misspelt word, != would always hold.
+        for name, word in (
+            w for each in self._constraints for w in each.words if w[0] in parameters
+        ):
+            with under("require"):
+                cast_value(name, parameters[name], word)
 
     def cases(self, points: Shares) -> dict[str, NDArray[Any]]:
         return {name: self._axes[axis](points[:, axis]) for axis, name in enumerate(self.names)}
