@@ -25,6 +25,7 @@ from prefect_ensemble.analysis.search.posterior.smc import Sampler
 from tests.analysis.support import SCHOOL, gauge, line
 from tests.analysis.test_manual import PNG, command, latest_artifact
 from tests.conftest import ROOT
+from tests.support import write
 
 MANUAL = (ROOT / "docs" / "posteriors.md").read_text(encoding="utf-8")
 STUDY, PROGRAM = re.findall(r"```\w+\n(.*?)```", MANUAL, re.DOTALL)[:2]
@@ -141,6 +142,36 @@ def test_an_interrupted_run_gives_the_same_bits_and_repeats_nothing(tmp_path):
             sampled(priors(tmp_path, **change))
     other = sampled(priors(tmp_path, heights=HEIGHTS / 2), overwrite=True)
     assert open_results(other.store).slope.mean() == pytest.approx(1.1, abs=0.1)
+
+
+def test_rounds_without_their_store_still_know_the_models_files_and_outputs(tmp_path):
+    model = f"""
+        from prefect_ensemble import Process, param, state
+        class Ramp(Process):
+            slope: float = param(1.0)
+            height: float = state()
+            def initialize(self, ctx):
+                with open({str(tmp_path / "level.txt")!r}) as file:
+                    self.height = float(file.read())
+            def step(self, ctx):
+                self.height += self.slope
+    """
+    write(tmp_path, level_txt="0", ramp_py=model)
+    mean = {"variables": "height", "at": "end", "reduce": "mean"}
+    observed = {"name": "g", "data": xr.DataArray(2.0), "compare": "height_mean"}
+    study = priors(tmp_path, members=8).replace(
+        model=f"{tmp_path}/ramp.py:Ramp",
+        outputs=mean,
+        validation=observed | {"error": {"normal": 9}},
+    )
+    shutil.rmtree(sampled(study).store)
+    with pytest.raises(InputError, match="the compared outputs"):
+        sampled(study.replace(outputs=mean | {"from": 2}))
+    write(tmp_path, level_txt="0.0")
+    with pytest.raises(InputError, match=r"level\.txt"):
+        sampled(study)
+    assert sampled(study, accept_change=True).computed == 8
+    assert sampled(study).computed == 0
 
 
 class Switch(Process):

@@ -1,5 +1,7 @@
 """From a study's `posterior` section to a store of equally weighted members."""
 
+import os
+
 import numpy as np
 
 from prefect_ensemble.analysis.designs import (
@@ -12,7 +14,7 @@ from prefect_ensemble.analysis.designs import (
 from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.scoring.scores import update_scores
 from prefect_ensemble.analysis.search.posterior.diagnostics import distinct_particles, doubts
-from prefect_ensemble.analysis.search.posterior.journal import Journal, read_subject
+from prefect_ensemble.analysis.search.posterior.journal import Journal, read_subject, read_watched
 from prefect_ensemble.analysis.search.posterior.likelihood import (
     log_likelihood,
     open_terms,
@@ -21,6 +23,7 @@ from prefect_ensemble.analysis.search.posterior.likelihood import (
 from prefect_ensemble.analysis.search.posterior.result import Marginal, PosteriorResult
 from prefect_ensemble.analysis.search.posterior.rounds import Rounds
 from prefect_ensemble.analysis.search.posterior.smc import Sampler
+from prefect_ensemble.engine.planning import watching
 from prefect_ensemble.engine.planning.growth import Change, refuse
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.summary import require_success
@@ -29,11 +32,13 @@ from prefect_ensemble.format import stored
 from prefect_ensemble.model.composition import RESERVED_NAMES
 from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.model.variables import Variable
+from prefect_ensemble.model.watching.files import Opened
 from prefect_ensemble.store.catalog import ROOT, disown, find_catalog, read_catalog
 from prefect_ensemble.store.derived import Derived, read_derived, replace_derived
 from prefect_ensemble.store.lease import Lease, refuse_if_in_use
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.posterior import LOG_LIKELIHOOD, OF_POSTERIOR
+from prefect_ensemble.store.watched import Watched
 from prefect_ensemble.study.members import Columns
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
@@ -135,6 +140,7 @@ class Inference:
         """All that decides the rounds, by the words in which a change to it is reported."""
         experiment, study = self.setup.experiment, self.study
         clock, sets = experiment.clock, sets_with_errors(study)
+        outputs, saved_as = experiment.outputs, experiment.output_fingerprint()
         parts = {
             _MODEL: sorted(stored(self.setup.fingerprint()).items()),
             "the fixed parameters": sorted(experiment.scalars.items()),
@@ -143,6 +149,12 @@ class Inference:
             "the priors": self._spec.describe_ranges(),
             "the number of members": self._spec.members,
             "the errors": [(spec.error.kind, spec.error.scale) for spec in sets if spec.error],
+            "the compared outputs": [
+                (saved_as[name], name in outputs.statistics and outputs.schedules.get(dim or ""))
+                for spec in sets
+                for name, dim in sorted(outputs.clock_of.items())
+                if name in spec.compare
+            ],
             "the observations": [
                 (name, observations.digest)
                 for spec in sets
@@ -166,9 +178,19 @@ class Inference:
             for what, now in self._subject.items()
             if before and before.get(what) != now
         ]
+        if before and (then := self._watched()):
+            changes += map(
+                Change, watching.file_changes(then, watching.as_they_are(self.study, then))
+            )
         if changes and not (self._accept_change and all(c.can_be_harmless for c in changes)):
             raise refuse(changes, self.place)
         return before is not None
+
+    def _watched(self) -> Watched | None:
+        """The files that the rounds so far have read, less those that the study exempts."""
+        experiment, watched = self.setup.experiment, read_watched(self._rounds)
+        home = os.path.normpath(experiment.loaded.home)
+        return watched and watching.with_opened(experiment, watched.moved_to(home), Opened())
 
     def _open_journal(self, writer: Writer, scratch: Place) -> Journal:
         journal = Journal(writer)
@@ -180,6 +202,8 @@ class Inference:
         if self._accept_change or read_subject(self._rounds) != self._subject:
             _remove_scratch(writer, scratch)
             journal.declare(self._subject)
+        if self._accept_change and (then := self._watched()):
+            journal.watch(watching.as_they_are(self.study, then))
         return journal
 
     def _store(self, cases: Columns, sampler: Sampler, runner: AnalysisRunner) -> list[str]:

@@ -14,11 +14,13 @@ import numpy as np
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.posterior import LOG_LIKELIHOOD
+from prefect_ensemble.store.watched import Watched
 from prefect_ensemble.study.members import Columns
 from prefect_ensemble.study.observations.matched import Floats
 
 FORMAT_VERSION = 1
 _SUBJECT = "subject.json"
+_WATCHED = "watched.json"
 
 
 def read_subject(place: Place) -> dict[str, str] | None:
@@ -35,6 +37,12 @@ def read_subject(place: Place) -> dict[str, str] | None:
     return dict(stored["subject"])
 
 
+def read_watched(place: Place) -> Watched | None:
+    """The files that the model has read in these rounds."""
+    stored = place.get(_WATCHED)
+    return Watched.model_validate_json(stored) if stored else None
+
+
 class Journal:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
@@ -45,7 +53,7 @@ class Journal:
         writer.delete(_SUBJECT)
         writer.sync()
         for key in writer.place.volume.sizes(writer.place.name):
-            if key.endswith(".npz"):
+            if key.endswith(".npz") or key == _WATCHED:
                 writer.delete(key)
         writer.sync()
 
@@ -53,6 +61,19 @@ class Journal:
         text = json.dumps({"format": FORMAT_VERSION, "subject": subject})
         self._writer.put(_SUBJECT, text.encode())
         self._writer.sync()
+
+    def watch(self, watched: Watched) -> None:
+        """These files, in place of those that were on record."""
+        self._writer.put(_WATCHED, watched.model_dump_json().encode())
+        self._writer.sync()
+
+    def watch_too(self, watched: Watched) -> None:
+        known = read_watched(self._writer.place)
+        if known:
+            files = known.moved_to(watched.folder).with_opened(watched.files, watched.written).files
+            watched = watched.model_copy(update={"files": files})
+        if watched != known:
+            self.watch(watched)
 
     def recall(self, number: int, cases: Columns) -> Floats | None:
         """None unless that round is intact, and had these very parameters."""

@@ -72,6 +72,8 @@ class Rounds:
         if summary.pending or (self.count == 1 and summary.failed == summary.members):
             raise MembersFailedError(summary)
         catalog = read_catalog(self._scratch)
+        if catalog.watched:
+            self._journal.watch_too(catalog.watched)
         self._terms = self._terms or open_terms(self._study, self._scratch, catalog)
         terms = [Term(t.comparison.on(self._scratch, catalog), t.error) for t in self._terms]
         positions = find(self._members(cases).keys(), members.keys())
