@@ -77,3 +77,11 @@ def test_series_fields_and_final_values_are_drawn(store, tmp_path):
 def test_refusals(store, tmp_path, options, message):
     with pytest.raises(InputError, match=message):
         export_results(store, tmp_path / "q.csv", **options)
+
+
+def test_quantiles_of_dates_keep_their_calendar(tmp_path):
+    clock = {"start": "2012-01-01", "stop": "2012-04-01", "step": "30d", "calendar": "360_day"}
+    peak = {"variables": "height", "at": "end", "reduce": "argmax"}
+    simulate(Study(model=Line, clock=clock, outputs=peak), store := tmp_path / "s.zarr")
+    found = xr.load_dataset(export_results(store, tmp_path / "q.nc", quantiles=0.5))
+    assert str(found.height_argmax_quantile.item()) == "2012-04-01 00:00:00"

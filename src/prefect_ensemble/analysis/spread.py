@@ -94,7 +94,7 @@ class Spread:
             for dim in {by, *STATISTICS.values()}.intersection(dims):
                 raise InputError(f"'{output.name}' has a dimension '{dim}' of its own. Rename it.")
             coords |= {dim: results[dim].variable for dim in dims if dim in results.coords}
-            units = {k: v for k, v in output.array.attributes.items() if k == "units"}
+            units = {k: v for k, v in output.array.attributes.items() if k in ("units", "calendar")}
             for kind, levels in self._levels.items():
                 if levels:
                     values, first = table[:, first : first + len(levels)], first + len(levels)
