@@ -157,6 +157,16 @@ def test_monthly_observations_are_scored_against_monthly_means(tmp_path):
     np.testing.assert_allclose(stored.gauge__flow_mean__rmse, expected)
 
 
+def test_daily_observations_do_not_pass_for_monthly_means(tmp_path):
+    file, rows = tmp_path / "q.csv", "date,q\n2011-12-31,1\n2012-01-01,3\n2012-01-02,{}\n"
+    study = river(validation={"name": "gauge", "file": file, "compare": {"flow_mean": "q"}})
+    file.write_text(rows.format(""))
+    assert (simulate(study).gauge__flow_mean__count == 1).all()
+    file.write_text(rows.format(4))
+    with pytest.raises(InputError, match="2012-01-02 lies inside one"):
+        simulate(study)
+
+
 @pytest.mark.parametrize(
     ("entry", "message"),
     [

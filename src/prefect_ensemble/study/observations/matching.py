@@ -84,6 +84,7 @@ def open_observations(
             saved = range(clock.steps, clock.steps + 1) if axes.steps is None else axes.steps
             rows = _match_times(array["time"], spec, clock, saved)
             steps = np.asarray(saved if axes.ends is None else axes.ends)[rows.simulated]
+            _refuse_finer(array, spec, axes, np.setdiff1d(rows.sought, rows.observed))
         else:
             row_dim, steps = "__row", np.zeros(1, np.intp)
             array, rows = array.expand_dims(row_dim), _Pairs(steps, steps, steps)
@@ -223,8 +224,7 @@ def _match_times(times: xr.DataArray, spec: ValidationSet, clock: Clock, saved: 
             default if end is None else clock.position_of(end)
             for end, default in ((spec.window.start, -np.inf), (spec.window.stop, np.inf))
         )
-    # Dates stored as fractions of a day miss the second slightly.
-    slack = 0.5 if clock.origin else _rounding(times.dtype, labels)
+    slack = _slack(times, clock, labels)
     rows = np.flatnonzero(~((positions < start - slack) | (positions > stop + slack)))
     shifted = positions[rows] + shift_offset(spec.shift, clock)
     found = nearest_within(shifted, labels, slack + tolerance_of(spec, clock))
@@ -237,6 +237,27 @@ def _match_times(times: xr.DataArray, spec: ValidationSet, clock: Clock, saved: 
             "Change window, shift or tolerance, the clock, or how often the output is saved."
         )
     return _pairs(rows, found)
+
+
+def _refuse_finer(array: xr.DataArray, spec: ValidationSet, axes: Axes, spare: Positions) -> None:
+    """Of daily values, those of each month's first day would pass for the month's statistic."""
+    if axes.steps is None or axes.ends is None or not spare.size:
+        return
+    clock, times = axes.clock, array["time"]
+    low, high = np.sort(clock.positions(np.array([axes.steps[0], axes.ends[-1]])))
+    positions = label_positions(times, clock)[spare] + shift_offset(spec.shift, clock)
+    slack = _slack(times, clock, np.array([low, high])) + tolerance_of(spec, clock)
+    inside = spare[(low + slack < positions) & (positions < high - slack)]
+    if not inside.size:
+        return
+    dims = "time", *(str(dim) for dim in array.dims if dim != "time")
+    source = Source(array.variable.isel(time=inside), dims, missing_marks(array, spec))
+    if (held := inside[_scan(source, len(inside), array[{"time": 0}].size)[0] > 0]).size:
+        raise InputError(
+            f"the output is a statistic of each interval, but the observation at "
+            f"{_spell(times.to_numpy()[held[0]])} lies inside one. Give one value for each "
+            "interval, labelled with its start, or compare an output that has no reduce."
+        )
 
 
 def _match(
@@ -273,6 +294,11 @@ def _pairs(rows: Positions, found: Positions) -> _Pairs:
     """In the output's order, so that the order of the file counts for nothing."""
     order = np.argsort(found, kind="stable")[np.count_nonzero(found < 0) :]
     return _Pairs(rows[order], found[order], rows)
+
+
+def _slack(times: xr.DataArray, clock: Clock, labels: NDArray[Any]) -> float:
+    """Dates stored as fractions of a day miss the second slightly."""
+    return 0.5 if clock.origin else _rounding(times.dtype, labels)
 
 
 def _rounding(dtype: np.dtype[Any], labels: NDArray[Any]) -> float:
