@@ -17,9 +17,12 @@ from prefect_ensemble import (
     state,
 )
 from prefect_ensemble.analysis.scoring.scorecard import read_scorecard
+from prefect_ensemble.analysis.search.reductions import reduce_output
 from prefect_ensemble.cli import main
 from prefect_ensemble.store import nonfinite
+from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.place import locate
+from prefect_ensemble.store.reader import OutputReader
 from tests.analysis.support import gauge, line
 from tests.engine.faults import Crash, dying
 from tests.support import calls, clock, copy_of, in_memory, results, run, write
@@ -135,6 +138,13 @@ def test_a_failed_member_keeps_the_statistics_of_its_whole_intervals():
     place = in_memory()
     run(counting(outputs=outputs, sweep={"fails_at": [-1, 5]}), place)
     np.testing.assert_array_equal(results(place).x_sum, [[3, 7, 11], [3, 7, NAN]])
+
+
+def test_what_a_failed_member_keeps_does_not_pass_for_its_whole_run():
+    place = in_memory()
+    run(counting(sweep={"fails_at": [-1, 4]}), place)
+    output = OutputReader(place, read_catalog(place), "x")
+    np.testing.assert_array_equal(reduce_output(output, "max", np.arange(2)), [6, NAN])
 
 
 @pytest.mark.parametrize("observed", [5, 9])

@@ -191,8 +191,10 @@ class Calibrator:
         scores = np.pad(
             self._stored, (0, catalog.members - len(self._stored)), constant_values=np.nan
         )
-        new = np.unique(members[np.isnan(scores[members])])
-        if (new := new[read_reach(place, catalog, new).has_results] if new.size else new).size:
+        # A member that failed ranks last, even if it got past the last observation.
+        is_whole = read_reach(place, catalog).has_end
+        scores[~is_whole] = np.nan
+        if (new := np.unique(members[np.isnan(scores[members]) & is_whole[members]])).size:
             comparison = self._comparison.on(place, catalog)
             parts = runner.map_members(comparison.score, new, catalog.block, comparison.block_bytes)
             scores[new] = np.concatenate([part[objective.metric] for part in parts])

@@ -9,7 +9,7 @@ from prefect_ensemble.study.observations.matched import Floats, Positions
 
 
 def reduce_output(output: OutputReader, how: str, members: Positions) -> Floats:
-    """Over the snapshots that each member reached. NaN within a field is passed over."""
+    """Over the snapshots of each whole member. NaN within a field is passed over."""
     blocks = output.by_block(members)
     return np.concatenate([_reduce_block(output, how, block) for block in blocks])
 
@@ -32,7 +32,7 @@ def reduce_snapshots(
 
 @np.errstate(invalid="ignore")
 def _reduce_block(output: OutputReader, how: str, block: Reach) -> Floats:
-    valid = output.snapshots_reached(block)
+    valid = output.snapshots_reached(block) * block.has_end
     snapshots = np.unique(valid[valid > 0] - 1) if how == "last" else np.arange(valid.max())
     sums, counts = np.zeros((2, len(block)))
     lowest, highest = np.full((2, len(block)), np.nan)

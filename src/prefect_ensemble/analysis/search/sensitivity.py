@@ -22,7 +22,7 @@ from prefect_ensemble.errors import EnsembleError, InputError, suggest
 from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.derived import read_derived
 from prefect_ensemble.store.lease import Lease
-from prefect_ensemble.store.reader import OutputReader
+from prefect_ensemble.store.reader import OutputReader, read_reach
 from prefect_ensemble.store.status import FAILED, read_errors, read_status
 from prefect_ensemble.study.members import MAX_MEMBERS
 from prefect_ensemble.study.observations.matched import Floats, Positions, evenly
@@ -123,7 +123,9 @@ class SobolAnalysis:
     ) -> Floats:
         """For every member of the store, with NaN for all but these."""
         if quantity.variable not in catalog.outputs:
-            return read_derived(self.place, catalog)[quantity.variable].values
+            # One that failed after the last observation has a score.
+            scores = read_derived(self.place, catalog)[quantity.variable].values
+            return np.where(read_reach(self.place, catalog).has_end, scores, np.nan)
         output = OutputReader.of_numbers(self.place, catalog, quantity.variable)
         reduce = functools.partial(reduce_output, output, quantity.reduce)
         size = output.block_bytes(np.arange(len(output.steps)))
