@@ -8,7 +8,7 @@ import pytest
 from prefect import flow, task
 from prefect.events.clients import AssertingEventsClient
 from prefect.events.worker import EventsWorker
-from prefect_dask import DaskTaskRunner
+from prefect_dask import DaskTaskRunner, get_dask_client
 
 from prefect_ensemble import Study, simulate
 from prefect_ensemble.flows import run_ensemble
@@ -57,6 +57,16 @@ def test_a_flows_own_tasks_get_processes_of_their_own():
     assert flow(lambda: task(lambda: os.getpid()).submit().result()).with_options(
         task_runner=EnsembleTaskRunner()
     )() not in (None, os.getpid())
+
+
+def test_prefect_dask_finds_the_runners_cluster(dask_scheduler):
+    @flow(task_runner=EnsembleTaskRunner(address=dask_scheduler))
+    def on_the_cluster():
+        task(lambda: None).submit().wait()
+        with get_dask_client() as client:
+            return client.scheduler.address
+
+    assert on_the_cluster() == dask_scheduler
 
 
 def test_stores_and_exports_are_assets(tmp_path):

@@ -1,4 +1,4 @@
-"""What it takes to go on without a Prefect server, for which Prefect offers no way."""
+"""What Prefect offers no way to do: going on without a server, and lending a Dask client."""
 
 import json
 from collections.abc import Callable
@@ -43,3 +43,8 @@ def discard_undelivered() -> None:
     for service in list(_active_services):
         if service._loop and service._task:
             service._loop.call_soon_threadsafe(service._task.cancel)
+
+
+def lend_client(runner: Any, client: object) -> None:
+    """Put a task runner's Dask client where `prefect_dask.get_dask_client` looks for it."""
+    runner._client = client

@@ -10,6 +10,7 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect_dask.client import PrefectDaskClient
 from prefect_dask.task_runners import DaskTaskRunner
 
+from prefect_ensemble._compat.prefect import lend_client
 from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.integration.listeners import flow_listeners
@@ -89,7 +90,9 @@ class EnsembleTaskRunner(DaskTaskRunner):
 
     def _make_client(self, address: str, **options: Any) -> PrefectDaskClient:
         """Made here, since prefect-dask would prefer any default client of the process."""
-        return PrefectDaskClient(address, **options | self.client_kwargs)
+        client = PrefectDaskClient(address, **options | self.client_kwargs)
+        lend_client(self, client)
+        return client
 
 
 @contextlib.contextmanager
