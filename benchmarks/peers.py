@@ -53,6 +53,12 @@ def xyzpy_alone(workload: str, values: np.ndarray, store: str) -> None:
     xyzpy(workload, values, store, workers=None)
 
 
+def numba_by_hand(workload: str, values: np.ndarray, store: str) -> None:
+    import numba
+
+    numba.njit(workloads.runoff_by_hand)(values, **workloads.weather())
+
+
 def dapper(workload: str, values: np.ndarray, store: str) -> None:
     """Its own set-up of Sakov and Oke (2008), with a member for each value."""
     import dapper
@@ -70,5 +76,5 @@ def dapper(workload: str, values: np.ndarray, store: str) -> None:
 
 if __name__ == "__main__":
     peer, workload, members, store = sys.argv[1:]
-    peers = {each.__name__: each for each in (pool, xyzpy, xyzpy_alone, dapper)}
+    peers = {each.__name__: each for each in (pool, xyzpy, xyzpy_alone, numba_by_hand, dapper)}
     peers[peer](workload, workloads.values(workload, int(members)), store)

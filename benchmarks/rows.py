@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -86,6 +87,36 @@ def check(workload: str, members: int, folder: Path) -> None:
             np.testing.assert_allclose(group[name][member], each, rtol=1e-9)
 
 
+def runoff(members: int, folder: Path) -> Cost:
+    weather = workloads.weather()
+    days = {"time": np.arange(workloads.RUNOFF_DAYS)}
+    xr.Dataset({name: ("time", each) for name, each in weather.items()}, days).to_netcdf(
+        folder / "weather.nc"
+    )
+    cost = ours(
+        "simulate",
+        folder,
+        "models.py:Runoff",
+        clock={"stop": workloads.RUNOFF_DAYS, "step": 1},
+        parameters={name: {"file": "weather.nc"} for name in weather},
+        sweep={"capacity": {"linspace": [*workloads.RANGES["runoff"], members]}},
+        outputs=[{"variables": ["squared_error"], "at": "end"}],
+    )
+    expected = workloads.runoff_by_hand(workloads.values("runoff", 2), **weather)
+    np.testing.assert_array_equal(
+        xr.open_zarr(folder / "out.zarr").squared_error[[0, -1]], expected
+    )
+    return cost
+
+
+def after_start(run: Callable[[int, Path], Cost], folder: Path) -> Cost:
+    """For each 100,000 members, from the difference between a million more and a few."""
+    costs = []
+    for members in (2, 2, 1_000_002):  # the first fills the compiler's cache
+        costs.append(run(members, Path(tempfile.mkdtemp(dir=folder))))
+    return costs[2]._replace(seconds=(costs[2].seconds - costs[1].seconds) / 10)
+
+
 def one_round(folder: Path) -> Cost:
     """The difference between a search of 55 rounds and one of 5, for each round."""
     rows = "".join(f"{t},{each}\n" for t, each in enumerate(workloads.small(1.0)[1]))
@@ -154,6 +185,13 @@ ROWS = {
     "many": against("small, 100,000", ("simulate", "Small"), "small", 100_000, "xyzpy_alone"),
     "million": against(
         "small, 1,000,000, compiled", ("run", "Compiled"), "small", 1_000_000, "xyzpy_alone"
+    ),
+    "runoff": Row(
+        "runoff, 100,000, compiled, after start-up",
+        {
+            "`simulate`": partial(after_start, runoff),
+            "Numba by hand": partial(after_start, partial(peer, "numba_by_hand", "runoff")),
+        },
     ),
     "field": against("field, 128", ("run", "Field"), "field", 128, "xyzpy"),
     "heavy": against("heavy, 240", ("run", "Heavy"), "heavy", 240, "pool"),

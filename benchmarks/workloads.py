@@ -7,11 +7,16 @@ import numpy as np
 SMALL_STEPS, SMALL_DT, SMALL_EVERY = 200, 0.1, 10
 FIELD_STEPS, FIELD_SIZE, FIELD_EVERY = 400, 256, 20
 RUNOFF_DAYS = 1827
-RANGES = {"small": (0.2, 2.0), "field": (0.05, 0.2), "heavy": (1 - 1e-6, 1 + 1e-6)}
+RANGES = {
+    "small": (0.2, 2.0),
+    "field": (0.05, 0.2),
+    "heavy": (1 - 1e-6, 1 + 1e-6),
+    "runoff": (20, 400),
+}
 
 
 def values(workload: str, members: int) -> np.ndarray:
-    """The one swept parameter: beta, the diffusivity, or the seconds that a member takes."""
+    """The one swept parameter: beta, the diffusivity, a member's seconds or the soil's capacity."""
     return np.linspace(*RANGES[workload], members)
 
 
