@@ -1,6 +1,7 @@
 """The flow that moves a store forward in time."""
 
-from prefect_ensemble.engine.planning.setup import Setup, place_of
+from prefect_ensemble.engine.planning.destination import place_of
+from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.summary import Summary, require_success
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.flows.ensemble import prepared, run_to_completion

@@ -8,7 +8,7 @@ from typing import Any
 
 from prefect import Flow
 
-from prefect_ensemble.engine.planning.setup import place_of
+from prefect_ensemble.engine.planning.destination import place_of
 from prefect_ensemble.engine.summary import Summary, require_success
 from prefect_ensemble.flows.advance import advance
 from prefect_ensemble.flows.ensemble import prepared, run_to_completion

@@ -5,7 +5,8 @@ import dataclasses
 import numpy as np
 
 from prefect_ensemble.analysis.runner import AnalysisRunner
-from prefect_ensemble.engine.planning.setup import Setup, place_of
+from prefect_ensemble.engine.planning.destination import place_of
+from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.summary import MembersFailedError
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.loading import load_model

@@ -67,8 +67,8 @@ class Spread:
             )
         chosen = choose_members(place, catalog, members, where or {})
         reach = chosen[chosen.has_results]
-        self.members, self.finished = len(chosen), len(reach)
-        if not self.finished:
+        self.members, self.pooled, self.finished = len(chosen), len(reach), int(reach.has_end.sum())
+        if not self.pooled:
             raise InputError("None of these members has results. Run the study first.")
         self._groups: dict[Any, Reach] = {None: reach}
         if by:

@@ -67,7 +67,7 @@ def read_store(arguments: argparse.Namespace) -> "Place":
 
     if "://" in arguments.store or not is_study_file(arguments.store):
         return locate(arguments.store)
-    from prefect_ensemble.engine.planning.setup import place_of
+    from prefect_ensemble.engine.planning.destination import place_of
     from prefect_ensemble.study.study import Study
 
     return place_of(Study.from_file(arguments.store))

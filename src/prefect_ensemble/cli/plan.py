@@ -11,7 +11,8 @@ from typing import Any
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import add_json, add_study, read_study
 from prefect_ensemble.engine.planning.compiling import would_pay
-from prefect_ensemble.engine.planning.setup import Revision, Setup
+from prefect_ensemble.engine.planning.revision import Revision
+from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.io.durations import spell_duration
 from prefect_ensemble.runtime.probing import isolated_prober
 from prefect_ensemble.runtime.queues.script import example_script

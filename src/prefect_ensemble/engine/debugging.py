@@ -6,8 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from prefect_ensemble.engine.planning.destination import place_of
 from prefect_ensemble.engine.planning.growth import merge_members
-from prefect_ensemble.engine.planning.setup import Setup, place_of
+from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.stepping.casting import Caster
 from prefect_ensemble.engine.stepping.global_generators import GlobalGenerators
 from prefect_ensemble.engine.stepping.moments import note_moment

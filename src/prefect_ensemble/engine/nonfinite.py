@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from prefect_ensemble.engine.planning.setup import Revision
+from prefect_ensemble.engine.planning.revision import Revision
 from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.nonfinite import find_nonfinite, recorded, with_record
 from prefect_ensemble.store.place import Writer

@@ -16,9 +16,10 @@ from prefect_ensemble.analysis.scoring.comparison import Comparison, compare
 from prefect_ensemble.analysis.scoring.live import final_reading
 from prefect_ensemble.analysis.scoring.metrics import ranked_by
 from prefect_ensemble.analysis.scoring.tensorboard import Board
+from prefect_ensemble.engine.planning.destination import place_of
 from prefect_ensemble.engine.planning.growth import StudyChangedError
 from prefect_ensemble.engine.planning.probe import ModelError
-from prefect_ensemble.engine.planning.setup import Setup, place_of
+from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.summary import MembersFailedError
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.model.fingerprint import digest

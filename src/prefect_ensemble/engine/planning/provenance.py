@@ -18,7 +18,7 @@ import numpy as np
 import yaml
 from pydantic import BaseModel
 
-from prefect_ensemble.engine.planning.setup import Revision
+from prefect_ensemble.engine.planning.revision import Revision
 from prefect_ensemble.format import Kind
 from prefect_ensemble.io.ranges import parse_ranges, spell_ranges
 from prefect_ensemble.io.redaction import redacted, redacted_code

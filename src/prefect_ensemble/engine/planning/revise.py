@@ -1,6 +1,6 @@
 """Applying what set-up decided, in an order that is safe to stop at any point."""
 
-from prefect_ensemble.engine.planning.setup import Revision
+from prefect_ensemble.engine.planning.revision import Revision
 from prefect_ensemble.store.archive import move_archive
 from prefect_ensemble.store.catalog import ROOT, Catalog, disown
 from prefect_ensemble.store.checkpoints import list_files

@@ -2,19 +2,23 @@
 
 import copy
 import logging
-import math
-import os
 import secrets
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from prefect_ensemble.engine.planning import growth, watching
 from prefect_ensemble.engine.planning.comparison import Comparison, run_probe, with_behaviour
 from prefect_ensemble.engine.planning.compiling import Compilation, compile_model
+from prefect_ensemble.engine.planning.destination import (
+    archive_of,
+    check_archive,
+    check_writable,
+    existing_catalog,
+    holds_no_results,
+    place_of,
+)
 from prefect_ensemble.engine.planning.inherited_members import with_inherited_members
 from prefect_ensemble.engine.planning.labels import Labels
 from prefect_ensemble.engine.planning.layout import check_precision, design
@@ -26,69 +30,33 @@ from prefect_ensemble.engine.planning.probe import (
     probe_member,
 )
 from prefect_ensemble.engine.planning.recent_changes import RecentInputs
-from prefect_ensemble.engine.planning.redo import Redo, Rewind, numbered, rewinds_of, terms_of
-from prefect_ensemble.engine.planning.sizing import Blocking, better_blocking
+from prefect_ensemble.engine.planning.redo import Redo, numbered, rewinds_of, terms_of
+from prefect_ensemble.engine.planning.revision import Revision, grown_catalog, outdated_members
+from prefect_ensemble.engine.planning.sizing import better_blocking
 from prefect_ensemble.engine.stepping.helpers import HiddenByHelperError
 from prefect_ensemble.engine.stepping.origin import Origin
 from prefect_ensemble.engine.stepping.spec import SimulationSpec
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.format import Fingerprint
 from prefect_ensemble.store.catalog import (
-    FORMAT_ATTRIBUTE,
     ROOT,
     Catalog,
-    find_catalog,
-    root_attributes,
 )
-from prefect_ensemble.store.checkpoints import CheckpointIndex
 from prefect_ensemble.store.lease import refuse_if_in_use
 from prefect_ensemble.store.letter_case import case_clash, refuse_case_clash
 from prefect_ensemble.store.opened_notes import note_names
-from prefect_ensemble.store.place import Place, locate
+from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.rewinding import before_rewinding
-from prefect_ensemble.store.status import DONE, STOPPED, Statuses, is_whole, read_status
-from prefect_ensemble.study.dating import date_of, filled
+from prefect_ensemble.store.status import read_status
+from prefect_ensemble.study.dating import filled
 from prefect_ensemble.study.experiment import Experiment, prepare
 from prefect_ensemble.study.inputs.grids import check_grids
 from prefect_ensemble.study.members import Members
 from prefect_ensemble.study.section import under
-from prefect_ensemble.study.store_date import fill_date
 from prefect_ensemble.study.study import Study
 from prefect_ensemble.study.validation_check import check_validation
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Revision:
-    """What the store is to become."""
-
-    before: Catalog | None
-    """None if the store starts afresh."""
-    after: Catalog
-    labels: Labels
-    spec: SimulationSpec
-    members: Members
-    selected: NDArray[np.bool_] | None
-    status: Statuses
-    """The members' statuses now, with the new members as pending."""
-    outdated: NDArray[np.bool_]
-    """Members that are whole, but only for a shorter clock."""
-    blocking: Blocking | None = None
-    """The layout to copy the store to, if growth has made the present one poor."""
-    rewinds: tuple[Rewind, ...] = ()
-
-    def rewound(self, step: float = math.inf) -> NDArray[np.bool_]:
-        """The members that go back to this step, or further."""
-        found = np.zeros(len(self.status), bool)
-        for members, to in self.rewinds:
-            found[: len(members)] |= members & (to <= step)
-        return found
-
-    @property
-    def cached(self) -> int:
-        whole = is_whole(self.status) & ~self.outdated & ~self.rewound()
-        return int(whole.sum() if self.selected is None else whole[self.selected].sum())
 
 
 class Setup:
@@ -150,9 +118,9 @@ class Setup:
         if not wait:
             refuse_if_in_use(self.place)
         with under(self.study.file):
-            _check_writable(self.place)
+            check_writable(self.place)
             self._compare()
-            _check_archive(self._archive())
+            check_archive(archive_of(self.study, self.place))
 
     def confirm(self, prober: Prober | None = None) -> Comparison | None:
         """Refuse a store whose model no longer acts as it did. None if the store starts afresh."""
@@ -217,7 +185,7 @@ class Setup:
         stamp = self.place.get(ROOT), note_names(self.place)
         if self._compared and self._compared[0] == stamp:
             return self._compared[1]
-        experiment, before = self.experiment, self._existing()
+        experiment, before = self.experiment, existing_catalog(self.place, self._overwrite)
         recorded = watching.recorded_files(experiment, self.place, before)
         watched = watching.as_they_are(self.study, recorded)
         self._listed = watched.listed
@@ -250,7 +218,7 @@ class Setup:
 
     def _admits(self, changes: list[growth.Change], catalog: Catalog) -> bool:
         """Whether the store goes on, or else starts afresh. Raises if it can do neither."""
-        if changes and self._holds_no_results(catalog):
+        if changes and holds_no_results(self.place, catalog):
             return False
         if changes and not (self._accept_change and all(c.can_be_harmless for c in changes)):
             raise growth.refuse(changes, self.place)
@@ -264,7 +232,7 @@ class Setup:
 
     def _revised(self, comparison: Comparison) -> Revision:
         before, experiment, members = comparison.catalog, comparison.experiment, comparison.members
-        after = _grown(before, experiment, len(members)).but(**_watch_of(comparison))
+        after = grown_catalog(before, experiment, len(members)).but(**_watch_of(comparison))
         if comparison.changes:
             record = growth.acceptance(comparison.changes, before)
             after = after.but(accepted_changes=[*after.accepted_changes, record])
@@ -276,7 +244,7 @@ class Setup:
         after, labels = self._labelled(experiment, after, members, {})
         status = np.pad(read_status(self.place, before), (0, after.members - before.members))
         blocking = better_blocking(experiment, after) if has_grown else None
-        outdated = self._outdated(before, after, status)
+        outdated = outdated_members(self.place, before, after, status)
         return Revision(
             before, after, labels, spec, members, comparison.selected, status, outdated, blocking
         )
@@ -305,23 +273,6 @@ class Setup:
             return replace(revision, after=before_rewinding(revision.after), rewinds=rewinds)
         return revision
 
-    def _outdated(self, before: Catalog, after: Catalog, status: Statuses) -> NDArray[np.bool_]:
-        if before.clock.steps == after.clock.steps:
-            return np.zeros(len(status), bool)
-        if after.main_clock_dim:
-            return is_whole(status)
-        outdated: NDArray[np.bool_] = status == DONE
-        stopped = status == STOPPED
-        if not stopped.any():
-            return outdated
-        # One that stopped is the same under a longer clock, unless it has read the whole clock.
-        checkpoints = CheckpointIndex(self.place, before)
-        for block in np.unique(np.flatnonzero(stopped) // before.block).tolist():
-            for group in checkpoints.latest(block).groups:
-                if group.horizon >= 0:
-                    outdated[list(group.members)] |= stopped[list(group.members)]
-        return outdated
-
     def _fresh(self) -> Revision:
         experiment, members, spec = self.experiment, self.experiment.members, self.spec()
         findings = self._findings or run_probe(
@@ -346,33 +297,6 @@ class Setup:
         self._warn(catalog)
         status = np.zeros(len(members), np.int8)
         return Revision(None, catalog, labels, spec, members, None, status, status > 0)
-
-    def _existing(self) -> Catalog | None:
-        place = self.place
-        if place.volume.is_vacant(place.name):
-            return None
-        attributes = root_attributes(place)
-        is_zarr_2 = any(place.get(marker) is not None for marker in (".zgroup", ".zarray"))
-        if attributes is None and not is_zarr_2:
-            raise InputError(
-                f"store: {place.location} exists and is not a Zarr store, so it is never "
-                "overwritten. Choose another path, or move it away."
-            )
-        if self._overwrite:
-            return None
-        if FORMAT_ATTRIBUTE not in (attributes or {}):
-            raise InputError(
-                f"store: {place.location} holds other data. Choose another path, or replace it "
-                "with --overwrite."
-            )
-        return find_catalog(place)
-
-    def _holds_no_results(self, catalog: Catalog) -> bool:
-        """After a run in which every member failed, a mended model needs no --overwrite."""
-        if catalog.was_extended or is_whole(read_status(self.place, catalog)).any():
-            return False
-        checkpoints = CheckpointIndex(self.place, catalog)
-        return not any(checkpoints.latest(block).groups for block in catalog.blocks)
 
     def _until(self, catalog: Catalog) -> Experiment:
         try:
@@ -416,66 +340,9 @@ class Setup:
             states=experiment.states,
             recent_inputs=self._recent.record(experiment),
             provenance=catalog.provenance | ({"warning": self._doubt} if self._doubt else {}),
-            archive=self._archive() or catalog.archive,
+            archive=archive_of(self.study, self.place) or catalog.archive,
         ), labels
-
-    def _archive(self) -> str | None:
-        """Relative to the store where it can be, so that a project's folder may move."""
-        given = self.study.checkpoint.archive
-        if given is None or "://" in given:
-            return given
-        path = Path(self.study.locate(given)).resolve()
-        if path.is_relative_to(self.place.location):
-            raise InputError("checkpoint.archive: it cannot lie inside the store. Choose another.")
-        if "://" in self.place.location or Path(given).expanduser().is_absolute():
-            return str(path)
-        return os.path.relpath(path, Path(self.place.location).parent)
 
 
 def _watch_of(comparison: Comparison) -> dict[str, Any]:
     return {"watched": comparison.watched, "behaviour": comparison.behaviour}
-
-
-def place_of(study: Study) -> Place:
-    with under(study.file), under("store"):
-        if study.store is None:
-            raise InputError("say where the results go, as in store: results/study.zarr")
-        return locate(study.locate(fill_date(study.store, date_of(study))))
-
-
-def _check_writable(place: Place) -> None:
-    """Only what shows without writing; taking the lease is the real test."""
-    parents = Path(place.location).parents if Path(place.location).is_absolute() else ()
-    nearest = next((folder for folder in parents if os.path.exists(folder)), None)  # noqa: PTH110
-    if nearest and not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-        raise InputError(
-            f"store: {place.location} cannot be written, as {nearest} is not a folder that you "
-            "may write in. Choose another path."
-        )
-
-
-def _check_archive(archive: str | None) -> None:
-    """A wrong bucket should not come to light only after the work is done."""
-    if archive and "://" in archive:
-        with under("checkpoint.archive"):
-            target = locate(f"{archive}/probe")
-            target.volume.is_vacant(target.name)
-
-
-def _grown(catalog: Catalog, experiment: Experiment, members: int) -> Catalog:
-    clock, before = experiment.clock, catalog.clock.steps
-    grown = catalog.but(members=members)
-    sizes = {"member": members}
-    if clock.steps > before:
-        # Scores and the like describe the shorter run.
-        grown = grown.without_derived().but(
-            clock_spec=clock.spec,
-            schedules=experiment.outputs.schedules,
-            seconds_per_member=catalog.seconds_per_member * clock.steps / max(before, 1),
-            was_extended=True,
-        )
-        sizes |= {dim: len(steps) for dim, steps in grown.snapshot_steps.items()}
-        if dim := catalog.main_clock_dim:
-            sizes[dim] = clock.steps + 1
-            grown = grown.but(usual_sizes=catalog.usual_sizes | {dim: sizes[dim]})
-    return grown.resized(sizes)
