@@ -89,6 +89,17 @@ DAILY = {
         "n,j,rain\n1,2012,1.5\n2,2012,\n3,2012,7\n",
         {"time": {"year": "j", "doy": "n"}},
     ),
+    "prose above a header that is a comment, and an empty last column": (
+        "YYYYMMDD = Datum (YYYY=jaar MM=maand) / Date\n\n# STN,YYYYMMDD,   TG, rain, EV24\n\n"
+        "  260,20120101,   10,  1.5,     \n  260,20120102,   20,     ,     \n"
+        "  260,20120103,   30,    7,     \n  260,20120104,   30,    7,     \n",
+        {},
+    ),
+    "three decimals between semicolons, as in the declared mark": (
+        "# missing values are indicated by -999.000\nYYYY-MM-DD;hh:mm; Value\n"
+        "2012-01-01;--:--;  1.500\n2012-01-02;--:--;-999.000\n2012-01-03;--:--;  7.000\n",
+        {},
+    ),
     "months by name": ("YY,Mon,DD,rain\n12,Jan,1,1.5\n12,Jan,2,\n12,Jan,3,7\n", {}),
     "a date beside its parts": (
         "year,month,date,rain\n2012,1,20120101,1.5\n2012,1,20120102,\n2012,1,20120103,7\n",
@@ -195,19 +206,33 @@ def test_weeks_are_counted_as_the_user_says(table):
     assert series(table("week,rain\n2020-W53,1\n2021-W01,2\n"), mondays) == [1, 2]
 
 
-def test_words_of_a_heading_over_two_lines_are_not_taken_for_names(table):
-    heading = (
-        "#           decimal   monthly   count of\n#            date      rain     wet  days\n"
-    )
+MONTHLY = " 2012   1  2012.042      1.5          4\n 2012   2  2012.125      7.0          9\n"
+
+
+def test_a_heading_over_two_lines_names_the_columns_below_its_words(table):
     path = table(
-        heading
-        + " 2012   1  2012.042      1.5          4\n 2012   2  2012.125      7.0          9\n"
+        "# Months with no data have been filled in, as is shown by a count of zero\n#\n"
+        "#           decimal   monthly   count of\n#            date      rain     wet days\n"
+        + MONTHLY
     )
-    clock = days(stop="2012-03-01", step="1mo")
+    months = days(stop="2012-03-01", step="1mo")
+    for options in ({"variable": "rain"}, {"variable": "monthly rain"}):
+        assert series({"file": str(path), **options}, months) == [1.5, 7]
+    assert series({"file": str(path), "variable": 4, "time": [1, 2]}, months) == [1.5, 7]
+    assert series({"file": str(path), "variable": "wet days"}, numbers(1, 3)) == [4, 9]
+
+
+def test_words_of_a_heading_that_do_not_line_up_are_not_taken_for_names(table):
+    path = table("#  decimal date  monthly  count\n#  of it   rain   wet  days\n" + MONTHLY)
     with pytest.raises(ValueError, match="no header with one name for each column"):
-        opened({"file": str(path), "variable": "rain"}, clock)
-    given = {"file": str(path), "variable": 4, "time": [1, 2]}
-    assert opened(given, clock).read({}, 0, 2).tolist() == [1.5, 7]
+        opened({"file": str(path), "variable": "rain"}, days(stop="2012-03-01", step="1mo"))
+
+
+@pytest.mark.parametrize("mark", ["99.00", "999"])
+def test_the_nines_of_a_buoy_are_not_taken_for_waves(table, mark):
+    path = table(f"date rain\n2012-01-01 1.2\n2012-01-02 {mark}\n2012-01-03 1.4\n")
+    with pytest.raises(ValueError, match="often marks a missing value"):
+        series(path)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.tables.cells import bare_name, is_date, is_missing, is_number, is_value
+from prefect_ensemble.io.tables.headings import is_heading, names_by_position
 from prefect_ensemble.io.tables.options import Purpose, TableFormat
 from prefect_ensemble.io.tables.rows import COMMENT, Row, sample_rows, without_remarks
 
@@ -16,6 +17,7 @@ _ONE_COLUMN = "\x1f"
 _MARKS = ("\t", ";", "|", ",")
 """In order of preference, for when several fit equally well."""
 _STILL_JOINED = re.compile(r"\d+[ \t;]+\d+(\s|;|$)|.*[,;]$")
+_CUT_AFTER_A_MARK = re.compile(r"^\S*\d[,;] [-\d,;]")
 _FIELD_WIDTH = re.compile(r"\d+[sdn]")
 _UNIT = re.compile(
     r"""[\[(].*[\])] | %.* | °.* | units? | 1/\w+
@@ -64,7 +66,8 @@ def find_layout(lines: list[str], form: TableFormat, purpose: Purpose) -> Layout
 def _lenient_layout(
     lines: list[str], separator: str | None, has_header: bool | None, purpose: Purpose
 ) -> Layout:
-    known, textual = set(map(bare_name, purpose.expected)), set(map(bare_name, purpose.as_text))
+    wanted, textual = set(map(bare_name, purpose.expected)), set(map(bare_name, purpose.as_text))
+    known = wanted | set(purpose.usual)
     options = (*_MARKS, _ONE_COLUMN, " ")
     separator = separator or max(options, key=lambda option: _fit(lines, option, known))
     rows = sample_rows(lines, separator, strict=False)
@@ -76,13 +79,17 @@ def _lenient_layout(
     header = plain if has_header else None
     if has_header is None:
         candidates = [row for row in rows if separator != " " or not _is_spread(lines, row, body)]
-        header = _find_header(candidates, width, known)
+        header = _find_header(candidates, width, known, separator)
     if header is None:
         width = max(len(row.cells) for row in body)
         full = (row for row in rows if len(row.cells) == width and any(map(is_value, row.cells)))
         starts = [row for row in rows if is_value(row.cells[0])][:1] or [next(full, body[0])]
         first = plain if has_header is False else starts[0]
-        return Layout(separator, [""] * width, first.line, rows, _value_columns(body))
+        names = [""] * width
+        above = [row for row in rows if row.line == first.line - 1 and has_header is None]
+        if separator == " " and above and _is_spread(lines, above[0], body):
+            names = names_by_position(lines[: first.line], body, wanted) or names
+        return Layout(separator, names, first.line, rows, _value_columns(body))
     names = header.cells
     if separator == " " and len(names) > width:
         names = _with_units_joined(names)
@@ -102,7 +109,7 @@ def _is_spread(lines: list[str], row: Row, body: list[Row]) -> bool:
     nearby = [
         line.lstrip("#").split()
         for line in lines[max(row.line - 2, 0) : row.line + 1]
-        if line.startswith("#") and len(re.findall(r"\S  +\S", line)) > 1
+        if is_heading(line)
     ]
     counts = [len(words) for words in nearby if not any(map(is_value, words))]
     # Names above their units are two full lines.
@@ -176,6 +183,9 @@ def _fit(lines: list[str], separator: str, expected: set[str]) -> float:
     if widest < (1 if separator == _ONE_COLUMN else 2):
         return -1
     cells = [cell for row in body for cell in row.cells if not is_missing(cell)]
+    # Spaces do not cut "260,   15,   7", however well a line of prose above would fit as a header.
+    if separator == " " and all(_CUT_AFTER_A_MARK.search(" ".join(row.cells)) for row in body):
+        return -1
     headers = (
         (1 + sum(bare_name(cell) in expected for cell in row.cells) / len(row.cells)) / 2
         for row in rows
@@ -198,11 +208,15 @@ def _value_columns(body: list[Row]) -> frozenset[int]:
     return frozenset(column for column, _ in filled if column not in wordy)
 
 
-def _find_header(rows: list[Row], width: int, expected: set[str]) -> Row | None:
+def _find_header(rows: list[Row], width: int, expected: set[str], separator: str) -> Row | None:
+    widths = {width, *(row.written for row in rows[-1:] if separator != " ")}
     best, best_rank = None, (0, 0, False)
     for line, cells, written in rows:
         # NumPy and many loggers write the header as a comment.
-        comment = COMMENT.match(cells[0]) if cells[0] != "#" or width == len(cells) - 1 else None
+        is_a_name = cells[0] == "#" and (
+            len(cells) == width if separator == " " else len(cells) != width + 1
+        )
+        comment = None if is_a_name else COMMENT.match(cells[0])
         if comment:
             rest = cells[0][comment.end() :]
             cells = [rest, *cells[1:]] if rest else cells[1:]
@@ -214,7 +228,8 @@ def _find_header(rows: list[Row], width: int, expected: set[str]) -> Row | None:
         has_values = any(map(is_value, cells))
         if 2 * len(cells) <= width or not names or (has_values and not known):
             continue
-        if (comment or has_values) and len(cells) != width:
+        # Rows are shorter than their header where the last columns are empty.
+        if (comment or has_values) and len(cells) not in widths:
             continue
         rank = (known, min(names, width), not comment)
         if rank > best_rank:

@@ -68,3 +68,5 @@ class Purpose:
     a fault, and a comment may end any line."""
     rewrite: Callable[[str], str] = str
     """Applied to the text first, whole lines at a time."""
+    usual: Collection[str] = ()
+    """Names that also show the header, though nobody has asked for them."""

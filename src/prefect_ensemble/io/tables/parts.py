@@ -17,11 +17,11 @@ _SPELLINGS = {
     "year": "yr yyyy yy jahr année annee año ano isoyear epiyear mmwryear",
     "month": "mnth mon mo mm mth monat mois mes",
     "day": "dy dd da dom dayofmonth tag jour dia día",
-    "doy": "dayofyear yday jday julianday julday ddd",
+    "doy": "dayofyear yday jd jday julianday julday ddd",
     "isoweek": "",
     "epiweek": "mmwrweek",
     "week": "wk",
-    "hour": "hr hh stunde heure hora",
+    "hour": "hr hh hourutc utchour stunde heure hora",
     "hhmm": "hrmn hourminute time",
     "minute": "min mn mi mm",
     "second": "sec ss",
@@ -63,6 +63,9 @@ def find_parts(table: Table, taken: Collection[int], dated: bool) -> Parts:
         return in_parts
     found = (dates or counters) if dated else (counters or dates)
     found = [at for at in found if names[at] in _TIME_WORDS] or found
+    # Within one year, the months alone count the steps of a numeric clock.
+    if not dated and list(in_parts) == ["year", "month"] and found == list(in_parts.values()):
+        found = found[1:] if len(set(table.cells[:, found[0]].tolist())) == 1 else found
     are_parts = len(in_parts) > 1 and found and set(found) <= set(in_parts.values())
     if not dated and are_parts and (len(found) > 1 or table.repeats(found)):
         raise InputError(

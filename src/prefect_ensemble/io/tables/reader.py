@@ -59,8 +59,12 @@ class TableFile:
             sample = [purpose.rewrite(line) for line in itertools.islice(lines, count)]
         layout = find_layout(sample, form, purpose)
         with replace(source, form=form.model_copy(update={"skip": 0})).lines() as (lines, _):
-            above = itertools.islice(lines, 0 if form.trusts_numbers else layout.first_line - 1)
-            marks = Marks((*form.missing_numbers, *declared_marks(above)))
+            above = list(itertools.islice(lines, layout.first_line - 1))
+        declared = declared_marks(above)
+        # A mark that is declared as -999.000 shows that 1.500 is not 1500.
+        if not form.decimal and any(f"{mark:.3f}" in line for mark in declared for line in above):
+            source = replace(source, form=source.form.model_copy(update={"decimal": "."}))
+        marks = Marks(() if form.trusts_numbers else (*form.missing_numbers, *declared))
         return cls(source, purpose, layout, marks)
 
     def blocks(self, size: int, compact: bool = False) -> Iterator[Block]:
@@ -206,7 +210,7 @@ def read_table(
             cells[cells == word] = ""
     names = ["" if at in ignored else name for at, name in enumerate(names)]
     lines = np.concatenate([block.lines for block in blocks])
-    table = Table(names, cells, lines, file.layout.separator, source, file.marks, cells)
+    table = Table(names, cells, lines, file.layout.separator, file.source, file.marks, cells)
     if not file.purpose.strict and source.format != "Parquet" and _ends_in_summary(table):
         return table.take(slice(-1))
     return table

@@ -38,8 +38,9 @@ SELECTED = "__selected"
 def read_column(source: Source, spec: InputSpec, wanted: Wanted) -> xr.DataArray:
     """The column's dimensions are the time and the other columns that label its rows."""
     dims, name = [*spec.select, *spec.rename, *wanted.dims], spec.variable or wanted.name
-    expected = [name, *spec.time_names, *TIME_NAMES, *dims, *wanted.selectors]
-    table = read_table(source, Purpose([each for each in expected if not each.isdecimal()]))
+    expected = [name, *spec.time_names, *dims, *wanted.selectors]
+    expected = [each for each in expected if not each.isdecimal()]
+    table = read_table(source, Purpose(expected, usual=TIME_NAMES))
     if not any(table.names) and spec.variable is None and not spec.time:
         return _grid(table)
     table, picked = _selected(melted(table, name), spec)
