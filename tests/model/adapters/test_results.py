@@ -5,8 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 from prefect_ensemble import ExternalProgram, FunctionModel, Process, Study, index, simulate, state
+from prefect_ensemble.analysis.export.request import export_results
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.model.adapters.result_files import read_results
 from prefect_ensemble.model.adapters.results import split
@@ -21,6 +23,16 @@ def test_a_fraction_may_follow_integers_and_counts_stay_integers():
     results = simulate(Study(model=model, sweep={"level": list(range(40))}))
     assert results.over.values.tolist() == results.pair.values[:, 0].tolist() == [0] * 39 + [0.25]
     assert (results["count"].dtype, results["count"].values.tolist()) == (int, list(range(40)))
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.nc", "out.zarr"])
+def test_exports_hold_counts_as_integers(tmp_path, name):
+    model = FunctionModel(lambda n: (n, max(0, n - 1.75)), outputs=["whole", "over"])
+    simulate(Study(model=model, sweep={"n": [1, 2]}), tmp_path / "s.zarr")
+    out = export_results(tmp_path / "s.zarr", tmp_path / name)
+    found = pd.read_csv(out) if out.suffix == ".csv" else xr.load_dataset(out)
+    assert (found.whole.dtype.kind, found.whole.values.tolist()) == ("i", [1, 2])
+    assert (found.over.values.tolist(), found.over.attrs) == ([0, 0.25], {})
 
 
 def test_large_integers_keep_every_digit():

@@ -39,7 +39,8 @@ def choose_variables(
         fields = [replace(field, has_gaps=False) for field in fields]
     attributes = {k: v for k, v in attributes.items() if k not in _MARKS_OF_A_STORE}
     attributes[provenance.EXPORT_ATTRIBUTE] = json.dumps(provenance.report(place, catalog))
-    return Source(place, fields, members, attributes | {EXPORT_ATTRIBUTE: FORMAT_VERSION})
+    attributes[EXPORT_ATTRIBUTE] = FORMAT_VERSION
+    return Source(place, fields, members, attributes).with_given_types()
 
 
 def _with_labels(catalog: Catalog, names: list[str], coordinates: set[str]) -> set[str]:

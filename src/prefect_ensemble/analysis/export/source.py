@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.store.arrays import Array, Index, Picks, chunk_grid
+from prefect_ensemble.store.arrays import GIVEN_AS, Array, Index, Picks, chunk_grid
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.reader import Mask, OutputReader, Reach, gather
 
@@ -82,6 +82,8 @@ class Piece:
         else:
             values = gather(self.place, field.array, picks, valid & field.is_always_written)
         values = getattr(values, field.part) if field.part else values
+        if field.output and values.dtype.kind == "f" and field.dtype.kind in "iu":
+            values = np.nan_to_num(values).astype(field.dtype)
         return values, np.broadcast_to(valid if field.has_gaps else True, values.shape)
 
     def filled(self) -> NDArray[Any]:
@@ -132,6 +134,20 @@ class Source:
                 room = PIECE_BYTES // (math.prod(extent) * field.item_bytes)
                 extent[axis] *= max(min(room, -(-goal[axis] // extent[axis])), 1)
         return [self.piece(field, region) for region in regions(field.shape, extent)]
+
+    def with_given_types(self) -> "Source":
+        """Integers that are stored as floats are integers again, if all of them are whole."""
+        return replace(self, fields=[self._as_given(field) for field in self.fields])
+
+    def _as_given(self, field: Field) -> Field:
+        attributes = dict(field.array.attributes)
+        if not (kind := attributes.pop(GIVEN_AS, None)):
+            return field
+        array = field.array.but(attributes=attributes)
+        shown = (values[valid] for values, valid in map(Piece.read, self.pieces(field)))
+        with np.errstate(invalid="ignore"):
+            is_whole = all((values.astype(kind) == values).all() for values in shown)
+        return replace(field, array=array.but(data_type=kind) if is_whole else array)
 
     def without_complex_numbers(self) -> "Source":
         """For the formats that have none: `z` becomes `z_real` and `z_imag`."""
