@@ -43,6 +43,7 @@ _FIELDS = {
 _ADDED = {
     "Catalog": "watched behaviour nonfinite versions recent_inputs rewinds",
     "Variable": "saved",
+    "Behaviour": "mentioned",
 }
 
 

@@ -12,7 +12,7 @@ class Context:
 
     __slots__ = (
         *("_alert", "_count", "_is_initializing", "_labels", "_make_rng", "_reads_clock"),
-        *("_rng", "_stop", "_unit", "dt", "step", "time"),
+        *("_converts_time", "_rng", "_stop", "_unit", "dt", "step", "time"),
     )
 
     time: Any
@@ -30,7 +30,7 @@ class Context:
         self._make_rng = make_rng
         self._rng: Any = None
         self._unit: str | None = None
-        self._reads_clock = self._is_initializing = False
+        self._reads_clock = self._is_initializing = self._converts_time = False
         self._stop: NDArray[np.bool_] | None = None
         # The one flag that the step loop tests; whatever needs its attention sets it.
         self._alert = False

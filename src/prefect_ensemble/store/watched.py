@@ -70,10 +70,12 @@ class Behaviour(BaseModel, frozen=True):
     """A digest that differs where rounding may."""
     variables: dict[str, Sample]
     constants: dict[str, Sample]
-    """The arrays that the model's code refers to, and that those steps leave as they are."""
+    """The arrays and generators that the model's code refers to, and that those steps leave."""
     unsteady: list[str] = []
     """Variables that differed when the steps were repeated at once, and so are not compared."""
     shared: list[str] = []
     """The likely cause of that: what the steps changed outside their member."""
+    mentioned: dict[str, str] = {}
+    """A digest of each environment variable and file that the model's code or parameters name."""
     reads_clock: bool = False
     draws_globally: bool = False

@@ -7,6 +7,9 @@ import xarray as xr
 
 from prefect_ensemble import BmiModel, InputError, Study, simulate
 from prefect_ensemble.errors import EnsembleError
+from prefect_ensemble.store.catalog import read_catalog
+from prefect_ensemble.store.lease import Lease
+from prefect_ensemble.store.place import locate
 from tests.conftest import require
 from tests.model.adapters.conftest import examples
 
@@ -206,6 +209,21 @@ def test_the_clock_is_converted_to_the_models_unit(bucket, units, keys, elapsed)
     model = bucket(parameters={"dt": 12, "rain": 1.0})
     model.component.get_time_units = lambda self: units
     assert simulate(Study(model=model, clock=keys)).level[0, -1] == 1 + elapsed
+
+
+@pytest.mark.parametrize("unit", ["s", "min"])
+def test_a_store_from_before_units_were_converted_is_not_served(bucket, tmp_path, unit):
+    model, store = bucket(parameters={"dt": 12, "rain": 1.0}), tmp_path / "s.zarr"
+    model.component.get_time_units = lambda self: "s"
+    study = Study(model=model, clock={"stop": 12, "step": 12, "unit": unit})
+    simulate(study, store)
+    with Lease(locate(store)) as writer:
+        read_catalog(writer.place).but(watched=None, behaviour=None).publish(writer)
+    if unit == "s":
+        assert simulate(study, store).level[0, -1] == 13
+    else:
+        with pytest.raises(InputError, match="unit of time, which is not the clock's"):
+            simulate(study, store, accept_change=True)
 
 
 def test_a_unit_of_time_that_cannot_be_converted_is_refused(bucket):

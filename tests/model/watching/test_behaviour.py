@@ -216,3 +216,34 @@ def test_a_finished_search_is_not_served_after_a_change(project, monkeypatch):
     monkeypatch.setenv("K", "2")
     with pytest.raises(InputError, match="behaviour"):
         Calibrator(project.study(**keys)).run(AnalysisRunner())
+
+
+@pytest.mark.parametrize("as_script", [False, True])
+def test_a_variable_that_matters_only_later_is_named(project, monkeypatch, caplog, as_script):
+    project.write(late("os.environ['DEPTH']"))
+    model = [project.as_script()] if as_script else []
+    monkeypatch.setenv("DEPTH", "1")
+    project.run(*model)
+    project.run(*model)
+    monkeypatch.setenv("DEPTH", "2")
+    project.run(*model, watch={"ignore": ["DEPTH"]})
+    assert not caplog.text
+    project.run(*model)
+    assert "the environment variable DEPTH, which changed" in caplog.text
+
+
+def test_a_file_that_is_read_unseen_and_late_is_named_but_a_log_is_not(project, caplog):
+    log = "sqlite3.connect('log.db').execute(f'create table t{time.time_ns()} (a)')"
+    rate = late(f"{log} and subprocess.getoutput('cat ' + TABLE)")
+    project.write(rate, top="import sqlite3, subprocess, time\nTABLE = 'k.txt'", k_txt=1)
+    assert project.run() == project.run() == [2, 4]
+    assert not caplog.text
+    project.edit(k_txt=3)
+    project.run()
+    assert "mentions the file k.txt, which changed" in caplog.text
+
+
+def test_a_shared_generator_that_is_first_used_late_is_named(project, caplog):
+    project.write(late("DICE.random()"), top="DICE = np.random.default_rng(1)")
+    project.run()
+    assert "Members share state: the model changes DICE" in caplog.text

@@ -28,6 +28,10 @@ from prefect_ensemble.store.watched import Behaviour, Watched
 from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.members import Members
 
+_TIME_UNIT = (
+    "the model's unit of time, which is not the clock's. The release that made the store did not "
+    "convert it, so its results are for other times than their labels say"
+)
 logger = logging.getLogger(__name__)
 
 
@@ -97,6 +101,8 @@ def with_behaviour(comparison: Comparison, spec: SimulationSpec, prober: Prober)
         else:
             if names := [n for n in findings.differences if not watching.is_ignored(study, n)]:
                 changes.append(Change(_difference(member, names)))
+            if not changes:
+                watching.warn_of_mentions(study, comparison.watched, recorded, findings.behaviour)
     is_short = recorded and recorded.steps < min(STEPS, experiment.clock.steps)
     if recorded is None or is_short or (findings is None and (total or comparison.changes)):
         try:
@@ -107,6 +113,8 @@ def with_behaviour(comparison: Comparison, spec: SimulationSpec, prober: Prober)
             logger.warning("The model's behaviour is unwatched, as it fails with %s", error.reason)
     if findings is None:
         return replace(comparison, changes=changes, behaviour=None if changes else recorded)
+    if catalog.watched is None and findings.first.converts_time:
+        changes.append(Change(_TIME_UNIT, can_be_harmless=False))
     opened = findings.opened if recorded is None or changes else Opened(findings.opened.read)
     return replace(
         comparison,

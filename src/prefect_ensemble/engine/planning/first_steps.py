@@ -57,6 +57,7 @@ class FirstSteps:
     courses: dict[str, Course]
     reads_clock: bool
     draws_globally: bool
+    converts_time: bool
 
 
 def take_first_steps(cohort: Cohort, steps: int) -> FirstSteps:
@@ -134,6 +135,7 @@ def take_first_steps(cohort: Cohort, steps: int) -> FirstSteps:
         dict(courses),
         simulation.ctx._reads_clock,
         draws,
+        simulation.ctx._converts_time,
     )
 
 

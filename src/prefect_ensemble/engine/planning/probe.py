@@ -16,6 +16,7 @@ from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.io.backoff import Backoff
 from prefect_ensemble.model.failures import user_traceback
 from prefect_ensemble.model.watching.files import Observer, Opened
+from prefect_ensemble.model.watching.mentions import mentioned
 from prefect_ensemble.model.watching.reach import SharedState, plain_values
 from prefect_ensemble.store.watched import Behaviour
 from prefect_ensemble.study.members import Members
@@ -119,7 +120,7 @@ def _examine(cohort: Cohort, request: Request) -> Findings:
         started = time.perf_counter()
         first = take_first_steps(cohort, steps)
         seconds, touched = time.perf_counter() - started, shared.changed()
-        constants = {name: Course() for name in shared.arrays().keys() - touched}
+        constants = {name: Course() for name in {*shared.arrays(), *shared.generators()} - touched}
         for name, array in shared.arrays().items():
             constants.get(name, Course()).add(array)
         variables = {name: course.sample for name, course in first.courses.items()}
@@ -150,6 +151,7 @@ def _examine(cohort: Cohort, request: Request) -> Findings:
         constants={name: constants[name].sample for name in sorted(constants)},
         unsteady=unsteady,
         shared=sorted(filter(None, leaks)) if unsteady else [],
+        mentioned=mentioned(spec.code, spec.classes, spec.fixed.values()),
         reads_clock=first.reads_clock,
         draws_globally=first.draws_globally,
     )

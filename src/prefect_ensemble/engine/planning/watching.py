@@ -11,6 +11,7 @@ from pathlib import Path
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.model.watching.files import ABSENT, Opened, content_of
+from prefect_ensemble.model.watching.mentions import VARIABLE
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.opened_notes import delete_notes, read_notes
 from prefect_ensemble.store.place import Place, Writer
@@ -163,6 +164,25 @@ def _doubts_of_behaviour(study: Study, behaviour: Behaviour, *, vectorized: bool
         yield (
             "This vectorized model draws from a global generator, so a member's numbers depend on "
             "its companions. Draw from ctx.rng."
+        )
+
+
+def warn_of_mentions(study: Study, watched: Watched, before: Behaviour, now: Behaviour) -> None:
+    """No refusal, as a model may well mention its log, or a variable that only tunes its speed."""
+    observed = {Path(name).name for name in (*watched.files, *watched.written)}
+    changed = [
+        f"the environment variable {name[1:]}" if name.startswith(VARIABLE) else f"the file {name}"
+        for name in sorted(before.mentioned.keys() | now.mentioned.keys())
+        if before.mentioned.get(name) != now.mentioned.get(name)
+        and Path(name).name not in observed
+        and not _is_ignored_file(study, watched.path_of(name.removeprefix(VARIABLE)))
+    ]
+    if changed:
+        logger.warning(
+            "The model mentions %s, which changed since the store was made. Its first steps are "
+            "the same, but if later ones depend on that, the store is stale: start again with "
+            "--overwrite. If they do not, list the name under watch.ignore.",
+            listing(changed),
         )
 
 

@@ -158,6 +158,7 @@ class _Bmi(Discoverable):
         vars(self).update(self._labels)
         self._goal = float(self._instance.get_current_time())
         self._per_unit = _time_scale(self._instance, ctx._unit)
+        ctx._converts_time |= self._per_unit != 1
 
     def step(self, ctx: Context) -> None:
         assert self._folder is not None

@@ -131,7 +131,8 @@ class Observer:
             self._record(Path(path), flags, is_sought=event == "open" and bool(arguments[1]))
 
     def _record(self, file: Path, flags: int, *, is_sought: bool) -> None:
-        path, writes = str(file), flags & _WRITES
+        # A database is made by opening it.
+        path, writes = str(file), flags & _WRITES or (flags & os.O_RDWR and not file.exists())
         self._seen.add(path)
         # A file that is younger than the run was made by a library or program of the model.
         if writes or (file.is_file() and self._since <= file.stat().st_mtime <= time.time()):

@@ -157,6 +157,10 @@ class SharedState:
                 found.setdefault(each.name, each.before)
         return dict(itertools.islice(found.items(), _MOST_ARRAYS))
 
+    def generators(self) -> set[str]:
+        kinds = np.random.Generator | np.random.RandomState | random.Random
+        return {each.name for each in self._held if isinstance(each.value, kinds)}
+
     def changed(self) -> set[str]:
         return {each.name for each in self._changed()}
 
