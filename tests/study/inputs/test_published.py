@@ -100,6 +100,10 @@ DAILY = {
         "2012-01-01;--:--;  1.500\n2012-01-02;--:--;-999.000\n2012-01-03;--:--;  7.000\n",
         {},
     ),
+    "units in a header that is a comment": (
+        "# date rain (mm)\n2012-01-01 1.5\n2012-01-02 NA\n2012-01-03 7\n",
+        {"variable": "rain"},
+    ),
     "months by name": ("YY,Mon,DD,rain\n12,Jan,1,1.5\n12,Jan,2,\n12,Jan,3,7\n", {}),
     "a date beside its parts": (
         "year,month,date,rain\n2012,1,20120101,1.5\n2012,1,20120102,\n2012,1,20120103,7\n",
@@ -240,6 +244,13 @@ def test_the_nines_of_a_buoy_are_not_taken_for_waves(table, mark):
     [
         ("Year,Day,rain\n2012,1,1\n2013,2,2\n", days(), "doy", "time: Year"),
         ("Year,Mnth,Day,rain\n2012,1,1,1\n2012,1,2,2\n", numbers(), "clock has none", "time: Year"),
+        ("date,H,rain\n2012-01-01,1,1\n2012-01-01,2,2\n", days(), "a finer part", "select"),
+        (
+            "date,H,rain\n2012-01-01,1,1\n2012-01-01,2,2\n",
+            days(stop="2012-01-02"),
+            "hour: H",
+            "fill",
+        ),
         ("date,tz,rain\n2012-01-01 01:00,IST,1\n", days(), "'IST' gives no single", "fill"),
         ("date,hour,rain\n2012-01-01,1,1\n2012-01-01,130,2\n", days(), "'130' is no hour", "fill"),
         (

@@ -213,6 +213,8 @@ def _find_header(rows: list[Row], width: int, expected: set[str], separator: str
     best, best_rank = None, (0, 0, False)
     for line, cells, written in rows:
         # NumPy and many loggers write the header as a comment.
+        if separator == " " and cells[0] == "#" and len(cells) > width:
+            cells = _with_units_joined(cells)
         is_a_name = cells[0] == "#" and (
             len(cells) == width if separator == " " else len(cells) != width + 1
         )

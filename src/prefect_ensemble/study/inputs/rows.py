@@ -105,9 +105,10 @@ def told_apart(first: str, second: str, may_repeat: bool = True) -> str:
     if first.endswith(FILE):
         files = " and ".join(kind.removesuffix(FILE) for kind in (first, second))
         return f"They are in {files}. Narrow the pattern, or join the files into one."
-    column = first.partition(": ")[0]
+    column, _, label = first.partition(": ")
+    finer = f" If it is a part of the time, say which, as in time: {{date: A, hour: {column}}}."
     pooled = f" If they are repeats of one measurement, add ignore: [{column}]."
     return (
         f"The column '{column}' tells them apart ({first}; {second}). Pick one, as in "
-        f"select: {{{first}}}.{pooled if may_repeat else ''}"
+        f"select: {{{first}}}.{finer if label.isdecimal() else ''}{pooled if may_repeat else ''}"
     )

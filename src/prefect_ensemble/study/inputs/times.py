@@ -172,6 +172,8 @@ class Timeline:
         )
 
     def _range_hint(self) -> str:
+        if len(self._repeated_rows) >= len(self._rows):
+            return " Times repeat: if a column gives a finer part of them, name it under time."
         if len(self._rows) == 1:
             only = self._text(self._positions[0])
             return f" To use its one value throughout, add select: {{time: {only}}}."
