@@ -59,7 +59,7 @@ def build_outputs(study: Study, model: Model, clock: Clock) -> Outputs:
                     _add(outputs, name, model.variables[name], dim)
     for name, variable in model.variables.items():
         if variable.varies:
-            _add(outputs, name, variable, None)
+            outputs.clock_of[name], outputs.variables[name] = None, variable
     if not outputs.clock_of:
         raise InputError("outputs: there is nothing to save. Declare a variable with state().")
     for name in study.encoding:
