@@ -27,10 +27,6 @@ class Small(Process):
         )
 
 
-class Vectorized(Small):
-    vectorized = True
-
-
 class Noisy(Small):
     """A search of it never converges."""
 

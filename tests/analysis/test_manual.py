@@ -52,6 +52,7 @@ def latest_artifact(key):
         return client.read_artifacts(artifact_filter=wanted, sort=ArtifactSort.CREATED_DESC)[0].data
 
 
+@pytest.mark.slow
 def test_a_run_ends_with_the_best_member_and_another_set_is_scored_afterwards(study):
     *_, best, picture = command("run", study).splitlines()
     picture = Path(picture.removeprefix("Picture: "))

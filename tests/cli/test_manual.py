@@ -33,6 +33,7 @@ def test_pages_without_prefect(page, tmp_path):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/running.md"])
+@pytest.mark.slow
 def test_pages_with_flows(page, tmp_path, prefect_api):
     run_page(page, tmp_path)
 

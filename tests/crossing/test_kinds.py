@@ -200,6 +200,7 @@ def test_export(project, tmp_path):
     assert len(table) == 2 * (DAYS + 1)
 
 
+@pytest.mark.slow
 def test_deployment(project, tmp_path, prefect_api, cluster):
     kind = project.kind
     flow = study_flow(project.study.replace(store=str(tmp_path / "tank.zarr"), cluster=cluster))

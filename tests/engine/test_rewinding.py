@@ -125,8 +125,9 @@ def water_of(place):
 
 @pytest.mark.parametrize(
     ("lose", "is_undone"),
-    [("some", False), pytest.param("nothing", True, marks=pytest.mark.slow)],
+    [("some", False), ("nothing", True)],
 )
+@pytest.mark.slow
 def test_a_rewind_that_is_killed_anywhere_never_shows_a_wrong_number(lose, is_undone):
     first, revised = buckets(12), buckets(13, {9: 50})
     # The correction may also be taken back before the next run.

@@ -98,6 +98,7 @@ def test_every_field_is_a_box_with_a_title():
     assert store["secret_fields"] == ["access_key_id", "secret_access_key", "session_token"]
 
 
+@pytest.mark.slow
 def test_a_run_uses_its_blocks_and_shows_no_secret(api, minio, tmp_path):  # noqa: F811
     file, name = write_study(tmp_path, "Walk", replicates=2), uuid.uuid4().hex
     block = EnsembleStore(

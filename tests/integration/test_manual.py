@@ -13,6 +13,7 @@ from tests.integration.harness import EXAMPLES, forecast_example, write_study
 pytestmark = pytest.mark.xdist_group("deploy")
 
 
+@pytest.mark.slow
 def test_the_python_examples_run(api, tmp_path, monkeypatch):
     forecast_example(tmp_path)
     write_study(tmp_path, "Decay").rename(tmp_path / "decay.yaml")

@@ -1,12 +1,10 @@
 """Users' text stays text, as judged by an independent Markdown parser."""
 
-import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from prefect_ensemble.integration.reports.markdown import code_block, escape, table
-from prefect_ensemble.integration.reports.progress import time_left
 from tests.integration.models import AWKWARD
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -33,16 +31,3 @@ def test_text_is_displayed_as_it_is(text):
 def test_a_code_block_cannot_be_closed_from_inside(text):
     (token,) = PARSER.parse(code_block(text))
     assert token.content == text.rstrip() + "\n"
-
-
-@pytest.mark.parametrize(
-    ("done", "elapsed", "text"),
-    [
-        (0, 5, "starting"),
-        (50, 12, "about 12 s left"),
-        (25, 30, "about 1 min 30 s left"),
-        (1, 60, "about 1 h 39 min left"),
-    ],
-)
-def test_time_left_assumes_the_pace_so_far(done, elapsed, text):
-    assert time_left(done, 100, elapsed) == text

@@ -63,6 +63,7 @@ def shape(file):
     return store.sizes["member"], str(store.time.values[-1])[:10]
 
 
+@pytest.mark.slow
 def test_a_what_if_has_its_own_store_and_starts_nothing(api, nightly):
     flow = study_flow(nightly, advance=True)
     tried = Pressed(api, flow, by="2d", sweep={"rate": "0,2"})

@@ -42,6 +42,7 @@ def page():
         browser.close()
 
 
+@pytest.mark.slow
 def test_the_form_is_filled_in_and_the_report_is_displayed(api, served, page, tmp_path):
     file, ui = served[0], api.url.removesuffix("/api") + "/v2"
     page.goto(f"{ui}/deployments/deployment/{api.deployment(file.stem)['id']}/run")

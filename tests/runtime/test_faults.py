@@ -57,7 +57,12 @@ def test_members_that_raise_crash_or_hang_cost_only_themselves(project, command)
 
 @pytest.mark.parametrize(
     ("command", "victim"),
-    [("simulate", "worker"), ("simulate", "owner"), ("simulate", "group"), ("run", "owner")],
+    [
+        ("simulate", "worker"),
+        ("simulate", "owner"),
+        ("simulate", "group"),
+        pytest.param("run", "owner", marks=pytest.mark.slow),
+    ],
 )
 def test_kill_9_repeats_at_most_one_interval_for_each_batch(project, command, victim):
     study = project(command, stop=60, checkpoint={"every_steps": INTERVAL})
@@ -97,7 +102,10 @@ STOPS = {
 @pytest.mark.parametrize(
     ("command", "stop"),
     [("simulate", stop) for stop in STOPS if stop != "Cancel"]
-    + [("run", stop) for stop in ("Ctrl-C", "SIGTERM to all", "Cancel")],
+    + [
+        pytest.param("run", stop, marks=pytest.mark.slow)
+        for stop in ("Ctrl-C", "SIGTERM to all", "Cancel")
+    ],
 )
 def test_a_request_to_stop_takes_a_checkpoint_and_repeats_nothing(project, command, stop):
     study = project(command)

@@ -112,6 +112,7 @@ def test_cftime_axes(stores, executor, tmp_path, engine, format, calendar):
 
 
 @pytest.mark.parametrize("engine, format", EACH_WRITER[:3])
+@pytest.mark.slow
 def test_many_files_opened_in_parallel(stores, client, tmp_path, engine, format):
     options = {"variables": ["mass", "count"], "engine": engine, "format": format}
     files = [

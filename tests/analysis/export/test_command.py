@@ -68,6 +68,7 @@ def test_the_task_works_on_the_flows_cluster(stores, client, tmp_path, prefect_a
     assert sum(task["key"].startswith("run_in_child-") for task in stream.data) > 1
 
 
+@pytest.mark.slow
 def test_the_task_gets_workers_from_a_cluster_that_adapts(stores, tmp_path, prefect_api):
     empty = {"n_workers": 0, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     runner = EnsembleTaskRunner(

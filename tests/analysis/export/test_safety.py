@@ -145,6 +145,7 @@ def large_store(tmp_path_factory):
     "engine, format",
     [("netcdf4", "NETCDF3"), ("h5netcdf", "NETCDF4"), ("scipy", "NETCDF3"), (None, "ZARR3")],
 )
+@pytest.mark.slow
 def test_memory_is_bounded(large_store, tmp_path, monkeypatch, engine, format):
     def peak(reset=False):
         if reset:

@@ -34,6 +34,7 @@ def test_the_boarding_school(tmp_path):
     assert open_results(tmp_path / "flu-calibration.zarr").sizes["member"] == result.members
 
 
+@pytest.mark.slow
 def test_hymod_on_a_real_catchment(tmp_path, shared_data):
     file = shared_data / "hymod_input.csv"
     ranges = {"cmax": [1, 500], "bexp": [0.1, 2], "alpha": [0.1, 0.99]}

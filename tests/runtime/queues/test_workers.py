@@ -121,6 +121,7 @@ def test_a_job_leaves_before_its_walltime_and_idle_ones_are_given_up(slurm, star
     assert "TIME LIMIT" not in "".join(log.read_text() for log in tmp_path.glob("worker-logs/*"))
 
 
+@pytest.mark.slow
 def test_cancelling_the_flow_removes_queued_jobs(gridengine, start, tmp_path):
     walks = Walks(tmp_path, jobs_on(gridengine, workers=2, directives=["-h"]))
     flow = start(gridengine, walks)
@@ -161,6 +162,7 @@ def pool_on(site, monkeypatch, **keys):
 @pytest.mark.parametrize(
     ("line", "output"), [("echo no module; exit 1", "no module"), ("kill -KILL $$", "nothing")]
 )
+@pytest.mark.slow
 def test_jobs_that_cannot_start_a_worker_end_the_run_with_their_output(
     site, monkeypatch, line, output
 ):

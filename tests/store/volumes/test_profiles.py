@@ -51,6 +51,7 @@ def program(folder, minutes):
     return f"credential_process = sh -c 'echo >> {folder}/sign-ins; cat {folder}/keys'\n"
 
 
+@pytest.mark.slow
 def test_a_run_outlives_the_token_of_its_role(url, relay, minio, profile):
     profile(ROLE)
     role = {"RoleArn": "arn:aws:iam::123456789012:role/science", "RoleSessionName": "test"}
