@@ -117,7 +117,8 @@ def test_cancel_stops_the_workers_and_retry_resumes(api, served):
     steps.unlink()
     api.set_state(run_id, type="SCHEDULED", name="AwaitingRetry")
     assert api.ended(run_id)["state_type"] == "COMPLETED"
-    assert int(steps.read_text().split()[0]) == reached + 1
+    taken = [int(step) for step in steps.read_text().split()[::2]]
+    assert taken[:4] == [0, 1, 2, reached + 1]  # the check of the store comes first
     assert api.artifact(run_id, "progress")["data"] == 100
     resumed = open_results(file.parent / "results/gated.zarr")
     xr.testing.assert_equal(resumed.position, simulate(file).position)

@@ -32,7 +32,7 @@ SCRIPT = """
 
 
 def is_server(process):
-    return any(word.endswith(("temporary_server.py", "uvicorn")) for word in process.cmdline())
+    return any(word.endswith(("server/process.py", "uvicorn")) for word in process.cmdline())
 
 
 @pytest.mark.slow

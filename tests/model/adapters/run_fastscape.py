@@ -19,7 +19,6 @@ def show_step(model, context, state):
 if __name__ == "__main__":
     for name, case in fastscape_cases().items():
         model = SimlabModel(case.model, hooks=[show_step])
-        study = study_from_setup(
-            case.setup, model, batch_dim="batch", checkpoint={"every_steps": 3}
-        )
+        keys = {"checkpoint": {"every_steps": 3}, "watch": {"repeat_within": "1h"}}
+        study = study_from_setup(case.setup, model, batch_dim="batch", **keys)
         simulate(study, f"{sys.argv[1]}/{name}.zarr")

@@ -48,7 +48,7 @@ def test_fastscape_killed_and_resumed(old_stores, tmp_path):
     assert killed.returncode == 9, killed.stderr
     resumed = run_in_peer("fastscape", "tests.model.adapters.run_fastscape", tmp_path)
     assert resumed.returncode == 0, resumed.stderr
-    assert resumed.stdout.split()[:5] == ["6", "7", "8", "9", "0"]
+    assert resumed.stdout.startswith("0\n1\n2\n" + "6\n7\n8\n9\n0")  # the check, then the rest
     outputs = ["topography__elevation", "drainage__area", "erosion__cumulative_height"]
     for name in ("basic.zarr", "sediment.zarr"):
         ours, theirs = open_results(tmp_path / name), open_results(old_stores / name)
