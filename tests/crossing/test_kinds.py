@@ -120,6 +120,7 @@ def project(request, tmp_path_factory):
         yield Project(KINDS[request.param], folder / request.param.replace(" ", "-"))
 
 
+@pytest.mark.slow
 @pytest.fixture(scope="module")
 def cluster():
     """One worker process, which runs every kind in turn."""

@@ -75,9 +75,13 @@ def stored_values(place, catalog):
 @pytest.mark.parametrize(
     ("growth", "lose"),
     [
-        *((growth, "all") for growth in GROWTH),
-        *(pytest.param(growth, "nothing", marks=pytest.mark.slow) for growth in GROWTH),
-        *(pytest.param(g, "some", marks=pytest.mark.slow) for g in ("first run", "later stop")),
+        ("later stop", "some"),
+        pytest.param("first run", "some", marks=pytest.mark.slow),
+        *(
+            pytest.param(growth, lose, marks=pytest.mark.slow)
+            for growth in GROWTH
+            for lose in ("nothing", "all")
+        ),
     ],
 )
 def test_a_crash_at_any_operation_is_finished_by_a_rerun(growth, lose):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,8 +15,8 @@ from prefect_ensemble import InputError, Process, Study, param, simulate, state
 from prefect_ensemble.cli import main
 from prefect_ensemble.engine.dispatch import Dispatcher
 from prefect_ensemble.engine.planning.probe import ModelError
-from prefect_ensemble.engine.stepping import block
 from prefect_ensemble.engine.stepping.messages import BatchResult, Position
+from prefect_ensemble.io import backoff
 from prefect_ensemble.processes.child import WorkerDiedError
 from prefect_ensemble.store.lease import LEASE_SECONDS, Lease
 from prefect_ensemble.store.place import locate
@@ -54,7 +55,8 @@ def test_a_failing_member_is_retried_with_back_off_and_the_others_finish(
     tmp_path, monkeypatch, capsys
 ):
     waits = []
-    monkeypatch.setattr(block.time, "sleep", waits.append)
+    # Not time.sleep itself, which the threads of shared servers also call.
+    monkeypatch.setattr(backoff, "time", SimpleNamespace(sleep=waits.append, monotonic=lambda: 0))
     study = failing(lambda k, step: k == 4 and step == 5, retries=3)
     summary = run(study, tmp_path / "s.zarr")
     assert (summary.computed, summary.failed, calls["failures"]) == (9, 1, 4)

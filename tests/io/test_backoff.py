@@ -1,5 +1,5 @@
 import random
-import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,8 +10,8 @@ from prefect_ensemble.io.backoff import Backoff
 def pauses(monkeypatch):
     """The sleeps so far, on a clock that only sleeping moves."""
     pauses = []
-    monkeypatch.setattr(time, "sleep", pauses.append)
-    monkeypatch.setattr(time, "monotonic", lambda: sum(pauses))
+    clock = SimpleNamespace(sleep=pauses.append, monotonic=lambda: sum(pauses))
+    monkeypatch.setattr("prefect_ensemble.io.backoff.time", clock)
     return pauses
 
 

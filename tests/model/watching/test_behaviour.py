@@ -154,6 +154,12 @@ def test_check_fails_such_models(project, capfd, model, finding):
     assert finding in capfd.readouterr().out
 
 
+def global_generators():
+    """Without the position of `random`, from which the threads of shared clusters also draw."""
+    _, key, position, *_ = np.random.get_state()
+    return random.getstate()[1][:-1], key.tolist(), position
+
+
 @pytest.mark.parametrize(
     "draw",
     [
@@ -165,12 +171,14 @@ def test_check_fails_such_models(project, capfd, model, finding):
 )
 def test_the_global_generators_belong_to_the_member(project, caplog, draw):
     project.write(draw)
-    mine = random.getstate(), np.random.get_state()[1].tolist()
+    random.seed(7)
+    random.random()  # the next 300 draws move only its position
+    mine = global_generators()
     project.run(stop=5, checkpoint={"every_steps": 2})
     whole = project.fresh(stop=8)
     assert project.run(stop=8) == whole
     assert project.fresh(stop=8, r=[2]) == whole[1:] != project.fresh(stop=8, r=[2], seed=1)
-    assert (random.getstate(), np.random.get_state()[1].tolist()) == mine
+    assert global_generators() == mine
     assert not caplog.text
 
 

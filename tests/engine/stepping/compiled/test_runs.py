@@ -41,11 +41,12 @@ def calls(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize("keys", [{}, {"batch_size": 1}])
+@pytest.mark.parametrize("keys", [{}, pytest.param({"batch_size": 1}, marks=pytest.mark.slow)])
 def test_compiled_members_have_the_interpreters_bits(interpreted, keys):
     assert_same_members(computed(catchment(**keys)), interpreted)
 
 
+@pytest.mark.slow
 @pytest.mark.slow
 def test_growth_continues_the_members_and_their_statistics(interpreted, calls):
     place, short = in_memory(), {"encoding": {"soil__total_mean": {"chunks": {"month": 1}}}}
