@@ -28,6 +28,7 @@ def run_page(page, folder):
 @pytest.mark.parametrize(
     "page", ["assimilation", "compiled", "models", "studies", "results", "promises"]
 )
+@pytest.mark.slow
 def test_pages_without_prefect(page, tmp_path):
     run_page(f"docs/{page}.md", tmp_path)
 

@@ -70,6 +70,7 @@ def test_failed_members_raise_with_the_summary(project, dask_scheduler):
     assert (raised.value.summary.computed, raised.value.summary.failed) == (1, 1)
 
 
+@pytest.mark.slow
 def test_a_typo_in_the_model_stops_the_run_with_the_users_line(project):
     study = project(sweep={"drift": {"linspace": [0, 1, 1000]}})
     write(study.folder, walk_py=MODEL.replace("+= self.drift", "+= self.dirft"))

@@ -63,6 +63,7 @@ def test_a_graph_with_no_nodes(stored):
     assert_agrees(stored(nx.Graph()), nx.Graph())
 
 
+@pytest.mark.slow
 def test_facebook(stored, shared_data):
     path = shared_data / "facebook_combined.txt"
     graph = stored(path, directed=False)

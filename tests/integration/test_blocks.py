@@ -19,6 +19,7 @@ from tests.store.volumes.minio import BUCKET, KEY, SECRET
 pytestmark = pytest.mark.xdist_group("deploy")
 
 
+@pytest.mark.slow
 def test_prefect_finds_the_blocks_without_loading_the_engine():
     program = (
         "import sys, prefect.plugins\n"

@@ -18,6 +18,7 @@ from tests.integration.test_run_button import Pressed
 pytestmark = pytest.mark.xdist_group("deploy")
 
 
+@pytest.mark.slow
 def test_a_run_and_an_advance_give_the_numbers_of_simulate(api, tmp_path):
     keys = {"observed": FLOWS[1:], "parameters": {"breaks_at": 0}, "cluster": {"workers": 1}}
     study = tank(3, store=tmp_path / "tank.zarr", **keys)

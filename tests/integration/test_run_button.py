@@ -90,6 +90,7 @@ def test_a_what_if_has_its_own_store_and_starts_nothing(api, nightly):
 
 
 @pytest.mark.parametrize("values", [{"by": "1w"}, {"to": day(3650)}])
+@pytest.mark.slow
 def test_a_deployment_that_follows_the_calendar_stays_in_the_present(api, nightly, values):
     errors = Pressed(api, study_flow(nightly, advance=True), **values).logs(logging.ERROR)
     assert errors.startswith(f"{min(values)}: that would move the store to")

@@ -47,6 +47,7 @@ def test_scheduled_advances_equal_one_straight_run(api, tmp_path):
     assert_equals_a_straight_run(file, max(run["expected_start_time"] for run in ended))
 
 
+@pytest.mark.slow
 def test_a_back_filled_run_takes_the_date_of_its_schedule(api, tmp_path):
     file = write_study(tmp_path, "Walk", store="results/{date}.zarr")
     in_tokyo = Cron("0 2 * * *", timezone="Asia/Tokyo", active=False)

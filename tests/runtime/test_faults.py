@@ -107,6 +107,7 @@ STOPS = {
         for stop in ("Ctrl-C", "SIGTERM to all", "Cancel")
     ],
 )
+@pytest.mark.slow
 def test_a_request_to_stop_takes_a_checkpoint_and_repeats_nothing(project, command, stop):
     study = project(command)
     process = study.start_slowly(until_step=6)

@@ -138,6 +138,7 @@ def test_commands_arrays_and_functions_run_as_given(queue_system, monkeypatch):
     assert not re.search(r"(?m)^\s*#(\$|SBATCH)", script)
 
 
+@pytest.mark.slow
 def test_a_job_runs_only_after_all_its_predecessors_succeeded(queue_system):
     good = jobs.submit(until_exists("go", then="echo made > input"))
     good_array = jobs.submit_array([["true"], until_exists("go")])
@@ -162,6 +163,7 @@ def test_a_job_runs_only_after_all_its_predecessors_succeeded(queue_system):
     assert not Path("ran").exists()
 
 
+@pytest.mark.slow
 def test_waiting_can_time_out_and_jobs_can_be_cancelled(queue_system):
     running = jobs.submit_array([["true"], until_exists("never")])
     queued = jobs.submit(["touch", "ran"], after=running)
@@ -237,6 +239,7 @@ def test_a_refused_job_leaves_no_record(site, monkeypatch):
     assert not list(Path("job records").glob("*/records/*"))
 
 
+@pytest.mark.slow
 def test_a_key_finds_the_job_whose_id_never_arrived(site, monkeypatch):
     site.connect(monkeypatch)
     lose_answer = '"$real" "$@" >>ids; echo "commlib error: Socket timed out" >&2; exit 1'
@@ -254,6 +257,7 @@ def test_a_key_finds_the_job_whose_id_never_arrived(site, monkeypatch):
     jobs.cancel(found)
 
 
+@pytest.mark.slow
 def test_many_jobs_and_many_waiters_share_queries(site, monkeypatch):
     site.connect(monkeypatch)
     monkeypatch.setenv("SQUEUE_PARTITION", "another")

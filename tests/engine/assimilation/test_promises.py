@@ -101,6 +101,7 @@ def test_a_failed_member_is_left_out_counted_and_replaced(caplog, model, block):
 
 
 @pytest.mark.parametrize(("model", "block"), [(Tank, None), (Tanks, 3)])
+@pytest.mark.slow
 def test_so_is_one_that_ends_its_worker(model, block):
     parameters = {"breaks_at": 0, "crashes": True}
     study = tank(model=model, block=block, observed=FLOWS[1:], parameters=parameters, retries=0)

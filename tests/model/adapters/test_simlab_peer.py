@@ -35,6 +35,7 @@ def assert_same(ours, theirs, names, batch_dim):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_same_numbers_dimensions_types_and_attributes(old_stores, name):
     model, setup, batch_dim, hooks = CASES[name]
     ours = simulate(study_from_setup(setup, SimlabModel(model, hooks=hooks), batch_dim=batch_dim))

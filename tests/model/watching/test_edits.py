@@ -64,6 +64,7 @@ class Generated:
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.slow
 def test_a_store_is_refused_or_equal_to_a_fresh_run(project, monkeypatch, seed):
     rng = random.Random(seed)
     model, keys = Generated(rng, project, monkeypatch), {"stop": 5, "r": [1, 2]}

@@ -85,6 +85,7 @@ for value in ALL:
 """
 
 
+@pytest.mark.slow
 def test_values_are_described_alike_in_every_process(project):
     project.write(top=MANY_VALUES + DESCRIBE)
     first, second = (

@@ -23,6 +23,7 @@ def example(language, folder):
     return text.replace("s3://science", folder)
 
 
+@pytest.mark.slow
 def test_workers_without_credentials_run_and_score(
     folder, minio, tmp_path, monkeypatch, prefect_api, capfd
 ):

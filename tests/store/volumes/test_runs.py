@@ -43,6 +43,7 @@ def test_a_store_grows_and_repeats_nothing(url):
 
 
 @pytest.mark.parametrize("share", [0.05, 0.3, 0.55, 0.7, 0.8, 0.9, 0.97])
+@pytest.mark.slow
 def test_a_crash_is_finished_by_a_rerun(url, tmp_path, share):
     unbroken = dying(locate(tmp_path / "store.zarr"))
     run(study(), unbroken)
