@@ -120,7 +120,6 @@ def project(request, tmp_path_factory):
         yield Project(KINDS[request.param], folder / request.param.replace(" ", "-"))
 
 
-@pytest.mark.slow
 @pytest.fixture(scope="module")
 def cluster():
     """One worker process, which runs every kind in turn."""
@@ -129,6 +128,7 @@ def cluster():
         yield {"address": running.scheduler_address}
 
 
+@pytest.mark.slow
 def test_resume_after_a_kill(project, tmp_path):
     store = tmp_path / "killed.zarr"
     killed = subprocess.run([sys.executable, "-c", SIMULATE, project.file, store])
