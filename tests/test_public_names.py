@@ -7,7 +7,7 @@ import pytest
 
 from tests.conftest import ROOT
 
-PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
 MANUAL = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
 PARTS = ("", ".blocks", ".cluster.jobs", ".flows", ".graph", ".tasks", ".tasks.jobs")
 PUBLIC = [f"prefect_ensemble{part}" for part in PARTS]

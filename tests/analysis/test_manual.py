@@ -1,4 +1,4 @@
-"""The examples of docs/scoring.md, run as they are printed."""
+"""The examples of docs/guides/scoring.md, run as they are printed."""
 
 import json
 import re
@@ -24,7 +24,7 @@ from tests.conftest import ROOT
 
 pytestmark = pytest.mark.xdist_group("analysis")
 
-MANUAL = (ROOT / "docs" / "scoring.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs/guides/scoring.md").read_text(encoding="utf-8")
 STUDY, METRIC, OUTPUT, RERUN = re.findall(r"```\w+\n(.*?)```", MANUAL, re.DOTALL)
 PNG = b"\x89PNG"
 

@@ -13,7 +13,7 @@ from prefect_ensemble.errors import InputError
 from prefect_ensemble.graph import open_graph
 from tests.conftest import ROOT
 
-MANUAL = ROOT / "docs" / "graphs.md"
+MANUAL = ROOT / "docs/guides/graphs.md"
 
 
 def test_load_info_and_drop(write, tmp_path, capsys, monkeypatch):

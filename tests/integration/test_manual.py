@@ -1,4 +1,4 @@
-"""The examples in docs/deploying.md that no other test runs."""
+"""The examples in docs/guides/deploying.md that no other test runs."""
 
 import json
 import re
@@ -18,7 +18,10 @@ def test_the_python_examples_run(api, tmp_path, monkeypatch):
     forecast_example(tmp_path)
     write_study(tmp_path, "Decay").rename(tmp_path / "decay.yaml")
     monkeypatch.chdir(tmp_path)
-    manual, names = (EXAMPLES.parent / "docs/deploying.md").read_text(), {"__name__": "manual"}
+    manual, names = (
+        (EXAMPLES.parent / "docs/guides/deploying.md").read_text(),
+        {"__name__": "manual"},
+    )
     for example in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
         exec(example, names)
     assert names["decay"].name == "run-ensemble"
@@ -27,7 +30,7 @@ def test_the_python_examples_run(api, tmp_path, monkeypatch):
 
 
 def test_the_work_pool_is_the_one_that_is_tested():
-    manual = (EXAMPLES.parent / "docs/deploying.md").read_text()
+    manual = (EXAMPLES.parent / "docs/guides/deploying.md").read_text()
     template = json.loads((EXAMPLES / "work-pool.json").read_text())
     del template["variables"]["description"]
     assert json.loads(re.search(r"```json\n(.*?)```", manual, re.DOTALL)[1]) == template

@@ -1,4 +1,4 @@
-"""The examples, deployed as docs/deploying.md says."""
+"""The examples, deployed as docs/guides/deploying.md says."""
 
 import json
 import shutil

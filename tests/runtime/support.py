@@ -18,7 +18,7 @@ import yaml
 from prefect_ensemble import Study, open_results, simulate
 from tests.conftest import ROOT, wait_until
 
-MANUAL = (ROOT / "docs" / "clusters.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs/guides/clusters.md").read_text(encoding="utf-8")
 MODEL = """
 import logging, os, pathlib, time
 from drift import drift

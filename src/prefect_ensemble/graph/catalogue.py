@@ -34,7 +34,7 @@ def open_graph(source: object, **options: object) -> Graph:
     - a folder that `load_graph` wrote;
     - a redis:// or rediss:// address, with `name` and optionally `retry_for`.
 
-    docs/graphs.md lists the options for reading.
+    docs/guides/graphs.md lists the options for reading.
     """
     if is_redis_url(source):
         in_redis = RedisOptions.parse(options, "a graph in Redis")

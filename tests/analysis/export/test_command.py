@@ -1,4 +1,4 @@
-"""The command, the task, and the examples of docs/export.md."""
+"""The command, the task, and the examples of docs/guides/export.md."""
 
 import json
 import re
@@ -21,7 +21,7 @@ from tests.support import contents, run
 
 pytestmark = pytest.mark.xdist_group("export")
 
-MANUAL = (ROOT / "docs" / "export.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs/guides/export.md").read_text(encoding="utf-8")
 EXAMPLES = dict(re.findall(r"```(\w+)\n(.*?)```", MANUAL, re.DOTALL))
 
 

@@ -27,7 +27,7 @@ from tests.analysis.test_manual import PNG, command, latest_artifact
 from tests.conftest import ROOT
 from tests.support import write
 
-MANUAL = (ROOT / "docs" / "posteriors.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs/guides/posteriors.md").read_text(encoding="utf-8")
 STUDY, PROGRAM = re.findall(r"```\w+\n(.*?)```", MANUAL, re.DOTALL)[:2]
 HEIGHTS = np.array([0.7, 2.1, 4.9, 6.2, 8.8])
 # By quadrature.

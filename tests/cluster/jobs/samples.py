@@ -34,5 +34,5 @@ def until_exists(path, then="true"):
 
 
 def manual_examples(language):
-    manual = ROOT / "docs" / "jobs.md"
+    manual = ROOT / "docs/guides/jobs.md"
     return re.findall(rf"(?s)```{language}\n(.*?)```", manual.read_text())

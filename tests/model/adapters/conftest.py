@@ -22,5 +22,5 @@ def run_in_peer(environment, *arguments):
 
 def examples(page):
     """A page's code blocks, by the file name in the line before each."""
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    text = (ROOT / "docs/guides" / page).read_text(encoding="utf-8")
     return dict(re.findall(r"`([\w.]+)`:\n\n```\w*\n(.*?)```", text, re.DOTALL))

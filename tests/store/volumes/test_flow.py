@@ -1,4 +1,4 @@
-"""The examples of docs/object-storage.md, through Prefect and Dask."""
+"""The examples of docs/guides/object-storage.md, through Prefect and Dask."""
 
 import re
 
@@ -15,7 +15,7 @@ from tests.support import assert_same_members, write
 
 pytestmark = pytest.mark.xdist_group("objects")
 
-MANUAL = (ROOT / "docs" / "object-storage.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs/guides/object-storage.md").read_text(encoding="utf-8")
 
 
 def example(language, folder):

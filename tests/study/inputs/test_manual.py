@@ -1,4 +1,4 @@
-"""The examples of docs/inputs.md, run as they are printed."""
+"""The examples of docs/guides/inputs.md, run as they are printed."""
 
 import re
 
@@ -9,7 +9,7 @@ from prefect_ensemble import Study, simulate
 from prefect_ensemble.study.inputs.spec import InputSpec
 from tests.conftest import ROOT
 
-MANUAL = (ROOT / "docs" / "inputs.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs/guides/inputs.md").read_text(encoding="utf-8")
 EXAMPLES = dict(re.findall(r"```(\w+)\n(.*?)```", MANUAL, re.DOTALL))
 
 

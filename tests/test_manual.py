@@ -1,0 +1,42 @@
+"""The examples of the manual run, and print what it says."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.conftest import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+# A page whose examples need a server or a data file of their own says which test runs them.
+RUN_ELSEWHERE = re.compile(r"<!-- The examples are run by (tests/\S+) -->")
+WITH_EXAMPLES = [page for page in PAGES if re.search("```(python|console)", page.read_text())]
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=name_of)
+def test_the_examples_run(page, tmp_path, prefect_api):
+    if elsewhere := RUN_ELSEWHERE.search(page.read_text()):
+        assert page.name in (ROOT / elsewhere[1]).read_text()
+        return
+    # With -P, the folder of the tests does not shadow the libraries that it mirrors.
+    command = [sys.executable, "-P", ROOT / "tests/manual.py", page]
+    ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+            ]
