@@ -27,16 +27,32 @@ from prefect_ensemble.study.study import Study, as_study
 def advance_ensemble(
     study: Study | str, by: float | str | None = None, to: float | str | None = None
 ) -> Summary:
-    """Move a study's store forward from its archived state: by default, to the scheduled time.
+    """Move a study's store forward in time: by default, to the time that the run was scheduled for.
+
+    Every member continues from its last state. Any number of advances gives the same numbers as one
+    straight run, and a store never moves back.
 
     Args:
         study: A study, or the path of its file.
         by: A period to add to the store's clock, such as 1d, or a number in the clock's unit.
-        to: The label to stop at.
+        to: The label to stop at, in place of `by`.
+
+    Returns:
+        A `Summary`, with the store and the counts of its members.
 
     Raises:
         InputError: The study was refused, and nothing was changed.
-        MembersFailedError: Some members failed; the others are stored.
+        MembersFailedError: Some members failed. The others are stored.
+
+    Example:
+        >>> from prefect_ensemble import Study, open_results, simulate
+        >>> from prefect_ensemble.flows import advance_ensemble
+        >>> clock = {"start": "2025-02-01", "stop": "2025-02-10", "step": "1d"}
+        >>> study = Study(model="sir", clock=clock, store="nightly.zarr")
+        >>> _ = simulate(study, study.store)
+        >>> summary = advance_ensemble(study, by="2d")
+        >>> open_results(summary.store).time[-1].dt.day.item()
+        12
     """
     return advance(scheduled(as_study(study)), by, to)
 

@@ -38,16 +38,26 @@ def study_flow(
     cluster_block: str | None = None,
     free_text: Collection[str] = (),
 ) -> Flow[..., Summary]:
-    """A flow to deploy, which runs this study with the values on its form.
+    """Make a flow to deploy, which runs one study with the values on its Run form.
+
+    The form has the model's parameters, their sweeps and the clock. Whoever starts a run cannot
+    change the model, its files, the store or the cluster.
 
     Args:
         study: A study, or the path of its file, which each run reads afresh.
-        advance: Move one store forward, as `advance_ensemble` does.
-        by: Advance by this period, and not to the scheduled time.
-        store_block: The name of an Ensemble Store block.
-        cluster_block: The name of an Ensemble Cluster block.
-        free_text: Text parameters that may be given any value. Name none that the model takes
-            for a path, a module or a command.
+        advance: Move one store forward to each scheduled time, as `advance_ensemble` does.
+        by: Advance by this period, such as 1d, and not to the scheduled time.
+        store_block: The name of an `EnsembleStore` block, with a location and credentials.
+        cluster_block: The name of an `EnsembleCluster` block, in place of the study's `cluster`.
+        free_text: Text parameters that the form may set to any value. Name none that the model
+            takes for a path, a module or a command.
+
+    Example:
+        >>> from prefect_ensemble import Study
+        >>> from prefect_ensemble.flows import study_flow
+        >>> flu = study_flow(Study(model="sir", clock={"stop": 9, "step": 1}, store="flu.zarr"))
+        >>> list(flu.parameters.properties)
+        ['parameters', 'sweep', 'clock', 'replicates', 'seed', 'workers']
     """
     source = study if isinstance(study, Study) else Path(study).expanduser().absolute()
     offer = Offer(

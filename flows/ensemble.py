@@ -38,18 +38,30 @@ def run_ensemble(
     wait: bool = False,
     redo: str | int | list[int | str] | None = None,
 ) -> Summary:
-    """Run whatever a study's store still lacks.
+    """Run whatever a study's store still lacks, on the study's cluster.
 
     Args:
         study: A study, or the path of its file.
         overwrite: Start again, whatever the store holds.
         accept_change: Go on after a change to the model or its inputs, and record it.
         wait: If another run holds the store, wait for it. A deployment's run always does.
-        redo: Members that start again: their numbers, "failed" or "nonfinite".
+        redo: The members that start again: their numbers, "failed" or "nonfinite".
+
+    Returns:
+        A `Summary`, with the store and the counts of its members.
 
     Raises:
         InputError: The study was refused, and nothing was changed.
-        MembersFailedError: Some members failed; the others are stored.
+        MembersFailedError: Some members failed. The others are stored.
+
+    Example:
+        >>> from prefect_ensemble import Study
+        >>> from prefect_ensemble.flows import run_ensemble
+        >>> study = Study(model="sir", clock={"stop": 50, "step": 1}, store="sir.zarr")
+        >>> print(run_ensemble(study.replace(sweep={"beta": [0.3, 0.5]})))
+        2 members: 2 computed, 0 cached, 0 failed
+        >>> print(run_ensemble(study.replace(sweep={"beta": [0.3, 0.4, 0.5]})))
+        3 members: 1 computed, 2 cached, 0 failed
     """
     # The command line checks a study before it loads Prefect, and passes the result.
     setup = (

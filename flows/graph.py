@@ -11,7 +11,9 @@ from prefect_ensemble.integration.flow_defaults import plain_failures
 from prefect_ensemble.integration.reports.stages import StageBars
 
 
-@flow(name="load-graph")
+@flow(
+    name="load-graph", description="Load a graph for studies to share, into a folder or into Redis."
+)
 @plain_failures
 def load_graph(
     source: str,
@@ -20,7 +22,7 @@ def load_graph(
     directed: bool | None = None,
     options: dict[str, Any] | None = None,
 ) -> dict[str, object]:
-    """Load a graph for studies to share, and return its size, features and digest.
+    r"""Load a graph for studies to share, into a folder or into Redis.
 
     Args:
         source: An edge list, or a sparse matrix as .npz or .mtx.
@@ -28,6 +30,16 @@ def load_graph(
         name: The graph's name in Redis.
         directed: Whether edges run one way. An edge list needs this.
         options: Further options for reading, such as node_features.
+
+    Returns:
+        The graph's size, features and digest, as `Graph.summary` gives them.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from prefect_ensemble.flows import load_graph
+        >>> _ = Path("roads.txt").write_text("0 1\n1 2\n")
+        >>> load_graph("roads.txt", "graphs/roads", directed=False)["edges"]
+        2
     """
     if hide_password(destination) != destination:
         raise InputError(

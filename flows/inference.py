@@ -22,20 +22,56 @@ from prefect_ensemble.study.study import Study, as_study
 def posterior(
     study: Study | str, overwrite: bool = False, accept_change: bool = False
 ) -> PosteriorResult:
-    """Sample the posterior of the study's `posterior` section. Finished rounds are replayed.
+    """Find the parameters that a study's observations allow, on the study's cluster.
 
-    Failed members and doubts about the sample are logged and reported; they are not raised.
+    The study's `posterior` section gives the priors. Rounds that have been finished are replayed.
+    Failed members and doubts about the sample are reported, and do not fail the flow.
 
     Args:
         study: A study, or the path of its file.
         overwrite: Start again, whatever the posterior's store and rounds hold.
         accept_change: Go on after a change to the model or its inputs, and record it.
+
+    Returns:
+        The same result as the function `prefect_ensemble.posterior`.
+
+    Example:
+        >>> import xarray as xr
+        >>> from prefect_ensemble import Study
+        >>> from prefect_ensemble.flows import posterior
+        >>> sick = xr.DataArray([2, 3], {"time": [2, 4]}, name="infected")
+        >>> study = Study(
+        ...     model="sir",
+        ...     clock={"stop": 4, "step": 1},
+        ...     validation=dict(name="ward", data=sick, compare="infected", error="poisson"),
+        ...     posterior={"ranges": {"beta": [0, 1]}, "members": 100},
+        ...     store="ward.zarr",
+        ... )
+        >>> beta = posterior(study).parameters["beta"]
+        >>> beta.q05 < 0.5 < beta.q95
+        True
     """
     return _run(Inference(as_study(study), overwrite=overwrite, accept_change=accept_change))
 
 
 def posterior_flow(study: Study | str | os.PathLike[str]) -> Flow[[], PosteriorResult]:
-    """A flow to deploy, which samples this study's posterior. Each run reads its file afresh."""
+    """Make a flow to deploy, which samples the posterior of one study and has no parameters.
+
+    Args:
+        study: A study, or the path of its file, which each run reads afresh.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from prefect_ensemble.flows import posterior_flow
+        >>> _ = Path("flu.yaml").write_text('''
+        ... model: sir
+        ... clock: {stop: 14, step: 0.1}
+        ... validation: {name: school, file: sick.csv, compare: infected, error: poisson}
+        ... posterior: {ranges: {beta: [0, 3]}}
+        ... ''')
+        >>> posterior_flow("flu.yaml").to_deployment("flu", cron="0 2 * * 1").full_name
+        'posterior/flu'
+    """
     source = study if isinstance(study, Study) else Path(study).expanduser().absolute()
     name = as_study(source).name
 

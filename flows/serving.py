@@ -20,14 +20,23 @@ def serve(
     limit: int | None = None,
     **options: Any,
 ) -> None:
-    """Make a deployment of each study, named after its file, and run them until interrupted.
+    """Offer studies in the Prefect UI, and run them on request until you interrupt this.
+
+    Each study becomes a deployment that is named after its file. A Prefect server must be running.
 
     Args:
-        studies: Studies, or the paths of their files.
+        *studies: Studies, or the paths of their files.
         cron: Also run each on this schedule, such as `0 2 * * *`.
-        timezone: That of the schedule, such as Europe/Oslo. Default: UTC.
+        timezone: The schedule's time zone, such as Europe/Oslo. By default it is UTC.
         limit: The most runs at once.
-        options: Those of `study_flow`.
+        **options: Those of `study_flow`, such as `advance=True`.
+
+    Example:
+        Each run imports your script, so it needs the guard.
+
+        >>> from prefect_ensemble.flows import serve
+        >>> if __name__ == "__main__":  # doctest: +SKIP
+        ...     serve("nightly.yaml", cron="0 2 * * *", advance=True)
     """
     schedule = cron_schedule(cron, timezone)
     flows = [study_flow(study, **options) for study in studies]

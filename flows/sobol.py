@@ -21,14 +21,35 @@ from prefect_ensemble.study.study import Study, as_study
 def sensitivity(
     study: Study | str, overwrite: bool = False, accept_change: bool = False
 ) -> SensitivityResult:
-    """Run the design of the study's `sensitivity` section, and estimate its indices.
+    """Find which parameters matter, by Sobol indices or Morris screening.
 
-    Failed members are logged, reported and counted in the result; they are not raised.
+    The study's `sensitivity` section gives the ranges and the design. Failed members are reported
+    and counted, and do not fail the flow. This needs the `sensitivity` extra.
 
     Args:
         study: A study, or the path of its file.
         overwrite: Start again, whatever the design's store holds.
         accept_change: Go on after a change to the model or its inputs, and record it.
+
+    Returns:
+        A result with `indices` for each quantity, and `over_time` for those that are followed in
+        time. It also has the `store`, the path of the `picture`, and how many members `failed`.
+
+    Example:
+        How many are infected at the start does not depend on `beta`.
+
+        >>> from prefect_ensemble import Study
+        >>> from prefect_ensemble.flows import sensitivity
+        >>> study = Study(
+        ...     model="sir",
+        ...     clock={"stop": 1, "step": 1},
+        ...     outputs={"variables": "infected", "at": 0},
+        ...     sensitivity={"ranges": {"beta": [0, 1], "infected0": [1, 9]}, "n": 64},
+        ...     store="sir.zarr",
+        ... )
+        >>> [indices] = sensitivity(study).indices
+        >>> {name: round(total.value) for name, total in indices.total.items()}
+        {'beta': 0, 'infected0': 1}
     """
     study = as_study(study)
     analysis = SobolAnalysis(study, overwrite=overwrite, accept_change=accept_change)

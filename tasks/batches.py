@@ -23,7 +23,28 @@ from prefect_ensemble.store.volumes.volume import parent_of
 
 @ensemble_task("{batch.name}", retries=0, retry_delay_seconds=None)  # the batch retries by itself
 def run_batch(batch: Batch) -> BatchResult:
-    """Run some blocks of members, and write their snapshots and checkpoints to the store."""
+    """Run one batch of members, and write their snapshots and checkpoints to the store.
+
+    Use this if you place the batches yourself, and `run_batches` otherwise.
+
+    Args:
+        batch: One of those that `run.batches(workers)` gives.
+
+    Returns:
+        A record of what was written, to be given to `write_results`.
+
+    Example:
+        >>> from prefect import flow
+        >>> from prefect_ensemble import Study, tasks
+        >>> @flow
+        ... def by_hand(study):
+        ...     with tasks.create_store(tasks.set_up(study)) as run:
+        ...         results = tasks.run_batch.map(list(run.batches(workers=2))).result()
+        ...         tasks.write_results(run, results)
+        ...         return tasks.finalize_store(run)
+        >>> print(by_hand(Study(model="sir", clock={"stop": 9, "step": 1}, store="sir.zarr")))
+        1 member: 1 computed, 0 cached, 0 failed
+    """
     context = TaskRunContext.get()
     call = functools.partial(work_on, batch, bool(context and context.task_run.run_count > 1))
     answer = pool.call(parent_of(batch.writer.grant), pickle.dumps(call), log_line)
@@ -37,10 +58,28 @@ def cached_members(run: Run) -> Any:
 
 
 def run_batches(run: Run, listeners: Sequence[Callable[[float, int], None]] = ()) -> None:
-    """Run all that is left, outliving workers that die. Each batch shows as a task run.
+    """Run all the members that are left, and outlive workers that die.
 
-    When the flow is interrupted or cancelled, the batches take a checkpoint before it ends.
-    Each listener is called about twice a second, with the members behind us and the number to run.
+    Each batch shows as a task run. If the flow is interrupted or cancelled, the batches take a
+    checkpoint before it ends. The members run on the flow's Dask task runner if it has a cluster of
+    its own, and else on the study's `cluster`.
+
+    Args:
+        run: What `create_store` returned.
+        listeners: Functions that are called about twice a second with two numbers: how many members
+            are done, and how many there are to run.
+
+    Example:
+        >>> from prefect import flow
+        >>> from prefect_ensemble import Study, tasks
+        >>> @flow
+        ... def epidemic(study):
+        ...     with tasks.create_store(tasks.set_up(study)) as run:
+        ...         tasks.run_batches(run)
+        ...         tasks.archive_checkpoints(run)
+        ...         return tasks.finalize_store(run)
+        >>> print(epidemic(Study(model="sir", clock={"stop": 9, "step": 1}, store="sir.zarr")))
+        1 member: 1 computed, 0 cached, 0 failed
     """
     if run.cached:
         cached_members(run)

@@ -25,7 +25,25 @@ from prefect_ensemble.study.cluster import Cluster
 def export_results(
     store: str | os.PathLike[str], out: str | os.PathLike[str], **options: Any
 ) -> Path:
-    """`prefect_ensemble.export_results`, on the flow's Dask cluster if it has one."""
+    """Write a store's results as NetCDF, Zarr, CSV or Parquet, and record that as an asset.
+
+    The work is done on the flow's Dask cluster, if it has one.
+
+    Args:
+        store: The store's path or URL.
+        out: The file to make, or for Zarr the folder. Its ending chooses the format.
+        **options: The keywords of `prefect_ensemble.export_results`, other than `client`.
+
+    Returns:
+        The full path of what was written.
+
+    Example:
+        >>> from prefect_ensemble import Study, simulate
+        >>> from prefect_ensemble.tasks import export_results
+        >>> _ = simulate(Study(model="sir", clock={"stop": 9, "step": 1}), "sir.zarr")
+        >>> export_results("sir.zarr", "infected.csv", variables=["infected"]).is_file()
+        True
+    """
     from prefect_ensemble.analysis.export.request import Export
 
     export = Export(store, out, **options)

@@ -26,6 +26,13 @@ if TYPE_CHECKING:
 __all__ = ["EnsembleCluster", "EnsembleStore"]
 
 
+# For the Prefect UI, which fills in the name and cannot show a docstring's example.
+_CODE_EXAMPLE = """```python
+from prefect_ensemble.flows import serve
+
+if __name__ == "__main__":
+    serve("study.yaml", {}="BLOCK_NAME")
+```"""
 _UNITS = {"walltime": "s", "memory": "B"}
 _TEXT = {"type": "string"}
 _SECRET = {**_TEXT, "format": "password", "writeOnly": True}
@@ -86,7 +93,10 @@ _Cluster = Annotated[
 class _Explained:
     @classmethod
     def model_validate(cls, obj: Any, **options: Any) -> Any:
-        """The server saves whatever it is sent, and Prefect's error on loading names no field."""
+        """The server saves whatever it is sent, and Prefect's error on loading names no field.
+
+        :meta private:
+        """
         try:
             return super().model_validate(obj, **options)  # type: ignore[misc]
         except ValidationError as error:
@@ -96,9 +106,28 @@ class _Explained:
 
 
 class EnsembleStore(_Explained, Block):
-    """Where ensembles are stored, and the credentials to reach them."""
+    """Where ensembles are stored, and the credentials to reach them.
+
+    Args:
+        location: A folder, or s3://bucket/prefix. A study's own `store` is a path inside it.
+        access_key_id: The key for S3. By default it comes from the environment or the AWS profile.
+        secret_access_key: The secret that belongs to that key.
+        session_token: The token that belongs to a temporary key.
+        endpoint: The address of an S3 server other than Amazon's.
+        region: The bucket's region.
+
+    Example:
+        A deployment names the saved block as its `store_block`.
+
+        >>> from prefect_ensemble.blocks import EnsembleStore
+        >>> _ = EnsembleStore(location="s3://science/floods").save("floods", overwrite=True)
+        >>> block = EnsembleStore.load("floods")
+        >>> block.location
+        's3://science/floods'
+    """
 
     _block_type_name = "Ensemble Store"
+    _code_example = _CODE_EXAMPLE.format("store_block")
 
     location: _Text = Field(
         default=None,
@@ -111,7 +140,16 @@ class EnsembleStore(_Explained, Block):
     region: _Text = None
 
     def applied_to(self, study: "Study") -> "Study":
-        """The study, with its store under this block's location."""
+        """Make a copy of a study whose store lies under this block's location.
+
+        Args:
+            study: A study whose `store`, if it has one, is a relative path.
+
+        Example:
+            >>> from prefect_ensemble import Study
+            >>> block.applied_to(Study(model="hymod", store="spring.zarr")).store
+            's3://science/floods/spring.zarr'
+        """
         if not self.location:
             return study
         path = PurePosixPath(study.store or f"{study.name}.zarr")
@@ -124,21 +162,51 @@ class EnsembleStore(_Explained, Block):
         return study.replace(store=f"{root.rstrip('/')}/{path}")
 
     def credentials(self) -> AbstractContextManager[None]:
-        """Stores that are opened inside this `with` block use these credentials."""
+        """Give this block's credentials to every store that is opened inside a `with` block.
+
+        Example:
+            >>> from prefect_ensemble import open_results
+            >>> with block.credentials():  # doctest: +SKIP
+            ...     results = open_results("s3://science/floods/spring.zarr")
+        """
         keys = ("access_key_id", "secret_access_key", "session_token")
         secrets = {key: each.get_secret_value() for key in keys if (each := getattr(self, key))}
         return storage_options(**secrets, endpoint=self.endpoint, region=self.region)
 
 
 class EnsembleCluster(_Explained, Block):
-    """Where an ensemble's members run: local workers, a Dask scheduler or a batch queue."""
+    """Where an ensemble's members run: local workers, a Dask scheduler or a batch queue.
+
+    Args:
+        cluster: The same keys as a study's `cluster`.
+
+    Example:
+        A deployment names the saved block as its `cluster_block`.
+
+        >>> from prefect_ensemble.blocks import EnsembleCluster
+        >>> queue = {"queue_system": "slurm", "workers": 20, "walltime": "4h"}
+        >>> _ = EnsembleCluster(cluster=queue).save("campus", overwrite=True)
+        >>> block = EnsembleCluster.load("campus")
+        >>> block.cluster.queue_system
+        'slurm'
+    """
 
     _block_type_name = "Ensemble Cluster"
+    _code_example = _CODE_EXAMPLE.format("cluster_block")
 
     cluster: _Cluster = Field(
         title="Cluster", description="The same keys as a study's cluster section."
     )
 
     def applied_to(self, study: "Study") -> "Study":
-        """The study, on this block's cluster."""
+        """Make a copy of a study that runs on this block's cluster.
+
+        Args:
+            study: The study, whose own `cluster` is set aside.
+
+        Example:
+            >>> from prefect_ensemble import Study
+            >>> block.applied_to(Study(model="hymod")).cluster.workers
+            20
+        """
         return study.replace(cluster=self.cluster)

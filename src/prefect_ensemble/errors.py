@@ -9,7 +9,19 @@ from types import ModuleType
 
 
 class EnsembleError(Exception):
-    """A fault whose message is the whole story, so it is shown without a traceback."""
+    """The base of every error that prefect-ensemble raises on purpose.
+
+    Its message names the cause and the remedy, so commands and notebooks show it without a
+    traceback.
+
+    Example:
+        >>> from prefect_ensemble import EnsembleError, open_results
+        >>> try:
+        ...     results = open_results("absent.zarr")
+        ... except EnsembleError:
+        ...     print("There is nothing to show yet.")
+        There is nothing to show yet.
+    """
 
     def _render_traceback_(self) -> list[str]:
         """What a notebook shows."""
@@ -17,7 +29,18 @@ class EnsembleError(Exception):
 
 
 class InputError(EnsembleError, ValueError):
-    """The input was refused, and nothing was changed."""
+    """A study, a file or an argument was refused, and nothing was changed.
+
+    It is a `ValueError` too. A command that meets it ends with the exit code 2.
+
+    Example:
+        >>> from prefect_ensemble import InputError, Study
+        >>> try:
+        ...     Study(model="sir", replicate=3)
+        ... except InputError as error:
+        ...     print(error)
+        unknown key 'replicate'. Did you mean 'replicates'?
+    """
 
 
 class RunCancelledError(EnsembleError):

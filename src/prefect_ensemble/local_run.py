@@ -40,20 +40,36 @@ def simulate(
     workers: int = 1,
     redo: Redo = None,
 ) -> "xr.Dataset":
-    """Run a study here and now, with no server, and return what `open_results` would, scores too.
+    """Run a study on this machine, with no Prefect server, and return its results.
+
+    If some members fail, a warning says so and their results are NaN.
 
     Args:
-        study: A study, or its file. Its own `store` and `cluster` are not used.
-        store: By default the results stay in memory. With a path or URL they are stored, resumed
-            and cached as by the flow. A `zarr.Group` receives a copy.
+        study: A study, or the path of its file. Its own `store` and `cluster` are not used.
+        store: Where to keep the results. By default they stay in memory. With a path or a URL, only
+            what that store lacks is computed. A `zarr.Group` receives a copy.
         grid: Make a dimension of each swept parameter, in place of `member`.
-        overwrite: Replace what `store` holds.
+        overwrite: Start again, whatever `store` holds.
         accept_change: Go on after a change to the model or its inputs, and record it.
-        workers: How many processes compute. With 1 that is this process, unless the study has a
-            `timeout`, which takes a process that can be ended.
-        redo: Members of `store` that start again: their numbers, "failed" or "nonfinite".
+        workers: How many processes compute. With 1 that is your own process, unless the study has a
+            `timeout`, which needs a process that can be ended.
+        redo: The members of `store` that start again: their numbers, "failed" or "nonfinite".
 
-    Warns if some members fail, and raises if all do.
+    Returns:
+        The dataset that `open_results` gives, with the scores of any validation sets.
+
+    Raises:
+        InputError: The study was refused, and nothing was changed.
+        MembersFailedError: No member succeeded.
+
+    Example:
+        >>> from prefect_ensemble import Study, simulate
+        >>> study = Study(model="sir", clock={"stop": 50, "step": 1}, sweep={"beta": [0.1, 0.5]})
+        >>> results = simulate(study, grid=True)
+        >>> results.infected.dims
+        ('beta', 'time')
+        >>> (results.infected.max("time") > 100).values
+        array([False,  True])
     """
     study = as_study(study)
     _check_workers(workers)
@@ -88,16 +104,39 @@ def posterior(
     accept_change: bool = False,
     workers: int = 1,
 ) -> "PosteriorResult":
-    """Sample the posterior of a study's `posterior` section here and now, with no server.
+    """Find the parameters that a study's observations allow, with no Prefect server.
+
+    The study's `posterior` section gives the priors, and every validation set that has an `error`
+    counts. A warning tells of failed members, and of whatever makes the sample doubtful.
 
     Args:
-        study: A study, or its file. Its `cluster` is not used.
-        store: For the final members. By default that of the section, or one beside the study's.
+        study: A study, or the path of its file. Its `cluster` is not used.
+        store: Where to keep the final members. By default that is the store that the section names,
+            or else one beside the study's.
         overwrite: Start again, whatever the store and its rounds hold.
         accept_change: Go on after a change to the model or its inputs, and record it.
         workers: How many processes compute, as for `simulate`.
 
-    Warns of failed members, and of whatever makes the sample doubtful.
+    Returns:
+        A result whose `parameters` has the `mean`, `sd`, `q05`, `q50` and `q95` of each parameter.
+        It also has the `store`, the `log_evidence`, the number of `runs`, any `warnings`, and the
+        paths of its `pictures`.
+
+    Example:
+        The number of the sick halves each day, so they recover at the rate log(2).
+
+        >>> import xarray as xr
+        >>> from prefect_ensemble import Study, posterior
+        >>> sick = xr.DataArray([50, 25], {"time": [1, 2]}, name="infected")
+        >>> study = Study(
+        ...     model="sir",
+        ...     clock={"stop": 2, "step": 0.5},
+        ...     parameters={"beta": 0, "infected0": 100},
+        ...     validation=dict(name="ward", data=sick, compare="infected", error={"normal": 2}),
+        ...     posterior={"ranges": {"gamma": [0, 2]}, "members": 200},
+        ... )
+        >>> round(posterior(study, "ward.zarr").parameters["gamma"].mean, 1)
+        0.7
     """
     from prefect_ensemble.analysis.plots.posterior import add_pictures
     from prefect_ensemble.analysis.search.posterior.inference import Inference

@@ -26,15 +26,27 @@ def debug(
     member: int = 0,
     store: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
-    """Run one member from its beginning, in this process, and store nothing.
+    """Run one member from its beginning, in your own process, and store nothing.
+
+    If the model fails, its own exception is raised, with a note that gives the step and the model
+    time. A debugger can then look into it, as `%debug` does in a notebook.
 
     Args:
-        study: A study, or its file.
-        member: The member's number in the store or, without one, in the study.
+        study: A study, or the path of its file.
+        member: The member's number in the store or, if there is no store, in the study.
         store: The store that numbers the members, in place of the study's. It is only read.
 
-    Returns the last value of each saved variable. The model's own exception is raised, with a note
-    that gives the step and the model time.
+    Returns:
+        The last value of each saved variable, by its name.
+
+    Example:
+        >>> from prefect_ensemble import Study, debug
+        >>> study = Study(model="sir", clock={"stop": 5, "step": 1}, sweep={"infected0": [1, 2000]})
+        >>> sorted(debug(study, member=0))
+        ['infected', 'recovered', 'susceptible']
+        >>> debug(study, member=1)
+        Traceback (most recent call last):
+        ValueError: infected0 is larger than population...
     """
     study = as_study(study)
     if study.assimilate:

@@ -24,7 +24,31 @@ class Failure:
 
 @dataclass(frozen=True)
 class Summary:
-    """Every member of the study is computed, cached, failed or pending."""
+    """What a run did. Every member of the study is computed, cached, failed or pending.
+
+    Attributes:
+        store: The full path or URL of the store.
+        members: How many members the study has.
+        computed: How many this run finished.
+        cached: How many were in the store already.
+        failed: How many failed, after their retries.
+        pending: How many were not run, because the run stopped early.
+        seconds: How long the run took.
+        failures: The first few failures, each with its `member`, `parameters` and `error`.
+        nonfinite: How many of the computed and cached members have NaN or infinity in their
+            results.
+        first_nonfinite: The first of those in words, with the variable and its first such label.
+        replaced: How often, in the store's whole course, a filter has replaced a member that
+            failed.
+
+    Example:
+        >>> from prefect_ensemble import Study
+        >>> from prefect_ensemble.flows import run_ensemble
+        >>> study = Study(model="sir", clock={"stop": 9, "step": 1}, replicates=3, store="sir.zarr")
+        >>> summary = run_ensemble(study)
+        >>> summary.members, summary.computed, summary.failed
+        (3, 3, 0)
+    """
 
     store: str
     members: int
@@ -34,13 +58,9 @@ class Summary:
     pending: int
     seconds: float
     failures: tuple[Failure, ...] = ()
-    """The first few."""
     nonfinite: int = 0
-    """How many of the computed and cached members have NaN or infinity in their results."""
     first_nonfinite: str = ""
-    """The first of those, with the variable and its first such label."""
     replaced: int = 0
-    """How often, in all of the store's course, a filter has replaced a member that failed."""
 
     def __str__(self) -> str:
         counts = {"computed": self.computed, "cached": self.cached, "failed": self.failed}
@@ -51,6 +71,10 @@ class Summary:
         return f"{self.members:,} member{'s' * (self.members != 1)}: {listed}"
 
     def describe_nonfinite(self) -> str:
+        """A sentence on the members that hold NaN or infinity.
+
+        :meta private:
+        """
         return (
             f"The results of {self.nonfinite:,} of {self.members:,} members hold NaN or infinity, "
             f"such as {self.first_nonfinite}."
@@ -96,7 +120,27 @@ def require_success(summary: Summary) -> Summary:
 
 
 class MembersFailedError(EnsembleError):
-    """Some members failed. The others are in the store, and `summary` has the counts."""
+    """Some members failed. The others are in the store, and the next run tries these again.
+
+    Attributes:
+        summary: The run's `Summary`, with the counts and the first few failures.
+
+    Example:
+        >>> from prefect_ensemble import Study
+        >>> from prefect_ensemble.flows import MembersFailedError, run_ensemble
+        >>> study = Study(
+        ...     model="sir",
+        ...     clock={"stop": 9, "step": 1},
+        ...     sweep={"infected0": [1, 2000]},  # of 1,000 people
+        ...     retries=0,
+        ...     store="sir.zarr",
+        ... )
+        >>> try:
+        ...     run_ensemble(study)
+        ... except MembersFailedError as error:
+        ...     print(error.summary)
+        2 members: 1 computed, 0 cached, 1 failed
+    """
 
     def __init__(self, summary: Summary) -> None:
         super().__init__(summary)

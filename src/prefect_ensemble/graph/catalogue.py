@@ -25,16 +25,23 @@ _MISTYPED_ADDRESS = re.compile(r"(?i)rediss?(:(?!//)|//).*|[\w.-]+:\d+")
 
 
 def open_graph(source: object, **options: object) -> Graph:
-    """Open a graph.
+    r"""Open a graph from a file, an object, a folder or Redis.
 
-    `source` is one of:
+    A file or an object is built in a cache on first use, once for each content.
 
-    - an edge list, a sparse matrix (.npz, .mtx or a SciPy object) or a NetworkX graph, which is
-      built in the cache, once for each content of a file. An edge list needs `directed`;
-    - a folder that `load_graph` wrote;
-    - a redis:// or rediss:// address, with `name` and optionally `retry_for`.
+    Args:
+        source: An edge list, a sparse matrix (.npz, .mtx or a SciPy object), a NetworkX graph, a
+            folder that `load_graph` wrote, or a redis:// or rediss:// address.
+        **options: The keys that a study gives beside `graph`, which the manual's page "Study keys"
+            lists. An edge list needs `directed`, and an address needs `name`.
 
-    docs/guides/graphs.md lists the options for reading.
+    Example:
+        >>> from pathlib import Path
+        >>> from prefect_ensemble.graph import open_graph
+        >>> _ = Path("roads.csv").write_text("source,target,km\n0,1,12\n1,2,30\n")
+        >>> roads = open_graph("roads.csv", directed=False)
+        >>> roads.successors([1])[0], roads.edge_features("km")
+        (array([0, 2]), array([12, 30]))
     """
     if is_redis_url(source):
         in_redis = RedisOptions.parse(options, "a graph in Redis")
@@ -55,9 +62,27 @@ def load_graph(
     progress: Progress = no_progress,
     **options: object,
 ) -> Graph:
-    """Make a source the current version of the graph in a folder, or of `name` in Redis.
+    """Store a graph in a folder or in Redis, as the current version there.
 
-    Earlier versions stay, for whoever still reads them, until `drop_graph` removes them.
+    Earlier versions stay for whoever still reads them, until `drop_graph` removes them.
+
+    Args:
+        source: An edge list, a sparse matrix (.npz, .mtx or a SciPy object) or a NetworkX graph.
+        destination: A folder, or a redis:// or rediss:// address.
+        name: The graph's name in Redis.
+        progress: A function that is called with the name of each stage and its share that is done.
+        **options: How to read the source, as for `open_graph`.
+
+    Returns:
+        The `Graph`, as it is stored there.
+
+    Example:
+        >>> import networkx as nx
+        >>> from prefect_ensemble.graph import load_graph, open_graph
+        >>> load_graph(nx.karate_club_graph(), "graphs/club").num_nodes
+        34
+        >>> open_graph("graphs/club").num_edges
+        78
     """
     if not is_redis_url(destination):
         folder = _folder(destination, name)
@@ -73,7 +98,24 @@ def load_graph(
 
 
 def drop_graph(location: Location, *, name: str | None = None, keep_current: bool = False) -> int:
-    """Remove a graph's versions, or a source file's cached builds, and return how many."""
+    """Remove the versions of a stored graph, or what the cache holds of a file.
+
+    Args:
+        location: A folder, a redis:// or rediss:// address, or a source file, which is kept.
+        name: The graph's name in Redis.
+        keep_current: Remove only the earlier versions.
+
+    Returns:
+        How many versions were removed.
+
+    Example:
+        >>> import networkx as nx
+        >>> from prefect_ensemble.graph import drop_graph, load_graph
+        >>> for size in (3, 4, 5):
+        ...     _ = load_graph(nx.path_graph(size), "graphs/road")
+        >>> drop_graph("graphs/road", keep_current=True)
+        2
+    """
     if is_redis_url(location):
         in_redis = RedisOptions.parse({"name": name}, "a graph in Redis")
         return _redis(str(location), in_redis).drop(keep_current)

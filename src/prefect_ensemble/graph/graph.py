@@ -22,10 +22,22 @@ _SCAN_SIZE = 100_000
 
 
 class Graph:
-    """One version of a graph, which never changes. Get one from `open_graph`.
+    """One version of a graph, which never changes and which all members share.
 
-    Nodes and edges are numbered from 0. In an undirected graph, successors and predecessors are
-    both the neighbours. A pickled Graph is a small handle that reopens the same version when used.
+    A model gets one as a parameter, and `open_graph` gives one elsewhere. Nodes and edges are
+    numbered from 0. Ask about many in one call, since each call has a fixed cost. In an undirected
+    graph, successors and predecessors are both the neighbours. A pickled graph is a small handle,
+    which opens the same version again when it is used.
+
+    Example:
+        >>> import networkx as nx
+        >>> import numpy as np
+        >>> from prefect_ensemble.graph import open_graph
+        >>> roads = nx.DiGraph()
+        >>> roads.add_weighted_edges_from([("a", "b", 5), ("a", "c", 9), ("b", "c", 2)], "km")
+        >>> graph = open_graph(roads)
+        >>> graph.num_nodes, graph.num_edges, graph.directed
+        (3, 3, True)
     """
 
     def __init__(self, handle: Handle, storage: Storage | None = None) -> None:
@@ -54,27 +66,36 @@ class Graph:
 
     @property
     def directed(self) -> bool:
+        """Whether its edges run one way."""
         return self._storage.manifest.directed
 
     @property
     def num_nodes(self) -> int:
+        """How many nodes it has."""
         return self._storage.manifest.num_nodes
 
     @property
     def num_edges(self) -> int:
-        """An undirected edge counts once."""
+        """How many edges it has. An undirected edge counts once."""
         return self._storage.manifest.num_edges
 
     @property
     def node_schema(self) -> dict[str, FeatureType]:
+        """The `FeatureType` of each of its nodes' features, by name."""
         return self._schema("node")
 
     @property
     def edge_schema(self) -> dict[str, FeatureType]:
+        """The `FeatureType` of each of its edges' features, by name."""
         return self._schema("edge")
 
     def summary(self) -> dict[str, object]:
-        """The size, features and digest, as plain values for logs and JSON."""
+        """Give the size, features and digest, as plain values for logs and JSON.
+
+        Example:
+            >>> graph.summary()["edge_features"]
+            {'km': 'int64'}
+        """
         return {
             "nodes": self.num_nodes,
             "edges": self.num_edges,
@@ -85,48 +106,143 @@ class Graph:
         }
 
     def successors(self, nodes: ArrayLike, *, edge_ids: bool = False) -> Neighbours:
-        """The nodes that each of `nodes` has an edge to."""
+        """List the nodes that each of some nodes has an edge to.
+
+        Args:
+            nodes: The numbers of the nodes.
+            edge_ids: Also give the number of the edge that leads to each entry.
+
+        Example:
+            >>> list(graph.successors([0, 1]))
+            [array([1, 2]), array([2])]
+        """
         return self._storage.neighbours("out", self._ids("node", nodes), None, edge_ids)
 
     def predecessors(self, nodes: ArrayLike, *, edge_ids: bool = False) -> Neighbours:
-        """The nodes that have an edge to each of `nodes`."""
+        """List the nodes that have an edge to each of some nodes.
+
+        Args:
+            nodes: The numbers of the nodes.
+            edge_ids: Also give the number of the edge that leads to each entry.
+
+        Example:
+            >>> sources = graph.predecessors([2], edge_ids=True)
+            >>> sources.nodes, graph.edge_features("km", sources.edge_ids)
+            (array([0, 1]), array([9, 2]))
+        """
         return self._storage.neighbours(self._inwards, self._ids("node", nodes), None, edge_ids)
 
     def sample_successors(
         self, nodes: ArrayLike, k: int, *, rng: np.random.Generator, edge_ids: bool = False
     ) -> Neighbours:
-        """At most `k` successors of each node, chosen uniformly and without replacement."""
+        """Choose some successors of each node, uniformly and without replacement.
+
+        Args:
+            nodes: The numbers of the nodes.
+            k: The most to take for each node.
+            rng: A NumPy generator, such as `ctx.rng`, which fixes the choice.
+            edge_ids: Also give the number of the edge that leads to each entry.
+
+        Example:
+            >>> graph.sample_successors([0, 1, 2], 1, rng=np.random.default_rng(0)).counts
+            array([1, 1, 0])
+        """
         return self._sample("out", nodes, k, rng, edge_ids)
 
     def sample_predecessors(
         self, nodes: ArrayLike, k: int, *, rng: np.random.Generator, edge_ids: bool = False
     ) -> Neighbours:
-        """At most `k` predecessors of each node, chosen uniformly and without replacement."""
+        """Choose some predecessors of each node, uniformly and without replacement.
+
+        Args:
+            nodes: The numbers of the nodes.
+            k: The most to take for each node.
+            rng: A NumPy generator, such as `ctx.rng`, which fixes the choice.
+            edge_ids: Also give the number of the edge that leads to each entry.
+
+        Example:
+            >>> graph.sample_predecessors([0, 1, 2], 1, rng=np.random.default_rng(0)).counts
+            array([0, 1, 1])
+        """
         return self._sample(self._inwards, nodes, k, rng, edge_ids)
 
     def out_degree(self, nodes: ArrayLike | None = None) -> Ids:
-        """The number of successors of each node; by default, of all."""
+        """Count the successors of each node.
+
+        Args:
+            nodes: The numbers of the nodes. By default all are taken.
+
+        Example:
+            >>> graph.out_degree()
+            array([2, 1, 0])
+        """
         return self._storage.degrees("out", self._ids("node", nodes))
 
     def in_degree(self, nodes: ArrayLike | None = None) -> Ids:
-        """The number of predecessors of each node; by default, of all."""
+        """Count the predecessors of each node.
+
+        Args:
+            nodes: The numbers of the nodes. By default all are taken.
+
+        Example:
+            >>> graph.in_degree([2])
+            array([2])
+        """
         return self._storage.degrees(self._inwards, self._ids("node", nodes))
 
     def edges(self, ids: ArrayLike | None = None) -> tuple[Ids, Ids]:
-        """The sources and the targets of edges. An undirected edge's source is its lower end."""
+        """Give the sources and the targets of edges, as two arrays.
+
+        Edges are numbered in the order of their sources, and then of their targets. The source of
+        an undirected edge is its lower end.
+
+        Args:
+            ids: The numbers of the edges. By default all are taken.
+
+        Example:
+            >>> graph.edges()
+            (array([0, 0, 1]), array([1, 2, 2]))
+        """
         sources, targets = self._storage.endpoints(self._ids("edge", ids)).T
         return sources, targets
 
     def node_features(self, name: str, nodes: ArrayLike | None = None) -> Array:
-        """One row of a feature for each node; by default, for all."""
+        """Read a feature of the nodes, with one row for each.
+
+        Args:
+            name: The feature. `original_id` holds the source's ids, if they were not 0, 1, 2 and so
+                on.
+            nodes: The numbers of the nodes. By default all are taken.
+
+        Example:
+            >>> graph.node_features("original_id", [2, 0]).tolist()
+            ['c', 'a']
+        """
         return self._features("node", name, nodes)
 
     def edge_features(self, name: str, ids: ArrayLike | None = None) -> Array:
-        """One row of a feature for each edge; by default, for all."""
+        """Read a feature of the edges, with one row for each.
+
+        Args:
+            name: The feature.
+            ids: The numbers of the edges. By default all are taken.
+
+        Example:
+            >>> graph.edge_features("km")
+            array([5, 9, 2])
+        """
         return self._features("edge", name, ids)
 
     def find_nodes(self, original_ids: ArrayLike) -> Ids:
-        """The numbers of the nodes that the source called so. Each call reads every node's id."""
+        """Give the numbers of some nodes. Each call reads every node's id, so ask for all at once.
+
+        Args:
+            original_ids: What the source calls those nodes.
+
+        Example:
+            >>> graph.find_nodes(["c", "a"])
+            array([2, 0])
+        """
         if ORIGINAL_ID not in self.node_schema:
             return self._ids("node", original_ids)
         given = np.atleast_1d(original_ids)
@@ -147,7 +263,16 @@ class Graph:
         return found[places]
 
     def node_batches(self, size: int, *, rng: np.random.Generator | None = None) -> Iterator[Ids]:
-        """Every node once, `size` at a time: in order, or shuffled by `rng`."""
+        """Go through the numbers of all nodes once, in batches.
+
+        Args:
+            size: The most nodes in a batch.
+            rng: A NumPy generator that shuffles them. By default they come in order.
+
+        Example:
+            >>> list(graph.node_batches(2))
+            [array([0, 1]), array([2])]
+        """
         _require_count("size", size, minimum=1)
         batches = consecutive(self.num_nodes, size)
         if rng is None:
@@ -156,7 +281,15 @@ class Graph:
         return (shuffled[batch] for batch in batches)
 
     def subgraph(self, nodes: ArrayLike) -> "Graph":
-        """These nodes and the edges among them, with features, in memory. `nodes[i]` becomes i."""
+        """Make a graph in memory of some nodes and the edges among them, with their features.
+
+        Args:
+            nodes: The numbers of the nodes. `nodes[i]` becomes node i.
+
+        Example:
+            >>> graph.subgraph([0, 2]).edge_features("km")
+            array([9])
+        """
         kept = self._ids("node", nodes)
         rising, new_numbers, counts = np.unique(kept, return_index=True, return_counts=True)
         if len(rising) < len(kept):

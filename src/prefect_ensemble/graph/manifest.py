@@ -17,7 +17,20 @@ Owner = Literal["node", "edge"]
 
 
 class FeatureType(NamedTuple):
-    """The type and shape of one node's or one edge's value."""
+    """The type and shape of a feature's value for one node or one edge.
+
+    Attributes:
+        dtype: The NumPy type.
+        shape: The shape of one value, which is empty for a single number.
+
+    Example:
+        >>> import networkx as nx
+        >>> import numpy as np
+        >>> from prefect_ensemble.graph import open_graph
+        >>> graph = open_graph(nx.path_graph(3), node_features={"place": np.zeros((3, 2))})
+        >>> graph.node_schema["place"]
+        FeatureType(dtype=dtype('float64'), shape=(2,))
+    """
 
     dtype: np.dtype[np.generic]
     shape: tuple[int, ...]

@@ -11,16 +11,29 @@ from prefect_ensemble.graph.arrays import Ids
 
 @dataclass(frozen=True, eq=False)
 class Neighbours:
-    """One rising list of nodes for each node asked about: `neighbours[i]` is that of the i-th.
+    """A rising list of neighbours for each node that was asked about.
 
-    The lists lie end to end in `nodes`, so that a whole batch can be worked on at once.
+    `neighbours[i]` is the list of the i-th node. The lists lie end to end in one array, so that
+    NumPy can work on them all at once.
+
+    Attributes:
+        nodes: All the lists, end to end.
+        offsets: Where they are cut: list i is `nodes[offsets[i]:offsets[i + 1]]`.
+        edge_ids: The edge that leads to each entry of `nodes`, or None if that was not asked for.
+
+    Example:
+        >>> import networkx as nx
+        >>> from prefect_ensemble.graph import open_graph
+        >>> neighbours = open_graph(nx.path_graph(4)).successors([0, 2])
+        >>> neighbours[1]
+        array([1, 3])
+        >>> neighbours.nodes, neighbours.counts
+        (array([1, 1, 3]), array([1, 2]))
     """
 
     nodes: Ids
     offsets: Ids
-    """List i is `nodes[offsets[i]:offsets[i + 1]]`."""
     edge_ids: Ids | None = None
-    """The edge that leads to each entry of `nodes`, if that was asked for."""
 
     @property
     def counts(self) -> Ids:

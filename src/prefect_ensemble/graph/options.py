@@ -36,23 +36,72 @@ class _Options(BaseModel, frozen=True):
 class ReadOptions(_Options, frozen=True):
     """How to read a source."""
 
-    directed: bool | None = None
-    multigraph: bool | None = None
-    node_features: Features = None
-    edge_features: Features = None
-    num_nodes: int | None = Field(default=None, ge=0)
-    header: bool | None = None
-    columns: list[str] | None = None
-    as_text: list[str] = []
-    encoding: str | None = None
-    decimal: Literal[".", ","] | None = None
-    missing: list[float | str] | float | str | None = None
+    directed: bool | None = Field(
+        default=None, description="Whether edges run one way. An edge list needs this."
+    )
+    multigraph: bool | None = Field(
+        default=None,
+        description="Whether to keep repeated edges. By default they are merged, unless the source "
+        "is a NetworkX multigraph.",
+    )
+    node_features: Features = Field(
+        default=None,
+        description="A table with a header and a row for each node, whose `id` (or first) column "
+        "may add nodes. Or a mapping from each feature's name to an array or a .npy file, in the "
+        "sorted order of the ids.",
+    )
+    edge_features: Features = Field(
+        default=None,
+        description="A table with the source, the target and the features of each edge. Or a "
+        "mapping from each feature's name to an array or a .npy file, in the source's order.",
+    )
+    num_nodes: int | None = Field(
+        default=None,
+        ge=0,
+        description="The ids run from 0 to this number less one, even if some have no edge.",
+    )
+    header: bool | None = Field(
+        default=None,
+        description="Whether the first row of an edge list names its columns, where that cannot be "
+        "told.",
+    )
+    columns: list[str] | None = Field(
+        default=None,
+        description="A name for each column of an edge list, such as `[time, source, target]`.",
+    )
+    as_text: list[str] = Field(
+        default=[],
+        description="The columns to keep as text, among which `ids` stands for the nodes' ids.",
+    )
+    encoding: str | None = Field(
+        default=None, description="The encoding of the graph's tables, such as `cp1251`."
+    )
+    decimal: Literal[".", ","] | None = Field(
+        default=None, description="The decimal mark in the graph's tables: a point or a comma."
+    )
+    missing: list[float | str] | float | str | None = Field(
+        default=None,
+        description="The numbers or words that stand for a missing value in the graph's tables.",
+    )
     # For the edge list alone:
-    separator: str | None = Field(default=None, min_length=1, max_length=1)
-    sheet: str | int | None = None
-    entry: str | None = None
-    skip: NonNegativeInt = 0
-    ignore: list[str | int] = []
+    separator: str | None = Field(
+        default=None,
+        min_length=1,
+        max_length=1,
+        description="The one character between the columns of an edge list.",
+    )
+    sheet: str | int | None = Field(
+        default=None, description="The sheet of a workbook that holds the edge list."
+    )
+    entry: str | None = Field(
+        default=None, description="The file within a zip archive that holds the edge list."
+    )
+    skip: NonNegativeInt = Field(
+        default=0, description="How many lines to pass over at the top of an edge list."
+    )
+    ignore: list[str | int] = Field(
+        default=[], description="The columns of an edge list to leave out."
+    )
 
     def form(self, of_edge_list: bool) -> TableFormat:
         keys = ["encoding", "decimal", "missing"]
@@ -94,6 +143,12 @@ class FolderOptions(_Options, frozen=True):
 
 
 class RedisOptions(FolderOptions, frozen=True):
-    name: str | None = None
-    retry_for: float = Field(default=60, ge=0, allow_inf_nan=False)
-    """Seconds for which one call retries passing faults."""
+    name: str | None = Field(
+        default=None, description="The name under which the graph was loaded into Redis."
+    )
+    retry_for: float = Field(
+        default=60,
+        ge=0,
+        allow_inf_nan=False,
+        description="The seconds for which one call to Redis is tried again after a passing fault.",
+    )

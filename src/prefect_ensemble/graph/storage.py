@@ -18,7 +18,18 @@ def no_progress(stage: str, share: float) -> None:
 
 
 class GraphUnavailableError(EnsembleError):
-    """A graph's server stayed out of reach, or the version in use is no longer stored."""
+    """A graph's server stayed out of reach, or the version in use is no longer stored.
+
+    Example:
+        >>> import pickle
+        >>> import networkx as nx
+        >>> from prefect_ensemble.graph import drop_graph, load_graph
+        >>> handle = pickle.dumps(load_graph(nx.path_graph(3), "graphs/road"))
+        >>> _ = drop_graph("graphs/road")
+        >>> pickle.loads(handle).num_nodes
+        Traceback (most recent call last):
+        prefect_ensemble.graph.storage.GraphUnavailableError: ...
+    """
 
 
 class Storage(Protocol):

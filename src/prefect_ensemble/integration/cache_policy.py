@@ -26,7 +26,33 @@ from prefect_ensemble.study.validation_check import observations_of, rerun_study
 
 @dataclasses.dataclass
 class StoreContents(CachePolicy):
-    """As `INPUTS + TASK_SOURCE`, but a store or a study counts by what it holds."""
+    """A cache policy for your own tasks, under which a store or a study counts by what it holds.
+
+    Prefect's own policies see only a store's path, so they would serve an old answer after the
+    store had grown. In all else this is Prefect's `INPUTS + TASK_SOURCE`.
+
+    An argument is a store if it is a `Summary`, or a path that ends in .zarr or has checkpoints
+    beside it. It is a study if it is a `Study` or the path of a study's file. The task always runs
+    if such a store is absent, or holds the results of another study.
+
+    Example:
+        >>> from prefect import task
+        >>> from prefect_ensemble import Study, open_results, simulate
+        >>> from prefect_ensemble.tasks import STORE_CONTENTS
+        >>> @task(cache_policy=STORE_CONTENTS)
+        ... def count_members(store):
+        ...     print("counting")
+        ...     return open_results(store).sizes["member"]
+        >>> study = Study(model="sir", clock={"stop": 9, "step": 1})
+        >>> _ = simulate(study, "sir.zarr")
+        >>> count_members("sir.zarr"), count_members("sir.zarr")
+        counting
+        (1, 1)
+        >>> _ = simulate(study.replace(replicates=2), "sir.zarr")
+        >>> count_members("sir.zarr")
+        counting
+        2
+    """
 
     def compute_key(
         self,

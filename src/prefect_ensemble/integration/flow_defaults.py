@@ -1,6 +1,7 @@
 """What all our flows have in common."""
 
 import functools
+import inspect
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -52,6 +53,7 @@ def ensemble_flow(name: str) -> Callable[[Callable[Parameters, Result]], Flow[Pa
         return EnsembleFlow(
             plain_failures(_outliving_server(function)),
             name=name,
+            description=_description(function),
             flow_run_name=_run_name,
             task_runner=EnsembleTaskRunner(),
             validate_parameters=False,
@@ -60,6 +62,11 @@ def ensemble_flow(name: str) -> Callable[[Callable[Parameters, Result]], Flow[Pa
         )
 
     return decorate
+
+
+def _description(function: Callable[..., object]) -> str:
+    """The prose of a docstring. Prefect would show its arguments and example too, as Markdown."""
+    return (inspect.getdoc(function) or "").partition("\n\nArgs:")[0]
 
 
 def plain_failures(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:

@@ -28,10 +28,27 @@ from prefect_ensemble.study.study import Study
 
 
 class EnsembleTaskRunner(DaskTaskRunner):
-    """Starts no worker until there is work, so a finished study costs none.
+    """A Dask task runner that starts no worker until there is work.
 
-    It takes DaskTaskRunner's arguments. A cluster, its class or an address given here is used in
-    place of the study's.
+    A finished study therefore costs no cluster. Without arguments, members run on the study's
+    `cluster`. A cluster, its class or an address that is given here is used in place of that.
+
+    Args:
+        cluster: A Dask cluster that is running, and is left so.
+        **options: Those of prefect-dask's `DaskTaskRunner`, such as `address`, `cluster_class`,
+            `cluster_kwargs` and `adapt_kwargs`.
+
+    Example:
+        >>> from prefect_ensemble import Study, simulate
+        >>> from prefect_ensemble.flows import run_ensemble
+        >>> from prefect_ensemble.tasks import EnsembleTaskRunner
+        >>> study = Study(model="sir", clock={"stop": 9, "step": 1}, store="sir.zarr")
+        >>> _ = simulate(study, study.store)
+        >>> runner = EnsembleTaskRunner(
+        ...     cluster_class="distributed.LocalCluster", cluster_kwargs={"n_workers": 2}
+        ... )
+        >>> print(run_ensemble.with_options(task_runner=runner)(study))  # starts no cluster
+        1 member: 0 computed, 1 cached, 0 failed
     """
 
     def __init__(self, cluster: Any = None, **options: Any) -> None:
@@ -46,13 +63,16 @@ class EnsembleTaskRunner(DaskTaskRunner):
         self._processes: Any = None
 
     def connect(self, cluster: Cluster | None = None) -> Connection:
-        """Start or reach the cluster, unless this runner already has one."""
+        """Start or reach the cluster, unless this runner already has one.
+
+        :meta private:
+        """
         self._connection = self._connection or self._open(cluster or Cluster())
         return self._connection
 
     @property
     def client(self) -> PrefectDaskClient:
-        """For the tasks that a flow submits, which on this machine get processes of their own."""
+        """The Dask client for the tasks that a flow submits, which is started on first use."""
         if self.address or self.resolved_cluster_class:
             self.connect()
         if self._connection and not self._connection.is_local:

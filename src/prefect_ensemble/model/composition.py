@@ -21,9 +21,35 @@ Address = tuple[str, str]
 
 
 class Model:
-    """Several processes run as one: `Model(grid=Grid, flow=Flow)`.
+    """Several processes that run as one model.
 
-    Variables are named `process__variable`, and a process runs after those that it reads from.
+    A process runs after those that it reads from with `link` or `group`. Studies and stores name a
+    variable `process__variable`, but an index keeps its plain name.
+
+    Args:
+        **processes: Subclasses of `Process`, each under the name that it has in the model.
+
+    Raises:
+        InputError: A link leads nowhere, or the processes read from each other in a cycle.
+
+    Example:
+        >>> from prefect_ensemble import Model, Process, Study, link, param, simulate, state
+        >>> class Rain(Process):
+        ...     rate: float = param(2.0)
+        >>> class Tank(Process):
+        ...     rate: float = link("rain")
+        ...     level: float = state()
+        ...
+        ...     def initialize(self, ctx):
+        ...         self.level = 0.0
+        ...
+        ...     def step(self, ctx):
+        ...         self.level += self.rate * ctx.dt
+        >>> model = Model(rain=Rain, tank=Tank)
+        >>> list(model.parameters)
+        ['rain__rate']
+        >>> simulate(Study(model=model, clock={"stop": 2, "step": 1})).tank__level.values
+        array([[0., 2., 4.]])
     """
 
     def __init__(self, /, **processes: type[Process]) -> None:
@@ -65,7 +91,17 @@ class Model:
             )
 
     def replace(self, /, **processes: type[Process] | None) -> "Model":
-        """A new model with these processes swapped or added; None removes one."""
+        """Make a new model in which some processes are swapped, added or removed.
+
+        Args:
+            **processes: The new class for each name. None removes the process of that name.
+
+        Example:
+            >>> class Storm(Process):
+            ...     rate: float = param(50.0)
+            >>> model.replace(rain=Storm)
+            Model(rain=Storm, tank=Tank)
+        """
         merged = {**self._given, **processes}
         return Model(**{name: process for name, process in merged.items() if process})
 

@@ -16,7 +16,28 @@ from prefect_ensemble.model.variables import SCALAR_TYPES, Reference, Variable
 
 
 class Process:
-    """A model, or one part of a model. Declare variables as attributes and override the stages."""
+    """The base class of a model, or of one part of a `Model`.
+
+    Declare variables as attributes, with `param`, `state`, `index` and `diagnostic`. Then override
+    the stages that you need, which are usually `initialize` and `step`. Each member gets an
+    instance of its own, on which its parameters are already set. Any other attribute is a helper:
+    checkpoints keep it, but it cannot be saved as an output.
+
+    Example:
+        >>> from prefect_ensemble import Process, Study, param, simulate, state
+        >>> class Decay(Process):
+        ...     rate: float = param(0.5, units="1/d", ge=0)
+        ...     mass: float = state(units="kg")
+        ...
+        ...     def initialize(self, ctx):
+        ...         self.mass = 8.0
+        ...
+        ...     def step(self, ctx):
+        ...         self.mass -= self.rate * self.mass * ctx.dt
+        >>> study = Study(model=Decay, clock={"stop": 2, "step": 1})
+        >>> simulate(study).mass.values
+        array([[8., 4., 2.]])
+    """
 
     # Kept out of the instance's __dict__, which is then exactly what a checkpoint has to save.
     __slots__ = ("__dict__", "__weakref__", "_sources")
@@ -39,29 +60,143 @@ class Process:
     """For a process in an installed package: change this whenever its results change."""
 
     def initialize(self, ctx: Context) -> None:
-        """Set the initial state. Also runs before a checkpoint is loaded."""
+        """Set the initial state, which is the first snapshot.
+
+        This also runs before a checkpoint is loaded.
+
+        Args:
+            ctx: The context, at the clock's first label.
+
+        Example:
+            >>> class Heavy(Decay):
+            ...     def initialize(self, ctx):
+            ...         self.mass = 100.0
+            >>> simulate(study.replace(model=Heavy)).mass.values
+            array([[100.,  50.,  25.]])
+        """
 
     def before_step(self, ctx: Context) -> None:
-        """Runs before any process takes the step."""
+        """Prepare for a step, before any process takes it.
+
+        Args:
+            ctx: The context of the step.
+
+        Example:
+            >>> class Fed(Decay):
+            ...     def before_step(self, ctx):
+            ...         self.mass += 4
+            >>> simulate(study.replace(model=Fed)).mass.values
+            array([[8., 6., 5.]])
+        """
 
     def step(self, ctx: Context) -> None:
-        """Advance the state from `ctx.time` by `ctx.dt`."""
+        """Advance the state from `ctx.time` by `ctx.dt`.
+
+        Args:
+            ctx: The context of the step.
+
+        Example:
+            >>> class Steady(Decay):
+            ...     def step(self, ctx):
+            ...         self.mass -= self.rate * ctx.dt
+            >>> simulate(study.replace(model=Steady)).mass.values
+            array([[8. , 7.5, 7. ]])
+        """
 
     def after_step(self, ctx: Context) -> None:
-        """Runs after every process has taken the step."""
+        """Finish a step, after every process has taken it and before its snapshot.
+
+        Args:
+            ctx: The context of the step.
+
+        Example:
+            >>> class Floored(Decay):
+            ...     def after_step(self, ctx):
+            ...         self.mass = max(self.mass, 3.0)
+            >>> simulate(study.replace(model=Floored)).mass.values
+            array([[8., 4., 3.]])
+        """
 
     def finalize(self, ctx: Context) -> None:
-        """Release resources. Runs after the last step, after an error and when interrupted."""
+        """Release resources, and set any state that is saved only at the end.
+
+        This runs after the last step, and also after an error or an interruption.
+
+        Args:
+            ctx: The context, at the last label that the member reached.
+
+        Example:
+            >>> class Audited(Decay):
+            ...     lost: float = state()
+            ...
+            ...     def finalize(self, ctx):
+            ...         self.lost = 8 - self.mass
+            >>> at_end = {"variables": "lost", "at": "end"}
+            >>> simulate(study.replace(model=Audited, outputs=at_end)).lost.values
+            array([6.])
+        """
 
     def after_start_from(self, ctx: Context) -> None:
-        """Hand this member's parameters and `ctx.rng` to helpers that `start_from` took over."""
+        """Hand this member's parameters and `ctx.rng` to the helpers that it has taken over.
+
+        In a study with `start_from`, a helper that the earlier steps changed comes over whole, with
+        the earlier member's values in it. This runs once, just after that.
+
+        Args:
+            ctx: The context, at the first label of the new study's clock.
+
+        Example:
+            >>> class Wrapped(Decay):
+            ...     def initialize(self, ctx):
+            ...         self.mass = 8.0
+            ...         self.solver = {"rate": self.rate, "mass": self.mass}
+            ...
+            ...     def step(self, ctx):
+            ...         self.mass = self.solver["mass"] = self.mass * (1 - self.solver["rate"])
+            ...
+            ...     def after_start_from(self, ctx):
+            ...         self.solver["rate"] = self.rate
+            >>> _ = simulate(study.replace(model=Wrapped), "spin_up.zarr")
+            >>> later = Study(
+            ...     model=Wrapped,
+            ...     clock={"start": 2, "stop": 3, "step": 1},
+            ...     parameters={"rate": 0.25},
+            ...     start_from="spin_up.zarr",
+            ... )
+            >>> simulate(later).mass.values
+            array([[2. , 1.5]])
+        """
 
     def save_state(self) -> Any:
-        """What a checkpoint keeps: by default, every attribute. Override for native state."""
+        """Return what a checkpoint keeps, which by default is every attribute.
+
+        Override this and `load_state` if some of the state cannot be pickled.
+
+        Example:
+            >>> class Lean(Decay):
+            ...     def save_state(self):
+            ...         return self.mass
+            ...
+            ...     def load_state(self, saved):
+            ...         self.mass = saved
+            >>> simulate(study.replace(model=Lean), "lean.zarr").mass.values
+            array([[8., 4., 2.]])
+        """
         return dict(vars(self))
 
     def load_state(self, saved: Any) -> None:
-        """Take back what `save_state` returned, just after `initialize`."""
+        """Take back the state of a checkpoint, just after `initialize`.
+
+        Args:
+            saved: What `save_state` returned.
+
+        Example:
+            A later stop continues the store of the example for `save_state`.
+
+            >>> longer = Study(model=Lean, clock={"stop": 3, "step": 1})
+            >>> simulate(longer, "lean.zarr").mass.values
+            array([[8., 4., 2., 1.]])
+        """
         for name in vars(self).keys() - saved.keys():
             delattr(self, name)
         for name, value in saved.items():

@@ -86,7 +86,34 @@ def param(
     attrs: Mapping[str, Any] | None = None,
     groups: str | Sequence[str] = (),
 ) -> Any:
-    """Declare an input: a number, string, boolean or array that a study may set or sweep."""
+    """Declare a parameter: an input that a study may set, sweep or read from a file.
+
+    Its type comes from the annotation, or else from the default. That may be `float`, `int`,
+    `bool`, `complex`, `str`, a `Literal` or `np.ndarray`.
+
+    Args:
+        default: Its value where the study gives none. Without a default the study must give one.
+        dims: The dimensions of an array: a name, a tuple of names, or a list of alternatives such
+            as `[(), ("y", "x")]`. With the dimension `time` it gets a whole series at once.
+        units: Its units, which are shown and stored but never converted.
+        description: What it means, for `describe`, the Run form and the store.
+        ge: The least value that it may have.
+        gt: A value that it must lie above.
+        le: The greatest value that it may have.
+        lt: A value that it must lie below.
+        choices: The only values that it may have.
+        attrs: Further attributes for the store.
+        groups: The names under which other processes can collect it with `group`.
+
+    Example:
+        >>> from prefect_ensemble import Process, Study, param, simulate
+        >>> class Soil(Process):
+        ...     porosity: float = param(0.4, ge=0, le=1, description="share that is not solid")
+        ...     texture: str = param("loam", choices=["sand", "loam", "clay"])
+        >>> simulate(Study(model=Soil, sweep={"porosity": [0.3, 1.5]}))
+        Traceback (most recent call last):
+        prefect_ensemble.errors.InputError: sweep.porosity: ...
+    """
     return Variable(
         "param",
         _alternatives(dims),
@@ -116,8 +143,36 @@ def state(
 ) -> Any:
     """Declare a variable that the process sets, and that a study may save.
 
-    `dims` is a name, a tuple of names, or a list of alternative tuples: `[(), ("y", "x")]`.
-    A filter's updates stay within the bounds. Unless `saved`, only a study that lists it saves it.
+    The bounds hold for the updates of a filter. They are not checked against the model's own steps.
+
+    Args:
+        dims: The dimensions of an array: a name, a tuple of names, or a list of alternatives such
+            as `[(), ("y", "x")]`.
+        units: Its units, which are shown and stored but never converted.
+        description: What it means, for `describe` and the store.
+        ge: The least value that a filter may give it.
+        gt: A value that a filter must keep it above.
+        le: The greatest value that a filter may give it.
+        lt: A value that a filter must keep it below.
+        saved: Whether it is saved by a study that has no `outputs`.
+        attrs: Further attributes for the store.
+        encoding: How it is stored, with the keys of a study's `encoding`, which overrides this.
+        groups: The names under which other processes can collect it with `group`.
+
+    Example:
+        >>> import numpy as np
+        >>> from prefect_ensemble import Process, Study, simulate, state
+        >>> class Rod(Process):
+        ...     heat: np.ndarray = state(dims="x", units="K", encoding={"dtype": "float32"})
+        ...
+        ...     def initialize(self, ctx):
+        ...         self.heat = np.full(5, 300.0)
+        ...
+        ...     def step(self, ctx):
+        ...         self.heat -= ctx.dt
+        >>> heat = simulate(Study(model=Rod, clock={"stop": 2, "step": 1})).heat
+        >>> heat.dims, heat.units, heat.dtype.name
+        (('member', 'time', 'x'), 'K', 'float32')
     """
     return Variable(
         "state",
@@ -143,9 +198,26 @@ def index(
     attrs: Mapping[str, Any] | None = None,
     varies: bool = False,
 ) -> Any:
-    """Declare the labels of the dimension of the same name, which `initialize` sets.
+    """Declare the labels of the dimension that has the same name. Set them in `initialize`.
 
-    Every member must make the same labels, unless `varies` is true.
+    Args:
+        units: The units of the labels.
+        description: What they mean, for `describe` and the store.
+        attrs: Further attributes for the store.
+        varies: Whether members may have different labels. By default all must have the same.
+
+    Example:
+        >>> import numpy as np
+        >>> from prefect_ensemble import Process, Study, index, simulate, state
+        >>> class Column(Process):
+        ...     depth: np.ndarray = index(units="m")
+        ...     pressure: np.ndarray = state(dims="depth", units="bar")
+        ...
+        ...     def initialize(self, ctx):
+        ...         self.depth = np.array([0, 10, 50])
+        ...         self.pressure = 1 + self.depth / 10
+        >>> simulate(Study(model=Column)).pressure.sel(depth=50).item()
+        6.0
     """
     return Variable("index", (), units, description, attrs or {}, varies=varies)
 
@@ -173,7 +245,30 @@ def diagnostic(
     encoding: Mapping[str, Any] | None = None,
     groups: str | Sequence[str] = (),
 ) -> Any:
-    """Make a method a variable that is computed only when saved or read. It must change nothing."""
+    """Make a method into a variable that is computed only when it is saved or read.
+
+    The method must change nothing. A study saves it only if `outputs` lists it.
+
+    Args:
+        compute: The method, when the decorator is written without brackets.
+        dims: The dimensions of an array, as for `state`.
+        units: Its units, which are shown and stored but never converted.
+        description: What it means. By default that is the method's docstring.
+        attrs: Further attributes for the store.
+        encoding: How it is stored, with the keys of a study's `encoding`, which overrides this.
+        groups: The names under which other processes can collect it with `group`.
+
+    Example:
+        >>> from prefect_ensemble import Process, Study, diagnostic, param, simulate
+        >>> class Square(Process):
+        ...     side: float = param(units="m")
+        ...
+        ...     @diagnostic(units="m2")
+        ...     def area(self):
+        ...         return self.side**2
+        >>> simulate(Study(model=Square, sweep={"side": [2, 3]}, outputs="area")).area.values
+        array([4., 9.])
+    """
 
     def declare(method: Callable[[Any], Any]) -> Variable:
         return Variable(
@@ -230,16 +325,52 @@ class Group(Reference):
 
 
 def link(source: type | str, variable: str | None = None, *, previous: bool = False) -> Any:
-    """Read a variable of another process, given by its class or by its name in the model.
+    """Declare an attribute that reads a variable of another process in the same `Model`.
 
-    The reader runs after the owner. With `previous` it runs before, and so sees the value that the
-    previous step left. `variable` defaults to the name of the attribute.
+    The reader runs after the variable's owner, and cannot assign to it.
+
+    Args:
+        source: The other process: its class, a base class of it, or its name in the model.
+        variable: The variable's name there, if that differs from the name of this attribute.
+        previous: Run before the owner, and so see the value that the previous step left. This lets
+            two processes read from each other.
+
+    Example:
+        >>> from prefect_ensemble import Model, Process, link, state
+        >>> class Lake(Process):
+        ...     level: float = state()
+        ...     outflow: float = link("weir", "flow")
+        >>> class Weir(Process):
+        ...     level: float = link(Lake, previous=True)
+        ...     flow: float = state()
+        >>> list(Model(lake=Lake, weir=Weir).processes)  # in the order in which they run
+        ['weir', 'lake']
     """
     return Link(source, variable, previous)
 
 
 def group(name: str, *, previous: bool = False) -> Any:
-    """Read, as a tuple, every variable of the other processes that lists `name` in `groups`."""
+    """Declare an attribute that reads, as a tuple, the variables of a group.
+
+    Use it where any number of other processes may contribute. The reader runs after them all.
+
+    Args:
+        name: What those variables list in their `groups`.
+        previous: Run before their owners, and so see the values that the previous step left.
+
+    Example:
+        >>> from prefect_ensemble import Model, Process, Study, group, param, simulate, state
+        >>> class Stream(Process):
+        ...     flow: float = param(2.0, groups="inflows")
+        >>> class Lake(Process):
+        ...     inflows: tuple = group("inflows")
+        ...     gain: float = state()
+        ...
+        ...     def initialize(self, ctx):
+        ...         self.gain = sum(self.inflows)
+        >>> simulate(Study(model=Model(lake=Lake, east=Stream, west=Stream))).lake__gain.item()
+        4.0
+    """
     return Group(name, previous)
 
 

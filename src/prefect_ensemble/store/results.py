@@ -19,14 +19,28 @@ if TYPE_CHECKING:
 def open_results(
     store: str | os.PathLike[str], *, grid: bool = False, mask: bool = True, **options: Any
 ) -> "xr.Dataset":
-    """Open a store lazily. Nothing in it is ever run or unpickled.
+    """Open a store as an xarray dataset, whose outputs are read only when they are used.
+
+    A store can be opened while a run writes to it. Nothing in it is ever run or unpickled.
 
     Args:
-        store: Its path or URL.
+        store: The store's path or URL.
         grid: Make a dimension of each swept parameter, in place of `member`.
-        mask: Put NaN wherever there is no result: unfinished members, times after a member
-            stopped, and padding. Integers and booleans become floats, if anything is masked.
-        options: Passed to `xarray.open_zarr`, such as `chunks` or `decode_times`.
+        mask: Put NaN wherever there is no result: in unfinished members, after a member has
+            stopped, and in padding. If anything is masked, integers and booleans become floats.
+        **options: Passed to `xarray.open_zarr`, such as `chunks` or `decode_times`.
+
+    Returns:
+        The outputs and scores, with each member's parameters, `status`, `end_time` and `error`.
+
+    Example:
+        >>> from prefect_ensemble import Study, open_results, simulate
+        >>> sweep = {"beta": [0.1, 0.5], "gamma": [0.1, 0.2, 0.3]}
+        >>> _ = simulate(Study(model="sir", clock={"stop": 9, "step": 1}, sweep=sweep), "sir.zarr")
+        >>> dict(open_results("sir.zarr").infected.sizes)
+        {'member': 6, 'time': 10}
+        >>> dict(open_results("sir.zarr", grid=True).infected.sizes)
+        {'beta': 2, 'gamma': 3, 'time': 10}
     """
     place = locate(store)
     if place.get(".zgroup") is not None:

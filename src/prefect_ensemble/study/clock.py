@@ -35,14 +35,41 @@ Steps = range | NDArray[np.int64]
 
 
 class ClockSpec(Section):
-    """Either start, stop and step, or the list of labels."""
+    """The times through which every member steps, which are called the clock's labels.
 
-    start: Label | None = Field(None, description="The first label: a number, or a date.")
-    stop: Label | None = Field(None, description="The last label.")
-    step: Label | None = Field(None, description="A number; for dates 6h, 1d, 1mo or 1y.")
-    values: Labels | None = Field(None, description="Every label, in place of the three above.")
-    unit: str | None = Field(None, description="The unit of numeric labels, or of dt for dates.")
-    calendar: str | None = Field(None, description="A CF calendar, such as noleap or 360_day.")
+    Give `start`, `stop` and `step`, or else list the labels as `values`. They are all numbers or
+    all dates, and they may rise or fall.
+
+    A date may be typed as `2012-01-31`, `2012-01-31 06:00`, `31.1.2012` or `31 Jan 2012`. One such
+    as `01/02/2012` is refused as ambiguous. Dates count whole seconds, and one that names a time
+    zone is converted to UTC. `"{date}"` stands for the date of a scheduled run, or else for today,
+    and a period may be added to it, as in `"{date} + 10d"`.
+    """
+
+    start: Label | None = Field(
+        None, description="The first label: a number, or a date. By default it is 0."
+    )
+    stop: Label | None = Field(None, description="The last label. The steps must land on it.")
+    step: Label | None = Field(
+        None,
+        description="The length of a step: a number or, for dates, a period such as `30min`, `6h`, "
+        "`1d`, `1w`, `3mo` or `1y`. Monthly steps keep the day of `start` where the month has it.",
+    )
+    values: Labels | None = Field(
+        None,
+        description="Every label, in place of `start`, `stop` and `step`. Their spacing may be "
+        "uneven.",
+    )
+    unit: str | None = Field(
+        None,
+        description="The unit of numeric labels, which the store records. On a date clock it is "
+        "the unit of `ctx.dt`, and is `days` by default.",
+    )
+    calendar: str | None = Field(
+        None,
+        description="A calendar other than the standard one: `noleap`, `all_leap`, `360_day` or "
+        "`julian`. These need the `netcdf` extra, and so do dates before 1678 or after 2261.",
+    )
 
     @field_validator("step")
     @classmethod

@@ -27,18 +27,20 @@ def _matching(pattern: str, example: str) -> AfterValidator:
 
 
 class Tls(Section):
-    """The PEM files with which the flow and a running scheduler know each other."""
+    """The PEM files with which the flow and a running scheduler prove who they are."""
 
-    ca_file: PathText
-    cert: PathText
-    key: PathText | None = Field(None, description="Unless it is in the certificate's file.")
+    ca_file: PathText = Field(description="The certificate of the authority that both sides trust.")
+    cert: PathText = Field(description="The flow's own certificate.")
+    key: PathText | None = Field(
+        None, description="Its private key, unless that is in the certificate's file."
+    )
 
 
 class Adapt(Section):
-    """The number of jobs follows the work that is left."""
+    """Limits within which the number of jobs follows the work that is left."""
 
-    minimum: Count = Field(0, ge=0)
-    maximum: Count = Field(ge=1, le=10_000)
+    minimum: Count = Field(0, ge=0, description="The fewest jobs to keep.")
+    maximum: Count = Field(ge=1, le=10_000, description="The most jobs at once.")
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
@@ -48,44 +50,91 @@ class Adapt(Section):
 
 
 class Cluster(Section):
-    """Processes on this machine, a running Dask scheduler, or jobs of Grid Engine or Slurm."""
+    """Where members run: on this machine, on a running Dask scheduler, or as jobs of a queue.
+
+    The numbers are the same on all of them. Every key after `queue_system` needs that key.
+    """
 
     workers: Count | None = Field(
-        None, ge=1, le=10_000, description="Default: one for each core here, or one job."
+        None,
+        ge=1,
+        le=10_000,
+        description="How many processes run on this machine, or how many jobs in a queue. By "
+        "default there is a process for each core, or one job.",
     )
-    address: str | None = Field(None, description="A running scheduler, such as tcp://host:8786.")
-    tls: Tls | None = None
+    address: str | None = Field(
+        None,
+        description="The address of a Dask scheduler that is already running, such as "
+        "`tcp://host:8786`.",
+    )
+    tls: Tls | None = Field(
+        None, description="The certificates for a scheduler whose address starts with `tls://`."
+    )
     report_from: Literal["workers", "flow"] = Field(
-        "workers", description="It has no effect: the flow reports for every worker."
+        "workers",
+        description="It is accepted and has no effect, since the flow reports for every worker.",
     )
 
     queue_system: Literal["sge", "slurm"] | None = Field(
-        None, description="Run the workers as jobs. Every key below needs this."
+        None,
+        description="Run the workers as jobs of Slurm (`slurm`) or Grid Engine (`sge`). This needs "
+        "the `hpc` extra.",
     )
-    adapt: Adapt | None = None
+    adapt: Adapt | None = Field(
+        None,
+        description="Limits for a number of jobs that follows the work, in place of `workers`.",
+    )
     cores: Count = Field(
-        1, ge=1, le=4096, description="For each job of a queue system. Default: 1."
+        1, ge=1, le=4096, description="The cores of each job. By default there is one."
     )
-    threads: Count = Field(1, ge=1, description="The cores that one member uses.")
+    threads: Count = Field(
+        1,
+        ge=1,
+        description="The cores that one member uses, for a model with OpenMP, BLAS or Numba "
+        "threads.",
+    )
     memory: ByteSize | None = Field(
-        None, description="For each job, such as 4GB. Default: 2GB a core."
+        None,
+        description="The memory of each job, such as `4GB` or `16GiB`. By default it is 2GB for "
+        "each core.",
     )
     walltime: Seconds | None = Field(
         None,
         ge=10,
         lt=1e9,
-        description="For each job, such as 2h, 90min or 02:00:00; a plain number is seconds. "
-        "Default: the queue's own limit.",
+        description="The time limit of each job, such as `2h`, `90min` or `02:00:00`. A plain "
+        "number is seconds. By default it is the queue's own limit.",
     )
-    queue: Annotated[str, _matching(r"\w[\w.@*,+-]*", "short.q")] | None = None
-    account: Annotated[str, _matching(r"\w[\w.@+-]*", "hydrology")] | None = None
-    parallel_environment: Annotated[str, _matching(r"\w[\w.*+-]*", "smp")] = "smp"
-    memory_resource: Annotated[str, _matching(r"\w+", "h_vmem")] = "mem_free"
-    directives: list[Annotated[str, _matching(r"-[ -~]+", "--qos=long")]] = []
+    queue: Annotated[str, _matching(r"\w[\w.@*,+-]*", "short.q")] | None = Field(
+        None, description="The queue of Grid Engine, or the partition of Slurm."
+    )
+    account: Annotated[str, _matching(r"\w[\w.@+-]*", "hydrology")] | None = Field(
+        None, description="The account of Slurm, or the project of Grid Engine."
+    )
+    parallel_environment: Annotated[str, _matching(r"\w[\w.*+-]*", "smp")] = Field(
+        "smp",
+        description="The one that Grid Engine uses for a job with several cores. `qconf -spl` "
+        "lists them.",
+    )
+    memory_resource: Annotated[str, _matching(r"\w+", "h_vmem")] = Field(
+        "mem_free",
+        description="The resource by which a Grid Engine site counts memory, such as `h_vmem`. It "
+        "is requested for each slot.",
+    )
+    directives: list[Annotated[str, _matching(r"-[ -~]+", "--qos=long")]] = Field(
+        [],
+        description="Further options for `sbatch` or `qsub`, one in each entry, such as "
+        "`--qos=long`.",
+    )
     host: Annotated[str, _matching(r"[\w.:\[\]-]+", "login1 or 10.0.0.1:8786")] | None = Field(
-        None, description="Where the Dask scheduler listens. Default: this machine's name."
+        None,
+        description="Where the Dask scheduler listens for the compute nodes: a name, or "
+        "`name:port` for a firewall. By default it is this machine's name.",
     )
-    log_folder: Annotated[PathText, _matching(r"[^\x00-\x1f]+", "logs")] = "worker-logs"
+    log_folder: Annotated[PathText, _matching(r"[^\x00-\x1f]+", "logs")] = Field(
+        "worker-logs",
+        description="The folder for each job's output, on a file system that the nodes share.",
+    )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -26,21 +26,56 @@ Reduction = Literal["mean", "sum", "min", "max", "argmin", "argmax"]
 
 
 class Sample(Ranged):
-    """Members drawn from ranges."""
+    """Members that are drawn from ranges, by the study's `seed`."""
 
-    method: Literal["sobol", "lhs", "random"] = "sobol"
-    n: Count = Field(ge=1)
+    method: Literal["sobol", "lhs", "random"] = Field(
+        "sobol",
+        description="How the points are spread: as a Sobol sequence (`sobol`), as a Latin "
+        "hypercube (`lhs`), or independently (`random`). A Latin hypercube cannot grow later.",
+    )
+    n: Count = Field(
+        ge=1, description="How many parameter sets to draw. Only those that meet `require` count."
+    )
 
 
 class OutputSpec(Section):
-    """Variables that are saved at the same times."""
+    """Each entry of `outputs` names variables that are saved at the same times.
 
-    variables: Annotated[list[str], BeforeValidator(_listed)] = Field(min_length=1)
-    every: Label | None = None
-    at: Literal["end"] | Labels | None = None
-    dim: str = Field("time", pattern=r"^[^\W\d]\w*$")
-    reduce: Annotated[list[Reduction], BeforeValidator(_listed)] = []
-    from_: Label | None = Field(None, alias="from")
+    An entry has at most one of `every` and `at`. With neither, its variables are saved at every
+    label of the clock, and a name alone is short for that. Entries with different times need
+    different names for `dim`.
+    """
+
+    variables: Annotated[list[str], BeforeValidator(_listed)] = Field(
+        min_length=1, description="The states, diagnostics or parameters to save."
+    )
+    every: Label | None = Field(
+        None,
+        description="The interval between snapshots: a number in the clock's unit, or a period "
+        "such as `1d` or `1mo`. It is counted from the clock's start, or from `from`.",
+    )
+    at: Literal["end"] | Labels | None = Field(
+        None,
+        description="The labels of the clock at which to save, or `end` for each member's last "
+        "value alone.",
+    )
+    dim: str = Field(
+        "time",
+        pattern=r"^[^\W\d]\w*$",
+        description="The name of these times' dimension in the store.",
+    )
+    reduce: Annotated[list[Reduction], BeforeValidator(_listed)] = Field(
+        [],
+        description="Statistics of each interval, in place of snapshots: `mean` (weighted by "
+        "`dt`), `sum`, `min`, `max`, or `argmin` and `argmax` for the label of an extreme. Each is "
+        "saved as `<variable>_<statistic>`. With `at: end`, the one interval is the whole run.",
+    )
+    from_: Label | None = Field(
+        None,
+        alias="from",
+        description="A label of the clock before which nothing is saved, so as to leave out a "
+        "warm-up.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -62,14 +97,34 @@ class OutputSpec(Section):
 
 
 class Encoding(Section):
-    """How one output is laid down in the store."""
+    """How one output is stored, as in `encoding: {flow: {dtype: float32}}`.
+
+    What is given here overrides what the model declares for that variable.
+    """
 
     dtype: Annotated[
         str | None, BeforeValidator(lambda kind: getattr(kind, "__name__", str(kind)))
-    ] = None
-    compressor: Literal["lz4", "zstd", "gzip", "none"] | None = None
-    chunks: dict[str, Annotated[Count, Field(ge=1)]] = {}
-    fill_value: bool | int | float | str | None = None
+    ] = Field(
+        None,
+        description="The NumPy type, such as `float32`. Rounding to a floating-point type is "
+        "accepted, and any other loss fails the member. By default it is the type of the model's "
+        "values.",
+    )
+    compressor: Literal["lz4", "zstd", "gzip", "none"] | None = Field(
+        None,
+        description="`lz4` or `zstd`, both in Blosc with shuffling; `gzip`; or `none`. By default "
+        "it is `lz4`.",
+    )
+    chunks: dict[str, Annotated[Count, Field(ge=1)]] = Field(
+        {},
+        description="The lengths of a chunk by dimension, such as `{time: 100}`. A length for "
+        "`member` holds for every output. Each chunk is a file, which by default has about 2 MB.",
+    )
+    fill_value: bool | int | float | str | None = Field(
+        None,
+        description="What stands where nothing was written, or where a state had no value. By "
+        "default it is NaN for floats and 0 for integers.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -83,39 +138,113 @@ class Encoding(Section):
 
 
 class Checkpointing(Section):
-    """When checkpoints are taken, where they are archived, and which are kept."""
+    """When the members' states are saved, and which of those checkpoints are kept.
 
-    every_wall: Seconds = Field(60.0, gt=0)
-    every_steps: Count | None = Field(None, ge=1)
-    archive: PathText | None = None
-    keep_last: Count = Field(1, ge=1)
-    keep_every: Count | None = Field(None, ge=1)
-    revise_within: Label | None = None
+    An interrupted member continues from its last checkpoint. So does a finished one, if the clock
+    gets a later `stop`.
+    """
+
+    every_wall: Seconds = Field(
+        60.0,
+        gt=0,
+        description="The time on the wall clock between checkpoints, in seconds or as a duration "
+        "such as `10min`.",
+    )
+    every_steps: Count | None = Field(
+        None, ge=1, description="Also take a checkpoint after every so many steps."
+    )
+    archive: PathText | None = Field(
+        None,
+        description="A folder or an `s3://` URL to which checkpoints are moved at the end of a "
+        "run. By default they stay beside the store.",
+    )
+    keep_last: Count = Field(
+        1,
+        ge=1,
+        description="How many of each member's latest checkpoints to keep. The very last is its "
+        "final state.",
+    )
+    keep_every: Count | None = Field(
+        None, ge=1, description="Also keep every Nth checkpoint, where this is N."
+    )
+    revise_within: Label | None = Field(
+        None,
+        description="A period such as `7d`, or a number on a numeric clock. If an input or an "
+        "assimilated observation changes this near to the end of the store's clock, the members go "
+        "back and are computed again. By default every such change is refused.",
+    )
 
 
 class Watch(Section):
-    """What counts as a change to the model, besides what is seen without help."""
+    """What counts as a change to the model, besides its code and the files it is seen to open."""
 
-    files: Annotated[list[PathText], BeforeValidator(_listed)] = []
-    ignore: Annotated[list[PathText], BeforeValidator(_listed)] = []
-    repeat_within: Seconds = Field(5.0, ge=0)
+    files: Annotated[list[PathText], BeforeValidator(_listed)] = Field(
+        [],
+        description="Further files, folders or patterns such as `tables/*.nc`. List those that a C "
+        "library or another program opens, as Python does not see that.",
+    )
+    ignore: Annotated[list[PathText], BeforeValidator(_listed)] = Field(
+        [],
+        description="Files, folders and patterns whose changes do not matter. It also takes the "
+        "names of values and variables, as a refusal or a warning spells them.",
+    )
+    repeat_within: Seconds = Field(
+        5.0,
+        ge=0,
+        description="Each run repeats one member's first steps to compare them, if they took no "
+        "longer than this. Give seconds, or a duration such as `2min`. With 0 they are never "
+        "repeated.",
+    )
 
 
 class Localization(Section):
     """How far an observation reaches along one dimension, in the units of its labels."""
 
-    half_width: Real = Field(gt=0, lt=1e300, description="Its weight is 0 from twice this on.")
-    period: Real | None = Field(None, gt=0, lt=1e300, description="For a cyclic dimension.")
+    half_width: Real = Field(
+        gt=0,
+        lt=1e300,
+        description="An observation's weight falls with distance by the function of Gaspari and "
+        "Cohn, and is 0 from twice this distance on.",
+    )
+    period: Real | None = Field(
+        None,
+        gt=0,
+        lt=1e300,
+        description="The length after which a cyclic dimension repeats, such as 360 for longitude.",
+    )
 
 
 class Assimilate(Section):
-    """The observations that members take in while they run, and what those may change."""
+    """A filter that moves the members towards the observations while they run."""
 
-    observations: Annotated[list[str], BeforeValidator(_listed)] = Field(min_length=1)
-    update: Annotated[list[str], BeforeValidator(_listed)] = []
-    method: Literal["kalman", "particle"] = "kalman"
-    inflation: Real = Field(1.0, ge=1, le=10)
-    localize: dict[str, Localization] = {}
+    observations: Annotated[list[str], BeforeValidator(_listed)] = Field(
+        min_length=1,
+        description="The names of the validation sets to take in. Each needs an `error`, whose "
+        "scale is a number or a column.",
+    )
+    update: Annotated[list[str], BeforeValidator(_listed)] = Field(
+        [],
+        description="The states, and the sampled or swept parameters, that may change. `kalman` "
+        "needs at least one, and `particle` needs every parameter that varies.",
+    )
+    method: Literal["kalman", "particle"] = Field(
+        "kalman",
+        description="`kalman` is a square-root ensemble Kalman filter, for normal and lognormal "
+        "errors. `particle` resamples whole members and takes any error, but needs many more "
+        "members.",
+    )
+    inflation: Real = Field(
+        1.0,
+        ge=1,
+        le=10,
+        description="After each update, every updated value's distance from the ensemble's mean is "
+        "multiplied by this. It lies between 1 and 10.",
+    )
+    localize: dict[str, Localization] = Field(
+        {},
+        description="For each dimension, how far an observation reaches, as in "
+        "`{x: {half_width: 7.3}}`. By default it reaches everywhere. Only `kalman` takes this.",
+    )
 
     @model_validator(mode="after")
     def _suits_the_method(self) -> Self:
@@ -128,10 +257,22 @@ class Assimilate(Section):
 
 
 class StartFrom(Section):
-    """The store whose final state this study starts from."""
+    """The store from whose final state this study starts. A path alone is short for `store`.
 
-    store: PathText
-    member: Count | None = Field(None, ge=0)
+    Parameters and random numbers are the new study's own. A study that starts from the store of a
+    posterior or of a filter takes over all its members.
+    """
+
+    store: PathText = Field(
+        description="The path or URL of the other study's store. Its model must have the same "
+        "processes."
+    )
+    member: Count | None = Field(
+        None,
+        ge=0,
+        description="The number of the one member from which all start. By default each starts "
+        "from the member that has its values of the parameters that the other study varied.",
+    )
 
     @model_validator(mode="before")
     @classmethod

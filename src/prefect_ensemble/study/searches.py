@@ -12,30 +12,72 @@ from prefect_ensemble.study.section import Section
 
 
 class Search(Ranged):
-    store: PathText | None = Field(None, description="Default: beside the study's own.")
+    store: PathText | None = Field(
+        None,
+        description="The store for its members. By default it lies beside the study's store, with "
+        "the kind of search added to that name.",
+    )
 
 
 class Calibration(Search):
-    """Rounds of members, proposed by CMA-ES."""
+    """The search for the parameters that fit the observations best, which `calibrate` runs.
 
-    objective: str | None = Field(None, description="A score's name. Default: the first.")
-    budget: Count = Field(2000, ge=4, description="The most members to run.")
-    population: Count | None = Field(None, ge=4, description="Default: 16 for each parameter.")
-    tolerance: Real = Field(1e-3, ge=0, lt=1, description="Of each range: the spread to stop at.")
+    CMA-ES proposes rounds of members, in place of the study's `sweep`, `cases` and `sample`. This
+    needs the `calibrate` extra.
+    """
+
+    objective: str | None = Field(
+        None,
+        description="The score to make best, named `<set>__<variable>__<metric>`. It also ranks "
+        "the members of an ordinary run. By default it is the first metric of the first set.",
+    )
+    budget: Count = Field(
+        2000, ge=4, description="The most members to run, replicates included, in whole rounds."
+    )
+    population: Count | None = Field(
+        None,
+        ge=4,
+        description="The parameter sets in a round. By default there are 16 for each parameter.",
+    )
+    tolerance: Real = Field(
+        1e-3,
+        ge=0,
+        lt=1,
+        description="The search stops once a round's standard deviation is below this share of "
+        "every range.",
+    )
 
 
 class Posterior(Search):
-    """Its ranges are the priors."""
+    """The sampling of the parameters that the observations allow, which `posterior` runs.
 
-    members: Count = Field(1000, ge=4, le=1_000_000, description="In each round, and at the end.")
+    Its `ranges` are the priors, and take the place of the study's `sweep`, `cases` and `sample`.
+    Every validation set that has an `error` counts, and the others are only scored.
+    """
+
+    members: Count = Field(
+        1000,
+        ge=4,
+        le=1_000_000,
+        description="How many members each round runs, and how many of equal weight the store "
+        "holds in the end.",
+    )
 
 
 class Quantity(Section):
-    """One number for each member: a score, or an output reduced over time and space."""
+    """One number for each member, whose causes are sought. A name alone is short for `variable`."""
 
-    variable: str
-    reduce: Literal["last", "mean", "sum", "min", "max"] = "last"
-    over: Literal["time"] | None = Field(None, description="Indices at each snapshot.")
+    variable: str = Field(description="The name of an output or of a score.")
+    reduce: Literal["last", "mean", "sum", "min", "max"] = Field(
+        "last",
+        description="How an output becomes one number: its `mean`, `sum`, `min` or `max` over time "
+        "and space. `last` takes the last snapshot, and of a field its mean.",
+    )
+    over: Literal["time"] | None = Field(
+        None,
+        description="With `time`, there are indices at each snapshot, or at 100 evenly spread ones "
+        "if there are more. `reduce` then acts over space alone.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -47,13 +89,36 @@ class Quantity(Section):
 
 
 class Sensitivity(Search):
-    """A Sobol or Morris design, and the quantities whose causes are sought."""
+    """The analysis of which parameters matter, which `sensitivity` runs.
 
-    method: Literal["sobol", "morris"] = "sobol"
-    n: Count = Field(1024, ge=4, description="Base samples, or Morris's trajectories.")
-    of: Annotated[list[Quantity], BeforeValidator(listed)] = []
-    second_order: bool = False
-    confidence: Real = Field(0.95, gt=0, lt=1)
+    Its design takes the place of the study's `sweep`, `cases` and `sample`. The parameters must
+    vary independently, so `require` is refused. This needs the `sensitivity` extra.
+    """
+
+    method: Literal["sobol", "morris"] = Field(
+        "sobol",
+        description="`sobol` gives first-order and total indices. `morris` screens many parameters "
+        "with few members.",
+    )
+    n: Count = Field(
+        1024,
+        ge=4,
+        description="For `sobol`, the base samples, which must be a power of two: d parameters "
+        "take n(d + 2) members. For `morris`, the trajectories, of which there are 20 by default: "
+        "they take n(d + 1) members.",
+    )
+    of: Annotated[list[Quantity], BeforeValidator(listed)] = Field(
+        [],
+        description="The scores or outputs whose causes are sought. By default that is the "
+        "objective, or else every numeric output.",
+    )
+    second_order: bool = Field(
+        False,
+        description="Also estimate the Sobol indices of pairs, which takes n(2d + 2) members.",
+    )
+    confidence: Real = Field(
+        0.95, gt=0, lt=1, description="The level of the indices' confidence intervals."
+    )
 
     @model_validator(mode="before")
     @classmethod

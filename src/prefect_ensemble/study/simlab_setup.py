@@ -29,14 +29,35 @@ def study_from_setup(
     encoding: Mapping[str, Mapping[str, Any]] | None = None,
     **keys: Any,
 ) -> Study:
-    """The study that does what `setup.xsimlab.run(model, batch_dim, encoding=...)` would.
+    """Make the study that does what xarray-simlab's `setup.xsimlab.run` would.
 
     Args:
-        setup: The clocks, inputs and outputs.
-        model: An `xsimlab.Model`, or a `SimlabModel` for hooks and other options.
+        setup: The clocks, inputs and outputs, as `xsimlab.create_setup` gives them.
+        model: An `xsimlab.Model`, or a `SimlabModel` if you need hooks or other options.
         batch_dim: The dimension that runs over members. Its labels stay, as a parameter.
         encoding: Zarr 2 encodings, by variable.
-        keys: Further keys of the study, such as `store` or `cluster`.
+        **keys: Further keys of the study, such as `store` or `cluster`.
+
+    Example:
+        >>> import xsimlab as xs
+        >>> from prefect_ensemble import simulate, study_from_setup
+        >>> @xs.process
+        ... class Decay:
+        ...     rate = xs.variable()
+        ...     mass = xs.variable(intent="inout", default=1.0)
+        ...
+        ...     def finalize_step(self):
+        ...         self.mass *= 1 - self.rate
+        >>> model = xs.Model({"decay": Decay})
+        >>> setup = xs.create_setup(
+        ...     model=model,
+        ...     clocks={"time": [0, 1, 2]},
+        ...     input_vars={"decay__rate": ("batch", [0.1, 0.2])},
+        ...     output_vars={"decay__mass": "time"},
+        ... )
+        >>> results = simulate(study_from_setup(setup, model, batch_dim="batch"))
+        >>> results.decay__mass.sel(time=2).values
+        array([0.81, 0.64])
     """
     main = _main_clock(setup)
     adapter = model if isinstance(model, SimlabModel) else SimlabModel(model)

@@ -6,12 +6,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PrivateAttr
+from pydantic import BeforeValidator, ConfigDict, Field, PrivateAttr
 
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.study.clock import ClockSpec
 from prefect_ensemble.study.cluster import Cluster
 from prefect_ensemble.study.document import Document, read_document
+from prefect_ensemble.study.help import OwnMethodsOnly, with_keys_in_help
 from prefect_ensemble.study.notation import Count, Seconds
 from prefect_ensemble.study.observations.sections import ValidationSet, listed
 from prefect_ensemble.study.options import (
@@ -34,35 +35,164 @@ def _output_entries(given: object) -> object:
     return [{"variables": [entry]} if isinstance(entry, str) else entry for entry in entries]
 
 
-class Study(Section):
-    """A model, a clock, the members to run, the outputs to save and the store to put them in."""
+@with_keys_in_help
+class Study(Section, metaclass=OwnMethodsOnly):
+    """A model, a clock, the members to run, the outputs to save and the store to put them in.
 
-    model: Any
-    clock: ClockSpec | None = None
+    A study is a YAML or JSON file, or this object with the same keys. Only `model` is required. A
+    key that has keys of its own, such as `clock`, takes a dict. The manual's page "Study keys"
+    describes those. Run a study with `simulate`, or with the flow `run_ensemble`.
+
+    Raises:
+        InputError: A key is unknown, or its value is of the wrong kind.
+
+    Example:
+        >>> from prefect_ensemble import Study, simulate
+        >>> study = Study(
+        ...     model="sir",
+        ...     clock={"start": 0, "stop": 60, "step": 0.5},
+        ...     parameters={"population": 5000},
+        ...     sweep={"beta": [0.3, 0.5], "gamma": {"linspace": [0.1, 0.2, 3]}},
+        ...     outputs={"variables": ["infected"], "every": 1},
+        ...     store="results/epidemic.zarr",
+        ... )
+        >>> dict(simulate(study).infected.sizes)
+        {'member': 6, 'time': 61}
+    """
+
+    # Prefect's forms and editors would show the whole docstring.
+    model_config = ConfigDict(
+        json_schema_extra={"description": "A model, and the members and outputs to run it for."}
+    )
+
+    model: Any = Field(
+        description="The model to run: `file.py:name`, `package.module:name`, or an installed "
+        "model such as `sir`. That may name a `Process`, a `Model`, a function, an xarray-simlab "
+        "model, or a declaration such as `ExternalProgram` or `BmiModel`. From Python, give the "
+        "object itself."
+    )
+    clock: ClockSpec | None = Field(
+        None,
+        description="The times through which every member steps, as in "
+        "`{start: 0, stop: 10, step: 0.1}`. A model that takes steps needs this.",
+    )
     # Not shown, as an address among them may hold a password.
-    parameters: dict[str, Any] = Field({}, repr=False)
-    sweep: dict[str, Any] = {}
-    cases: Any = None
-    sample: Sample | None = None
-    replicates: Count = Field(1, ge=1)
-    seed: Count = Field(0, ge=0, lt=2**63)
-    noise: Literal["independent", "common"] = "independent"
-    start_from: StartFrom | None = None
-    outputs: Annotated[list[OutputSpec] | None, BeforeValidator(_output_entries)] = None
-    encoding: dict[str, Encoding] = {}
-    store: PathText | None = None
-    retries: Count = Field(2, ge=0, le=100)
-    timeout: Seconds | None = Field(None, gt=0, lt=1e9)
-    checkpoint: Checkpointing = Checkpointing()
-    watch: Watch = Watch()
-    batch_size: Count | None = Field(None, ge=1)
-    cluster: Cluster = Cluster()
-    validation: Annotated[list[ValidationSet], BeforeValidator(listed)] = []
-    assimilate: Assimilate | None = None
-    tensorboard: PathText | None = None
-    calibrate: Calibration | None = None
-    sensitivity: Sensitivity | None = None
-    posterior: Posterior | None = None
+    parameters: dict[str, Any] = Field(
+        {},
+        repr=False,
+        description="The values that are the same for every member, by the parameter's name. Each "
+        "is a number, text, a list, an input such as `{file: rain.csv}`, or a graph such as "
+        "`{graph: roads.txt, directed: false}`. The others keep the model's defaults.",
+    )
+    sweep: dict[str, Any] = Field(
+        {},
+        description="The values to try for each parameter, as a list or a spacing such as "
+        "`{linspace: [0, 1, 11]}`. Every combination of them is run.",
+    )
+    cases: Any = Field(
+        None,
+        description="Members that you list one by one, as in "
+        "`[{rate: 0.1}, {rate: 0.5, depth: 2}]`, or a table's file with a row for each. From "
+        "Python, a DataFrame will do.",
+    )
+    sample: Sample | None = Field(
+        None,
+        description="Members that are drawn from ranges, as in `{n: 100, ranges: {rate: [0, 1]}}`. "
+        "The cases, the sample, the sweep and the replicates are all crossed with each other.",
+    )
+    replicates: Count = Field(
+        1,
+        ge=1,
+        description="How often each parameter set is run, each time with other random numbers.",
+    )
+    seed: Count = Field(
+        0,
+        ge=0,
+        lt=2**63,
+        description="The whole number that fixes the sample, the searches and every member's "
+        "random numbers.",
+    )
+    noise: Literal["independent", "common"] = Field(
+        "independent",
+        description="With `independent`, every member has random numbers of its own. With "
+        "`common`, the members of one replicate share them, whatever their parameters.",
+    )
+    start_from: StartFrom | None = Field(
+        None, description="Another study's store, from whose final state the members start."
+    )
+    outputs: Annotated[list[OutputSpec] | None, BeforeValidator(_output_entries)] = Field(
+        None,
+        description="Which variables to save, and when, as in `[{variables: [flow], every: 1d}]`. "
+        "By default every state is saved at every step.",
+    )
+    encoding: dict[str, Encoding] = Field(
+        {}, description="The type, compression and chunks of each output, by its name."
+    )
+    store: PathText | None = Field(
+        None,
+        description="The Zarr store for the results: a path or an `s3://` URL. The commands and "
+        "the flows need this. `{date}` in it stands for the date of a scheduled run, and takes a "
+        "format of strftime's, as in `{date:%Y/%m}`.",
+    )
+    retries: Count = Field(
+        2,
+        ge=0,
+        le=100,
+        description="How many more tries a member gets after it has failed, up to 100.",
+    )
+    timeout: Seconds | None = Field(
+        None,
+        gt=0,
+        lt=1e9,
+        description="The time limit for one try of one member, such as `90s`, `10min` or `2h`. By "
+        "default there is none.",
+    )
+    checkpoint: Checkpointing = Field(
+        Checkpointing(),
+        description="When the members' states are saved, and which of those checkpoints are kept.",
+    )
+    watch: Watch = Field(
+        Watch(),
+        description="Further files whose change makes the results stale, and those whose change "
+        "does not.",
+    )
+    batch_size: Count | None = Field(
+        None,
+        ge=1,
+        description="The most members in one Prefect task, in whole blocks of the store. By "
+        "default it follows from the measured cost of a member.",
+    )
+    cluster: Cluster = Field(
+        Cluster(),
+        description="Where the members run, as in `{workers: 4}`. By default there is a worker for "
+        "each core of this machine.",
+    )
+    validation: Annotated[list[ValidationSet], BeforeValidator(listed)] = Field(
+        [],
+        description="Sets of observations against which members are scored, as in `[{name: gauge, "
+        "file: flow.csv, compare: flow}]`.",
+    )
+    assimilate: Assimilate | None = Field(
+        None,
+        description="The observations that the members take in while they run, and what those may "
+        "change.",
+    )
+    tensorboard: PathText | None = Field(
+        None,
+        description="A folder in which scores are logged for TensorBoard while a run goes on. This "
+        "needs the `tensorboard` extra, and each store needs a folder of its own.",
+    )
+    calibrate: Calibration | None = Field(
+        None, description="The ranges in which the command or flow `calibrate` seeks the best fit."
+    )
+    sensitivity: Sensitivity | None = Field(
+        None,
+        description="The ranges over which the command or flow `sensitivity` finds which "
+        "parameters matter.",
+    )
+    posterior: Posterior | None = Field(
+        None, description="The priors from which the command, function or flow `posterior` starts."
+    )
 
     _file: Path | None = PrivateAttr(None)
     _document: Document | None = PrivateAttr(None)
@@ -75,7 +205,20 @@ class Study(Section):
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], settings: Iterable[str] = ()) -> Self:
-        """Read YAML or JSON. Each setting, such as `clock.stop=20`, overrides the file."""
+        """Read a study from a YAML or JSON file.
+
+        Args:
+            path: The file. The study's relative paths start in its folder.
+            settings: Changes to what the file says, such as `clock.stop=20`. A name that is no key
+                of a study, as in `beta=0.3`, sets that parameter.
+
+        Example:
+            >>> from pathlib import Path
+            >>> _ = Path("flu.yaml").write_text("{model: sir, clock: {stop: 10, step: 1}}")
+            >>> flu = Study.from_file("flu.yaml", ["clock.stop=20", "beta=0.3"])
+            >>> flu.name, flu.clock.stop, flu.parameters
+            ('flu', 20.0, {'beta': 0.3})
+        """
         file = Path(path).expanduser()
         with under(file):
             document = read_document(file, settings)
@@ -84,7 +227,16 @@ class Study(Section):
         return study
 
     def replace(self, /, **keys: Any) -> Self:
-        """A checked copy with these keys replaced."""
+        """Make a checked copy of the study, with some keys replaced.
+
+        Args:
+            **keys: The new values. Each replaces the whole of its key, and None restores its
+                default.
+
+        Example:
+            >>> study.replace(sweep={"beta": [0.4]}, replicates=10).sweep
+            {'beta': [0.4]}
+        """
         study = type(self)(**{**dict(self), **keys})
         study._file, study._folder, study._document = self._file, self._folder, self._document
         study._date = self._date
@@ -92,7 +244,10 @@ class Study(Section):
 
     @property
     def name(self) -> str:
-        """The stem of the study's file, or else of its store. A study.yaml has its folder's."""
+        """What its runs are called: the stem of its file, or else of its store.
+
+        A file that is called study.yaml gives the name of its folder.
+        """
         if self._file and self._file.stem == "study":
             return self._folder.resolve().name or "study"
         return Path(self._file or self.store or "study").stem
@@ -109,16 +264,31 @@ class Study(Section):
 
     @property
     def located_cluster(self) -> Cluster:
-        """`cluster`, with paths that do not depend on the working folder."""
+        """`cluster`, with paths that do not depend on the working folder.
+
+        :meta private:
+        """
         return self.cluster.located(self.locate)
 
     def scale_column(self, spec: ValidationSet) -> str | None:
-        """The column that gives the scale of a set's errors, if one does."""
+        """The column that gives the scale of a set's errors, if one does.
+
+        :meta private:
+        """
         estimated = self.posterior.ranges if self.posterior else ()
         return spec.error.column(estimated) if spec.error else None
 
     def locate(self, place: str) -> str:
-        """A URL as it is; a relative path starts at the study's file."""
+        """Give the full form of a path that the study names.
+
+        Args:
+            place: A path, which starts at the study's `folder` if it is relative. A URL is returned
+                as it is.
+
+        Example:
+            >>> study.locate(study.store) == str(study.folder / "results" / "epidemic.zarr")
+            True
+        """
         if "\0" in place:
             raise InputError(f"{place!r} is no path: it holds a NUL character. Remove that.")
         # Unlike Path's, this leaves ~name alone where there is no such user.

@@ -43,24 +43,7 @@ class _Writer(Protocol):
 
 
 class Export:
-    """A checked request. Nothing is written until `write` is called.
-
-    Args:
-        store: The store's path or URL.
-        out: The file to make, or for Zarr the folder.
-        variables: By default all. Their coordinates come with them.
-        members: Their numbers, or text such as "0-9,15". By default all.
-        where: Keep the members with these values, as in {"beta": [0.2, 0.3], "status": "done"}.
-        quantiles: Write these quantiles over the members, and not the members.
-        exceeds: Likewise, the share of the members above each of these values.
-        by: With those two, the parameter for each of whose values they are worked out.
-        format: One of FORMATS. By default it follows from the ending of `out`.
-        engine: For NetCDF: netcdf4, h5netcdf or scipy.
-        chunks: For Zarr: lengths by dimension, -1 for all of it. By default the store's.
-        consolidated: For Zarr: whether to gather the metadata in one file.
-        mask: Leave a gap wherever there is no result, as `open_results` does.
-        overwrite: Replace `out` if it exists.
-    """
+    """A checked request, with the options of `export_results`. Only `write` writes anything."""
 
     def __init__(
         self,
@@ -184,10 +167,43 @@ def export_results(
     client: "Client | None" = None,
     **options: Any,
 ) -> Path:
-    """Write NetCDF, Zarr, CSV or Parquet, on the cluster of a Dask client or else here.
+    """Write a store's results as NetCDF, Zarr, CSV or Parquet.
 
-    The options are those of the `export` command: variables, members, where, quantiles, exceeds,
-    by, format, engine, chunks, consolidated, mask and overwrite.
+    The file appears whole or not at all. The store is read in pieces, so it may be larger than
+    memory.
+
+    Args:
+        store: The store's path or URL.
+        out: The file to make, or for Zarr the folder. Its ending chooses the format.
+        client: A Dask client whose cluster does the work. By default your own process does.
+        **options: Any of the keywords below.
+
+    Keyword Args:
+        variables: The names to write, with their coordinates. By default all are written.
+        members: The members' numbers, or text such as "0-9,15". By default all are written.
+        where: Keep the members with these values, as in `{"beta": [0.2, 0.3], "status": "done"}`.
+        quantiles: Write these quantiles over the members, in place of the members.
+        exceeds: Write the share of the members above each of these values, in place of them.
+        by: The parameter for each of whose values `quantiles` and `exceeds` are worked out.
+        format: NETCDF4, NETCDF4_CLASSIC, NETCDF3_64BIT, NETCDF3_CLASSIC, ZARR3, ZARR2, CSV or
+            PARQUET, where the ending of `out` does not say it.
+        engine: The library that writes NetCDF: netcdf4, h5netcdf or scipy.
+        chunks: The lengths of Zarr's chunks by dimension, where -1 is the whole dimension. By
+            default they are the store's.
+        consolidated: Whether Zarr's metadata is gathered in one file, as it is by default.
+        mask: Whether to leave a gap wherever there is no result, as is done by default.
+        overwrite: Replace `out` if it exists.
+
+    Returns:
+        The full path of what was written.
+
+    Example:
+        >>> from prefect_ensemble import Study, export_results, simulate
+        >>> study = Study(model="sir", clock={"stop": 9, "step": 1}, sweep={"beta": [0.2, 0.3]})
+        >>> results = simulate(study, "sir.zarr")
+        >>> table = export_results("sir.zarr", "sir.csv", variables="infected", where={"beta": 0.3})
+        >>> table.read_text().splitlines()[:2]
+        ['member,time,beta,replicate,status,infected', '1,0.0,0.3,0,1,1.0']
     """
     export = Export(store, out, **options)
     if client is None:

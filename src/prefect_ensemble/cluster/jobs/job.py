@@ -26,29 +26,64 @@ _STORIES = {
 
 @dataclass(frozen=True)
 class Job:
-    """A small value that can be pickled and passed between tasks. `str(job)` is its id."""
+    """A job that has been submitted: a small value that can be pickled and passed between tasks.
+
+    Attributes:
+        id: What the queue system calls it. `str(job)` gives this too.
+        queue_system: Where it was submitted: `sge`, `slurm` or `local`.
+        folder: The folder of its script and outcome. This is None if the job was skipped, or was
+            submitted by other means.
+
+    Example:
+        >>> from prefect_ensemble.cluster import jobs
+        >>> job = jobs.submit(["sh", "-c", "echo half way; echo no input >&2; exit 3"])
+        >>> jobs.wait(job, check=False)
+        [<JobState.FAILED: 'failed'>]
+    """
 
     id: str
     queue_system: str
     folder: Path | None = field(default=None, repr=False)
-    """The job's record. None if the job was skipped, or submitted by other means."""
 
     def __str__(self) -> str:
         return self.id
 
     @property
     def skipped(self) -> bool:
+        """Whether it was not submitted, because the path in its option `creates` exists."""
         return self.id == SKIPPED_ID
 
     def stdout(self, element: int | None = None) -> str:
-        """What has been printed so far: by one element, counted from 1, or by all in order."""
+        r"""Read what the job has written to its standard output so far.
+
+        Args:
+            element: One element of an array, counted from 1. By default all are joined in order.
+
+        Example:
+            >>> job.stdout()
+            'half way\n'
+        """
         return "".join(map(_read, _log_files(self, "o", element)))
 
     def stderr(self, element: int | None = None) -> str:
+        r"""Read what the job has written to its standard error so far.
+
+        Args:
+            element: One element of an array, counted from 1. By default all are joined in order.
+
+        Example:
+            >>> job.stderr()
+            'no input\n'
+        """
         return "".join(map(_read, _log_files(self, "e", element)))
 
     def exit_codes(self) -> dict[int, int]:
-        """By element, counted from 1, for those whose command has ended of its own accord."""
+        """Give the exit code of each element that has ended by itself. A plain job is element 1.
+
+        Example:
+            >>> job.exit_codes()
+            {1: 3}
+        """
         return {} if self.skipped else dict(sorted(record_of(self).events().exit_codes.items()))
 
 
@@ -57,7 +92,20 @@ Jobs: TypeAlias = Job | str | int | Iterable["Jobs"] | None
 
 
 class JobError(EnsembleError):
-    """A job did not succeed. `state` says whether it failed, ran out of time, and so on."""
+    """A job did not succeed. The message ends with the last of its standard error.
+
+    Attributes:
+        job: The `Job`.
+        state: Its `JobState`, which says whether it failed, ran out of time, and so on.
+
+    Example:
+        >>> from prefect_ensemble.cluster import jobs
+        >>> try:
+        ...     jobs.wait(jobs.submit(["false"]))
+        ... except jobs.JobError as error:
+        ...     print(error.state, error.job.exit_codes())
+        failed {1: 1}
+    """
 
     def __init__(self, message: str, job: Job, state: JobState) -> None:
         super().__init__(message, job, state)  # All three, or it could not be unpickled.
@@ -69,7 +117,18 @@ class JobError(EnsembleError):
 
 
 def find_job(job_id: str | int, queue_system: str | None = None) -> Job:
-    """The job with this id, which any process may have submitted."""
+    """Find a job by its id, whichever process submitted it.
+
+    Args:
+        job_id: The id, as `prefect-ensemble submit` prints it.
+        queue_system: `sge`, `slurm` or `local`. By default it is chosen as for a new job.
+
+    Example:
+        >>> from prefect_ensemble.cluster import jobs
+        >>> job = jobs.submit(["true"])
+        >>> jobs.find_job(job.id) == job
+        True
+    """
     system = choose_system(queue_system).name
     if not re.fullmatch(JOB_ID, str(job_id)):
         raise InputError(f"{job_id!r} is not a job id. Give the number that submitting printed.")

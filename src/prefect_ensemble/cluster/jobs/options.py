@@ -25,35 +25,55 @@ _TEXT_RULES = {
 
 @dataclass(frozen=True, kw_only=True)
 class JobOptions:
-    """Options for any number of jobs; `dataclasses.replace` makes a variant.
+    """What a job asks of its queue system. Whatever is None is left to that system.
 
-    What is None is left to the queue system.
+    One object serves any number of jobs, and `dataclasses.replace` makes a variant of it.
+
+    Args:
+        queue_system: `sge`, `slurm` or `local`. By default it is the value of
+            `PREFECT_ENSEMBLE_QUEUE_SYSTEM`, or else the scheduler that this machine is set up for,
+            or else `local`.
+        minutes: The time limit.
+        queue: The queue of Grid Engine, or the partition of Slurm.
+        architecture: The architecture for Grid Engine, or a feature of the nodes for Slurm.
+        priority: A whole number, of which 0 is normal and less is lower.
+        mail_to: The address that gets mail about the job.
+        mail_events: When mail is sent: any of the letters b (begin), e (end), a (abort) and s
+            (suspend), or n for never. With an address the default is a.
+        name: The name of the job and its logs. By default it is that of the program or function.
+        memory_gb: The memory of the whole job, and not of each thread.
+        log_folder: Where its output is written. The folder is created if it is missing.
+        parallel_environment: The one that Grid Engine uses for several threads, such as `smp`.
+        threads: How many cores it needs. This also sets `OMP_NUM_THREADS`.
+        environment: Variables to set on top of your own.
+        use_directives: The command is a script, whose `#$` or `#SBATCH` lines fill in what is not
+            set here.
+        creates: A path that the job makes. If it exists, the job is skipped.
+        extra_arguments: Further words for `qsub` or `sbatch`, such as the account to charge.
+
+    Example:
+        >>> from prefect_ensemble.cluster.jobs import JobOptions, submit
+        >>> options = JobOptions(minutes=30, memory_gb=4, log_folder="logs", creates=".")
+        >>> submit(["true"], options).skipped
+        True
     """
 
     queue_system: str | None = None
-    """`sge`, `slurm` or `local`. By default, the one that this machine is set up for."""
     minutes: float | None = None
     queue: str | None = None
     architecture: str | None = None
     priority: int | None = None
-    """0 is normal, and less is lower."""
     mail_to: str | None = None
     mail_events: str | None = None
-    """Letters for begin, end, abort and suspend, or n for never. With an address, `a`."""
     name: str | None = None
     memory_gb: float | None = None
-    """For the whole job, not for each thread."""
     log_folder: str | Path = "."
     parallel_environment: str | None = None
     threads: int | None = None
     environment: Mapping[str, str] = field(default_factory=dict)
-    """Set on top of the submitter's own variables."""
     use_directives: bool = False
-    """The command is a script, whose `#$` or `#SBATCH` lines fill in what is not set here."""
     creates: str | Path | None = None
-    """Skip the job if this path exists."""
     extra_arguments: Sequence[str] = ()
-    """Further words for qsub or sbatch, such as the account to charge."""
 
     def __post_init__(self) -> None:
         for name, (pattern, remedy) in _TEXT_RULES.items():
@@ -90,16 +110,32 @@ class JobOptions:
                 raise _refusal(f"environment[{name}]", value, "text without NUL characters")
 
     def add_to(self, parser: argparse.ArgumentParser, *, prefix: str = "") -> None:
-        """Give a parser a flag for every option, with this object's values as the defaults.
+        """Give your own script a flag for every option, with this object's values as the defaults.
 
-        With a prefix such as "job-", the flags are `--job-queue` and so on, and the short ones
-        stay free for the script's own use.
+        Args:
+            parser: The script's parser.
+            prefix: With one such as "job-", the flags are `--job-queue` and so on, and the short
+                ones stay free for the script.
+
+        Example:
+            >>> import argparse
+            >>> parser = argparse.ArgumentParser()
+            >>> JobOptions(minutes=30, queue="short.q").add_to(parser)
         """
         flags.add_flags(parser, {f.name: getattr(self, f.name) for f in fields(self)}, prefix)
 
     @classmethod
     def from_arguments(cls, arguments: argparse.Namespace) -> Self:
-        """Read back what a parser found for the flags of `add_to`."""
+        """Make the options that a parser found for the flags of `add_to`.
+
+        Args:
+            arguments: What the parser's `parse_args` returned.
+
+        Example:
+            >>> options = JobOptions.from_arguments(parser.parse_args(["--queue", "long.q"]))
+            >>> options.queue, options.minutes
+            ('long.q', 30)
+        """
         return cls(**flags.read_flags(arguments))
 
 

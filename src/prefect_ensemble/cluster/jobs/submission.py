@@ -49,10 +49,27 @@ def submit(
     after: Jobs = None,
     key: str | None = None,
 ) -> Job:
-    """Submit a program with its arguments, which no shell reads.
+    r"""Submit a program with its arguments, which no shell reads.
 
-    It runs in the present folder, once all the jobs `after` have succeeded. A job that was
-    submitted with the same `key` is returned instead, unless it ended without success.
+    It runs in the present folder, with your environment.
+
+    Args:
+        command: A list of the program and then its arguments.
+        options: What it asks of the queue system, such as time and memory.
+        after: The jobs that must succeed before it starts: jobs or their ids, singly or in lists.
+        key: A name under which it is submitted only once. A job that has this key is returned in
+            place of a new one, unless it ended without success.
+
+    Returns:
+        The `Job`, as soon as it is queued.
+
+    Example:
+        >>> from prefect_ensemble.cluster import jobs
+        >>> first = jobs.submit(["sh", "-c", "echo 42 > answer.txt"], jobs.JobOptions(minutes=5))
+        >>> second = jobs.submit(["cat", "answer.txt"], after=first)
+        >>> _ = jobs.wait(second)
+        >>> second.stdout()
+        '42\n'
     """
     words = as_words(command)
     return _submit(_Work(Path(words[0]).name, [words]), options, after, key)
@@ -65,7 +82,25 @@ def submit_array(
     after: Jobs = None,
     key: str | None = None,
 ) -> Job:
-    """Submit many commands as one job. The options are those of each element."""
+    r"""Submit many commands as one job, which succeeds if all its elements do.
+
+    Args:
+        commands: For each element, a list of the program and then its arguments.
+        options: What each element asks of the queue system, such as time and memory.
+        after: The jobs that must succeed before it starts: jobs or their ids, singly or in lists.
+        key: A name under which it is submitted only once. A job that has this key is returned in
+            place of a new one, unless it ended without success.
+
+    Returns:
+        The `Job`, as soon as it is queued.
+
+    Example:
+        >>> from prefect_ensemble.cluster import jobs
+        >>> job = jobs.submit_array([["echo", site] for site in ("north", "south")])
+        >>> _ = jobs.wait(job)
+        >>> job.stdout(element=2)
+        'south\n'
+    """
     elements = [as_words(command) for command in commands]
     if not elements:
         raise InputError("The array is empty. Give at least one command.")
@@ -82,7 +117,28 @@ def submit_function(
     key: str | None = None,
     keep_script: calls.KeepScript = "on_failure",
 ) -> Job:
-    """Submit `function(*args, **kwargs)`, to run in this Python; `result` fetches its outcome."""
+    """Submit a call of a function, which runs in the same Python as yours.
+
+    Args:
+        function: The function. One from a script or a notebook is sent whole, and any other is
+            imported by its name.
+        args: Its positional arguments.
+        kwargs: Its keyword arguments.
+        options: What it asks of the queue system, such as time and memory.
+        after: The jobs that must succeed before it starts: jobs or their ids, singly or in lists.
+        key: A name under which it is submitted only once. A job that has this key is returned in
+            place of a new one, unless it ended without success.
+        keep_script: When to keep call.py in the job's folder, with which you can repeat the call by
+            hand: "on_failure", "always" or "never".
+
+    Returns:
+        The `Job`, whose outcome `result` fetches.
+
+    Example:
+        >>> from prefect_ensemble.cluster import jobs
+        >>> jobs.result(jobs.submit_function(sorted, [[1, 3, 2]], {"reverse": True}))
+        [3, 2, 1]
+    """
     if keep_script not in (choices := get_args(calls.KeepScript)):
         raise InputError(f"keep_script cannot be {keep_script!r}. {suggest(keep_script, choices)}")
     call = calls.pack_call(function, args, kwargs or {})

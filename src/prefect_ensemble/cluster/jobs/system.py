@@ -23,7 +23,19 @@ _CLIENT_SECONDS = 120
 
 
 class QueueUnavailableError(EnsembleError):
-    """The queue system did not answer. It may still have done what it was asked."""
+    """The queue system did not answer. It may still have done what it was asked.
+
+    A submission that has a `key` is safe to repeat after this.
+
+    Example:
+        >>> from prefect_ensemble.cluster import jobs
+        >>> try:
+        ...     job = jobs.submit(["true"], key="monday")
+        ... except jobs.QueueUnavailableError:
+        ...     job = jobs.submit(["true"], key="monday")
+        >>> jobs.wait(job)
+        [<JobState.DONE: 'done'>]
+    """
 
 
 class Sighting(NamedTuple):

@@ -27,7 +27,16 @@ OUTAGE_SECONDS = 600
 
 
 class WaitTimeoutError(EnsembleError, TimeoutError):
-    """The wait is over, but the jobs go on."""
+    """A wait ran out of time. The jobs go on, so you can wait again or cancel them.
+
+    Example:
+        >>> from prefect_ensemble.cluster import jobs
+        >>> job = jobs.submit(["sleep", "60"])
+        >>> try:
+        ...     jobs.wait(job, timeout=0.1)
+        ... except jobs.WaitTimeoutError:
+        ...     jobs.cancel(job)
+    """
 
 
 class _SharedListing:
@@ -51,15 +60,44 @@ _listings: defaultdict[tuple[str, str], _SharedListing] = defaultdict(_SharedLis
 
 
 def states(jobs: Jobs) -> list[JobState]:
-    """The state of each job, in order, from one query of the queue system."""
+    """Ask how jobs stand, with one query of the queue system.
+
+    Args:
+        jobs: Jobs or their ids, singly or in lists.
+
+    Returns:
+        The `JobState` of each, in their order.
+
+    Example:
+        >>> from prefect_ensemble.cluster import jobs
+        >>> job = jobs.submit(["true"])
+        >>> _ = jobs.wait(job)
+        >>> jobs.states(job)
+        [<JobState.DONE: 'done'>]
+    """
     return _states(list(flatten(jobs)), newer_than=time.monotonic())
 
 
 def wait(jobs: Jobs, *, timeout: float | None = None, check: bool = True) -> list[JobState]:
-    """Wait until all the jobs have ended, and return their states.
+    """Wait until all the jobs have ended.
 
-    Raises WaitTimeoutError after `timeout` seconds and, unless `check` is false, JobError if any
-    job did not succeed.
+    Args:
+        jobs: Jobs or their ids, singly or in lists.
+        timeout: The most seconds to wait. By default there is no limit.
+        check: Whether a job that did not succeed is an error.
+
+    Returns:
+        The `JobState` of each, in their order.
+
+    Raises:
+        JobError: A job did not succeed, and `check` is true.
+        WaitTimeoutError: The time ran out. The jobs go on.
+        QueueUnavailableError: The queue system did not answer for ten minutes.
+
+    Example:
+        >>> from prefect_ensemble.cluster import jobs
+        >>> jobs.wait([jobs.submit(["true"]), jobs.submit(["false"])], check=False)
+        [<JobState.DONE: 'done'>, <JobState.FAILED: 'failed'>]
     """
     if timeout is not None and not timeout >= 0:
         raise InputError(f"The timeout cannot be {timeout!r}. Give 0 or more seconds, or None.")
@@ -75,7 +113,21 @@ def wait(jobs: Jobs, *, timeout: float | None = None, check: bool = True) -> lis
 def result(job: Job | str | int, *, timeout: float | None = None) -> Any:
     """Wait for a job from `submit_function`, and return its value or raise its exception.
 
-    A skipped job gives None.
+    Args:
+        job: The job, or its id.
+        timeout: The most seconds to wait. By default there is no limit.
+
+    Returns:
+        What the function returned, or None if the job was skipped.
+
+    Raises:
+        JobError: The job ended without a value or an exception, as when it ran out of time.
+        WaitTimeoutError: The time ran out. The job goes on.
+
+    Example:
+        >>> from prefect_ensemble.cluster import jobs
+        >>> jobs.result(jobs.submit_function(pow, [2, 10]), timeout=300)
+        1024
     """
     (job,) = flatten(job)
     if job.skipped:
@@ -92,7 +144,18 @@ def result(job: Job | str | int, *, timeout: float | None = None) -> Any:
 
 
 def cancel(jobs: Jobs) -> None:
-    """Remove jobs from the queue, or stop them. Those that have ended stay as they are."""
+    """Remove jobs from the queue, or stop them. Those that have ended stay as they are.
+
+    Args:
+        jobs: Jobs or their ids, singly or in lists.
+
+    Example:
+        >>> from prefect_ensemble.cluster import jobs
+        >>> job = jobs.submit(["sleep", "60"])
+        >>> jobs.cancel(job)
+        >>> jobs.wait(job, check=False)
+        [<JobState.CANCELLED: 'cancelled'>]
+    """
     given = list(flatten(jobs))
     alive = [job for job, state in zip(given, states(given), strict=True) if not state.ended]
     for system, _, group in _by_cluster(alive):

@@ -26,25 +26,59 @@ Names = Annotated[list[str], BeforeValidator(as_names)]
 
 
 class TableFormat(BaseModel):
-    """What a table cannot always say for itself. Each is detected where it is not given."""
+    """What a table cannot always say for itself. Each is detected where it is not given.
 
-    separator: str | None = Field(default=None, min_length=1, max_length=1, pattern=r'[^"\r\n]')
-    decimal: Literal[".", ","] | None = None
-    encoding: str | None = None
-    dayfirst: bool | None = Field(default=None, description="Whether 01/02/2012 is in February.")
+    Inputs, cases and observations all take these keys. Wherever a column is named, its number will
+    do, counted from 1.
+    """
+
+    separator: str | None = Field(
+        default=None,
+        min_length=1,
+        max_length=1,
+        pattern=r'[^"\r\n]',
+        description="The one character between the columns.",
+    )
+    decimal: Literal[".", ","] | None = Field(
+        default=None, description="The decimal mark: a point or a comma."
+    )
+    encoding: str | None = Field(
+        default=None,
+        description="The text's encoding, such as `cp1251`. UTF-8, UTF-16, UTF-32 and Windows-1252 "
+        "are detected.",
+    )
+    dayfirst: bool | None = Field(
+        default=None,
+        description="Whether the day comes before the month, so that 01/02/2012 is in February.",
+    )
     date_format: str | None = Field(
-        default=None, description="Such as %Y%j, or days since 1899-12-30."
+        default=None,
+        description='A pattern for the dates, such as `"%Y%j"`, or what they count, such as '
+        "`days since 1899-12-30`.",
     )
-    sheet: str | None = Field(default=None, coerce_numbers_to_str=True)
-    entry: str | None = Field(default=None, description="The file within a zip archive.")
+    sheet: str | None = Field(
+        default=None,
+        coerce_numbers_to_str=True,
+        description="The sheet of a workbook that has several.",
+    )
+    entry: str | None = Field(
+        default=None, description="The file within a zip archive that has several."
+    )
     skip: NonNegativeInt | list[PositiveInt] = Field(
-        default=0, description="How many lines to pass over at the top, or which lines."
+        default=0,
+        description="How many lines to pass over at the top, or a list of the lines' numbers.",
     )
-    header: bool | None = Field(default=None, description="Whether the first row names columns.")
-    columns: Names | None = Field(default=None, description="A name for each column.")
-    ignore: Names = []
+    header: bool | None = Field(
+        default=None, description="Whether the first row names the columns."
+    )
+    columns: Names | None = Field(
+        default=None, description="A name for each column, in place of any header."
+    )
+    ignore: Names = Field(default=[], description="The columns to leave out.")
     missing: Annotated[list[float | str] | None, BeforeValidator(_as_marks)] = Field(
-        default=None, description="What stands for a missing value, such as -999; [] for nothing."
+        default=None,
+        description="The numbers or words that stand for a missing value, such as `-999`, in a "
+        "file of any format. `[]` says that every number is real.",
     )
 
     @property

@@ -56,14 +56,25 @@ class Adapter(ABC):
     """It returns all its results at once, so a clock gives it neither steps nor snapshots."""
 
     @abstractmethod
-    def adapt(self) -> Adapted: ...
+    def adapt(self) -> Adapted:
+        """Make the process.
+
+        :meta private:
+        """
 
     def definition(self) -> dict[str, Any]:
-        """The objects that decide the numbers, for the fingerprint."""
+        """The objects that decide the numbers, for the fingerprint.
+
+        :meta private:
+        """
         harmless = {each.name for each in fields(self) if each.metadata == HARMLESS}
         return {name: value for name, value in stored_fields(self).items() if name not in harmless}
 
     def with_varying(self, variables: Mapping[str, Variable]) -> dict[str, Variable]:
+        """The variables, with those of `varying_indexes` marked.
+
+        :meta private:
+        """
         indexes = [name for name, variable in variables.items() if variable.kind == "index"]
         marked = dict(variables)
         for name in listed(self.varying_indexes):

@@ -45,17 +45,45 @@ _TIME_TOLERANCE = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class BmiModel(Adapter):
-    """A BMI model. The study's clock counts from its start, in its unit unless one is given.
+    """A model that has the Basic Model Interface (BMI) of CSDMS.
+
+    The study's clock counts from the model's start. It is in the model's own unit of time, unless
+    it has dates or a `unit`. The outputs are the model's, under its own names.
 
     Args:
         component: The BMI class.
-        config: Its configuration file, in which `{{ name }}` is a parameter.
+        config: Its configuration file, in which `{{ name }}` stands for a parameter.
         parameters: A default or `param(...)` for names that the templates and `inputs` use.
         inputs: Parameters that go to `set_value`, each with the model's name for the variable.
-        templates: Further text files, filled in for each member.
-        files: Files and folders, copied as they are.
-        checkpointable: Set it if a pickle of the instance holds all of its state.
+        templates: Further text files that are filled in for each member: a list of paths, or a
+            mapping from each name in the member's folder to a path.
+        files: Files and folders that are copied as they are, given in the same way.
+        checkpointable: Set this if a pickle of the instance holds all of its state. Otherwise an
+            interrupted member starts again.
         keep_in: Make the members' folders here, and keep them. By default they are temporary.
+        varying_indexes: The dimensions whose labels may differ between members.
+        folder: Where relative paths start. By default that is beside the file that declares it.
+
+    Example:
+        This is a hillslope of landlab's, on a grid of 3 by 4 nodes.
+
+        >>> from pathlib import Path
+        >>> from landlab.bmi import wrap_as_bmi
+        >>> from landlab.components import LinearDiffuser
+        >>> from prefect_ensemble import BmiModel, Study, simulate
+        >>> _ = Path("hill.yaml").write_text('''
+        ... linear_diffuser: {linear_diffusivity: {{ diffusivity }}}
+        ... clock: {start: 0.0, stop: 100.0, step: 1.0}
+        ... grid:
+        ...   RasterModelGrid:
+        ...     - [3, 4]
+        ...     - fields: {node: {topographic__elevation: {constant: [{value: 0.0}]}}}
+        ... ''')
+        >>> hill = BmiModel(wrap_as_bmi(LinearDiffuser), config="hill.yaml")
+        >>> sweep = {"diffusivity": [0.1, 0.2]}
+        >>> study = Study(model=hill, clock={"stop": 4, "step": 1}, sweep=sweep)
+        >>> dict(simulate(study).topographic__elevation.sizes)
+        {'member': 2, 'time': 5, 'y': 3, 'x': 4}
     """
 
     component: Callable[[], Any]

@@ -26,12 +26,26 @@ _GENERATOR = "rng"
 
 @dataclass(frozen=True, eq=False)
 class FunctionModel(Adapter):
-    """A function as a model. A bare function will do, unless it needs these options.
+    """A function that is called once for each member, with options for its results.
+
+    A study takes the bare function too. It may return a number, an array, a tuple, a dict, a
+    dataclass, or an object of xarray or pandas.
 
     Args:
-        function: Its arguments are the parameters; one named `rng` gets the member's generator.
-        outputs: Names for what it returns, or a mapping from each to its dimensions, `state(...)`
-            or `index(...)`. By default they are found by calling it once.
+        function: Its arguments are the parameters. One that is named `rng` gets the member's random
+            generator.
+        outputs: Names for what it returns, or a mapping from each name to its dimensions, to
+            `state(...)` or to `index(...)`. By default they are found by calling it once.
+        varying_indexes: The dimensions whose labels may differ between members.
+        folder: It has no effect here, as this kind of model names no files.
+
+    Example:
+        >>> from prefect_ensemble import FunctionModel, Study, simulate
+        >>> def rectangle(width, height=2.0):
+        ...     return width * height, 2 * (width + height)
+        >>> model = FunctionModel(rectangle, outputs=["area", "perimeter"])
+        >>> simulate(Study(model=model, sweep={"width": [1, 3]})).area.values
+        array([2., 6.])
     """
 
     function: Callable[..., Any]

@@ -44,19 +44,37 @@ class ProgramError(Exception):
 class ExternalProgram(Adapter):
     """A program that is run once for each member, in a folder of its own, and never by a shell.
 
+    Its templates and arguments are Jinja text, in which `{{ name }}` stands for a parameter. A
+    member fails if the program's exit code is not 0, or if one of its results is missing.
+
     Args:
-        command: The executable, then its arguments, in which `{{ name }}` is a parameter.
-        results: The files that it writes, or a mapping from each to the column
-            that labels its rows (or to None), or to options such as
-            `{"index": "t", "encoding": "cp1251"}`.
-        templates: Text files, filled in for each member.
-        files: Files and folders, copied as they are.
+        command: A list of the executable and then its arguments.
+        results: The tables, JSON or NetCDF files that it writes. A mapping gives for each file the
+            column that labels its rows, or None, or a table's options such as
+            `{"index": "t", "skip": 4}`.
+        templates: Text files that are filled in for each member: a list of paths, or a mapping from
+            each name in the member's folder to a path.
+        files: Files and folders that are copied as they are, given in the same way.
         parameters: A default or `param(...)` for names that the templates and arguments use.
-        outputs: As for `FunctionModel`. By default they are found by running it once.
+        outputs: Which results to save, as for `FunctionModel`. By default they are found by running
+            it once.
         stdin: A file in the member's folder, to be its standard input.
         environment: Variables to add to its environment.
-        time_limit: Seconds after which it is killed, with all that it started.
+        time_limit: The seconds after which it is killed, with all that it started.
         keep_in: Make the members' folders here, and keep them. By default they are temporary.
+        varying_indexes: The dimensions whose labels may differ between members.
+        folder: Where relative paths start. By default that is beside the file that declares it.
+
+    Example:
+        Here `cp` stands in for a solver that reads one file and writes another.
+
+        >>> from pathlib import Path
+        >>> from prefect_ensemble import ExternalProgram, Study, simulate
+        >>> _ = Path("in.json").write_text('{"area": {{ side * side }}}')
+        >>> command = ["cp", "in.json", "out.json"]
+        >>> model = ExternalProgram(command, templates=["in.json"], results=["out.json"])
+        >>> simulate(Study(model=model, sweep={"side": [0.5, 1.5]})).area.values
+        array([0.25, 2.25])
     """
 
     command: Sequence[str | Path]

@@ -24,15 +24,35 @@ _COMPRESSORS = {"lz4": "lz4", "lz4hc": "lz4", "zstd": "zstd", "gzip": "gzip", "z
 
 @dataclass(frozen=True, eq=False)
 class SimlabModel(Adapter):
-    """An `xsimlab.Model`. The bare model will do, unless it needs these options.
+    """A model that was written for xarray-simlab, with options for running it.
+
+    A study takes the bare `xsimlab.Model` too. Both need the `simlab` extra.
 
     Args:
-        model: The model, which is never changed.
+        model: The `xsimlab.Model`, which is never changed.
         hooks: Runtime hooks, as for `Dataset.xsimlab.run`.
-        validate: Run the validators on the inputs, after every process too, or never.
-        integer_clock: Give processes times and step lengths as integers.
+        validate: When its validators run: on the "inputs", after "all" processes too, or never.
+        integer_clock: Give the processes their times and step lengths as integers.
         label: The name of one more parameter, which only labels members.
-        attrs: Further attributes, by the name of an input.
+        attrs: Further attributes for the store, by the name of an input.
+        varying_indexes: The dimensions whose labels may differ between members.
+        folder: It has no effect here, as this kind of model names no files.
+
+    Example:
+        >>> import xsimlab as xs
+        >>> from prefect_ensemble import SimlabModel, Study, simulate
+        >>> @xs.process
+        ... class Herd:
+        ...     size = xs.variable(intent="inout", default=1)
+        ...
+        ...     @xs.runtime(args="step_delta")
+        ...     def run_step(self, years):
+        ...         self.size <<= years
+        >>> model = SimlabModel(xs.Model({"herd": Herd}), integer_clock=True)
+        >>> at_end = {"variables": "herd__size", "at": "end"}
+        >>> study = Study(model=model, clock={"stop": 6, "step": 2}, outputs=at_end)
+        >>> int(simulate(study).herd__size.item())
+        64
     """
 
     model: Any
@@ -84,7 +104,10 @@ class SimlabModel(Adapter):
         return Adapted(process)
 
     def batch_parameters(self) -> list[str]:
-        """Members have no position, so a process that asks for its own gets a parameter."""
+        """Members have no position, so a process that asks for its own gets a parameter.
+
+        :meta private:
+        """
         asked = set().union(*map(runtime_arguments, self.model.values()))
         return [name for key, name in BATCH_PARAMETERS.items() if key in asked]
 

@@ -39,10 +39,18 @@ _withholding = ContextVar("withholding_secrets", default=False)
 
 @contextlib.contextmanager
 def storage_options(**options: str | None) -> Iterator[None]:
-    """Give credentials to every s3:// location that is opened inside this `with` block.
+    """Give credentials to every s3:// location that is opened inside a `with` block.
 
-    The options are `access_key_id`, `secret_access_key`, `session_token`, `endpoint` and `region`.
-    What is left out, or None, is looked for in the environment and in the AWS profile.
+    Args:
+        **options: Any of `access_key_id`, `secret_access_key`, `session_token`, `endpoint` and
+            `region`. What is left out, or None, is looked for in the environment and then in the
+            AWS profile.
+
+    Example:
+        >>> from prefect_ensemble import open_results, storage_options
+        >>> keys = {"access_key_id": "my-key", "secret_access_key": "my-secret"}
+        >>> with storage_options(**keys, endpoint="http://127.0.0.1:9000"):  # doctest: +SKIP
+        ...     results = open_results("s3://science/sir.zarr")
     """
     for name, value in options.items():
         if name not in _VARIABLES:

@@ -23,9 +23,17 @@ _LEADING_ZERO = re.compile(r"0\d")
 
 
 class CasesFile(Section, TableFormat):
-    file: Path
+    """A table with a row for each member and a column for each parameter.
+
+    Where no other key is needed, `cases` takes the file's path alone.
+    """
+
+    file: Path = Field(description="The table: text, Parquet or a workbook.")
     label: str | None = Field(
-        default=None, coerce_numbers_to_str=True, description="The column that names the rows."
+        default=None,
+        coerce_numbers_to_str=True,
+        description="The column that names the rows, which becomes a coordinate of the results. By "
+        "default it is the one column that is no parameter.",
     )
 
 

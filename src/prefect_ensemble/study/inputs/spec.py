@@ -26,29 +26,55 @@ def _named_keys(given: object) -> object:
 
 
 class InputSpec(Section, TableFormat):
+    """A parameter's value that comes from a file, as in `rain: {file: weather.csv}`.
+
+    It may vary in time, in space and by member. A step takes the value that is labelled with its
+    start. Units are not converted.
+    """
+
     file: Path | None = Field(
-        default=None, description="NetCDF, Zarr, a raster or a table; * matches many files."
+        default=None,
+        description="A table, a NetCDF file, a Zarr store or a raster, or a pattern such as "
+        "`rain_*.nc` for many. `{date}` in it stands for the date of a scheduled run.",
     )
-    data: Any = Field(default=None, description="An xarray object, in place of file.")
+    data: Any = Field(default=None, description="From Python, an xarray object in place of `file`.")
     variable: str | None = Field(
         default=None,
         coerce_numbers_to_str=True,
-        description="By default, the parameter's own name.",
+        description="The variable or column to read. By default it is the one that is named like "
+        "the parameter, or else the only one.",
     )
     time: Annotated[list[str] | dict[str, str], BeforeValidator(_time_columns)] = Field(
-        default=[], description="The time dimension, or the columns that together give the time."
+        default=[],
+        description="The time dimension, or the columns that give the time, where that is not "
+        "detected. Several columns are a list such as `[2, 3, 4]`, or a mapping such as "
+        "`{year: YR, doy: N}`.",
     )
     fill: Literal["hold", "interpolate"] | None = Field(
-        default=None, description="What to do at a label of the clock that has no value."
+        default=None,
+        description="What a label of the clock gets if it has no value: the value before (`hold`), "
+        "or a linear estimate (`interpolate`). By default such a gap is refused.",
     )
-    shift: Label | None = Field(default=None, description="Added to every time, as in -1d.")
+    shift: Label | None = Field(
+        default=None,
+        description="A period that is added to every time, such as `-12h` for daily means that are "
+        "stamped at noon.",
+    )
     select: Annotated[dict[str, Any], BeforeValidator(_named_keys)] = Field(
-        default={}, description="A label or a list of them, by dimension."
+        default={},
+        description="The part to use, as a label or a list of labels for each dimension or column, "
+        "such as `{level: 500}`.",
     )
-    rename: dict[str, str] = Field(default={}, description="The model's name for each dimension.")
-    reverse: Names = Field(default=[], description="Dimensions to read from last to first.")
+    rename: dict[str, str] = Field(
+        default={},
+        description="The model's name for each of the file's dimensions, as in "
+        "`{latitude: y, longitude: x}`.",
+    )
+    reverse: Names = Field(default=[], description="The dimensions to read from last to first.")
     tolerance: Label | None = Field(
-        default=None, description="How far a time may lie from a label of the clock, as in 1min."
+        default=None,
+        description="How far a time may lie from the label that it is matched with, such as "
+        "`1min`. By default only rounding is allowed for.",
     )
 
     @model_validator(mode="after")

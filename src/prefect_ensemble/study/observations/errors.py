@@ -17,10 +17,10 @@ _KINDS: tuple[str, ...] = get_args(Kind)
 
 
 class ErrorModel(Section):
-    """The distribution of an observation, given the simulated value m and a scale s.
+    """How an observation scatters about the simulated value m, as in `error: {normal: 2.0}`.
 
-    `normal` has the mean m and the deviation s. `lognormal` has the median m, and its logarithm
-    the deviation s. `poisson` has the mean m. So has `negative_binomial`, with variance m + s m².
+    The scale s is a number, a name in `posterior.ranges`, which is then estimated too, or else a
+    column of the observations' file. Errors are independent of each other.
     """
 
     kind: Kind

@@ -57,10 +57,17 @@ def _pairs(given: Any) -> Any:
 
 
 class Window(Section):
-    """The first and last time to use, as the file gives them. Either may be left open."""
+    """The first and last time of the observations to use. A pair such as `[0, 10]` will do.
 
-    start: Label | None = None
-    stop: Label | None = None
+    The times are those that the file has, before any `shift`. A date alone is its midnight.
+    """
+
+    start: Label | None = Field(
+        None, description="The first time to use. By default there is no limit."
+    )
+    stop: Label | None = Field(
+        None, description="The last time to use. By default there is no limit."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -73,26 +80,69 @@ class Window(Section):
 
 
 class Rerun(Section):
-    """Other inputs, on which the best members are run again before they are scored."""
+    """Other inputs, on which the best members are run again before this set scores them."""
 
-    best: Count = Field(10, ge=1, le=100_000)
-    clock: ClockSpec | None = None
-    parameters: dict[str, Any] = Field({}, repr=False)
+    best: Count = Field(10, ge=1, le=100_000, description="How many of the best members run again.")
+    clock: ClockSpec | None = Field(
+        None, description="The clock for that run. By default it is the study's."
+    )
+    parameters: dict[str, Any] = Field(
+        {},
+        repr=False,
+        description="The values and inputs that differ from the study's `parameters`.",
+    )
 
 
 class ValidationSet(InputSpec):
-    """Named observations, the outputs that they are compared with, and the metrics."""
+    """Each entry of `validation` is a set of observations against which members are scored.
 
-    name: str = Field(pattern=r"^[^\W_]([\w-]*[^\W_])?$", max_length=60, coerce_numbers_to_str=True)
-    compare: Annotated[dict[str, str], BeforeValidator(_pairs)] = Field(min_length=1)
-    metrics: Annotated[list[Any], BeforeValidator(listed)] = Field(
-        list(MEMBER_METRICS), min_length=1
+    Observations are matched to snapshots and grid points by their labels, and nothing is
+    interpolated. Those that are missing, or that match no output, are skipped and counted.
+    """
+
+    name: str = Field(
+        pattern=r"^[^\W_]([\w-]*[^\W_])?$",
+        max_length=60,
+        coerce_numbers_to_str=True,
+        description="The set's name, of letters, digits, `-` and `_`. Its scores are stored as "
+        "`<name>__<variable>__<metric>`.",
     )
-    window: Window = Window()
-    error: ErrorModel | None = None
-    interval: Real = Field(0.9, gt=0, le=1, description="The central share that coverage tests.")
-    live_observations: Count | None = Field(None, ge=1, description="The most to use in a run.")
-    rerun: Rerun | None = None
+    compare: Annotated[dict[str, str], BeforeValidator(_pairs)] = Field(
+        min_length=1,
+        description="For each output, the observed column or variable, as in `{infected: in_bed}`. "
+        "A name alone stands for both.",
+    )
+    metrics: Annotated[list[Any], BeforeValidator(listed)] = Field(
+        list(MEMBER_METRICS),
+        min_length=1,
+        description="Any of `rmse`, `mae`, `bias`, `nse`, `log_nse`, `kge` and `correlation` for "
+        "each member, and of `crps` and `coverage` for the ensemble. A function of your own is "
+        "`file.py:name` or `package.module:name`.",
+    )
+    window: Window = Field(
+        Window(),
+        description="The first and last time to use, as in `[2013-01-01, null]`. By default all "
+        "are used.",
+    )
+    error: ErrorModel | None = Field(
+        None,
+        description="How the observations scatter about the model, as in `{normal: 2.0}`. "
+        "`posterior` and `assimilate` need this.",
+    )
+    interval: Real = Field(
+        0.9, gt=0, le=1, description="The central share of the members that `coverage` tests."
+    )
+    live_observations: Count | None = Field(
+        None,
+        ge=1,
+        description="The most observations to use for the scores that are shown during a run, "
+        "evenly spread. By default all are used.",
+    )
+    rerun: Rerun | None = Field(
+        None,
+        description="Other inputs, on which the best members are run again before this set scores "
+        "them.",
+    )
 
     @field_validator("metrics")
     @classmethod

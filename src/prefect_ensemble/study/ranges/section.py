@@ -24,8 +24,16 @@ _Requirement = Annotated[str, AfterValidator(lambda text: Constraint(text).text)
 
 
 class Ranged(Section):
-    ranges: dict[str, _Range] = Field(min_length=1)
-    require: Annotated[list[_Requirement], BeforeValidator(_listed)] = []
+    ranges: dict[str, _Range] = Field(
+        min_length=1,
+        description="For each parameter, a range such as `[0, 1]` or a distribution such as "
+        "`{normal: [2, 1]}`.",
+    )
+    require: Annotated[list[_Requirement], BeforeValidator(_listed)] = Field(
+        [],
+        description="Constraints that every member must meet, such as `ks < kq` or `a + b <= 1`. A "
+        "point that breaks one is never run.",
+    )
 
     def describe_ranges(self) -> list[object]:
         """Its `repr` is the same wherever the ranges and constraints are. Stores record that."""

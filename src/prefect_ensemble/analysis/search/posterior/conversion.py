@@ -11,10 +11,29 @@ from prefect_ensemble.store.results import open_place
 
 
 def to_arviz(store: str | os.PathLike[str]) -> Any:
-    """The members of a posterior's store as the draws of one chain. Needs the `arviz` extra.
+    """Give the members of a posterior's store to ArviZ, as the draws of one chain.
 
-    The group `posterior` has the parameters, `predictions` the model's outputs, which are read
-    lazily, and `sample_stats` each member's `total_log_likelihood`.
+    This needs the `arviz` extra.
+
+    Args:
+        store: The path or URL of a store that `posterior` has finished.
+
+    Returns:
+        ArviZ's data. The group `posterior` has the parameters, `predictions` has the model's
+        outputs, which are read lazily, and `sample_stats` has each member's `total_log_likelihood`.
+
+    Example:
+        >>> import xarray as xr
+        >>> from prefect_ensemble import Study, posterior, to_arviz
+        >>> sick = xr.DataArray([2, 3], {"time": [2, 4]}, name="infected")
+        >>> study = Study(
+        ...     model="sir",
+        ...     clock={"stop": 4, "step": 1},
+        ...     validation=dict(name="ward", data=sick, compare="infected", error="poisson"),
+        ...     posterior={"ranges": {"beta": [0, 1]}, "members": 100},
+        ... )
+        >>> to_arviz(posterior(study, "ward.zarr").store).posterior["beta"].shape
+        (1, 100)
     """
     import xarray as xr
 
