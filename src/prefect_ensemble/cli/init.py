@@ -1,10 +1,13 @@
 """`prefect-ensemble init`"""
 
 import argparse
+import json
 from pathlib import Path
 
 from prefect_ensemble.errors import InputError
 
+SCHEMA = "study.schema.json"
+LINK = f"# yaml-language-server: $schema={SCHEMA}"
 FILES = {
     "model.py": '''\
 from prefect_ensemble import Process, param, state
@@ -27,7 +30,8 @@ class Growth(Process):
         luck = self.noise * ctx.rng.normal() * ctx.dt**0.5
         self.population *= 1 + growth + luck
 ''',
-    "study.yaml": """\
+    "study.yaml": LINK
+    + """
 model: model.py:Growth
 clock: {start: 0, stop: 30, step: 0.1}
 parameters:                  # the same for every member
@@ -44,22 +48,39 @@ store: results/growth.zarr
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", nargs="?", default=".", help="where to write (default: here)")
+    parser.add_argument(
+        "folder", nargs="?", default=".", help="the folder to write in (default: this one)"
+    )
+    parser.add_argument(
+        "--schema",
+        action="store_true",
+        help=f"write or renew only {SCHEMA}, with which editors complete and check a study",
+    )
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    folder = Path(arguments.folder)
+    from prefect_ensemble.study.schema import study_schema
+
+    folder, schema = Path(arguments.folder), {SCHEMA: json.dumps(study_schema(), indent=2) + "\n"}
+    if arguments.schema:
+        _write(folder, schema)
+        print(f"Wrote {folder / SCHEMA}. Begin each study beside it with this line:\n  {LINK}")
+        return 0
     for name in FILES:
         if (folder / name).exists():
             raise InputError(
                 f"{folder / name} exists. Name a new folder: prefect-ensemble init DIR"
             )
+    _write(folder, FILES | schema)
+    print(f"Wrote {', '.join(str(folder / name) for name in FILES)} and {folder / SCHEMA}. Next:")
+    print(f"  prefect-ensemble run {folder / 'study.yaml'}")
+    return 0
+
+
+def _write(folder: Path, files: dict[str, str]) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for name, text in FILES.items():
+        for name, text in files.items():
             (folder / name).write_text(text)
     except OSError as error:
         raise InputError(f"Cannot write in {folder}: {error.strerror}. Name another.") from None
-    print(f"Wrote {' and '.join(str(folder / name) for name in FILES)}. Next:")
-    print(f"  prefect-ensemble run {folder / 'study.yaml'}")
-    return 0

@@ -84,9 +84,7 @@ class Cluster(Section):
         None,
         description="Limits for a number of jobs that follows the work, in place of `workers`.",
     )
-    cores: Count = Field(
-        1, ge=1, le=4096, description="The cores of each job. By default there is one."
-    )
+    cores: Count = Field(1, ge=1, le=4096, description="The cores of each job.")
     threads: Count = Field(
         1,
         ge=1,

@@ -18,6 +18,7 @@ from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.study.cases import read_cases
 from prefect_ensemble.study.identity import Keys, earlier_copies, first_of_each, keys_of
 from prefect_ensemble.study.inputs.reading import Reading
+from prefect_ensemble.study.notation import SPACINGS
 from prefect_ensemble.study.ranges.space import Space
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
@@ -173,10 +174,11 @@ def _sweep_length(values: Any) -> int:
 
 
 def _spacing(values: Mapping[str, Any]) -> tuple[str, float, float, int]:
-    kinds = ("linspace", "logspace", "geomspace")
     kind, arguments = next(iter(values.items()), ("", None))
-    if kind not in kinds or len(values) != 1:
-        raise InputError(f"expected a list, or one of {', '.join(kinds)}. {suggest(kind, kinds)}")
+    if kind not in SPACINGS or len(values) != 1:
+        raise InputError(
+            f"expected a list, or one of {', '.join(SPACINGS)}. {suggest(kind, SPACINGS)}"
+        )
     numbers = [as_number(each) for each in arguments] if isinstance(arguments, list | tuple) else []
     usable = [number for number in numbers if number is not None and abs(number) < 1e308]
     if not len(usable) == len(numbers) == 3 or usable[2] < 1 or usable[2] % 1:

@@ -1,14 +1,29 @@
-"""The types of a study's keys that take numbers, durations and dates as people type them."""
+"""The types of a study's keys that take numbers, durations, dates and lists as people type them."""
 
 import datetime
 import sys
-from typing import Annotated, Any
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
-from pydantic import BeforeValidator
+from pydantic import BaseModel, BeforeValidator
 
 from prefect_ensemble.io.durations import SECONDS_IN, parse_period
 from prefect_ensemble.io.numbers import as_number
+
+Entry = TypeVar("Entry")
+
+SPACINGS = {
+    "linspace": "`[first, last, count]` gives values that are evenly spaced.",
+    "logspace": "`[first, last, count]` gives the powers of ten with evenly spaced exponents.",
+    "geomspace": "`[first, last, count]` gives values that each have one ratio to the one before.",
+}
+
+
+def listed(value: object) -> object:
+    """One entry alone stands for a list of it."""
+    is_many = isinstance(value, Iterable) and not isinstance(value, str | Mapping | BaseModel)
+    return value if is_many else [value]
 
 
 def plain(value: Any) -> Any:
@@ -59,7 +74,8 @@ def _number(value: object) -> object:
     return value if number is None else number
 
 
-Seconds = Annotated[float, BeforeValidator(_seconds)]
+Listed = Annotated[list[Entry], BeforeValidator(listed)]
+Seconds = Annotated[float, BeforeValidator(_seconds, json_schema_input_type=float | str)]
 Count = Annotated[int, BeforeValidator(_number)]
 Real = Annotated[float, BeforeValidator(_number)]
 Label = Annotated[float | str, BeforeValidator(_label)]

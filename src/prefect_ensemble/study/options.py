@@ -1,17 +1,21 @@
 """The small sections of a study."""
 
-import os
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from prefect_ensemble.study.notation import Count, Label, Labels, Real, Seconds, plain
+from prefect_ensemble.study.notation import (
+    Count,
+    Label,
+    Labels,
+    Listed,
+    Real,
+    Seconds,
+    listed,
+    plain,
+)
 from prefect_ensemble.study.ranges.section import Ranged
-from prefect_ensemble.study.section import Section
-
-
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str | os.PathLike) else value
+from prefect_ensemble.study.section import Section, also_written_as
 
 
 def _text(value: object) -> object:
@@ -21,7 +25,16 @@ def _text(value: object) -> object:
     return text
 
 
+def _end_or_labels(given: object) -> object:
+    at = plain(given)
+    return at if at == "end" else listed(at)
+
+
 PathText = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
+_At = Annotated[
+    Literal["end"] | Labels,
+    BeforeValidator(_end_or_labels, json_schema_input_type=float | str | list[float | str]),
+]
 Reduction = Literal["mean", "sum", "min", "max", "argmin", "argmax"]
 
 
@@ -46,7 +59,9 @@ class OutputSpec(Section):
     different names for `dim`.
     """
 
-    variables: Annotated[list[str], BeforeValidator(_listed)] = Field(
+    model_config = also_written_as("string")
+
+    variables: Listed[str] = Field(
         min_length=1, description="The states, diagnostics or parameters to save."
     )
     every: Label | None = Field(
@@ -54,7 +69,7 @@ class OutputSpec(Section):
         description="The interval between snapshots: a number in the clock's unit, or a period "
         "such as `1d` or `1mo`. It is counted from the clock's start, or from `from`.",
     )
-    at: Literal["end"] | Labels | None = Field(
+    at: _At | None = Field(
         None,
         description="The labels of the clock at which to save, or `end` for each member's last "
         "value alone.",
@@ -64,7 +79,7 @@ class OutputSpec(Section):
         pattern=r"^[^\W\d]\w*$",
         description="The name of these times' dimension in the store.",
     )
-    reduce: Annotated[list[Reduction], BeforeValidator(_listed)] = Field(
+    reduce: Listed[Reduction] = Field(
         [],
         description="Statistics of each interval, in place of snapshots: `mean` (weighted by "
         "`dt`), `sum`, `min`, `max`, or `argmin` and `argmax` for the label of an extreme. Each is "
@@ -79,11 +94,8 @@ class OutputSpec(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _one_label_as_list(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("at") is not None:
-            at = plain(given["at"])
-            return {**given, "at": at if at == "end" or isinstance(at, list) else [at]}
-        return given
+    def _name_alone(cls, given: Any) -> Any:
+        return {"variables": [given]} if isinstance(given, str) else given
 
     @model_validator(mode="after")
     def _one_schedule(self) -> Self:
@@ -178,12 +190,12 @@ class Checkpointing(Section):
 class Watch(Section):
     """What counts as a change to the model, besides its code and the files it is seen to open."""
 
-    files: Annotated[list[PathText], BeforeValidator(_listed)] = Field(
+    files: Listed[PathText] = Field(
         [],
         description="Further files, folders or patterns such as `tables/*.nc`. List those that a C "
         "library or another program opens, as Python does not see that.",
     )
-    ignore: Annotated[list[PathText], BeforeValidator(_listed)] = Field(
+    ignore: Listed[PathText] = Field(
         [],
         description="Files, folders and patterns whose changes do not matter. It also takes the "
         "names of values and variables, as a refusal or a warning spells them.",
@@ -217,12 +229,12 @@ class Localization(Section):
 class Assimilate(Section):
     """A filter that moves the members towards the observations while they run."""
 
-    observations: Annotated[list[str], BeforeValidator(_listed)] = Field(
+    observations: Listed[str] = Field(
         min_length=1,
         description="The names of the validation sets to take in. Each needs an `error`, whose "
         "scale is a number or a column.",
     )
-    update: Annotated[list[str], BeforeValidator(_listed)] = Field(
+    update: Listed[str] = Field(
         [],
         description="The states, and the sampled or swept parameters, that may change. `kalman` "
         "needs at least one, and `particle` needs every parameter that varies.",
@@ -262,6 +274,8 @@ class StartFrom(Section):
     Parameters and random numbers are the new study's own. A study that starts from the store of a
     posterior or of a filter takes over all its members.
     """
+
+    model_config = also_written_as("string")
 
     store: PathText = Field(
         description="The path or URL of the other study's store. Its model must have the same "

@@ -1,14 +1,13 @@
 """The sections for `calibrate`, `sensitivity` and `posterior`, which choose their own members."""
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from prefect_ensemble.study.notation import Count, Real
-from prefect_ensemble.study.observations.sections import listed
+from prefect_ensemble.study.notation import Count, Listed, Real
 from prefect_ensemble.study.options import PathText
 from prefect_ensemble.study.ranges.section import Ranged
-from prefect_ensemble.study.section import Section
+from prefect_ensemble.study.section import Section, also_written_as
 
 
 class Search(Ranged):
@@ -67,6 +66,8 @@ class Posterior(Search):
 class Quantity(Section):
     """One number for each member, whose causes are sought. A name alone is short for `variable`."""
 
+    model_config = also_written_as("string")
+
     variable: str = Field(description="The name of an output or of a score.")
     reduce: Literal["last", "mean", "sum", "min", "max"] = Field(
         "last",
@@ -107,7 +108,7 @@ class Sensitivity(Search):
         "take n(d + 2) members. For `morris`, the trajectories, of which there are 20 by default: "
         "they take n(d + 1) members.",
     )
-    of: Annotated[list[Quantity], BeforeValidator(listed)] = Field(
+    of: Listed[Quantity] = Field(
         [],
         description="The scores or outputs whose causes are sought. By default that is the "
         "objective, or else every numeric output.",

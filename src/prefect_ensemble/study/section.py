@@ -25,6 +25,11 @@ class Section(BaseModel):
         return {key: value for key, value in given.items() if value is not None}
 
 
+def also_written_as(kind: str) -> ConfigDict:
+    """Tell the JSON Schema of a section's short form, which its own validator takes."""
+    return ConfigDict(json_schema_extra={"type": ["object", kind]})
+
+
 def explain(error: ValidationError) -> str:
     """Pydantic's complaints, each as `key: what is wrong`."""
     lines: dict[str, str] = {}

@@ -4,17 +4,17 @@ import datetime
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, PrivateAttr
+from pydantic import ConfigDict, Field, PrivateAttr
 
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.study.clock import ClockSpec
 from prefect_ensemble.study.cluster import Cluster
 from prefect_ensemble.study.document import Document, read_document
 from prefect_ensemble.study.help import OwnMethodsOnly, with_keys_in_help
-from prefect_ensemble.study.notation import Count, Seconds
-from prefect_ensemble.study.observations.sections import ValidationSet, listed
+from prefect_ensemble.study.notation import Count, Listed, Seconds
+from prefect_ensemble.study.observations.sections import ValidationSet
 from prefect_ensemble.study.options import (
     Assimilate,
     Checkpointing,
@@ -27,12 +27,6 @@ from prefect_ensemble.study.options import (
 )
 from prefect_ensemble.study.searches import Calibration, Posterior, Sensitivity
 from prefect_ensemble.study.section import Section, under
-
-
-def _output_entries(given: object) -> object:
-    """Accept one entry alone, and plain names for variables that are saved at every step."""
-    entries = given if isinstance(given, list | tuple) else [given]
-    return [{"variables": [entry]} if isinstance(entry, str) else entry for entry in entries]
 
 
 @with_keys_in_help
@@ -62,7 +56,7 @@ class Study(Section, metaclass=OwnMethodsOnly):
 
     # Prefect's forms and editors would show the whole docstring.
     model_config = ConfigDict(
-        json_schema_extra={"description": "A model, and the members and outputs to run it for."}
+        json_schema_extra={"description": "A model, the members to run and the outputs to save."}
     )
 
     model: Any = Field(
@@ -120,7 +114,7 @@ class Study(Section, metaclass=OwnMethodsOnly):
     start_from: StartFrom | None = Field(
         None, description="Another study's store, from whose final state the members start."
     )
-    outputs: Annotated[list[OutputSpec] | None, BeforeValidator(_output_entries)] = Field(
+    outputs: Listed[OutputSpec] | None = Field(
         None,
         description="Which variables to save, and when, as in `[{variables: [flow], every: 1d}]`. "
         "By default every state is saved at every step.",
@@ -167,7 +161,7 @@ class Study(Section, metaclass=OwnMethodsOnly):
         description="Where the members run, as in `{workers: 4}`. By default there is a worker for "
         "each core of this machine.",
     )
-    validation: Annotated[list[ValidationSet], BeforeValidator(listed)] = Field(
+    validation: Listed[ValidationSet] = Field(
         [],
         description="Sets of observations against which members are scored, as in `[{name: gauge, "
         "file: flow.csv, compare: flow}]`.",

@@ -12,6 +12,7 @@ from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.io.numbers import as_number
 from prefect_ensemble.model.values import cast_value, is_scalar
 from prefect_ensemble.model.variables import Variable
+from prefect_ensemble.study.notation import SPACINGS
 
 Schema = dict[str, Any]
 
@@ -22,7 +23,6 @@ _BOUNDS = {
     "le": ("maximum", "at most"),
     "lt": ("exclusiveMaximum", "less than"),
 }
-_SPACINGS = ("linspace", "logspace", "geomspace")
 _SPACING = re.compile(r"\{?\s*(?:\w+\.)?(\w+)\s*:?\s*[(\[](.*)[)\]]\s*\}?")
 _ACCEPTED = (
     "List values with commas between them and a point for decimals, as in 1.2, 1.4, 2. Or space "
@@ -117,8 +117,8 @@ class ParameterField:
 
         if spacing := _SPACING.fullmatch(text.strip()):
             kind, numbers = spacing[1].lower(), list(map(as_number, _items(spacing[2])))
-            if kind not in _SPACINGS:
-                raise refuse(suggest(kind, _SPACINGS))
+            if kind not in SPACINGS:
+                raise refuse(suggest(kind, SPACINGS))
             if len(numbers) != 3 or None in numbers:
                 raise refuse(f"{kind} takes three numbers.")
             return {kind: numbers}

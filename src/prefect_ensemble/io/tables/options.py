@@ -22,7 +22,13 @@ def _as_marks(given: object) -> object:
     return [mark if as_number(mark) is None else as_number(mark) for mark in marks]
 
 
-Names = Annotated[list[str], BeforeValidator(as_names)]
+Names = Annotated[
+    list[str], BeforeValidator(as_names, json_schema_input_type=list[str | int] | str | int)
+]
+_Marks = Annotated[
+    list[float | str] | None,
+    BeforeValidator(_as_marks, json_schema_input_type=list[float | str] | float | str),
+]
 
 
 class TableFormat(BaseModel):
@@ -75,7 +81,7 @@ class TableFormat(BaseModel):
         default=None, description="A name for each column, in place of any header."
     )
     ignore: Names = Field(default=[], description="The columns to leave out.")
-    missing: Annotated[list[float | str] | None, BeforeValidator(_as_marks)] = Field(
+    missing: _Marks = Field(
         default=None,
         description="The numbers or words that stand for a missing value, such as `-999`, in a "
         "file of any format. `[]` says that every number is real.",

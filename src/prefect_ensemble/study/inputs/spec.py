@@ -25,6 +25,12 @@ def _named_keys(given: object) -> object:
     )
 
 
+_TimeColumns = Annotated[
+    list[str] | dict[str, str],
+    BeforeValidator(_time_columns, json_schema_input_type=Names | dict[str, str | int]),
+]
+
+
 class InputSpec(Section, TableFormat):
     """A parameter's value that comes from a file, as in `rain: {file: weather.csv}`.
 
@@ -44,7 +50,7 @@ class InputSpec(Section, TableFormat):
         description="The variable or column to read. By default it is the one that is named like "
         "the parameter, or else the only one.",
     )
-    time: Annotated[list[str] | dict[str, str], BeforeValidator(_time_columns)] = Field(
+    time: _TimeColumns = Field(
         default=[],
         description="The time dimension, or the columns that give the time, where that is not "
         "detected. Several columns are a list such as `[2, 3, 4]`, or a mapping such as "

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import model_validator
@@ -13,7 +13,12 @@ from prefect_ensemble.study.observations.matched import Floats
 from prefect_ensemble.study.section import Section
 
 Kind = Literal["normal", "lognormal", "poisson", "negative_binomial"]
-_KINDS: tuple[str, ...] = get_args(Kind)
+KINDS_OF_ERROR = {
+    "normal": "The observation is normal, with the mean m and the standard deviation s.",
+    "lognormal": "It is above 0, with the median m. Its logarithm has the standard deviation s.",
+    "poisson": "It is a count with the mean m. There is no scale, so write `error: poisson`.",
+    "negative_binomial": "It is a count with the mean m and the variance m + s m².",
+}
 
 
 class ErrorModel(Section):
@@ -37,8 +42,8 @@ class ErrorModel(Section):
         if len(given) != 1:
             raise ValueError("give one kind with its scale, as in {normal: 2.0}.")
         [(kind, scale)] = given.items()
-        if kind not in _KINDS:
-            raise ValueError(f"there is no kind of error '{kind}'. {suggest(kind, _KINDS)}")
+        if kind not in KINDS_OF_ERROR:
+            raise ValueError(f"there is no kind of error '{kind}'. {suggest(kind, KINDS_OF_ERROR)}")
         if not isinstance(scale, str | None) and as_number(scale) is None:
             raise ValueError(f"the scale is one number or a name, not {scale!r:.60}.")
         return {"kind": kind, "scale": scale if as_number(scale) is None else as_number(scale)}

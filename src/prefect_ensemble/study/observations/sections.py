@@ -8,9 +8,9 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from prefect_ensemble.errors import suggest
 from prefect_ensemble.study.clock import ClockSpec
 from prefect_ensemble.study.inputs.spec import InputSpec
-from prefect_ensemble.study.notation import Count, Label, Real
+from prefect_ensemble.study.notation import Count, Label, Listed, Real
 from prefect_ensemble.study.observations.errors import ErrorModel
-from prefect_ensemble.study.section import Section
+from prefect_ensemble.study.section import Section, also_written_as
 
 MEMBER_METRICS = ("rmse", "mae", "bias", "nse", "kge", "correlation")
 LOG_NSE = "log_nse"
@@ -36,10 +36,6 @@ def forecast_name(set_name: str, variable: str) -> str:
     return f"{set_name}__{variable}__forecast"
 
 
-def listed(value: object) -> object:
-    return value if isinstance(value, list | tuple) else [value]
-
-
 def metric_name(metric: Metric) -> str:
     if isinstance(metric, str):
         return metric.rpartition(":")[2]
@@ -56,11 +52,19 @@ def _pairs(given: Any) -> Any:
     return {name: name for name in given} if is_names else given
 
 
+_Pairs = Annotated[
+    dict[str, str],
+    BeforeValidator(_pairs, json_schema_input_type=dict[str, str | int] | list[str] | str),
+]
+
+
 class Window(Section):
     """The first and last time of the observations to use. A pair such as `[0, 10]` will do.
 
     The times are those that the file has, before any `shift`. A date alone is its midnight.
     """
+
+    model_config = also_written_as("array")
 
     start: Label | None = Field(
         None, description="The first time to use. By default there is no limit."
@@ -107,12 +111,12 @@ class ValidationSet(InputSpec):
         description="The set's name, of letters, digits, `-` and `_`. Its scores are stored as "
         "`<name>__<variable>__<metric>`.",
     )
-    compare: Annotated[dict[str, str], BeforeValidator(_pairs)] = Field(
+    compare: _Pairs = Field(
         min_length=1,
         description="For each output, the observed column or variable, as in `{infected: in_bed}`. "
         "A name alone stands for both.",
     )
-    metrics: Annotated[list[Any], BeforeValidator(listed)] = Field(
+    metrics: Listed[Any] = Field(
         list(MEMBER_METRICS),
         min_length=1,
         description="Any of `rmse`, `mae`, `bias`, `nse`, `log_nse`, `kge` and `correlation` for "

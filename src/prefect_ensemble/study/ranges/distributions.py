@@ -14,6 +14,20 @@ from prefect_ensemble.io.numbers import as_number
 Shares = NDArray[np.float64]
 _SMALLEST_SHARE = 2.0**-53
 
+DISTRIBUTIONS = {
+    "uniform": "`[low, high]`. An integer parameter takes every whole number from low to high.",
+    "loguniform": "`[low, high]`, uniform in the logarithm.",
+    "normal": "`[mean, deviation]`, with the standard deviation.",
+    "lognormal": "`[median, deviation]`, with the standard deviation of the logarithm.",
+    "exponential": "The mean.",
+    "triangular": "`[low, peak, high]`: the lowest, the likeliest and the highest value.",
+    "choice": "A list of equally likely options: text, numbers, or `true` and `false`.",
+}
+TRUNCATIONS = {
+    "ge": "Beside a distribution, this cuts off all that lies below it.",
+    "le": "Beside a distribution, this cuts off all that lies above it.",
+}
+
 
 class _Family(NamedTuple):
     arguments: tuple[str, ...]
@@ -131,10 +145,9 @@ def parse_distribution(given: Any) -> Distribution:
         return _from_scipy(given)
     if not isinstance(given, Mapping):
         return _interval(given)
-    known = ("uniform", *_FAMILIES, "choice")
-    kinds = [key for key in given if key not in ("ge", "le")]
-    for kind in (each for each in kinds if each not in known):
-        hint = "Truncate with ge and le." if kind in ("gt", "lt") else suggest(kind, known)
+    kinds = [key for key in given if key not in TRUNCATIONS]
+    for kind in (each for each in kinds if each not in DISTRIBUTIONS):
+        hint = "Truncate with ge and le." if kind in ("gt", "lt") else suggest(kind, DISTRIBUTIONS)
         raise InputError(f"there is no distribution '{kind}'. {hint}")
     if len(kinds) != 1:
         raise InputError("give one distribution, as in {normal: [2, 1], ge: 0}.")

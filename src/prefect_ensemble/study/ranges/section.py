@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
+from prefect_ensemble.study.notation import Listed
 from prefect_ensemble.study.ranges.constraints import Constraint
 from prefect_ensemble.study.ranges.distributions import Interval, parse_distribution
 from prefect_ensemble.study.section import Section
@@ -13,10 +14,6 @@ def _checked_range(given: Any) -> Any:
     """As it was written, but an interval as a pair of floats."""
     parsed = parse_distribution(given)
     return (parsed.low, parsed.high) if isinstance(parsed, Interval) else given
-
-
-def _listed(given: object) -> object:
-    return [given] if isinstance(given, str) else given
 
 
 _Range = Annotated[Any, AfterValidator(_checked_range)]
@@ -29,7 +26,7 @@ class Ranged(Section):
         description="For each parameter, a range such as `[0, 1]` or a distribution such as "
         "`{normal: [2, 1]}`.",
     )
-    require: Annotated[list[_Requirement], BeforeValidator(_listed)] = Field(
+    require: Listed[_Requirement] = Field(
         [],
         description="Constraints that every member must meet, such as `ks < kq` or `a + b <= 1`. A "
         "point that breaks one is never run.",
