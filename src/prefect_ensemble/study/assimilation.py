@@ -217,7 +217,8 @@ def _read(
     saved: Steps,
     labels: Labels,
 ) -> Observed:
-    from prefect_ensemble.study.observations.matching import Axes, open_observations
+    from prefect_ensemble.study.observations.matching import Axes
+    from prefect_ensemble.study.observations.opening import open_observations
 
     dims = next(iter(model.variables[variable].dims), ())
 

@@ -102,7 +102,8 @@ def observations_of(
 ) -> dict[str, Observations]:
     """By output, matched as far as they can be without a store."""
     # xarray takes a second to import, which a study with no validation need not wait for.
-    from prefect_ensemble.study.observations.matching import Axes, open_observations
+    from prefect_ensemble.study.observations.matching import Axes
+    from prefect_ensemble.study.observations.opening import open_observations
 
     outputs, variables = experiment.outputs, experiment.model.variables
     time_attributes = variables["time"].attributes if "time" in variables else {}

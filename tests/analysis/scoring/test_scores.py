@@ -19,7 +19,7 @@ from prefect_ensemble.analysis.scoring.scores import store_to_score, update_scor
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.study.experiment import prepare
-from prefect_ensemble.study.observations import matching as observation_matching
+from prefect_ensemble.study.observations import opening
 from prefect_ensemble.study.validation_check import check_validation
 from tests.analysis.support import Counting, Plane, gauge, line, series
 from tests.support import contents, run, write
@@ -124,7 +124,7 @@ def test_the_padding_of_an_output_that_grows_is_no_value():
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")
 @pytest.mark.parametrize("name", ["map.nc", "map.zarr"])
 def test_fields_are_matched_by_label_and_read_in_pieces(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(observation_matching, "MAX_VALUES_IN_MEMORY", 5)
+    monkeypatch.setattr(opening, "MAX_VALUES_IN_MEMORY", 5)
     monkeypatch.setattr(comparison, "VALUES_AT_ONCE", 20)
     labels = {"lon": np.float32([1, 2 / 3, 1 / 3]), "time": [4, 1, 2, 3], "y": [2, 0]}
     seen = xr.DataArray(np.random.default_rng(0).normal(12, 5, (3, 4, 2)), labels, name="depth")

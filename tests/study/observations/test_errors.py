@@ -7,7 +7,8 @@ from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.store.place import in_memory
 from prefect_ensemble.study.clock import Clock, ClockSpec
 from prefect_ensemble.study.observations.errors import ErrorModel
-from prefect_ensemble.study.observations.matching import Axes, open_observations
+from prefect_ensemble.study.observations.matching import Axes
+from prefect_ensemble.study.observations.opening import open_observations
 from prefect_ensemble.study.observations.sections import ValidationSet
 from tests.analysis.support import gauge, line
 from tests.support import write

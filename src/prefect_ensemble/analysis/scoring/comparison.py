@@ -185,7 +185,8 @@ def compare(
     scale_column: str | None = None,
 ) -> list[Comparison]:
     """A comparison for each variable of a set."""
-    from prefect_ensemble.study.observations.matching import Axes, open_observations
+    from prefect_ensemble.study.observations.matching import Axes
+    from prefect_ensemble.study.observations.opening import open_observations
 
     comparisons = []
     time_attributes = catalog.arrays["time"].attributes if "time" in catalog.arrays else {}

@@ -8,7 +8,7 @@ from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.dates import add_months, spell_date
 from prefect_ensemble.io.durations import Period, parse_period
 from prefect_ensemble.io.numbers import as_number
-from prefect_ensemble.study.clock import Clock, tidy
+from prefect_ensemble.study.clock import Clock, rounded_as_typed
 
 
 def stop_after(clock: Clock, period: object) -> float | str:
@@ -18,7 +18,7 @@ def stop_after(clock: Clock, period: object) -> float | str:
         step = float(_step_as_given(clock))
         if number is None or not 0 < number < np.inf:
             raise InputError(f"this clock counts in numbers. Give one above 0, not '{period}'.")
-        return float(tidy(np.array(end + np.sign(step) * number), end, float(number)))
+        return float(rounded_as_typed(np.array(end + np.sign(step) * number), end, float(number)))
     length = period_of(clock, period)
     if min(length) < 0 or not any(length):
         raise InputError(f"'{period}' does not lead forward. Give a period such as 1d or 6h.")
