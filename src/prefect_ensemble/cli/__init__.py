@@ -8,7 +8,7 @@ import argparse
 import importlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from prefect_ensemble.errors import EnsembleError, InputError, defused
 
@@ -36,9 +36,8 @@ COMMANDS = {
 }
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Exit 0 for success, 1 for a failure, 2 for refused input and 130 when interrupted."""
-    words = list(sys.argv[1:] if argv is None else argv)
+def build_parser(chosen: Container[str] = COMMANDS) -> argparse.ArgumentParser:
+    """Only the `chosen` commands are imported, and get their arguments. The manual takes all."""
     parser = argparse.ArgumentParser(
         prog="prefect-ensemble",
         description="Run a time-stepping model for many parameter sets, into one Zarr store.",
@@ -48,10 +47,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(metavar="COMMAND")
     for name, summary in COMMANDS.items():
         subparser = commands.add_parser(name, help=summary, description=summary)
-        if words[:1] == [name]:
+        if name in chosen:
             command = importlib.import_module(f"{__name__}.{name}")
             command.configure(subparser)
             subparser.set_defaults(execute=command.execute)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit 0 for success, 1 for a failure, 2 for refused input and 130 when interrupted."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = build_parser(words[:1])
     arguments = parser.parse_args(words)
     if arguments.version:
         from importlib.metadata import version
