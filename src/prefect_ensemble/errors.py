@@ -24,8 +24,9 @@ class EnsembleError(Exception):
     """
 
     def _render_traceback_(self) -> list[str]:
-        """What a notebook shows."""
-        return [f"{type(self).__name__}: {self}"]
+        """What a notebook shows. There, the remedy is an argument and not a flag."""
+        text = str(self).replace("--overwrite", "overwrite=True")
+        return [f"{type(self).__name__}: {text.replace('--accept-change', 'accept_change=True')}"]
 
 
 class InputError(EnsembleError, ValueError):
