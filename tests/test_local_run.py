@@ -1,6 +1,7 @@
 """`simulate`, with workers, as a command and in a notebook."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -10,6 +11,8 @@ import pytest
 from jupyter_client.manager import run_kernel
 
 from prefect_ensemble import InputError, Process, Study, param, simulate, state
+from tests.conftest import ROOT
+from tests.manual import BLOCK, compare
 from tests.support import assert_same_members, walk, write
 
 
@@ -108,3 +111,18 @@ def test_a_notebook_gets_a_bar_no_chatter_and_a_short_refusal():
     assert '<progress value="2.00" max="2">' in of("update_display_data")[-1]["data"]["text/html"]
     (line,) = of("error")[0]["traceback"]
     assert line.startswith("InputError: sweep")
+
+
+@pytest.mark.slow
+def test_the_guide_to_notebooks_runs_in_a_kernel(tmp_path):
+    page = (ROOT / "docs/guides/notebooks.md").read_text(encoding="utf-8")
+    pictures = 0
+    with run_kernel(cwd=tmp_path, env=os.environ | {"MPLBACKEND": "inline"}) as kernel:
+        for _, _, cell in BLOCK.findall(page):
+            messages = []
+            kernel.execute_interactive(cell, output_hook=messages.append, timeout=120)
+            contents = [each["content"] for each in messages]
+            shown = [each.get("text") or "\n".join(each.get("traceback", "")) for each in contents]
+            compare("".join(re.findall(r"^# (.*\n)", cell, re.MULTILINE)), "".join(shown), cell)
+            pictures += sum("image/png" in each.get("data", ()) for each in contents)
+    assert pictures == 1

@@ -11,7 +11,6 @@ import xarray as xr
 
 from prefect_ensemble import FunctionModel, InputError, Study, index, param, simulate, state
 from prefect_ensemble.model.adapters import discovery
-from tests.model.adapters.conftest import examples
 
 
 @pytest.fixture
@@ -217,10 +216,3 @@ def test_outputs_are_sought_with_another_member_if_one_fails():
     study = Study(model=lambda x: 1 / x, sweep={"x": [0, 4]}, retries=0)
     with pytest.warns(RuntimeWarning, match="ZeroDivisionError"):
         np.testing.assert_array_equal(simulate(study).result, [np.nan, 0.25])
-
-
-def test_the_manual():
-    for name, text in examples("other-models.md").items():
-        Path(name).write_text(text)
-    results = simulate("throw.yaml", grid=True)
-    np.testing.assert_allclose(results.distance.sel(angle=45), [100 / 9.81, 400 / 9.81])

@@ -259,10 +259,3 @@ def test_a_model_in_a_script_is_cached_until_it_is_edited():
     assert (first.returncode, again.returncode) == (0, 0), first.stderr + again.stderr
     assert first.stdout == "[0.81 0.64]\n"
     assert "the code of Decay" in run(script.replace("-=", "+="), "1").stderr
-
-
-def test_the_study_file_of_the_manual():
-    for name, text in examples("xarray-simlab.md").items():
-        Path(name).write_text(text)
-    results = simulate("study.yaml")
-    np.testing.assert_allclose(results.decay__mass.sel(time=10), [0.9**10, 0.8**10])
