@@ -71,33 +71,25 @@ def run_ensemble(
             dated(as_study(study)), overwrite=overwrite, accept_change=accept_change, redo=redo
         )
     )
-    setup = prepared(setup)
+    prepare(setup)
     return require_success(run_to_completion(setup, wait or _is_deployed()))
 
 
-def prepared(
-    study: Study | Setup,
-    overwrite: bool = False,
-    accept_change: bool = False,
-    occasion: Occasion = AS_WRITTEN,
-) -> Setup:
+def prepare(setup: Setup, occasion: Occasion = AS_WRITTEN) -> None:
     """Check the study, probe its model and reach its cluster. The store is not touched."""
-    if isinstance(study, Study):
-        study = Setup(study, overwrite=overwrite, accept_change=accept_change)
     try:
-        set_up(study)
+        set_up(setup)
     except ModelError as error:
-        report_startup_failure(study, error, occasion)
+        report_startup_failure(setup, error, occasion)
         raise
-    with flow_executor(study.study.located_cluster) as executor:
-        get_ready(study, executor)
-    return study
+    with flow_executor(setup.study.located_cluster) as executor:
+        get_ready(setup, executor)
 
 
 def run_to_completion(setup: Setup, wait: bool = False, occasion: Occasion = AS_WRITTEN) -> Summary:
     """Bring a store up to its study, inside any flow. Failed members are counted, not raised.
 
-    `setup` comes from `prepared`.
+    `setup` has been through `prepare`.
     """
     is_deployed = _is_deployed()
     if wait:

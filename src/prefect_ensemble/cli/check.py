@@ -32,9 +32,8 @@ def execute(arguments: argparse.Namespace) -> int:
             raise InputError(f"--member must be from 0 to {len(members) - 1}.")
 
         def run(request: model_checks.Request) -> model_checks.Trace:
-            packed = spec.code.pack((spec, request))
             try:
-                trace = call_in_child(lambda _: model_checks.run_packed(packed))
+                trace = call_in_child(spec.code.as_call(model_checks.run_request, spec, request))
             except WorkerDiedError as death:
                 trace = str(death)
             if isinstance(trace, str):

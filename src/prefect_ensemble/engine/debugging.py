@@ -12,7 +12,6 @@ from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.stepping.casting import Caster
 from prefect_ensemble.engine.stepping.global_generators import GlobalGenerators
 from prefect_ensemble.engine.stepping.moments import note_moment
-from prefect_ensemble.engine.stepping.origin import begin
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.store.catalog import Catalog, find_catalog
@@ -103,7 +102,7 @@ def _run(simulation: Simulation, checks: dict[str, Callable[[Any], object]]) -> 
         partial(look, [name for name in clock_of if clock_of[name] == dim])
         for dim in spec.snapshot_steps
     ]
-    begin(simulation)
+    simulation.begin()
     while simulation.step < spec.clock.steps:
         if (stop := simulation.ctx._stop) is not None and stop.any():
             break

@@ -11,11 +11,9 @@ from numpy.typing import NDArray
 from prefect_ensemble.engine.planning.watching import SHARED_REMEDY, UNSEEDED_REMEDY
 from prefect_ensemble.engine.stepping.global_generators import GlobalGenerators
 from prefect_ensemble.engine.stepping.instances import new_simulation
-from prefect_ensemble.engine.stepping.origin import begin
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
 from prefect_ensemble.engine.stepping.spec import SimulationSpec
 from prefect_ensemble.engine.stepping.state import UnsavableError, load, save
-from prefect_ensemble.model.code import unpack
 from prefect_ensemble.model.failures import user_traceback
 from prefect_ensemble.model.objects import ObjectWalk
 from prefect_ensemble.study.members import Members
@@ -62,7 +60,7 @@ class Verdict:
 
 
 Runner = Callable[[Request], Trace]
-"""Runs `run_packed` in a new process."""
+"""Runs `run_request` in a new process."""
 
 
 def check_restart(run: Runner, spec: SimulationSpec, member: Members) -> Verdict:
@@ -190,9 +188,8 @@ def _difference_in_company(
     return None
 
 
-def run_packed(packed: bytes) -> Trace | str:
+def run_request(spec: SimulationSpec, request: Request) -> Trace | str:
     """The trace, or the error."""
-    spec, request = unpack(packed)
     with GlobalGenerators(seeds=True):
         if request.after:
             _attempt(spec, Request(request.after, request.until, request.until))
@@ -218,7 +215,7 @@ def _trace(simulation: Simulation, request: Request) -> Trace:
         simulation.initialize()
         load(simulation, request.state, request.first)
     else:
-        begin(simulation)
+        simulation.begin()
     names = [
         name
         for name, variable in spec.model.variables.items()

@@ -15,7 +15,7 @@ import linecache
 import pickle
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -26,6 +26,7 @@ import psutil
 
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.places import is_local
+from prefect_ensemble.processes.channel import Call, Channel, Result
 
 # These run models but do not decide their numbers.
 _RUNNERS = frozenset({"prefect", "prefect_dask", "dask", "distributed"})
@@ -76,6 +77,10 @@ class Code:
                     "connections in initialize, or move the model into a file of its own."
                 ) from None
 
+    def as_call(self, function: Callable[..., Result], *arguments: object) -> Call[Result]:
+        """For another process, which has these modules by the time that it loads the arguments."""
+        return functools.partial(_call, self.pack((function, arguments)))
+
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"imported": {}}
 
@@ -84,6 +89,11 @@ def unpack(packed: bytes) -> Any:
     code, payload = pickle.loads(packed)
     code.activate()
     return pickle.loads(payload)
+
+
+def _call(packed: bytes, channel: Channel) -> Any:
+    function, arguments = unpack(packed)
+    return function(*arguments)
 
 
 class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):

@@ -1,6 +1,9 @@
 """A temporary folder that goes even if this process is killed."""
 
+import atexit
 import contextlib
+import functools
+import os
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -26,3 +29,15 @@ def scratch_folder(prefix: str) -> Iterator[Path]:
         finally:
             # With a line, as a process that was forked meanwhile may hold the pipe open.
             janitor.communicate(b"\n")
+
+
+def process_folder() -> Path:
+    """One that lasts as long as this process, for many short-lived folders to share."""
+    return _lasting_folder(os.getpid(), tempfile.gettempdir())
+
+
+@functools.cache
+def _lasting_folder(process: int, parent: str) -> Path:
+    stack = contextlib.ExitStack()
+    atexit.register(lambda: os.getpid() == process and stack.close())
+    return stack.enter_context(scratch_folder("ensemble-members-"))

@@ -1,12 +1,8 @@
 """Running the probe in a process of its own, since a model may crash or hang."""
 
-import functools
-
 from prefect_ensemble.engine.planning.probe import Findings, Prober, Request, probe_member
 from prefect_ensemble.engine.stepping.heartbeat import timeout_message
 from prefect_ensemble.engine.stepping.spec import SimulationSpec
-from prefect_ensemble.model.code import unpack
-from prefect_ensemble.processes.channel import Channel
 from prefect_ensemble.processes.child import WorkerDiedError, call_in_child
 from prefect_ensemble.runtime.executors.executor import Executor
 from prefect_ensemble.study.members import Members
@@ -21,7 +17,7 @@ def prober_for(executor: Executor, timeout: float | None) -> Prober:
 
 def isolated_prober(timeout: float | None) -> Prober:
     def prober(spec: SimulationSpec, member: Members, request: Request) -> Findings | str:
-        call = functools.partial(_probe, spec.code.pack((spec, member, request)))
+        call = spec.code.as_call(probe_member, spec, member, request)
         try:
             limit = timeout and timeout + min(timeout, request.repeat_within) + _LOADING_SECONDS
             return call_in_child(call, limit)
@@ -31,7 +27,3 @@ def isolated_prober(timeout: float | None) -> Prober:
             return f"TimeoutError: {timeout_message(timeout or 0)}"
 
     return prober
-
-
-def _probe(packed: bytes, channel: Channel) -> Findings | str:
-    return probe_member(*unpack(packed))

@@ -88,16 +88,19 @@ def test_the_time_limit_ends_what_the_program_started_too(reactor, tmp_path):
     wait_until(lambda: has_ended(int(Path("pid").read_text())))
 
 
-def test_a_program_does_not_outlive_a_killed_worker(reactor, tmp_path):
+def test_neither_a_program_nor_its_folder_outlives_a_killed_worker(reactor, tmp_path, monkeypatch):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
     command = [str(reactor().command[0]), "hang", str(tmp_path / "pid")]
     script = (
-        "import pathlib; from prefect_ensemble.processes.command import run_command; "
-        f"run_command({command!r}, pathlib.Path('log'), time_limit=None)"
+        "import prefect_ensemble as pe; "
+        f"pe.simulate(pe.Study(model=pe.ExternalProgram({command!r}, results='r', outputs='x')))"
     )
     with subprocess.Popen([sys.executable, "-c", script]) as worker:
         pid = wait_until(lambda: Path("pid").exists() and Path("pid").read_text())
+        assert list(scratch.glob("*/member-*/program.log"))
         worker.kill()
-    wait_until(lambda: has_ended(int(pid)))
+    wait_until(lambda: has_ended(int(pid)) and not list(scratch.iterdir()))
 
 
 def test_text_stays_one_argument(reactor):
@@ -140,7 +143,7 @@ def test_folders_are_temporary_by_default(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "scratch"))
     Path("in.csv").write_text("value\n1\n")
     assert simulate(Study(model=copier())).value == 1
-    assert not list(Path("scratch").iterdir())
+    assert not list(Path("scratch").glob("*/*"))
 
 
 def test_standard_input_environment_and_netcdf():

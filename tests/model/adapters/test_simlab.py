@@ -13,6 +13,7 @@ from prefect_ensemble import InputError, SimlabModel, Study, simulate, study_fro
 from prefect_ensemble.engine import model_checks as trial
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.errors import EnsembleError
+from prefect_ensemble.model.code import unpack
 from tests.model.adapters import simlab_models as models
 from tests.model.adapters.conftest import ROOT, examples
 
@@ -99,7 +100,7 @@ def test_the_restart_check_tells_leftovers_from_results(output, is_harmless):
     setup = Setup(Study(model=model, clock=clock, outputs=[f"c__{output}"], store="a.zarr"))
     recipe = setup.spec()
     verdict = trial.check_restart(
-        lambda request: trial.run_packed(recipe.code.pack((recipe, request))),
+        lambda request: trial.run_request(*unpack(recipe.code.pack((recipe, request)))),
         recipe,
         setup.experiment.members,
     )

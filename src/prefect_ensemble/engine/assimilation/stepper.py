@@ -10,11 +10,10 @@ from prefect_ensemble.engine.assimilation.copying import Copier
 from prefect_ensemble.engine.assimilation.exchange import Analysis
 from prefect_ensemble.engine.assimilation.instance import Instance, NoCheckpointError, assign
 from prefect_ensemble.engine.stepping import global_generators
-from prefect_ensemble.engine.stepping.block import BatchState, member_error
+from prefect_ensemble.engine.stepping.batch_state import BatchState, member_error
 from prefect_ensemble.engine.stepping.block_commit import BlockCommit
 from prefect_ensemble.engine.stepping.compiled.simulation import CompiledSimulation
 from prefect_ensemble.engine.stepping.instances import new_recorder, new_simulation
-from prefect_ensemble.engine.stepping.origin import begin
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
 from prefect_ensemble.engine.stepping.state import load
 from prefect_ensemble.store.table import read_members
@@ -132,7 +131,7 @@ class Stepper:
             if own or takes_over:
                 simulation.initialize()
             else:
-                begin(simulation)
+                simulation.begin()
             if own and own.members == members:
                 load(simulation, own.state, step)
             elif own and isinstance(simulation, CompiledSimulation):

@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -13,9 +12,7 @@ from prefect_ensemble.engine.stepping.records import CompileError, Fields
 from prefect_ensemble.engine.stepping.simulation import Cohort
 from prefect_ensemble.engine.stepping.spec import SimulationSpec
 from prefect_ensemble.errors import EnsembleError, InputError
-from prefect_ensemble.model.code import unpack
 from prefect_ensemble.model.failures import user_traceback
-from prefect_ensemble.processes.channel import Channel
 from prefect_ensemble.processes.child import call_in_child
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.study.experiment import Experiment
@@ -54,7 +51,7 @@ def compile_model(
         try:
             if here:
                 return _compile(spec, member)
-            call = partial(_compile_packed, spec.code.pack((spec, member)))
+            call = spec.code.as_call(_compile_or_explain, spec, member)
             outcome = call_in_child(call, timeout and timeout + _COMPILING_SECONDS)
         except InputError:
             raise
@@ -78,9 +75,9 @@ def would_pay(experiment: Experiment, catalog: Catalog, seconds: float) -> bool:
     )
 
 
-def _compile_packed(packed: bytes, channel: Channel) -> Compilation | str:
+def _compile_or_explain(spec: SimulationSpec, member: Members) -> Compilation | str:
     try:
-        return _compile(*unpack(packed))
+        return _compile(spec, member)
     except InputError:
         raise
     except Exception as error:

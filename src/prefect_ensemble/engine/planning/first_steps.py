@@ -20,7 +20,6 @@ from prefect_ensemble.engine.stepping.casting import (
 )
 from prefect_ensemble.engine.stepping.global_generators import drawn_since
 from prefect_ensemble.engine.stepping.moments import note_moment
-from prefect_ensemble.engine.stepping.origin import begin
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
 from prefect_ensemble.model.variables import Dims, Variable
 
@@ -84,7 +83,7 @@ def take_first_steps(cohort: Cohort, steps: int) -> FirstSteps:
     started = time.perf_counter()
     simulation = Simulation(cohort, range(count))
     try:
-        begin(simulation)
+        simulation.begin()
         setup_seconds, step_seconds = time.perf_counter() - started, []
         indexes = {
             name: _labels(name, simulation.reader(name)())

@@ -125,3 +125,24 @@ class Labels:
             attributes=attributes,
         )
         self.arrays[name] = array, values
+
+
+def with_labels(
+    catalog: Catalog, experiment: Experiment, members: Members, indexes: dict[str, NDArray[Any]]
+) -> tuple[Catalog, Labels]:
+    """The catalog with its labels made anew, for these members."""
+    labels = Labels(experiment, catalog, members, indexes)
+    made = {name: array for name, (array, _) in labels.arrays.items()}
+    kept = {name: array for name, array in catalog.arrays.items() if name not in catalog.labels}
+    shared = {dim for array in made.values() for dim in array.dims}
+    varied = dict.fromkeys([*catalog.sweep, *members.columns])
+    scattered = experiment.members.columns.keys() - experiment.study.sweep.keys()
+    scattered |= catalog.columns.keys() - set(catalog.sweep)
+    return catalog.but(
+        arrays=kept | made,
+        labels=sorted(made.keys() - indexes.keys()),
+        members_digest=members.digest(),
+        columns={name: catalog.stored_name(name) for name in sorted(members.columns)},
+        sweep=[name for name in varied if name not in {"replicate", *scattered}],
+        rigid_dims=sorted({*catalog.rigid_dims, *(shared & catalog.usual_sizes.keys())}),
+    ), labels

@@ -20,7 +20,7 @@ from prefect_ensemble.engine.planning.destination import (
     place_of,
 )
 from prefect_ensemble.engine.planning.inherited_members import with_inherited_members
-from prefect_ensemble.engine.planning.labels import Labels
+from prefect_ensemble.engine.planning.labels import Labels, with_labels
 from prefect_ensemble.engine.planning.layout import check_precision, design
 from prefect_ensemble.engine.planning.probe import (
     Findings,
@@ -33,8 +33,8 @@ from prefect_ensemble.engine.planning.recent_changes import RecentInputs
 from prefect_ensemble.engine.planning.redo import Redo, numbered, rewinds_of, terms_of
 from prefect_ensemble.engine.planning.revision import Revision, grown_catalog, outdated_members
 from prefect_ensemble.engine.planning.sizing import better_blocking
-from prefect_ensemble.engine.stepping.helpers import HiddenByHelperError
-from prefect_ensemble.engine.stepping.origin import Origin
+from prefect_ensemble.engine.start_from.helpers import HiddenByHelperError
+from prefect_ensemble.engine.start_from.origin import origin_of
 from prefect_ensemble.engine.stepping.spec import SimulationSpec
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.format import Fingerprint
@@ -84,13 +84,11 @@ class Setup:
                 "redo: a filter's members depend on each other, so none can start again alone. "
                 "Start them all again with --overwrite."
             )
-        with under(study.file), under("start_from"):
-            self._origin = Origin(self.experiment) if study.start_from else None
+        self._origin = origin_of(self.experiment)
         self._doubt = self._origin and self._origin.doubt(self.experiment)
         self._has_checked_origin, self._recent = False, RecentInputs()
         self._prober: Prober = probe_member
         self._findings: Findings | None = None
-        self._clash: str | None = None
         self._compilation: list[Compilation] = []  # a list, which the rounds of a search share
         self._compared: tuple[object, Comparison | None] | None = None
         self._is_confirmed, self._said = is_confirmed, set[str]()
@@ -103,15 +101,12 @@ class Setup:
         other = copy.copy(self)
         other.study, other.experiment = study, self.experiment.with_members_of(study)
         other._overwrite, other._accept_change, other._compared = overwrite, False, None
-        other._is_confirmed = True
-        with under(study.file), under("start_from"):
-            other._origin = Origin(other.experiment) if study.start_from else None
+        other._is_confirmed, other._origin = True, origin_of(other.experiment)
         return other
 
     def fingerprint(self) -> Fingerprint:
         """What decides a member's results, other than the clock and scalar parameters."""
-        extra = self._origin.fingerprint if self._origin else {}
-        return growth.fingerprint(self.experiment, self.experiment.clock.steps, extra)
+        return growth.fingerprint(self.experiment, self.experiment.clock.steps, self._origin_part)
 
     def check(self, *, wait: bool) -> None:
         """Refuse whatever can be refused without running the model."""
@@ -134,7 +129,8 @@ class Setup:
                 comparison = None
             self._compared = self._compared and (self._compared[0], comparison)
             if comparison:
-                self._warn(comparison.catalog.but(**_watch_of(comparison)))
+                watched = comparison.catalog.but(**_watch_of(comparison))
+                self._warn(*watching.doubts(self.experiment, watched))
         return comparison
 
     def decide(self, prober: Prober | None = None) -> Revision:
@@ -168,16 +164,18 @@ class Setup:
             code_may_differ,
         )
 
+    @property
+    def _origin_part(self) -> Fingerprint:
+        return self._origin.fingerprint if self._origin else {}
+
     def _check_arrays(self, catalog: Catalog) -> None:
         with under(self.study.file):
             check_precision(catalog)
             refuse_case_clash(self.place, catalog.arrays)
-        if (clash := case_clash(catalog.arrays)) != self._clash and clash:
-            self._clash = clash
-            logger.warning(
-                "%s differ only in case. They would overwrite each other in a copy of this store "
-                "on a file system that ignores case, as those of macOS and Windows do.",
-                clash,
+        if clash := case_clash(catalog.arrays):
+            self._warn(
+                f"{clash} differ only in case. They would overwrite each other in a copy of this "
+                "store on a file system that ignores case, as those of macOS and Windows do."
             )
 
     def _compare(self) -> Comparison | None:
@@ -199,8 +197,7 @@ class Setup:
         experiment = experiment.with_growing(
             name for name in before.outputs if name in variables and variables[name].kind == "index"
         )
-        extra = self._origin.fingerprint if self._origin else {}
-        changes = growth.find_changes(experiment, before, extra)
+        changes = growth.find_changes(experiment, before, self._origin_part)
         changes += map(growth.Change, watching.file_changes(recorded, watched))
         changes, step = self._recent.sort_out(experiment, before, changes)
         if not self._admits(changes, before):
@@ -224,8 +221,8 @@ class Setup:
             raise growth.refuse(changes, self.place)
         return True
 
-    def _warn(self, catalog: Catalog) -> None:
-        for doubt in watching.doubts(self.experiment, catalog):
+    def _warn(self, *doubts: str) -> None:
+        for doubt in doubts:
             if doubt not in self._said:
                 self._said.add(doubt)
                 logger.warning("%s", doubt)
@@ -262,7 +259,7 @@ class Setup:
                 with under(self.study.file), under("start_from"):
                     raise InputError(reason.partition("\n")[0])
         if self._doubt:
-            logger.warning("%s", self._doubt)
+            self._warn(self._doubt)
         self._has_checked_origin = True
 
     def _with_restarts(self, revision: Revision, comparison: Comparison | None) -> Revision:
@@ -294,7 +291,7 @@ class Setup:
             catalog = design(experiment, first)
         catalog = catalog.but(watched=watched, behaviour=findings.behaviour)
         catalog, labels = self._labelled(experiment, catalog, members, indexes)
-        self._warn(catalog)
+        self._warn(*watching.doubts(self.experiment, catalog))
         status = np.zeros(len(members), np.int8)
         return Revision(None, catalog, labels, spec, members, None, status, status > 0)
 
@@ -317,26 +314,10 @@ class Setup:
     def _labelled(
         self, experiment: Experiment, catalog: Catalog, members: Members, indexes: dict[str, Any]
     ) -> tuple[Catalog, Labels]:
-        labels = Labels(experiment, catalog, members, indexes)
-        arrays = {
-            name: catalog.arrays[name] for name in catalog.arrays if name not in catalog.labels
-        }
-        arrays |= {name: array for name, (array, _) in labels.arrays.items()}
-        shared = {dim for array, _ in labels.arrays.values() for dim in array.dims}
-        known = dict.fromkeys([*catalog.sweep, *members.columns])
-        varied = [name for name in known if name != "replicate"]
-        scattered = self.experiment.members.columns.keys() - self.study.sweep.keys()
-        was_scattered = catalog.columns.keys() - set(catalog.sweep)
-        extra = self._origin.fingerprint if self._origin else {}
+        catalog, labels = with_labels(catalog, experiment, members, indexes)
         return catalog.but(
-            arrays=arrays,
-            labels=sorted(labels.arrays.keys() - indexes.keys()),
-            members_digest=members.digest(),
-            columns={name: catalog.stored_name(name) for name in sorted(members.columns)},
-            scalars=growth.recorded_scalars(experiment, varied),
-            sweep=[name for name in varied if name not in {*scattered, *was_scattered}],
-            rigid_dims=sorted({*catalog.rigid_dims, *(shared & catalog.usual_sizes.keys())}),
-            fingerprint=growth.fingerprint(experiment, experiment.clock.steps, extra),
+            scalars=growth.recorded_scalars(experiment, {*catalog.columns} - {"replicate"}),
+            fingerprint=growth.fingerprint(experiment, experiment.clock.steps, self._origin_part),
             states=experiment.states,
             recent_inputs=self._recent.record(experiment),
             provenance=catalog.provenance | ({"warning": self._doubt} if self._doubt else {}),

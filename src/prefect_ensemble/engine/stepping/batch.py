@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from prefect_ensemble.engine.stepping.block import BatchState, BlockRun, StopBatch
+from prefect_ensemble.engine.stepping.batch_state import BatchState, StopBatch
+from prefect_ensemble.engine.stepping.block import BlockRun
 from prefect_ensemble.engine.stepping.block_commit import BlockCommit
 from prefect_ensemble.engine.stepping.global_generators import UnseededDrawError
 from prefect_ensemble.engine.stepping.heartbeat import Heartbeat

@@ -1,72 +1,29 @@
 """Running the members of one block: resuming, stepping, checkpointing, isolating and retrying."""
 
-import logging
 import time
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
 
+from prefect_ensemble.engine.stepping.batch_state import BatchState, StopBatch, member_error
 from prefect_ensemble.engine.stepping.block_commit import BlockCommit
 from prefect_ensemble.engine.stepping.casting import OutputError
-from prefect_ensemble.engine.stepping.heartbeat import Heartbeat
 from prefect_ensemble.engine.stepping.instances import new_recorder, new_simulation
-from prefect_ensemble.engine.stepping.lookout import Lookout
-from prefect_ensemble.engine.stepping.messages import MOST_FAILURES, Batch, BatchResult, Plan
-from prefect_ensemble.engine.stepping.moments import note_moment, present_step
-from prefect_ensemble.engine.stepping.origin import begin
+from prefect_ensemble.engine.stepping.messages import MOST_FAILURES
+from prefect_ensemble.engine.stepping.moments import present_step
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
 from prefect_ensemble.engine.stepping.state import UnsavableError, load, save
 from prefect_ensemble.io.backoff import Backoff
-from prefect_ensemble.model.failures import kind_of, user_traceback
-from prefect_ensemble.store.arrays import DamagedChunkError
-from prefect_ensemble.store.checkpoints import CheckpointIndex, Saved
+from prefect_ensemble.model.failures import kind_of
+from prefect_ensemble.store.checkpoints import Saved
 from prefect_ensemble.store.status import NO_RESULT, PENDING
-from prefect_ensemble.store.volumes.volume import OwnershipLostError, StorageError, StorageFullError
 
 ALIKE_FAILURES = 4
 """This many alike, with no success, suggest a fault in the model and not in the members."""
 RETRY_PAUSES = (0.1, 30.0)
 """The first and the longest pause, in seconds, before a member is tried again."""
-
-_NOT_THE_MEMBERS_FAULT = (StorageError, StorageFullError, OwnershipLostError, DamagedChunkError)
-logger = logging.getLogger(__name__)
-
-
-class StopBatch(BaseException):
-    """Leave the batch, with all work so far committed."""
-
-
-@dataclass
-class BatchState:
-    """What the blocks of one batch share."""
-
-    batch: Batch
-    plan: Plan
-    checkpoints: CheckpointIndex
-    heartbeat: Heartbeat
-    lookout: Lookout
-    result: BatchResult = field(default_factory=BatchResult)
-    committed_at: float = field(default_factory=time.monotonic)
-    unsaved_steps: int = 0
-    failure_kinds: set[str] = field(default_factory=set)
-    warned: set[str] = field(default_factory=set)
-
-    @property
-    def doubts_model(self) -> bool:
-        return not (self.batch.is_proven or self.result.computed or len(self.failure_kinds) > 1)
-
-    def commit(self, commits: BlockCommit, wait: bool = True) -> None:
-        self.lookout.before_commit(self.result)
-        commits.commit(self.result, wait=wait)
-        self.committed_at, self.unsaved_steps = time.monotonic(), 0
-
-    def warn_once(self, message: str) -> None:
-        if message not in self.warned:
-            self.warned.add(message)
-            logger.warning("%s", message)
 
 
 class BlockRun:
@@ -204,7 +161,7 @@ class BlockRun:
                 + ("depends on the whole clock." if saved.state else "cannot be checkpointed.")
             )
         simulation = self._simulation = new_simulation(self._cohort, rows)
-        begin(simulation)
+        simulation.begin()
         return simulation, {}
 
     def _step_to_end(self, simulation: Simulation, stops: dict[int, int]) -> None:
@@ -316,17 +273,3 @@ class BlockRun:
 
     def _commit(self, wait: bool = True) -> None:
         self._shared.commit(self._commits, wait)
-
-
-def member_error(error: BaseException, shared: BatchState, simulation: Simulation | None) -> str:
-    """The text of an error that a member is to blame for. Any other is raised again."""
-    is_members = isinstance(error, Exception | SystemExit)
-    is_members &= not isinstance(error, _NOT_THE_MEMBERS_FAULT)
-    if simulation and is_members:
-        note_moment(error, simulation)
-    if simulation:
-        simulation.abandon()
-    if not is_members:
-        raise error
-    shared.lookout.files.settle(failed=True)
-    return user_traceback(error)

@@ -138,6 +138,13 @@ class Simulation:
         """Whether the values of `reader` and `assign` have."""
         return self.spec.vectorized
 
+    def begin(self) -> None:
+        """Go to the start of the clock, which may have the state of another study."""
+        if self.spec.origin:
+            self.spec.origin.start(self)
+        else:
+            self.initialize()
+
     def initialize(self) -> None:
         ctx = self.ctx
         ctx.step, ctx.time, ctx.dt = self.spec.moment(0)

@@ -4,7 +4,6 @@ What is found is remembered in the user's cache folder, so that a rerun starts n
 """
 
 import contextlib
-import functools
 import json
 import os
 from collections import deque
@@ -15,11 +14,10 @@ import numpy as np
 
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.adapters.adapter import Discoverable
-from prefect_ensemble.model.code import Code, unpack
+from prefect_ensemble.model.code import Code
 from prefect_ensemble.model.context import Context
 from prefect_ensemble.model.failures import user_traceback
 from prefect_ensemble.model.variables import Variable
-from prefect_ensemble.processes.channel import Channel
 from prefect_ensemble.processes.child import WorkerDiedError, call_in_child
 
 FORMAT_VERSION = 2
@@ -41,7 +39,7 @@ class Trial(NamedTuple):
 def discover(trial: Trial, code: Code, timeout: float | None) -> Found | str:
     """The outputs, or the error."""
     try:
-        call = functools.partial(_attempt_packed, code.pack(trial))
+        call = code.as_call(_attempt, trial)
     except InputError:
         return _attempt(trial)  # `simulate` also takes models that cannot leave this process
     said: deque[Any] = deque(maxlen=_LAST_LINES)
@@ -52,10 +50,6 @@ def discover(trial: Trial, code: Code, timeout: float | None) -> Found | str:
         return "\n  ".join([f"{death} {death.stacks}".strip(), *lines])
     except TimeoutError:
         return f"It ran for longer than its timeout of {timeout:g} s."
-
-
-def _attempt_packed(packed: bytes, channel: Channel) -> Found | str:
-    return _attempt(unpack(packed))
 
 
 def as_variables(found: Found) -> dict[str, Variable]:

@@ -17,6 +17,7 @@ from prefect_ensemble.model.adapters.adapter import listed, parameter_from
 from prefect_ensemble.model.context import Context
 from prefect_ensemble.model.fingerprint import digest, file_digest
 from prefect_ensemble.model.variables import REQUIRED, Variable
+from prefect_ensemble.processes.scratch import process_folder
 
 Files = Sequence[str | Path] | Mapping[str, str | Path]
 """Paths, or a mapping from the name in the member's folder to the path."""
@@ -126,7 +127,7 @@ class Workspace:
 
     def _new_folder(self, values: Mapping[str, Any]) -> Path:
         if self._keep_in is None:
-            return Path(tempfile.mkdtemp(prefix="ensemble-member-"))
+            return Path(tempfile.mkdtemp(prefix="member-", dir=process_folder()))
         text = json.dumps(values, indent=1, sort_keys=True, default=str)
         # Named by its values, so that another attempt replaces it and finds no stale result.
         folder = self._keep_in / f"member-{digest(text)[:16]}"

@@ -1,0 +1,1 @@
+"""Starting members from the final state of another study."""

@@ -1,0 +1,131 @@
+"""Whether a study can start from the store that it names, and starting its members."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.engine.start_from.compiled import take_over_compiled
+from prefect_ensemble.engine.start_from.source import SourceStore
+from prefect_ensemble.engine.start_from.takeover import take_over
+from prefect_ensemble.engine.stepping.compiled import checkpoint
+from prefect_ensemble.engine.stepping.simulation import Simulation
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.format import Fingerprint, Kind, Part
+from prefect_ensemble.store.place import locate
+from prefect_ensemble.store.status import DONE, is_whole, read_status
+from prefect_ensemble.study.experiment import Experiment
+from prefect_ensemble.study.members import Members
+from prefect_ensemble.study.section import under
+
+_OTHER_KIND = "one model is vectorized or compiled, and the other is not. Use the same for both."
+
+
+class Origin:
+    def __init__(self, experiment: Experiment) -> None:
+        study, model = experiment.study, experiment.model
+        assert study.start_from is not None
+        if not all(process.checkpointable for process in model.processes.values()):
+            raise InputError(
+                "this model takes no checkpoints, so it cannot start from one. Remove it."
+            )
+        place = locate(study.locate(study.start_from.store))
+        store = self._store = SourceStore(place, model, study.start_from.member)
+        self._said: set[str] = set()
+        if (store.catalog.piece > 0) != (model._vectorized or model._compiled):
+            raise InputError(_OTHER_KIND)
+        self._refuse_other_model(experiment)
+        members, sources = self._matched(experiment)
+        self._refuse_ignored(experiment, members, sources)
+        sources = np.unique(sources)
+        status = read_status(place, store.catalog)[sources]
+        # A vectorized model goes on stepping members that have stopped, so their state is not kept.
+        if not (status == DONE if model._vectorized else is_whole(status)).all():
+            raise InputError(f"{place.location} is not finished. Run its study first.")
+        for source in sources.tolist():
+            if store.saved(source).state.startswith(checkpoint.MAGIC) != model._compiled:
+                raise InputError(_OTHER_KIND)
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        return {Part(Kind.ORIGIN): self._store.identity}
+
+    def start(self, simulation: Simulation) -> None:
+        """Initialize, then take over the state that the other study's steps produced."""
+        cohort, rows = simulation.cohort, list(simulation.rows)
+        own = {
+            name: np.broadcast_to(each, len(cohort.members))[rows]
+            for name, each in cohort.labels.items()
+        }
+        sources = self._store.sources(own, len(rows)).tolist()
+        take = take_over_compiled if simulation.spec.compiled else take_over
+        take(simulation, self._store, sources, self._said)
+
+    def telling_members(self, experiment: Experiment) -> list[int]:
+        """A few members that together differ from their sources in all that any member does."""
+        (members, sources), theirs = self._matched(experiment), self._store.parameters
+        differences = [
+            (column != theirs[name][sources]).reshape(len(members), -1).any(axis=1)
+            for name, column in members.columns.items()
+            if name in theirs and column.shape[1:] == theirs[name].shape[1:]
+        ]
+        chosen = []
+        while differences := [each for each in differences if each.any()]:
+            chosen.append(int(np.sum(differences, axis=0).argmax()))
+            differences = [each for each in differences if not each[chosen[-1]]]
+        return chosen or [0]
+
+    def doubt(self, experiment: Experiment) -> str | None:
+        """A warning, if this study does not simply go on where the other ended."""
+        theirs, clock, assimilation = (
+            self._store.catalog.clock,
+            experiment.clock,
+            experiment.assimilation,
+        )
+        end, start = theirs.describe(theirs.steps), clock.describe(0)
+        if end != start and theirs.steps and clock.steps:
+            return (
+                f"start_from: the state of {end} is taken for that of {start}, where the clock "
+                "starts. If that is not meant, change clock.start."
+            )
+        if self._store.catalog.is_filtered and assimilation and assimilation.meets_at(0):
+            return (
+                f"start_from: if that store's filter had the observations of {start}, they are "
+                "taken in twice. Let this study's observations begin after that."
+            )
+        return None
+
+    def _matched(self, experiment: Experiment) -> tuple[Members, NDArray[np.intp]]:
+        """The study's members with all their scalars, and the source of each."""
+        members = experiment.members.with_constants(experiment.scalars)
+        return members, self._store.sources(members.columns, len(members))
+
+    def _refuse_other_model(self, experiment: Experiment) -> None:
+        """A checkpoint holds the processes' states by position."""
+        theirs, ours = dict(self._store.catalog.states), dict(experiment.states)
+        if list(theirs) != list(ours):
+            raise InputError(
+                f"its model has the processes {list(theirs)}, and this one {list(ours)}. Give them "
+                "the same names, in the same order."
+            )
+        is_related = any(set(states) & set(ours[name]) for name, states in theirs.items())
+        if any(theirs.values()) and not is_related:
+            raise InputError(
+                "its model shares no state variable with this one. Name another store."
+            )
+
+    def _refuse_ignored(
+        self, experiment: Experiment, members: Members, sources: NDArray[np.intp]
+    ) -> None:
+        """A BMI instance is taken over whole, with what it read from its configuration."""
+        built_in = getattr(experiment.model.processes.get(""), "_built_in", ())
+        theirs = self._store.parameters
+        for name in sorted(members.columns.keys() & theirs.keys() & set(built_in)):
+            if not np.array_equal(members.columns[name], theirs[name][sources]):
+                raise InputError(
+                    f"the model is taken over with the configuration that it had, so another "
+                    f"'{name}' would have no effect. Keep its value, or set it through inputs."
+                )
+
+
+def origin_of(experiment: Experiment) -> Origin | None:
+    with under(experiment.study.file), under("start_from"):
+        return Origin(experiment) if experiment.study.start_from else None
