@@ -19,9 +19,12 @@ from pathlib import Path
 
 BLOCK = re.compile(r"(?:`([\w/-]+\.\w+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
 COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+# In a terminal these are a bar, which leaves nothing behind.
+PROGRESS = re.compile(r"^(Setting up\.|[\d,]+ of [\d,]+ members(, about .* left)?)\n", re.MULTILINE)
 
 
 def compare(expected, printed, example):
+    expected, printed = PROGRESS.sub("", expected), PROGRESS.sub("", printed)
     leeway = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
     agrees = doctest.OutputChecker().check_output(expected, printed, leeway)
     assert agrees, f"{example}\nprinted\n{printed}\nand the page says\n{expected}"

@@ -39,5 +39,5 @@ def process_folder() -> Path:
 @functools.cache
 def _lasting_folder(process: int, parent: str) -> Path:
     stack = contextlib.ExitStack()
-    atexit.register(lambda: os.getpid() == process and stack.close())
+    atexit.register(lambda: stack.close() if os.getpid() == process else None)  # not in a fork
     return stack.enter_context(scratch_folder("ensemble-members-"))

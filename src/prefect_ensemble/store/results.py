@@ -74,6 +74,9 @@ def _restore_types(dataset: "xr.Dataset") -> None:
     for name, variable in list(dataset.variables.items()):
         if variable.attrs.get("format") == MIXED:
             dataset.coords[name] = variable.copy(data=from_mixed_text(variable.to_numpy()))
+        elif variable.dtype.kind == "T" and name in dataset.coords:
+            # NumPy's own strings take no NaN, so xarray could not align two stores.
+            dataset.coords[name] = variable.to_base_variable().astype(object)
         elif (kind := variable.attrs.pop(GIVEN_AS, None)) and variable.size:
             with np.errstate(invalid="ignore"):
                 if (variable.astype(kind) == variable).all():
