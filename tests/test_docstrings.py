@@ -15,8 +15,8 @@ from prefect_ensemble import Study
 from tests.test_public_names import PUBLIC
 
 NAMES = [f"{home}.{name}" for home in PUBLIC for name in importlib.import_module(home).__all__]
-# Users are handed these, and never call them.
-NOT_CALLED = {"Context", "Graph", "JobError", "JobState"}
+# Users never call these themselves.
+NOT_CALLED = {"Context", "Graph", "JobError", "JobState", "Process"}
 SLOW = re.compile(r"\.(flows|tasks|blocks|jobs|BmiModel|posterior|to_arviz)\b")
 
 

@@ -30,10 +30,12 @@ def test_the_examples_run(page, tmp_path, prefect_api):
     assert ran.returncode == 0, ran.stderr
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
-def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / file if file else page
+def test_the_links_of_the_readme_lead_somewhere():
+    """`make docs` checks those of the other pages."""
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", (ROOT / "README.md").read_text())
+    assert links
+    for file, anchor in links:
+        target = ROOT / (file or "README.md")
         assert target.exists(), file
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)

@@ -14,10 +14,11 @@ PUBLIC = [f"prefect_ensemble{part}" for part in PARTS]
 
 
 @pytest.mark.parametrize("name", PUBLIC)
-def test_every_public_name_exists_and_is_in_the_manual(name):
-    module = importlib.import_module(name)
-    assert all(hasattr(module, each) for each in module.__all__)
-    assert [each for each in module.__all__ if not re.search(rf"\b{each}\b", MANUAL)] == []
+def test_the_reference_has_the_public_names_and_no_others(name):
+    page = (ROOT / "docs/reference/python.md").read_text(encoding="utf-8")
+    blocks = re.findall(rf"currentmodule:: {re.escape(name)}\n(.*?)```", page, re.DOTALL)
+    listed = re.findall(r"auto\w+:: (\w+)", "".join(blocks))
+    assert sorted(listed) == sorted(importlib.import_module(name).__all__)
 
 
 def test_the_manual_imports_public_names_only():

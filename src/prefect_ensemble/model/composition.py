@@ -29,6 +29,11 @@ class Model:
     Args:
         **processes: Subclasses of `Process`, each under the name that it has in the model.
 
+    Attributes:
+        processes: The processes by name, in the order in which they run.
+        variables: Every declared variable, under the name that studies and stores use.
+        parameters: Those of the variables that are parameters.
+
     Raises:
         InputError: A link leads nowhere, or the processes read from each other in a cycle.
 
@@ -70,7 +75,6 @@ class Model:
         self.processes: Mapping[str, type[Process]] = {
             name: processes[name] for name in self._order()
         }
-        """The processes by name, in the order in which they run."""
         self._addresses: dict[str, Address] = {}
         for name, process in self.processes.items():
             for attribute in process._variables:
@@ -79,7 +83,6 @@ class Model:
             name: processes[owner]._variables[attribute]
             for name, (owner, attribute) in self._addresses.items()
         }
-        """Every declared variable, under the name that studies and stores use."""
         self.parameters: Mapping[str, Variable] = {
             name: variable for name, variable in self.variables.items() if variable.kind == "param"
         }

@@ -23,6 +23,16 @@ class Process:
     instance of its own, on which its parameters are already set. Any other attribute is a helper:
     checkpoints keep it, but it cannot be saved as an output.
 
+    Attributes:
+        vectorized: Set this to True on the class to have one instance step many members. Numeric
+            parameters then have the member axis first.
+        compiled: Set this to True to have Numba compile the methods, which are written for one
+            member, and the loop around them. This needs the `numba` extra.
+        checkpointable: Set this to False if the state cannot be saved. An interrupted member then
+            starts again.
+        model_version: Text for a process in an installed package. Change it whenever the results
+            change.
+
     Example:
         >>> from prefect_ensemble import Process, Study, param, simulate, state
         >>> class Decay(Process):
@@ -51,13 +61,9 @@ class Process:
     _keeps_global_generator: ClassVar[bool] = False
 
     vectorized: ClassVar[bool] = False
-    """One instance steps many members, and numeric parameters have the member axis first."""
     compiled: ClassVar[bool] = False
-    """Numba compiles the methods, which are written for one member, and the loop around them."""
     checkpointable: ClassVar[bool] = True
-    """Set to False where the state cannot be saved: an interrupted member then starts again."""
     model_version: ClassVar[str | None] = None
-    """For a process in an installed package: change this whenever its results change."""
 
     def initialize(self, ctx: Context) -> None:
         """Set the initial state, which is the first snapshot.

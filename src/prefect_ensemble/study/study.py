@@ -238,7 +238,7 @@ class Study(Section, metaclass=OwnMethodsOnly):
 
     @property
     def name(self) -> str:
-        """What its runs are called: the stem of its file, or else of its store.
+        """What its runs are called, which is the stem of its file, or else of its store.
 
         A file that is called study.yaml gives the name of its folder.
         """
@@ -253,7 +253,7 @@ class Study(Section, metaclass=OwnMethodsOnly):
 
     @property
     def folder(self) -> Path:
-        """Where its relative paths start: beside its file, or else where it was made."""
+        """Where its relative paths start, which is beside its file, or else where it was made."""
         return self._folder
 
     @property
