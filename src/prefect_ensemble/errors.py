@@ -85,3 +85,11 @@ def _packages_of(extra: str) -> list[str]:
 
     lines = (line.partition(";") for line in requires("prefect-ensemble") or ())
     return [package.strip() for package, _, marker in lines if f'extra == "{extra}"' in marker]
+
+
+def require_format(what: str, found: object, own: int) -> None:
+    if found != own:
+        raise InputError(
+            f"{what} has format {found}, and this release reads format {own}. Upgrade "
+            "prefect-ensemble."
+        )

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self, cast
 
 from pydantic import BaseModel, PlainValidator, ValidationError
 
-from prefect_ensemble.errors import InputError
+from prefect_ensemble.errors import InputError, require_format
 from prefect_ensemble.format import Kind, Part, stored_json
 from prefect_ensemble.store.arrays import Array, Index
 from prefect_ensemble.store.letter_case import refuse_case_clash
@@ -240,11 +240,7 @@ def find_catalog(place: Place) -> Catalog | None:
     attributes = root_attributes(place) or {}
     if CATALOG_ATTRIBUTE not in attributes:
         return None
-    if attributes.get(FORMAT_ATTRIBUTE) != FORMAT_VERSION:
-        raise InputError(
-            f"{place.location} has format {attributes.get(FORMAT_ATTRIBUTE)}, and this release "
-            f"reads format {FORMAT_VERSION}. Upgrade prefect-ensemble."
-        )
+    require_format(place.location, attributes.get(FORMAT_ATTRIBUTE), FORMAT_VERSION)
     try:
         catalog = Catalog.model_validate_json(attributes[CATALOG_ATTRIBUTE])
     except ValidationError:

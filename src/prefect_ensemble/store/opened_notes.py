@@ -4,24 +4,32 @@ A note is written before the work that it speaks of is committed, so it outlives
 store's owner moves the notes into the catalog.
 """
 
+import json
 import uuid
 
-from prefect_ensemble.format import stored_json
+from prefect_ensemble.errors import require_format
+from prefect_ensemble.format import stored
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.watched import Watched
 
+FORMAT_VERSION = 1
+
 
 def add_note(writer: Writer, catalog: Catalog, news: Watched) -> None:
     key = f"{_folder(writer.place)}/{catalog.id}.{uuid.uuid4().hex}.json"
-    writer.place.volume.put(key, stored_json(news).encode(), writer.grant)
+    text = json.dumps({"format": FORMAT_VERSION, **stored(news)})
+    writer.place.volume.put(key, text.encode(), writer.grant)
     writer.sync()
 
 
 def read_notes(place: Place, catalog: Catalog) -> list[Watched]:
     names = sorted(name for name in note_names(place) if name.startswith(catalog.id))
-    notes = (place.volume.get(f"{_folder(place)}/{name}") for name in names)
-    return [Watched.model_validate_json(note) for note in notes if note]
+    texts = (place.volume.get(f"{_folder(place)}/{name}") for name in names)
+    notes = [json.loads(text) for text in texts if text]
+    for note in notes:
+        require_format(f"A note in {_folder(place)}", note.get("format"), FORMAT_VERSION)
+    return list(map(Watched.model_validate, notes))
 
 
 def delete_notes(writer: Writer) -> None:

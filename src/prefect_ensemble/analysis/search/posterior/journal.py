@@ -11,7 +11,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from prefect_ensemble.errors import InputError
+from prefect_ensemble.errors import require_format
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.posterior import LOG_LIKELIHOOD
 from prefect_ensemble.store.watched import Watched
@@ -29,11 +29,7 @@ def read_subject(place: Place) -> dict[str, str] | None:
         stored = json.loads(place.get(_SUBJECT) or b"")
     except ValueError:
         return None
-    if stored["format"] != FORMAT_VERSION:
-        raise InputError(
-            f"{place.location} has format {stored['format']}, and this release reads format "
-            f"{FORMAT_VERSION}. Upgrade prefect-ensemble."
-        )
+    require_format(place.location, stored["format"], FORMAT_VERSION)
     return dict(stored["subject"])
 
 

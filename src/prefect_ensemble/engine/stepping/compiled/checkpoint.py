@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from prefect_ensemble.engine.stepping.accumulators import Running
 from prefect_ensemble.engine.stepping.compiled.simulation import CompiledSimulation
 from prefect_ensemble.engine.stepping.records import Address
+from prefect_ensemble.errors import require_format
 
-MAGIC = b"prefect-ensemble compiled state 1\n"
+FORMAT_VERSION = 1
+MAGIC = b"prefect-ensemble compiled state "
 _PROGRESS = ("step", "is_stopped", "rng")
 
 
@@ -27,7 +29,9 @@ class State:
     def decode(cls, state: bytes) -> "State":
         if not state.startswith(MAGIC):
             raise ValueError("the model that saved it was not compiled")
-        return cls(*pickle.loads(state[len(MAGIC) :]))
+        version, _, pickled = state.removeprefix(MAGIC).partition(b"\n")
+        require_format("The compiled model's state", int(version), FORMAT_VERSION)
+        return cls(*pickle.loads(pickled))
 
 
 def save(simulation: CompiledSimulation) -> bytes:
@@ -38,7 +42,8 @@ def save(simulation: CompiledSimulation) -> bytes:
         if attributes[address].tobytes() == given.tobytes():
             del attributes[address]
     progress = {name: members[name] for name in _PROGRESS if name in (loop.dtype.names or ())}
-    return MAGIC + pickle.dumps((attributes, progress, simulation.statistics), 4)
+    pickled = pickle.dumps((attributes, progress, simulation.statistics), 4)
+    return b"%b%d\n%b" % (MAGIC, FORMAT_VERSION, pickled)
 
 
 def load(simulation: CompiledSimulation, state: bytes, step: int) -> None:
