@@ -160,7 +160,7 @@ def check_compilation(
         return Verdict(
             False,
             f"The compiled run differs from the interpreted one in {where}. Look for two "
-            "attributes that share an array, or an integer beyond 64 bits. If the model magnifies "
+            "attributes that share an array. If the model magnifies "
             "rounding errors, raise --tolerance.",
         )
     how = f"within {tolerance:g}" if difference(0) else "bit for bit"

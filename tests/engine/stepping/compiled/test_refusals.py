@@ -38,6 +38,7 @@ class Broken(Process):
         ("self.x = random.random()", "Draw from ctx.rng", 20),
         ("self.x = ctx.clock[0]", "ctx has no 'clock'", 20),
         ("self.x = len(open('file').read())", "cannot use 'open'", 20),
+        ("self.x = 2.0 * hasattr(self, 'count')", "self can be passed only to your own", 20),
         ("import math", "does not offer this statement", 20),
         ("self.x = helper(self.x)", "Numba ", 8),
     ],

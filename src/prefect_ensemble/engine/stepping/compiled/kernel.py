@@ -1,9 +1,12 @@
 """A model's machine code: compiled by the first process that needs it, and then read from disk."""
 
+import contextlib
 import functools
 import os
+import shutil
 import sys
 import tempfile
+import time
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -21,6 +24,7 @@ from prefect_ensemble.io.atomic import write_atomically
 from prefect_ensemble.model.fingerprint import digest
 
 CACHE_VARIABLE = "PREFECT_ENSEMBLE_COMPILE_CACHE"
+_KEPT_SECONDS = 30 * 86_400
 
 
 class Kernel:
@@ -58,6 +62,7 @@ def _compile(key: str, loop: Loop, spec: SimulationSpec, sources: Sources) -> di
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
             write_atomically(path, loop.text.encode())
+            _prune(path.parents[1])
         exec(compile(loop.text, path, "exec"), space)
         try:
             return {
@@ -100,12 +105,21 @@ def _folder(key: str) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
+        folder.touch()
     except OSError as error:
         raise CompileError(
             f"Compiled code cannot be kept in {folder.parent} ({error.strerror}). Name another "
             f"folder in {CACHE_VARIABLE}."
         ) from None
     return folder
+
+
+def _prune(cache: Path) -> None:
+    """Remove what no run has used for a month. The folder may hold other things, which stay."""
+    for loop in cache.glob(f"{'[0-9a-f]' * 32}/loop.py"):
+        with contextlib.suppress(OSError):  # another run is at it too, or it is another user's
+            if time.time() - loop.parent.stat().st_mtime > _KEPT_SECONDS:
+                shutil.rmtree(loop.parent)
 
 
 @functools.cache

@@ -5,6 +5,8 @@ An array attribute lives in the member's record. Assigning to it must not write 
 words refers to the new array: its address, and the owner of its memory.
 """
 
+import math
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,6 +18,8 @@ from numba.extending import overload, overload_method, register_jitable
 # Its annotations overlook that callers leave out the first argument.
 intrinsic: Callable[[Any], Any] = extending.intrinsic
 _RESIZED = "An array of a compiled model has a fixed shape, the same in every step and member"
+_TOO_LARGE = "A compiled model cannot hold an integer beyond 64 bits. Use a float"
+_BEYOND_INTEGERS = 2.0**63
 
 
 class Context(NamedTuple):
@@ -75,6 +79,8 @@ def _power_of_numbers(base: Any, exponent: Any) -> Any:
     def of_integers(base: Any, exponent: Any) -> Any:
         if exponent < 0:
             raise ValueError("A compiled model needs a float as the base of a negative power")
+        if abs(float(base)) ** exponent >= _BEYOND_INTEGERS:
+            raise OverflowError(_TOO_LARGE)
         return base**exponent
 
     def of_floats(base: Any, exponent: Any) -> Any:
@@ -100,6 +106,50 @@ def _c_pow(typing: Any, base: Any, exponent: Any) -> Any:
         return builder.call(function, arguments)
 
     return types.float64(types.float64, types.float64), generate
+
+
+def _checked(instruction: str) -> Any:
+    """An operation on integers that raises where Python's would outgrow 64 bits."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        outcome = getattr(builder, instruction)(*arguments)
+        with builder.if_then(builder.extract_value(outcome, 1), likely=False):
+            context.call_conv.return_user_exc(builder, OverflowError, (_TOO_LARGE,))
+        return builder.extract_value(outcome, 0)
+
+    return intrinsic(lambda typing, one, other: (types.int64(types.int64, types.int64), generate))
+
+
+@register_jitable
+def _shift_left(number: int, places: int) -> int:
+    if places < 0:
+        raise ValueError("negative shift count")
+    if number and (places > 63 or number << places >> places != number):
+        raise OverflowError(_TOO_LARGE)
+    return number and number << places
+
+
+CHECKED = {
+    operator.add: _checked("sadd_with_overflow"),
+    operator.sub: _checked("ssub_with_overflow"),
+    operator.mul: _checked("smul_with_overflow"),
+    operator.lshift: _shift_left,
+}
+ROUNDINGS = (int, round, math.floor, math.ceil, math.trunc)
+
+
+def roundable(value: Any) -> None:
+    """The argument of one of the `ROUNDINGS`, in compiled code only."""
+
+
+@overload(roundable)
+def _roundable(value: Any) -> Any:
+    def of_float(value: Any) -> Any:
+        if not abs(value) < _BEYOND_INTEGERS:
+            raise OverflowError(_TOO_LARGE)
+        return value
+
+    return of_float if isinstance(value, types.Float) else lambda value: value
 
 
 @intrinsic

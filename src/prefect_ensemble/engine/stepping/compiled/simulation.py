@@ -118,7 +118,7 @@ class CompiledSimulation(Simulation):
         field[members] = value
 
     def take_over(self, members: NDArray[np.intp], records: NDArray[Any]) -> None:
-        """Give these members the records of others. They keep their random numbers and inputs."""
+        """Give these members the records of others. They keep their random numbers and forcing."""
         for name in self.loop.dtype.names or ():
             if not name.startswith(("rng", "case")):
                 self.members[name][members] = records[name]

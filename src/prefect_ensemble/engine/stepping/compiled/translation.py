@@ -1,14 +1,15 @@
 """Compiling a process's unchanged methods, with the member's record in the place of `self`.
 
 No source is rewritten. One pass over Numba's own reading of the bytecode points each `self.name` at
-a field, a method or a constant, and a second refuses assignments that would lose something.
+a field, a method or a constant. A second, once types are known, lets nothing be lost in silence: it
+refuses assignments that would cut a value down, and makes integers raise where they would wrap.
 """
 
 import inspect
 import operator
 import random
 from collections.abc import Callable
-from types import FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numba
@@ -106,13 +107,23 @@ class _Rewriter:
             return self._load_own(value.attr)
         if operation in ("binop", "inplace_binop") and value.fn in _POWERS:
             return self._call(_POWERS[value.fn], value.lhs, value.rhs)
-        if operation == "call" and self._is_translated(callee := self._meaning(value.func)):
-            arguments = [self._self(), *value.args] if callee.takes_self else value.args
-            meanings = [_SELF] * callee.takes_self + list(map(self._meaning, value.args))
+        return self._redirected(value) if operation == "call" else value
+
+    def _redirected(self, call: Any) -> Any:
+        callee, meanings = self._meaning(call.func), list(map(self._meaning, call.args))
+        if self._is_translated(callee):
+            arguments = [self._self(), *call.args] if callee.takes_self else call.args
+            meanings = [_SELF] * callee.takes_self + meanings
             own = next((n for n, each in enumerate(meanings) if each is _SELF), None)
             function = self._global(self._translator(callee.value, self._process, own))
-            return ir.Expr.call(function, arguments, value.kws, self._loc, vararg=value.vararg)
-        return value
+            return ir.Expr.call(function, arguments, call.kws, self._loc, vararg=call.vararg)
+        called: Any = callee.value if isinstance(callee, _Known) else None
+        # Numba would answer hasattr(self, ...) and its kin for the record, with other names in it.
+        if isinstance(called, BuiltinFunctionType) and any(each is _SELF for each in meanings):
+            raise Refusal("self can be passed only to your own functions.", self._loc)
+        if any(called is each for each in operations.ROUNDINGS) and len(call.args) == 1:
+            return self._call(called, self._named(self._call(operations.roundable, *call.args)))
+        return call
 
     def _constant(self, known: _Known, original: Any) -> Any:
         value = known.value
@@ -244,9 +255,9 @@ class _PointAtRecord(FunctionPass):
         return True
 
 
-@register_pass(mutates_CFG=False, analysis_only=True)
-class _CheckAssignments(FunctionPass):
-    _name = "prefect_ensemble_check_assignments"
+@register_pass(mutates_CFG=False, analysis_only=False)
+class _GuardValues(FunctionPass):
+    _name = "prefect_ensemble_guard_values"
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -263,11 +274,23 @@ class _CheckAssignments(FunctionPass):
                 if getattr(kind_of[call.func.name], "typing_key", None) is operations.bind:
                     storage, _, value = (kind_of[each.name] for each in call.args)
                     check_assignment(storage, value, call.loc)
-        return False
+            for expression in block.find_exprs():
+                if expression.op in ("binop", "inplace_binop"):
+                    _guard_overflow(expression, state.calltypes[expression])
+        return True
+
+
+def _guard_overflow(expression: Any, signature: Any) -> None:
+    """Only now, as it would slow compiling down to make a call of every sum of floats."""
+    key = "fn" if expression.op == "binop" else "immutable_fn"
+    checked = operations.CHECKED.get(getattr(expression, key))
+    if checked and signature.return_type == numba.int64:
+        setattr(expression, key, checked)
+        expression.static_lhs = expression.static_rhs = ir.UNDEFINED
 
 
 class _Compiler(Pipeline):
-    before_typing, after_typing = _PointAtRecord, _CheckAssignments
+    before_typing, after_typing = _PointAtRecord, _GuardValues
 
     def compile_extra(self, function: Any) -> Any:
         try:
