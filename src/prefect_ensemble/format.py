@@ -42,7 +42,7 @@ _FIELDS = {
 }
 _ADDED = {
     "Catalog": "watched behaviour nonfinite versions recent_inputs rewinds",
-    "Variable": "saved",
+    "Variable": "saved read_only",
     "Behaviour": "mentioned",
 }
 

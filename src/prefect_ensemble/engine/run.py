@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from prefect_ensemble.engine.assimilation.record import count_replaced
 from prefect_ensemble.engine.backlog import Backlog
 from prefect_ensemble.engine.nonfinite import NonfiniteTally
 from prefect_ensemble.engine.planning.provenance import with_provenance
@@ -167,14 +166,18 @@ class Run:
         self._require_store()
         catalog = self._nonfinite.record(self.writer)
         seconds, selection = time.monotonic() - self._started, self.plan.selection
-        summary = summarize(self.place, catalog, self.members, selection, self.cached, seconds)
+        summary = summarize(
+            self.place,
+            catalog,
+            self.members,
+            selection,
+            self.cached,
+            seconds,
+            self.plan.assimilation,
+        )
         if summary.nonfinite:
             logger.warning("%s", summary.describe_nonfinite())
-        if self.plan.assimilation is None or summary.pending:
-            return summary
-        return replace(
-            summary, replaced=count_replaced(self.place, catalog, self.plan.assimilation)
-        )
+        return summary
 
     def _require_store(self) -> None:
         if self.place.get(ROOT) is None:

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.engine.assimilation.record import count_replaced
 from prefect_ensemble.engine.stepping.messages import MOST_FAILURES
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.nonfinite import describe_first, find_nonfinite
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.status import FAILED, PENDING, is_whole, read_errors, read_status
+from prefect_ensemble.study.assimilation import Assimilation
 from prefect_ensemble.study.members import Members
 
 
@@ -88,12 +90,18 @@ def summarize(
     selection: NDArray[np.bool_],
     cached: int,
     seconds: float,
+    assimilation: Assimilation | None,
 ) -> Summary:
     """Counted from the store, which is the only witness that outlives every worker."""
     status = read_status(place, catalog)
     failed = np.flatnonzero((status == FAILED) & selection)
     errors = read_errors(place, catalog, failed[:MOST_FAILURES].tolist())
-    nonfinite = np.flatnonzero(find_nonfinite(place, catalog) & is_whole(status) & selection)
+    replaced = np.zeros(len(status), np.intp)
+    if assimilation and (status != PENDING).all():
+        replaced = count_replaced(place, catalog, assimilation)
+    # A member that was replaced has NaN for the time that it was out, and is counted as that.
+    is_unbroken = is_whole(status) & selection & (replaced == 0)
+    nonfinite = np.flatnonzero(find_nonfinite(place, catalog) & is_unbroken)
     status = status[selection]
     whole = int(is_whole(status).sum())
     return Summary(
@@ -110,6 +118,7 @@ def summarize(
             f"member {n} ({members.describe(n)}) in {describe_first(place, catalog, n)}"
             for n in nonfinite[:1].tolist()
         ),
+        replaced=int(replaced.sum()),
     )
 
 

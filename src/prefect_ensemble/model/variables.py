@@ -42,6 +42,8 @@ class Variable:
     type: builtins.type | None = None
     saved: bool = True
     """Whether a study that lists no outputs saves it."""
+    read_only: bool = False
+    """A foreign model shows its value, and takes none for it."""
 
     def dims_for(self, name: str, ndim: int) -> Dims | None:
         """The dimensions of a value with `ndim` axes, or None if the declaration rules it out."""

@@ -1,6 +1,7 @@
 """A large ensemble under a filter: its blocks and its updates go to the workers in turn."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 
 from prefect_ensemble.engine.assimilation.exchange import Exchange, discard, pieces_for
@@ -30,13 +31,16 @@ def legs(run: Run, executor: Executor) -> Iterator[tuple[Backlog, range]]:
         forecasts, shapes, errors = exchange.gather(plan.catalog.blocks)
         made = filters.at(step, forecasts, errors)
         update = functools.partial(exchange.update, made, plan.catalog.block)
+        pieces = pieces_for(plan, shapes)
         try:
-            list(map_parts(executor, update, pieces_for(plan, shapes), _ATTEMPTS, Needs(writer)))
+            have_gaps = list(map_parts(executor, update, pieces, _ATTEMPTS, Needs(writer)))
         except PartLostError as error:
             raise EnsembleError(
                 f"Workers died {_ATTEMPTS} times in the update at {made.label}. {error} Give them "
                 "more memory, and run the same command again."
             ) from None
+        for piece in itertools.compress(pieces, have_gaps):
+            filters.warn_of_gaps(piece.name, made.label)
         for block, donors in donors_by_block(writer, plan, made.donors):
             exchange.put_donors(block, shapes, donors)
         writer.sync()

@@ -108,6 +108,11 @@ def with_assimilation(
     section, model = study.assimilate, loaded.model
     assert section is not None
     _check_model(loaded, members)
+    if study.noise == "common":
+        raise InputError(
+            "with noise: common, members share their random numbers, so a filter would take the "
+            "model for more certain than it is. Remove that key."
+        )
     for name in section.update:
         with under("update"):
             _check_updated(name, model, members)

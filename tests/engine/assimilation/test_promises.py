@@ -1,9 +1,12 @@
 """The same bits however a filter's run is divided, interrupted or extended."""
 
 import itertools
+from collections import deque
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import xarray as xr
 
 from prefect_ensemble import EnsembleError, InputError, Model, Process, link, simulate, state
 from tests.engine.assimilation.models import FLOWS, Level, Tank, Tanks, series, tank
@@ -100,6 +103,20 @@ def test_a_failed_member_is_left_out_counted_and_replaced(caplog, model, block):
     np.testing.assert_allclose(found.storage[:5, :3], others.storage[:, :3], rtol=1e-12)
 
 
+def test_a_replaced_member_counts_for_the_ensemble_wherever_it_has_a_forecast(caplog):
+    study = tank(observed=FLOWS[1:], parameters={"breaks_at": 0})
+    found = simulate(study.replace(validation=dict(study.validation[0]) | {"metrics": "crps"}))
+    scores = []
+    for seen in FLOWS[1:].dropna("time"):
+        members = found.gauge__flow__forecast.sel(time=seen.time).dropna("member").values
+        scores.append(
+            abs(members - seen.item()).mean() - abs(members - members[:, None]).mean() / 2
+        )
+    assert found.gauge__flow__forecast.isnull().any()
+    assert found.gauge__flow__crps.item() == pytest.approx(np.mean(scores))
+    assert "NaN" not in caplog.text
+
+
 @pytest.mark.parametrize(("model", "block"), [(Tank, None), (Tanks, 3)])
 @pytest.mark.slow
 def test_so_is_one_that_ends_its_worker(model, block):
@@ -153,6 +170,63 @@ def test_statistics_are_of_the_values_that_steps_leave(model):
     found = simulate(tank(model=model, outputs=outputs, block=4))
     left = found.gauge__flow__forecast.values[:, 1:].reshape(6, 3, 3)
     np.testing.assert_array_equal(found.flow_max, left.max(axis=2))
+
+
+@KINDS
+@LAYOUTS
+def test_a_particle_takes_along_the_inputs_that_are_constant_in_time(model, block):
+    class Dry(model):
+        def initialize(self, ctx):
+            self.storage = 8 + 0 * self.leak
+
+        def step(self, ctx):
+            self.storage = self.storage * (1 - self.leak)
+
+    leaks = xr.DataArray([0.125, 0.5, 0.25], {"replicate": range(3)})
+    gauge = {"name": "g", "data": series([4], [1]), "compare": "storage", "error": {"normal": 0.01}}
+    keys = {"parameters": {"leak": leaks}, "replicates": 3, "sweep": {}, "validation": gauge}
+    keys |= section(observations="g", method="particle")
+    run(tank(2, Dry, block=block, **keys), place := in_memory())
+    run(tank(3, Dry, block=block, **keys), place)
+    assert results(place).storage.values.tolist() == [[8, 4, 2, 1]] * 3
+
+
+@LAYOUTS
+@pytest.mark.parametrize(("dry_from", "is_named"), [(0, False), (0.9, True)])
+def test_cells_that_only_some_members_lack_are_named(caplog, block, dry_from, is_named):
+    class Marsh(Tank):
+        depth: np.ndarray = state(dims="pool")
+
+        def step(self, ctx):
+            self.depth = np.array([self.storage, np.nan if self.leak >= dry_from else 1])
+
+    simulate(tank(model=Marsh, block=block, observed=FLOWS[1:], **section(update="depth")))
+    assert caplog.text.count("At 2 'depth' is NaN or infinite in cells where other") == is_named
+
+
+@LAYOUTS
+def test_a_vectorized_particle_takes_along_what_its_helpers_hold(block):
+    class Piped(Tanks):
+        """The leak of three steps ago arrives, through a queue in an object."""
+
+        def initialize(self, ctx):
+            self.storage = 0 * self.leak
+            self.pipe = SimpleNamespace(queue=deque([self.leak + 0 for _ in range(3)], 3))
+            self.table = SimpleNamespace(gains=np.arange(1, 7))  # as long as the members, by chance
+
+        def step(self, ctx):
+            self.storage = self.pipe.queue[0] * self.table.gains[ctx.step]
+            self.pipe.queue.append(0 * self.leak)
+
+    gauge = {
+        "name": "g",
+        "data": series([0.4], [1]),
+        "compare": "storage",
+        "error": {"normal": 1e-3},
+    }
+    keys = section(observations="g", update="leak", method="particle")
+    found = stored(tank(4, Piped, block=block, validation=gauge, **keys))
+    np.testing.assert_allclose(found.storage, [[0, 0.4, 0.8, 1.2, 0]] * 6)
 
 
 def test_a_composed_model():
@@ -213,6 +287,7 @@ def section(**keys):
         (section(method="particle"), "Add leak to update"),
         (section(localize={"x": {"half_width": 1}}), "no observed variable has a dimension 'x'"),
         (section() | {"sweep": {}}, "needs an ensemble"),
+        ({"noise": "common"}, "members share their random numbers"),
         ({"outputs": ["storage"]}, "not saved over time"),
         ({"outputs": [{"variables": ["flow"], "every": 2}]}, "observed at 5, but not saved"),
         ({"validation": {"name": "gauge", "data": FLOWS, "compare": "flow"}}, "needs an error"),

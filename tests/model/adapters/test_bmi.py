@@ -10,6 +10,7 @@ from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import locate
+from prefect_ensemble.study.experiment import prepare
 from tests.conftest import require
 from tests.model.adapters.conftest import examples
 
@@ -255,5 +256,5 @@ def test_a_filter_updates_the_model_through_set_value(bucket):
 def test_a_filter_cannot_update_what_is_no_input(bucket):
     model = bucket(checkpointable=True)
     model.component.get_input_var_names = lambda _: ("inflow",)
-    with pytest.raises(EnsembleError, match="'level' is not an input of the model"):
-        simulate(with_gauge(model))
+    with pytest.raises(InputError, match="'level' cannot be updated: it is not an input"):
+        prepare(with_gauge(model))

@@ -78,9 +78,25 @@ def _dot(one: Floats, other: Floats) -> Floats:
 
 
 def ensemble_sums(simulated: Floats, observed: Floats, interval: float) -> dict[str, float]:
-    """CRPS and coverage, summed over the pairs. `simulated` is (member, pair), and is sorted."""
-    members = len(simulated)
+    """CRPS and coverage, summed over the pairs. `simulated` is (member, pair), and is overwritten.
+
+    At each pair, the ensemble is the members that have a value there.
+    """
     simulated.sort(axis=0)
+    counts = np.count_nonzero(~np.isnan(simulated), axis=0)
+    if (counts == len(simulated)).all():
+        return _sums_of_sorted(simulated, observed, interval)
+    if not counts.all():
+        return dict.fromkeys(("crps", "coverage"), np.nan)
+    parts = [
+        _sums_of_sorted(simulated[:count, counts == count], observed[counts == count], interval)
+        for count in np.unique(counts)
+    ]
+    return {metric: sum(part[metric] for part in parts) for metric in parts[0]}
+
+
+def _sums_of_sorted(simulated: Floats, observed: Floats, interval: float) -> dict[str, float]:
+    members = len(simulated)
     low, high = np.quantile(simulated, [(1 - interval) / 2, (1 + interval) / 2], axis=0)
     simulated -= observed
     # Half the mean distance between members, which sorted values give without forming the pairs.

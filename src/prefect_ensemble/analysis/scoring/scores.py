@@ -126,9 +126,11 @@ def _score(
         )
         for metric, column in values.items()
     }
-    complete = np.flatnonzero(values[COUNT] == comparison.observations.used)
-    if spec.ensemble_metrics and complete.size:
-        scores |= _score_ensemble(comparison, spec, complete, stored, runner)
+    # A filter replaces a member that fails, so one with a gap is still part of the ensemble.
+    least = 1 if catalog.is_filtered else comparison.observations.used
+    ensemble = np.flatnonzero(values[COUNT] >= least)
+    if spec.ensemble_metrics and ensemble.size:
+        scores |= _score_ensemble(comparison, spec, ensemble, stored, runner)
     return scores
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.engine.stepping.compiled.simulation import CompiledSimulation
-from prefect_ensemble.engine.stepping.regrouping import Regrouping
+from prefect_ensemble.engine.stepping.regrouping import Regrouping, arrays_in
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
 from prefect_ensemble.engine.stepping.spec import SimulationSpec
 from prefect_ensemble.engine.stepping.state import is_parameter, load, read_state, read_statistics
@@ -29,8 +29,8 @@ class Copier:
         self._varied = {spec.addresses[name] for name in members.columns if name != "replicate"}
 
     def take_over(self, simulation: Simulation, sources: Sequence[Source]) -> None:
-        """With a source for each member of an initialized simulation. Parameters and running
-        statistics come along.
+        """With a source for each member of an initialized simulation. Parameters, inputs that
+        are constant in time, and running statistics come along.
         """
         groups = {saved.members[0]: saved for saved, _ in sources}
         if isinstance(simulation, CompiledSimulation):
@@ -81,6 +81,13 @@ class Copier:
             is_wanted = self._spec.vectorized or (position, name) in self._varied
             if is_wanted and not self._spec.has_hooks[position]:
                 states[position].setdefault(name, copy.copy(value))
+        # Such as a map of soils for each replicate: the state is of no use with another's.
+        for name, source in self._spec.inputs.items():
+            position, attribute = self._spec.addresses[name]
+            if source.selectors and not (source.varies_in_time or self._spec.has_hooks[position]):
+                first = self._cohort.read_input(name, saved.members, 0, 1)
+                value = first[0].copy() if first.ndim > 1 else first.item()
+                states[position].setdefault(attribute, value)
         return states, read_statistics(stream)
 
     @cached_property
@@ -93,7 +100,7 @@ class Copier:
                 (position, name)
                 for position, process in enumerate(alone.processes)
                 for name, value in vars(process).items()
-                if isinstance(value, np.ndarray) and value.shape[:1] != (1,)
+                if (leads := {each.shape[:1] for each in arrays_in(value)}) and (1,) not in leads
             }
         finally:
             alone.abandon()

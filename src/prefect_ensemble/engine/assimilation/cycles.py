@@ -148,11 +148,12 @@ class Cycles:
         shapes = {name: values.shape[1:] for name, values in forecast.values.items()}
         updated: dict[str, Floats] = {}
         for piece in pieces_for(self._plan, shapes):
-            old = forecast.values[piece.name]
-            new = updated.setdefault(piece.name, np.empty_like(old)).reshape(made.count, -1)
-            new[:, piece.columns] = made.analyse(
-                piece, old.reshape(made.count, -1)[:, piece.columns]
-            )
+            whole = forecast.values[piece.name]
+            old = whole.reshape(made.count, -1)[:, piece.columns]
+            new = updated.setdefault(piece.name, np.empty_like(whole)).reshape(made.count, -1)
+            new[:, piece.columns] = made.analyse(piece, old)
+            if made.passes_over(old):
+                self._filters.warn_of_gaps(piece.name, made.label)
         donors = made.donors
         holding = {m: each for each in self._instances for m in each.members} if donors else {}
         return Analysis(updated, {m: (holding[donor].save(), donor) for m, donor in donors.items()})

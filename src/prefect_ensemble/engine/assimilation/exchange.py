@@ -82,15 +82,17 @@ class Exchange:
             errors |= {int(member): text for member, text in own_errors.items()}
         return np.concatenate(rows), shapes, errors
 
-    def update(self, made: Filter, block_size: int, piece: Piece) -> None:
+    def update(self, made: Filter, block_size: int, piece: Piece) -> bool:
+        """Returns whether it passed over some cells."""
         values = np.full((made.count, len(piece.cells)), np.nan)
         for block in np.unique(made.alive // block_size).tolist():
             rows = slice(block * block_size, (block + 1) * block_size)
             values[rows] = self._get(f"forecast-{block}-{piece.key}")[0]
-        values = made.analyse(piece, values)
+        updated = made.analyse(piece, values)
         for block, first in enumerate(range(0, made.count, block_size)):
-            self._put(f"analysis-{block}-{piece.key}", values[first : first + block_size])
+            self._put(f"analysis-{block}-{piece.key}", updated[first : first + block_size])
         self.writer.sync()
+        return made.passes_over(values)
 
     def put_donors(self, block: int, shapes: dict[str, Any], donors: dict[int, Source]) -> None:
         groups = list({saved.members[0]: saved for saved, _ in donors.values()}.values())

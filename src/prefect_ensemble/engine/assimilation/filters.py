@@ -37,6 +37,13 @@ class Filters:
             self._warn_once(errors[min(errors)].partition(":")[0], text)
         return made
 
+    def warn_of_gaps(self, name: str, label: str) -> None:
+        self._warn_once(
+            f"gaps in {name}",
+            f"At {label} '{name}' is NaN or infinite in cells where other members have a number. "
+            "The filter leaves those cells as they are in every member. Give them a number.",
+        )
+
     def _warn_once(self, kind: str, text: str) -> None:
         if kind not in self._said:
             self._said.add(kind)

@@ -83,6 +83,11 @@ class Filter(ABC):
         result[:, usable] = _within_bounds(updated, piece.variable)
         return result
 
+    def passes_over(self, values: Floats) -> bool:
+        """Whether `analyse` leaves a cell as it is although some members have a value there."""
+        is_finite = np.isfinite(values[self.alive])
+        return bool((is_finite.any(axis=0) & ~is_finite.all(axis=0)).any())
+
     def rng(self, purpose: str) -> np.random.Generator:
         return np.random.default_rng([self._seed, self.step, *purpose.encode()])
 

@@ -40,6 +40,10 @@ class ParticleFilter(Filter):
             )
         yield from self.doubts_about(*self._in_units_of_error())
 
+    def passes_over(self, values: Floats) -> bool:
+        """Never, as members are copied whole."""
+        return False
+
     def _update(self, piece: Piece, cells: Positions, values: Floats) -> Floats:
         result = values.copy()
         result[list(self.donors)] = values[list(self.donors.values())]

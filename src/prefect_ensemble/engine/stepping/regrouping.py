@@ -1,10 +1,19 @@
 """Dealing the states of vectorized instances out again, to an instance with other members."""
 
 import copy
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.engine.stepping.streams import MemberStreams
+from prefect_ensemble.model.context import Context
+from prefect_ensemble.model.process import Process
+
+_NO_HELPERS = (Process, Context, MemberStreams, ModuleType, type)
 
 
 class Regrouping:
@@ -27,17 +36,30 @@ class Regrouping:
             return self._array(values)
         if any(type(each) is not type(first) for each in values):
             return first
-        if type(first) is dict and all(each.keys() == first.keys() for each in values):
-            return {key: self([each[key] for each in values]) for key in first}
-        if type(first) not in (list, tuple):
-            return first
+        if isinstance(first, dict) and all(each.keys() == first.keys() for each in values):
+            twin = self._done[id(first)] = copy.copy(first)
+            twin.update({key: self([each[key] for each in values]) for key in first})
+            return twin
+        if not isinstance(first, list | tuple | deque):
+            return self._object(values)
         lengths = list(map(len, values))
         holds_arrays = all(lengths) and self._have_member_axis([each[0] for each in values])
         if type(first) is list and lengths == list(self._sizes) and not holds_arrays:
             return [copy.deepcopy(values[instance][row]) for instance, row in self._picks]
         if len(set(lengths)) > 1:
             return first
-        return type(first)(map(self, zip(*values, strict=True)))
+        items = map(self, list(zip(*values, strict=True)))
+        if isinstance(first, deque):
+            return deque(items, first.maxlen)
+        return getattr(first, "_make", type(first))(items)
+
+    def _object(self, values: Sequence[Any]) -> Any:
+        """A helper of a class of its own may hold the members' arrays too."""
+        first, size = values[0], self._sizes[0]
+        if hasattr(first, "__dict__") and any(x.shape[:1] == (size,) for x in arrays_in(first)):
+            first = self._done[id(first)] = copy.copy(first)
+            vars(first).update(self(list(map(vars, values))))
+        return first
 
     def _array(self, values: Sequence[Any]) -> Any:
         first, bases = values[0], [each.base for each in values]
@@ -55,3 +77,20 @@ class Regrouping:
             isinstance(value, np.ndarray) and value.shape[:1] == (size,)
             for value, size in zip(values, self._sizes, strict=True)
         )
+
+
+def arrays_in(value: Any) -> Iterator[NDArray[Any]]:
+    """Through any containers and helper objects."""
+    pending, seen = [value], set[int]()
+    while pending:
+        if id(value := pending.pop()) in seen or isinstance(value, _NO_HELPERS):
+            continue
+        seen.add(id(value))
+        if isinstance(value, np.ndarray):
+            yield value
+        elif isinstance(value, list | tuple | deque):
+            pending += value
+        else:
+            pending += (
+                value if isinstance(value, dict) else getattr(value, "__dict__", {})
+            ).values()

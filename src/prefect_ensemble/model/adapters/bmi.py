@@ -4,7 +4,7 @@ import contextlib
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -215,15 +215,15 @@ class _Bmi(Discoverable):
         if name in self._inputs:
             setattr(self, name, value)
             return
-        target, known = self._fields[name].name, self._instance.get_input_var_names()
-        if target not in known:
-            raise ValueError(f"'{target}' is not an input of the model, so it cannot be updated.")
+        target = self._fields[name].name
         self._instance.set_value(target, self._fitted(name, target, np.asarray(value)))
 
     @classmethod
     def _why_not_assignable(cls, name: str) -> str | None:
         if name in cls._built_in:
             return "a template is filled in only once. Send it to the model through inputs."
+        if cls._variables[name].read_only:
+            return "it is not an input of the model. Choose one that get_input_var_names lists."
         return None
 
     def _discover(self, ctx: Context) -> dict[str, Variable]:
@@ -232,7 +232,8 @@ class _Bmi(Discoverable):
         finally:
             self.finalize(ctx)
         fields = {
-            name: state(dims=[each.dims], units=each.units) for name, each in self._fields.items()
+            name: replace(state(dims=[each.dims], units=each.units), read_only=not each.is_input)
+            for name, each in self._fields.items()
         }
         return {name: index() for name in self._labels} | fields
 

@@ -15,6 +15,7 @@ class Field(NamedTuple):
     dims: tuple[str, ...]
     shape: tuple[int, ...]
     units: str | None
+    is_input: bool
 
 
 def empty_value(model: Any, name: str) -> NDArray[Any]:
@@ -37,7 +38,7 @@ def describe_outputs(model: Any) -> tuple[list[Field], dict[str, NDArray[Any]]]:
             continue  # landlab lists optional fields that this configuration does not make
     grids = {name: _optional(model, "get_var_grid", name) for name in sizes}
     first = min((grids[n] for n in sizes if sizes[n] > 1 and grids[n] is not None), default=None)
-    fields = []
+    fields, inputs = [], _optional(model, "get_input_var_names") or ()
     labels: dict[str, NDArray[Any]] = {}
     for name, size in sizes.items():
         grid, location = grids[name], _optional(model, "get_var_location", name) or "node"
@@ -51,14 +52,14 @@ def describe_outputs(model: Any) -> tuple[list[Field], dict[str, NDArray[Any]]]:
         else:
             is_placed = grid is not None and location != "none" and not shape
             dims, shape = (location + suffix if is_placed else f"{name}_item",), (size,)
-        fields.append(Field(name, dims, shape, model.get_var_units(name) or None))
+        fields.append(Field(name, dims, shape, model.get_var_units(name) or None, name in inputs))
     return fields, labels
 
 
-def _optional(model: Any, method: str, argument: object) -> Any:
-    """Models with no grid commonly leave these methods out."""
+def _optional(model: Any, method: str, *arguments: object) -> Any:
+    """Models with no grid or no inputs commonly leave these methods out."""
     try:
-        return getattr(model, method)(argument)
+        return getattr(model, method)(*arguments)
     except (AttributeError, NotImplementedError):
         return None
 

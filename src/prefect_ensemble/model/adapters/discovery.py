@@ -20,7 +20,7 @@ from prefect_ensemble.model.failures import user_traceback
 from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.processes.child import WorkerDiedError, call_in_child
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _LOADING_SECONDS = 10.0
 _LAST_LINES = 20
 
@@ -54,7 +54,12 @@ def discover(trial: Trial, code: Code, timeout: float | None) -> Found | str:
 
 def as_variables(found: Found) -> dict[str, Variable]:
     return {
-        name: Variable(each["kind"], tuple(map(tuple, each["dims"])), attrs=each["attrs"])
+        name: Variable(
+            each["kind"],
+            tuple(map(tuple, each["dims"])),
+            attrs=each["attrs"],
+            read_only=each["read_only"],
+        )
         for name, each in found.items()
     }
 
@@ -86,7 +91,12 @@ def _attempt(trial: Trial) -> Found | str:
         for name, value in trial.values.items():
             setattr(process, name, value.copy() if isinstance(value, np.ndarray) else value)
         found = {
-            name: {"kind": each.kind, "dims": each.dims, "attrs": each.attributes}
+            name: {
+                "kind": each.kind,
+                "dims": each.dims,
+                "attrs": each.attributes,
+                "read_only": each.read_only,
+            }
             for name, each in process._discover(ctx).items()
         }
     except (Exception, SystemExit) as error:
