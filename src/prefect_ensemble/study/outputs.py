@@ -98,6 +98,11 @@ def _add(outputs: Outputs, name: str, variable: Variable, dim: str | None) -> No
 def _add_statistic(
     outputs: Outputs, statistic: Statistic, dim: str | None, model: Model, clock: Clock
 ) -> None:
+    if not clock.steps:
+        raise InputError(
+            f"this model takes no steps to gather the {statistic.method} of '{statistic.source}' "
+            "over. Remove reduce, and let the model work it out."
+        )
     if statistic.first == clock.steps:
         raise InputError(
             f"no step is left to take the {statistic.method} of '{statistic.source}' over. Remove "

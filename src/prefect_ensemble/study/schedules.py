@@ -42,6 +42,13 @@ def ends_of(schedule: Schedule, clock: Clock) -> NDArray[np.int64] | None:
     return np.array([*steps_of(schedule, clock)[1:], clock.steps], np.int64)
 
 
+def whole_ends_of(schedule: Schedule, clock: Clock) -> Steps | None:
+    """As `ends_of`, without an interval that is cut short."""
+    if not (isinstance(schedule, Spacing) and schedule.has_intervals):
+        return None
+    return clock.every(schedule.every, first_step(schedule.start, clock))[1:]
+
+
 def first_step(start: float | str | None, clock: Clock) -> int:
     if start is None:
         return 0

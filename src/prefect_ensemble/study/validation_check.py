@@ -14,7 +14,7 @@ from prefect_ensemble.study.inputs.reading import Reading
 from prefect_ensemble.study.observations.matched import Observations
 from prefect_ensemble.study.observations.own_metrics import load_own_metrics
 from prefect_ensemble.study.observations.sections import Rerun, ScoreName, ValidationSet
-from prefect_ensemble.study.schedules import ends_of
+from prefect_ensemble.study.schedules import whole_ends_of
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
 
@@ -115,7 +115,7 @@ def observations_of(
             raise InputError(f"compare: '{name}' is not a real number. Compare another output.")
         dim = outputs.clock_of[name]
         steps = outputs.steps(experiment.clock)[dim] if dim else None
-        ends = ends_of(outputs.schedules[dim], experiment.clock) if dim else None
+        ends = whole_ends_of(outputs.schedules[dim], experiment.clock) if dim else None
         refusals = []
         # Which of several declared shapes the variable takes is known only once it has run.
         for dims in outputs.variables[name].dims or [()]:

@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 
 from prefect_ensemble import InputError, Process, Study, diagnostic, param, simulate, state
+from tests.analysis.support import gauge, line
 from tests.support import assert_same_members, calls, in_memory, results, run
 
 METHODS = ["mean", "sum", "min", "max", "argmin", "argmax"]
@@ -157,11 +158,27 @@ def test_monthly_observations_are_scored_against_monthly_means(tmp_path):
     np.testing.assert_allclose(stored.gauge__flow_mean__rmse, expected)
 
 
+def test_part_of_an_interval_is_not_compared_with_the_whole():
+    def scored(stop):
+        totals = gauge([6, 15, 24], [0, 3, 6], compare="height_sum", metrics="rmse")
+        outputs = {"variables": "height", "every": 3, "reduce": "sum"}
+        keys = {"outputs": outputs, "sweep": {"stop_at": [5, 99]}}
+        return simulate(line(totals, clock={"stop": stop, "step": 1}, **keys))
+
+    found = scored(8)
+    np.testing.assert_array_equal(found.height_sum, [[6, 9, np.nan], [6, 15, 15]])
+    np.testing.assert_array_equal(found.gauge__height_sum__rmse, [np.nan, 0])
+    assert found.gauge__height_sum__count.values.tolist() == [1, 2]
+    with pytest.raises(InputError, match="no whole one to compare"):
+        scored(2)
+
+
 def test_daily_observations_do_not_pass_for_monthly_means(tmp_path):
     file, rows = tmp_path / "q.csv", "date,q\n2011-12-31,1\n2012-01-01,3\n2012-01-02,{}\n"
     study = river(validation={"name": "gauge", "file": file, "compare": {"flow_mean": "q"}})
     file.write_text(rows.format(""))
-    assert (simulate(study).gauge__flow_mean__count == 1).all()
+    found = simulate(study)
+    np.testing.assert_array_equal(found.gauge__flow_mean__count, found.end_time.dt.month > 1)
     file.write_text(rows.format(4))
     with pytest.raises(InputError, match="2012-01-02 lies inside one"):
         simulate(study)

@@ -29,6 +29,7 @@ from prefect_ensemble.study.observations.sections import (
     ValidationSet,
     forecast_name,
 )
+from prefect_ensemble.study.schedules import whole_ends_of
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.validation_check import refuse_own_labels
 
@@ -171,6 +172,9 @@ class Comparison:
         """By member, then by row and column of the observations."""
         observations = self.observations
         values = self.output.at_snapshots(block, observations.snapshots[window])
+        if self.output.clock_dim in self.output.catalog.interval_ends:
+            # The sum of a member that stopped after ten days is not that of the month.
+            values[block.last_step[:, None] < observations.steps[window]] = np.nan
         for axis, positions in enumerate(observations.positions, 2):
             if not np.array_equal(positions, np.arange(values.shape[axis])):
                 values = values.take(positions, axis)
@@ -198,7 +202,7 @@ def compare(
                 place, catalog, forecast if forecast in catalog.outputs else variable
             )
             steps = catalog.snapshot_steps[output.clock_dim] if output.clock_dim else None
-            ends = catalog.interval_ends.get(output.clock_dim or "")
+            ends = whole_ends_of(catalog.schedules.get(output.clock_dim or ""), catalog.clock)
             axes = Axes(catalog.clock, steps, _own_labels(output), time_attributes, ends)
             observations = open_observations(spec, variable, folder, axes, scale_column)
             comparisons.append(

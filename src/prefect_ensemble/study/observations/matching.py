@@ -37,7 +37,7 @@ class Axes:
     time_attributes: Mapping[str, Any]
     """Those of the index `time`, where a model that has no clock returns times of its own."""
     ends: Steps | None = None
-    """For a statistic, where each interval ends. `steps` are then the starts."""
+    """For a statistic, where each whole interval ends. `steps` are the starts of all."""
 
 
 class Pairs(NamedTuple):

@@ -61,6 +61,11 @@ def open_observations(
         if "time" in array.dims and "time" not in places:
             row_dim = "time"
             saved = range(clock.steps, clock.steps + 1) if axes.steps is None else axes.steps
+            if axes.ends is not None and not len(saved := saved[: len(axes.ends)]):
+                raise InputError(
+                    f"the clock stops within the first interval of '{variable}', so there is no "
+                    "whole one to compare. Let it run on, or compare a statistic with at: end."
+                )
             rows = match_times(array["time"], spec, clock, saved)
             steps = np.asarray(saved if axes.ends is None else axes.ends)[rows.simulated]
             _refuse_finer(array, spec, axes, np.setdiff1d(rows.sought, rows.observed))
