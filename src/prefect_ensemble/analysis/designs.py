@@ -87,8 +87,8 @@ def provide(setup: Setup, members: Members, runner: AnalysisRunner, *, insist: b
     Unless we `insist`, a store that has them is not touched, and failed ones are not tried again.
     A store in use is waited for: an analysis that has begun can no longer be refused.
     """
-    runner.confirm(setup)
-    positions = None if insist else _settled(setup, members)
+    is_current = runner.confirm(setup)
+    positions = _settled(setup, members) if is_current and not insist else None
     if positions is None:
         summary = runner.run(setup)
         positions = _settled(setup, members)

@@ -40,9 +40,10 @@ class AnalysisRunner:
         self.executor, self._needs = executor or InlineExecutor(), Needs(place) if place else None
         self._listeners = listeners
 
-    def confirm(self, setup: Setup) -> None:
-        """Refuse a store that is not the study's, before anything in it is used."""
-        setup.confirm(prober_for(self.executor, setup.study.timeout))
+    def confirm(self, setup: Setup) -> bool:
+        """Refuse a store that is not the study's. False if it must go back for a revised input."""
+        comparison = setup.confirm(prober_for(self.executor, setup.study.timeout))
+        return comparison is None or comparison.rewinds_to is None
 
     def run(self, setup: Setup, *, keeps_state: bool = True) -> Summary:
         """Run the members that a store lacks."""

@@ -1,12 +1,13 @@
 import threading
 
+import numpy as np
 import pytest
 
 from prefect_ensemble import EnsembleError, InputError, Study, open_results
 from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.search.calibration import Calibrator
 from prefect_ensemble.store.lease import Lease
-from tests.analysis.support import SCHOOL, gauge, line
+from tests.analysis.support import SCHOOL, gauge, line, series
 
 
 def calibrated(study, **options):
@@ -132,3 +133,23 @@ def test_refusals_write_nothing(tmp_path, keys, message):
     with pytest.raises(InputError, match=message):
         calibrated(search(tmp_path, **keys))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_longer_clock_judges_every_round_on_all_the_observations(tmp_path):
+    study = search(tmp_path, gauge([0, 2, 4, 6, 8, 10.001]))
+    calibrated(study)
+    result = calibrated(study.replace(clock={"stop": 5, "step": 1}))
+    errors = result.parameters["slope"] * np.arange(6) - [0, 2, 4, 6, 8, 10.001]
+    assert result.score == pytest.approx(np.sqrt(np.mean(errors**2)))
+
+
+def test_a_revised_input_is_not_passed_over(tmp_path):
+    def fitted(last_slope):
+        slopes = series([2, 2, 2, last_slope])
+        study = search(tmp_path, parameters={"slope": slopes}, ranges={"level": [-3, 3]})
+        return calibrated(study.replace(checkpoint={"revise_within": 2}))
+
+    fitted(2)
+    result = fitted(7)
+    errors = result.parameters["level"] + np.array([0, 0, 0, 0, 5])
+    assert result.score == pytest.approx(np.sqrt(np.mean(errors**2)))

@@ -215,6 +215,28 @@ def test_failed_members_have_no_likelihood_and_are_counted(tmp_path):
     assert "too steep" in result.warnings[-1]
 
 
+def test_members_that_stop_before_the_last_observation_are_counted_too(tmp_path):
+    result = sampled(priors(tmp_path, ranges={"slope": [1, 3], "stop_at": [0, 6]}, members=20))
+    rounds = [np.load(file) for file in tmp_path.glob("s-posterior-rounds/*.npz")]
+    assert result.failed == sum((each["stop_at"] <= 3).sum() for each in rounds) > 0
+    assert "stopped before the last observation" in result.warnings[-1]
+
+
+@pytest.mark.parametrize("others", [{}, {"level": [0, 2]}, {"level": {"choice": [0, 1]}}])
+def test_a_forecast_may_set_a_parameter_of_the_posterior(tmp_path, caplog, others):
+    study = priors(tmp_path, {"normal": 9}, ranges={"slope": [0, 3]} | others, members=12)
+    ends = np.sort(open_results(store := sampled(study).store).height[:, -1])
+    later = {"clock": {"start": 4, "stop": 5, "step": 1}, "start_from": store, "validation": []}
+    later |= {"sweep": {"slope": [0, 10]}, "replicates": 2}
+    forecast = simulate(study.replace(posterior=None, **later))
+    for slope in (0, 10):
+        heights = forecast.height.values[forecast.slope == slope, -1]
+        np.testing.assert_array_equal(np.sort(heights), ends.repeat(2) + slope)
+    assert not caplog.text
+    simulate(study.replace(**later))
+    assert "sets 'slope', so the posterior's values of it are not used" in caplog.text
+
+
 def test_a_collapse_is_reported(tmp_path):
     assert "collapsed" in sampled(priors(tmp_path, {"normal": 3}, members=8)).warnings[0]
 
@@ -239,6 +261,11 @@ def test_refusals_write_nothing(tmp_path, keys, message):
     with pytest.raises(InputError, match=message):
         sampled(priors(tmp_path, **keys))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_posterior_refuses_common_noise(tmp_path):
+    with pytest.raises(InputError, match="under the same random numbers"):
+        sampled(priors(tmp_path).replace(noise="common"))
 
 
 def test_a_posterior_needs_errors(tmp_path):

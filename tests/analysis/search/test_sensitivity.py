@@ -116,6 +116,26 @@ def test_morris_finds_the_four_active_parameters_of_twenty_in_420_runs(tmp_path)
     assert {n for n in sizes if sizes[n].value > 0.2} == {"x03", "x08", "x11", "x17"}
 
 
+@pytest.mark.parametrize(("count", "odd_one"), [(2, 1), (4, 3), (7, 1), (7, 3), (7, 5)])
+def test_morris_compares_every_option_of_a_choice(tmp_path, count, odd_one):
+    class Scheme(Process):
+        scheme: int = param(0)
+        x: float = param(0.0)
+        y: float = state()
+
+        def initialize(self, ctx):
+            self.y = self.x + 10 * (self.scheme == odd_one)
+
+    spec = {"method": "morris", "ranges": {"scheme": {"choice": range(count)}, "x": [0, 3]}}
+    study = Study(model=Scheme, sensitivity=spec | {"n": 28}, store=tmp_path / "s")
+    sizes = analysed(study).indices[0].importance
+    # Of the pairs of neighbours on a ring, two have the odd one.
+    assert [sizes[name].value for name in spec["ranges"]] == pytest.approx([10 * 2 / count, 3])
+    if count > 5:
+        with pytest.raises(InputError, match="Raise n to 6"):
+            analysed(study.replace(sensitivity=spec | {"n": 5}))
+
+
 def test_indices_over_time_follow_their_closed_forms(tmp_path):
     of = {"variable": "height", "over": "time"}
     (course,) = analysed(design(tmp_path, of=of, n=256)).over_time

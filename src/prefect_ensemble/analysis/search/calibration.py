@@ -193,7 +193,6 @@ class Calibrator:
         )
         # A member that failed ranks last, even if it got past the last observation.
         is_whole = read_reach(place, catalog).has_end
-        scores[~is_whole] = np.nan
         if (new := np.unique(members[np.isnan(scores[members]) & is_whole[members]])).size:
             comparison = self._comparison.on(place, catalog)
             parts = runner.map_members(comparison.score, new, catalog.block, comparison.block_bytes)
@@ -208,8 +207,10 @@ class Calibrator:
         return next(each for each in comparisons if each.output.name == objective.variable)
 
     def _store_scores(self, runner: AnalysisRunner) -> Floats:
-        """Bring them up to date with the observations, and return the objective."""
+        """Bring them up to date with the observations. Returns the objective of whole members."""
         with Lease(self.place, wait=True) as writer:
             catalog = update_scores(writer, member_scores_only(self.study), runner)
         Board(self.study, catalog.id).record(final_reading(self.place, self.study))
-        return read_derived(self.place, catalog)[str(self._objective)].values
+        # One that waits at an earlier stop is scored only up to there, and a round may finish it.
+        scores = read_derived(self.place, catalog)[str(self._objective)].values
+        return np.where(read_reach(self.place, catalog).has_end, scores, np.nan)

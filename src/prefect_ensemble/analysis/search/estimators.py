@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from prefect_ensemble.analysis.search.indices import Effects, Estimate, Indices
-from prefect_ensemble.errors import import_extra
+from prefect_ensemble.errors import InputError, import_extra
 from prefect_ensemble.study.observations.matched import Floats
+from prefect_ensemble.study.ranges.space import Space
 from prefect_ensemble.study.searches import Sensitivity
 
 FEWEST_SAMPLES = 4
@@ -17,7 +18,8 @@ _LEVELS = 4
 class Estimator:
     """A design is `n` base samples, which for Morris are trajectories, of `width` points each."""
 
-    def __init__(self, spec: Sensitivity, names: list[str], seed: int) -> None:
+    def __init__(self, spec: Sensitivity, space: Space, seed: int) -> None:
+        names, self._choices = space.names, space.choices
         self._is_morris, self._spec, self._names = spec.method == "morris", spec, names
         self._sampler, self._analyser = (
             import_extra(f"SALib.{part}.{spec.method}", "sensitivity", "Sensitivity analysis")
@@ -35,7 +37,21 @@ class Estimator:
             return np.asarray(sample(self._problem, spec.n, **options))
         self._grid: Floats = sample(self._problem, spec.n, _LEVELS, seed=self._seed + 1)
         # The middles of equal shares, as the ends of a distribution may be infinite.
-        return np.asarray((np.rint(self._grid * (_LEVELS - 1)) + 0.5) / _LEVELS)
+        points = (np.rint(self._grid * (_LEVELS - 1)) + 0.5) / _LEVELS
+        for axis, count in self._choices.items():
+            points[:, axis] = (self._options(axis, count) + 0.5) / count
+        return np.asarray(points)
+
+    def _options(self, axis: int, count: int) -> Floats:
+        """Options have no order, so the trajectories take turns to compare each with the next."""
+        if self._spec.n < count - 1:
+            raise InputError(
+                f"'{self._names[axis]}' has {count} options, and a trajectory compares two. Raise "
+                f"n to {count - 1} or more."
+            )
+        turns = np.arange(len(self._grid)) // self.width
+        pairs = np.sort([turns % count, (turns + 1) % count], axis=0)
+        return np.asarray(np.where(self._grid[:, axis] < 0.5, *pairs), float)
 
     def indices(self, quantity: str, values: Floats) -> Indices:
         """`values` are by base sample and point."""
@@ -52,6 +68,10 @@ class Estimator:
             scaled = values.ravel() * _LEVELS / (_LEVELS - 1)
             grid = self._grid[np.repeat(kept, self.width)]
             found = analyse(self._problem, grid, scaled, num_levels=_LEVELS, **options)
+            # A step is half of a range, and its effect is doubled. A change of option is all of it.
+            for kind in ("mu", "mu_star", "mu_star_conf", "sigma"):
+                found[kind] = np.array(found[kind], float)
+                found[kind][list(self._choices)] /= 2
             effects = {
                 name: Effects(
                     _estimate(found, "mu_star", at),

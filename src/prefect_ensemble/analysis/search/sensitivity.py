@@ -48,7 +48,7 @@ class SobolAnalysis:
             self._spec = study.sensitivity
             with under("sensitivity"):
                 space = search_space(study, self._spec, model_parameters(study))
-                self._estimator = Estimator(self._spec, space.names, study.seed)
+                self._estimator = Estimator(self._spec, space, study.seed)
                 points = self._design()
         self.place = search_place(study, self._spec, "sensitivity")
         cases = space.cases(points)

@@ -28,7 +28,7 @@ class Origin:
                 "this model takes no checkpoints, so it cannot start from one. Remove it."
             )
         place = locate(study.locate(study.start_from.store))
-        store = self._store = SourceStore(place, model, study.start_from.member)
+        store = self._store = SourceStore(place, study, model)
         self._said: set[str] = set()
         if (store.catalog.piece > 0) != (model._vectorized or model._compiled):
             raise InputError(_OTHER_KIND)
@@ -85,6 +85,12 @@ class Origin:
             return (
                 f"start_from: the state of {end} is taken for that of {start}, where the clock "
                 "starts. If that is not meant, change clock.start."
+            )
+        priors = experiment.study.posterior
+        for name in (each for each in self._store.overridden if priors and each in priors.ranges):
+            return (
+                f"start_from: this study sets '{name}', so the posterior's values of it are not "
+                "used. If that is not meant, remove it from parameters, sweep or sample."
             )
         if self._store.catalog.is_filtered and assimilation and assimilation.meets_at(0):
             return (

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.engine.start_from.lineage import Lineage, overridden
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.model.composition import Model
@@ -15,30 +16,33 @@ from prefect_ensemble.store.checkpoints import CheckpointIndex, Saved
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.posterior import is_posterior
 from prefect_ensemble.store.table import read_members
-from prefect_ensemble.study.identity import find
 from prefect_ensemble.study.members import Members
+from prefect_ensemble.study.study import Study
 
 
 class SourceStore:
     _block: tuple[int, dict[int, Saved]] = (-1, {})
 
-    def __init__(self, place: Place, model: Model, member: int | None) -> None:
-        """`model` is that of the new study. `member` is the source of all, if one is named."""
+    def __init__(self, place: Place, study: Study, model: Model) -> None:
+        """`study` is the new one, and `model` its model."""
+        member = study.start_from.member if study.start_from else None
         self.place, self.catalog = place, read_catalog(place)
         if (member or 0) >= self.catalog.members:
             raise InputError(
                 f"member must be below {self.catalog.members}, the number in that store."
             )
         self._member = 0 if self.catalog.members == 1 else member
-        self.arrays = self._first_values(model)
+        self.arrays, self.overridden = self._first_values(model), overridden(study, self.catalog)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: vars(self)[name] for name in ("place", "catalog", "_member", "arrays")}
+        kept = ("place", "catalog", "_member", "arrays", "overridden")
+        return {name: vars(self)[name] for name in kept}
 
     @property
     def identity(self) -> str:
         catalog = self.catalog
         state = f"{catalog.id}, member {self._member}, step {catalog.clock.steps}"
+        state += "".join(f", but for {name}" for name in self.overridden)
         return state + f", rewound {catalog.rewinds} times" * bool(catalog.rewinds)
 
     @cached_property
@@ -54,17 +58,8 @@ class SourceStore:
         """For each of `count` new members with these labels, the member that it starts from."""
         if self._member is not None:
             return np.full(count, self._member)
-        theirs = self.members.columns
-        # A posterior's replicates only repeat a draw, so the first stands for them all.
-        has_replicates = theirs["replicate"].any() and not is_posterior(self.catalog)
-        names = [name for name in theirs if name != "replicate" or has_replicates]
-        found = np.full(count, -1)
-        if labels.keys() >= set(names):
-            own = Members(
-                {"replicate": np.zeros(count, int)} | {name: labels[name] for name in names}
-            )
-            found = find(own.keys(), self.members.keys())
-        if (found < 0).any():
+        found, names = self._lineage.sources(labels, count), self._lineage.names
+        if found is None:
             raise InputError(
                 f"{self.place.location} has {len(self.members)} members, and none has the same "
                 f"{' and '.join(names)} as some member here. Use its values, or choose one member "
@@ -102,6 +97,10 @@ class SourceStore:
             name: each for name, each in old.columns.items() if name in {*parameters, "replicate"}
         }
         return Cohort(heir.spec, Members(columns))
+
+    @cached_property
+    def _lineage(self) -> Lineage:
+        return Lineage(self.members, is_posterior(self.catalog), self.overridden)
 
     @cached_property
     def _checkpoints(self) -> CheckpointIndex:

@@ -37,6 +37,12 @@ class Space:
         for name in (each for each in self.names if each not in parameters):
             raise InputError(f"the model has no parameter '{name}'. {suggest(name, parameters)}")
         self._axes = [_axis(name, parameters[name], section.ranges[name]) for name in self.names]
+        self.choices = {
+            axis: len(distribution.options)
+            for axis, name in enumerate(self.names)
+            if isinstance(distribution := parse_distribution(section.ranges[name]), Choice)
+        }
+        """The number of options along each side that is a choice. They have equal shares."""
         self._constraints = [Constraint(text) for text in section.require]
         self._constants = {}
         for name in sorted({n for each in self._constraints for n in each.names} - {*self.names}):

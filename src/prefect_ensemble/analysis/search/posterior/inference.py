@@ -101,7 +101,8 @@ class Inference:
         if rounds.failed:
             example = f" The first: {rounds.first_failure}" if rounds.first_failure else ""
             warnings.append(
-                f"{rounds.failed:,} runs failed, and count as impossible parameters.{example}"
+                f"{rounds.failed:,} runs failed, gave NaN or stopped before the last observation. "
+                f"They count as impossible parameters.{example}"
             )
         return PosteriorResult(
             store=self.place.location,
@@ -242,6 +243,11 @@ def _check_study(study: Study) -> None:
         raise InputError(f"'{spec.name}' has a rerun, so it cannot have an error. Remove one.")
     if study.assimilate:
         raise InputError("assimilate would use the observations a second time. Remove it.")
+    if study.noise == "common":
+        raise InputError(
+            "with noise: common, every member would be judged under the same random numbers, and "
+            "the intervals would be too narrow. Remove that key."
+        )
     if study.replicates > 1:
         raise InputError("each member is run once. Remove replicates, and raise members instead.")
 

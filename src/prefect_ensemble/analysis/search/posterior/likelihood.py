@@ -45,11 +45,11 @@ class Term:
                 np.zeros(len(particles)),
             )
             for rows in output.windows(observations.snapshots):
-                terms = self.error.log_likelihood(
-                    observations.source.read(rows),
-                    self.comparison.simulated_at(block, rows)[own],
-                    self.scale(rows, estimated, particles),
-                )
+                observed = observations.source.read(rows)
+                simulated = self.comparison.simulated_at(block, rows)[own]
+                scale = self.scale(rows, estimated, particles)
+                terms = self.error.log_likelihood(observed, simulated, scale)
+                terms[~np.isfinite(simulated) & ~np.isnan(observed)] = np.nan
                 # One after another, so that the bits do not depend on where chunks end.
                 total = np.cumsum(np.c_[total, terms.reshape(len(total), -1)], axis=1)[:, -1]
             totals.append(total)
@@ -73,7 +73,10 @@ def open_terms(study: Study, place: Place, catalog: Catalog) -> list[Term]:
 def log_likelihood(
     terms: list[Term], members: Positions, estimated: Estimated, runner: AnalysisRunner
 ) -> Floats:
-    """Of each particle, given its member, which several may share. NaN where that has failed."""
+    """Of each particle, given its member, which several may share.
+
+    NaN where that has failed, or has no number for some observation.
+    """
     output, order = terms[0].comparison.output, np.argsort(members, kind="stable")
     order = order[read_reach(output.place, output.catalog).has_end[members[order]]]
     found = np.full(len(members), np.nan)
