@@ -17,18 +17,25 @@ import pytest
 import xarray as xr
 import yaml
 from distributed import LocalCluster
+from scipy import stats
 
 from prefect_ensemble import InputError, Study, open_results, simulate
+from prefect_ensemble.analysis.runner import AnalysisRunner
+from prefect_ensemble.analysis.search.posterior.inference import Inference
 from prefect_ensemble.cli import main
 from prefect_ensemble.flows import study_flow
+from tests.conftest import ROOT
+from tests.crossing.diary import keep_diary
 from tests.support import contents
 
 pytestmark = pytest.mark.xdist_group("crossing")
 
 DAYS = 6
 SIMULATE = """
-import os, sys
+import os, pathlib, sys
 from prefect_ensemble import simulate
+from tests.crossing.diary import keep_diary
+keep_diary(setattr, pathlib.Path(sys.argv[1]).parent)
 os.environ["FATAL"] = f"0.5 5 {os.getpid()}"
 simulate(*sys.argv[1:])
 """
@@ -43,21 +50,38 @@ class Kind:
     start: str = "start"
     level: str = "level"
     parameters: dict = field(default_factory=dict)
+    steps_together: bool = False
+    water: str | None = None
+    """The state that `level` follows from, if it is none itself."""
+    forced_model: str | None = None
+    """The model, if it must be declared otherwise for a leak that varies in time."""
+    why_no_filter: str | None = None
 
 
 IN_TANK = {"start": "tank__start", "level": "tank__level"}
+IN_ONE_GO = {"has_clock": False, "has_checkpoints": False, "why_no_filter": "runs in one go"}
 KINDS = {
     "plain": Kind("native.py:Plain"),
     "composed": Kind("native.py:composed", leak="hole__leak", **IN_TANK),
-    "vectorized": Kind("native.py:Vectorized"),
+    "vectorized": Kind("native.py:Vectorized", steps_together=True),
+    "compiled": Kind("native.py:Compiled", steps_together=True),
     "graph": Kind(
-        "native.py:OnGraph", parameters={"pipes": {"graph": "ring.txt", "directed": False}}
+        "native.py:OnGraph",
+        parameters={"pipes": {"graph": "ring.txt", "directed": False}},
+        water="water",
     ),
-    "simlab": Kind("simlab.py:model", leak="tank__leak", **IN_TANK),
-    "pickled bmi": Kind("foreign.py:pickled_bmi"),
-    "bmi": Kind("foreign.py:bmi", has_checkpoints=False),
-    "function": Kind("foreign.py:function", has_clock=False, has_checkpoints=False),
-    "program": Kind("foreign.py:program", has_clock=False, has_checkpoints=False),
+    "simlab": Kind(
+        "simlab.py:model", leak="tank__leak", **IN_TANK, why_no_filter="inside its step"
+    ),
+    "pickled bmi": Kind("foreign.py:pickled_bmi", forced_model="foreign.py:forced_pickled_bmi"),
+    "bmi": Kind(
+        "foreign.py:bmi",
+        has_checkpoints=False,
+        forced_model="foreign.py:forced_bmi",
+        why_no_filter="this model takes none",
+    ),
+    "function": Kind("foreign.py:function", **IN_ONE_GO),
+    "program": Kind("foreign.py:program", **IN_ONE_GO),
 }
 
 
@@ -101,6 +125,7 @@ class Project:
     def days_of(self, leaks):
         """After the first days of one member, which a run repeats to check the store."""
         work, repeated = self.work(), 3 if self.kind.has_clock else DAYS
+        repeated *= self.kind is not KINDS["compiled"]  # whose diary leaves them out
         assert [each[:2] for each in work[:repeated]] == [(0.25, day) for day in range(repeated)]
         del work[:repeated]
         return [[day for its, day, _ in work if its == leak] for leak in leaks]
@@ -112,11 +137,16 @@ class Project:
         np.testing.assert_array_equal(levels.time, range(levels.sizes["time"]))
 
 
-@pytest.fixture(scope="module", params=KINDS)
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(name, marks=[pytest.mark.slow] * (name == "compiled")) for name in KINDS],
+)
 def project(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("crossing")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
+        if request.param == "compiled":
+            keep_diary(patch.setattr, folder / "compiled")
         yield Project(KINDS[request.param], folder / request.param.replace(" ", "-"))
 
 
@@ -131,13 +161,13 @@ def cluster():
 @pytest.mark.slow
 def test_resume_after_a_kill(project, tmp_path):
     store = tmp_path / "killed.zarr"
-    killed = subprocess.run([sys.executable, "-c", SIMULATE, project.file, store])
+    killed = subprocess.run([sys.executable, "-c", SIMULATE, project.file, store], cwd=ROOT)
     assert killed.returncode == -9
     project.work()
     project.assert_exact(simulate(project.study, store), [0.25, 0.5])
     first, second = project.days_of([0.25, 0.5])
     assert second == list(range(4 if project.kind.has_checkpoints else 0, DAYS))
-    assert first == (second if project.kind is KINDS["vectorized"] else [])
+    assert first == (second if project.kind.steps_together else [])
 
 
 def test_a_wider_sweep(project, tmp_path):
@@ -189,6 +219,98 @@ def test_scoring(project, tmp_path):
     errors = exact([0.25, 0.5])[:, days] - observed
     np.testing.assert_allclose(found, np.sqrt((errors**2).mean(axis=1)))
     assert project.days_of([0.25, 0.5]) == [[], []]
+
+
+def test_statistics_over_time(project, tmp_path):
+    kind, store = project.kind, tmp_path / "statistics.zarr"
+    outputs = [
+        {"variables": kind.level, "every": 3, "reduce": ["mean", "argmax"], "dim": "spell"},
+        {"variables": kind.level, "at": "end", "reduce": "sum", "from": 1},
+    ]
+    study = project.study.replace(outputs=outputs)
+    if not kind.has_clock:
+        with pytest.raises(InputError, match="takes no steps to gather the mean"):
+            simulate(study)
+        return
+    simulate(study.replace(clock={"stop": 4, "step": 1}), store)  # within the second spell
+    found, left = simulate(study, store), exact([0.25, 0.5])[:, 1:]
+    np.testing.assert_array_equal(found[f"{kind.level}_mean"], left.reshape(2, 2, 3).mean(axis=2))
+    np.testing.assert_array_equal(found[f"{kind.level}_argmax"], [[1, 4]] * 2)
+    np.testing.assert_array_equal(found[f"{kind.level}_sum"], left[:, 1:].sum(axis=1))
+
+
+def gauged(project, readings, deviation, **keys):
+    data = xr.DataArray(list(readings.values()), {"time": list(readings)})
+    gauge = {"name": "site", "data": data, "compare": project.kind.level}
+    return project.study.replace(validation=gauge | {"error": {"normal": deviation}}, **keys)
+
+
+@pytest.mark.slow
+def test_a_posterior_and_its_forecast(project, tmp_path):
+    """A prior of 8 ± 2 for the start meets readings that say 12 ± 2 and 10 ± 4."""
+    kind, members = project.kind, 32
+    priors = {"ranges": {kind.start: {"normal": [8, 2]}}, "members": members}
+    study = gauged(project, {1: 6.0, 2: 2.5}, 1, sweep={}, posterior=priors)
+    result = Inference(study.replace(store=tmp_path / "tank.zarr")).run(AnalysisRunner())
+    found, mean, deviation = open_results(result.store), 10, 4 / 3
+    levels = exact([0.5], start=found[kind.start].values[:, None])
+    np.testing.assert_allclose(found[kind.level], levels)
+    np.testing.assert_allclose(
+        found.log_likelihood, stats.norm(levels[:, 1:3]).logpdf([6, 2.5]).sum(1)
+    )
+    assert stats.kstest(found[kind.start], stats.norm(mean, deviation).cdf).pvalue > 0.001
+    evidence = stats.multivariate_normal([4, 2], [[2, 0.5], [0.5, 1.25]]).logpdf([6, 2.5])
+    assert result.log_evidence == pytest.approx(evidence, abs=4 * result.log_evidence_error)
+    if kind.has_checkpoints:
+        clock = {"start": DAYS, "stop": 8, "step": 1}
+        forecast = simulate(project.study.replace(sweep={}, start_from=result.store, clock=clock))
+        np.testing.assert_allclose(forecast[kind.level], exact([0.5], 2, levels[:, -1:]))
+
+
+@pytest.mark.parametrize("method", ["kalman", "particle"])
+def test_assimilation(project, tmp_path, method):
+    """On day 2 the members hold 1, 2 and 3, and the gauge reads 3."""
+    kind, is_kalman = project.kind, method == "kalman"
+    update = [kind.water or kind.level] + [kind.start] * (not is_kalman)
+    keys = {"assimilate": {"observations": "site", "update": update, "method": method}}
+    study = gauged(
+        project, {2: 3.0}, 1 if is_kalman else 0.01, sweep={kind.start: [4.0, 8.0, 12.0]}, **keys
+    )
+    is_in_template = kind is KINDS["pickled bmi"] and not is_kalman
+    if refusal := "a template is filled in only once" if is_in_template else kind.why_no_filter:
+        with pytest.raises(InputError, match=refusal):
+            simulate(study)
+        return
+    simulate(study.replace(clock={"stop": 2, "step": 1}), store := tmp_path / "filter.zarr")
+    found = simulate(study, store)
+    # With equal variances, the mean goes half the way and the variance halves.
+    analysis = 2.5 + np.array([[-1], [0], [1]]) / 2**0.5 if is_kalman else np.full((3, 1), 3)
+    np.testing.assert_allclose(found[f"site__{kind.level}__forecast"][:, 2], [1, 2, 3])
+    np.testing.assert_allclose(found[kind.level][:, 2:], exact([0.5], 4, analysis))
+
+
+def test_a_revised_input(project, tmp_path):
+    kind, store = project.kind, tmp_path / "revised.zarr"
+
+    def forced(leaks):
+        return project.study.replace(
+            model=kind.forced_model or kind.model,
+            parameters=kind.parameters | {kind.leak: xr.DataArray(leaks, {"time": range(DAYS)})},
+            sweep={},
+            checkpoint={"revise_within": 2},
+        )
+
+    if not kind.has_clock:
+        with pytest.raises(InputError, match="varies in time, but the model takes no steps"):
+            simulate(forced([0.25] * DAYS))
+        return
+    simulate(forced([0.25] * DAYS), store)
+    project.work()
+    found = simulate(forced(leaks := [0.25] * 5 + [0.75]), store)
+    np.testing.assert_array_equal(found[kind.level][0], np.cumprod([8, *(1 - np.array(leaks))]))
+    assert project.days_of([0.25, 0.75]) == [[] if kind.has_checkpoints else [0, 1, 2, 3, 4], [5]]
+    with pytest.raises(InputError, match="before 4, where revise_within begins"):
+        simulate(forced([0.25, 0.25, 0.25, 0.5, 0.25, 0.75]), store)
 
 
 def test_export(project, tmp_path):

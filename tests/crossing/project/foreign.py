@@ -39,6 +39,12 @@ class Component:
     def get_value(self, name, destination):
         destination[:] = self.level
 
+    def set_value(self, name, values):
+        setattr(self, name, values.item())
+
+    def get_input_var_names(self):
+        return ("level", "leak")
+
     def get_output_var_names(self):
         return ("level",)
 
@@ -63,3 +69,5 @@ class Component:
 options = {"config": "config.json", "parameters": {"leak": 0.5, "start": 8.0}}
 bmi = BmiModel(Component, **options)
 pickled_bmi = BmiModel(Component, **options, checkpointable=True)
+forced_bmi = BmiModel(Component, **options, inputs={"leak": "leak"})
+forced_pickled_bmi = BmiModel(Component, **options, inputs={"leak": "leak"}, checkpointable=True)

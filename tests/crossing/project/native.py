@@ -21,6 +21,15 @@ class Vectorized(Plain):
     vectorized = True
 
 
+class Compiled(Plain):
+    """It cannot write to the diary, so `keep_diary` does that for it."""
+
+    compiled = True
+
+    def step(self, ctx):
+        self.level *= 1 - self.leak
+
+
 class Hole(Process):
     leak: float = param(0.5)
     level: float = link("tank", previous=True)
@@ -51,6 +60,7 @@ class OnGraph(Process):
     pipes: Graph = param()
     leak: float = param(0.5)
     start: float = param(8.0)
+    water: np.ndarray = state(dims="node")
 
     @diagnostic()
     def level(self):
