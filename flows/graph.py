@@ -6,7 +6,7 @@ from prefect import flow, get_run_logger
 
 from prefect_ensemble import graph
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.graph.redis_address import PASSWORD_VARIABLE, hide_password
+from prefect_ensemble.graph.redis.address import PASSWORD_VARIABLE, hide_password
 from prefect_ensemble.integration.flow_defaults import plain_failures
 from prefect_ensemble.integration.reports.stages import StageBars
 

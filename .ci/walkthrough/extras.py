@@ -67,4 +67,4 @@ assert "#SBATCH" in command("plan snow.yaml --set cluster.queue_system=slurm")
 for module in ("obstore.auth.boto3", "python_calamine", "rasterio"):
     __import__(module)
 __import__("prefect_ensemble.store.volumes.bucket_zarr")
-__import__("prefect_ensemble.graph.redis_storage")
+__import__("prefect_ensemble.graph.redis.storage")

@@ -45,6 +45,9 @@ def test_it_continues_from_its_checkpoint_as_a_fresh_run_would(folder, caplog):
         "graph.manifest:Manifest",
         "graph.manifest:Column",
         "graph.neighbours:Neighbours",
+        "graph.options:ReadOptions",
+        "graph.redis.handle:RedisHandle",
+        "graph.redis.address:RedisAddress",
         "graph.redis_storage:RedisHandle",
         "graph.redis_address:RedisAddress",
         # In the scripts and results of jobs, which may wait in a queue through an upgrade.

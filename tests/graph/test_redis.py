@@ -19,7 +19,7 @@ from prefect_ensemble.graph import (
     load_graph,
     open_graph,
 )
-from prefect_ensemble.graph.redis_address import hide_password
+from prefect_ensemble.graph.redis.address import hide_password
 from tests.graph.servers import Server
 from tests.graph.test_versions import in_new_process
 
@@ -110,7 +110,7 @@ def test_a_read_waits_for_a_restart_but_not_beyond_the_deadline(tmp_path, retrie
         def restart_at_the_warning(record):
             return record.levelno < logging.WARNING or server.start()
 
-        logger = logging.getLogger("prefect_ensemble.graph.redis_server")
+        logger = logging.getLogger("prefect_ensemble.graph.redis.server")
         logger.addFilter(restart_at_the_warning)
         try:
             assert patient.successors([0]).nodes.tolist() == [1]

@@ -11,7 +11,7 @@ from rich.progress import Progress, TaskID
 
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.graph import Graph, drop_graph, load_graph, open_graph
-from prefect_ensemble.graph.redis_address import hide_password
+from prefect_ensemble.graph.redis.address import hide_password
 
 _READING = (
     "directed",

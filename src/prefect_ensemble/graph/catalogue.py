@@ -13,12 +13,12 @@ from prefect_ensemble.graph.embedded import EmbeddedStorage
 from prefect_ensemble.graph.folder import CURRENT, FolderHandle, GraphFolder, cache_folder, cached
 from prefect_ensemble.graph.graph import Graph
 from prefect_ensemble.graph.options import FolderOptions, ReadOptions, RedisOptions
-from prefect_ensemble.graph.redis_address import is_redis_url
+from prefect_ensemble.graph.redis.address import is_redis_url
 from prefect_ensemble.graph.sources import build_from
 from prefect_ensemble.graph.storage import Progress, no_progress
 
 if TYPE_CHECKING:
-    from prefect_ensemble.graph.redis_versions import RedisVersions
+    from prefect_ensemble.graph.redis.versions import RedisVersions
 
 Location = str | os.PathLike[str]
 _MISTYPED_ADDRESS = re.compile(r"(?i)rediss?(:(?!//)|//).*|[\w.-]+:\d+")
@@ -125,7 +125,7 @@ def drop_graph(location: Location, *, name: str | None = None, keep_current: boo
 
 def _redis(url: str, options: RedisOptions) -> "RedisVersions":
     import_extra("redis", "redis", "A graph in Redis")
-    from prefect_ensemble.graph.redis_versions import RedisVersions
+    from prefect_ensemble.graph.redis.versions import RedisVersions
 
     return RedisVersions(url, options)
 

@@ -1,4 +1,4 @@
--- Lists of neighbours from one page, whole or sampled. redis_storage.py describes the page.
+-- Lists of neighbours from one page, whole or sampled. storage.py describes the page.
 -- ARGV: the nodes, counted from the page's first; the number of nodes in the page; k, or -1 for
 -- whole lists; k draws for each node; 1 if edge ids are wanted.
 -- Returns the nodes' degrees, neighbours and edge ids, each packed; nil if the page is missing.
@@ -23,7 +23,7 @@ local function emit(first, count)
   if with_edge_ids then edge_ids[#edge_ids + 1] = words(edge_ids_at + first, count) end
 end
 
--- Floyd's algorithm, with the arithmetic of sampling.py: change neither without the other.
+-- Floyd's algorithm, with the arithmetic of ../sampling.py: change neither without the other.
 local function choose_places(length, first_draw)
   local places, taken = {}, {}
   for step = 0, k - 1 do

@@ -18,15 +18,10 @@ from prefect_ensemble.graph.arrays import STORED_ID, Array, Ids
 from prefect_ensemble.graph.embedded import EmbeddedStorage
 from prefect_ensemble.graph.graph import Graph
 from prefect_ensemble.graph.options import RedisOptions
-from prefect_ensemble.graph.redis_address import PASSWORD_VARIABLE, parse_url
-from prefect_ensemble.graph.redis_server import RedisServer
-from prefect_ensemble.graph.redis_storage import (
-    ENDPOINTS,
-    Contents,
-    RedisHandle,
-    RedisStorage,
-    key_of,
-)
+from prefect_ensemble.graph.redis.address import PASSWORD_VARIABLE, parse_url
+from prefect_ensemble.graph.redis.handle import RedisHandle
+from prefect_ensemble.graph.redis.server import RedisServer
+from prefect_ensemble.graph.redis.storage import ENDPOINTS, Contents, RedisStorage, key_of
 from prefect_ensemble.graph.storage import GraphUnavailableError, Progress
 
 # Enough pages to spread an array over the servers, yet few script calls in a batch.
@@ -102,7 +97,7 @@ class RedisVersions:
     def _version(self, digest: str) -> Graph:
         server = self._server
         handle = RedisHandle(server.address, self._name, digest, server.retry_for, server.nodes)
-        return Graph(handle, RedisStorage(server, handle))
+        return Graph(handle, RedisStorage(server, self._name, digest))
 
     def _suggest(self, name: str) -> str:
         keys = self._server.keys(key_of("*", "current"))

@@ -13,7 +13,7 @@ from redis.cluster import ClusterNode, LoadBalancingStrategy
 from redis.retry import Retry
 
 from prefect_ensemble.errors import EnsembleError, InputError
-from prefect_ensemble.graph.redis_address import PASSWORD_VARIABLE, Node, RedisAddress
+from prefect_ensemble.graph.redis.address import PASSWORD_VARIABLE, Node, RedisAddress
 from prefect_ensemble.graph.storage import GraphUnavailableError
 from prefect_ensemble.io.backoff import Backoff
 

@@ -6,8 +6,7 @@ feature, or of the edges' ends, is consecutive rows.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import lru_cache
+from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
@@ -24,8 +23,7 @@ from prefect_ensemble.graph.manifest import (
     require_known_format,
 )
 from prefect_ensemble.graph.neighbours import Neighbours
-from prefect_ensemble.graph.redis_address import Node, RedisAddress
-from prefect_ensemble.graph.redis_server import Command, RedisServer
+from prefect_ensemble.graph.redis.server import Command, RedisServer
 from prefect_ensemble.graph.sampling import Draws
 from prefect_ensemble.graph.storage import GraphUnavailableError
 
@@ -50,35 +48,12 @@ def key_of(name: str, *parts: object) -> str:
     return ":".join(map(str, ["prefect-ensemble", "graph", name, *parts]))
 
 
-@dataclass(frozen=True)
-class RedisHandle:
-    address: RedisAddress
-    name: str
-    digest: str
-    retry_for: float
-    nodes: tuple[Node, ...] = field(compare=False)
-    """So that a new worker finds the cluster though the server in the address has died."""
-
-    def open(self) -> "RedisStorage":
-        return _connected(self, self.address.shared_password())
-
-    def __str__(self) -> str:
-        return f"'{self.name}' at {self.address}"
-
-
-# A worker unpickles the same handle again and again.
-@lru_cache(maxsize=8)
-def _connected(handle: RedisHandle, password: str | None) -> "RedisStorage":
-    return RedisStorage(
-        RedisServer(handle.address, password, handle.retry_for, handle.nodes), handle
-    )
-
-
 class RedisStorage:
-    def __init__(self, server: RedisServer, handle: RedisHandle) -> None:
-        self._server, self._handle = server, handle
-        [record] = self._read([("GET", key_of(handle.name, handle.digest, "contents"))])
-        require_known_format(record, handle)
+    def __init__(self, server: RedisServer, name: str, digest: str) -> None:
+        self._server, self._name, self._digest = server, name, digest
+        self._where = f"'{name}' at {server.address}"
+        [record] = self._read([("GET", key_of(name, digest, "contents"))])
+        require_known_format(record, self._where)
         contents = Contents.model_validate_json(record)
         self.manifest = contents.manifest
         self._bounds = {array: np.array(bounds) for array, bounds in contents.pages.items()}
@@ -128,7 +103,7 @@ class RedisStorage:
     def _calls(self, array: str, ids: Ids, size: int) -> Iterator["_Call"]:
         bounds = self._bounds[array]
         for page, places in groups(np.searchsorted(bounds, ids, side="right") - 1):
-            key = key_of(self._handle.name, self._handle.digest, array, page)
+            key = key_of(self._name, self._digest, array, page)
             first, stop = bounds[page : page + 2].tolist()
             for start in range(0, len(places), size):
                 part = places[start : start + size]
@@ -140,7 +115,7 @@ class RedisStorage:
         replies = self._server.read(commands)
         if None in replies:
             raise GraphUnavailableError(
-                f"Version {self._handle.digest[:12]} of the graph {self._handle} was dropped, or "
+                f"Version {self._digest[:12]} of the graph {self._where} was dropped, or "
                 "Redis has lost part of it. Load the same data again."
             )
         return replies

@@ -1,0 +1,1 @@
+"""Graphs in Redis. Only `address` and `handle` can be imported without the `redis` extra."""
