@@ -7,7 +7,7 @@ from prefect_ensemble.cluster.jobs.job import Job, JobError, find_job
 from prefect_ensemble.cluster.jobs.options import JobOptions
 from prefect_ensemble.cluster.jobs.state import JobState
 from prefect_ensemble.cluster.jobs.submission import submit, submit_array, submit_function
-from prefect_ensemble.cluster.jobs.system import QueueUnavailableError
+from prefect_ensemble.cluster.jobs.systems.interface import QueueUnavailableError
 from prefect_ensemble.cluster.jobs.tracking import WaitTimeoutError, cancel, result, states, wait
 
 __all__ = [

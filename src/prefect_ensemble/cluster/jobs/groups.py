@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from prefect_ensemble.cluster.jobs.job import Job, record_of
 from prefect_ensemble.cluster.jobs.record import Record, digest, folder_of
-from prefect_ensemble.cluster.jobs.systems import SYSTEMS
+from prefect_ensemble.cluster.jobs.systems.choice import SYSTEMS
 
 
 def add_to_group(job: Job, group: str) -> None:

@@ -13,7 +13,7 @@ from prefect_ensemble.cluster.jobs.calls import tidy_call_script
 from prefect_ensemble.cluster.jobs.job import Job, record_of
 from prefect_ensemble.cluster.jobs.record import Record
 from prefect_ensemble.cluster.jobs.state import JobState, overall
-from prefect_ensemble.cluster.jobs.system import QueueSystem, Sighting
+from prefect_ensemble.cluster.jobs.systems.interface import QueueSystem, Sighting
 from prefect_ensemble.errors import InputError
 
 GRACE_SECONDS = 60

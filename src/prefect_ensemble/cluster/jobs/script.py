@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from prefect_ensemble.cluster.jobs.record import Record
-from prefect_ensemble.cluster.jobs.system import QueueSystem
+from prefect_ensemble.cluster.jobs.systems.interface import QueueSystem
 
 # The script's own variables begin with _job, so as not to alter any that the command inherits.
 _TEMPLATE = """\

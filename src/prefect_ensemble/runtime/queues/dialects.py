@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, ClassVar
 
-from prefect_ensemble.cluster.jobs.system import user_name
+from prefect_ensemble.cluster.jobs.systems.interface import user_name
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.study.cluster import Cluster
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from prefect_ensemble.cluster.jobs.script import quote
-from prefect_ensemble.cluster.jobs.systems import choose_system
+from prefect_ensemble.cluster.jobs.systems.choice import choose_system
 from prefect_ensemble.errors import import_extra
 from prefect_ensemble.io.durations import spell_walltime
 from prefect_ensemble.runtime.queues.dialects import dialect_of

@@ -1,4 +1,4 @@
-"""What a queue system must provide. A new one is a file like `slurm.py`, listed in `systems.py`."""
+"""What a queue system must provide, and how its clients are called."""
 
 import getpass
 import logging
@@ -16,7 +16,7 @@ from prefect_ensemble.cluster.jobs.record import Record
 from prefect_ensemble.cluster.jobs.state import JobState
 from prefect_ensemble.errors import EnsembleError, InputError
 
-logger = logging.getLogger(__package__)
+logger = logging.getLogger("prefect_ensemble.cluster.jobs")
 
 JOB_ID = r"[0-9]+(?:;[\w.,-]+)?"
 _CLIENT_SECONDS = 120

@@ -14,7 +14,7 @@ from pathlib import Path
 from prefect_ensemble.cluster.jobs.options import JobOptions
 from prefect_ensemble.cluster.jobs.record import Record
 from prefect_ensemble.cluster.jobs.state import JobState
-from prefect_ensemble.cluster.jobs.system import (
+from prefect_ensemble.cluster.jobs.systems.interface import (
     QueueSystem,
     Sighting,
     call_client,

@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 from prefect_ensemble.cluster.jobs.options import JobOptions
 from prefect_ensemble.cluster.jobs.record import Record
 from prefect_ensemble.cluster.jobs.state import JobState
-from prefect_ensemble.cluster.jobs.system import (
+from prefect_ensemble.cluster.jobs.systems.interface import (
     QueueSystem,
     QueueUnavailableError,
     Sighting,

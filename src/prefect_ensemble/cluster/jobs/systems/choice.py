@@ -1,11 +1,11 @@
-"""The queue systems, and the choice between them."""
+"""The choice between queue systems."""
 
 import os
 
-from prefect_ensemble.cluster.jobs.gridengine import GridEngine
-from prefect_ensemble.cluster.jobs.local import Local
-from prefect_ensemble.cluster.jobs.slurm import Slurm
-from prefect_ensemble.cluster.jobs.system import QueueSystem
+from prefect_ensemble.cluster.jobs.systems.gridengine import GridEngine
+from prefect_ensemble.cluster.jobs.systems.local import Local
+from prefect_ensemble.cluster.jobs.systems.slurm import Slurm
+from prefect_ensemble.cluster.jobs.systems.interface import QueueSystem
 from prefect_ensemble.errors import InputError, suggest
 
 CHOICE_VARIABLE = "PREFECT_ENSEMBLE_QUEUE_SYSTEM"

@@ -26,7 +26,7 @@ from pathlib import Path
 from prefect_ensemble.cluster.jobs.options import JobOptions
 from prefect_ensemble.cluster.jobs.record import Record, folder_of
 from prefect_ensemble.cluster.jobs.state import JobState, overall
-from prefect_ensemble.cluster.jobs.system import QueueSystem, Sighting
+from prefect_ensemble.cluster.jobs.systems.interface import QueueSystem, Sighting
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.io.atomic import write_atomically
 from prefect_ensemble.io.backoff import Backoff

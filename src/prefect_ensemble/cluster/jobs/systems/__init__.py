@@ -1,0 +1,1 @@
+"""Queue systems. A new one is a file like `slurm.py`, listed in `choice.py`."""
