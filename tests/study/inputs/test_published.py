@@ -210,6 +210,22 @@ def test_weeks_are_counted_as_the_user_says(table):
     assert series(table("week,rain\n2020-W53,1\n2021-W01,2\n"), mondays) == [1, 2]
 
 
+@pytest.mark.parametrize("spelling", ["2001-0{}", "2001/{}", "20010{}"])
+def test_a_year_and_a_week_in_one_column_are_no_month(table, spelling):
+    path = table(f"year_week,rain\n{spelling.format(3)},1\n{spelling.format(4)},2\n")
+    assert "time: {year: year_week, isoweek: year_week}" in refusal(path, time="year_week")
+    for kind, start, stop in (("isoweek", 15, 29), ("epiweek", 14, 28)):
+        clock = days(f"2001-01-{start}", f"2001-01-{stop}", "7d")
+        assert series(path, clock, time={"year": "year_week", kind: "year_week"}) == [1, 2]
+
+
+@pytest.mark.parametrize(("name", "message"), [("year_week", "weeks"), ("quarter", "a month")])
+def test_other_periods_pass_for_months_only_if_the_user_says_so(table, name, message):
+    path, months = table(f"{name},rain\n2012-01,1\n2012-02,2\n"), days(stop="2012-03", step="1mo")
+    assert message in refusal(path)
+    assert series(path, months, date_format="%Y-%m") == [1, 2]
+
+
 MONTHLY = " 2012   1  2012.042      1.5          4\n 2012   2  2012.125      7.0          9\n"
 
 

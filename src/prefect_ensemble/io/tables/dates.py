@@ -31,6 +31,9 @@ _MONTH_NAMED = re.compile(r"(\d\d?)[-/ ]?([a-zA-Z]{3,})[-/ ]?(\d\d|\d{4})")
 _COMPACT = re.compile(r"(\d{4})(\d\d)(\d\d)(?:[T\s]?(\d\d)(?::?(\d\d):?(\d\d)?)?Z?)?")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 _ISO_WEEK = re.compile(r"(\d{4})-?W(\d\d)")
+_YEAR_AND_NUMBER = re.compile(r"(\d{4})[-/_ ]?[wW]?(\d\d?)")
+_WEEKS = re.compile(r"week|wk|woche|kw$|semaine|semana")
+_OTHER_PERIODS = re.compile(r"quart|qtr|trimest|semest|dekad|pentad")
 _OWN_OFFSET = re.compile(r".*:\d\d(\.\d+)? ?([-+][\d:]+|(?![ap]m)[a-z]+)", re.IGNORECASE)
 _SECONDS = {"hour": 3600, "minute": 60, "second": 1}
 # Elsewhere these names are ambiguous. The USGS's column tz_cd means the zones of the USA.
@@ -51,6 +54,8 @@ def read_times(table: Table, parts: Parts, calendar: str | None) -> NDArray[Any]
     if len(parts) == 1 and not (calendar or pattern or is_date(table.cells[0, column])):
         return table.numbers(column)
     calendar = calendar or STANDARD_CALENDAR
+    if "date" in parts and not pattern:
+        _refuse_other_than_months(table, column)
     if pattern and " since " in pattern:
         days = _counted_from(pattern, table.numbers(column), calendar)
     elif pattern and (parts.keys() & {"year", "month", "day"} or re.search("%[HIRTX]", pattern)):
@@ -68,6 +73,28 @@ def read_times(table: Table, parts: Parts, calendar: str | None) -> NDArray[Any]
     return _later(times, -_zone_offsets(table, parts["zone"], times))
 
 
+def _refuse_other_than_months(table: Table, column: int) -> None:
+    """2001-03 is a month, unless the column's name says otherwise."""
+    name, cell = table.names[column].lower(), table.first(column)
+    if not _YEAR_AND_NUMBER.fullmatch(cell) or _ISO_WEEK.fullmatch(cell):
+        return
+    if _WEEKS.search(name):
+        raise _which_weeks(table, column, column)
+    if _OTHER_PERIODS.search(name):
+        raise InputError(
+            f"{table.place(0, column)}: {cell} would be read as a month. Write each period's "
+            "first day, as in 2012-04-01, or add date_format: '%Y-%m' if these are months."
+        )
+
+
+def _which_weeks(table: Table, *columns: int) -> InputError:
+    year, week = (table.names[column] or column + 1 for column in columns)
+    return InputError(
+        f"weeks are counted in two ways. Add time: {{year: {year}, isoweek: {week}}} if they "
+        f"start on Monday, or time: {{year: {year}, epiweek: {week}}} if on Sunday (MMWR)."
+    )
+
+
 def _later(dates: NDArray[Any], seconds: NDArray[Any]) -> NDArray[Any]:
     if not seconds.any():
         return dates
@@ -78,7 +105,10 @@ def _later(dates: NDArray[Any], seconds: NDArray[Any]) -> NDArray[Any]:
 
 def _part(table: Table, parts: Parts, part: str) -> NDArray[Any]:
     column, (low, high) = parts[part], RANGES[part]
-    if part == "month" and not table.holds_numbers(column):
+    if column == parts.get("year") and list(parts.values()).count(column) > 1:
+        both = map(_YEAR_AND_NUMBER.fullmatch, table.cells[:, column].tolist())
+        values = np.array([int(each[1 if part == "year" else 2]) if each else -1 for each in both])
+    elif part == "month" and not table.holds_numbers(column):
         values = np.array([month_number(cell) or 0 for cell in table.cells[:, column]])
     else:
         values = table.numbers(column)
@@ -99,11 +129,7 @@ def _from_parts(table: Table, parts: Parts, calendar: str) -> NDArray[Any]:
     if "day" in parts and "month" not in parts:
         raise InputError("time: a day needs its month. For a day of the year, name it as doy.")
     if "week" in parts:
-        year, week = (table.names[parts[part]] or parts[part] + 1 for part in ("year", "week"))
-        raise InputError(
-            f"weeks are counted in two ways. Add time: {{year: {year}, isoweek: {week}}} if they "
-            f"start on Monday, or time: {{year: {year}, epiweek: {week}}} if on Sunday (MMWR)."
-        )
+        raise _which_weeks(table, parts["year"], parts["week"])
     years = _part(table, parts, "year").astype(int)
     if (np.strings.str_len(table.cells[:, parts["year"]]) == 2).all():
         years += np.where(years < 69, 2000, 1900)
