@@ -1,4 +1,4 @@
-"""Choosing members of a store by their numbers, parameters and status."""
+"""Choosing a store's outputs, and its members by their numbers, parameters and status."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -15,6 +15,12 @@ from prefect_ensemble.store.status import STATUS_NAMES, read_status
 from prefect_ensemble.study.section import under
 
 _STATUS_NAMES = np.array(STATUS_NAMES, object)
+
+
+def numeric_outputs(catalog: Catalog) -> list[str]:
+    """Those that hold real numbers, apart from the lengths of others."""
+    arrays = (catalog.arrays[name] for name in catalog.outputs if name not in catalog.usual_sizes)
+    return [array.name for array in arrays if array.dtype.kind in "biuf" and all(array.shape)]
 
 
 def choose_members(

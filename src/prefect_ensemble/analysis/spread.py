@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from prefect_ensemble.analysis.selection import choose_members, read_column
+from prefect_ensemble.analysis.selection import choose_members, numeric_outputs, read_column
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.numbers import as_number
 from prefect_ensemble.model.values import distinct
@@ -45,18 +45,15 @@ class Spread:
         members: str | Iterable[int] | None = None,
         where: Mapping[str, Any] | None = None,
     ) -> None:
-        self._place, self._by, catalog = place, by, read_catalog(place)
+        catalog = read_catalog(place)
+        self.place, self.catalog, self._by = place, catalog, by
         self._levels = {
             "quantile": _numbers("quantiles", quantiles),
             "exceedance": _numbers("exceeds", exceeds),
         }
         if wrong := [each for each in self._levels["quantile"] if not 0 <= each <= 1]:
             raise InputError(f"quantiles lie from 0 to 1, not at {wrong[0]:g}. Write 0.95 for 95%.")
-        self.variables = list(variables) or [
-            name
-            for name in catalog.outputs
-            if catalog.arrays[name].dtype.kind in "biuf" and name not in catalog.usual_sizes
-        ]
+        self.variables = list(variables) or numeric_outputs(catalog)
         if not self.variables or (exceeds is not None and not variables and self.variables[1:]):
             raise InputError("Name the output of real numbers that is meant, with --variables.")
         self._outputs = [OutputReader.of_numbers(place, catalog, name) for name in self.variables]
@@ -86,7 +83,7 @@ class Spread:
         """Lazy. Compute it with Dask's synchronous scheduler, so that one part is held at once."""
         import xarray as xr
 
-        results = open_place(self._place, grid=False, mask=False, chunks=None)
+        results = open_place(self.place, grid=False, mask=False, chunks=None)
         by, arrays = self._by or "__group", {}
         coords: dict[str, Any] = {STATISTICS[k]: v for k, v in self._levels.items() if v}
         for output in self._outputs:

@@ -14,7 +14,7 @@ import xarray as xr
 from prefect_ensemble import EnsembleError, InputError, Study
 from prefect_ensemble.analysis.export import source as export_source
 from prefect_ensemble.analysis.export import workers as export_workers
-from prefect_ensemble.analysis.export.netcdf import sole_writer
+from prefect_ensemble.analysis.export.netcdf.writer import sole_writer
 from prefect_ensemble.analysis.export.request import Export
 from prefect_ensemble.analysis.export.workers import Workers
 from prefect_ensemble.runtime.executors.processes import ProcessExecutor

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from prefect_ensemble.analysis.export.selection import choose_variables
+from prefect_ensemble.analysis.export.variables import choose_variables
 from prefect_ensemble.analysis.export.source import Source
 from prefect_ensemble.analysis.export.staging import check_destination, staged
 from prefect_ensemble.analysis.export.workers import Workers
@@ -143,7 +143,7 @@ class Export:
             refuse_case_clash(locate(self.out), [field.name for field in source.fields])
             return ZarrWriter(source, 2 if self.format == "ZARR2" else 3, chunks, consolidated)
         if self.format.startswith("NETCDF"):
-            from prefect_ensemble.analysis.export.netcdf import NetcdfWriter
+            from prefect_ensemble.analysis.export.netcdf.writer import NetcdfWriter
 
             return NetcdfWriter(source, self.format, engine)
         from prefect_ensemble.analysis.export.tables import TableWriter

@@ -4,25 +4,26 @@ import itertools
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dask
+import pandas as pd
+import xarray as xr
 
+from prefect_ensemble.analysis.export.netcdf.engines import choose_engine
+from prefect_ensemble.analysis.export.tables import CSV_OPTIONS, never_a_formula, write_parquet
+from prefect_ensemble.analysis.export.variables import export_attributes
 from prefect_ensemble.analysis.spread import STATISTICS, Spread
 from prefect_ensemble.errors import InputError, import_extra
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import xarray as xr
 
 
 class SpreadWriter:
     def __init__(self, spread: Spread, format: str, engine: str | None, consolidated: bool) -> None:
         self._format, self._consolidated = format, consolidated
-        self._engine: Any = engine or ("scipy" if format.startswith("NETCDF3") else "netcdf4")
-        self._dataset = spread.dataset()
+        attributes = export_attributes(spread.place, spread.catalog)
+        self._dataset = spread.dataset().assign_attrs(attributes)
         if format.startswith("NETCDF"):
-            import_extra(self._engine.replace("netcdf4", "netCDF4"), "netcdf", f"Writing {format}")
+            self._engine: Any = choose_engine(format, engine).name
         elif format == "PARQUET":
             import_extra("pyarrow.parquet", "parquet", "Writing Parquet")
         shapes = {self._dataset[f"{name}_count"].dims for name in spread.variables}
@@ -43,15 +44,13 @@ class SpreadWriter:
                 dataset.to_netcdf(path, format=format, engine=self._engine)  # type: ignore[call-overload]
             elif format == "CSV":
                 for number, frame in enumerate(_frames(dataset)):
-                    frame.to_csv(path, mode="a", header=not number, index=False)
+                    _without_formulas(frame).to_csv(path, mode="a", header=not number, **CSV_OPTIONS)
             else:
-                _write_parquet(path, _frames(dataset))
+                write_parquet(path, map(_as_arrow, _frames(dataset)), dataset.attrs)
 
 
-def _frames(dataset: "xr.Dataset") -> "Iterator[pd.DataFrame]":
+def _frames(dataset: xr.Dataset) -> Iterator[pd.DataFrame]:
     """A row for each group and point, and a column for each level, such as flow_quantile_0.5."""
-    import pandas as pd
-
     kinds = STATISTICS.values()
     dims = [dim for dim in dataset[next(iter(dataset))].dims if dim not in kinds]
     dataset = dataset.assign_coords({d: range(dataset.sizes[d]) for d in dims if d not in dataset})
@@ -70,14 +69,21 @@ def _frames(dataset: "xr.Dataset") -> "Iterator[pd.DataFrame]":
                 columns[str(name)] = array.to_numpy().ravel()
         labels = [part[dim].to_numpy() for dim in dims]
         index = pd.MultiIndex.from_product(labels, names=dims) if dims else None
-        yield pd.DataFrame(columns, index).reset_index(drop=not dims)
+        frame = pd.DataFrame(columns, index).reset_index(drop=not dims)
+        # No table has a type for the dates of other calendars.
+        yield frame.assign(**frame.select_dtypes(object).map(_as_iso))
 
 
-def _write_parquet(path: Path, frames: "Iterator[pd.DataFrame]") -> None:
-    import pyarrow.parquet
+def _as_iso(cell: Any) -> Any:
+    return cell.isoformat() if hasattr(cell, "calendar") else cell
 
-    tables = (pyarrow.Table.from_pandas(frame, preserve_index=False) for frame in frames)
-    first = next(tables)
-    with pyarrow.parquet.ParquetWriter(path, first.schema) as file:
-        for table in itertools.chain([first], tables):
-            file.write_table(table)
+
+def _without_formulas(frame: pd.DataFrame) -> pd.DataFrame:
+    texts = frame.select_dtypes([object, "string"]).astype(str).map(never_a_formula)
+    return frame.assign(**texts).rename(columns=never_a_formula)
+
+
+def _as_arrow(frame: pd.DataFrame) -> Any:
+    import pyarrow
+
+    return pyarrow.Table.from_pandas(frame, preserve_index=False)

@@ -3,9 +3,11 @@
 Workers make the pieces of the table, and this process alone appends them, in order.
 """
 
+import itertools
 import json
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from prefect_ensemble.analysis.export.workers import Workers
 from prefect_ensemble.errors import InputError, import_extra
 from prefect_ensemble.io.dates import as_dates
 
+CSV_OPTIONS: dict[str, Any] = {"index": False, "lineterminator": "\r\n"}
 _CELL_BYTES = 32
 _BOOKKEEPING = ("end_time", "error", "replicate", "status")
 # A cell may also begin after a semicolon, tab or line break: spreadsheets guess the separator.
@@ -74,24 +77,12 @@ class TableWriter:
     def write(self, path: Path, workers: Workers) -> None:
         names = list(dict.fromkeys([*self._sizes, *(field.name for field in self.source.fields)]))
         if self._is_parquet:
-            self._write_parquet(path, workers, self._rows(names))
+            write_parquet(path, workers.map(_as_arrow, self._rows(names)), self.source.attributes)
             return
         with path.open("wb") as file:
             header = pd.DataFrame(columns=list(map(never_a_formula, names)))
-            file.write(header.to_csv(index=False, lineterminator="\r\n").encode())
+            file.write(header.to_csv(**CSV_OPTIONS).encode())
             file.writelines(workers.map(_as_csv, self._rows(names)))
-
-    def _write_parquet(self, path: Path, workers: Workers, rows: list[_Rows]) -> None:
-        from pyarrow import parquet
-
-        tables = workers.map(_as_arrow, rows)
-        first = next(tables)
-        attributes = self.source.attributes.items()
-        schema = first.schema.with_metadata({k: _as_text(v) for k, v in attributes})
-        with parquet.ParquetWriter(path, schema, compression="zstd") as file:
-            file.write_table(first)
-            for table in tables:
-                file.write_table(table)
 
     def _rows(self, names: list[str]) -> list[_Rows]:
         source, shape = self.source, tuple(self._sizes.values())
@@ -111,6 +102,16 @@ class TableWriter:
                 )
             )
         return runs
+
+
+def write_parquet(path: Path, tables: Iterator[Any], attributes: dict[str, Any]) -> None:
+    from pyarrow import parquet
+
+    first = next(tables)
+    schema = first.schema.with_metadata({k: _as_text(v) for k, v in attributes.items()})
+    with parquet.ParquetWriter(path, schema, compression="zstd") as file:
+        for table in itertools.chain([first], tables):
+            file.write_table(table)
 
 
 def never_a_formula(text: str) -> str:
@@ -172,7 +173,7 @@ def _as_csv(rows: _Rows) -> bytes:
         )
         cells[name] = np.array([*texts, ""], object)[np.where(missing, -1, codes)]
     table = pd.DataFrame(cells, dtype=object)
-    return table.to_csv(header=False, index=False, lineterminator="\r\n").encode()
+    return str(table.to_csv(header=False, **CSV_OPTIONS)).encode()
 
 
 def _as_arrow(rows: _Rows) -> Any:

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.analysis.plots.parts import COLOURS, curves_of, quantiles
 from prefect_ensemble.analysis.plots.thinning import at_extremes, pooled
-from prefect_ensemble.analysis.selection import choose_members, read_column
+from prefect_ensemble.analysis.selection import choose_members, numeric_outputs, read_column
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.io.dates import STANDARD_CALENDAR
 from prefect_ensemble.store.arrays import Array, Picks
-from prefect_ensemble.store.catalog import Catalog, read_catalog
+from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.reader import OutputReader, Reach, gather
 from prefect_ensemble.study.observations.matched import Floats, Positions
@@ -87,7 +87,7 @@ class StoreSample:
         ]
         with under("by"):
             self.groups = self._grouped(by) if by else {"": self._reach}
-        self.drawable = [name for name in self.catalog.outputs if _is_drawable(self.catalog, name)]
+        self.drawable = numeric_outputs(self.catalog)
 
     def can_overlay(self, name: str) -> bool:
         """Whether the groups can share one pair of axes, as series and histograms can."""
@@ -171,11 +171,6 @@ class StoreSample:
         value = axis.names[0] if axis.names else axis.values[0].item()
         text = f"{value:g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
         return f"{axis.label} = {text}"
-
-
-def _is_drawable(catalog: Catalog, name: str) -> bool:
-    array = catalog.arrays[name]
-    return array.dtype.kind in "biuf" and all(array.shape) and name not in catalog.usual_sizes
 
 
 def _codes(array: Array) -> dict[int, str]:

@@ -1,4 +1,4 @@
-"""Export to NetCDF. Pieces are read side by side, and written in turn under a lock."""
+"""Pieces are read side by side, and written in turn under a lock."""
 
 import contextlib
 import json
@@ -13,7 +13,7 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from prefect_ensemble.analysis.export.netcdf_engines import ENGINES, Definition, Engine
+from prefect_ensemble.analysis.export.netcdf.engines import Definition, Engine, choose_engine
 from prefect_ensemble.analysis.export.source import (
     EXACT_IN_A_FLOAT,
     Field,
@@ -23,7 +23,7 @@ from prefect_ensemble.analysis.export.source import (
     extremes,
 )
 from prefect_ensemble.analysis.export.workers import Workers
-from prefect_ensemble.errors import EnsembleError, InputError, suggest
+from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.model.netcdf_lock import NETCDF_LOCK
 
 _LARGEST_IN_NETCDF3 = 2**31 - 4
@@ -33,14 +33,7 @@ _INT32 = np.iinfo(np.int32)
 
 class NetcdfWriter:
     def __init__(self, source: Source, format: str, engine: str | None) -> None:
-        able = [name for name, kind in ENGINES.items() if format in kind.formats]
-        if engine is not None and engine not in ENGINES:
-            raise InputError(f"engine: there is no '{engine}'. {suggest(engine, ENGINES)}")
-        if engine is not None and engine not in able:
-            raise InputError(
-                f"The engine {engine} does not write {format}. Use {' or '.join(able)}, or the "
-                f"format {' or '.join(ENGINES[engine].formats)}."
-            )
+        self._engine = choose_engine(format, engine)
         for name in (name for field in source.fields for name in (field.name, *field.dims)):
             if not _NAME.fullmatch(name):
                 raise InputError(
@@ -48,7 +41,6 @@ class NetcdfWriter:
                     "and not end in a space. Leave that variable out, or choose another format."
                 )
         self.source, self._format = source.without_complex_numbers(), format
-        self._engine = ENGINES[engine or able[0]](format)
 
     def write(self, path: Path, workers: Workers) -> None:
         source = self.source

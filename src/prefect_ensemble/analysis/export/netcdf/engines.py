@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from prefect_ensemble._compat.scipy import write_netcdf3_header
 from prefect_ensemble.analysis.export.source import Region
-from prefect_ensemble.errors import import_extra
+from prefect_ensemble.errors import InputError, import_extra, suggest
 from prefect_ensemble.store.arrays import Index
 
 _HEADER_BYTES_PER_VARIABLE = 512
@@ -27,6 +27,8 @@ class Definition:
 
 
 class Engine(ABC):
+    name: ClassVar[str]
+    """As xarray calls it."""
     formats: ClassVar[tuple[str, ...]]
     module: ClassVar[str]
 
@@ -48,7 +50,7 @@ class Engine(ABC):
 
 class Netcdf4(Engine):
     formats = ("NETCDF4", "NETCDF4_CLASSIC", "NETCDF3_64BIT", "NETCDF3_CLASSIC")
-    module = "netCDF4"
+    name, module = "netcdf4", "netCDF4"
 
     def create(self, path: Path, variables: list[Definition], attributes: dict[str, Any]) -> None:
         with self.library().Dataset(path, "w", format=self.format) as file:
@@ -75,7 +77,7 @@ class Netcdf4(Engine):
 
 class H5netcdf(Engine):
     formats = ("NETCDF4",)
-    module = "h5netcdf.legacyapi"
+    name, module = "h5netcdf", "h5netcdf.legacyapi"
 
     def create(self, path: Path, variables: list[Definition], attributes: dict[str, Any]) -> None:
         with self.library().Dataset(path, "w") as file:
@@ -96,7 +98,7 @@ class Scipy(Engine):
     """SciPy holds a whole file in memory, so it writes only the header, and leaves room."""
 
     formats = ("NETCDF3_64BIT", "NETCDF3_CLASSIC")
-    module = "scipy.io"
+    name, module = "scipy", "scipy.io"
 
     def create(self, path: Path, variables: list[Definition], attributes: dict[str, Any]) -> None:
         version = 1 + (self.format == "NETCDF3_64BIT")
@@ -117,8 +119,20 @@ class Scipy(Engine):
                 file.write(values[(*index, ...)].tobytes())
 
 
-ENGINES: dict[str, type[Engine]] = {"scipy": Scipy, "netcdf4": Netcdf4, "h5netcdf": H5netcdf}
-"""The first that can write a format is its default."""
+_ENGINES: dict[str, type[Engine]] = {kind.name: kind for kind in (Scipy, Netcdf4, H5netcdf)}
+
+
+def choose_engine(format: str, name: str | None) -> Engine:
+    """By default, the first that can write the format."""
+    able = [each for each, kind in _ENGINES.items() if format in kind.formats]
+    if name is not None and name not in _ENGINES:
+        raise InputError(f"engine: there is no '{name}'. {suggest(name, _ENGINES)}")
+    if name is not None and name not in able:
+        raise InputError(
+            f"The engine {name} does not write {format}. Use {' or '.join(able)}, or the "
+            f"format {' or '.join(_ENGINES[name].formats)}."
+        )
+    return _ENGINES[name or able[0]](format)
 
 
 def _sizes(variables: list[Definition]) -> dict[str, int]:

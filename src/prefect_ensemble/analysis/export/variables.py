@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from typing import Any
 
 from prefect_ensemble.analysis.export.source import Field, Source
 from prefect_ensemble.errors import InputError, suggest
@@ -38,9 +39,14 @@ def choose_variables(
     if not mask:
         fields = [replace(field, has_gaps=False) for field in fields]
     attributes = {k: v for k, v in attributes.items() if k not in _MARKS_OF_A_STORE}
-    attributes[provenance.EXPORT_ATTRIBUTE] = json.dumps(provenance.report(place, catalog))
-    attributes[EXPORT_ATTRIBUTE] = FORMAT_VERSION
+    attributes |= export_attributes(place, catalog)
     return Source(place, fields, members, attributes).with_given_types()
+
+
+def export_attributes(place: Place, catalog: Catalog) -> dict[str, Any]:
+    """What made the results, and the version of the export's layout."""
+    report = json.dumps(provenance.report(place, catalog))
+    return {provenance.EXPORT_ATTRIBUTE: report, EXPORT_ATTRIBUTE: FORMAT_VERSION}
 
 
 def _with_labels(catalog: Catalog, names: list[str], coordinates: set[str]) -> set[str]:
