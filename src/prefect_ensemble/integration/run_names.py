@@ -16,6 +16,7 @@ from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.integration.occasion import Occasion
 from prefect_ensemble.integration.server.outage import ServerLostError
 from prefect_ensemble.io.backoff import Backoff
+from prefect_ensemble.io.wording import counted
 from prefect_ensemble.runtime.threads import in_thread
 
 _LONGEST = 100
@@ -37,7 +38,7 @@ def name_run(setup: Setup, occasion: Occasion) -> None:
     context, study, count = FlowRunContext.get(), setup.study.name, len(setup.experiment.members)
     if context is None or context.flow_run is None:
         return
-    members = f"{'what-if, ' * occasion.is_what_if}{count:,} member{'s' * (count != 1)}"
+    members = "what-if, " * occasion.is_what_if + counted(count, "member")
     name = ", ".join([f"{study}: {members}", *occasion.details])
     get_run_logger().info("Running %.1000s.", name)
     if _typed_name(study):

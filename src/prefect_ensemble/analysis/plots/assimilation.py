@@ -10,8 +10,8 @@ from prefect_ensemble.analysis.plots.parts import (
     COLOUR,
     COLOURS,
     draw_bands,
+    label_x,
     literal,
-    mark_dates,
     new_figure,
     quantiles,
 )
@@ -20,6 +20,7 @@ from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.scoring.comparison import compare
 from prefect_ensemble.analysis.scoring.traces import times_of
 from prefect_ensemble.analysis.scoring.verification import Verification, verify
+from prefect_ensemble.io.wording import some_of
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.study.assimilation import estimate_name
 from prefect_ensemble.study.observations.matched import Floats
@@ -87,15 +88,11 @@ def _verifications(
             f"mean of {whole.variable} at observed points"
             if whole.observations.points > 1
             else whole.variable,
-            f"{_share(len(each.forecast), len(sample.members))} members",
-            f"{_share(len(each.observed), whole.observations.used)} observations",
+            f"{some_of(len(each.forecast), len(sample.members))} members",
+            f"{some_of(len(each.observed), whole.observations.used)} observations",
             *["not taken in"] * (each.analysis is None),
         ]
         yield each, f"{whole.set_name}: {', '.join(notes)}"
-
-
-def _share(some: int, total: int) -> str:
-    return f"{some:,} of " * (some < total) + f"{total:,}"
 
 
 def _draw_course(axes: "Axes", each: Verification, times: slice, title: str) -> None:
@@ -141,14 +138,7 @@ def _root_mean(squares: Floats) -> float:
 
 def _draw_ranks(axes: "Axes", each: Verification) -> None:
     ranks = each.ranks()
-    axes.hist(
-        100 * ranks,
-        _RANK_BINS,
-        range=(0, 100),
-        color=_FORECAST_COLOUR,
-        alpha=0.7,
-        ec="white",
-    )
+    axes.hist(100 * ranks, _RANK_BINS, (0, 100), color=_FORECAST_COLOUR, alpha=0.7, ec="white")
     flat = "flat: reliable. A U: too narrow. A slope: biased"
     axes.axhline(len(ranks) / _RANK_BINS, color="black", ls="--", lw=1, label=flat)
     axes.set_title("Rank histogram", loc="left", fontsize=10)
@@ -164,7 +154,7 @@ def _draw_parameter(axes: "Axes", name: str, panel: Panel) -> None:
     title = ", ".join(filter(None, [f"Estimate of {name}", panel.where]))
     axes.set_title(literal(title), loc="left", fontsize=10)
     axes.set_ylabel(literal(panel.units))
-    _label_x(axes, axis.values, axis.label)
+    label_x(axes, axis.values, axis.label)
     _legend(axes, 3)
 
 
@@ -174,15 +164,8 @@ def _label(axes: "Axes", each: Verification, title: str) -> NDArray[Any]:
     x, label = times_of(output.catalog.clock, output.steps[each.comparison.observations.snapshots])
     axes.set_title(literal(title), loc="left", fontsize=10)
     axes.set_ylabel(literal(output.array.attributes.get("units", "")))
-    _label_x(axes, x, label)
+    label_x(axes, x, label)
     return x
-
-
-def _label_x(axes: "Axes", x: NDArray[Any], label: str) -> None:
-    if x.dtype.kind == "M":
-        mark_dates(axes)
-    else:
-        axes.set_xlabel(literal(label))
 
 
 def _legend(axes: "Axes", columns: int) -> None:

@@ -10,13 +10,14 @@ from prefect_ensemble.analysis.plots.parts import (
     COLOURS,
     FEWEST_FOR_BANDS,
     draw_bands,
+    label_x,
     literal,
-    mark_dates,
     new_figure,
     quantiles,
 )
 from prefect_ensemble.analysis.plots.sample import Axis, Panel, StoreSample
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.io.wording import counted
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -84,7 +85,7 @@ def _title(panels: list[Panel]) -> str:
     sampled = sum(map(len, present))
     shown = sum(np.count_nonzero(each.any(axis=1)) for each in present)
     last = sum(np.count_nonzero(each[:, -1]) for each in present)
-    members = f"{sampled:,} member{'s' * (sampled != 1)}"
+    members = counted(sampled, "member")
     if sampled < finished:
         members = f"{sampled:,} sampled from {finished:,}"
     # Members stop early, or are shorter than others.
@@ -176,7 +177,5 @@ def _name_ticks(ticks: Any, axis: Axis) -> None:
 
 
 def _label_x(axes: "Axes", axis: Axis) -> None:
-    axes.set_xlabel(literal(axis.label))
+    label_x(axes, axis.values, axis.label)
     _name_ticks(axes.xaxis, axis)
-    if axis.values.dtype.kind == "M":
-        mark_dates(axes)

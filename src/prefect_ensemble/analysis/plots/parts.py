@@ -44,13 +44,20 @@ def literal(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
-def mark_dates(axes: "Axes") -> None:
-    """Along x, few enough to be read."""
+def label_x(axes: "Axes", x: NDArray[Any], label: object) -> None:
+    """Dates need no label, and get few enough ticks to be read."""
     from matplotlib import dates
 
+    if x.dtype.kind != "M":
+        axes.set_xlabel(literal(label))
+        return
     locator = dates.AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
     axes.xaxis.set_major_locator(locator)
     axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+
+
+def legend_beside(axes: "Axes") -> None:
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
 def draw_bands(

@@ -10,6 +10,8 @@ from prefect_ensemble.analysis.designs import beside
 from prefect_ensemble.analysis.plots.parts import (
     COLOUR,
     draw_bands,
+    label_x,
+    legend_beside,
     literal,
     new_figure,
     quantiles,
@@ -19,6 +21,7 @@ from prefect_ensemble.analysis.scoring.traces import times_of
 from prefect_ensemble.analysis.search.posterior.inference import Inference
 from prefect_ensemble.analysis.search.posterior.likelihood import Term, open_terms
 from prefect_ensemble.analysis.search.posterior.result import PosteriorResult
+from prefect_ensemble.io.wording import with_units
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.derived import read_derived
 from prefect_ensemble.store.lease import Lease
@@ -157,7 +160,7 @@ def _draw_predictive(axes: "Axes", term: Term, draws: Columns) -> None:
     axes.plot(x, observed, "o", color="black", ms=1.5 if len(x) > 100 else 5, label="observed")
     inside = np.mean((low <= observed) & (observed <= high))
     title = f"{comparison.set_name}: {inside:.0%} of the observations lie in the grey band"
-    units = output.array.attributes.get("units")
     axes.set_title(literal(title), loc="left")
-    axes.set(xlabel=literal(x_label), ylabel=literal(output.name + f" ({units})" * bool(units)))
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    axes.set_ylabel(literal(with_units(output.name, output.array.attributes.get("units"))))
+    label_x(axes, x, x_label)
+    legend_beside(axes)

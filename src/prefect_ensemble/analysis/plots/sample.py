@@ -13,6 +13,7 @@ from prefect_ensemble.analysis.plots.thinning import at_extremes, pooled
 from prefect_ensemble.analysis.selection import choose_members, numeric_outputs, read_column
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.io.dates import STANDARD_CALENDAR
+from prefect_ensemble.io.wording import spell_value, with_units
 from prefect_ensemble.store.arrays import Array, Picks
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.place import Place
@@ -133,7 +134,7 @@ class StoreSample:
                 f"'{by}' has {len(values):,} values, and a picture can tell {len(COLOURS)} apart. "
                 f"Choose some, as in --where {by}={values[0]} --where {by}={values[-1]}."
             )
-        texts = [f"{each:.6g}" if isinstance(each, float) else f"{each!s:.40}" for each in values]
+        texts = list(map(spell_value, values))
         texts = texts if len(set(texts)) == len(texts) else list(map(str, values))
         pairs = zip(texts, values, strict=True)
         return {f"{by} = {text}": self._reach[column == value] for text, value in pairs}
@@ -164,13 +165,11 @@ class StoreSample:
             if clock.calendar == STANDARD_CALENDAR:
                 return Axis("date", np.datetime64(clock.origin, "s") + values.astype("m8[s]"))
             return Axis(f"days since {clock.describe(0)}", values / 86_400)
-        return Axis(f"{dim} ({units})" if units else dim, values, units)
+        return Axis(with_units(dim, units), values, units)
 
     def _label(self, dim: str, pick: Positions) -> str:
         axis = self._axis(dim, pick)
-        value = axis.names[0] if axis.names else axis.values[0].item()
-        text = f"{value:g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
-        return f"{axis.label} = {text}"
+        return f"{axis.label} = {spell_value((axis.names or axis.values)[0])}"
 
 
 def _codes(array: Array) -> dict[int, str]:
@@ -210,11 +209,7 @@ def _read(
             positions = at_extremes(curves_of(strip), widths[0])
             parts.append(strip[:, positions])
             kept.append(first + positions)
-        return (
-            np.hstack(parts),
-            [np.hstack(kept)],
-            f"thinned: extremes of every {tile} values",
-        )
+        return np.hstack(parts), [np.hstack(kept)], f"thinned: extremes of every {tile} values"
     lows, highs = np.concatenate([pooled(strip, widths) for _, strip in strips()], axis=2)
     low, high = (quantiles(each, [0.5])[0] for each in (lows, highs))
     usual = quantiles((low + high).ravel() / 2, [0.5])[0]

@@ -12,6 +12,8 @@ from prefect_ensemble.analysis.plots.parts import (
     FEWEST_FOR_BANDS,
     curves_of,
     draw_bands,
+    label_x,
+    legend_beside,
     literal,
     new_figure,
     to_png,
@@ -23,6 +25,7 @@ from prefect_ensemble.analysis.scoring.metrics import Goal, goal_of, ranked_by, 
 from prefect_ensemble.analysis.scoring.scorecard import brief, picture_place
 from prefect_ensemble.analysis.scoring.scores import rerun_place
 from prefect_ensemble.analysis.scoring.traces import Trace, trace_of
+from prefect_ensemble.io.wording import some_of, with_units
 from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.derived import Derived, read_derived
@@ -114,11 +117,9 @@ def _fit(comparison: Comparison, scored: Positions, best: int, runner: AnalysisR
     members = np.union1d(sample, scored[scored == best])
     parts = runner.map_members(trace.simulate, members, catalog.block, comparison.block_bytes)
     values = np.concatenate(parts)
-    units = catalog.arrays[output.name].attributes.get("units")
-    share = f"{len(sample):,} of " * (len(sample) < len(scored))
     fit = _Fit(
-        f"{comparison.set_name}: {trace.subject}, {share}{len(scored):,} members",
-        f"{output.name} ({units})" if units else output.name,
+        f"{comparison.set_name}: {trace.subject}, {some_of(len(sample), len(scored))} members",
+        with_units(output.name, output.array.attributes.get("units")),
         trace,
         values[np.isin(members, sample)],
         values[members == best],
@@ -157,26 +158,19 @@ def _draw(
     grid = figure.add_gridspec(len(heights), 1, height_ratios=heights)
     for row, fit in enumerate(fits):
         _draw_fit(figure.add_subplot(grid[row]), fit)
+    goal = goal_of(objective.metric, scores.attributes)
     for row, first in enumerate(range(0, len(names), _COLUMNS), len(fits)):
         cells = grid[row].subgridspec(1, min(len(names), _COLUMNS))
         for cell, name in enumerate(names[first : first + _COLUMNS]):
             axes = figure.add_subplot(cells[cell])
-            _draw_scores(
-                axes,
-                columns[name],
-                scores.values,
-                goal_of(objective.metric, scores.attributes),
-                best,
-            )
+            _draw_scores(axes, columns[name], scores.values, goal, best)
             units = catalog.arrays[catalog.columns[name]].attributes.get("units")
-            axes.set_xlabel(literal(f"{name} ({units})" if units else name))
+            axes.set_xlabel(literal(with_units(name, units)))
             axes.set_ylabel("" if cell else literal(f"{objective.metric} on {objective.set}"))
     return figure
 
 
 def _draw_fit(axes: "Axes", fit: _Fit) -> None:
-    from matplotlib.dates import ConciseDateFormatter
-
     trace = fit.trace
     if len(trace.x) > 1:
         draw_bands(axes, trace.x, fit.ensemble)
@@ -189,12 +183,10 @@ def _draw_fit(axes: "Axes", fit: _Fit) -> None:
         axes.plot(trace.x, best, style, color=_BEST_COLOUR, lw=width, label="best member")
     size = 1.2 if is_dense else 5
     axes.plot(trace.observed_x, trace.observed, "o", color="black", ms=size, label="observed")
-    if trace.x.dtype.kind == "M":
-        dates = ConciseDateFormatter(axes.xaxis.get_major_locator())  # type: ignore[no-untyped-call]
-        axes.xaxis.set_major_formatter(dates)
     axes.set_title(literal(fit.title), loc="left")
-    axes.set(xlabel=literal(trace.x_label), ylabel=literal(fit.y_label))
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    axes.set_ylabel(literal(fit.y_label))
+    label_x(axes, trace.x, trace.x_label)
+    legend_beside(axes)
 
 
 def _draw_scores(axes: "Axes", column: NDArray[Any], scores: Floats, goal: Goal, best: int) -> None:

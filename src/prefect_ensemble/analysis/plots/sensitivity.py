@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from prefect_ensemble.analysis.plots.parts import COLOUR, COLOURS, literal, new_figure, to_png
+from prefect_ensemble.analysis.plots.parts import COLOUR, COLOURS, legend_beside, literal, new_figure, to_png
 from prefect_ensemble.analysis.search.indices import Course, Indices, SensitivityResult
 from prefect_ensemble.study.observations.matched import evenly
 
@@ -53,7 +53,7 @@ def _draw(axes: "Axes", indices: Indices, confidence: float) -> None:
     axes.set_yticks(rows, list(map(literal, names)))
     measure = "mean size of the effects" if indices.effects else "share of the variance"
     axes.set_xlabel(f"{measure}, with {100 * confidence:g}% confidence intervals")
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    legend_beside(axes)
 
 
 def _draw_course(axes: "Axes", course: Course) -> None:
@@ -73,4 +73,4 @@ def _draw_course(axes: "Axes", course: Course) -> None:
     axes.set(xlabel="time", ylabel="mu*" if is_morris else "total index")
     axes.set_title(literal(course.quantity), loc="left")
     if names:
-        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        legend_beside(axes)

@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from prefect_ensemble.analysis.plots.parts import COLOURS, literal, mark_dates, new_figure
+from prefect_ensemble.analysis.plots.parts import COLOURS, label_x, legend_beside, literal, new_figure
 from prefect_ensemble.analysis.spread import STATISTICS, Spread
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.io.wording import spell_value, with_units
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -49,10 +50,10 @@ def _panels(array: "xr.DataArray", level: str, by: str | None) -> "list[xr.DataA
 
 def _draw(axes: "Axes", name: str, array: "xr.DataArray", by: str | None) -> None:
     level = "threshold" if "threshold" in array.coords else "quantile"
-    units = array.attrs.get("units")
     subject = f"probability that {name} is above the threshold" if level == "threshold" else name
-    subject += f" ({units})" if units else ""
-    fixed = [f"{dim} = {_text(at.item())}" for dim, at in array.coords.items() if not at.ndim]
+    subject = with_units(subject, array.attrs.get("units"))
+    coords = array.coords.items()
+    fixed = [f"{dim} = {spell_value(at.to_numpy()[()])}" for dim, at in coords if not at.ndim]
     axes.set_title(literal(", ".join([subject, *fixed])), loc="left")
     if level not in array.dims:
         y, x = array.dims
@@ -65,7 +66,7 @@ def _draw(axes: "Axes", name: str, array: "xr.DataArray", by: str | None) -> Non
     groups = array if by else array.expand_dims("__group")
     along = groups.dims[2] if groups.ndim > 2 else None
     for number, group in enumerate(groups):
-        of_group = f"{by} = {_text(group[by].item())}" if by else "all members"
+        of_group = f"{by} = {spell_value(group[by].item())}" if by else "all members"
         for position, curve in enumerate(group):
             label = f"{level} {curve[level].item():g}"
             if along is None:
@@ -76,18 +77,13 @@ def _draw(axes: "Axes", name: str, array: "xr.DataArray", by: str | None) -> Non
             style = _STYLES[position % len(_STYLES)] if by else "-"
             label = literal(f"{of_group}, {label}" if by else label)
             axes.plot(_labels(array, along), curve, style, color=colour, label=label)
-    axes.set_xlabel(literal(along or ""))
-    if along and array[along].dtype.kind == "M":
-        mark_dates(axes)
+    if along:
+        label_x(axes, array[along].to_numpy(), along)
     if level == "threshold":
         axes.set_ylim(-0.03, 1.03)
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    legend_beside(axes)
 
 
 def _labels(array: "xr.DataArray", dim: Any) -> Any:
     labels = array[dim].to_numpy()
     return labels if labels.dtype.kind in "iufM" else list(map(literal, labels))
-
-
-def _text(value: object) -> str:
-    return f"{value:g}" if isinstance(value, float) else str(value)

@@ -10,6 +10,7 @@ import numpy as np
 
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.io.numbers import as_number
+from prefect_ensemble.io.wording import with_units
 from prefect_ensemble.model.values import cast_value, is_scalar
 from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.study.notation import SPACINGS
@@ -139,7 +140,7 @@ class ParameterField:
 
     @property
     def _title(self) -> str:
-        return f"{self.name} ({self.variable.units})" if self.variable.units else self.name
+        return with_units(self.name, self.variable.units)
 
 
 def spell_sweep(sweep: Any) -> str:

@@ -15,16 +15,12 @@ from prefect_ensemble.engine.run import Run
 from prefect_ensemble.engine.summary import Summary
 from prefect_ensemble.integration.occasion import Occasion
 from prefect_ensemble.integration.reports.artifacts import publish, withdraw
-from prefect_ensemble.integration.reports.markdown import (
-    code_block,
-    escape,
-    image,
-    table,
-)
+from prefect_ensemble.integration.reports.markdown import code_block, escape, image, table
 from prefect_ensemble.integration.reports.scores import best_of_run, filter_report
 from prefect_ensemble.integration.reports.story import settings, story
 from prefect_ensemble.integration.reports.thresholds import thresholds_report
 from prefect_ensemble.io.durations import spell_duration
+from prefect_ensemble.io.wording import counted
 from prefect_ensemble.model.values import distinct
 from prefect_ensemble.study.observations.matched import Positions
 
@@ -60,7 +56,7 @@ def publish_report(run: Run, summary: Summary, occasion: Occasion, *, draws: boo
         else "",
         *_failures(summary),
         "## The store",
-        escape(f"{store} holds {run.catalog.members:,} member{'s' * (run.catalog.members != 1)}."),
+        escape(f"{store} holds {counted(run.catalog.members, 'member')}."),
         _variables(run),
         "To open it in Python:",
         code_block(opening, "python"),

@@ -1,6 +1,7 @@
 """What a run computed, in words: from which state, how far, and with which values."""
 
 from prefect_ensemble.engine.run import Run
+from prefect_ensemble.io.wording import counted, spell_value
 from prefect_ensemble.model.values import distinct
 from prefect_ensemble.store.catalog import find_catalog
 from prefect_ensemble.store.place import locate
@@ -11,7 +12,7 @@ _MOST_VALUES = 6
 
 def story(run: Run) -> str:
     clock, count = run.catalog.clock, len(run.experiment.members)
-    text = f"{count:,} member{'s' * (count != 1)} of the model {run.catalog.provenance['model']}"
+    text = f"{counted(count, 'member')} of the model {run.catalog.provenance['model']}"
     if clock.spec:
         unit = f" {clock.spec.unit}" if clock.spec.unit and clock.origin is None else ""
         text += f", from {clock.describe(0)} to {clock.describe(clock.steps)}{unit}"
@@ -66,8 +67,6 @@ def settings(run: Run) -> list[tuple[str, str, str]]:
 
 
 def _range_of(ordered: list[object]) -> str:
-    shown = ordered if len(ordered) <= _MOST_VALUES else [ordered[0], ordered[-1]]
-    texts = [f"{each:.6g}" if isinstance(each, float) else f"{each!s:.60}" for each in shown]
-    if shown is ordered:
-        return ", ".join(texts)
-    return f"{len(ordered):,} values from {texts[0]} to {texts[1]}"
+    if len(ordered) <= _MOST_VALUES:
+        return ", ".join(map(spell_value, ordered))
+    return f"{len(ordered):,} values from {spell_value(ordered[0])} to {spell_value(ordered[-1])}"

@@ -30,8 +30,10 @@ def thresholds_report(place: Place, sample: StoreSample, by: str | None) -> str:
         rows = []
         for group, reach in sample.groups.items():
             peaks = _peaks(output, reach.members)
+            # As in the picture, a member without any value is neither above nor below.
+            total = np.count_nonzero(~np.isnan(peaks))
             counts = [np.count_nonzero(peaks > level) for level in levels]
-            shares = [f"{count / len(peaks):.1%} ({count:,} of {len(peaks):,})" for count in counts]
+            shares = [f"{n / total:.1%} ({n:,} of {total:,})" if total else "none" for n in counts]
             rows.append([group or "all", *shares])
         parts += [
             f"## Probability of high {escape(output.name)}",
