@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError, import_extra
-from prefect_ensemble.io.durations import SECONDS_IN, unit_name
+from prefect_ensemble.io.durations import MONTHS_IN, SECONDS_IN, unit_name
 
 STANDARD_CALENDAR = "proleptic_gregorian"
 REAL_CALENDARS = (STANDARD_CALENDAR, "standard", "gregorian")
@@ -23,10 +23,9 @@ _TIME_OF_DAY = re.compile(
 _OFFSET = re.compile(r"(?:utc|gmt)?\s*([-+]?)(\d\d?)(?::?(\d\d)|(\.\d+))?", re.IGNORECASE)
 # CST, IST, BST and AST each name several zones, so they are not here.
 _ZONES: dict[str, float] = {"Z": 0, "UT": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1}
-_ZONES |= {"CEST": 2, "MEZ": 1}
-_ZONES |= {"MESZ": 2, "EET": 2, "EEST": 3, "JST": 9, "AWST": 8, "ACST": 9.5, "AEST": 10, "AEDT": 11}
-_ZONES |= {"NZST": 12, "NZDT": 13, "EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6}
-_ZONES |= {"PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10, "HDT": -9}
+_ZONES |= {"CEST": 2, "MEZ": 1, "MESZ": 2, "EET": 2, "EEST": 3, "JST": 9, "AWST": 8, "ACST": 9.5}
+_ZONES |= {"AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13, "HST": -10, "HDT": -9, "AKST": -9}
+_ZONES |= {"AKDT": -8, "PST": -8, "PDT": -7, "MST": -7, "MDT": -6, "CDT": -5, "EST": -5, "EDT": -4}
 _ROUND_SECONDS = (1, 10, 60, 300, 900, 3600, 86400)
 
 
@@ -139,7 +138,7 @@ def as_dates(values: NDArray[Any], attributes: Mapping[str, Any]) -> NDArray[Any
 def months_as_dates(values: NDArray[Any], units: str, calendar: str) -> NDArray[Any] | None:
     """As `as_dates`, for months or years since a date. None for other units."""
     unit, _, start = units.partition(" since ")
-    length = {"months": 1, "years": 12}.get(unit_name(unit) or "")
+    length = MONTHS_IN.get(unit_name(unit))
     if length is None or not start:
         return None
     if (values % 1 != 0).any():
@@ -158,7 +157,7 @@ def months_as_dates(values: NDArray[Any], units: str, calendar: str) -> NDArray[
 def _roundest(values: NDArray[Any], units: str) -> tuple[NDArray[Any], str]:
     """Single precision misses an hour by seconds. Each is the roundest time that it can be."""
     unit, since, start = units.partition(" since ")
-    length = SECONDS_IN.get(unit_name(unit) or "")
+    length = SECONDS_IN.get(unit_name(unit))
     if length is None:
         return values, units
     seconds = snapped = values.astype(float) * length

@@ -12,6 +12,9 @@ from prefect_ensemble.errors import InputError
 SECONDS_IN = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400, "weeks": 604800}
 MEAN_SECONDS_IN = {**SECONDS_IN, "years": 31_557_600, "months": 2_629_800}
 """With the Julian year and a twelfth of it, for units that must not change from step to step."""
+_FIXED = {**SECONDS_IN, "milliseconds": 1e-3}
+MONTHS_IN = {"months": 1, "years": 12}
+_LONGEST_TEXT = 100
 _SPELLINGS = {
     "milliseconds": "ms msec millisecond",
     "seconds": "s sec secs second",
@@ -34,8 +37,9 @@ class Period(NamedTuple):
     seconds: float
 
 
-def unit_name(text: str) -> str | None:
-    return _UNITS.get(text.strip().lower())
+def unit_name(text: str) -> str:
+    """Empty if it is no unit of time."""
+    return _UNITS.get(text.strip().lower(), "")
 
 
 def parse_period(value: object) -> Period:
@@ -49,18 +53,16 @@ def parse_period(value: object) -> Period:
         text = "{}d {}h {}min {}s".format(*parts.groups("0"))
     sign, rest = (-1, text[1:]) if text.startswith("-") else (1, text)
     months = seconds = 0.0
-    for count, word in _TERM.findall(rest[:100]):
+    for count, word in _TERM.findall(rest[:_LONGEST_TEXT]):
         # Pandas means a month by M, and most other tools a minute.
         if word in ("M", "MS"):
             raise InputError(f"'{text}' could mean months or minutes. Write mo or min.")
-        unit = unit_name(word)
-        if unit in ("months", "years"):
-            months += float(count or 1) * (12 if unit == "years" else 1)
+        if (unit := unit_name(word)) in MONTHS_IN:
+            months += float(count or 1) * MONTHS_IN[unit]
         else:
-            seconds += float(count or 1) * {**SECONDS_IN, "milliseconds": 1e-3}.get(
-                unit or "", np.nan
-            )
-    if not rest or _TERM.sub("", rest[:100]) or not np.isfinite(seconds) or months % 1:
+            seconds += float(count or 1) * _FIXED.get(unit, np.nan)
+    is_all_read = 0 < len(rest) <= _LONGEST_TEXT and not _TERM.sub("", rest)
+    if not is_all_read or not np.isfinite(seconds) or months % 1:
         raise InputError(
             f"'{text}' is not a duration. Write one such as 30s, 10min, 6h, 1d or 3mo."
         )

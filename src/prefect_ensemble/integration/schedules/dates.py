@@ -43,35 +43,35 @@ def scheduled(study: Study) -> Study:
 
 def dated(study: Study) -> Study:
     """The study with the scheduled date filled in, if the state that it starts from fits that."""
-    study = scheduled(study)
-    if has_date(study.store or "") or (study.clock and has_date(str(study.clock.start))):
-        _refuse_later_origin(study, date_of(study))
-        _refuse_gap(filled(study))
-    return filled(study)
+    follows_date = has_date(study.store or "") or (study.clock and has_date(str(study.clock.start)))
+    study = filled(scheduled(study))
+    if follows_date and study.start_from:
+        origin = find_catalog(locate(study.locate(study.start_from.store)))
+        if origin and origin.clock.origin is not None:
+            if origin.was_extended:
+                _refuse_later_origin(origin.clock, date_of(study))
+            _refuse_gap(origin.clock, study)
+    return study
 
 
-def _refuse_later_origin(study: Study, when: datetime.datetime) -> None:
+def _refuse_later_origin(origin: Clock, when: datetime.datetime) -> None:
     """An advancing store keeps only its latest state, which is not that of a date gone by."""
-    origin = study.start_from and find_catalog(locate(study.locate(study.start_from.store)))
-    if origin and origin.was_extended and origin.clock.origin is not None:
-        (end,) = origin.clock.labels(range(origin.clock.steps, origin.clock.steps + 1))
-        if end.timetuple()[:6] > when.astimezone(datetime.UTC).timetuple()[:6]:
-            raise InputError(
-                f"start_from: this run is for {when:%Y-%m-%d %H:%M}, but that store has since been "
-                f"advanced to {origin.clock.describe(origin.clock.steps)}. To make up for the "
-                "date, advance another store to it, and start from that."
-            )
+    (end,) = origin.labels(range(origin.steps, origin.steps + 1))
+    if end.timetuple()[:6] > when.astimezone(datetime.UTC).timetuple()[:6]:
+        raise InputError(
+            f"start_from: this run is for {when:%Y-%m-%d %H:%M}, but that store has since been "
+            f"advanced to {origin.describe(origin.steps)}. To make up for the date, advance "
+            "another store to it, and start from that."
+        )
 
 
-def _refuse_gap(study: Study) -> None:
+def _refuse_gap(origin: Clock, study: Study) -> None:
     """Nobody reads a warning at night, and the run that should have come first may have failed."""
-    origin = study.start_from and find_catalog(locate(study.locate(study.start_from.store)))
     with under(study.file), under("clock"):
         clock = Clock(study.clock)
-    if origin and origin.clock.origin is not None and clock.origin is not None:
-        end, start = origin.clock.describe(origin.clock.steps), clock.describe(0)
-        if end != start:
-            raise InputError(
-                f"start_from: that store's state is of {end}, but this run starts on {start}. "
-                "Advance the store to that date first, or change clock.start."
-            )
+    end, start = origin.describe(origin.steps), clock.describe(0)
+    if clock.origin is not None and end != start:
+        raise InputError(
+            f"start_from: that store's state is of {end}, but this run starts on {start}. "
+            "Advance the store to that date first, or change clock.start."
+        )

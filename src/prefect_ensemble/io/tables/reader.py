@@ -177,15 +177,9 @@ def whole_source(path: Path, form: TableFormat) -> Source:
     return Source.of(path, form, MAX_TABLE_BYTES)
 
 
-def read_table(
-    path: Path | Source,
-    purpose: Purpose | None = None,
-    form: TableFormat | None = None,
-    most_rows: int = MAX_TABLE_ROWS,
-) -> Table:
+def read_table(source: Source, purpose: Purpose, most_rows: int = MAX_TABLE_ROWS) -> Table:
     """A whole table, in memory. The caller names the file in errors."""
-    source = path if isinstance(path, Source) else whole_source(path, form or TableFormat())
-    file = TableFile.open(source, purpose or Purpose())
+    file = TableFile.open(source, purpose)
     names = file.layout.names
     if not names:
         raise InputError("the file is empty. Give it a header and rows of data.")

@@ -293,7 +293,7 @@ def _time_scale(model: Any, clock_unit: str | None) -> float:
     if clock_unit is None or declared.lower() in ("", "-", "1", "none", clock_unit.lower()):
         return 1
     lengths = {**MEAN_SECONDS_IN, "milliseconds": 1e-3}
-    ours, theirs = (lengths.get(unit_name(unit) or "") for unit in (clock_unit, declared))
+    ours, theirs = (lengths.get(unit_name(unit)) for unit in (clock_unit, declared))
     if ours is None or theirs is None:
         raise ValueError(
             f"The model's unit of time is '{declared}' and the clock's is '{clock_unit}', and one "

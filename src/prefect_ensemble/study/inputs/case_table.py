@@ -13,7 +13,7 @@ from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.missing import Tally
 from prefect_ensemble.io.tables.cells import SPELLINGS, is_missing, is_number, split_units
 from prefect_ensemble.io.tables.options import Purpose, TableFormat
-from prefect_ensemble.io.tables.reader import read_table
+from prefect_ensemble.io.tables.reader import read_table, whole_source
 from prefect_ensemble.io.tables.table import Table
 from prefect_ensemble.model.values import accepts_missing
 from prefect_ensemble.model.variables import Variable
@@ -43,7 +43,7 @@ def read_case_table(
     """Uncast values by parameter, other columns as text, and the one that `label` names."""
     with under(path.name):
         as_text = [name for name, variable in parameters.items() if _takes_text(variable)]
-        table = read_table(path, Purpose(parameters, as_text), spec, most_rows)
+        table = read_table(whole_source(path, spec), Purpose(parameters, as_text), most_rows)
         labelling = None if spec.label is None else table.column(spec.label)
         columns, label = {}, None
         for column, header in enumerate(table.names):
