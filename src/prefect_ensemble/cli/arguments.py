@@ -47,6 +47,10 @@ def add_spread(parser: argparse.ArgumentParser) -> None:
     add("--exceeds", metavar="X,Y", help="the share of the members above each of these values")
 
 
+def split_names(*texts: str) -> list[str]:
+    return [name.strip() for text in texts if text for name in text.split(",")]
+
+
 def read_where(arguments: argparse.Namespace) -> dict[str, list[str]]:
     conditions: dict[str, list[str]] = {}
     for text in arguments.where:
@@ -58,8 +62,9 @@ def read_where(arguments: argparse.Namespace) -> dict[str, list[str]]:
 
 
 def is_study_file(text: str) -> bool:
-    path = Path(text)
-    return path.suffix.lower() in (".yaml", ".yml", ".json") and not path.is_dir()
+    from prefect_ensemble.study.document import SUFFIXES
+
+    return Path(text).suffix.lower() in SUFFIXES and not Path(text).is_dir()
 
 
 def read_store(arguments: argparse.Namespace) -> "Place":

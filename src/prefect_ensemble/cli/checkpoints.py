@@ -3,6 +3,8 @@
 import argparse
 import json
 
+from rich import filesize
+
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import add_json, add_store, read_store
 from prefect_ensemble.errors import InputError
@@ -52,7 +54,7 @@ def execute(arguments: argparse.Namespace) -> int:
         return 0
     if listed:
         print(terminal.table([list(listed[0]), *(list(row.values()) for row in listed)]))
-    total = terminal.size(sum(file.size for file in files))
+    total = filesize.decimal(sum(file.size for file in files))
     print(f"Checkpoints: {len(files):,}, {total}, in {folder}")
     if arguments.prune:
         print(f"Removed: {removed:,}")

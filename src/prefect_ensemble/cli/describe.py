@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -28,36 +29,28 @@ def execute(arguments: argparse.Namespace) -> int:
         study = Study.from_file(reference)
         reference, folder = study.model, study.folder
     model = load_model(reference, folder).model
-    print("Processes, in the order in which they run")
     summaries = (
         inspect.cleandoc(each.__doc__ or "").partition("\n")[0] for each in model.processes.values()
     )
     names = (name or process.__name__ for name, process in model.processes.items())
-    print(terminal.table([("", *row) for row in zip(names, summaries, strict=True)]))
-    rows = [
-        (
-            "",
-            name,
-            _type(each),
-            _default(each),
-            each.units or "",
-            _allowed(each),
-            each.description or "",
-        )
+    _show("Processes, in the order in which they run", zip(names, summaries, strict=True))
+    parameters = [
+        (name, _type(each), _default(each), each.units, _allowed(each), each.description)
         for name, each in model.parameters.items()
     ]
-    print("\nParameters")
-    print(
-        terminal.table([("", "name", "type", "default", "units", "allowed", "description"), *rows])
-    )
-    outputs = [
-        ("", name, each.kind, _dims(each), each.units or "", each.description or "")
+    header = "name", "type", "default", "units", "allowed", "description"
+    _show("\nParameters", [header, *parameters])
+    others = [
+        (name, each.kind, _dims(each), each.units, each.description)
         for name, each in model.variables.items()
         if each.kind != "param"
     ]
-    print("\nVariables")
-    print(terminal.table([("", "name", "kind", "dimensions", "units", "description"), *outputs]))
+    _show("\nVariables", [("name", "kind", "dimensions", "units", "description"), *others])
     return 0
+
+
+def _show(heading: str, rows: Iterable[Iterable[str | None]]) -> None:
+    print(heading, terminal.table([["", *(cell or "" for cell in row)] for row in rows]), sep="\n")
 
 
 def _type(variable: Variable) -> str:
@@ -67,9 +60,7 @@ def _type(variable: Variable) -> str:
 
 
 def _dims(variable: Variable) -> str:
-    return (
-        " or ".join(f"({', '.join(dims)})" for dims in variable.dims) if any(variable.dims) else ""
-    )
+    return " or ".join(f"({', '.join(dims)})" for dims in variable.dims) * any(variable.dims)
 
 
 def _default(variable: Variable) -> str:

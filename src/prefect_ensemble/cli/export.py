@@ -15,6 +15,7 @@ from prefect_ensemble.cli.arguments import (
     add_where,
     read_store,
     read_where,
+    split_names,
 )
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.runtime.executors.executor import Executor
@@ -51,11 +52,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     terminal.show_own_logs_only()
-    names = arguments.variables and ",".join(arguments.variables).split(",")
     export = Export(
         read_store(arguments).location,
         arguments.out,
-        variables=names and [name.strip() for name in names],
+        variables=arguments.variables and split_names(*arguments.variables),
         members=arguments.members,
         where=read_where(arguments),
         quantiles=arguments.quantiles,
@@ -95,8 +95,8 @@ def _executor(arguments: argparse.Namespace, export: Export) -> Iterator[Executo
         from prefect_ensemble.runtime.dask.connect import connection_to
         from prefect_ensemble.runtime.executors.dask import DaskExecutor
 
-        with connection_to(spec) as connection:
-            yield DaskExecutor(lambda: connection)
+        with connection_to(spec) as connection, DaskExecutor(lambda: connection) as on_cluster:
+            yield on_cluster
     elif spec.workers or export.nbytes >= worth_it:
         with ProcessExecutor(spec.workers) as executor:
             yield executor

@@ -9,28 +9,12 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import Progress, TaskID
 
+from prefect_ensemble.cli.arguments import add_json, split_names
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.graph import Graph, drop_graph, load_graph, open_graph
+from prefect_ensemble.graph.options import ReadOptions
 from prefect_ensemble.graph.redis.address import hide_password
-
-_READING = (
-    "directed",
-    "multigraph",
-    "node_features",
-    "edge_features",
-    "num_nodes",
-    "header",
-    "columns",
-    "as_text",
-    "encoding",
-    "decimal",
-    "missing",
-    "separator",
-    "sheet",
-    "entry",
-    "skip",
-    "ignore",
-)
+from prefect_ensemble.io.wording import counted
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for action in (load, info, drop):
         action.add_argument("--name", help="the graph's name in Redis")
     for action in (load, info):
-        action.add_argument("--json", action="store_true", help="print one JSON object")
+        add_json(action)
         _configure_reading(action)
 
 
@@ -62,9 +46,6 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _configure_reading(parser: argparse.ArgumentParser) -> None:
-    def names(text: str) -> list[str]:
-        return [name.strip() for name in text.split(",") if text]
-
     def table(text: str) -> Path:
         return Path(text).absolute()
 
@@ -77,20 +58,20 @@ def _configure_reading(parser: argparse.ArgumentParser) -> None:
     add("--edge-features", type=table, metavar="TABLE", help="a table with a row for each edge")
     add("--num-nodes", type=int, metavar="N", help="the ids are 0 to N-1, with or without edges")
     add("--header", action=argparse.BooleanOptionalAction, help="whether row 1 names the columns")
-    add("--columns", type=names, metavar="NAMES", help="such as time,source,target")
-    add("--as-text", type=names, metavar="NAMES", help="features, or 'ids', to keep as text")
+    add("--columns", type=split_names, metavar="NAMES", help="such as time,source,target")
+    add("--as-text", type=split_names, metavar="NAMES", help="features, or 'ids', to keep as text")
     add("--encoding", metavar="NAME", help="of the tables, such as cp1251")
     add("--decimal", metavar="MARK", help="the decimal mark: a point or a comma")
-    add("--missing", type=names, metavar="MARKS", help="as in --missing=-999, or '' for none")
+    add("--missing", type=split_names, metavar="MARKS", help="as in --missing=-999, or '' for none")
     add("--separator", metavar="MARK", help="between the columns of the edge list")
     add("--sheet", metavar="NAME", help="of a workbook")
     add("--entry", metavar="NAME", help="the file within a zip archive")
     add("--skip", type=int, metavar="N", help="lines to pass over at the top")
-    add("--ignore", type=names, metavar="NAMES", help="columns to leave out")
+    add("--ignore", type=split_names, metavar="NAMES", help="columns to leave out")
 
 
 def _options(arguments: argparse.Namespace) -> dict[str, Any]:
-    given = {name: getattr(arguments, name) for name in ("name", *_READING)}
+    given = {name: getattr(arguments, name) for name in ("name", *ReadOptions.model_fields)}
     return {name: value for name, value in given.items() if value is not None}
 
 
@@ -120,7 +101,7 @@ def _drop(arguments: argparse.Namespace) -> None:
         raise InputError(
             f"There is {what} to drop at {hide_password(arguments.location)}. Check the spelling."
         )
-    print(f"Dropped {count} version{'' if count == 1 else 's'}.")
+    print(f"Dropped {counted(count, 'version')}.")
 
 
 def _show(graph: Graph, as_json: bool) -> None:

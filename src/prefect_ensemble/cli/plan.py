@@ -3,10 +3,11 @@
 import argparse
 import json
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
+
+from rich import filesize
 
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import add_json, add_study, read_study
@@ -14,6 +15,8 @@ from prefect_ensemble.engine.planning.compiling import would_pay
 from prefect_ensemble.engine.planning.revision import Revision
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.io.durations import spell_duration
+from prefect_ensemble.io.wording import counted
+from prefect_ensemble.processes.child import usable_cores
 from prefect_ensemble.runtime.probing import isolated_prober
 from prefect_ensemble.runtime.queues.script import example_script
 from prefect_ensemble.store.place import in_memory
@@ -66,7 +69,9 @@ def execute(arguments: argparse.Namespace) -> int:
             return 0
         varied = [name for name in setup.experiment.members.columns if name != "replicate"]
         going_on = f" ({continued:,} from an earlier stop)" if continued else ""
-        time = f"about {spell_duration(plan['seconds'])}"
+        seconds = plan["seconds"]
+        time = f"about {spell_duration(seconds)}" if seconds >= 1 else "under a second"
+        time += f" on {counted(workers, 'worker')}, judged from a few steps, plus Prefect's start"
         rows = [
             ("Members", f"{members:,}: {to_run:,} to run{going_on}, {revision.cached:,} cached"),
             ("Varied", ", ".join(varied) or "nothing"),
@@ -74,12 +79,8 @@ def execute(arguments: argparse.Namespace) -> int:
             *(("Input", f"{name} from {each}") for name, each in inputs.items()),
             *(("Observed", f"{name} from {each}") for name, each in setup.observations.items()),
             *(("Output", f"{array.name} ({_sizes(array.dims, array.shape)})") for array in outputs),
-            ("Store", f"{plan['store']}, {terminal.size(plan['bytes'])} before compression"),
-            (
-                "Time",
-                f"{time if plan['seconds'] >= 1 else 'under a second'} on {workers} "
-                f"worker{'s' * (workers > 1)}, judged from a few steps, plus Prefect's start",
-            ),
+            ("Store", f"{plan['store']}, {filesize.decimal(plan['bytes'])} before compression"),
+            ("Time", time),
         ]
         rows += [("Hint", plan["hint"])] if "hint" in plan else []
         print(terminal.table(rows), file=results)
@@ -101,4 +102,4 @@ def _sizes(dims: Sequence[str], shape: Sequence[int]) -> str:
 def _side_by_side(cluster: Cluster) -> int:
     if cluster.queue_system:
         return cluster.most_jobs * cluster.members_per_job
-    return cluster.workers or os.cpu_count() or 1
+    return cluster.workers or usable_cores()

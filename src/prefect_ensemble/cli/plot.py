@@ -8,7 +8,7 @@ from prefect_ensemble.analysis.plots.parts import render
 from prefect_ensemble.analysis.plots.sample import StoreSample
 from prefect_ensemble.analysis.plots.spread import draw_spread
 from prefect_ensemble.analysis.spread import Spread
-from prefect_ensemble.cli.arguments import add_spread, add_store, add_where, read_store, read_where
+from prefect_ensemble.cli.arguments import add_spread, add_store, add_where, read_store, read_where, split_names
 from prefect_ensemble.errors import InputError
 
 _KINDS = ("png", "svg", "pdf")
@@ -42,12 +42,13 @@ def execute(arguments: argparse.Namespace) -> int:
     kind = file.suffix.lower().removeprefix(".")
     if kind not in _KINDS:
         raise InputError(f"{file} names no kind of picture. End it in .png, .svg or .pdf.")
+    names = split_names(*arguments.variables)
     chosen = {"where": read_where(arguments), "by": arguments.by}
     if arguments.quantiles is None and arguments.exceeds is None:
-        figure = draw_ensemble(StoreSample(place, **chosen), arguments.variables)
+        figure = draw_ensemble(StoreSample(place, **chosen), names)
     else:
         levels = {"quantiles": arguments.quantiles, "exceeds": arguments.exceeds}
-        figure = draw_spread(Spread(place, arguments.variables, **levels, **chosen), arguments.by)
+        figure = draw_spread(Spread(place, names, **levels, **chosen), arguments.by)
     picture = render(figure, kind, dpi=130)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)

@@ -9,8 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from prefect_ensemble.cli.arguments import read_study
-from prefect_ensemble.cli.flows import call_flow
-from prefect_ensemble.cli.run_options import add_run_options, running
+from prefect_ensemble.cli.launching import add_run_options, call_flow, running
 
 if TYPE_CHECKING:
     from prefect_ensemble.analysis.scoring.scorecard import Scorecard

@@ -1,14 +1,12 @@
 """`prefect-ensemble score`"""
 
 import argparse
-import dataclasses
-import json
 from collections.abc import Iterable
 from itertools import groupby
 
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import add_json, add_study, read_study
-from prefect_ensemble.cli.flows import call_flow
+from prefect_ensemble.cli.launching import call_flow
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +26,7 @@ def execute(arguments: argparse.Namespace) -> int:
         store_to_score(study)  # before Prefect is loaded, so that a mistake is reported at once
         card = call_flow("score", study, wait=arguments.wait)
         if arguments.json:
-            print(json.dumps(dataclasses.asdict(card), default=str), file=results)
+            terminal.print_json(card, results)
             return 0
         if card.best:
             header = _header(["member", *card.best[0].parameters], card.best[0].scores)

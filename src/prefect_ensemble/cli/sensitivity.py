@@ -1,13 +1,10 @@
 """`prefect-ensemble sensitivity`"""
 
 import argparse
-import dataclasses
-import json
 import sys
 
 from prefect_ensemble.cli import terminal
-from prefect_ensemble.cli.flows import call_flow
-from prefect_ensemble.cli.run_options import add_run_options, read_search, running
+from prefect_ensemble.cli.launching import add_run_options, run_search, running
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,13 +15,11 @@ def execute(arguments: argparse.Namespace) -> int:
     with running(arguments) as results:
         from prefect_ensemble.analysis.search.sensitivity import SobolAnalysis
 
-        study, options = read_search(arguments, "sensitivity")
-        SobolAnalysis(study, **options)  # before Prefect is loaded: a mistake is reported at once
-        result = call_flow("sensitivity", study, **options)
+        result = run_search(arguments, "sensitivity", SobolAnalysis)
         for caveat in result.caveats:
             print(caveat, file=sys.stderr)
         if arguments.json:
-            print(json.dumps(dataclasses.asdict(result)), file=results)
+            terminal.print_json(result, results)
         else:
             for each in result.tables:
                 table = terminal.table(rows) if (rows := each.rows())[1:] else "It never varies."

@@ -28,17 +28,15 @@ def execute(arguments: argparse.Namespace) -> int:
     place = read_store(arguments)
     catalog = read_catalog(place)
     status = read_status(place, catalog)
-    counts = dict(zip(STATUS_NAMES, np.bincount(status, minlength=4).tolist(), strict=True))
-    shown = np.flatnonzero(status == FAILED)[: max(arguments.failures, 0)].tolist()
+    counts = {name: int((status == code).sum()) for code, name in enumerate(STATUS_NAMES)}
+    first_few = slice(max(arguments.failures, 0))
+    shown = np.flatnonzero(status == FAILED)[first_few].tolist()
     errors = read_errors(place, catalog, shown)
     owner = current_owner(place)
     # During a run, counting would mean reading every chunk.
     is_unknown = bool(owner) and recorded(catalog) is None
     is_odd = is_whole(status) & (False if is_unknown else find_nonfinite(place, catalog))
-    odd, shown_odd = (
-        int(is_odd.sum()),
-        np.flatnonzero(is_odd)[: max(arguments.failures, 0)].tolist(),
-    )
+    odd, shown_odd = int(is_odd.sum()), np.flatnonzero(is_odd)[first_few].tolist()
     last = max(shown + shown_odd, default=None)
     members = None if last is None else read_members(place, catalog, range(last + 1))
     nonfinite = [
@@ -56,15 +54,12 @@ def execute(arguments: argparse.Namespace) -> int:
         report |= {"nonfinite": None if is_unknown else odd, "nonfinite_members": nonfinite}
         print(json.dumps(report | {"in_use_by": owner, "failures": failures}))
         return 0
-    clock = catalog.clock
+    clock, listed = catalog.clock, ", ".join(f"{n:,} {word}" for word, n in counts.items())
     rows = [
         ("Store", place.location),
         ("Model", catalog.provenance["model"]),
         ("Clock", f"{clock.describe(0)} to {clock.describe(clock.steps)}, {clock.steps:,} steps"),
-        (
-            "Members",
-            f"{catalog.members:,}: " + ", ".join(f"{n:,} {word}" for word, n in counts.items()),
-        ),
+        ("Members", f"{catalog.members:,}: {listed}"),
         *([("Non-finite", f"{odd:,} with NaN or infinity")] if odd else []),
         *([("In use by", owner)] if owner else []),
         *(("Warning", text) for key, text in catalog.provenance.items() if key == "warning"),

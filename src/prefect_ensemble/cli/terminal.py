@@ -1,13 +1,15 @@
 """How commands talk: results on standard output, and all else on standard error."""
 
 import contextlib
+import dataclasses
+import json
 import logging
 import os
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import TextIO
+from typing import Any, TextIO
 
 
 @contextlib.contextmanager
@@ -96,11 +98,8 @@ def _progress_lines(describe: Callable[[float, int], str]) -> Callable[[float, i
     return report
 
 
-def size(count: float) -> str:
-    for unit, length in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if count >= length:
-            return f"{count / length:,.1f} {unit}"
-    return f"{count:.0f} B"
+def print_json(result: Any, results: TextIO) -> None:
+    print(json.dumps(dataclasses.asdict(result), default=str), file=results)
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:

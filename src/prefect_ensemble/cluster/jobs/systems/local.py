@@ -30,6 +30,7 @@ from prefect_ensemble.cluster.jobs.systems.interface import QueueSystem, Sightin
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.io.atomic import write_atomically
 from prefect_ensemble.io.backoff import Backoff
+from prefect_ensemble.processes.child import usable_cores
 
 _SPOOL_VERSION = 1
 _POLL_SECONDS = 0.1
@@ -55,7 +56,7 @@ class Local(QueueSystem):
             script=str(record.script),
             after=list(after),
             size=record.description.size,
-            at_once=max(1, (os.cpu_count() or 1) // (options.threads or 1)),
+            at_once=max(1, usable_cores() // (options.threads or 1)),
             seconds=(options.minutes or math.inf) * 60,
         )
         with record.messages.open("a") as messages, (spool / "active" / job_id).open("w") as lock:

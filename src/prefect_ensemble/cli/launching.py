@@ -1,0 +1,72 @@
+"""What the commands that run members or start a flow share."""
+
+import argparse
+import contextlib
+import gc
+import importlib
+from collections.abc import Callable, Iterator
+from typing import Any, TextIO
+
+from prefect_ensemble.cli import terminal
+from prefect_ensemble.cli.arguments import add_json, add_study, read_study
+from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.processes.child import warm_up
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    add_study(parser)
+    parser.add_argument("--overwrite", action="store_true", help="start again")
+    parser.add_argument(
+        "--accept-change",
+        action="store_true",
+        help="go on after a change that cannot affect the results, and record it",
+    )
+    parser.add_argument("-v", "--verbose", action="store_true", help="show the libraries' logs")
+    add_json(parser)
+
+
+@contextlib.contextmanager
+def running(arguments: argparse.Namespace) -> Iterator[TextIO]:
+    """Yield the stream for results. The workers' libraries load while the study is read."""
+    terminal.show_own_logs_only(arguments.verbose)
+    with terminal.results_only() as results:
+        warm_up()
+        yield results
+
+
+def run_search(arguments: argparse.Namespace, section: str, check: Callable[..., object]) -> Any:
+    """Call the flow that is named after a section. A store that was typed is the search's own."""
+    study = read_study(arguments)
+    if arguments.store and (search := getattr(study, section)):
+        study = study.replace(**{section: search.model_copy(update={"store": study.store})})
+    options = {"overwrite": arguments.overwrite, "accept_change": arguments.accept_change}
+    check(study, **options)  # before Prefect is loaded, so that a mistake is reported at once
+    return call_flow(section, study, **options)
+
+
+def call_flow(name: str, *arguments: Any, **named: Any) -> Any:
+    """Call a flow of `prefect_ensemble.flows`, with a progress bar."""
+    with terminal.showing_members():
+        # Importing Prefect makes a million objects and no garbage.
+        gc.disable()
+        flow = getattr(importlib.import_module("prefect_ensemble.flows"), name)
+        gc.freeze()
+        gc.enable()
+
+        from prefect.exceptions import CancelledRun, TerminationSignal
+        from prefect.settings import PREFECT_API_URL
+
+        flow.log_prints = False  # a model's prints belong in the terminal that started it
+        try:
+            return flow(*arguments, **named)
+        except TerminationSignal:
+            raise KeyboardInterrupt from None
+        except CancelledRun as error:
+            raise EnsembleError(str(error)) from None
+        except Exception as error:
+            if "Failed to reach API" not in str(error):
+                raise
+            raise InputError(
+                f"No Prefect server answers at {PREFECT_API_URL.value()}. Start it with `prefect "
+                "server start`, or unset PREFECT_API_URL to use a temporary one."
+            ) from None
