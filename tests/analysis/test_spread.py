@@ -1,9 +1,10 @@
 import numpy as np
 import pandas as pd
+import pyarrow.parquet
 import pytest
 import xarray as xr
 
-from prefect_ensemble import InputError, Study, export_results, open_results, simulate
+from prefect_ensemble import InputError, Study, export_results, open_results, param, simulate
 from prefect_ensemble.analysis import spread
 from prefect_ensemble.cli import main
 from prefect_ensemble.store.reader import OutputReader
@@ -85,3 +86,38 @@ def test_quantiles_of_dates_keep_their_calendar(tmp_path):
     simulate(Study(model=Line, clock=clock, outputs=peak), store := tmp_path / "s.zarr")
     found = xr.load_dataset(export_results(store, tmp_path / "q.nc", quantiles=0.5))
     assert str(found.height_argmax_quantile.item()) == "2012-04-01 00:00:00"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"engine": "hdf"}, "no 'hdf'"), ({"engine": "h5netcdf", "format": "netcdf3"}, "Use scipy")],
+)
+def test_an_engine_is_checked_as_for_members(store, tmp_path, options, message):
+    with pytest.raises(InputError, match=message):
+        export_results(store, tmp_path / "q.nc", quantiles=0.5, **options)
+
+
+class Sited(Line):
+    site: str = param("")
+
+
+def test_tables_of_quantiles_follow_the_rules_for_those_of_members(tmp_path):
+    clock = {"start": "2012-02-30", "stop": "2012-03-01", "step": "1d", "calendar": "360_day"}
+    keys = {"clock": clock, "sweep": {"site": ["=1+1", "north"]}, "outputs": ["height"]}
+    simulate(Study(model=Sited, **keys), store := tmp_path / "s.zarr")
+    text, typed = (
+        export_results(store, tmp_path / name, quantiles=0.5, by="site")
+        for name in ("q.csv", "q.parquet")
+    )
+    assert pd.read_csv(text).iloc[0, :2].tolist() == ["'=1+1", "2012-02-30T00:00:00"]
+    assert pd.read_parquet(typed).iloc[0, :2].tolist() == ["=1+1", "2012-02-30T00:00:00"]
+    attributes = pyarrow.parquet.read_schema(typed).metadata
+    assert attributes[b"prefect_ensemble_export_format"] == b"1"
+    assert b"Sited" in attributes[b"provenance"]
+
+
+def test_a_map_names_its_date(tmp_path):
+    clock = {"start": "2012-01-01", "stop": "2012-01-03", "step": "1d"}
+    simulate(Study(model=Plane, clock=clock), store := tmp_path / "s.zarr")
+    assert main(["plot", str(store), "--quantiles", "0.5", "-o", str(tmp_path / "p.svg")]) == 0
+    assert "time = 2012-01-03 " in (tmp_path / "p.svg").read_text()
