@@ -8,7 +8,14 @@ from prefect_ensemble.analysis.plots.parts import render
 from prefect_ensemble.analysis.plots.sample import StoreSample
 from prefect_ensemble.analysis.plots.spread import draw_spread
 from prefect_ensemble.analysis.spread import Spread
-from prefect_ensemble.cli.arguments import add_spread, add_store, add_where, read_store, read_where, split_names
+from prefect_ensemble.cli.arguments import (
+    add_spread,
+    add_store,
+    add_where,
+    read_store,
+    read_where,
+    split_names,
+)
 from prefect_ensemble.errors import InputError
 
 _KINDS = ("png", "svg", "pdf")

@@ -7,8 +7,8 @@ import pytest
 from prefect_ensemble.cluster import jobs
 from prefect_ensemble.cluster.jobs import JobOptions, JobState
 from prefect_ensemble.cluster.jobs.job import record_of
-from prefect_ensemble.cluster.jobs.systems.slurm import Slurm
 from prefect_ensemble.cluster.jobs.systems.interface import QueueUnavailableError
+from prefect_ensemble.cluster.jobs.systems.slurm import Slurm
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.runtime.queues import pool as pools
 from prefect_ensemble.study.cluster import Cluster

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from prefect_ensemble.analysis.export.variables import choose_variables
 from prefect_ensemble.analysis.export.source import Source
 from prefect_ensemble.analysis.export.staging import check_destination, staged
+from prefect_ensemble.analysis.export.variables import choose_variables
 from prefect_ensemble.analysis.export.workers import Workers
 from prefect_ensemble.analysis.selection import choose_members
 from prefect_ensemble.analysis.spread import Levels, Spread

@@ -44,7 +44,9 @@ class SpreadWriter:
                 dataset.to_netcdf(path, format=format, engine=self._engine)  # type: ignore[call-overload]
             elif format == "CSV":
                 for number, frame in enumerate(_frames(dataset)):
-                    _without_formulas(frame).to_csv(path, mode="a", header=not number, **CSV_OPTIONS)
+                    _without_formulas(frame).to_csv(
+                        path, mode="a", header=not number, **CSV_OPTIONS
+                    )
             else:
                 write_parquet(path, map(_as_arrow, _frames(dataset)), dataset.attrs)
 

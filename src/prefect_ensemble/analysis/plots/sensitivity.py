@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from prefect_ensemble.analysis.plots.parts import COLOUR, COLOURS, legend_beside, literal, new_figure, to_png
+from prefect_ensemble.analysis.plots.parts import (
+    COLOUR,
+    COLOURS,
+    legend_beside,
+    literal,
+    new_figure,
+    to_png,
+)
 from prefect_ensemble.analysis.search.indices import Course, Indices, SensitivityResult
 from prefect_ensemble.study.observations.matched import evenly
 

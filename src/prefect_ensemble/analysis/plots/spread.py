@@ -4,7 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from prefect_ensemble.analysis.plots.parts import COLOURS, label_x, legend_beside, literal, new_figure
+from prefect_ensemble.analysis.plots.parts import (
+    COLOURS,
+    label_x,
+    legend_beside,
+    literal,
+    new_figure,
+)
 from prefect_ensemble.analysis.spread import STATISTICS, Spread
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.wording import spell_value, with_units

@@ -9,8 +9,8 @@ from typing import TypeAlias
 
 from prefect_ensemble.cluster.jobs.record import FOLDER_VARIABLE, Record, folder_of
 from prefect_ensemble.cluster.jobs.state import JobState
-from prefect_ensemble.cluster.jobs.systems.interface import JOB_ID, number_of
 from prefect_ensemble.cluster.jobs.systems.choice import choose_system
+from prefect_ensemble.cluster.jobs.systems.interface import JOB_ID, number_of
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.io import nfs
 

@@ -19,8 +19,8 @@ from prefect_ensemble.cluster.jobs.record import (
     digest,
 )
 from prefect_ensemble.cluster.jobs.script import success_test, write_script
-from prefect_ensemble.cluster.jobs.systems.interface import QueueSystem, logger
 from prefect_ensemble.cluster.jobs.systems.choice import choose_system
+from prefect_ensemble.cluster.jobs.systems.interface import QueueSystem, logger
 from prefect_ensemble.cluster.jobs.tracking import states
 from prefect_ensemble.errors import InputError, suggest
 

@@ -11,6 +11,7 @@ from prefect_ensemble.cluster.jobs import calls
 from prefect_ensemble.cluster.jobs.job import Job, Jobs, flatten, job_error, record_of
 from prefect_ensemble.cluster.jobs.outcome import queried_states, recorded_state
 from prefect_ensemble.cluster.jobs.state import JobState
+from prefect_ensemble.cluster.jobs.systems.choice import choose_system
 from prefect_ensemble.cluster.jobs.systems.interface import (
     QueueSystem,
     QueueUnavailableError,
@@ -18,7 +19,6 @@ from prefect_ensemble.cluster.jobs.systems.interface import (
     cluster_of,
     logger,
 )
-from prefect_ensemble.cluster.jobs.systems.choice import choose_system
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.io.backoff import Backoff
 

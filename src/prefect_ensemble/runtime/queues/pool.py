@@ -16,8 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from prefect_ensemble.cluster.jobs.systems.slurm import cluster_option, for_submitting, without_filters
 from prefect_ensemble.cluster.jobs.state import JobState
+from prefect_ensemble.cluster.jobs.systems.choice import choose_system
 from prefect_ensemble.cluster.jobs.systems.interface import (
     QueueUnavailableError,
     Sighting,
@@ -25,7 +25,11 @@ from prefect_ensemble.cluster.jobs.systems.interface import (
     cluster_of,
     printed_id,
 )
-from prefect_ensemble.cluster.jobs.systems.choice import choose_system
+from prefect_ensemble.cluster.jobs.systems.slurm import (
+    cluster_option,
+    for_submitting,
+    without_filters,
+)
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.io.backoff import Backoff
 from prefect_ensemble.runtime.queues.dialects import dialect_of

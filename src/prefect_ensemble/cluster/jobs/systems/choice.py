@@ -3,9 +3,9 @@
 import os
 
 from prefect_ensemble.cluster.jobs.systems.gridengine import GridEngine
+from prefect_ensemble.cluster.jobs.systems.interface import QueueSystem
 from prefect_ensemble.cluster.jobs.systems.local import Local
 from prefect_ensemble.cluster.jobs.systems.slurm import Slurm
-from prefect_ensemble.cluster.jobs.systems.interface import QueueSystem
 from prefect_ensemble.errors import InputError, suggest
 
 CHOICE_VARIABLE = "PREFECT_ENSEMBLE_QUEUE_SYSTEM"
