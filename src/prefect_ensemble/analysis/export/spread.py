@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -44,9 +44,8 @@ class SpreadWriter:
                 dataset.to_netcdf(path, format=format, engine=self._engine)  # type: ignore[call-overload]
             elif format == "CSV":
                 for number, frame in enumerate(_frames(dataset)):
-                    _without_formulas(frame).to_csv(
-                        path, mode="a", header=not number, **CSV_OPTIONS
-                    )
+                    safe = _with_text(frame, never_a_formula).rename(columns=never_a_formula)
+                    safe.to_csv(path, mode="a", header=not number, **CSV_OPTIONS)
             else:
                 write_parquet(path, map(_as_arrow, _frames(dataset)), dataset.attrs)
 
@@ -71,18 +70,16 @@ def _frames(dataset: xr.Dataset) -> Iterator[pd.DataFrame]:
                 columns[str(name)] = array.to_numpy().ravel()
         labels = [part[dim].to_numpy() for dim in dims]
         index = pd.MultiIndex.from_product(labels, names=dims) if dims else None
-        frame = pd.DataFrame(columns, index).reset_index(drop=not dims)
-        # No table has a type for the dates of other calendars.
-        yield frame.assign(**frame.select_dtypes(object).map(_as_iso))
+        yield _with_text(pd.DataFrame(columns, index).reset_index(drop=not dims), _as_text)
 
 
-def _as_iso(cell: Any) -> Any:
-    return cell.isoformat() if hasattr(cell, "calendar") else cell
+def _as_text(cell: Any) -> str:
+    """No table has a type for the dates of other calendars."""
+    return str(cell.isoformat() if hasattr(cell, "isoformat") else cell)
 
 
-def _without_formulas(frame: pd.DataFrame) -> pd.DataFrame:
-    texts = frame.select_dtypes([object, "string"]).astype(str).map(never_a_formula)
-    return frame.assign(**texts).rename(columns=never_a_formula)
+def _with_text(frame: pd.DataFrame, spell: Callable[[Any], str]) -> pd.DataFrame:
+    return frame.apply(lambda c: c.map(spell, na_action="ignore") if c.dtype.kind == "O" else c)
 
 
 def _as_arrow(frame: pd.DataFrame) -> Any:
