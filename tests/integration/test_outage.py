@@ -96,5 +96,6 @@ def test_a_run_that_has_lost_its_server_finishes_the_store_and_ends(relayed, mon
     assert summary["computed"] == 2
     assert errors.count("does not answer, so it will show this run as unfinished") == 1
     assert "Traceback" not in errors
+    assert "Worker' failed" not in errors
     assert not study.store.with_suffix(".zarr.lock").exists()
     assert_no_orphans(process)

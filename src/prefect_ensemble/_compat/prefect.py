@@ -1,7 +1,12 @@
 """What Prefect offers no way to do: going on without a server, and lending a Dask client."""
 
+import asyncio
+import concurrent.futures
+import contextlib
 import json
-from collections.abc import Callable
+import logging
+import re
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import httpx
@@ -9,6 +14,9 @@ from prefect._internal.concurrency.services import _active_services
 from prefect.client.orchestration import SyncPrefectClient
 
 Send = Callable[[httpx.Request], httpx.Response]
+_ENDING_SECONDS = 2.0
+_DELIVERY_LOGGERS = ("prefect._internal.concurrency", "prefect.events.clients")
+_UNDELIVERED = re.compile(r"Service '(Events|APILog)Worker' failed|Unable to connect to")
 
 
 class _Intercepted(httpx.BaseTransport):
@@ -40,9 +48,33 @@ def acceptance_of(request: httpx.Request) -> httpx.Response | None:
 
 def discard_undelivered() -> None:
     """Prefect would try each waiting log line and event for a minute before the process ends."""
+    ends = []
     for service in list(_active_services):
-        if service._loop and service._task:
+        if service._loop and service._task and service._done_event:
             service._loop.call_soon_threadsafe(service._task.cancel)
+            ends.append(asyncio.run_coroutine_threadsafe(service._done_event.wait(), service._loop))
+    concurrent.futures.wait(ends, _ENDING_SECONDS)
+
+
+@contextlib.contextmanager
+def on_undelivered(note: Callable[[], object]) -> Iterator[None]:
+    """Inside this block, call `note` in place of Prefect's error for each lost event or log line.
+
+    In Prefect's debug mode those errors have tracebacks, and are left as they are.
+    """
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        is_plain_fault = record.levelno >= logging.WARNING and not record.exc_info
+        if not (is_plain_fault and _UNDELIVERED.match(record.getMessage())):
+            return True
+        note()
+        return False
+
+    with contextlib.ExitStack() as stack:
+        for logger in map(logging.getLogger, _DELIVERY_LOGGERS):
+            logger.addFilter(is_shown)
+            stack.callback(logger.removeFilter, is_shown)
+        yield
 
 
 def lend_client(runner: Any, client: object) -> None:

@@ -17,7 +17,7 @@ from prefect_ensemble.errors import EnsembleError, RunCancelledError
 from prefect_ensemble.integration.logs import relayed_logs
 from prefect_ensemble.integration.run_names import first_name
 from prefect_ensemble.integration.server.launch import some_server
-from prefect_ensemble.integration.server.outage import confined_outage, outlive_server
+from prefect_ensemble.integration.server.outage import confined_outage, outliving_server
 from prefect_ensemble.integration.task_runner import EnsembleTaskRunner
 from prefect_ensemble.processes.child import warm_up
 from prefect_ensemble.study.study import Study
@@ -91,8 +91,8 @@ def _outliving_server(function: Callable[Parameters, Result]) -> Callable[Parame
     @functools.wraps(function)
     def wrapper(*arguments: Parameters.args, **named: Parameters.kwargs) -> Result:
         warm_up()
-        outlive_server()
-        return function(*arguments, **named)
+        with outliving_server():
+            return function(*arguments, **named)
 
     return wrapper
 

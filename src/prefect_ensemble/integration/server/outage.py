@@ -20,6 +20,7 @@ from prefect_ensemble._compat.prefect import (
     acceptance_of,
     discard_undelivered,
     intercept_requests,
+    on_undelivered,
 )
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.io.backoff import Backoff
@@ -39,7 +40,7 @@ class ServerLostError(EnsembleError):
 class _Outage:
     def __init__(self, api: str) -> None:
         self._api, self._flow_thread = api, threading.get_ident()
-        self.has_given_up = False
+        self.has_given_up, self.has_lost_records = False, threading.Event()
 
     def send(self, request: httpx.Request, send: Send) -> httpx.Response:
         is_flows, backoff = threading.get_ident() == self._flow_thread, Backoff(0.25, 2)
@@ -64,11 +65,24 @@ class _Outage:
 _current = ContextVar[_Outage | None]("outage", default=None)
 
 
-def outlive_server() -> None:
-    """From here until the flow run's end, which comes after its function has returned."""
-    if context := FlowRunContext.get():
-        _current.set(_Outage(str(context.client.api_url)))
+@contextlib.contextmanager
+def outliving_server() -> Iterator[None]:
+    """Around a flow's function. It holds until the flow run's end, which comes after that."""
+    context = FlowRunContext.get()
+    outage = _Outage(str(context.client.api_url) if context else "")
+    if context:
+        _current.set(outage)
         intercept_requests(get_client(sync_client=True), _send)
+    try:
+        with on_undelivered(outage.has_lost_records.set):
+            yield
+    finally:
+        if outage.has_lost_records.is_set() and not outage.has_given_up:
+            logger.warning(
+                "Some events or log lines did not reach the Prefect server, so it may lack task "
+                "runs of this run, or show them as unfinished. The store is not affected. If the "
+                "server was up all the time, check that your network lets websockets reach it."
+            )
 
 
 @contextlib.contextmanager
@@ -87,8 +101,10 @@ def is_server_lost() -> bool:
 
 
 def _send(request: httpx.Request, send: Send) -> httpx.Response:
-    outage = _current.get()
-    return outage.send(request, send) if outage else send(request)
+    if not (outage := _current.get()):
+        return send(request)
+    with on_undelivered(outage.has_lost_records.set):
+        return outage.send(request, send)
 
 
 def _try(request: httpx.Request, send: Send, seconds: float) -> httpx.Response | None:
