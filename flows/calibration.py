@@ -7,6 +7,7 @@ from prefect import get_run_logger
 from prefect_ensemble.analysis.search.calibration import CalibrationResult, Calibrator
 from prefect_ensemble.integration.assets import materialized
 from prefect_ensemble.integration.flow_defaults import ensemble_flow
+from prefect_ensemble.integration.schedules.dates import dated
 from prefect_ensemble.integration.task_runner import flow_runner
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.study.study import Study, as_study
@@ -49,7 +50,7 @@ def calibrate(
         >>> round(calibrate(study).parameters["gamma"], 1)
         0.7
     """
-    study = as_study(study)
+    study = dated(as_study(study))
     calibrator = Calibrator(study, overwrite=overwrite, accept_change=accept_change)
     with flow_runner(study, calibrator.place) as runner:
         result = calibrator.run(runner)

@@ -14,6 +14,7 @@ from prefect_ensemble.integration.reports.artifacts import publish
 from prefect_ensemble.integration.reports.markdown import escape
 from prefect_ensemble.integration.reports.scores import posterior_report
 from prefect_ensemble.integration.run_names import first_name
+from prefect_ensemble.integration.schedules.dates import dated
 from prefect_ensemble.integration.task_runner import flow_runner
 from prefect_ensemble.study.study import Study, as_study
 
@@ -51,7 +52,7 @@ def posterior(
         >>> beta.q05 < 0.5 < beta.q95
         True
     """
-    return _run(Inference(as_study(study), overwrite=overwrite, accept_change=accept_change))
+    return _run(Inference(dated(as_study(study)), overwrite=overwrite, accept_change=accept_change))
 
 
 def posterior_flow(study: Study | str | os.PathLike[str]) -> Flow[[], PosteriorResult]:
@@ -76,7 +77,7 @@ def posterior_flow(study: Study | str | os.PathLike[str]) -> Flow[[], PosteriorR
     name = as_study(source).name
 
     def run_posterior() -> PosteriorResult:
-        return _run(Inference(as_study(source)))
+        return _run(Inference(dated(as_study(source))))
 
     run_posterior.__doc__ = (
         f"Samples the posterior of {escape(name)}. The report is under each run's **Artifacts**."

@@ -3,6 +3,7 @@
 from prefect_ensemble.analysis.scoring.scorecard import Scorecard
 from prefect_ensemble.analysis.scoring.scores import store_to_score
 from prefect_ensemble.integration.flow_defaults import ensemble_flow
+from prefect_ensemble.integration.schedules.dates import dated
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.study.study import Study, as_study
 from prefect_ensemble.tasks.scoring import score_members
@@ -39,6 +40,6 @@ def score(study: Study | str, wait: bool = False) -> Scorecard:
         >>> score(study.replace(validation=ward)).best[0].parameters
         {'gamma': 0.7}
     """
-    study = as_study(study)
+    study = dated(as_study(study))
     with Lease(store_to_score(study), wait=wait) as writer:
         return score_members(writer, study)

@@ -12,6 +12,7 @@ from prefect_ensemble.integration.assets import materialized
 from prefect_ensemble.integration.flow_defaults import ensemble_flow
 from prefect_ensemble.integration.reports.artifacts import publish
 from prefect_ensemble.integration.reports.scores import sensitivity_report
+from prefect_ensemble.integration.schedules.dates import dated
 from prefect_ensemble.integration.task_runner import flow_runner
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.study.study import Study, as_study
@@ -51,7 +52,7 @@ def sensitivity(
         >>> {name: round(total.value) for name, total in indices.total.items()}
         {'beta': 0, 'infected0': 1}
     """
-    study = as_study(study)
+    study = dated(as_study(study))
     analysis = SobolAnalysis(study, overwrite=overwrite, accept_change=accept_change)
     with flow_runner(study, analysis.place) as runner:
         result = analysis.run(runner)

@@ -21,6 +21,7 @@ from prefect_ensemble.store.catalog import ROOT
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import in_memory, locate
 from prefect_ensemble.store.results import open_place, open_results
+from prefect_ensemble.study.dating import filled
 from prefect_ensemble.study.study import Study, as_study
 
 if TYPE_CHECKING:
@@ -141,7 +142,7 @@ def posterior(
     from prefect_ensemble.analysis.plots.posterior import add_pictures
     from prefect_ensemble.analysis.search.posterior.inference import Inference
 
-    study = as_study(study)
+    study = filled(as_study(study))
     _check_workers(workers)
     if store is not None and study.posterior:
         study = study.replace(posterior=dict(study.posterior) | {"store": locate(store).location})

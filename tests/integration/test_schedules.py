@@ -1,6 +1,7 @@
 """Scheduled, late, retried and overlapping runs."""
 
 import datetime
+import inspect
 import logging
 
 import numpy as np
@@ -12,7 +13,17 @@ from prefect.schedules import Cron
 from prefect.states import AwaitingRetry, Scheduled
 
 from prefect_ensemble import InputError, Study, open_results, simulate
-from prefect_ensemble.flows import MembersFailedError, advance_ensemble, run_ensemble, study_flow
+from prefect_ensemble.flows import (
+    MembersFailedError,
+    advance_ensemble,
+    calibrate,
+    posterior,
+    run_ensemble,
+    score,
+    sensitivity,
+    study_flow,
+)
+from prefect_ensemble.integration.schedules import dates
 from prefect_ensemble.integration.schedules.dates import dated
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import locate
@@ -126,3 +137,16 @@ def test_overlapping_advances_wait_their_turn_and_both_count(api, tmp_path, monk
         advance_ensemble(str(file), by=3)
         assert first.wait(240) == 0
     assert_equals_a_straight_run(file, 4 + 3 + 3)
+
+
+@pytest.mark.parametrize(
+    ("flow", "section"),
+    [(posterior, "posterior"), (calibrate, "calibrate"), (sensitivity, "sensitivity"), (score, "")],
+)
+def test_an_analysis_takes_the_scheduled_date_too(flow, section, tmp_path, monkeypatch):
+    observed = {"name": "g", "file": "{date}.csv", "compare": "mass", "error": {"normal": 1}}
+    keys = {section: {"ranges": {"rate": [0, 1]}}} if section else {}
+    file = write_study(tmp_path, "Decay", store="{date}.zarr", validation=[observed], **keys)
+    monkeypatch.setattr(dates, "scheduled_time", lambda: datetime.datetime(2020, 2, 29))
+    with pytest.raises(InputError, match=r"2020-02-29\.(csv|zarr)"):
+        inspect.unwrap(flow.fn)(file)
