@@ -79,7 +79,8 @@ def _as_text(cell: Any) -> str:
 
 
 def _with_text(frame: pd.DataFrame, spell: Callable[[Any], str]) -> pd.DataFrame:
-    return frame.apply(lambda c: c.map(spell, na_action="ignore") if c.dtype.kind == "O" else c)
+    texts = {str(name): column for name, column in frame.items() if column.dtype.kind == "O"}
+    return frame.assign(**{name: c.map(spell, na_action="ignore") for name, c in texts.items()})
 
 
 def _as_arrow(frame: pd.DataFrame) -> Any:

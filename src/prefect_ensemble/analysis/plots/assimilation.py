@@ -138,7 +138,8 @@ def _root_mean(squares: Floats) -> float:
 
 def _draw_ranks(axes: "Axes", each: Verification) -> None:
     ranks = each.ranks()
-    axes.hist(100 * ranks, _RANK_BINS, (0, 100), color=_FORECAST_COLOUR, alpha=0.7, ec="white")
+    edges = np.linspace(0, 100, _RANK_BINS + 1).tolist()
+    axes.hist(100 * ranks, edges, color=_FORECAST_COLOUR, alpha=0.7, ec="white")
     flat = "flat: reliable. A U: too narrow. A slope: biased"
     axes.axhline(len(ranks) / _RANK_BINS, color="black", ls="--", lw=1, label=flat)
     axes.set_title("Rank histogram", loc="left", fontsize=10)
