@@ -82,7 +82,8 @@ def row(name: str, key: dict[str, Any], is_required: bool) -> str:
     elif isinstance(default, bool | float):
         default = str(default).lower().removesuffix(".0")
     told = "required" if is_required else "" if default is None else f"`{default}`"
-    has_section = {f"## {name}", f"### {name}"} & HEADINGS.keys()
+    # A table's `encoding` is mere text, and has nothing to do with the section of that name.
+    has_section = "$ref" in str(key) and {f"## {name}", f"### {name}"} & HEADINGS.keys()
     label = f"[`{name}`](#{name})" if has_section else f"`{name}`"
     return f"| {label} | {key['description']} | {told} |"
 

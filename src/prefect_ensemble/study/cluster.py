@@ -68,7 +68,7 @@ class Cluster(Section):
         "`tcp://host:8786`.",
     )
     tls: Tls | None = Field(
-        None, description="The certificates for a scheduler whose address starts with `tls://`."
+        None, description="The certificates for a scheduler whose address starts with tls://."
     )
     report_from: Literal["workers", "flow"] = Field(
         "workers",
@@ -78,13 +78,15 @@ class Cluster(Section):
     queue_system: Literal["sge", "slurm"] | None = Field(
         None,
         description="Run the workers as jobs of Slurm (`slurm`) or Grid Engine (`sge`). This needs "
-        "the `hpc` extra.",
+        "the `hpc` extra, and the keys below need this.",
     )
     adapt: Adapt | None = Field(
         None,
-        description="Limits for a number of jobs that follows the work, in place of `workers`.",
+        description="In place of workers: limits for a number of jobs that follows the work.",
     )
-    cores: Count = Field(1, ge=1, le=4096, description="The cores of each job.")
+    cores: Count = Field(
+        1, ge=1, le=4096, description="The cores of each job. By default there is one."
+    )
     threads: Count = Field(
         1,
         ge=1,

@@ -22,8 +22,11 @@ from prefect_ensemble.study.study import Study
 Schema = dict[str, Any]
 
 # An editor takes 1.5D3, 10_000 and 1/3 for text, and some take 1e-3 for that too.
-_SPELT = {"pattern": r"^[-+\u2212]?[\d_.]+([eEdD][-+]?\d+)?(/[\d.]+)?$"}
-_NUMBER = {"type": ["number", "string"], **_SPELT}
+_NUMBER = {
+    "type": ["number", "string"],
+    "pattern": r"^[-+\u2212]?[\d_.]+([eEdD][-+]?\d+)?(/[\d.]+)?$",
+    "patternErrorMessage": "Expected a number.",
+}
 _LIMITS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 
 
@@ -78,6 +81,8 @@ def study_schema() -> Schema:
         "Graph": _graph(sections.pop("ReadOptions"), sections.pop("RedisOptions")),
     }
     _describe_open_values(sections)
+    for section in sections.values():
+        section.pop("title", None)  # the name of a class, which an editor would show
     for refused in ("variable", "fill"):
         del sections["ValidationSet"]["properties"][refused]
     study = sections.pop("Study")

@@ -109,7 +109,8 @@ class Study(Section, metaclass=OwnMethodsOnly):
     noise: Literal["independent", "common"] = Field(
         "independent",
         description="With `independent`, every member has random numbers of its own. With "
-        "`common`, the members of one replicate share them, whatever their parameters.",
+        "`common`, the members of one replicate share them, whatever their parameters. Filters and "
+        "posteriors refuse that.",
     )
     start_from: StartFrom | None = Field(
         None, description="Another study's store, from whose final state the members start."
