@@ -1,10 +1,12 @@
 """What is public stays supported, so the manual and the `__all__` lists must agree."""
 
+import argparse
 import importlib
 import re
 
 import pytest
 
+from prefect_ensemble.cli import build_parser
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
@@ -29,3 +31,16 @@ def test_the_manual_imports_public_names_only():
     used = {f"{home}.{name}" for home, names in imports for name in re.findall(r"\w+", names)}
     assert used
     assert used - public == set()
+
+
+def without_help(parser):
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for command in action.choices.values():
+                yield from without_help(command)
+        elif len((action.help or "").split()) < 3:
+            yield f"{parser.prog} {action.dest}"
+
+
+def test_every_argument_of_every_command_is_explained():
+    assert list(without_help(build_parser())) == []

@@ -17,7 +17,7 @@ COMMANDS = {
     "describe": "list a model's parameters and variables",
     "plan": "show the members, store size and time of a study; writes nothing",
     "run": "run a study, or whatever is left of it",
-    "simulate": "the same on this machine's processes, without Prefect",
+    "simulate": "run a study on this machine's processes, without Prefect",
     "status": "show how far a store is, and why members failed",
     "debug": "run one member alone in this process, and show its error",
     "provenance": "show or extract the study, code and inputs that made a store",

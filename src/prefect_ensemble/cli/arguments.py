@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def add_study(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("study", help="a YAML or JSON file")
+    parser.add_argument("study", help="the study: a YAML or JSON file")
     parser.add_argument(
         "--set",
         action="append",
@@ -28,7 +28,7 @@ def add_store(parser: argparse.ArgumentParser) -> None:
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
 
 
 def add_where(parser: argparse.ArgumentParser) -> None:
@@ -37,14 +37,15 @@ def add_where(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME=VALUE",
-        help="only members with this parameter value or status; repeat a name for several values",
+        help="take only the members with this parameter value or status; repeat a name for "
+        "several values",
     )
 
 
 def add_spread(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--quantiles", metavar="0.05,0.95", help="these exact quantiles over the members")
-    add("--exceeds", metavar="X,Y", help="the share of the members above each of these values")
+    add("--quantiles", metavar="0.05,0.95", help="give these exact quantiles over the members")
+    add("--exceeds", metavar="X,Y", help="give the share of the members above each of these values")
 
 
 def split_names(*texts: str) -> list[str]:

@@ -19,7 +19,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--tolerance",
         type=float,
         default=1e-9,
-        help="relative, between a vectorized or compiled run and plain ones (default: 1e-9)",
+        help="how far a vectorized or compiled run may differ from plain ones, as a share of "
+        "the value (default: 1e-9)",
     )
 
 

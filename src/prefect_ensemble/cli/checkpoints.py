@@ -17,10 +17,19 @@ from prefect_ensemble.store.lease import Lease
 def configure(parser: argparse.ArgumentParser) -> None:
     add_store(parser)
     parser.add_argument(
-        "--prune", action="store_true", help="remove all but the final state and those named below"
+        "--prune",
+        action="store_true",
+        help="remove all checkpoints but the final state and those that the next two flags keep",
     )
-    parser.add_argument("--keep-last", type=int, metavar="N", help="keep each member's last N")
-    parser.add_argument("--keep-every", type=int, metavar="N", help="keep every Nth")
+    parser.add_argument(
+        "--keep-last",
+        type=int,
+        metavar="N",
+        help="when pruning, keep each member's last N checkpoints",
+    )
+    parser.add_argument(
+        "--keep-every", type=int, metavar="N", help="when pruning, keep every Nth checkpoint"
+    )
     add_json(parser)
 
 

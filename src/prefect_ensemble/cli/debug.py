@@ -14,7 +14,13 @@ from prefect_ensemble.errors import InputError
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_study(parser)
-    parser.add_argument("--member", type=int, default=0, metavar="N", help="default: 0")
+    parser.add_argument(
+        "--member",
+        type=int,
+        default=0,
+        metavar="N",
+        help="the member to run, by the number that status shows (default: 0)",
+    )
     parser.add_argument("--pdb", action="store_true", help="open Python's debugger at the error")
 
 

@@ -17,7 +17,8 @@ _SIGNS = {"ge": ">=", "gt": ">", "le": "<=", "lt": "<"}
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "model", help="file.py:name, package.module:name, a name such as sir, or a study"
+        "model",
+        help="the model: file.py:name, package.module:name, a name such as sir, or a study's file",
     )
 
 

@@ -32,21 +32,36 @@ _WORTH_WORKERS_AS_CSV = 3e7
 def configure(parser: argparse.ArgumentParser) -> None:
     add_store(parser)
     add = parser.add_argument
-    add("out", help="a path that ends in .nc, .zarr, .csv or .parquet")
-    add("--variables", action="append", metavar="A,B", help="only these, with their coordinates")
-    add("--members", metavar="0-9,15", help="only these members")
+    add("out", help="the path to write, which ends in .nc, .zarr, .csv or .parquet")
+    add(
+        "--variables",
+        action="append",
+        metavar="A,B",
+        help="write only these variables, with their coordinates",
+    )
+    add("--members", metavar="0-9,15", help="write only the members with these numbers")
     add_where(parser)
     add_spread(parser)
-    add("--by", metavar="PARAMETER", help="with those two: for each of its values apart")
-    add("--format", help=f"{', '.join(FORMATS)}; by default from the ending")
-    add("--engine", help="for NetCDF: netcdf4, h5netcdf or scipy")
-    add("--chunks", metavar="DIM=N,...", help="for Zarr; -1 is the whole dimension")
-    add("--no-consolidated", action="store_true", help="for Zarr: plain metadata")
+    add(
+        "--by",
+        metavar="PARAMETER",
+        help="work out quantiles and shares for each value of this parameter apart",
+    )
+    add("--format", help=f"one of {', '.join(FORMATS)} (default: from the path's ending)")
+    add("--engine", help="the library that writes NetCDF: netcdf4, h5netcdf or scipy")
+    add(
+        "--chunks",
+        metavar="DIM=N,...",
+        help="the lengths of Zarr's chunks, where -1 is the whole dimension",
+    )
+    add("--no-consolidated", action="store_true", help="do not gather Zarr's metadata in one file")
     add("--no-mask", action="store_true", help="keep the stored values where there is no result")
-    add("--overwrite", action="store_true", help="replace OUT if it exists")
+    add("--overwrite", action="store_true", help="replace the file or folder if it exists")
     cluster = parser.add_mutually_exclusive_group()
-    cluster.add_argument("--workers", type=int, metavar="N", help="start this many workers")
-    cluster.add_argument("--address", help="use this running Dask scheduler")
+    cluster.add_argument(
+        "--workers", type=int, metavar="N", help="start this many worker processes on this machine"
+    )
+    cluster.add_argument("--address", help="use the running Dask scheduler at this address")
     add_json(parser)
 
 

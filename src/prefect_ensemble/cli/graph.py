@@ -20,16 +20,20 @@ from prefect_ensemble.io.wording import counted
 def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(metavar="ACTION", required=True)
     load = actions.add_parser("load", help="load a file into a folder or into Redis")
-    load.add_argument("source", help="an edge list, or a sparse matrix as .npz or .mtx")
-    load.add_argument("destination", help="a folder, or redis://host:port")
+    load.add_argument(
+        "source", help="the file to load: an edge list, or a sparse matrix as .npz or .mtx"
+    )
+    load.add_argument("destination", help="where to store it: a folder, or redis://host:port")
     load.set_defaults(action=_load)
 
     info = actions.add_parser("info", help="show a graph's size, features and digest")
-    info.add_argument("source", help="a file, a folder, or redis://host:port")
+    info.add_argument("source", help="the graph: a file, a folder, or redis://host:port")
     info.set_defaults(action=_info)
 
     drop = actions.add_parser("drop", help="remove a loaded graph, or a file's cached builds")
-    drop.add_argument("location", help="a folder, redis://host:port, or a file (which is kept)")
+    drop.add_argument(
+        "location", help="the graph: a folder, redis://host:port, or a file (which is kept)"
+    )
     drop.add_argument("--keep-current", action="store_true", help="remove only earlier versions")
     drop.set_defaults(action=_drop)
 
@@ -50,24 +54,54 @@ def _configure_reading(parser: argparse.ArgumentParser) -> None:
         return Path(text).absolute()
 
     direction = parser.add_mutually_exclusive_group().add_argument
-    direction("--directed", action="store_true", default=None, help="edges run one way")
-    direction("--undirected", dest="directed", action="store_false", help="edges run both ways")
+    direction("--directed", action="store_true", default=None, help="the edges run one way")
+    direction("--undirected", dest="directed", action="store_false", help="the edges run both ways")
     add = parser.add_argument
     add("--multigraph", action="store_true", default=None, help="keep repeated edges")
-    add("--node-features", type=table, metavar="TABLE", help="a table with a row for each node")
-    add("--edge-features", type=table, metavar="TABLE", help="a table with a row for each edge")
+    add(
+        "--node-features",
+        type=table,
+        metavar="TABLE",
+        help="read features from this table, with a row for each node",
+    )
+    add(
+        "--edge-features",
+        type=table,
+        metavar="TABLE",
+        help="read features from this table, with a row for each edge",
+    )
     add("--num-nodes", type=int, metavar="N", help="the ids are 0 to N-1, with or without edges")
-    add("--header", action=argparse.BooleanOptionalAction, help="whether row 1 names the columns")
-    add("--columns", type=split_names, metavar="NAMES", help="such as time,source,target")
-    add("--as-text", type=split_names, metavar="NAMES", help="features, or 'ids', to keep as text")
-    add("--encoding", metavar="NAME", help="of the tables, such as cp1251")
+    add(
+        "--header",
+        action=argparse.BooleanOptionalAction,
+        help="whether the first row names the columns",
+    )
+    add(
+        "--columns",
+        type=split_names,
+        metavar="NAMES",
+        help="a name for each column, such as time,source,target",
+    )
+    add(
+        "--as-text",
+        type=split_names,
+        metavar="NAMES",
+        help="the features to keep as text, and 'ids' for the ids",
+    )
+    add("--encoding", metavar="NAME", help="the encoding of the tables, such as cp1251")
     add("--decimal", metavar="MARK", help="the decimal mark: a point or a comma")
-    add("--missing", type=split_names, metavar="MARKS", help="as in --missing=-999, or '' for none")
-    add("--separator", metavar="MARK", help="between the columns of the edge list")
-    add("--sheet", metavar="NAME", help="of a workbook")
+    add(
+        "--missing",
+        type=split_names,
+        metavar="MARKS",
+        help="what stands for a missing value, as in --missing=-999; give empty text if "
+        "nothing does",
+    )
+    add("--separator", metavar="MARK", help="the character between the columns of the edge list")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook")
     add("--entry", metavar="NAME", help="the file within a zip archive")
-    add("--skip", type=int, metavar="N", help="lines to pass over at the top")
-    add("--ignore", type=split_names, metavar="NAMES", help="columns to leave out")
+    add("--skip", type=int, metavar="N", help="how many lines to pass over at the top")
+    add("--ignore", type=split_names, metavar="NAMES", help="the columns to leave out")
 
 
 def _options(arguments: argparse.Namespace) -> dict[str, Any]:

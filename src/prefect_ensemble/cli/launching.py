@@ -15,13 +15,17 @@ from prefect_ensemble.processes.child import warm_up
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     add_study(parser)
-    parser.add_argument("--overwrite", action="store_true", help="start again")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="start again, whatever the store holds"
+    )
     parser.add_argument(
         "--accept-change",
         action="store_true",
         help="go on after a change that cannot affect the results, and record it",
     )
-    parser.add_argument("-v", "--verbose", action="store_true", help="show the libraries' logs")
+    parser.add_argument(
+        "-v", "--verbose", action="store_true", help="show the logs of Prefect and other libraries"
+    )
     add_json(parser)
 
 

@@ -25,7 +25,11 @@ from prefect_ensemble.study.cluster import Cluster
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_study(parser)
-    parser.add_argument("--overwrite", action="store_true", help="plan to start again")
+    parser.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="show the plan for starting again, whatever the store holds",
+    )
     add_json(parser)
 
 

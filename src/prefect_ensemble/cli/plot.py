@@ -27,17 +27,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "-o",
         "--output",
         metavar="FILE",
-        help="a .png, .svg or .pdf file (default: the store's name with .png, in this folder)",
+        help="the .png, .svg or .pdf file to write (default: the store's name with .png, in "
+        "this folder)",
     )
     parser.add_argument(
         "--variables",
         nargs="+",
         default=[],
         metavar="NAME",
-        help=f"what to draw (default: the first {MOST_PANELS} outputs)",
+        help=f"the outputs to draw (default: the first {MOST_PANELS})",
     )
     parser.add_argument(
-        "--by", metavar="PARAMETER", help="draw the members with each value of it apart"
+        "--by", metavar="PARAMETER", help="draw the members apart for each value of this parameter"
     )
     add_where(parser)
     add_spread(parser)

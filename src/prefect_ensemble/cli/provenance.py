@@ -18,7 +18,10 @@ Rows = Iterator[tuple[str, str]]
 def configure(parser: argparse.ArgumentParser) -> None:
     add_store(parser)
     parser.add_argument(
-        "--extract", type=Path, metavar="DIR", help="write the study and the model's source there"
+        "--extract",
+        type=Path,
+        metavar="DIR",
+        help="write the study and the model's source into this folder",
     )
     add_json(parser)
 

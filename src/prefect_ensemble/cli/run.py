@@ -22,12 +22,13 @@ if TYPE_CHECKING:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_run_options(parser)
-    parser.add_argument("--wait", action="store_true", help="wait if the store is in use")
+    parser.add_argument("--wait", action="store_true", help="wait if another run holds the store")
     parser.add_argument(
         "--redo",
         action="append",
         metavar="MEMBERS",
-        help="start these again: numbers as in 3,7-9, or failed or nonfinite",
+        help="start these members again: their numbers, as in 3,7-9, or the word failed or "
+        "nonfinite",
     )
 
 

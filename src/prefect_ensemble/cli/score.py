@@ -11,7 +11,7 @@ from prefect_ensemble.cli.launching import call_flow
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_study(parser)
-    parser.add_argument("--wait", action="store_true", help="wait if the store is in use")
+    parser.add_argument("--wait", action="store_true", help="wait if another run holds the store")
     parser.add_argument("-v", "--verbose", action="store_true", help="show Prefect's log")
     add_json(parser)
 

@@ -5,15 +5,29 @@ import sys
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("studies", nargs="+", metavar="STUDY", help="a YAML or JSON file")
-    parser.add_argument("--cron", metavar="EXPR", help="also run on a schedule, as in '0 2 * * *'")
-    parser.add_argument("--timezone", metavar="ZONE", help="of the schedule (default: UTC)")
+    parser.add_argument(
+        "studies", nargs="+", metavar="STUDY", help="the study: a YAML or JSON file"
+    )
+    parser.add_argument(
+        "--cron", metavar="EXPR", help="also run on this cron schedule, such as '0 2 * * *'"
+    )
+    parser.add_argument(
+        "--timezone",
+        metavar="ZONE",
+        help="the schedule's time zone, such as Europe/Oslo (default: UTC)",
+    )
     parser.add_argument(
         "--advance", action="store_true", help="move one store forward to each scheduled time"
     )
     parser.add_argument("--by", metavar="PERIOD", help="advance by this period, such as 1d")
-    parser.add_argument("--store-block", metavar="NAME", help="an Ensemble Store block")
-    parser.add_argument("--cluster-block", metavar="NAME", help="an Ensemble Cluster block")
+    parser.add_argument(
+        "--store-block",
+        metavar="NAME",
+        help="take the location and credentials from this Ensemble Store block",
+    )
+    parser.add_argument(
+        "--cluster-block", metavar="NAME", help="run on the cluster of this Ensemble Cluster block"
+    )
     parser.add_argument(
         "--free-text",
         action="append",

@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 def configure(parser: argparse.ArgumentParser) -> None:
     run.configure(parser)
     parser.add_argument(
-        "--workers", type=int, metavar="N", help="default: the study's, or one for each core"
+        "--workers",
+        type=int,
+        metavar="N",
+        help="how many processes compute (default: as the study says, or one for each core)",
     )
 
 

@@ -19,7 +19,11 @@ from prefect_ensemble.store.table import read_members
 def configure(parser: argparse.ArgumentParser) -> None:
     add_store(parser)
     parser.add_argument(
-        "--failures", type=int, default=10, metavar="N", help="show this many (default: 10)"
+        "--failures",
+        type=int,
+        default=10,
+        metavar="N",
+        help="how many failed members to show (default: 10)",
     )
     add_json(parser)
 

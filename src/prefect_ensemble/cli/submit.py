@@ -26,9 +26,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-t", "--array", metavar="FILE", type=Path, help="run each line of this file as an element"
     )
-    parser.add_argument("--key", help="print the id of the job with this key, if there is one")
-    parser.add_argument("--wait", action="store_true", help="wait, and exit 1 unless it succeeds")
-    parser.add_argument("-v", "--verbose", action="store_true", help="show what is submitted")
+    parser.add_argument(
+        "--key", help="submit only once: if a job has this key already, print its id"
+    )
+    parser.add_argument(
+        "--wait", action="store_true", help="wait for the job, and exit with 1 unless it succeeds"
+    )
+    parser.add_argument(
+        "-v",
+        "--verbose",
+        action="store_true",
+        help="show the call of qsub or sbatch, and where the job's record is",
+    )
     jobs.JobOptions().add_to(parser)
     parser.add_argument(
         "command", nargs=argparse.REMAINDER, help="the program and its arguments, after all flags"

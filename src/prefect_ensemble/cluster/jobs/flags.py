@@ -30,21 +30,62 @@ def add_flags(parser: argparse.ArgumentParser, defaults: Mapping[str, Any], pref
             **details,
         )
 
-    add("", "queue-system", "queue_system", "sge, slurm or local", metavar="SYSTEM")
-    add("-T", "minutes", "minutes", "time limit", metavar="MINUTES", type=float)
-    add("-q", "queue", "queue", "queue or partition", metavar="QUEUE")
-    add("-a", "arch", "architecture", "architecture or node feature", metavar="ARCH")
-    add("-p", "priority", "priority", "0 is normal, less is lower", metavar="NUMBER", type=int)
-    add("-M", "mail-to", "mail_to", "who gets mail", metavar="ADDRESS")
-    add("-m", "mail-events", "mail_events", "Begin, End, Abort, Suspend, Never", metavar="beasn")
-    add("-N", "name", "name", "name of the job and its logs", metavar="NAME")
-    add("-R", "memory", "memory_gb", "in GB, or such as 500M", metavar="GB", type=_gigabytes)
-    add("-l", "log-folder", "log_folder", "where the logs go", metavar="FOLDER")
+    add(
+        "", "queue-system", "queue_system", "where to submit: sge, slurm or local", metavar="SYSTEM"
+    )
+    add(
+        "-T",
+        "minutes",
+        "minutes",
+        "the job's time limit, in minutes",
+        metavar="MINUTES",
+        type=float,
+    )
+    add(
+        "-q",
+        "queue",
+        "queue",
+        "the queue of Grid Engine, or the partition of Slurm",
+        metavar="QUEUE",
+    )
+    add(
+        "-a",
+        "arch",
+        "architecture",
+        "the architecture for Grid Engine, or a node's feature for Slurm",
+        metavar="ARCH",
+    )
+    add(
+        "-p",
+        "priority",
+        "priority",
+        "the priority: 0 is normal, and less is lower",
+        metavar="NUMBER",
+        type=int,
+    )
+    add("-M", "mail-to", "mail_to", "the address that gets mail about the job", metavar="ADDRESS")
+    add(
+        "-m",
+        "mail-events",
+        "mail_events",
+        "when to send mail: b (begin), e (end), a (abort), s (suspend) or n (never)",
+        metavar="beasn",
+    )
+    add("-N", "name", "name", "the name of the job and its logs", metavar="NAME")
+    add(
+        "-R",
+        "memory",
+        "memory_gb",
+        "the memory of the whole job, in GB or such as 500M",
+        metavar="GB",
+        type=_gigabytes,
+    )
+    add("-l", "log-folder", "log_folder", "the folder for the job's output", metavar="FOLDER")
     add(
         "-s",
         "threads",
         "parallel",
-        "threads, after Grid Engine's parallel environment",
+        "how many threads it needs, with Grid Engine's parallel environment in front",
         metavar="[ENVIRONMENT,]THREADS",
         type=_parallel,
     )
@@ -57,8 +98,14 @@ def add_flags(parser: argparse.ArgumentParser, defaults: Mapping[str, Any], pref
         type=_variable,
         action="append",
     )
-    add("-F", "use-directives", "use_directives", "obey a script's directives", action="store_true")
-    add("", "creates", "creates", "skip the job if this exists", metavar="PATH")
+    add(
+        "-F",
+        "use-directives",
+        "use_directives",
+        "obey the #$ or #SBATCH lines of the script",
+        action="store_true",
+    )
+    add("", "creates", "creates", "skip the job if this path exists", metavar="PATH")
     add(
         "",
         "extra",
