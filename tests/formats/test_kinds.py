@@ -124,7 +124,7 @@ def test_a_new_optional_field_changes_nothing_that_is_stored(folder, tmp_path, m
     source = shutil.copytree(prefect_ensemble.__path__[0], tmp_path / "prefect_ensemble")
     for file, field in {
         "study/options.py": "fill_value",
-        "study/clock.py": "calendar",
+        "study/clock/section.py": "calendar",
         "model/variables.py": "varies",
         "model/adapters/adapter.py": "varying_indexes",
         "store/arrays.py": "separator",
