@@ -1,6 +1,7 @@
 """What the commands that run members or start a flow share."""
 
 import argparse
+import atexit
 import contextlib
 import gc
 import importlib
@@ -33,6 +34,9 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 def running(arguments: argparse.Namespace) -> Iterator[TextIO]:
     """Yield the stream for results. The workers' libraries load while the study is read."""
     terminal.show_own_logs_only(arguments.verbose)
+    # Imports make many objects and no garbage. Collecting is a twentieth of a short run.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     with terminal.results_only() as results:
         warm_up()
         yield results

@@ -12,7 +12,6 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from prefect_ensemble.engine.stepping import accumulators
 from prefect_ensemble.engine.stepping.compiled.loop import SINGLE_STAGES, Loop
@@ -49,6 +48,7 @@ _entries: dict[str, dict[str, Any]] = {}
 
 def _compile(key: str, loop: Loop, spec: SimulationSpec, sources: Sources) -> dict[str, Any]:
     import numba
+    from filelock import FileLock
 
     from prefect_ensemble.engine.stepping.compiled import operations
     from prefect_ensemble.engine.stepping.compiled.translation import Translator
