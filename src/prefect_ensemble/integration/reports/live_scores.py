@@ -9,9 +9,9 @@ from prefect_ensemble.analysis.scoring.tensorboard import Board
 from prefect_ensemble.engine.run import Run
 from prefect_ensemble.integration.reports.artifacts import publish, withdraw
 from prefect_ensemble.integration.reports.scores import live_report
+from prefect_ensemble.io.backoff import Backoff
 
 _READING_SECONDS = 2.0
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
 
 logger = logging.getLogger(__name__)
 
@@ -23,8 +23,8 @@ class LiveScoreReport:
         self._name = run.study.name
         self._scores = LiveScores(run.place, run.catalog, run.study)
         self._board = Board(run.study, run.catalog.id)
-        self._started = time.monotonic()
-        self._due = self._started + _SHORTEST_PAUSE
+        self._pauses = Backoff(1, 60, growth=1.05)
+        self._due = time.monotonic() + self._pauses.advance()
 
     def __call__(self, done: float, total: int) -> None:
         if done >= total or (began := time.monotonic()) < self._due:
@@ -38,8 +38,7 @@ class LiveScoreReport:
         else:
             # Less often as a run goes on, and never for more than a tenth of the time.
             now = time.monotonic()
-            pause = min(max((now - self._started) / 20, _SHORTEST_PAUSE), _LONGEST_PAUSE)
-            self._due = now + max(pause, 10 * (now - began))
+            self._due = now + max(self._pauses.advance(), 10 * (now - began))
 
     def _report(self) -> None:
         if reading := self._scores.read(_READING_SECONDS):

@@ -10,6 +10,7 @@ from prefect import get_run_logger
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
 from prefect_ensemble.integration.reports.markdown import artifact_key, escape
+from prefect_ensemble.io.backoff import Backoff
 from prefect_ensemble.runtime.events import Event, Progress, listening
 from prefect_ensemble.runtime.progress import ProgressText
 
@@ -37,8 +38,9 @@ class _Bar:
     def __init__(self, name: str) -> None:
         self._name, self._describe = name, ProgressText()
         self._id: UUID | None = None
-        self._started, self._due = time.monotonic(), 0.0
-        self._log_due = self._started + _LOG_SECONDS[0]
+        self._pauses, self._due = Backoff(*_UPDATE_SECONDS, growth=1.25), 0.0
+        self._log_pauses = Backoff(*_LOG_SECONDS, growth=1.25)
+        self._log_due = time.monotonic() + self._log_pauses.advance()
         self.latest: Progress | None = None
 
     def __call__(self, event: Event) -> None:
@@ -49,14 +51,11 @@ class _Bar:
         if has_moved and event.ended == event.total:
             self.show(event.done, event.total, f"{text}, done")
         elif has_moved and now >= self._due:
-            self._due = self._next(now, *_UPDATE_SECONDS)
+            self._due = now + self._pauses.advance()
             self.show(event.done, event.total, text)
         if now >= self._log_due and event.ended < event.total:
-            self._log_due = self._next(now, *_LOG_SECONDS)
+            self._log_due = now + self._log_pauses.advance()
             get_run_logger().info("Progress: %s.", text)
-
-    def _next(self, now: float, soonest: float, latest: float) -> float:
-        return now + min(max((now - self._started) / 4, soonest), latest)
 
     def show(self, done: float, total: int, text: str) -> None:
         percent = round(100 * done / total, 1)
