@@ -180,7 +180,9 @@ def _fit(lines: list[str], separator: str, expected: set[str]) -> float:
     rows = sample_rows(lines, separator, strict=False)
     body = _body(rows)
     widest = max((len(row.cells) for row in body + rows[-2:]), default=0)
-    if widest < (1 if separator == _ONE_COLUMN else 2):
+    # Below their header, the rows of a table whose second column is empty have one cell.
+    is_cut = widest > 1 or (len(rows) > 1 and len(rows[0].cells) == rows[-1].written > 1)
+    if not (widest if separator == _ONE_COLUMN else is_cut):
         return -1
     cells = [cell for row in body for cell in row.cells if not is_missing(cell)]
     # Spaces do not cut "260,   15,   7", however well a line of prose above would fit as a header.
