@@ -8,6 +8,7 @@ import numpy as np
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.store.arrays import GIVEN_AS
 from prefect_ensemble.store.catalog import CATALOG_ATTRIBUTE, Catalog, read_catalog
+from prefect_ensemble.store.derived import read_derived
 from prefect_ensemble.store.place import Place, locate
 from prefect_ensemble.store.reader import OutputReader, read_reach
 from prefect_ensemble.store.table import MIXED, as_mixed_text, from_mixed_text
@@ -59,6 +60,10 @@ def open_place(place: Place, *, grid: bool, mask: bool, **options: Any) -> "xr.D
     catalog = Catalog.model_validate_json(dataset.attrs.pop(CATALOG_ATTRIBUTE))
     for name in {"status", "end_time", *catalog.columns.values()} & dataset.variables.keys():
         dataset[name].load()
+    # Members are picked by their scores, and xarray takes no lazy array as an index.
+    for name, score in read_derived(place, catalog).items():
+        if name in dataset.variables:
+            dataset.variables[name].values = score.values
     for name in catalog.arrays.keys() & dataset.variables.keys():
         # Zarr's own metadata can hold infinity and NaN only as text.
         shown, exact = dataset.variables[name].attrs, catalog.arrays[name].attributes

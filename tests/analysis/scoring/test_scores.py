@@ -43,6 +43,14 @@ def test_scores_lie_on_member_with_units():
     assert simulate(line(), grid=True).gauge__height__nse.sel(slope=2) == 1
 
 
+def test_members_of_a_store_are_picked_by_their_scores(tmp_path):
+    results = simulate(line(), tmp_path / "line.zarr")
+    error = results.gauge__height__rmse
+    assert results.where(error < 1, drop=True).slope.values.tolist() == [2]
+    assert results.isel(member=error.argmin("member")).slope == 2
+    assert results.height.chunks, "outputs stay lazy"
+
+
 def test_times_are_matched_by_label_and_the_rest_is_counted():
     values, times = [7, 0.2, np.nan, 5, -999, 5, 0.4], [0.3, 0.1, 0.2, 0.25, 0, 9, 0.1]
     study = line(
