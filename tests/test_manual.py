@@ -20,7 +20,7 @@ def name_of(page):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=name_of)
-def test_the_examples_run(page, tmp_path, prefect_api):
+def test_the_examples_run(page, tmp_path, prefect_api, private_jobs):
     if elsewhere := RUN_ELSEWHERE.search(page.read_text()):
         assert page.name in (ROOT / elsewhere[1]).read_text()
         return

@@ -1,11 +1,9 @@
-"""The examples of docs/guides/scoring.md, run as they are printed."""
+"""The commands that score and search, with their pictures and artifacts."""
 
 import json
-import re
 import shutil
 import subprocess
 import sys
-import textwrap
 import uuid
 from pathlib import Path
 
@@ -16,16 +14,40 @@ from prefect.client.schemas.sorting import ArtifactSort
 
 from prefect_ensemble import open_results
 from prefect_ensemble.flows import score
-from prefect_ensemble.study.inputs.spec import InputSpec
-from prefect_ensemble.study.observations.sections import ValidationSet
-from prefect_ensemble.study.searches import Calibration, Sensitivity
 from tests.analysis.support import SCHOOL
-from tests.conftest import ROOT
 
 pytestmark = pytest.mark.xdist_group("analysis")
 
-MANUAL = (ROOT / "docs/guides/scoring.md").read_text(encoding="utf-8")
-STUDY, METRIC, OUTPUT, RERUN = re.findall(r"```\w+\n(.*?)```", MANUAL, re.DOTALL)
+STUDY = """
+model: sir
+clock: {start: 0, stop: 14, step: 0.1}
+parameters: {population: 763}
+sweep:
+  beta: {linspace: [1.5, 1.8, 7]}
+  gamma: {linspace: [0.35, 0.55, 5]}
+store: results/flu.zarr
+cluster: {workers: 1}
+calibrate:
+  ranges: {beta: [0.5, 3], gamma: [0.1, 1]}
+  tolerance: 0.01
+sensitivity:
+  ranges: {beta: [1.2, 2.2], gamma: [0.3, 0.6]}
+  n: 256
+  of: {variable: infected, reduce: max}
+validation:
+  - name: school
+    file: observed.csv
+    compare: {infected: in_bed}
+    metrics: [rmse, nse, "fit.py:peak_error", crps]
+  - {name: decline, file: observed.csv, compare: {infected: in_bed}, window: [8, 14], metrics: mae}
+"""
+RERUN = """
+  - name: larger-school
+    file: observed.csv
+    compare: {infected: in_bed}
+    rerun: {best: 5, parameters: {population: 900}, clock: {start: 0, stop: 10, step: 0.1}}
+"""
+METRIC = "def peak_error(simulated, observed): return abs(simulated.max() - observed.max())"
 PNG = b"\x89PNG"
 
 
@@ -34,7 +56,7 @@ def study(tmp_path, prefect_api):
     shutil.copy(SCHOOL.with_name("observed.csv"), tmp_path)
     (tmp_path / "fit.py").write_text(METRIC)
     file = tmp_path / f"flu-{uuid.uuid4().hex[:8]}.yaml"
-    file.write_text(STUDY + "cluster: {workers: 1}\n")
+    file.write_text(STUDY)
     return file
 
 
@@ -56,11 +78,10 @@ def latest_artifact(key):
 def test_a_run_ends_with_the_best_member_and_another_set_is_scored_afterwards(study):
     *_, best, picture = command("run", study).splitlines()
     picture = Path(picture.removeprefix("Picture: "))
-    assert best == OUTPUT.strip()
+    assert best == "Best by school__infected__rmse: beta=1.65, gamma=0.45 (member 17)"
     assert (first := picture.read_bytes()).startswith(PNG)
 
-    added = textwrap.indent(RERUN, "  ")
-    study.write_text(study.read_text().replace("calibrate:", f"{added}calibrate:"))
+    study.write_text(STUDY + RERUN)
     card = score(str(study))
     assert picture.read_bytes() != first
     rerun = open_results(card.store)["larger-school__infected__rmse"].dropna("member")
@@ -87,9 +108,3 @@ def test_the_sensitivity_command(study):
     assert {line.split()[0] for line in lines[2:4]} == {"beta", "gamma"}
     assert Path(lines[-1].removeprefix("Picture: ")).read_bytes().startswith(PNG)
     assert lines[2].split()[1] in latest_artifact(f"{study.stem}-sensitivity")
-
-
-def test_every_key_is_described():
-    keys = ValidationSet.model_fields.keys() - InputSpec.model_fields.keys()
-    keys |= {*Calibration.model_fields, *Sensitivity.model_fields}
-    assert not [key for key in keys if f"`{key}`" not in MANUAL]

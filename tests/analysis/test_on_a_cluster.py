@@ -15,7 +15,7 @@ from prefect_ensemble import Study, open_results
 from prefect_ensemble.flows import score
 from tests.analysis.scoring.test_live import scalars
 from tests.analysis.support import Plane, gauge, line
-from tests.analysis.test_manual import latest_artifact
+from tests.analysis.test_commands import latest_artifact
 from tests.conftest import wait_until
 from tests.support import run, write
 

@@ -1,6 +1,5 @@
 """The command line, the flow, and the examples in the docs."""
 
-import doctest
 import json
 import re
 import shlex
@@ -13,7 +12,7 @@ from prefect_ensemble.errors import InputError
 from prefect_ensemble.graph import open_graph
 from tests.conftest import ROOT
 
-MANUAL = ROOT / "docs/guides/graphs.md"
+MANUAL = ROOT / "docs/reference/graphs.md"
 
 
 def test_load_info_and_drop(write, tmp_path, capsys, monkeypatch):
@@ -54,13 +53,6 @@ def test_the_flow_loads_and_shows_progress(prefect_api, write, tmp_path):
     assert bars == {"reading edges.txt": 100, "sorting": 100, "listing successors": 100}
     with pytest.raises(InputError, match="must hold no password"):
         load_graph("absent.txt", "redis://:secret@127.0.0.1", name="g")
-
-
-def test_the_manuals_python_examples():
-    blocks = re.findall(r"```pycon\n(.*?)```", MANUAL.read_text(), re.DOTALL)
-    examples = doctest.DocTestParser().get_doctest("\n".join(blocks), {}, "graphs", None, 0)
-    failed, attempted = doctest.DocTestRunner().run(examples)
-    assert (failed, attempted > 5) == (0, True)
 
 
 @pytest.mark.xdist_group("redis")

@@ -16,9 +16,8 @@ import xarray as xr
 import yaml
 
 from prefect_ensemble import Study, open_results, simulate
-from tests.conftest import ROOT, wait_until
+from tests.conftest import wait_until
 
-MANUAL = (ROOT / "docs/guides/clusters.md").read_text(encoding="utf-8")
 MODEL = """
 import logging, os, pathlib, time
 from drift import drift

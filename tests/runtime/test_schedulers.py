@@ -21,7 +21,7 @@ from prefect_ensemble.store.place import locate
 from prefect_ensemble.study.cluster import Cluster
 from prefect_ensemble.tasks import EnsembleTaskRunner
 from tests.conftest import free_port, wait_until
-from tests.runtime.support import MANUAL, Walks, batch_states, logs_of
+from tests.runtime.support import Walks, batch_states, logs_of
 from tests.support import contents
 
 pytestmark = pytest.mark.xdist_group("clusters")
@@ -171,12 +171,14 @@ def test_unfit_workers_that_follow_a_fit_one_are_replaced_but_not_for_ever(share
 
 
 @pytest.mark.slow
-def test_the_manuals_cluster_class_that_adapts(prefect_api, tmp_path):
+def test_a_cluster_class_that_adapts(prefect_api, tmp_path):
     walks = Walks(tmp_path, {"report_from": "flow"})
     walks.release()
-    example, names = re.search(r"(?s)```python\n(.*?)```", MANUAL)[1], {}
-    exec(example.replace("study.yaml", str(walks.file)), names)
-    assert names["summary"].computed == 2
+    empty = {"n_workers": 0, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
+    runner = EnsembleTaskRunner(
+        cluster_class="distributed.LocalCluster", cluster_kwargs=empty, adapt_kwargs={"maximum": 2}
+    )
+    assert run_ensemble.with_options(task_runner=runner)(str(walks.file)).computed == 2
     walks.assert_equal_to_a_local_run()
     assert_lines_arrive(walks, rate=2.0)
 

@@ -7,7 +7,7 @@ from prefect.states import Cancelling
 from prefect_ensemble.cluster import jobs
 from prefect_ensemble.cluster.jobs import JobState
 from prefect_ensemble.tasks import jobs as tasks
-from tests.cluster.jobs.samples import manual_examples, until_exists
+from tests.cluster.jobs.samples import until_exists
 
 pytestmark = pytest.mark.usefixtures("prefect_api", "private_jobs")
 
@@ -65,8 +65,3 @@ def test_the_hook_cancels_the_jobs_of_its_run_and_subflows_and_no_others():
     Path("go").touch()
     ends = jobs.wait(submitted, timeout=60, check=False)
     assert ends == [JobState.DONE, JobState.CANCELLED, JobState.CANCELLED]
-
-
-def test_the_manual_s_flow_runs():
-    (example,) = [code for code in manual_examples("python") if "@flow" in code]
-    exec(example, {"__name__": "__main__"})

@@ -1,8 +1,6 @@
-"""The command, the task, and the examples of docs/guides/export.md."""
+"""The command and the task."""
 
 import json
-import re
-import shlex
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +14,9 @@ from prefect_ensemble.analysis.export.request import Export
 from prefect_ensemble.cli import main
 from prefect_ensemble.tasks import EnsembleTaskRunner
 from prefect_ensemble.tasks.export import export_results
-from tests.conftest import ROOT
 from tests.support import contents, run
 
 pytestmark = pytest.mark.xdist_group("export")
-
-MANUAL = (ROOT / "docs/guides/export.md").read_text(encoding="utf-8")
-EXAMPLES = dict(re.findall(r"```(\w+)\n(.*?)```", MANUAL, re.DOTALL))
 
 
 @pytest.fixture(autouse=True)
@@ -38,19 +32,19 @@ def sir(tmp_path, monkeypatch):
     return study
 
 
-def test_the_commands_of_the_manual(sir):
-    for line in EXAMPLES["sh"].splitlines():
-        assert main(shlex.split(line)[1:]) == 0
+def test_the_commands_options_reach_each_format(sir):
+    for words in (
+        "sir.nc",
+        "old.nc --format NETCDF3_CLASSIC --members 0-1",
+        "series.zarr --format ZARR2 --chunks member=1,time=-1",
+        "infected.csv --variables infected --where beta=0.3",
+    ):
+        assert main(["export", "sir.zarr", *words.split()]) == 0
     np.testing.assert_array_equal(xr.load_dataset("sir.nc").infected, simulate(sir).infected)
     assert xr.load_dataset("old.nc", engine="scipy").sizes["member"] == 2
     assert xr.open_zarr("series.zarr", zarr_format=2).infected.encoding["chunks"] == (1, 21)
-    assert Path("infected.csv").read_text().startswith(EXAMPLES["csv"])
-
-
-def test_the_flow_of_the_manual(sir, client, prefect_api):
-    names = {"address": client.scheduler.address}
-    exec(EXAMPLES["python"], names)
-    np.testing.assert_array_equal(xr.load_dataset("infected.nc").infected, simulate(sir).infected)
+    first_rows = Path("infected.csv").read_text().splitlines()[:2]
+    assert first_rows == ["member,time,beta,replicate,status,infected", "1,0.0,0.3,0,1,1.0"]
 
 
 @pytest.mark.parametrize("is_submitted", [False, True])

@@ -15,6 +15,7 @@ from prefect_ensemble import (
     Study,
     open_results,
     param,
+    posterior,
     simulate,
     state,
     to_arviz,
@@ -23,12 +24,12 @@ from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.search.posterior.inference import Inference
 from prefect_ensemble.analysis.search.posterior.smc import Sampler
 from tests.analysis.support import SCHOOL, gauge, line
-from tests.analysis.test_manual import PNG, command, latest_artifact
+from tests.analysis.test_commands import PNG, command, latest_artifact
 from tests.conftest import ROOT
 from tests.support import write
 
 MANUAL = (ROOT / "docs/guides/posteriors.md").read_text(encoding="utf-8")
-STUDY, PROGRAM = re.findall(r"```\w+\n(.*?)```", MANUAL, re.DOTALL)[:2]
+STUDY = re.search(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)[1]
 HEIGHTS = np.array([0.7, 2.1, 4.9, 6.2, 8.8])
 # By quadrature.
 SCHOOL_ANSWER = [(1.735, 0.053), (0.542, 0.045), (0.138, 0.075)]
@@ -88,17 +89,17 @@ def test_two_peaks_get_their_shares():
     assert sampler.log_evidence == pytest.approx(0, abs=0.15)
 
 
-def test_the_manuals_example_is_the_boarding_schools_posterior(tmp_path, monkeypatch, capsys):
+def test_the_manuals_example_is_the_boarding_schools_posterior(tmp_path):
     shutil.copy(SCHOOL.with_name("observed.csv"), tmp_path)
     (tmp_path / "flu.yaml").write_text(STUDY)
-    monkeypatch.chdir(tmp_path)
-    exec(PROGRAM, names := {})
-    assert capsys.readouterr().out.splitlines() == re.findall("^# (.*)", PROGRAM, re.MULTILINE)
-    result, stored = names["result"], open_results(names["result"].store)
+    result = posterior(tmp_path / "flu.yaml")
+    stored = open_results(result.store)
+    later = {"clock": {"start": 14, "stop": 15, "step": 0.1}, "start_from": result.store}
+    forecast = simulate(Study.from_file(tmp_path / "flu.yaml").replace(validation=[], **later))
     assert_is_the_schools(map(vars, result.parameters.values()), result.runs)
-    np.testing.assert_array_equal(names["forecast"].recovered[:, 0], stored.recovered[:, -1])
+    np.testing.assert_array_equal(forecast.recovered[:, 0], stored.recovered[:, -1])
     assert [Path(each).read_bytes()[:4] for each in result.pictures.values()] == [PNG] * 3
-    assert float(stored.d.mean()) == pytest.approx(result.parameters["d"].mean)
+    assert float(stored.dispersion.mean()) == pytest.approx(result.parameters["dispersion"].mean)
 
 
 @pytest.mark.slow

@@ -1,9 +1,5 @@
 """Commands and texts that several test files use."""
 
-import re
-
-from tests.conftest import ROOT
-
 AWKWARD_WORDS = [
     "two words",
     "",
@@ -31,8 +27,3 @@ def until_exists(path, then="true"):
     """A command that runs for as long as a test wants, or for five minutes if the test fails."""
     loop = 'for _ in $(seq 1500); do [ -e "$0" ] && break; sleep 0.2; done'
     return ["bash", "-c", f"echo begun; {loop}; {then}", path]
-
-
-def manual_examples(language):
-    manual = ROOT / "docs/guides/jobs.md"
-    return re.findall(rf"(?s)```{language}\n(.*?)```", manual.read_text())

@@ -16,7 +16,7 @@ import pytest
 from prefect_ensemble.cluster import jobs
 from prefect_ensemble.cluster.jobs import JobOptions, JobState
 from prefect_ensemble.errors import EnsembleError, InputError
-from tests.cluster.jobs.samples import manual_examples, until_exists
+from tests.cluster.jobs.samples import until_exists
 from tests.conftest import wait_until
 
 
@@ -241,8 +241,11 @@ def test_without_a_scheduler_jobs_are_local_unless_one_is_named(monkeypatch):
         jobs.submit([sys.executable], JobOptions(queue_system="slurm"))
 
 
-def test_the_manual_s_python_examples_run_without_prefect():
-    examples = [code for code in manual_examples("python") if "@flow" not in code]
-    assert len(examples) == 2
-    program = "\n".join([*examples, "import sys; assert 'prefect' not in sys.modules"])
+def test_jobs_need_no_prefect():
+    program = """
+import sys
+from prefect_ensemble.cluster import jobs
+assert jobs.result(jobs.submit_function(abs, [-2]), timeout=120) == 2
+assert "prefect" not in sys.modules
+"""
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -1,13 +1,10 @@
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from prefect_ensemble.cli import main
 from prefect_ensemble.cluster import jobs
-from tests.cluster.jobs.samples import AWKWARD_WORDS, manual_examples, print_words, printed_words
+from tests.cluster.jobs.samples import AWKWARD_WORDS, print_words, printed_words
 
 
 @pytest.mark.parametrize("separator", [[], ["--"]])
@@ -55,10 +52,3 @@ def test_refused_input_exits_with_2(words, message, capsys):
     assert main(["submit", *words]) == 2
     output = capsys.readouterr()
     assert (output.out, message in output.err) == ("", True)
-
-
-def test_the_manual_s_shell_example_runs(monkeypatch):
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    (example,) = manual_examples("bash")
-    subprocess.run(["bash", "-ec", example], check=True)
-    assert Path("a copy; of $input").read_text() == "42\n"

@@ -16,9 +16,13 @@ from prefect_ensemble.errors import InputError
 from prefect_ensemble.runtime.queues.pool import QueuePool, jobs_wanted
 from prefect_ensemble.runtime.queues.script import example_script
 from prefect_ensemble.study.cluster import Cluster
-from tests.runtime.support import COMMAND, MANUAL, Walks
+from tests.conftest import ROOT
+from tests.runtime.support import COMMAND, Walks
 
-SECTIONS = [yaml.safe_load(text) for text in re.findall(r"(?s)```yaml\n(cluster:.*?)```", MANUAL)]
+MANUAL = (ROOT / "docs/guides/clusters.md").read_text(encoding="utf-8")
+SECTIONS = [
+    yaml.safe_load(text)["cluster"] for text in re.findall(r"(?s)```yaml\n(.*?)```", MANUAL)
+]
 SLURM = {"queue_system": "slurm"}
 
 
@@ -27,7 +31,7 @@ def directives(script):
 
 
 def test_plan_prints_the_manuals_job_script(tmp_path):
-    section = next(each["cluster"] for each in SECTIONS if "walltime" in each["cluster"])
+    section = next(each for each in SECTIONS if "walltime" in each)
     walks = Walks(tmp_path, section)
     walks.release()
     printed = subprocess.run([*COMMAND, "plan", walks.file], capture_output=True, text=True)
@@ -38,13 +42,8 @@ def test_plan_prints_the_manuals_job_script(tmp_path):
 
 @pytest.mark.parametrize("section", SECTIONS)
 def test_the_manuals_sections_are_accepted_also_with_every_key_spelt_out(section):
-    cluster = Study(model="sir", **section).cluster
+    cluster = Study(model="sir", cluster=section).cluster
     assert Cluster(**json.loads(cluster.model_dump_json())) == cluster
-
-
-@pytest.mark.parametrize("key", Cluster.model_fields)
-def test_every_key_is_described(key):
-    assert f"`{key}`" in MANUAL
 
 
 def test_grid_engine_is_asked_for_slots_and_for_memory_by_the_slot():

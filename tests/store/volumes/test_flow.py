@@ -33,10 +33,12 @@ def test_workers_without_credentials_run_and_score(
     )
     monkeypatch.setattr("prefect_ensemble.analysis.runner.LITTLE_BYTES", 0)
     monkeypatch.chdir(tmp_path)
-    names = {"key": KEY, "secret": SECRET, "endpoint": minio.endpoint}
-    exec(example("python", folder), names)
+    for name, value in {"KEY": KEY, "SECRET": SECRET, "ENDPOINT": minio.endpoint}.items():
+        monkeypatch.setenv(f"LAB_{name}", value)
+    exec(example("python", folder), names := {})
     local = simulate(Study.from_file(study).replace(checkpoint={}))
     results = names["results"].load()
+    assert f"# {results.infected.shape}" in MANUAL
     assert_same_members(results, local)
     assert sorted(tmp_path.iterdir()) == [study, tmp_path / "zero.csv"]
     np.testing.assert_array_equal(results.zero__infected__bias, results.infected.sel(time=9))

@@ -57,3 +57,36 @@ def test_rain_runs_off_the_share_of_the_catchment_that_is_full(step):
 def test_a_full_soil_evaporates_at_the_potential_rate():
     flow = discharge([10.0] * 200, evaporation=3, cmax=20, bexp=0, Ks=0.5)
     assert flow[-1] == pytest.approx(7)
+
+
+def first_discharge(rain, cmax):
+    """In l/s, a day after rain on an empty catchment with the default parameters."""
+    runoff = rain - cmax / 1.5 * (1 - (1 - rain / cmax) ** 1.5)
+    return runoff * (0.5 * 0.05 + 0.5 * 0.5**3) * 1.783e6 / 86400
+
+
+@pytest.mark.parametrize(
+    "shift, start, label", [(None, "2012-03-01", "2012-03-02"), ("-1d", "2012-02-29", "2012-03-01")]
+)
+def test_a_days_discharge_is_labelled_with_the_next_unless_shifted(table, shift, start, label):
+    weather = table("Date;Rainfall [mm]\n01.03.2012;12,5\n02.03.2012;0\n")
+    study = Study(
+        model="hymod",
+        clock={"start": start, "stop": label, "step": "1d"},
+        parameters={"rain": {"file": weather, "shift": shift}, "evaporation": 0.4},
+        sweep={"cmax": [50, 200]},
+    )
+    expected = first_discharge(12.5, np.array([50, 200]))
+    np.testing.assert_allclose(simulate(study).discharge.sel(time=label), expected)
+
+
+def test_interpolated_rain_for_each_replicate():
+    rain = xr.DataArray([[0, 8], [0, 40]], {"time": [0, 2]}, dims=["replicate", "time"])
+    study = Study(
+        model="hymod",
+        clock={"start": 0, "stop": 3, "step": 1},
+        parameters={"rain": {"data": rain, "fill": "interpolate"}, "evaporation": 1},
+        replicates=2,
+    )
+    expected = first_discharge(np.array([4, 20]), 250)
+    np.testing.assert_allclose(simulate(study).discharge.sel(time=2), expected)
