@@ -120,7 +120,7 @@ class ObjectWalk:
 
     def _definition(self, value: type | FunctionType) -> str:
         name = value.__qualname__.rpartition("<locals>.")[2]
-        if _is_importable(value):
+        if is_importable(value):
             self.modules.add(value.__module__)
         elif id(value) not in self._seen:
             self._seen[id(value)] = value
@@ -163,7 +163,7 @@ class ObjectWalk:
         return body + self.visit(given, function.__name__)
 
 
-def _is_importable(value: type | FunctionType) -> bool:
+def is_importable(value: type | FunctionType) -> bool:
     is_imported = value.__module__ in sys.modules and value.__module__ != "__main__"
     return is_imported and "<locals>" not in value.__qualname__
 
@@ -183,7 +183,7 @@ def _overlooked(value: Any) -> Any:
         return hasattr(value, "__wrapped__") and [value.func, value.args, value.keywords]
     if isinstance(value, Enum):
         return not kind.__module__.startswith("prefect_ensemble.") and [kind]
-    is_users = not _is_importable(kind) or is_local(
+    is_users = not is_importable(kind) or is_local(
         getattr(sys.modules[kind.__module__], "__file__", None) or ""
     )
     is_outlined = isinstance(value, str | bytes | complex | float | int | np.ndarray)

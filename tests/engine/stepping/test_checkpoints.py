@@ -37,6 +37,38 @@ def assert_continues(model, steps_redone=0, **keys):
     assert_same_members(results(place), simulate(study))
 
 
+FARM = """
+class Sheep:
+    pass
+
+def graze(flock):
+    flock.append(Sheep())
+
+class Farm(Process):
+    sheep: int = state()
+
+    def initialize(self, ctx):
+        self.flock, self.rule, self.sheep = [], graze, 0
+
+    def step(self, ctx):
+        calls["steps"] += 1
+        if self.rule is graze:
+            self.rule(self.flock)
+        self.sheep = sum(isinstance(each, Sheep) for each in self.flock)
+"""
+
+
+def test_restored_objects_belong_to_the_classes_of_the_present_session():
+    place = in_memory()
+    for stop in (2, 4):
+        calls.clear()
+        session = {"__name__": "__main__", "calls": calls, "Process": Process, "state": state}
+        exec(FARM, session)
+        assert run(Study(model=session["Farm"], clock=clock(stop)), place).computed
+    assert calls["steps"] < 4 + 3  # with the three that each run repeats
+    assert results(place).sheep.values.tolist() == [[0, 1, 2, 3, 4]]
+
+
 def test_views_aliases_changed_inputs_and_a_kept_generator_survive():
     class Tangled(Process):
         grid: np.ndarray = param(np.arange(6.0), dims="x")

@@ -1,6 +1,7 @@
 """What it takes to run any member of a study, and what can be worked out from that once."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Protocol
 
@@ -10,6 +11,7 @@ from prefect_ensemble.engine.stepping.records import Fields
 from prefect_ensemble.model.code import Code
 from prefect_ensemble.model.composition import STEP_STAGES, Model
 from prefect_ensemble.model.process import overrides
+from prefect_ensemble.model.watching.reach import definitions
 from prefect_ensemble.study.clock import Clock, Steps
 from prefect_ensemble.study.inputs.source import Input
 from prefect_ensemble.study.outputs import Outputs, along_clock
@@ -85,6 +87,10 @@ class SimulationSpec:
         }
         self.ticks = functools.lru_cache(maxsize=8)(self._ticks)
         self.moment = functools.lru_cache(maxsize=8)(self._moment)
+
+    @functools.cached_property
+    def definitions(self) -> Mapping[str, object]:
+        return definitions(self.classes)
 
     def whole_clock(self) -> np.ndarray[Any, Any]:
         return np.array(self.clock.labels(range(self.clock.steps + 1)))

@@ -2,6 +2,8 @@
 
 A model is restored by initializing it and then loading state: one unpickled whole would lack its
 native parts. What the study supplies is saved as a reference, so inputs do not swell checkpoints.
+So are the classes and functions of a script or notebook: in another process, a pickled copy of a
+class would be a second class, whose instances `isinstance` does not know.
 """
 
 import io
@@ -55,6 +57,7 @@ def _model_pickle(simulation: Simulation) -> bytes:
     ):
         return pickle.dumps(saved, _PROTOCOL)
     known = unchanged | {id(each): ("process", n) for n, each in enumerate(simulation.processes)}
+    known |= {id(each): ("definition", name) for name, each in spec.definitions.items()}
     known[id(ctx)] = ("context",)
     if ctx._rng is not None:
         known[id(ctx._rng)] = ("rng",)
@@ -173,6 +176,10 @@ class _Unpickler(pickle.Unpickler):
         kind, *address = reference
         if kind in ("context", "rng"):
             return self._simulation.ctx if kind == "context" else self._simulation.ctx.rng
+        if kind == "definition":
+            if address[0] not in (definitions := self._simulation.spec.definitions):
+                raise ValueError(f"it needs {address[0]}, which the model does not use")
+            return definitions[address[0]]
         process = self._simulation.processes[address[0]]
         return process if kind == "process" else getattr(process, address[1])
 

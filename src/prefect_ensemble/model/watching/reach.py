@@ -6,7 +6,7 @@ import itertools
 import pickle
 import random
 import sys
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from prefect_ensemble.model.fingerprint import digest, nested_code
+from prefect_ensemble.model.objects import is_importable
 from prefect_ensemble.model.places import is_local
 from prefect_ensemble.model.process import Process
 
@@ -47,6 +48,14 @@ def reachable(roots: Iterable[object]) -> list[tuple[str, Any]]:
             found[key] = name, value
             pending.extend(itertools.islice(_neighbours(name, value), MOST_OBJECTS))
     return list(found.values())
+
+
+def definitions(roots: Iterable[object]) -> dict[str, type | FunctionType]:
+    """The classes and functions that no import gives, as those of a notebook, by unique names."""
+    found = [each for _, each in reachable(roots) if isinstance(each, type | FunctionType)]
+    found = [each for each in found if not is_importable(each) and each.__name__ != "<lambda>"]
+    uses = Counter(each.__qualname__ for each in found)
+    return {each.__qualname__: each for each in found if uses[each.__qualname__] == 1}
 
 
 def plain_values(roots: Iterable[object]) -> dict[str, str]:
