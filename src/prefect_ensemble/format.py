@@ -1,7 +1,8 @@
-"""Format 1, field by field: what is stored of each record, and the keys of a fingerprint.
+"""The formats, field by field: what is stored of each record, and the keys of a fingerprint.
 
 Stores, graphs, job records and the digests in them depend on the names here and on their order, so
-none may change. A new field goes into `_ADDED`, and is stored only where it has been set.
+none may change. A new field goes into `_ADDED`, and is stored only where it has been set. If an
+earlier release would go wrong by ignoring it, it must raise `Catalog.format_version` too.
 """
 
 import dataclasses
@@ -41,7 +42,7 @@ _FIELDS = {
     "Description": "name work array_size log_folder predecessors keep_script",
 }
 _ADDED = {
-    "Catalog": "watched behaviour nonfinite versions recent_inputs rewinds",
+    "Catalog": "watched behaviour nonfinite versions recent_inputs rewinds converts_time",
     "Variable": "saved read_only",
     "Behaviour": "mentioned",
 }

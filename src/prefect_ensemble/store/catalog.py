@@ -17,9 +17,9 @@ from prefect_ensemble.store.letter_case import refuse_case_clash
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.watched import Behaviour, Watched
 from prefect_ensemble.study.clock import Clock, ClockSpec, Steps
-from prefect_ensemble.study.schedules import Schedule, ends_of, steps_of
+from prefect_ensemble.study.schedules import Schedule, Spacing, ends_of, steps_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FORMAT_ATTRIBUTE = "prefect_ensemble_format"
 CATALOG_ATTRIBUTE = "prefect_ensemble_catalog"
 ROOT = "zarr.json"
@@ -110,6 +110,8 @@ class Catalog(BaseModel, frozen=True):
     versions: list[Version] = []
     nonfinite: tuple[str, str] | None = None
     """A run's token, and the members that had NaN or infinity in their results as it ended."""
+    converts_time: bool = False
+    """The model counts time in another unit than the clock."""
 
     def but(self, **changes: Any) -> Self:
         # Not model_copy, which would carry the cached properties over.
@@ -129,6 +131,12 @@ class Catalog(BaseModel, frozen=True):
         """For the clocks of statistics, whose `snapshot_steps` are the starts of intervals."""
         ends = {dim: ends_of(schedule, self.clock) for dim, schedule in self.schedules.items()}
         return {dim: steps for dim, steps in ends.items() if steps is not None}
+
+    @property
+    def format_version(self) -> int:
+        """1 unless the first release would fail to read the store, or continue it wrongly."""
+        has_spacing = any(isinstance(each, Spacing) for each in self.schedules.values())
+        return FORMAT_VERSION if has_spacing or self.converts_time else 1
 
     @property
     def is_filtered(self) -> bool:
@@ -212,6 +220,7 @@ class Catalog(BaseModel, frozen=True):
             if name not in {*variables, *self.derived} and array.dims != (name,)
         ]
         attributes = {
+            FORMAT_ATTRIBUTE: self.format_version,
             **self.provenance,
             "coordinates": " ".join(coordinates),
             CATALOG_ATTRIBUTE: stored_json(self.but(arrays=arrays)),
@@ -223,7 +232,7 @@ class Catalog(BaseModel, frozen=True):
 
 def disown(writer: Writer) -> None:
     """Make the store an empty one of ours, in one step, whatever it held."""
-    _put_root(writer, {}, {})
+    _put_root(writer, {FORMAT_ATTRIBUTE: 1}, {})
 
 
 def root_attributes(place: Place) -> dict[str, Any] | None:
@@ -240,7 +249,8 @@ def find_catalog(place: Place) -> Catalog | None:
     attributes = root_attributes(place) or {}
     if CATALOG_ATTRIBUTE not in attributes:
         return None
-    require_format(place.location, attributes.get(FORMAT_ATTRIBUTE), FORMAT_VERSION)
+    if (found := attributes.get(FORMAT_ATTRIBUTE)) != 1:
+        require_format(place.location, found, FORMAT_VERSION)
     try:
         catalog = Catalog.model_validate_json(attributes[CATALOG_ATTRIBUTE])
     except ValidationError:
@@ -275,7 +285,7 @@ def _put_root(writer: Writer, attributes: dict[str, Any], arrays: dict[str, Any]
     root = {
         "zarr_format": 3,
         "node_type": "group",
-        "attributes": {FORMAT_ATTRIBUTE: FORMAT_VERSION, **attributes},
+        "attributes": attributes,
         "consolidated_metadata": {"kind": "inline", "must_understand": False, "metadata": arrays},
     }
     _put_if_changed(writer, ROOT, root)

@@ -88,6 +88,7 @@ def design(experiment: Experiment, findings: FirstSteps) -> Catalog:
         piece=findings.piece,
         fingerprint={},
         output_fingerprint=experiment.output_fingerprint(),
+        converts_time=findings.converts_time,
     )
     blocking = choose_blocking(experiment, catalog)
     arrays = status_arrays(catalog.members, blocking.block, clock)
