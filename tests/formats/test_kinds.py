@@ -1,17 +1,13 @@
 """Each kind of study, as the release that introduced a format wrote it. Never write them anew."""
 
 import importlib.metadata
-import json
 import re
 import shutil
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
-import numpy as np
 import pytest
-import yaml
 
 import prefect_ensemble
 from prefect_ensemble import simulate
@@ -24,11 +20,17 @@ from prefect_ensemble.graph import open_graph
 from prefect_ensemble.store.catalog import CATALOG_ATTRIBUTE, read_catalog, root_attributes
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.study.options import Encoding
-from tests.formats.golden import numbers_in, study_of
+from tests.formats.golden import (
+    assert_as_the_release_continued,
+    numbers_in,
+    studies_in,
+    study_of,
+    unpack,
+)
 from tests.support import contents, run
 
 HERE = Path(__file__).parent
-STUDIES = yaml.safe_load((HERE / "project/studies.yaml").read_text()).keys() - {"calibration"}
+STUDIES = studies_in(HERE / "projects/kinds").keys() - {"calibration"}
 
 
 @pytest.fixture
@@ -39,16 +41,7 @@ def folder(tmp_path, monkeypatch):
         importlib.metadata, "version", lambda name: "2.4.6" if name == "numpy" else version(name)
     )
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    with tarfile.open(HERE / "v1/kinds.tar.gz") as archive:
-        archive.extractall(tmp_path / "project", filter="data")
-    return tmp_path / "project"
-
-
-def assert_as_the_release_continued(folder, name):
-    expected = json.loads((folder / "continued.json").read_text())[name]
-    found = numbers_in(folder / f"{name}.zarr")
-    for variable, values in expected.items():
-        np.testing.assert_allclose(found[variable], values, rtol=1e-12, err_msg=variable)
+    return unpack(HERE / "v1/kinds.tar.gz", tmp_path / "project")
 
 
 @pytest.mark.parametrize("name", sorted(STUDIES))
@@ -58,7 +51,7 @@ def test_a_store_opens_is_cached_and_continues(folder, name, caplog):
     before, summary = numbers_in(store), run(study_of(folder, name), store)
     assert (summary.cached, summary.computed) == (len(before["member"]), 0)
     assert numbers_in(store) == before
-    simulate(study_of(folder, name, continued=True), store)
+    simulate(study_of(folder, name, "then"), store)
     assert not caplog.text  # which would tell of a member that started again
     assert_as_the_release_continued(folder, name)
 
@@ -73,7 +66,7 @@ def test_scores_are_still_current(folder):
 
 
 def test_a_calibration_goes_on_from_its_last_round(folder):
-    result = Calibrator(study_of(folder, "calibration", continued=True)).run(AnalysisRunner())
+    result = Calibrator(study_of(folder, "calibration", "then")).run(AnalysisRunner())
     assert (result.members, result.computed) == (16, 8)
     assert_as_the_release_continued(folder, "calibration")
 
@@ -120,6 +113,7 @@ for name in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 def test_a_new_optional_field_changes_nothing_that_is_stored(folder, tmp_path, monkeypatch):
     source = shutil.copytree(prefect_ensemble.__path__[0], tmp_path / "prefect_ensemble")
     for file, field in {
