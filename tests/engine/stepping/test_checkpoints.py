@@ -1,7 +1,9 @@
 """What a checkpoint holds, what happens when one is bad, and which are kept."""
 
 import shutil
+import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -67,6 +69,26 @@ def test_restored_objects_belong_to_the_classes_of_the_present_session():
         assert run(Study(model=session["Farm"], clock=clock(stop)), place).computed
     assert calls["steps"] < 4 + 3  # with the three that each run repeats
     assert results(place).sheep.values.tolist() == [[0, 1, 2, 3, 4]]
+
+
+def test_objects_that_are_linked_beyond_the_limit_of_recursion_survive():
+    class Ring(Process):
+        laps: float = state()
+
+        def initialize(self, ctx):
+            self.counts = np.zeros(2)
+            self.cell = first = SimpleNamespace(count=self.counts[1:], owner=self)
+            for _ in range(sys.getrecursionlimit() // 2):
+                self.cell = SimpleNamespace(after=self.cell)
+            first.after = self.first = self.cell
+            self.last = first
+
+        def step(self, ctx):
+            calls["steps"] += 1
+            self.last.count += self.last.after is self.first
+            self.last.owner.laps = self.counts[1]
+
+    assert_continues(Ring)
 
 
 def test_views_aliases_changed_inputs_and_a_kept_generator_survive():

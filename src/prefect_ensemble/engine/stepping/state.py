@@ -17,6 +17,7 @@ from prefect_ensemble.engine.saving import view_of
 from prefect_ensemble.engine.stepping import global_generators
 from prefect_ensemble.engine.stepping.compiled import checkpoint
 from prefect_ensemble.engine.stepping.compiled.simulation import CompiledSimulation
+from prefect_ensemble.engine.stepping.deep_pickle import DeepPickler
 from prefect_ensemble.engine.stepping.simulation import IMMUTABLE, Simulation, own_copy
 from prefect_ensemble.engine.stepping.streams import restore_rng, rng_state
 
@@ -62,11 +63,20 @@ def _model_pickle(simulation: Simulation) -> bytes:
     if ctx._rng is not None:
         known[id(ctx._rng)] = ("rng",)
     attributes = {id(value) for each in simulation.processes for value in vars(each).values()}
-    stream = io.BytesIO()
     try:
-        _Pickler(stream, known, attributes).dump(saved)
+        return _dump(saved, known, attributes)
     except Exception as error:
         raise UnsavableError(f"{_culprit(simulation)} cannot be saved ({error})") from None
+
+
+def _dump(value: object, known: dict[int, Any], attributes: set[int]) -> bytes:
+    try:
+        _Pickler(stream := io.BytesIO(), known, attributes).dump(value)
+    except pickle.PicklingError as error:
+        if not isinstance(error.__cause__, RecursionError):
+            raise
+        rules = _Pickler(io.BytesIO(), known, attributes)
+        DeepPickler(stream := io.BytesIO(), _PROTOCOL, rules).dump(value)
     return stream.getvalue()
 
 
@@ -188,7 +198,7 @@ def _culprit(simulation: Simulation) -> str:
     for process in simulation.processes:
         for name, value in vars(process).items():
             try:
-                cloudpickle.dumps(value)
+                _dump(value, {}, set())
             except Exception:
                 return f"{type(process).__name__}.{name}"
     return "the state"
