@@ -47,9 +47,11 @@ def test_lognormal_errors_are_normal_ones_of_the_logarithm():
         clock={"stop": 1, "step": 1},
         replicates=20,
         validation=gauge | {"error": {"lognormal": 0.5}},
-        assimilate={"observations": "g", "update": "logarithm"},
+        assimilate={"observations": "g", "update": ["logarithm", "level"]},
     )
-    prior, posterior = simulate(study).logarithm.values.T
+    results = simulate(study)
+    np.testing.assert_allclose(results.level, np.exp(results.logarithm))
+    prior, posterior = results.logarithm.values.T
     gain = prior.var(ddof=1) / (prior.var(ddof=1) + 0.5**2)
     assert posterior.mean() == pytest.approx(prior.mean() + gain * (np.log(30) - prior.mean()))
     assert posterior.var(ddof=1) == pytest.approx((1 - gain) * prior.var(ddof=1))

@@ -20,10 +20,13 @@ _NUDGE = 0.1
 class KalmanFilter(Filter):
     def _prepare(self) -> Iterator[str]:
         scaled, observed = [], []
+        self._floors: dict[str, float] = {}
         for each, entries, forecasts in self.by_variable():
             values = each.values[entries]
             if each.error.kind == "lognormal":
                 forecasts = np.log(np.maximum(forecasts, _SMALLEST_RATIO * values))
+                if values.size:
+                    self._floors[each.variable] = _SMALLEST_RATIO * values.min()
                 values = np.log(values)
             scaled.append(forecasts / each.scales[entries])
             observed.append(values / each.scales[entries])
@@ -37,6 +40,20 @@ class KalmanFilter(Filter):
 
     def _update(self, piece: Piece, cells: Positions, values: Floats) -> Floats:
         survivors = values[self.alive]
+        # A straight line through values and their logarithms would overshoot the observation.
+        in_logs = (survivors > self._floors.get(piece.name, np.inf)).all(axis=0)
+        positive = survivors[:, in_logs]
+        survivors[:, in_logs] = logarithms = np.log(positive)
+        survivors = self._moved(piece, cells, survivors)
+        survivors[:, in_logs] = positive * np.exp(survivors[:, in_logs] - logarithms)
+        result = np.empty_like(values)
+        result[self.alive] = survivors
+        if self.donors:
+            nudges = _NUDGE * (result[self._nudgers] - survivors.mean(axis=0))
+            result[list(self.donors)] = result[list(self.donors.values())] + nudges
+        return result
+
+    def _moved(self, piece: Piece, cells: Positions, survivors: Floats) -> Floats:
         mean = survivors.mean(axis=0)
         anomalies = survivors - mean
         local = tapers(self.assimilation, self.step, piece, cells, len(self.alive))
@@ -48,12 +65,7 @@ class KalmanFilter(Filter):
             own = anomalies[:, columns].T[..., None]
             moved = _transform(seen, self._innovations[observations] * roots, own)
             survivors[:, columns] = mean[columns] + moved[..., 0].T
-        result = np.empty_like(values)
-        result[self.alive] = survivors
-        if self.donors:
-            nudges = _NUDGE * (result[self._nudgers] - survivors.mean(axis=0))
-            result[list(self.donors)] = result[list(self.donors.values())] + nudges
-        return result
+        return survivors
 
 
 def _transform(seen: Floats, innovations: Floats, anomalies: Floats) -> Floats:
