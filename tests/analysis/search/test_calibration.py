@@ -1,10 +1,12 @@
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from prefect_ensemble import EnsembleError, InputError, Study, open_results
 from prefect_ensemble.analysis.runner import AnalysisRunner
+from prefect_ensemble.analysis.scoring.scorecard import read_scorecard
 from prefect_ensemble.analysis.search.calibration import Calibrator
 from prefect_ensemble.store.lease import Lease
 from tests.analysis.support import SCHOOL, gauge, line, series
@@ -51,6 +53,15 @@ def test_hymod_on_a_real_catchment(tmp_path, shared_data):
         store=tmp_path / "hymod.zarr",
     )
     assert 7.5 < calibrated(study).score < 7.6
+
+
+def test_the_result_tells_the_best_members_score_on_a_set_that_was_held_back(tmp_path):
+    study = search(tmp_path, gauge(), gauge([12], [4], name="later", metrics="mae"), budget=6)
+    calibrator = Calibrator(study)
+    result = calibrator.run(AnalysisRunner())
+    text = str(replace(result, scores=read_scorecard(calibrator.place, study)))
+    miss = abs(4 * result.parameters["slope"] - 12)
+    assert text.endswith(f"Member {result.member} on later__height: mae {miss:.5g}")
 
 
 def test_an_interrupted_search_gives_the_same_answer_and_repeats_nothing(tmp_path):

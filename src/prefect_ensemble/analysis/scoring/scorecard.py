@@ -32,6 +32,10 @@ class ScoredMember:
         values = ", ".join(f"{name}={brief(value)}" for name, value in self.parameters.items())
         return f"{values} (member {self.member})" if values else f"member {self.member}"
 
+    def lines(self) -> list[str]:
+        """Its scores, with a line for each variable of each set."""
+        return _lines(f"Member {self.member}", self.scores)
+
 
 @dataclass(frozen=True)
 class Tally:
@@ -82,7 +86,7 @@ class Scorecard:
             lines.append(f"No member has a value for {self.objective}.")
         else:
             lines += _lines("The ensemble", self.ensemble)
-            lines += _lines("The best member", self.best[0].scores)
+            lines += self.best[0].lines()
             lines.append(f"Best by {self.objective}: {self.best[0]}")
         return "\n".join(lines + [f"Picture: {self.picture}"] * bool(self.picture))
 

@@ -69,11 +69,13 @@ class CalibrationResult:
     def __str__(self) -> str:
         ending = "converged" if self.converged else "spent its budget"
         best = ", ".join(f"{name}={brief(value)}" for name, value in self.parameters.items())
-        return (
+        text = (
             f"The search {ending} after {self.rounds:,} rounds and {self.members:,} members "
             f"({self.computed:,} computed, {self.failed:,} failed).\n"
             f"Best: {best}, with {self.objective} = {brief(self.score)}"
         )
+        own = [m for m in (self.scores.best if self.scores else ()) if m.member == self.member]
+        return "\n".join([text, *(own[0].lines() if own else ())])
 
 
 class Calibrator:
