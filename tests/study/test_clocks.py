@@ -105,7 +105,7 @@ def test_spellings_of_a_duration(text, period):
         ({"values": ["9999-12-31 24:00"]}, "no date"),
         ({"start": "2012-01-01", "stop": "2013-01-01", "step": "1e30d"}, "cannot be"),
         ({"stop": 5, "step": "1d"}, "durations need a date"),
-        ({"start": "2012-01-01", "stop": 5, "step": "1d"}, "mixes numbers and dates"),
+        ({"start": "2012-01-01", "stop": 5, "step": "1d"}, "mixes numbers .* a whole date"),
         ({"start": "01/02/2012", "stop": "2013-01-01", "step": "1d"}, "day first or month first"),
         ({"start": "2012-01-01", "stop": "2012-02-30", "step": "1d"}, "no date 2012-02-30"),
         ({"start": "2012-01-01", "stop": "2013-01-01", "step": "1M"}, "months or minutes"),

@@ -97,9 +97,8 @@ class Clock:
 
     def position_of(self, label: object) -> float:
         if isinstance(label, float) == (self.origin is not None):
-            raise InputError(
-                f"'{label}' mixes numbers and dates. Use one kind for the whole clock."
-            )
+            kind = "a number" if self.origin is None else "a whole date, such as 2012-01-31"
+            raise InputError(f"'{label}' mixes numbers and dates. On this clock, write {kind}.")
         if isinstance(label, float):
             if not np.isfinite(label):
                 raise InputError(f"A label cannot be {label}. Give a finite number.")
