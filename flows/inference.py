@@ -6,7 +6,7 @@ from pathlib import Path
 from prefect import Flow, get_run_logger
 
 from prefect_ensemble.analysis.plots.posterior import add_pictures
-from prefect_ensemble.analysis.search.posterior.inference import Inference
+from prefect_ensemble.analysis.search.posterior.inference import Inference, posterior_section
 from prefect_ensemble.analysis.search.posterior.result import PosteriorResult
 from prefect_ensemble.integration.assets import materialized
 from prefect_ensemble.integration.flow_defaults import ensemble_flow
@@ -74,7 +74,8 @@ def posterior_flow(study: Study | str | os.PathLike[str]) -> Flow[[], PosteriorR
         'posterior/flu'
     """
     source = study if isinstance(study, Study) else Path(study).expanduser().absolute()
-    name = as_study(source).name
+    posterior_section(loaded := as_study(source))
+    name = loaded.name
 
     def run_posterior() -> PosteriorResult:
         return _run(Inference(dated(as_study(source))))

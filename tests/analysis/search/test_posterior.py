@@ -20,9 +20,12 @@ from prefect_ensemble import (
     state,
     to_arviz,
 )
+from prefect_ensemble.analysis.plots.posterior import _fits
 from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.search.posterior.inference import Inference
 from prefect_ensemble.analysis.search.posterior.smc import Sampler
+from prefect_ensemble.store.catalog import read_catalog
+from prefect_ensemble.store.place import locate
 from tests.analysis.support import SCHOOL, gauge, line
 from tests.analysis.test_commands import PNG, command, latest_artifact
 from tests.conftest import ROOT
@@ -114,6 +117,26 @@ def test_the_command_and_its_report(tmp_path, prefect_api):
     result = json.loads(command("posterior", SCHOOL, "--store", tmp_path / "p.zarr", "--json"))
     assert_is_the_schools(result["parameters"].values(), result["runs"])
     assert latest_artifact("boarding-school-posterior").count("image/png") == 3
+
+
+def test_a_flow_to_deploy_is_refused_at_once_without_priors_or_errors():
+    from prefect_ensemble.flows import posterior_flow
+
+    with pytest.raises(InputError, match="give the priors"):
+        posterior_flow(line())
+    with pytest.raises(InputError, match="Give one an error"):
+        posterior_flow(line(posterior={"ranges": {"slope": [0, 1]}}))
+
+
+def test_a_set_that_was_held_back_is_drawn_with_the_error_of_another(tmp_path):
+    sets = gauge(error={"normal": 3}), gauge(name="later"), gauge(name="other", compare="whole")
+    simulate(study := line(*sets), tmp_path / "s")
+    place = locate(tmp_path / "s")
+    fits = _fits(study, place, read_catalog(place))
+    assert [(title, term.comparison.set_name, term.error.scale) for title, term in fits] == [
+        ("gauge", "gauge", 3),
+        ("later, held back, with the error of gauge", "later", 3),
+    ]
 
 
 def test_an_interrupted_run_gives_the_same_bits_and_repeats_nothing(tmp_path):

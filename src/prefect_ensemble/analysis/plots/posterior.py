@@ -17,17 +17,20 @@ from prefect_ensemble.analysis.plots.parts import (
     quantiles,
     to_png,
 )
+from prefect_ensemble.analysis.scoring.comparison import compare
 from prefect_ensemble.analysis.scoring.traces import times_of
 from prefect_ensemble.analysis.search.posterior.inference import Inference
 from prefect_ensemble.analysis.search.posterior.likelihood import Term, open_terms
 from prefect_ensemble.analysis.search.posterior.result import PosteriorResult
 from prefect_ensemble.io.wording import with_units
-from prefect_ensemble.store.catalog import read_catalog
+from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.derived import read_derived
 from prefect_ensemble.store.lease import Lease
+from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.table import read_members
 from prefect_ensemble.study.members import Columns
 from prefect_ensemble.study.observations.matched import evenly
+from prefect_ensemble.study.study import Study
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,7 +58,7 @@ def add_pictures(
         pictures = {"marginals": _marginals(inference.prior, draws)}
         if len(draws) > 1:
             pictures["pairs"] = _pairs(draws)
-        pictures["predictive"] = _predictive(open_terms(inference.study, place, catalog), draws)
+        pictures["predictive"] = _predictive(_fits(inference.study, place, catalog), draws)
         places = {kind: beside(place, f"{kind}.png") for kind in pictures}
         for kind, target in places.items():
             target.volume.put(target.name, pictures[kind], writer.grant)
@@ -93,7 +96,9 @@ def _draw_marginal(axes: "Axes", draws: NDArray[Any], prior: NDArray[Any]) -> No
         counts, edges = np.histogram(inner, _BINS, tuple(np.quantile(inner, [0.002, 0.998])))
         # Each to its own height: on one scale a wide prior would be a flat line.
         edges = np.exp(edges) if is_log else edges
-        axes.stairs(counts / counts.max(), edges, fill=True, color=colour, alpha=0.7, label=label)
+        # The outline shows a peak that is narrower than a pixel.
+        style = {"facecolor": colour, "edgecolor": colour, "linewidth": 0.8, "alpha": 0.7}
+        axes.stairs(counts / counts.max(), edges, fill=True, label=label, **style)
     axes.set_xscale("log" if is_log else "linear")
 
 
@@ -117,15 +122,29 @@ def _pairs(draws: Columns) -> bytes:
     return to_png(figure)
 
 
-def _predictive(terms: list[Term], draws: Columns) -> bytes:
-    terms = terms[:MOST_FITS]
-    figure = new_figure(9, 3.4 * len(terms))
-    for row, term in enumerate(terms, 1):
-        _draw_predictive(figure.add_subplot(len(terms), 1, row), term, draws)
+def _fits(study: Study, place: Place, catalog: Catalog) -> list[tuple[str, Term]]:
+    """Each with its title. A set that was held back borrows the error of one that was not."""
+    terms = open_terms(study, place, catalog)
+    fits = [(term.comparison.set_name, term) for term in terms]
+    lenders = [term for term in terms if not term.comparison.observations.scales]
+    for spec in (each for each in study.validation if not (each.error or each.rerun)):
+        for comparison in compare(place, catalog, spec, study.folder):
+            for term in [t for t in lenders if t.comparison.output.name == comparison.output.name][
+                :1
+            ]:
+                title = f"{spec.name}, held back, with the error of {term.comparison.set_name}"
+                fits.append((title, replace(term, comparison=comparison)))
+    return fits[:MOST_FITS]
+
+
+def _predictive(fits: list[tuple[str, Term]], draws: Columns) -> bytes:
+    figure = new_figure(9, 3.4 * len(fits))
+    for row, (title, term) in enumerate(fits, 1):
+        _draw_predictive(figure.add_subplot(len(fits), 1, row), title, term, draws)
     return to_png(figure)
 
 
-def _draw_predictive(axes: "Axes", term: Term, draws: Columns) -> None:
+def _draw_predictive(axes: "Axes", title: str, term: Term, draws: Columns) -> None:
     """The model at the observations, and what might have been observed: the model with errors."""
     observations = term.comparison.observations.thinned(_MOST_OBSERVATIONS)
     comparison = replace(term.comparison, observations=observations)
@@ -159,7 +178,7 @@ def _draw_predictive(axes: "Axes", term: Term, draws: Columns) -> None:
         axes.vlines(x, low, high, color=_PRIOR_COLOUR, alpha=0.5, lw=20, label=label)
     axes.plot(x, observed, "o", color="black", ms=1.5 if len(x) > 100 else 5, label="observed")
     inside = np.mean((low <= observed) & (observed <= high))
-    title = f"{comparison.set_name}: {inside:.0%} of the observations lie in the grey band"
+    title += f": {inside:.0%} of the observations lie in the grey band"
     axes.set_title(literal(title), loc="left")
     axes.set_ylabel(literal(with_units(output.name, output.array.attributes.get("units"))))
     label_x(axes, x, x_label)

@@ -40,6 +40,7 @@ from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.posterior import LOG_LIKELIHOOD, OF_POSTERIOR
 from prefect_ensemble.store.watched import Watched
 from prefect_ensemble.study.members import Columns
+from prefect_ensemble.study.searches import Posterior
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
 from prefect_ensemble.study.validation_check import observations_of
@@ -56,14 +57,12 @@ class Inference:
         self, study: Study, *, overwrite: bool = False, accept_change: bool = False
     ) -> None:
         self.study, self._overwrite, self._accept_change = study, overwrite, accept_change
+        self._spec = posterior_section(study)
         with under(study.file):
-            if study.posterior is None:
-                raise InputError("give the priors, as in posterior: {ranges: {rate: [0, 1]}}")
-            self._spec, parameters = study.posterior, model_parameters(study)
+            parameters = model_parameters(study)
             named = {spec.error.scale for spec in sets_with_errors(study) if spec.error}
             self._scales = [n for n in self._spec.ranges if n in named and n not in parameters]
             with under("posterior"):
-                _check_study(study)
                 priors = dict.fromkeys(self._scales, _SCALE) | dict(parameters)
                 self._space = search_space(study, self._spec, priors)
                 self._first = self._space.random(self._spec.members, self._generator(0))
@@ -231,6 +230,16 @@ class Inference:
                 "which the observations have not selected."
             ]
         return []
+
+
+def posterior_section(study: Study) -> Posterior:
+    """With the checks that need neither the model nor any file."""
+    with under(study.file):
+        if study.posterior is None:
+            raise InputError("give the priors, as in posterior: {ranges: {rate: [0, 1]}}")
+        with under("posterior"):
+            _check_study(study)
+    return study.posterior
 
 
 def _check_study(study: Study) -> None:
