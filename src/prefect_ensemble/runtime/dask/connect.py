@@ -17,6 +17,7 @@ from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.processes.child import usable_cores
 from prefect_ensemble.processes.command import guarded
 from prefect_ensemble.processes.scratch import scratch_folder
+from prefect_ensemble.runtime.dask.settings import UNWATCHED
 from prefect_ensemble.runtime.dask.worker_pool import Supply
 from prefect_ensemble.runtime.threads import shared
 from prefect_ensemble.study.cluster import Cluster
@@ -114,7 +115,7 @@ def _scheduler(
     host: str = "127.0.0.1", protocol: str = "tcp://", **options: Any
 ) -> Iterator[LocalCluster]:
     with scratch_folder("ensemble-dask-") as folder:
-        with dask.config.set(temporary_directory=str(folder)):
+        with dask.config.set(UNWATCHED, temporary_directory=str(folder)):
             cluster = LocalCluster(
                 host=host,
                 protocol=protocol,

@@ -20,8 +20,7 @@ from distributed.utils import get_ip
 from prefect_ensemble.processes import pool
 from prefect_ensemble.processes.child import THREAD_VARIABLES, warm_up
 from prefect_ensemble.processes.signals import WARNINGS
-
-_SETTINGS = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.limit": "1h"}
+from prefect_ensemble.runtime.dask.settings import UNWATCHED
 
 
 async def work(options: argparse.Namespace) -> None:
@@ -72,7 +71,7 @@ def main() -> None:
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(options.member_threads)))
     warm_up()
     logging.getLogger("distributed").setLevel(logging.WARNING)
-    with dask.config.set(_SETTINGS):
+    with dask.config.set(UNWATCHED):
         asyncio.run(work(options))
 
 
