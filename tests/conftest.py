@@ -1,6 +1,7 @@
 """Settings for every test, and the one Prefect server that the flow tests share."""
 
 import gc
+import logging
 import os
 import random
 import socket
@@ -87,6 +88,16 @@ def _libraries_with_their_own_generators():
     for name in DRAWING_IN_THE_BACKGROUND:
         if getattr(sys.modules.get(name), "random", None) is random:
             sys.modules[name].random = random.Random()
+
+
+@pytest.fixture(autouse=True)
+def _own_logger_as_it_was():
+    """A command sets it up for the rest of its process, which here is that of later tests."""
+    logger = logging.getLogger("prefect_ensemble")
+    handlers, propagates, level = list(logger.handlers), logger.propagate, logger.level
+    yield
+    logger.handlers, logger.propagate = handlers, propagates
+    logger.setLevel(level)
 
 
 def start_server(config):

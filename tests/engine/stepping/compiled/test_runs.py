@@ -47,7 +47,6 @@ def test_compiled_members_have_the_interpreters_bits(interpreted, keys):
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 def test_growth_continues_the_members_and_their_statistics(interpreted, calls):
     place, short = in_memory(), {"encoding": {"soil__total_mean": {"chunks": {"month": 1}}}}
     few = {"soil__limit": [9, 44, 1e9], "soil__scheme": ["slow"]}
