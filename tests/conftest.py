@@ -12,8 +12,11 @@ import time
 import urllib.request
 from pathlib import Path
 
+import dask.config
 import pytest
 from hypothesis import HealthCheck, settings
+
+from prefect_ensemble.runtime.dask.settings import UNWATCHED
 
 ROOT = Path(__file__).parents[1]
 DRAWING_IN_THE_BACKGROUND = [
@@ -42,6 +45,10 @@ os.environ.update(
     DO_NOT_TRACK="1",
     AWS_EC2_METADATA_DISABLED="true",
 )
+# For the clusters that tests make themselves, which stay for the whole session.
+for _name, _value in UNWATCHED.items():
+    os.environ[f"DASK_{_name.upper().replace('.', '__').replace('-', '_')}"] = str(_value)
+dask.config.refresh()
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
