@@ -1,5 +1,7 @@
 """The numbers behind the pictures, and the command that draws them."""
 
+import itertools
+
 import numpy as np
 import pytest
 from matplotlib.image import imread
@@ -7,7 +9,7 @@ from matplotlib.image import imread
 from prefect_ensemble import Process, Study, index, param, simulate, state
 from prefect_ensemble.analysis.plots import sample as plot_data
 from prefect_ensemble.analysis.plots.ensemble import draw_ensemble
-from prefect_ensemble.analysis.plots.parts import quantiles
+from prefect_ensemble.analysis.plots.parts import label_x, new_figure, quantiles
 from prefect_ensemble.analysis.plots.sample import StoreSample
 from prefect_ensemble.cli import main
 from prefect_ensemble.store.place import Place, locate
@@ -100,6 +102,17 @@ def test_failed_members_are_left_out(tmp_path):
 def test_dates_are_drawn_as_dates(tmp_path):
     place = stored(tmp_path, Walk, {"start": "2020-02-28", "stop": "2020-03-01", "step": "1d"})
     assert str(StoreSample(place).panels("position")[0].axes[0].values[1]) == "2020-02-29T00:00:00"
+
+
+def test_the_hours_of_a_day_do_not_run_into_each_other():
+    figure = new_figure(3.7, 3.2)
+    axes, hours = figure.subplots(), np.arange("2020-12-29T00", "2020-12-30T01", dtype="M8[h]")
+    axes.plot(hours, np.linspace(18.5, 20.5, 25))
+    axes.margins(x=0)
+    label_x(axes, hours, "time")
+    figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in axes.get_xticklabels()]
+    assert min(right.x0 - left.x1 for left, right in itertools.pairwise(boxes)) > 10
 
 
 def test_a_large_store_is_sampled(tmp_path, monkeypatch):

@@ -51,7 +51,7 @@ def label_x(axes: "Axes", x: NDArray[Any], label: object) -> None:
     if x.dtype.kind != "M":
         axes.set_xlabel(literal(label))
         return
-    locator = dates.AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+    locator = dates.AutoDateLocator(minticks=2, maxticks=6)  # type: ignore[no-untyped-call]
     axes.xaxis.set_major_locator(locator)
     axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
 
