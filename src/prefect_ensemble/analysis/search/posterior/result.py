@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.analysis.scoring.scorecard import brief
 from prefect_ensemble.analysis.search.posterior.smc import Stage
+from prefect_ensemble.io.wording import counted
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class PosteriorResult:
     def __str__(self) -> str:
         return (
             f"{self.members:,} members ({self.distinct:,} distinct), given "
-            f"{', '.join(self.observations)}, from {len(self.stages)} stages and "
+            f"{', '.join(self.observations)}, from {counted(len(self.stages), 'stage')} and "
             f"{self.runs:,} runs ({self.computed:,} computed, {self.failed:,} failed).\n"
             f"Log evidence: {self.log_evidence:.2f} ± {self.log_evidence_error:.2f}"
         )
