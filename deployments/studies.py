@@ -26,7 +26,7 @@ def fetch_data(when: datetime.datetime) -> None:
         subprocess.run([sys.executable, folder / "feed.py", date], check=True)
 
 
-# A study is checked when it becomes a flow, so today's files must be there.
+# A study is checked when it becomes a flow, so the weather of `nightly` must be there.
 fetch_data(datetime.datetime.now(datetime.UTC))
 nightly = study_flow(HERE / "forecast/nightly.yaml", advance=True)
 outlook = study_flow(HERE / "forecast/outlook.yaml")

@@ -107,7 +107,7 @@ def _run_name() -> str:
     study = ((context and context.parameters) or {}).get("study")
     study = study.study if isinstance(study, Setup) else study
     if isinstance(study, Study):
-        return first_name(study.name)
+        return first_name(study.name, study.run_date)
     if isinstance(study, str | os.PathLike):
         return first_name(Path(study).stem)
     return flow_run.name or "study"

@@ -1,6 +1,7 @@
 """Naming a flow run after what it computes, unless a person has named it."""
 
 import contextlib
+import datetime
 import functools
 import hashlib
 import re
@@ -28,9 +29,9 @@ _SUGGESTED = re.compile(
 )
 
 
-def first_name(study_name: str) -> str:
+def first_name(study_name: str, date: datetime.datetime | None = None) -> str:
     """For a flow's `flow_run_name`, when only the study is known."""
-    return _typed_name(study_name) or study_name
+    return _typed_name(study_name) or ", ".join([study_name, *_day(date)])
 
 
 def name_run(setup: Setup, occasion: Occasion) -> None:
@@ -39,7 +40,7 @@ def name_run(setup: Setup, occasion: Occasion) -> None:
     if context is None or context.flow_run is None:
         return
     members = "what-if, " * occasion.is_what_if + counted(count, "member")
-    name = ", ".join([f"{study}: {members}", *occasion.details])
+    name = ", ".join([f"{study}: {members}", *_day(setup.study.run_date), *occasion.details])
     get_run_logger().info("Running %.1000s.", name)
     if _typed_name(study):
         return
@@ -47,6 +48,10 @@ def name_run(setup: Setup, occasion: Occasion) -> None:
         name = f"{name[: _LONGEST - 10]}... {hashlib.sha256(name.encode()).hexdigest()[:6]}"
     context.flow_run.name = name
     in_thread(_rename, context.flow_run.id, name)
+
+
+def _day(date: datetime.datetime | None) -> list[str]:
+    return [f"{date:%Y-%m-%d}"] if date else []
 
 
 def _rename(run: UUID, name: str) -> None:

@@ -13,13 +13,11 @@ from prefect_ensemble.study.study import Study
 
 def for_date(study: Study, when: datetime.datetime) -> Study:
     """A copy that takes this, and not today, for `{date}`. So do the studies made from it."""
-    study = study.replace()
-    study._date = when
-    return study
+    return study.replace(run_date=when)
 
 
 def date_of(study: Study) -> datetime.datetime:
-    return study._date or today()
+    return study.run_date or today()
 
 
 def filled(study: Study) -> Study:
@@ -43,6 +41,11 @@ def filled(study: Study) -> Study:
             for each in study.validation
         ]
     return study.replace(**keys) if keys else study
+
+
+def reads_dated_files(study: Study) -> bool:
+    inputs = [each.get("file") for each in study.parameters.values() if isinstance(each, Mapping)]
+    return any(map(_is_dated, [*inputs, *(each.file for each in study.validation)]))
 
 
 def _is_dated(path: object) -> bool:

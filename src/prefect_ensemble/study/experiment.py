@@ -35,22 +35,28 @@ from prefect_ensemble.study.study import Study
 
 
 @dataclass(frozen=True)
-class Experiment:
+class Outline:
+    """What is known of a study before its inputs are read."""
+
     study: Study
     loaded: LoadedModel
     clock: Clock
     members: Members
     fixed: dict[str, Any]
     """The parameters that neither vary between members nor come from an input."""
+
+    @property
+    def model(self) -> Model:
+        return self.loaded.model
+
+
+@dataclass(frozen=True)
+class Experiment(Outline):
     inputs: dict[str, Input]
     outputs: Outputs
     assimilation: Assimilation | None = None
     is_scratch: bool = False
     """Its store lasts for one round of a search, so it will neither grow nor be asked about."""
-
-    @property
-    def model(self) -> Model:
-        return self.loaded.model
 
     def with_growing(self, indexes: Iterable[str]) -> "Experiment":
         """These indexes grow during a run, so each member's labels are saved at its end."""
@@ -147,8 +153,14 @@ def prepare(study: Study, loaded: LoadedModel | None = None) -> Experiment:
         return check_study(study, loaded)
 
 
-def check_study(study: Study, loaded: LoadedModel | None) -> Experiment:
-    """As `prepare`, but a refusal does not name the study's file."""
+def outline(study: Study) -> Outline:
+    """Check all that can be checked without the study's inputs and observations."""
+    study = filled(study)
+    with LOADING, under(study.file):
+        return _outline(study, None)
+
+
+def _outline(study: Study, loaded: LoadedModel | None) -> Outline:
     with under("model"):
         loaded = loaded or load_model(study.model, study.folder)
     model = loaded.model
@@ -163,7 +175,14 @@ def check_study(study: Study, loaded: LoadedModel | None) -> Experiment:
     with under("checkpoint.revise_within"):
         RevisionWindow.of(clock, study.checkpoint.revise_within)
     members = build_members(study, model.parameters)
-    fixed, inputs = _shared_parameters(study, model, clock, members)
+    return Outline(study, loaded, clock, members, _fixed_parameters(study, model, members))
+
+
+def check_study(study: Study, loaded: LoadedModel | None) -> Experiment:
+    """As `prepare`, but a refusal does not name the study's file."""
+    known = _outline(study, loaded)
+    study, loaded, clock, members = known.study, known.loaded, known.clock, known.members
+    fixed, inputs = known.fixed, _open_inputs(known)
     runs_once = study.clock is None or bool(loaded.adapter and loaded.adapter.runs_once)
     if runs_once:
         refuse_forcing(inputs)
@@ -193,9 +212,7 @@ def _with_free_labels(members: Members, model: Model, outputs: Outputs) -> Membe
     return replace(members, labels=labels)
 
 
-def _shared_parameters(
-    study: Study, model: Model, clock: Clock, members: Members
-) -> tuple[dict[str, Any], dict[str, Input]]:
+def _fixed_parameters(study: Study, model: Model, members: Members) -> dict[str, Any]:
     for name in study.parameters:
         with under("parameters"):
             parameter(name, model.parameters)
@@ -209,6 +226,12 @@ def _shared_parameters(
                 fixed[name] = _open_graph(study, value)
             elif not is_input(value):
                 fixed[name] = cast_value(name, model.parameters[name], value)
+    return fixed
+
+
+def _open_inputs(known: Outline) -> dict[str, Input]:
+    study, model, clock, members = known.study, known.model, known.clock, known.members
+    given, fixed = fixed_values(study, model.parameters, members.columns), known.fixed
     labelled = members.with_constants({k: v for k, v in fixed.items() if is_scalar(v)}).columns
     selectable = frozenset(name for name, column in labelled.items() if column.ndim == 1)
     inputs: dict[str, Input] = {}
@@ -221,7 +244,7 @@ def _shared_parameters(
             source = open_input(name, variable, given[name], clock, study.folder, selectable)
             source.check_members({each: labelled[each] for each in source.selectors})
             inputs[name] = source
-    return fixed, inputs
+    return inputs
 
 
 def _open_graph(study: Study, spec: Mapping[str, Any]) -> object:

@@ -74,9 +74,21 @@ def _number(value: object) -> object:
     return value if number is None else number
 
 
+def _moment(value: object) -> datetime.datetime:
+    """It keeps its time zone, in which it may fall on another day than in UTC."""
+    try:
+        when = datetime.datetime.fromisoformat(str(value))
+    except ValueError:
+        raise ValueError(
+            f"{value!r:.60} is not a date. Write it as 2012-01-31 or 2012-01-31 06:00."
+        ) from None
+    return when if when.tzinfo else when.replace(tzinfo=datetime.UTC)
+
+
 Listed = Annotated[list[Entry], BeforeValidator(listed)]
 Seconds = Annotated[float, BeforeValidator(_seconds, json_schema_input_type=float | str)]
 Count = Annotated[int, BeforeValidator(_number)]
 Real = Annotated[float, BeforeValidator(_number)]
+Moment = Annotated[datetime.datetime, BeforeValidator(_moment, json_schema_input_type=str)]
 Label = Annotated[float | str, BeforeValidator(_label)]
 Labels = Annotated[list[float | str], BeforeValidator(_labels)]

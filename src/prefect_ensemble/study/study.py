@@ -1,6 +1,5 @@
 """The study: one object behind the YAML file and the Python API."""
 
-import datetime
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,7 +12,7 @@ from prefect_ensemble.study.clock import ClockSpec
 from prefect_ensemble.study.cluster import Cluster
 from prefect_ensemble.study.document import Document, read_document
 from prefect_ensemble.study.help import OwnMethodsOnly, with_keys_in_help
-from prefect_ensemble.study.notation import Count, Listed, Seconds
+from prefect_ensemble.study.notation import Count, Listed, Moment, Seconds
 from prefect_ensemble.study.observations.sections import ValidationSet
 from prefect_ensemble.study.options import (
     Assimilate,
@@ -129,6 +128,11 @@ class Study(Section, metaclass=OwnMethodsOnly):
         "the flows need this. `{date}` in it stands for the date of a scheduled run, and takes a "
         "format of strftime's, as in `{date:%Y/%m}`.",
     )
+    run_date: Moment | None = Field(
+        None,
+        description="The date that `{date}` stands for, such as `2025-03-01`, to run the study for "
+        "a day of your choice. By default it is the date of a scheduled run, or else today.",
+    )
     retries: Count = Field(
         2,
         ge=0,
@@ -191,7 +195,6 @@ class Study(Section, metaclass=OwnMethodsOnly):
 
     _file: Path | None = PrivateAttr(None)
     _document: Document | None = PrivateAttr(None)
-    _date: datetime.datetime | None = PrivateAttr(None)
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
 
     def __init__(self, /, **keys: Any) -> None:
@@ -234,7 +237,6 @@ class Study(Section, metaclass=OwnMethodsOnly):
         """
         study = type(self)(**{**dict(self), **keys})
         study._file, study._folder, study._document = self._file, self._folder, self._document
-        study._date = self._date
         return study
 
     @property

@@ -5,7 +5,7 @@ whatever comes back is checked here again, because a caller can turn the server'
 """
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from prefect_ensemble.errors import InputError, suggest
@@ -19,7 +19,7 @@ from prefect_ensemble.integration.forms.fields import (
 from prefect_ensemble.integration.schedules.stops import period_of
 from prefect_ensemble.model.values import distinct
 from prefect_ensemble.study.clock import Clock
-from prefect_ensemble.study.experiment import Experiment, prepare
+from prefect_ensemble.study.experiment import Outline, prepare
 from prefect_ensemble.study.members import build_members
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
@@ -42,10 +42,14 @@ class Variant:
 
 class Form:
     def __init__(
-        self, study: Study, free_text: Collection[str] = (), advances: bool = False
+        self,
+        study: Study,
+        free_text: Collection[str] = (),
+        advances: bool = False,
+        check: Callable[[Study], Outline] = prepare,
     ) -> None:
         """`advances` is for a study whose one store is moved forward, run after run."""
-        self._study, self._advances, experiment = study, advances, prepare(study)
+        self._study, self._advances, experiment = study, advances, check(study)
         self._clock, self._parameters = experiment.clock, experiment.model.parameters
         for name in set(free_text) - experiment.model.parameters.keys():
             known = experiment.model.parameters
@@ -182,7 +186,7 @@ class Form:
         }
 
 
-def _field(experiment: Experiment, name: str, free_text: Collection[str]) -> ParameterField | None:
+def _field(experiment: Outline, name: str, free_text: Collection[str]) -> ParameterField | None:
     """None too for what comes from a file, from cases or from a sample."""
     sweep = experiment.study.sweep.get(name)
     if sweep is not None and experiment.members.columns[name].ndim == 1:

@@ -14,6 +14,8 @@ from prefect_ensemble.errors import InputError
 from prefect_ensemble.integration.forms.fields import Schema
 from prefect_ensemble.integration.forms.form import Form
 from prefect_ensemble.integration.schedules.advancing import check_advance
+from prefect_ensemble.study.dating import reads_dated_files
+from prefect_ensemble.study.experiment import outline, prepare
 from prefect_ensemble.study.study import Study, as_study
 
 AnyBlock = TypeVar("AnyBlock", EnsembleStore, EnsembleCluster)
@@ -36,7 +38,9 @@ class Offer:
 
     def signature(self, study: Study) -> inspect.Signature:
         """Prefect builds a deployment's form from its flow's signature."""
-        schemas = Form(study, self.free_text, self.advances).schemas()
+        # Today's file may come later, and a worker makes the flow anew for the runs of any date.
+        check = outline if reads_dated_files(study) else prepare
+        schemas = Form(study, self.free_text, self.advances, check).schemas()
         if self.cluster_block and "workers" in schemas:
             schemas["workers"]["default"] = 0
         if self.advances:

@@ -37,8 +37,8 @@ def scheduled_time() -> datetime.datetime:
 
 
 def scheduled(study: Study) -> Study:
-    """The study, which from here on takes the scheduled time for `{date}`."""
-    return study if filled(study) is study else for_date(study, scheduled_time())
+    """The study, which from here on takes the scheduled time for `{date}`, if it names none."""
+    return study if study.run_date or filled(study) is study else for_date(study, scheduled_time())
 
 
 def dated(study: Study) -> Study:

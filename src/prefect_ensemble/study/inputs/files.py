@@ -49,10 +49,18 @@ def find_files(spec: InputSpec, folder: Path) -> list[Path]:
         if len(paths) > MAX_FILES:
             raise InputError(f"more than {MAX_FILES:,} files match, which is the limit. Join some.")
     if not paths:
-        nearby = [file.name for file in path.parent.iterdir()] if path.parent.is_dir() else []
-        hint = suggest(path.name, nearby) if nearby else "Correct the path."
-        raise InputError(f"there is no file {path}. Relative paths start at the study. {hint}")
+        raise InputError(f"there is no file {path}. {_remedy(path)}")
     return sorted(paths)
+
+
+def _remedy(absent: Path) -> str:
+    """A file whose name differs only in its digits is another day's, and no better spelling."""
+    nearby = [file.name for file in absent.parent.iterdir()] if absent.parent.is_dir() else []
+    pattern = re.sub(r"\d", "0", absent.name)
+    if series := [name for name in nearby if re.sub(r"\d", "0", name) == pattern]:
+        return f"The last of its kind is '{max(series)}'. Supply the file, or correct the path."
+    hint = suggest(absent.name, nearby) if nearby else "Correct the path."
+    return f"Relative paths start at the study. {hint}"
 
 
 def open_array(spec: InputSpec, paths: Sequence[Path], wanted: Wanted) -> xr.DataArray:
