@@ -11,3 +11,10 @@ def test_a_column_without_any_value_is_still_a_column(tmp_path):
     table = read_table(whole_source(path, TableFormat()), Purpose(["rain"]))
     assert table.names == ["month", "rain"]
     assert np.isnan(table.values(1)).all()
+
+
+def test_a_lone_column_may_end_each_row_in_a_separator(tmp_path):
+    (path := tmp_path / "rain.csv").write_text("rain,\n1.5,\n0.25,\n12,\n")
+    table = read_table(whole_source(path, TableFormat()), Purpose(["rain"]))
+    assert table.names == ["rain"]
+    assert table.values(0).tolist() == [1.5, 0.25, 12]

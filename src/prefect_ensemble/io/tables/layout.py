@@ -181,7 +181,8 @@ def _fit(lines: list[str], separator: str, expected: set[str]) -> float:
     body = _body(rows)
     widest = max((len(row.cells) for row in body + rows[-2:]), default=0)
     # Below their header, the rows of a table whose second column is empty have one cell.
-    is_cut = widest > 1 or (len(rows) > 1 and len(rows[0].cells) == rows[-1].written > 1)
+    widths = (len(rows[0].cells), rows[0].written) if len(rows) > 1 else ()
+    is_cut = widest > 1 or any(width == rows[-1].written > 1 for width in widths)
     if not (widest if separator == _ONE_COLUMN else is_cut):
         return -1
     cells = [cell for row in body for cell in row.cells if not is_missing(cell)]
