@@ -37,6 +37,7 @@ class Model(Process):
         ("class Base: K = NUMBER\nclass Constants(Base): pass", "Constants.K"),
         ("INNER = slice(NUMBER, 9)", "np.ones(9)[INNER].sum()"),
         ("@numba.vectorize\ndef rate(x): return x * NUMBER", "rate(1.0)"),
+        ("A, B = lambda: 1, lambda: 2\nUSED = (A, B)[NUMBER - 1]", "A() + B() + USED()"),
         ("@numba.njit\ndef rate(x): return x * NUMBER", "rate(1.0)"),
     ],
 )

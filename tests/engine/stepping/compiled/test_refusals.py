@@ -39,6 +39,7 @@ class Broken(Process):
         ("self.x = ctx.clock[0]", "ctx has no 'clock'", 20),
         ("self.x = len(open('file').read())", "cannot use 'open'", 20),
         ("self.x = 2.0 * hasattr(self, 'count')", "self can be passed only to your own", 20),
+        ("self.x = round(1.25, ndigits=1)", "Keyword arguments are not supported", 17),
         ("import math", "does not offer this statement", 20),
         ("self.x = helper(self.x)", "Numba ", 8),
     ],

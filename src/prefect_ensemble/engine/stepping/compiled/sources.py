@@ -53,7 +53,7 @@ class Sources:
             return *parts, value.co_argcount, self._describe(value.co_consts)
         label = getattr(value, "__name__", type(value).__name__), getattr(value, "__module__", "")
         if id(value) in self._seen:
-            return label
+            return label, list(self._seen).index(id(value))  # two lambdas have the same label
         if isinstance(value, ModuleType) and self.is_users(value):
             self._modules[value.__name__] = vars(value)
         elif isinstance(value, FunctionType) and self.is_users(value):

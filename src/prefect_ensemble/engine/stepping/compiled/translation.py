@@ -121,7 +121,8 @@ class _Rewriter:
         # Numba would answer hasattr(self, ...) and its kin for the record, with other names in it.
         if isinstance(called, BuiltinFunctionType) and any(each is _SELF for each in meanings):
             raise Refusal("self can be passed only to your own functions.", self._loc)
-        if any(called is each for each in operations.ROUNDINGS) and len(call.args) == 1:
+        has_one_argument = len(call.args) == 1 and not (call.kws or call.vararg)
+        if has_one_argument and any(called is each for each in operations.ROUNDINGS):
             return self._call(called, self._named(self._call(operations.roundable, *call.args)))
         return call
 
