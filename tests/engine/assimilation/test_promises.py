@@ -1,7 +1,8 @@
 """The same bits however a filter's run is divided, interrupted or extended."""
 
 import itertools
-from collections import deque
+from collections import Counter, deque
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
@@ -229,6 +230,33 @@ def test_a_vectorized_particle_takes_along_what_its_helpers_hold(block):
     np.testing.assert_allclose(found.storage, [[0, 0.4, 0.8, 1.2, 0]] * 6)
 
 
+@dataclass(slots=True)
+class Memory:
+    gains: np.ndarray
+    last: object = 0.0
+
+
+def test_a_vectorized_particle_takes_its_rows_of_a_helper_and_leaves_the_rest():
+    class Remembering(Tanks):
+        """Both tables are as long as the members, by chance."""
+
+        def initialize(self, ctx):
+            self.storage, self.counts = 0 * self.leak, Counter()
+            self.memory, self.offsets = Memory(np.arange(1, 7)), [0, 10, 20, 30, 40, 50]
+
+        def step(self, ctx):
+            self.counts["steps"] += 1
+            if not ctx.step:
+                self.memory.last = self.leak + 0
+            gain = self.memory.gains[ctx.step] * self.counts["steps"]
+            self.storage = self.memory.last * gain + self.offsets[ctx.step]
+
+    gauge = {"name": "g", "data": series([0.4], [1]), "compare": "storage"}
+    keys = section(observations="g", update="leak", method="particle")
+    found = stored(tank(3, Remembering, validation=gauge | {"error": {"normal": 1e-3}}, **keys))
+    np.testing.assert_allclose(found.storage, [[0, 0.4, 0.4 * 4 + 10, 0.4 * 9 + 20]] * 6)
+
+
 def test_a_composed_model():
     class Gauge(Process):
         storage = link(Tank, "storage")
@@ -297,3 +325,22 @@ def section(**keys):
 def test_refusals(keys, message):
     with pytest.raises(InputError, match=message):
         simulate(tank(**keys))
+
+
+@pytest.mark.parametrize(("lag", "block"), [(2, None), (6, None), (3, 4), (3, 1)])
+def test_a_vectorized_particle_takes_its_column_of_a_delay_line(lag, block):
+    class Delayed(Tanks):
+        def initialize(self, ctx):
+            self.storage, self.line = 0 * self.leak, np.zeros((lag, len(self.leak)))
+            self.head, self.tail = self.line[0], self.line[:0:-1]
+
+        def step(self, ctx):
+            slot = self.tail[0] if ctx.step % 2 else self.head
+            slot += self.leak
+            self.storage = self.line.sum(axis=0)
+
+    gauge = {"name": "g", "data": series([0.4], [1]), "compare": "storage"}
+    keys = section(observations="g", update="leak", method="particle")
+    keys["validation"] = gauge | {"error": {"normal": 1e-3}}
+    found = stored(tank(3, Delayed, block=block, **keys))
+    np.testing.assert_allclose(found.storage, [[0, 0.4, 0.8, 1.2]] * 6)

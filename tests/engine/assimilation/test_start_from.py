@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 
 from prefect_ensemble import Study, simulate
 from tests.engine.assimilation.models import FLOWS, Tank, Tanks, series, tank
@@ -78,3 +79,26 @@ def test_an_observation_that_may_be_taken_in_twice_is_named(tmp_path, caplog, fi
     later = tank(observed=series([1], [first]), start_from=store)
     simulate(later.replace(clock={"start": 8, "stop": 9, "step": 1}))
     assert ("taken in twice" in caplog.text) == is_twice
+
+
+class Dry(Tank):
+    def initialize(self, ctx):
+        self.storage = 8 + 0 * self.leak
+
+    def step(self, ctx):
+        self.storage = self.storage * (1 - self.leak)
+
+
+@pytest.mark.parametrize(
+    "kind", ["plain", "vectorized", pytest.param("compiled", marks=pytest.mark.slow)]
+)
+def test_a_particle_goes_on_with_the_input_that_it_took_unless_that_is_changed(tmp_path, kind):
+    model = type("Soil", (Dry,), {kind: True})
+    leaks = xr.DataArray([0.125, 0.5, 0.25], {"replicate": range(3)})
+    gauge = {"name": "g", "data": series([4], [1]), "compare": "storage", "error": {"normal": 0.01}}
+    keys = {"replicates": 3, "sweep": {}, "validation": gauge}
+    keys["assimilate"] = {"observations": "g", "method": "particle"}
+    simulate(tank(2, model, parameters={"leak": leaks}, **keys), store := tmp_path / "nightly.zarr")
+    for given, storages in ((leaks, [1, 1, 1]), (2 * leaks, [1.5, 0, 1])):
+        found = simulate(outlook(model, store, parameters={"leak": given}, replicates=3))
+        assert found.storage[:, -1].values.tolist() == storages

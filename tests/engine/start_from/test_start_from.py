@@ -155,3 +155,41 @@ def test_a_state_of_another_time_is_told_of_and_recorded(tmp_path, caplog):
     found = scenario(tmp_path / "b", Tank, {"clock": clock(2)})
     assert "the state of 2 is taken for that of 4" in found.attrs["warning"]
     assert found.attrs["warning"] in caplog.text
+
+
+def test_a_table_as_long_as_the_members_is_not_dealt_out_to_them(tmp_path):
+    class Growing(Process):
+        vectorized = True
+        rate: float = param(1.0)
+        mass: float = state()
+
+        def initialize(self, ctx):
+            self.soil = {"gains": np.array([1, 10, 100]), "sum": 0.0}
+
+        def step(self, ctx):
+            self.soil["sum"] = self.soil["sum"] + self.rate
+            self.mass = self.soil["sum"] * self.soil["gains"][ctx.step % 3]
+
+    found = scenario(tmp_path, Growing, {"sweep": {"rate": [1, 2, 3]}}, sweep={"rate": [3, 1]})
+    np.testing.assert_array_equal(found.mass[:, 1:], found.rate.values[:, None] * [5, 60])
+
+
+@pytest.mark.parametrize("before", [[1], [1, 5]])
+def test_a_delay_line_gets_a_column_for_each_new_member(tmp_path, before):
+    class Delayed(Process):
+        vectorized = True
+        rate: float = param(1.0)
+        mass: float = state()
+
+        def initialize(self, ctx):
+            self.line = np.zeros((2, len(self.rate)))
+            self.head = self.line[1]
+
+        def step(self, ctx):
+            self.head += self.rate
+            self.mass = self.line.sum(axis=0)
+
+    origin = {"store": tmp_path / "old.zarr", "member": 0}
+    simulate(Study(model=Delayed, clock=clock(4), sweep={"rate": before}), origin["store"])
+    keys = {"clock": clock(5) | {"start": 4}, "sweep": {"rate": [1, 2, 3]}, "start_from": origin}
+    assert simulate(Study(model=Delayed, **keys)).mass[:, -1].values.tolist() == [5, 6, 7]

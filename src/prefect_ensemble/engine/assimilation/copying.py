@@ -4,14 +4,13 @@ import bisect
 import copy
 import io
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.engine.stepping.compiled.simulation import CompiledSimulation
-from prefect_ensemble.engine.stepping.regrouping import Regrouping, arrays_in
+from prefect_ensemble.engine.stepping.regrouping import Regrouping, first_attributes
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
 from prefect_ensemble.engine.stepping.spec import SimulationSpec
 from prefect_ensemble.engine.stepping.state import is_parameter, load, read_state, read_statistics
@@ -27,6 +26,7 @@ class Copier:
         """`members` are all of the store's."""
         self._spec, self._cohort = spec, Cohort(spec, members)
         self._varied = {spec.addresses[name] for name in members.columns if name != "replicate"}
+        self._probes: dict[int, list[dict[str, Any]]] = {}
 
     def take_over(self, simulation: Simulation, sources: Sequence[Source]) -> None:
         """With a source for each member of an initialized simulation. Parameters, inputs that
@@ -57,9 +57,9 @@ class Copier:
                 theirs = [own | each[position] for each in states]
                 state = theirs[0]
                 for name in state if self._spec.vectorized else ():
-                    is_own = all(name not in each[position] for each in states)
-                    if not is_own and (position, name) not in self._without_member_axis:
-                        state[name] = regrouped([each.get(name) for each in theirs])
+                    if any(name in each[position] for each in states):
+                        probe = self._probe(regrouped.probe_size)[position].get(name)
+                        state[name] = regrouped([each.get(name) for each in theirs], probe)
             process.load_state(state)
         simulation.statistics = regrouped(statistics) if self._spec.vectorized else statistics[0]
 
@@ -90,17 +90,7 @@ class Copier:
                 states[position].setdefault(attribute, value)
         return states, read_statistics(stream)
 
-    @cached_property
-    def _without_member_axis(self) -> set[tuple[int, str]]:
-        """An instance of one member shows which arrays are only by chance as long as another."""
-        alone = Simulation(self._cohort, [0])
-        try:
-            alone.initialize()
-            return {
-                (position, name)
-                for position, process in enumerate(alone.processes)
-                for name, value in vars(process).items()
-                if (leads := {each.shape[:1] for each in arrays_in(value)}) and (1,) not in leads
-            }
-        finally:
-            alone.abandon()
+    def _probe(self, size: int) -> list[dict[str, Any]]:
+        if size not in self._probes:
+            self._probes[size] = first_attributes(Simulation(self._cohort, [0] * size))
+        return self._probes[size]

@@ -36,8 +36,7 @@ def take_over_compiled(
         values = {address: each[picks] for address, each in state.attributes.items()}
         for address in (values.keys() & twin.loop.fields) - twin.given.keys():
             _take_field(simulation, address, members, values[address], twin, said)
-        if store.catalog.is_filtered:
-            _keep_estimates(simulation, store.catalog.columns, members, twin, values)
+        _keep_estimates(simulation, store.estimated, members, twin, values)
     simulation.after_start_from()
     if given is not simulation:
         given.initialize()
@@ -74,10 +73,9 @@ def _keep_estimates(
 ) -> None:
     """An heir that is given its source's first draw takes what the filter has made of it.
 
-    `names` are the varied parameters, and `sources` has their first draws.
+    `sources` has the first draws of these `names`.
     """
-    spec = simulation.spec
-    varied = {spec.addresses[name] for name in names if name in spec.addresses}
+    varied = {simulation.spec.addresses[name] for name in names}
     for address in saved.keys() & sources.given.keys() & varied:
         is_equal = simulation.given[address][heirs] == sources.given[address]
         is_same_draw = is_equal.reshape(len(heirs), -1).all(axis=1)

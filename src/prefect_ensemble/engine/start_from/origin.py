@@ -28,7 +28,7 @@ class Origin:
                 "this model takes no checkpoints, so it cannot start from one. Remove it."
             )
         place = locate(study.locate(study.start_from.store))
-        store = self._store = SourceStore(place, study, model)
+        store = self._store = SourceStore(place, experiment)
         self._said: set[str] = set()
         if (store.catalog.piece > 0) != (model._vectorized or model._compiled):
             raise InputError(_OTHER_KIND)

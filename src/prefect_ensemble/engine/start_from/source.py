@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from prefect_ensemble.engine.start_from.lineage import Lineage, overridden
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
 from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.format import Kind, Part
 from prefect_ensemble.model.composition import Model
 from prefect_ensemble.model.values import cast_value
 from prefect_ensemble.store.catalog import read_catalog
@@ -16,15 +17,16 @@ from prefect_ensemble.store.checkpoints import CheckpointIndex, Saved
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.posterior import is_posterior
 from prefect_ensemble.store.table import read_members
+from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.members import Members
-from prefect_ensemble.study.study import Study
 
 
 class SourceStore:
     _block: tuple[int, dict[int, Saved]] = (-1, {})
 
-    def __init__(self, place: Place, study: Study, model: Model) -> None:
-        """`study` is the new one, and `model` its model."""
+    def __init__(self, place: Place, experiment: Experiment) -> None:
+        """`experiment` is that of the new study."""
+        study, model = experiment.study, experiment.model
         member = study.start_from.member if study.start_from else None
         self.place, self.catalog = place, read_catalog(place)
         if (member or 0) >= self.catalog.members:
@@ -33,9 +35,10 @@ class SourceStore:
             )
         self._member = 0 if self.catalog.members == 1 else member
         self.arrays, self.overridden = self._first_values(model), overridden(study, self.catalog)
+        self.estimated = self._estimated(experiment) if self.catalog.is_filtered else []
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = ("place", "catalog", "_member", "arrays", "overridden")
+        kept = ("place", "catalog", "_member", "arrays", "overridden", "estimated")
         return {name: vars(self)[name] for name in kept}
 
     @property
@@ -105,6 +108,20 @@ class SourceStore:
     @cached_property
     def _checkpoints(self) -> CheckpointIndex:
         return CheckpointIndex(self.place, self.catalog)
+
+    def _estimated(self, experiment: Experiment) -> list[str]:
+        """What the filter may have updated or copied: varied parameters, and constant inputs
+        that differ between members. An input that the new study has changed stays as given.
+        """
+        inputs, then = experiment.inputs, self.catalog.fingerprint
+        varied = self.catalog.columns.keys() & experiment.model.parameters.keys() - inputs.keys()
+        return sorted(varied) + [
+            name
+            for name, each in inputs.items()
+            if each.selectors
+            and not each.varies_in_time
+            and then.get(Part(Kind.INPUT, name)) == each.digest(self.catalog.clock.steps)
+        ]
 
     def _first_values(self, model: Model) -> dict[str, NDArray[Any]]:
         """Of the other study's fixed arrays and inputs, as far as it has them."""

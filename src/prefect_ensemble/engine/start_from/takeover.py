@@ -1,6 +1,7 @@
 """Giving a plain or vectorized simulation the state that another study's steps produced."""
 
 import bisect
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,12 +9,11 @@ import numpy as np
 
 from prefect_ensemble.engine.start_from.helpers import GENERATORS, check_helper
 from prefect_ensemble.engine.start_from.source import SourceStore
-from prefect_ensemble.engine.stepping.regrouping import Regrouping
+from prefect_ensemble.engine.stepping.regrouping import Regrouping, first_attributes
 from prefect_ensemble.engine.stepping.simulation import Simulation
 from prefect_ensemble.engine.stepping.state import is_same, read_state
 from prefect_ensemble.model.process import Process
 from prefect_ensemble.store.checkpoints import Saved
-from prefect_ensemble.study.members import Members
 
 
 def take_over(
@@ -32,6 +32,8 @@ def take_over(
     ]
     regrouped = Regrouping([len(group.members) for group in groups], picks)
     is_vectorized = simulation.spec.vectorized
+    some = sources[:1] * regrouped.probe_size
+    probe = first_attributes(_twin(simulation, store, some)) if is_vectorized else []
     is_reseeded = store.catalog.provenance["seed"] != str(simulation.spec.seed)
     simulation.initialize()
     for position, process in enumerate(simulation.processes):
@@ -42,12 +44,15 @@ def take_over(
         for name in sorted(set().union(*(each[position] for each in names))):
             values = [each[position].get(name) for each in states]
             firsts = [each[position].get(name) for each in initial]
-            old, value = (regrouped(v) if is_vectorized else v[0] for v in (firsts, values))
+            old, value = (
+                regrouped(each, probe[position].get(name)) if is_vectorized else each[0]
+                for each in (firsts, values)
+            )
             check_helper(process, name, old, value, is_reseeded, said)
             setattr(process, name, value)
-    if store.catalog.is_filtered:
+    if store.estimated:
         rows_of = [(states[instance], row) for instance, row in picks]
-        _keep_estimates(simulation, store.members.take(sources), rows_of)
+        _keep_estimates(simulation, store.estimated, _twin(simulation, store, sources), rows_of)
     simulation.ctx._is_initializing = True
     for process in simulation.processes:
         process.after_start_from(simulation.ctx)
@@ -62,13 +67,7 @@ def _inheritance(
     A helper or index that no step changed follows the new parameters, so it is left behind. To
     tell, a twin is initialized with the old ones.
     """
-    spec, count = simulation.spec, len(saved.members)
-    twin = Simulation(store.cohort_of(list(saved.members), simulation), range(count))
-    for name, value in store.arrays.items():
-        position, attribute = spec.addresses[name]
-        if not spec.has_hooks[position]:
-            own = np.repeat(value[None], count, axis=0) if spec.vectorized else value.copy()
-            setattr(twin.processes[position], attribute, own if own.ndim else own.item())
+    spec, twin = simulation.spec, _twin(simulation, store, list(saved.members))
     try:
         twin.initialize()
         states = read_state(twin, saved.state)[0]
@@ -79,6 +78,18 @@ def _inheritance(
         return states, names, [dict(vars(process)) for process in twin.processes]
     finally:
         twin.abandon()
+
+
+def _twin(simulation: Simulation, store: SourceStore, sources: list[int]) -> Simulation:
+    """These members of the other study, yet to be initialized."""
+    spec, count = simulation.spec, len(sources)
+    twin = Simulation(store.cohort_of(sources, simulation), range(count))
+    for name, value in store.arrays.items():
+        position, attribute = spec.addresses[name]
+        if not spec.has_hooks[position]:
+            own = np.repeat(value[None], count, axis=0) if spec.vectorized else value.copy()
+            setattr(twin.processes[position], attribute, own if own.ndim else own.item())
+    return twin
 
 
 def _inherited(twin: Process, state: dict[str, Any]) -> set[str]:
@@ -102,7 +113,10 @@ def _is_inherited(twin: Process, name: str, value: object) -> bool:
 
 
 def _keep_estimates(
-    simulation: Simulation, sources: Members, saved: Sequence[tuple[list[Any], int]]
+    simulation: Simulation,
+    names: list[str],
+    sources: Simulation,
+    saved: Sequence[tuple[list[Any], int]],
 ) -> None:
     """A member that is given its source's first draw takes what the filter has made of it.
 
@@ -110,18 +124,22 @@ def _keep_estimates(
     Those leave out a parameter that is as it was drawn.
     """
     spec = simulation.spec
-    names = sorted(sources.columns.keys() & spec.model.parameters.keys() - spec.inputs.keys())
-    own = simulation.cohort.members.take(list(simulation.rows))
-    own = own.with_constants({name: spec.fixed[name] for name in names if name not in own.columns})
+    own, theirs = ({(p, at): v for p, at, v in each.settings} for each in (simulation, sources))
+
+    def of_member(value: Any, row: int) -> Any:
+        return value[row] if spec.vectorized and isinstance(value, np.ndarray) else value
+
     for name in names:
-        position, attribute = spec.addresses[name]
+        position, attribute = address = spec.addresses[name]
         if spec.classes[position]._why_not_assignable(attribute):
             continue
-        present = simulation.reader(name)()
-        values = list(present) if spec.vectorized else [present]
+        value = copy.copy(simulation.reader(name)())
         for number, (states, row) in enumerate(saved):
-            is_same_draw = np.array_equal(own.columns[name][number], sources.columns[name][number])
-            if is_same_draw and attribute in states[position]:
-                estimate = states[position][attribute]
-                values[number] = estimate[row] if spec.vectorized else estimate
-        simulation.assign(name, np.array(values) if spec.vectorized else values[0])
+            given, drawn = (of_member(each[address], number) for each in (own, theirs))
+            if attribute in states[position] and np.array_equal(given, drawn):
+                estimate = of_member(states[position][attribute], row)
+                if spec.vectorized and isinstance(value, np.ndarray):
+                    value[number] = estimate
+                else:
+                    value = estimate
+        simulation.assign(name, value)

@@ -1,6 +1,8 @@
 """Dealing the states of vectorized instances out again, to an instance with other members."""
 
 import copy
+import math
+import operator
 from collections import deque
 from collections.abc import Iterator, Sequence
 from types import ModuleType
@@ -9,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.engine.stepping.simulation import Simulation
 from prefect_ensemble.engine.stepping.streams import MemberStreams
 from prefect_ensemble.model.context import Context
 from prefect_ensemble.model.process import Process
@@ -23,74 +26,121 @@ class Regrouping:
         """`sizes` counts the members of each old instance; a pick is an instance and its row."""
         self._sizes, self._picks = sizes, picks
         self._done: dict[int, Any] = {}
+        self.probe_size = 1 if sum(sizes) > 1 else 2
 
-    def __call__(self, values: Sequence[Any]) -> Any:
-        """One value for the new instance, from that which each old instance had."""
+    def __call__(self, values: Sequence[Any], probe: Any = None) -> Any:
+        """One value for the new instance, from that which each old instance had.
+
+        `probe` is that of a new instance of `probe_size` members. It shows which axis of an
+        array is the members', and which parts, such as a table, are only by chance as long.
+        """
         if id(values[0]) not in self._done:
-            self._done[id(values[0])] = self._regrouped(values)
+            self._done[id(values[0])] = self._regrouped(values, probe)
         return self._done[id(values[0])]
 
-    def _regrouped(self, values: Sequence[Any]) -> Any:
+    def _regrouped(self, values: Sequence[Any], probe: Any) -> Any:
         first = values[0]
-        if self._have_member_axis(values):
-            return self._array(values)
+        if isinstance(first, np.ndarray):
+            axis = self._member_axis(values, probe)
+            return first if axis is None else self._array(values, axis, probe)
         if any(type(each) is not type(first) for each in values):
             return first
-        if isinstance(first, dict) and all(each.keys() == first.keys() for each in values):
-            twin = self._done[id(first)] = copy.copy(first)
-            twin.update({key: self([each[key] for each in values]) for key in first})
-            return twin
-        if not isinstance(first, list | tuple | deque):
-            return self._object(values)
-        lengths = list(map(len, values))
+        if isinstance(first, list | tuple | deque):
+            return self._sequence(values, probe)
+        size, parts = self._sizes[0], list(map(_parts, values))
+        is_dict = isinstance(first, dict)
+        holds_rows = is_dict or any(size in each.shape for each in _arrays_in(first))
+        if not holds_rows or any(each.keys() != parts[0].keys() for each in parts):
+            return first
+        twin = self._done[id(first)] = copy.copy(first)
+        put, probes = operator.setitem if is_dict else object.__setattr__, _parts(probe)
+        for key in parts[0]:
+            put(twin, key, self([each[key] for each in parts], probes.get(key)))
+        return twin
+
+    def _sequence(self, values: Sequence[Any], probe: Any) -> Any:
+        first, lengths, probes = values[0], list(map(len, values)), _parts(probe)
+        is_table = len(first) == len(probes) > 1
         holds_arrays = all(lengths) and self._have_member_axis([each[0] for each in values])
-        if type(first) is list and lengths == list(self._sizes) and not holds_arrays:
+        if type(first) is list and lengths == list(self._sizes) and not (holds_arrays or is_table):
             return [copy.deepcopy(values[instance][row]) for instance, row in self._picks]
         if len(set(lengths)) > 1:
             return first
-        items = map(self, list(zip(*values, strict=True)))
+        items = [self(each, probes.get(at)) for at, each in enumerate(zip(*values, strict=True))]
         if isinstance(first, deque):
             return deque(items, first.maxlen)
+        if isinstance(first, tuple) and all(map(operator.is_, items, first)):
+            return first
         return getattr(first, "_make", type(first))(items)
 
-    def _object(self, values: Sequence[Any]) -> Any:
-        """A helper of a class of its own may hold the members' arrays too."""
-        first, size = values[0], self._sizes[0]
-        if hasattr(first, "__dict__") and any(x.shape[:1] == (size,) for x in arrays_in(first)):
-            first = self._done[id(first)] = copy.copy(first)
-            vars(first).update(self(list(map(vars, values))))
-        return first
+    def _member_axis(self, values: Sequence[Any], probe: Any) -> int | None:
+        """A helper may have it anywhere, as a delay line of the shape (lag, member) has."""
+        shape = (
+            probe.shape if isinstance(probe, np.ndarray) and probe.ndim == values[0].ndim else ()
+        )
+        axes = [at for at, n in enumerate(shape) if n == self.probe_size]
+        axes += [0] * (shape != values[0].shape or shape[:1] == (1,))
+        return next((axis for axis in axes if self._have_member_axis(values, axis)), None)
 
-    def _array(self, values: Sequence[Any]) -> Any:
+    def _view(self, values: Sequence[Any], axis: int, probe: Any) -> NDArray[Any] | None:
+        """The same part of the regrouped base, if these are parts of every member's share."""
         first, bases = values[0], [each.base for each in values]
-        if self._have_member_axis(bases) and bases[0].flags.c_contiguous:
-            offset, row_bytes = first.ctypes.data - bases[0].ctypes.data, bases[0][:1].nbytes
-            if offset < row_bytes and (len(first) == 1 or first.strides[0] == row_bytes):
-                shape = (len(self._picks), *first.shape[1:])
-                strides = (row_bytes, *first.strides[1:])
-                return np.ndarray(shape, first.dtype, self(bases), offset, strides)
-        rows = [values[instance][row : row + 1] for instance, row in self._picks]
-        return np.ascontiguousarray(np.concatenate(rows))
+        base, probe, count = bases[0], getattr(probe, "base", None), len(self._picks)
+        is_dense = isinstance(base, np.ndarray) and base.flags.c_contiguous and base.size
+        if not is_dense or (along := self._member_axis(bases, probe)) is None:
+            return None
+        row, size = base.itemsize * math.prod(base.shape[along + 1 :]), self._sizes[0]
+        offset = first.ctypes.data - base.ctypes.data
+        if offset % (size * row) >= row or (size > 1 and first.strides[axis] != row):
+            return None
+        # The axes before the members' grow with their number.
+        offset, *strides = (
+            each + int(each / (size * row)) * (count - size) * row
+            for each in (offset, *first.strides)
+        )
+        shape = list(first.shape)
+        shape[axis], strides[axis] = count, row
+        return np.ndarray(shape, first.dtype, self(bases, probe), offset, strides)
 
-    def _have_member_axis(self, values: Sequence[Any]) -> bool:
+    def _array(self, values: Sequence[Any], axis: int, probe: Any) -> Any:
+        if (view := self._view(values, axis, probe)) is not None:
+            return view
+        before = (slice(None),) * axis
+        rows = [values[instance][*before, row : row + 1] for instance, row in self._picks]
+        return np.ascontiguousarray(np.concatenate(rows, axis))
+
+    def _have_member_axis(self, values: Sequence[Any], axis: int = 0) -> bool:
         return all(
-            isinstance(value, np.ndarray) and value.shape[:1] == (size,)
+            isinstance(value, np.ndarray) and value.shape[axis : axis + 1] == (size,)
             for value, size in zip(values, self._sizes, strict=True)
         )
 
 
-def arrays_in(value: Any) -> Iterator[NDArray[Any]]:
-    """Through any containers and helper objects."""
+def first_attributes(simulation: Simulation) -> list[dict[str, Any]]:
+    """Those of each process, as `initialize` leaves them. The simulation is of no further use."""
+    try:
+        simulation.initialize()
+        return [dict(vars(process)) for process in simulation.processes]
+    finally:
+        simulation.abandon()
+
+
+def _parts(value: Any) -> dict[Any, Any]:
+    """The items of a container, or the attributes of a helper of a class of its own."""
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, list | tuple | deque):
+        return dict(enumerate(value))
+    state: Any = None if isinstance(value, _NO_HELPERS) else object.__getstate__(value)
+    plain, slots = state if isinstance(state, tuple) else (state, {})
+    return {**(plain or {}), **slots}
+
+
+def _arrays_in(value: Any) -> Iterator[NDArray[Any]]:
     pending, seen = [value], set[int]()
     while pending:
-        if id(value := pending.pop()) in seen or isinstance(value, _NO_HELPERS):
-            continue
-        seen.add(id(value))
-        if isinstance(value, np.ndarray):
+        if isinstance(value := pending.pop(), np.ndarray):
             yield value
-        elif isinstance(value, list | tuple | deque):
-            pending += value
-        else:
-            pending += (
-                value if isinstance(value, dict) else getattr(value, "__dict__", {})
-            ).values()
+        elif id(value) not in seen:
+            seen.add(id(value))
+            pending += _parts(value).values()
