@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from prefect_ensemble.analysis.export.request import export_results
     from prefect_ensemble.analysis.search.posterior.conversion import to_arviz
     from prefect_ensemble.engine.debugging import debug
+    from prefect_ensemble.engine.model_checks import check
     from prefect_ensemble.errors import EnsembleError, InputError
     from prefect_ensemble.local_run import posterior, simulate
     from prefect_ensemble.model.adapters.bmi import BmiModel
@@ -33,6 +34,7 @@ __all__ = [
     "Process",
     "SimlabModel",
     "Study",
+    "check",
     "debug",
     "diagnostic",
     "export_results",
@@ -55,6 +57,7 @@ _HOMES = {
     "analysis.search.posterior.conversion": ["to_arviz"],
     "local_run": ["posterior", "simulate"],
     "engine.debugging": ["debug"],
+    "engine.model_checks": ["check"],
     "errors": ["EnsembleError", "InputError"],
     "model.adapters.bmi": ["BmiModel"],
     "model.adapters.function": ["FunctionModel"],

@@ -43,7 +43,7 @@ def simulate(
 ) -> "xr.Dataset":
     """Run a study on this machine, with no Prefect server, and return its results.
 
-    If some members fail, a warning says so and their results are NaN.
+    If some members fail, a warning says so, and their results are NaN from then on.
 
     Args:
         study: A study, or the path of its file. Its own `store` and `cluster` are not used.
@@ -57,7 +57,8 @@ def simulate(
         redo: The members of `store` that start again: their numbers, "failed" or "nonfinite".
 
     Returns:
-        The dataset that `open_results` gives, with the scores of any validation sets.
+        The dataset that `open_results` gives, with the scores of any validation sets. It has every
+        member of the store, even those that only an earlier study asked for.
 
     Raises:
         InputError: The study was refused, and nothing was changed.
@@ -192,12 +193,19 @@ def _executor_for(setup: Setup, workers: int) -> Executor:
 
 
 def _run(setup: Setup, executor: Executor, *, keeps_state: bool) -> None:
-    with notebook_bar(), executor:
+    with notebook_bar() as conclude, executor:
         summary = run_and_score(setup, executor, keeps_state=keeps_state)
+        conclude(str(summary))
     if summary.failed and not (summary.computed or summary.cached):
         raise MembersFailedError(summary)
     if summary.failed:
-        warnings.warn(str(MembersFailedError(summary)), RuntimeWarning, stacklevel=3)
+        store = f", {summary.store!r}" * keeps_state
+        remedy = "".join(
+            f"\ndebug(study, {each.member}{store}) runs that member alone, and the coordinate "
+            "'error' of the results tells of each."
+            for each in summary.failures[:1]
+        )
+        warnings.warn(f"{MembersFailedError(summary)}{remedy}", RuntimeWarning, stacklevel=3)
 
 
 def _copy_into(group: "zarr.Group", contents: dict[str, bytes]) -> None:

@@ -55,25 +55,30 @@ def debug(
         )
     place = locate(store) if store else place_of(study) if study.store else in_memory()
     setup, catalog = Setup(study, place), find_catalog(place)
-    cohort = Cohort(setup.spec(), _one_member(setup, catalog, member))
+    members = _numbered(setup, catalog)
+    cohort = Cohort(setup.spec(), one_member(members, member))
     simulation = Simulation(cohort, range(1))
     try:
         with GlobalGenerators(seeds=True):
             return _run(simulation, _checks(catalog, cohort.spec.vectorized) if catalog else {})
     except Exception as error:
         note_moment(error, simulation)
-        error.add_note(f"In member {member} ({cohort.members.describe(0)}).")
+        error.add_note(f"In member {member} ({members.describe(int(member))}).")
         raise
     finally:
         simulation.abandon()
 
 
-def _one_member(setup: Setup, catalog: Catalog | None, member: int) -> Members:
+def _numbered(setup: Setup, catalog: Catalog | None) -> Members:
     """A store appends new members, so its numbers may differ from those of the study."""
     members = setup.experiment.members
     if catalog:
         with contextlib.suppress(KeyError):  # the study varies other parameters than the store
             members = merge_members(setup.experiment, setup.place, catalog)[0]
+    return members
+
+
+def one_member(members: Members, member: int) -> Members:
     if isinstance(member, bool) or member not in range(len(members)):
         raise InputError(f"member cannot be {member!r}. Give one from 0 to {len(members) - 1}.")
     return members.take([int(member)])

@@ -1,6 +1,7 @@
 """Checks of a model: does it continue from a checkpoint, and does it keep its members apart?"""
 
 import copy
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,17 +9,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.engine.debugging import one_member
+from prefect_ensemble.engine.planning.compiling import compile_model
+from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.planning.watching import SHARED_REMEDY, UNSEEDED_REMEDY
 from prefect_ensemble.engine.stepping.global_generators import GlobalGenerators
 from prefect_ensemble.engine.stepping.instances import new_simulation
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
 from prefect_ensemble.engine.stepping.spec import SimulationSpec
 from prefect_ensemble.engine.stepping.state import UnsavableError, load, save
+from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.model.failures import user_traceback
 from prefect_ensemble.model.objects import ObjectWalk
+from prefect_ensemble.processes.child import WorkerDiedError, call_in_child
+from prefect_ensemble.store.place import in_memory
 from prefect_ensemble.study.members import Members
+from prefect_ensemble.study.study import Study, as_study
 
 COMPANIONS = 5
+TOLERANCE = 1e-9
 _EVERY_STEP = 20
 _ONLY_UNSAVED = (
     " The saved outputs are the same, bit for bit, so this is harmless if it is the unused part of "
@@ -61,6 +70,65 @@ class Verdict:
 
 Runner = Callable[[Request], Trace]
 """Runs `run_request` in a new process."""
+
+
+def check(
+    study: Study | str | os.PathLike[str], member: int | None = None, tolerance: float = TOLERANCE
+) -> str:
+    """Test that a model continues from a checkpoint, and that its members do not affect each other.
+
+    One member runs several times, in new processes, and nothing is stored. A vectorized or compiled
+    model is also compared with plain runs.
+
+    Args:
+        study: A study, or the path of its file.
+        member: The member's number in the study. By default it is the middle one.
+        tolerance: How far a vectorized or compiled run may differ, as a share of the value.
+
+    Returns:
+        The member, and a line for each test.
+
+    Raises:
+        EnsembleError: A test failed. The message names the first variable that differs.
+
+    Example:
+        >>> from prefect_ensemble import Study, check
+        >>> print(check(Study(model="sir", clock={"stop": 8, "step": 1}, sweep={"beta": [0.5]})))
+        Member 0 (beta=0.5)
+        Restored at step 4 in a new process, the run is the same, bit for bit.
+        After another member in the same process, the run is the same.
+    """
+    verdict = check_model(as_study(study), member, tolerance)
+    if not verdict.passed:
+        raise EnsembleError(verdict.text)
+    return verdict.text
+
+
+def check_model(study: Study, member: int | None, tolerance: float) -> Verdict:
+    setup = Setup(study, in_memory())
+    members, spec = setup.experiment.members, setup.spec()
+    member = len(members) // 2 if member is None else member
+    one = one_member(members, member)
+
+    def run(request: Request) -> Trace:
+        try:
+            trace = call_in_child(spec.code.as_call(run_request, spec, request))
+        except WorkerDiedError as death:
+            trace = str(death)
+        if isinstance(trace, str):
+            stage = "continuing from a checkpoint" if request.state else "running"
+            raise EnsembleError(f"The model failed while {stage}. {trace}")
+        return trace
+
+    if spec.compiled:
+        spec.record_fields = compile_model(spec, members, [member], None, here=False).fields
+    verdicts = [check_restart(run, spec, one), check_independence(run, spec, members, member)]
+    if spec.vectorized:
+        verdicts.append(check_vectorization(run, spec, members, tolerance))
+    if spec.compiled:
+        verdicts.append(check_compilation(run, spec, one, tolerance))
+    lines = [f"Member {member} ({members.describe(member)})", *(each.text for each in verdicts)]
+    return Verdict(all(each.passed for each in verdicts), "\n".join(lines))
 
 
 def check_restart(run: Runner, spec: SimulationSpec, member: Members) -> Verdict:
@@ -161,7 +229,7 @@ def check_compilation(
             False,
             f"The compiled run differs from the interpreted one in {where}. Look for two "
             "attributes that share an array. If the model magnifies "
-            "rounding errors, raise --tolerance.",
+            "rounding errors, raise the tolerance.",
         )
     how = f"within {tolerance:g}" if difference(0) else "bit for bit"
     return Verdict(True, f"The compiled run is the same as the interpreted one, {how}.")

@@ -11,14 +11,16 @@ import importlib
 import importlib.abc
 import importlib.machinery
 import importlib.util
+import io
 import linecache
+import marshal
 import pickle
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -70,7 +72,7 @@ class Code:
             sys.modules.update(self.imported)
             IMPORTER.loaded.update(self.imported)
             try:
-                return pickle.dumps((self, cloudpickle.dumps(payload)))
+                return pickle.dumps((self, _dumps(payload)))
             except Exception as error:
                 raise InputError(
                     f"The model cannot be sent to the workers: {error}. Make open files, locks and "
@@ -83,6 +85,29 @@ class Code:
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"imported": {}}
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Keeps where code was written, so that a worker's traceback shows the lines of a cell."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is not CodeType:
+            return super().reducer_override(value)
+        file = value.co_filename
+        lines = [] if Path(file).is_file() else linecache.getlines(file)
+        return _load_code, (marshal.dumps(value), lines)
+
+
+def _dumps(payload: object) -> bytes:
+    _Pickler(stream := io.BytesIO()).dump(payload)
+    return stream.getvalue()
+
+
+def _load_code(packed: bytes, lines: list[str]) -> CodeType:
+    code: CodeType = marshal.loads(packed)
+    if lines:
+        linecache.cache[code.co_filename] = (len(lines), None, lines, code.co_filename)
+    return code
 
 
 def unpack(packed: bytes) -> Any:

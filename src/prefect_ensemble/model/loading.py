@@ -2,7 +2,9 @@
 
 import contextlib
 import importlib.metadata
+import logging
 import re
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -31,6 +33,7 @@ from prefect_ensemble.model.watching.reach import reachable
 
 ENTRY_POINT_GROUP = "prefect_ensemble.models"
 
+logger = logging.getLogger(__name__)
 
 # A value that a run has changed, such as a script's cache, with what it was before.
 _as_before_run: dict[tuple[Part, str], str] = {}
@@ -85,6 +88,8 @@ def load_model(reference: object, folder: Path) -> LoadedModel:
         if isinstance(reference, str):
             found, code, name = _import(reference.strip(), folder)
     opened = observer.take(was_brief=True)
+    for each in found.processes.values() if isinstance(found, Model) else [found]:
+        _warn_if_redefined(each)
     adapter = adapter_for(found)
     adapted = adapter.adapt() if adapter else None
     model = as_model(adapted.process if adapted else found)
@@ -114,6 +119,21 @@ def load_model(reference: object, folder: Path) -> LoadedModel:
     opened |= Opened({path: content_of(Path(path)) for path in its_code.compiled})
     home = Path(code.folder) if code else _home_of(model) or folder
     return LoadedModel(model, its_code, parts, unwatched, describe, home, opened, adapter)
+
+
+def _warn_if_redefined(given: object) -> None:
+    """Running a notebook's cell again makes a new class, and a study keeps the old one."""
+    if not isinstance(given, type | FunctionType) or given.__module__ != "__main__":
+        return
+    latest = getattr(sys.modules["__main__"], name := given.__qualname__, given)
+    if latest is not given and getattr(latest, "__qualname__", None) == name:
+        old, new = ObjectWalk(), ObjectWalk()
+        if (old.visit(given), old.parts) != (new.visit(latest), new.parts):
+            logger.warning(
+                "%s has been edited, but this study keeps the version that it was made with. To "
+                "run the new one, make the study again.",
+                name,
+            )
 
 
 def _home_of(model: Model) -> Path | None:

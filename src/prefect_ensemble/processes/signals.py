@@ -3,7 +3,7 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 WARNINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -22,6 +22,32 @@ def warnings_interrupt() -> Iterator[None]:
     finally:
         for number, former in previous.items():
             signal.signal(number, former)
+
+
+@contextlib.contextmanager
+def interrupt_deferred(wind_up: Callable[[], object]) -> Iterator[threading.Event]:
+    """The first Ctrl-C calls `wind_up` in a thread, sets the event, and is raised after the block.
+
+    A second one is raised at once. Handlers of the user's own stay as they are.
+    """
+    is_main, came = threading.current_thread() is threading.main_thread(), threading.Event()
+    numbers = [n for n in WARNINGS if is_main and signal.getsignal(n) is signal.default_int_handler]
+
+    def defer(*_: object) -> None:
+        if came.is_set():
+            raise KeyboardInterrupt
+        came.set()
+        threading.Thread(target=wind_up, daemon=True).start()
+
+    for number in numbers:
+        signal.signal(number, defer)
+    try:
+        yield came
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.default_int_handler)
+    if came.is_set():
+        raise KeyboardInterrupt
 
 
 def describe_exit(code: int) -> str:

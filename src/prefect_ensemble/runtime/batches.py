@@ -5,6 +5,7 @@ import functools
 import logging
 import os
 import socket
+import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -22,7 +23,7 @@ from prefect_ensemble.model.failures import user_traceback
 from prefect_ensemble.processes.channel import Channel, Line, Note
 from prefect_ensemble.processes.child import WorkerDiedError, WorkerLeftError
 from prefect_ensemble.processes.output import show
-from prefect_ensemble.processes.signals import shutting_down, warnings_interrupt
+from prefect_ensemble.processes.signals import interrupt_deferred, shutting_down, warnings_interrupt
 from prefect_ensemble.runtime import events
 from prefect_ensemble.runtime.executors.executor import Executor, Needs
 from prefect_ensemble.runtime.meetings import legs
@@ -65,7 +66,11 @@ def run_members(run: Run, executor: Executor, listeners: Sequence[events.Listene
         return
     if executor.is_isolated:
         run.share_plan()
-    with warnings_interrupt(), events.Broadcast([*listeners, _Warnings()]) as broadcast:
+    with (
+        warnings_interrupt(),
+        _checkpoint_on_interrupt(run, executor) as interrupted,
+        events.Broadcast([*listeners, _Warnings()]) as broadcast,
+    ):
         whole = [(run.backlog, range(run.catalog.clock.steps))]
         for backlog, steps in legs(run, executor) if run.goes_in_legs else whole:
             workload = _Batches(run, backlog, steps, broadcast, executor.is_isolated)
@@ -74,6 +79,24 @@ def run_members(run: Run, executor: Executor, listeners: Sequence[events.Listene
                 for _ in rounds:
                     workload.show_progress()
                     broadcast.raise_errors()
+                    if interrupted.is_set():
+                        return
+
+
+def _checkpoint_on_interrupt(
+    run: Run, executor: Executor
+) -> contextlib.AbstractContextManager[threading.Event]:
+    """In this process, Ctrl-C would otherwise tear the model out of the middle of a step."""
+    can_resume = run.plan.keeps_state and run.plan.spec.checkpointable and run.catalog.clock.steps
+    if executor.is_isolated or not can_resume:
+        return contextlib.nullcontext(threading.Event())
+
+    def wind_up() -> None:
+        logger.warning("Stopping after this step, with a checkpoint. Interrupt again to stop now.")
+        with contextlib.suppress(EnsembleError):
+            run.request_stop()
+
+    return interrupt_deferred(wind_up)
 
 
 def show_output(event: events.Event) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import math
 import sys
 import time
+from collections.abc import Callable, Iterator
 
 from prefect_ensemble.io.durations import spell_duration
 from prefect_ensemble.runtime.events import listening, on_progress
@@ -24,11 +25,16 @@ class ProgressText:
         return f"{text}, about {spell_duration(left)} left" if left >= 1 else text
 
 
-def notebook_bar() -> contextlib.AbstractContextManager[None]:
-    """In a notebook, one bar for the runs inside this block. Plain HTML needs no widgets."""
+@contextlib.contextmanager
+def notebook_bar() -> Iterator[Callable[[str], object]]:
+    """In a notebook, one bar for the runs inside this block. Plain HTML needs no widgets.
+
+    Yields a function that puts a text in the bar's place.
+    """
     shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
     if not hasattr(shell, "kernel"):
-        return contextlib.nullcontext()
+        yield lambda text: None
+        return
     describe, display = ProgressText(), sys.modules["IPython.display"].display
     handle = display({"text/plain": ""}, raw=True, display_id=True)
 
@@ -37,4 +43,5 @@ def notebook_bar() -> contextlib.AbstractContextManager[None]:
         html = f'<progress value="{done:.2f}" max="{total}"></progress> {text}'
         handle.update({"text/html": html, "text/plain": text}, raw=True)
 
-    return listening(on_progress(draw))
+    with listening(on_progress(draw)):
+        yield lambda text: handle.update({"text/plain": text}, raw=True)
