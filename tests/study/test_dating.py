@@ -1,13 +1,11 @@
 """`{date}` in clocks and in the names of files."""
 
-import argparse
 import datetime
 
 import numpy as np
 import pytest
 
 from prefect_ensemble import InputError, Study, simulate
-from prefect_ensemble.cli.arguments import add_study, read_study
 from prefect_ensemble.integration.forms.form import Form
 from prefect_ensemble.integration.schedules import dates
 from prefect_ensemble.study.clock import ClockSpec
@@ -44,16 +42,6 @@ def test_outside_a_flow_the_date_is_todays():
     before = datetime.datetime.now(datetime.UTC).date()
     start = simulate(Study(model=Bucket, clock=CLOCK)).time.values[0].astype("M8[D]").item()
     assert start in (before, datetime.datetime.now(datetime.UTC).date())
-
-
-def test_a_command_takes_a_date_in_place_of_todays(tmp_path):
-    study = tmp_path / "s.yaml"
-    study.write_text('model: sir\nclock: {start: "{date}", stop: "{date} + 2d", step: 1d}')
-    add_study(parser := argparse.ArgumentParser())
-    clock = read_study(parser.parse_args([str(study), "--date", "2024-01-31"])).clock
-    assert (clock.start, clock.stop) == ("2024-01-31", "2024-02-02")
-    with pytest.raises(InputError, match=r"is no date\. Write it as"):
-        read_study(parser.parse_args([str(study), "--date", "31.01.2024"]))
 
 
 def test_a_form_keeps_the_date_open_and_its_run_reads_that_days_file(tmp_path):

@@ -1,7 +1,6 @@
 """Arguments that several commands share."""
 
 import argparse
-import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,7 +21,6 @@ def add_study(parser: argparse.ArgumentParser) -> None:
         help="override the file, as in clock.stop=20, sweep.rate=[1,2] or rate=0.5",
     )
     parser.add_argument("--store", metavar="PATH", help="use this store in place of the study's")
-    parser.add_argument("--date", help="take this, as in 2025-03-01, for {date} in place of today")
 
 
 def add_store(parser: argparse.ArgumentParser) -> None:
@@ -82,11 +80,10 @@ def read_store(arguments: argparse.Namespace) -> "Place":
 
 
 def read_study(arguments: argparse.Namespace) -> "Study":
-    from prefect_ensemble.study.dating import filled, for_date
+    from prefect_ensemble.study.dating import filled
     from prefect_ensemble.study.study import Study
 
-    study = Study.from_file(arguments.study, arguments.set)
-    study = filled(for_date(study, _read_date(arguments.date)) if arguments.date else study)
+    study = filled(Study.from_file(arguments.study, arguments.set))
     if arguments.store is None:
         return study
     # Unlike a path in the file, one that was typed starts at the working folder.
@@ -94,13 +91,3 @@ def read_study(arguments: argparse.Namespace) -> "Study":
     return study.replace(
         store=arguments.store if is_url else Path(arguments.store).expanduser().absolute()
     )
-
-
-def _read_date(text: str) -> datetime.datetime:
-    try:
-        date = datetime.datetime.fromisoformat(text)
-    except ValueError:
-        raise InputError(
-            f"--date {text} is no date. Write it as 2025-03-01 or 2025-03-01T06:00."
-        ) from None
-    return date.replace(tzinfo=date.tzinfo or datetime.UTC)
