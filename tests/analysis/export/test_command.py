@@ -19,11 +19,6 @@ from tests.support import contents, run
 pytestmark = pytest.mark.xdist_group("export")
 
 
-@pytest.fixture(autouse=True)
-def logs_stay_as_they_are(monkeypatch):
-    monkeypatch.setattr("prefect_ensemble.cli.terminal.show_own_logs_only", lambda: None)
-
-
 @pytest.fixture
 def sir(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
