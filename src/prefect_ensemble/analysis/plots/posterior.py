@@ -97,8 +97,8 @@ def _draw_marginal(axes: "Axes", draws: NDArray[Any], prior: NDArray[Any]) -> No
         # Each to its own height: on one scale a wide prior would be a flat line.
         edges = np.exp(edges) if is_log else edges
         # The outline shows a peak that is narrower than a pixel.
-        style = {"facecolor": colour, "edgecolor": colour, "linewidth": 0.8, "alpha": 0.7}
-        axes.stairs(counts / counts.max(), edges, fill=True, label=label, **style)
+        heights = counts / counts.max()
+        axes.stairs(heights, edges, fill=True, fc=colour, ec=colour, lw=0.8, alpha=0.7, label=label)
     axes.set_xscale("log" if is_log else "linear")
 
 
@@ -126,12 +126,14 @@ def _fits(study: Study, place: Place, catalog: Catalog) -> list[tuple[str, Term]
     """Each with its title. A set that was held back borrows the error of one that was not."""
     terms = open_terms(study, place, catalog)
     fits = [(term.comparison.set_name, term) for term in terms]
-    lenders = [term for term in terms if not term.comparison.observations.scales]
+    lenders = {
+        term.comparison.output.name: term
+        for term in reversed(terms)
+        if not term.comparison.observations.scales
+    }
     for spec in (each for each in study.validation if not (each.error or each.rerun)):
         for comparison in compare(place, catalog, spec, study.folder):
-            for term in [t for t in lenders if t.comparison.output.name == comparison.output.name][
-                :1
-            ]:
+            if term := lenders.get(comparison.output.name):
                 title = f"{spec.name}, held back, with the error of {term.comparison.set_name}"
                 fits.append((title, replace(term, comparison=comparison)))
     return fits[:MOST_FITS]

@@ -13,11 +13,11 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from prefect_ensemble._compat.deep_pickle import DeepPickler
 from prefect_ensemble.engine.saving import view_of
 from prefect_ensemble.engine.stepping import global_generators
 from prefect_ensemble.engine.stepping.compiled import checkpoint
 from prefect_ensemble.engine.stepping.compiled.simulation import CompiledSimulation
-from prefect_ensemble.engine.stepping.deep_pickle import DeepPickler
 from prefect_ensemble.engine.stepping.simulation import IMMUTABLE, Simulation, own_copy
 from prefect_ensemble.engine.stepping.streams import restore_rng, rng_state
 

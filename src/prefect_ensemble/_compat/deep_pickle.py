@@ -27,9 +27,10 @@ class DeepPickler(pickle._Pickler):
         self._level += 1
         if self._level > _MOST_LEVELS:
             raise pickle.PicklingError("its objects are nested too deeply")
+        save = super().save  # type: ignore[misc]
         if self._level % _LEVELS_PER_THREAD or type(obj) in (str, int, float):
-            super().save(obj, save_persistent_id)
+            save(obj, save_persistent_id)
         else:
             with ThreadPoolExecutor(1) as thread:
-                thread.submit(super().save, obj, save_persistent_id).result()
+                thread.submit(save, obj, save_persistent_id).result()
         self._level -= 1
