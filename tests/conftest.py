@@ -16,7 +16,7 @@ import dask.config
 import pytest
 from hypothesis import HealthCheck, settings
 
-from prefect_ensemble.runtime.dask.settings import UNWATCHED
+from prefect_ensemble.runtime.dask_settings import UNWATCHED
 
 ROOT = Path(__file__).parents[1]
 DRAWING_IN_THE_BACKGROUND = [

@@ -20,7 +20,7 @@ from distributed.utils import get_ip
 from prefect_ensemble.processes import pool
 from prefect_ensemble.processes.child import THREAD_VARIABLES, warm_up
 from prefect_ensemble.processes.signals import WARNINGS
-from prefect_ensemble.runtime.dask.settings import UNWATCHED
+from prefect_ensemble.runtime.dask_settings import UNWATCHED
 
 
 async def work(options: argparse.Namespace) -> None:
