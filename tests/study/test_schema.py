@@ -13,6 +13,8 @@ from prefect_ensemble.study.document import parse
 from prefect_ensemble.study.schema import study_schema
 from tests.conftest import ROOT
 
+GOLDEN_STEPS = {"first", "killed_after", "then"}
+
 
 @pytest.fixture(scope="module")
 def validator():
@@ -38,7 +40,7 @@ def studies_of_the_project():
                 keys = parse(text)
                 for each in keys.values() if file.name == "studies.yaml" else [keys]:
                     if "model" in each:
-                        yield file, {key: each[key] for key in each.keys() - {"then"}}
+                        yield file, {key: each[key] for key in each.keys() - GOLDEN_STEPS}
 
 
 def test_every_study_of_the_project_is_valid(validator):

@@ -93,10 +93,12 @@ def check(
 
     Example:
         >>> from prefect_ensemble import Study, check
-        >>> print(check(Study(model="sir", clock={"stop": 8, "step": 1}, sweep={"beta": [0.5]})))
-        Member 0 (beta=0.5)
+        >>> study = Study(model="sir", clock={"stop": 8, "step": 1}, sweep={"beta": [0.3, 0.5]})
+        >>> print(check(study))
+        Member 1 (beta=0.5)
         Restored at step 4 in a new process, the run is the same, bit for bit.
         After another member in the same process, the run is the same.
+        2 members give the same together as alone, within 1e-09.
     """
     verdict = check_model(as_study(study), member, tolerance)
     if not verdict.passed:
