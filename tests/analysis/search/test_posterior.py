@@ -128,6 +128,13 @@ def test_a_flow_to_deploy_is_refused_at_once_without_priors_or_errors():
         posterior_flow(line(posterior={"ranges": {"slope": [0, 1]}}))
 
 
+def test_the_prior_that_is_drawn_has_many_points_and_meets_the_constraints(tmp_path):
+    study = priors(tmp_path, ranges={"level": [0, 1], "slope": [0, 1]}, require="level < slope")
+    drawn = Inference(study).prior(20_000)
+    assert len(drawn["level"]) == pytest.approx(10_000, rel=0.03)
+    assert drawn["level"].mean() == pytest.approx(1 / 3, abs=0.01)
+
+
 def test_a_set_that_was_held_back_is_drawn_with_the_error_of_another(tmp_path):
     sets = gauge(error={"normal": 3}), gauge(name="later"), gauge(name="other", compare="whole")
     simulate(study := line(*sets), tmp_path / "s")

@@ -42,6 +42,8 @@ _MOST_MEMBERS = 1000
 _MOST_OBSERVATIONS = 2000
 _COLUMNS = 3
 _BINS = 30
+_PRIOR_DRAWS = 30_000
+"""With only as many as there are members, a flat prior would look ragged."""
 _PRIOR_COLOUR = "#999999"
 
 
@@ -55,7 +57,7 @@ def add_pictures(
         stored = {name: each.values for name, each in read_derived(place, catalog).items()}
         stored |= read_members(place, catalog).columns
         draws = {name: stored[name] for name in result.parameters}
-        pictures = {"marginals": _marginals(inference.prior, draws)}
+        pictures = {"marginals": _marginals(inference.prior(_PRIOR_DRAWS), draws)}
         if len(draws) > 1:
             pictures["pairs"] = _pairs(draws)
         pictures["predictive"] = _predictive(_fits(inference.study, place, catalog), draws)

@@ -68,12 +68,12 @@ class Inference:
                 self._first = self._space.random(self._spec.members, self._generator(0))
         self.place = search_place(study, self._spec, "posterior")
         self._rounds = beside(self.place, "rounds")
-        self.prior = self._space.cases(self._first)
+        first = self._space.cases(self._first)
         self.setup = Setup(
-            self._study_of(self.prior), self.place, overwrite=overwrite, accept_change=accept_change
+            self._study_of(first), self.place, overwrite=overwrite, accept_change=accept_change
         )
         with under(study.file), under("posterior"):
-            self._check_scale_names(named)
+            self._check_scale_names(named, first)
         self.setup.check(wait=False)
         refuse_if_in_use(self._rounds)
         self._subject = self._describe_subject()
@@ -118,6 +118,11 @@ class Inference:
             warnings=warnings,
         )
 
+    def prior(self, tries: int) -> Columns:
+        """The first members, and those of so many more draws that meet the constraints."""
+        points = self._generator(2).random((tries, len(self._space.names)))
+        return self._space.cases(np.r_[self._first, points[self._space.allows(points)]])
+
     def _generator(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.study.seed, purpose])
 
@@ -125,7 +130,7 @@ class Inference:
         of_model = {name: column for name, column in cases.items() if name not in self._scales}
         return with_cases(self.study, of_model, keeps_repeats=True).replace(tensorboard=None)
 
-    def _check_scale_names(self, named: set[float | str | None]) -> None:
+    def _check_scale_names(self, named: set[float | str | None], first: Columns) -> None:
         experiment = self.setup.experiment
         taken = {*RESERVED_NAMES, *experiment.model.variables, *experiment.outputs.schedules}
         if len(self._scales) == len(self._space.names):
@@ -133,7 +138,7 @@ class Inference:
         for name in taken.intersection(self._scales) | {LOG_LIKELIHOOD} & {*taken, *self._scales}:
             raise InputError(f"the store would need the name '{name}' twice. Rename one of them.")
         for name in (each for each in self._space.names if each in named):
-            if self.prior[name].dtype.kind not in "iuf" or (self.prior[name] <= 0).any():
+            if first[name].dtype.kind not in "iuf" or (first[name] <= 0).any():
                 raise InputError(f"'{name}' is the scale of an error. Give it a prior above 0.")
 
     def _describe_subject(self) -> dict[str, str]:
