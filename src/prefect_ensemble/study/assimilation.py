@@ -59,10 +59,13 @@ class Observed:
 
     def pick(self, values: Floats, step: int) -> Floats:
         """Of the variable's values, by member: those that are observed at a step."""
+        return values.reshape(len(values), -1)[:, self.cells(step, values.shape[1:])]
+
+    def cells(self, step: int, shape: tuple[int, ...]) -> Positions:
+        """Those that are observed at a step, counted in C order."""
         entries = self.at(step)
         cells = [axis[entries] for axis in self.positions]
-        flat = np.ravel_multi_index(cells, values.shape[1:]) if cells else 0 * self.steps[entries]
-        return values.reshape(len(values), -1)[:, flat]
+        return np.asarray(np.ravel_multi_index(cells, shape)) if cells else 0 * self.steps[entries]
 
     def digest(self, steps: int) -> str:
         """Of the values that the first `steps` steps take in, those at the last label too."""

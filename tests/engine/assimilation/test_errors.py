@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 
-from prefect_ensemble import Process, Study, param, simulate, state
+from prefect_ensemble import Process, Study, index, param, simulate, state
+from prefect_ensemble.engine.assimilation import meeting
 from tests.engine.assimilation.models import Levels, series
 
 
@@ -55,6 +57,41 @@ def test_lognormal_errors_are_normal_ones_of_the_logarithm():
     gain = prior.var(ddof=1) / (prior.var(ddof=1) + 0.5**2)
     assert posterior.mean() == pytest.approx(prior.mean() + gain * (np.log(30) - prior.mean()))
     assert posterior.var(ddof=1) == pytest.approx((1 - gain) * prior.var(ddof=1))
+
+
+@pytest.mark.parametrize(("block", "piece"), [(20, 1000), (7, 20)])
+def test_a_field_is_updated_in_logarithms_where_observed_or_well_above_zero(
+    monkeypatch, block, piece
+):
+    class Field(Process):
+        z: float = param(0.0)
+        x = index()
+        level: np.ndarray = state(dims="x")
+
+        def initialize(self, ctx):
+            self.x = np.arange(4)
+            self.level = np.array([np.nan, self.z, 9 * np.exp(self.z / 2), np.exp(self.z)])
+            self.level[3] *= self.z > -6
+
+        def step(self, ctx):
+            pass
+
+    monkeypatch.setattr(meeting, "PIECE_VALUES", piece)
+    z = np.array([np.log(1e-3), *np.linspace(-5, 5, 19)])  # the first is 0, and counts as this
+    data = xr.DataArray([[1.0]], {"time": [1], "x": [3]})
+    study = Study(
+        model=Field,
+        clock={"stop": 1, "step": 1},
+        sweep={"z": z.tolist()},
+        validation={"name": "g", "data": data, "compare": "level", "error": {"lognormal": 0.5}},
+        assimilate={"observations": "g", "update": "level"},
+        encoding={"level": {"chunks": {"member": block}}},
+    )
+    gain = z.var(ddof=1) / (z.var(ddof=1) + 0.5**2)
+    z = (1 - gain) * z.mean() + np.sqrt(1 - gain) * (z - z.mean())
+    expected = np.stack([np.nan * z, z, 9 * np.exp(z / 2), np.exp(z)], axis=1)
+    expected[0, 3] -= 1e-3
+    np.testing.assert_allclose(simulate(study).level[:, 1], expected)
 
 
 def test_a_parameter_stays_when_the_state_that_began_as_it_is_updated():

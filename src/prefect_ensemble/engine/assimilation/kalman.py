@@ -20,13 +20,10 @@ _NUDGE = 0.1
 class KalmanFilter(Filter):
     def _prepare(self) -> Iterator[str]:
         scaled, observed = [], []
-        self._floors: dict[str, float] = {}
         for each, entries, forecasts in self.by_variable():
             values = each.values[entries]
             if each.error.kind == "lognormal":
                 forecasts = np.log(np.maximum(forecasts, _SMALLEST_RATIO * values))
-                if values.size:
-                    self._floors[each.variable] = _SMALLEST_RATIO * values.min()
                 values = np.log(values)
             scaled.append(forecasts / each.scales[entries])
             observed.append(values / each.scales[entries])
@@ -41,17 +38,36 @@ class KalmanFilter(Filter):
     def _update(self, piece: Piece, cells: Positions, values: Floats) -> Floats:
         survivors = values[self.alive]
         # A straight line through values and their logarithms would overshoot the observation.
-        in_logs = (survivors > self._floors.get(piece.name, np.inf)).all(axis=0)
-        positive = survivors[:, in_logs]
+        floors = self._floors(piece, cells, survivors)
+        old = survivors[:, in_logs := np.isfinite(floors)]
+        positive = np.maximum(old, floors[in_logs])
         survivors[:, in_logs] = logarithms = np.log(positive)
         survivors = self._moved(piece, cells, survivors)
-        survivors[:, in_logs] = positive * np.exp(survivors[:, in_logs] - logarithms)
+        factors = np.exp(survivors[:, in_logs] - logarithms)
+        # A value below its floor rises as the floor would, and falls by a share of itself.
+        survivors[:, in_logs] = np.maximum(old * factors, old + positive * (factors - 1))
         result = np.empty_like(values)
         result[self.alive] = survivors
         if self.donors:
             nudges = _NUDGE * (result[self._nudgers] - survivors.mean(axis=0))
             result[list(self.donors)] = result[list(self.donors.values())] + nudges
         return result
+
+    def _floors(self, piece: Piece, cells: Positions, survivors: Floats) -> Floats:
+        """The least value that counts in each cell, or infinity if it is not updated in logarithms.
+
+        Where no observation holds the result in place, members near 0 would make the others soar.
+        """
+        own: dict[int, float] = {}
+        for each, entries, _ in self.by_variable():
+            if each.variable == piece.name and each.error.kind == "lognormal":
+                observed = each.cells(self.step, piece.shape) - piece.cells.start
+                own.update(zip(observed, _SMALLEST_RATIO * each.values[entries], strict=True))
+        least = min(own.values(), default=np.inf)
+        floors = np.where((survivors > least).all(axis=0), least, np.inf)
+        is_observed = np.isin(cells, list(own))
+        floors[is_observed] = [own[cell] for cell in cells[is_observed]]
+        return floors
 
     def _moved(self, piece: Piece, cells: Positions, survivors: Floats) -> Floats:
         mean = survivors.mean(axis=0)
