@@ -108,7 +108,7 @@ def _of_study(study: Study) -> list[Any]:
         study.store and _of_store(setup.place),
         repr([catalog.fingerprint, catalog.output_fingerprint, catalog.scalars, catalog.schedules]),
         repr([watched and (watched.files, watched.listed), behaviour and behaviour.variables]),
-        repr([study.clock, setup.experiment.members.digest(), searches]),
+        repr([setup.study.clock, setup.experiment.members.digest(), searches]),
         [_of_validation(spec, setup.experiment) for spec in setup.study.validation],
     ]
 

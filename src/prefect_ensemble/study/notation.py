@@ -76,6 +76,8 @@ def _number(value: object) -> object:
 
 def _moment(value: object) -> datetime.datetime:
     """It keeps its time zone, in which it may fall on another day than in UTC."""
+    if isinstance(value, datetime.datetime) and value.tzinfo:
+        return value
     try:
         when = datetime.datetime.fromisoformat(str(value))
     except ValueError:
