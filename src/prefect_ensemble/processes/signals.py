@@ -10,6 +10,9 @@ WARNINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
 shutting_down = threading.Event()
 """Set once this process has been warned."""
 
+winding_up = threading.Event()
+"""Set while a Ctrl-C is being deferred."""
+
 
 @contextlib.contextmanager
 def warnings_interrupt() -> Iterator[None]:
@@ -37,6 +40,7 @@ def interrupt_deferred(wind_up: Callable[[], object]) -> Iterator[threading.Even
         if came.is_set():
             raise KeyboardInterrupt
         came.set()
+        winding_up.set()
         threading.Thread(target=wind_up, daemon=True).start()
 
     for number in numbers:
@@ -46,6 +50,8 @@ def interrupt_deferred(wind_up: Callable[[], object]) -> Iterator[threading.Even
     finally:
         for number in numbers:
             signal.signal(number, signal.default_int_handler)
+        if came.is_set():
+            winding_up.clear()
     if came.is_set():
         raise KeyboardInterrupt
 

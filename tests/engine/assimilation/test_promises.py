@@ -1,6 +1,7 @@
 """The same bits however a filter's run is divided, interrupted or extended."""
 
 import itertools
+import signal
 from collections import Counter, deque
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -12,7 +13,7 @@ import xarray as xr
 from prefect_ensemble import EnsembleError, InputError, Model, Process, link, simulate, state
 from tests.engine.assimilation.models import FLOWS, Level, Tank, Tanks, series, tank
 from tests.engine.faults import Crash, dying
-from tests.support import assert_same_members, copy_of, in_memory, results, run
+from tests.support import assert_same_members, calls, copy_of, in_memory, results, run
 
 KINDS = pytest.mark.parametrize("model", [Tank, Tanks])
 LAYOUTS = pytest.mark.parametrize("block", [None, 2])
@@ -61,6 +62,29 @@ def test_a_kill_at_any_storage_operation(model, method, block, stride):
         run(tank(4, **keys), place)
         assert_same(results(place), expected)
     assert at > 20
+
+
+class Interrupted(Tank):
+    def after_step(self, ctx):
+        if ctx.step == 3 and calls["interrupts"]:
+            calls["interrupts"] = 0
+            signal.raise_signal(signal.SIGINT)
+            raise OSError("Ctrl-C has also ended the program that this step was running.")
+
+
+@LAYOUTS
+def test_a_member_that_an_interrupt_breaks_is_not_replaced(block):
+    study, place = tank(model=Interrupted, block=block), in_memory()
+    run(study.replace(clock={"stop": 2, "step": 1}), place)
+    calls["interrupts"] = 1
+    former = signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored in a shell's job
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            run(study, place)
+    finally:
+        signal.signal(signal.SIGINT, former)
+    assert run(study, place).replaced == 0
+    assert_same(results(place), stored(study))
 
 
 def test_what_is_stored_and_scored():

@@ -10,12 +10,13 @@ from prefect_ensemble.engine.assimilation.copying import Copier
 from prefect_ensemble.engine.assimilation.exchange import Analysis
 from prefect_ensemble.engine.assimilation.instance import Instance, NoCheckpointError, assign
 from prefect_ensemble.engine.stepping import global_generators
-from prefect_ensemble.engine.stepping.batch_state import BatchState, member_error
+from prefect_ensemble.engine.stepping.batch_state import BatchState, StopBatch, member_error
 from prefect_ensemble.engine.stepping.block_commit import BlockCommit
 from prefect_ensemble.engine.stepping.compiled.simulation import CompiledSimulation
 from prefect_ensemble.engine.stepping.instances import new_recorder, new_simulation
 from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
 from prefect_ensemble.engine.stepping.state import load
+from prefect_ensemble.processes.signals import shutting_down, winding_up
 from prefect_ensemble.store.table import read_members
 from prefect_ensemble.study.schedules import count_before
 
@@ -115,7 +116,11 @@ class Stepper:
             raise
         except BaseException as error:
             instance.saved = before
-            return member_error(error, self._shared, instance.awake)
+            text = member_error(error, self._shared, instance.awake)
+            # The signal may have ended a program that the model ran, and a replacement is for good.
+            if shutting_down.is_set() or winding_up.is_set():
+                raise StopBatch from None
+            return text
         finally:
             heartbeat.rest()
         self._shared.lookout.files.settle(failed=False)
