@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -368,3 +369,29 @@ def test_a_vectorized_particle_takes_its_column_of_a_delay_line(lag, block):
     keys["validation"] = gauge | {"error": {"normal": 1e-3}}
     found = stored(tank(3, Delayed, block=block, **keys))
     np.testing.assert_allclose(found.storage, [[0, 0.4, 0.8, 1.2]] * 6)
+
+
+def summing(make):
+    """Particles that add up their leak in what their first step makes. All take that of 0.4."""
+
+    class Summing(Tanks):
+        def initialize(self, ctx):
+            self.storage, self.sums = 0 * self.leak, None
+
+        def step(self, ctx):
+            self.sums = (self.sums if ctx.step else make(len(self.leak))) + self.leak
+            self.storage = np.array(self.sums.sum(axis=0) if self.sums.ndim > 1 else self.sums)
+
+    gauge = {"name": "g", "data": series([0.4], [1]), "compare": "storage"}
+    keys = section(observations="g", update="leak", method="particle")
+    return tank(3, Summing, validation=gauge | {"error": {"normal": 1e-3}}, **keys)
+
+
+def test_a_vectorized_particle_takes_its_column_of_a_masked_array_that_a_step_made():
+    found = stored(summing(lambda n: np.ma.array(np.zeros((2, n)), mask=[[0] * n, [1] * n])))
+    np.testing.assert_allclose(found.storage, [[0, 0.4, 0.8, 1.2]] * 6)
+
+
+def test_a_series_with_a_row_for_each_particle_is_refused():
+    with pytest.raises(EnsembleError, match="keeps a Series with a row for each member"):
+        simulate(summing(lambda n: pd.Series(np.zeros(n))))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.engine.stepping.casting import OutputError
 from prefect_ensemble.engine.stepping.simulation import Simulation
 from prefect_ensemble.engine.stepping.streams import MemberStreams
 from prefect_ensemble.model.context import Context
@@ -43,6 +44,8 @@ class Regrouping:
         if isinstance(first, np.ndarray):
             axis = self._member_axis(values, probe)
             return first if axis is None else self._array(values, axis, probe)
+        if _is_frame(first):
+            return self._frame(values, probe)
         if any(type(each) is not type(first) for each in values):
             return first
         if isinstance(first, list | tuple | deque):
@@ -73,6 +76,18 @@ class Regrouping:
             return first
         return getattr(first, "_make", type(first))(items)
 
+    def _frame(self, values: Sequence[Any], probe: Any) -> Any:
+        """The labels of its rows cannot be dealt out with them."""
+        first = values[0]
+        is_table = _is_frame(probe) and len(probe) in (0, len(first))
+        is_kept = self._picks == [(0, row) for row in range(self._sizes[0])]
+        if len(first) == self._sizes[0] and not (is_table or is_kept):
+            raise OutputError(
+                f"The model keeps a {type(first).__name__} with a row for each member, which "
+                "cannot be dealt out to other members. Keep those values in NumPy arrays."
+            )
+        return first
+
     def _member_axis(self, values: Sequence[Any], probe: Any) -> int | None:
         """A helper may have it anywhere, as a delay line of the shape (lag, member) has."""
         shape = (
@@ -80,6 +95,7 @@ class Regrouping:
         )
         axes = [at for at, n in enumerate(shape) if n == self.probe_size]
         axes += [0] * (shape != values[0].shape or shape[:1] == (1,))
+        axes += () if shape else range(1, values[0].ndim)  # a step has made it
         return next((axis for axis in axes if self._have_member_axis(values, axis)), None)
 
     def _view(self, values: Sequence[Any], axis: int, probe: Any) -> NDArray[Any] | None:
@@ -103,10 +119,13 @@ class Regrouping:
         return np.ndarray(shape, first.dtype, self(bases, probe), offset, strides)
 
     def _array(self, values: Sequence[Any], axis: int, probe: Any) -> Any:
-        if (view := self._view(values, axis, probe)) is not None:
+        is_masked = np.ma.isMaskedArray(values[0])
+        if not is_masked and (view := self._view(values, axis, probe)) is not None:
             return view
         before = (slice(None),) * axis
         rows = [values[instance][*before, row : row + 1] for instance, row in self._picks]
+        if is_masked:
+            return np.ma.concatenate(rows, axis)  # type: ignore[no-untyped-call]
         return np.ascontiguousarray(np.concatenate(rows, axis))
 
     def _have_member_axis(self, values: Sequence[Any], axis: int = 0) -> bool:
@@ -125,6 +144,10 @@ def first_attributes(simulation: Simulation) -> list[dict[str, Any]]:
         simulation.abandon()
 
 
+def _is_frame(value: Any) -> bool:
+    return hasattr(type(value), "iloc")
+
+
 def _parts(value: Any) -> dict[Any, Any]:
     """The items of a container, or the attributes of a helper of a class of its own."""
     if isinstance(value, dict):
@@ -139,7 +162,7 @@ def _parts(value: Any) -> dict[Any, Any]:
 def _arrays_in(value: Any) -> Iterator[NDArray[Any]]:
     pending, seen = [value], set[int]()
     while pending:
-        if isinstance(value := pending.pop(), np.ndarray):
+        if isinstance(value := pending.pop(), np.ndarray) or _is_frame(value):
             yield value
         elif id(value) not in seen:
             seen.add(id(value))
