@@ -395,3 +395,17 @@ def test_a_vectorized_particle_takes_its_column_of_a_masked_array_that_a_step_ma
 def test_a_series_with_a_row_for_each_particle_is_refused():
     with pytest.raises(EnsembleError, match="keeps a Series with a row for each member"):
         simulate(summing(lambda n: pd.Series(np.zeros(n))))
+
+
+def test_vectorized_particles_do_not_repeat_their_draws_from_the_global_generator():
+    class Drawing(Tanks):
+        draw: float = state()
+
+        def step(self, ctx):
+            self.draw = np.random.random(len(self.leak))
+
+    keys = {"observed": series([1], [2]), "outputs": ["flow", "draw"]}
+    filtered, free = stored(tank(4, Drawing, "particle", **keys)), tank(4, Drawing, **keys)
+    np.testing.assert_array_equal(
+        filtered.draw[:, 3:], stored(free.replace(assimilate=None)).draw[:, 3:]
+    )

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.engine.stepping.casting import OutputError
+from prefect_ensemble.engine.stepping.global_generators import GlobalGenerators, are_seeded
 from prefect_ensemble.engine.stepping.simulation import Simulation
 from prefect_ensemble.engine.stepping.streams import MemberStreams
 from prefect_ensemble.model.context import Context
@@ -137,11 +138,12 @@ class Regrouping:
 
 def first_attributes(simulation: Simulation) -> list[dict[str, Any]]:
     """Those of each process, as `initialize` leaves them. The simulation is of no further use."""
-    try:
-        simulation.initialize()
-        return [dict(vars(process)) for process in simulation.processes]
-    finally:
-        simulation.abandon()
+    with GlobalGenerators(seeds=are_seeded()):  # which gives them back as they were
+        try:
+            simulation.initialize()
+            return [dict(vars(process)) for process in simulation.processes]
+        finally:
+            simulation.abandon()
 
 
 def _is_frame(value: Any) -> bool:
