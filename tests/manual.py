@@ -24,7 +24,8 @@ PROGRESS = re.compile(r"^(Setting up\.|[\d,]+ of [\d,]+ members(, about .* left)
 
 
 def compare(expected, printed, example):
-    expected, printed = PROGRESS.sub("", expected), PROGRESS.sub("", printed)
+    expected, printed = (f"$\n{PROGRESS.sub('', each)}" for each in (expected, printed))
+    expected = expected.replace("\n...\n", "...\n")  # which may stand for no line at all
     leeway = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
     agrees = doctest.OutputChecker().check_output(expected, printed, leeway)
     assert agrees, f"{example}\nprinted\n{printed}\nand the page says\n{expected}"

@@ -58,7 +58,7 @@ def test_code_is_compiled_once_and_again_only_when_it_changes(tmp_path, monkeypa
 )
 def test_check_compares_with_the_interpreter(tmp_path, capfd, stop, code, text):
     assert cli.main(["check", project(tmp_path, stop=stop)]) == code
-    assert text in capfd.readouterr().out
+    assert text in "".join(capfd.readouterr())
 
 
 @pytest.mark.parametrize(("stop", "is_suggested"), [(5, False), (500_000_000, True)])
