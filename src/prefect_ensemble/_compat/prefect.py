@@ -51,9 +51,15 @@ def discard_undelivered() -> None:
     ends = []
     for service in list(_active_services):
         if service._loop and service._task and service._done_event:
-            service._loop.call_soon_threadsafe(service._task.cancel)
-            ends.append(asyncio.run_coroutine_threadsafe(service._done_event.wait(), service._loop))
+            ending = _cancel(service._task, service._done_event)
+            ends.append(asyncio.run_coroutine_threadsafe(ending, service._loop))
     concurrent.futures.wait(ends, _ENDING_SECONDS)
+
+
+async def _cancel(task: asyncio.Task[Any], done: asyncio.Event) -> None:
+    """Again and again, because closing a websocket waits for the server too."""
+    while not done.is_set() and task.cancel():
+        await asyncio.sleep(0.05)
 
 
 @contextlib.contextmanager
