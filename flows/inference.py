@@ -70,8 +70,9 @@ def posterior_flow(study: Study | str | os.PathLike[str]) -> Flow[[], PosteriorR
         ... validation: {name: school, file: sick.csv, compare: infected, error: poisson}
         ... posterior: {ranges: {beta: [0, 3]}}
         ... ''')
-        >>> posterior_flow("flu.yaml").to_deployment("flu", cron="0 2 * * 1").full_name
-        'posterior/flu'
+        >>> flu = posterior_flow("flu.yaml")
+        >>> flu.name
+        'posterior'
     """
     source = study if isinstance(study, Study) else Path(study).expanduser().absolute()
     posterior_section(loaded := as_study(source))

@@ -86,3 +86,8 @@ def on_undelivered(note: Callable[[], object]) -> Iterator[None]:
 def lend_client(runner: Any, client: object) -> None:
     """Put a task runner's Dask client where `prefect_dask.get_dask_client` looks for it."""
     runner._client = client
+
+
+def has_source(flow: Any) -> bool:
+    """Whether it came from `from_source`, and so knows its entry point."""
+    return flow._storage is not None

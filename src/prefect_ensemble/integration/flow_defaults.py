@@ -2,7 +2,9 @@
 
 import functools
 import inspect
+import logging
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
@@ -12,6 +14,7 @@ from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed
 
+from prefect_ensemble._compat.prefect import has_source
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.errors import EnsembleError, RunCancelledError
 from prefect_ensemble.integration.logs import relayed_logs
@@ -25,6 +28,8 @@ from prefect_ensemble.study.study import Study
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
+logger = logging.getLogger(__name__)
+
 
 class EnsembleFlow(Flow[Parameters, Result]):
     def __call__(self, *arguments: Any, **named: Any) -> Any:
@@ -37,6 +42,31 @@ class EnsembleFlow(Flow[Parameters, Result]):
         flow = super().with_options(**options)
         flow.__class__ = type(self)
         return flow
+
+    def to_deployment(self, *arguments: Any, **named: Any) -> Any:
+        if not self._name_after_variable():
+            logger.warning(
+                "The runs of this deployment will not find their flow. Keep it in a variable at "
+                "the top of a file, as in flu = study_flow('flu.yaml'), and deploy that."
+            )
+        return super().to_deployment(*arguments, **named)
+
+    async def ato_deployment(self, *arguments: Any, **named: Any) -> Any:
+        self._name_after_variable()
+        return await super().ato_deployment(*arguments, **named)
+
+    def _name_after_variable(self) -> bool:
+        """Prefect imports a run's flow by its function's name. Returns whether that will work."""
+        if "<locals>" not in self.fn.__qualname__ or has_source(self):
+            return True
+        # A script that imports the flow is a worse entry point than the module that made it.
+        for home, module in sorted(sys.modules.items(), key=lambda each: each[0] == "__main__"):
+            variables = getattr(module, "__dict__", {})
+            for name in [name for name, value in list(variables.items()) if value is self]:
+                if "__file__" in variables:
+                    self.__module__, self.__name__, self.fn.__qualname__ = home, name, name
+                    return True
+        return False
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         """Prefect records a study's name alone: its content may be large, or hold a password."""
