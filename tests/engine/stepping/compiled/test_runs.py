@@ -17,6 +17,8 @@ from tests.engine.assimilation.models import Tank, series, tank
 from tests.engine.stepping.compiled.models import COMPILED, PLAIN, catchment
 from tests.support import assert_same_members, in_memory, results, run
 
+pytestmark = pytest.mark.xdist_group("compiled")  # so that each model is compiled only once
+
 
 def computed(study):
     run(study, place := in_memory())
