@@ -31,6 +31,8 @@ DRAWING_IN_THE_BACKGROUND = [
     "websockets.client",
 ]
 
+SLOW_SERVERS = {"gridengine", "minio", "slurm"}
+
 pytest_plugins = ["tests.cluster.jobs.fixtures", "tests.flows.fixtures"]
 
 _home = tempfile.TemporaryDirectory(prefix="prefect-home-")
@@ -155,6 +157,14 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        chosen = item.callspec.params if hasattr(item, "callspec") else {}
+        if SLOW_SERVERS & {*item.fixturenames, chosen.get("site"), chosen.get("queue_system")}:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

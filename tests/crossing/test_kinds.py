@@ -60,6 +60,7 @@ class Kind:
 
 IN_TANK = {"start": "tank__start", "level": "tank__level"}
 IN_ONE_GO = {"has_clock": False, "has_checkpoints": False, "why_no_filter": "runs in one go"}
+QUICK = {"plain", "composed", "vectorized", "function"}
 KINDS = {
     "plain": Kind("native.py:Plain"),
     "composed": Kind("native.py:composed", leak="hole__leak", **IN_TANK),
@@ -139,7 +140,7 @@ class Project:
 
 @pytest.fixture(
     scope="module",
-    params=[pytest.param(name, marks=[pytest.mark.slow] * (name == "compiled")) for name in KINDS],
+    params=[pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in KINDS],
 )
 def project(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("crossing")

@@ -25,6 +25,7 @@ from prefect_ensemble.tasks import (
 from tests.support import assert_same_members, results, walk, write
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.usefixtures("prefect_api"),
     pytest.mark.filterwarnings("ignore:.*without a flow run id"),
 ]
@@ -37,7 +38,6 @@ def test_the_stock_task_runner_runs_the_members(tmp_path, dask_scheduler):
 
 
 @pytest.mark.parametrize("shares_the_cluster", [False, True])
-@pytest.mark.slow
 def test_inside_tasks_on_every_thread_of_the_stock_task_runner(
     tmp_path, dask_scheduler, shares_the_cluster
 ):
@@ -54,7 +54,6 @@ def test_inside_tasks_on_every_thread_of_the_stock_task_runner(
     assert outside() == [1, 1]
 
 
-@pytest.mark.slow
 def test_a_flows_own_tasks_get_processes_of_their_own():
     assert flow(lambda: task(lambda: os.getpid()).submit().result()).with_options(
         task_runner=EnsembleTaskRunner()

@@ -15,10 +15,9 @@ from tests.engine.assimilation.models import FLOWS, tank
 from tests.integration.harness import forecast_example
 from tests.integration.test_run_button import Pressed
 
-pytestmark = pytest.mark.xdist_group("deploy")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("deploy")]
 
 
-@pytest.mark.slow
 def test_a_run_and_an_advance_give_the_numbers_of_simulate(api, tmp_path):
     keys = {"observed": FLOWS[1:], "parameters": {"breaks_at": 0}, "cluster": {"workers": 1}}
     study = tank(3, store=tmp_path / "tank.zarr", **keys)

@@ -21,6 +21,8 @@ from prefect_ensemble import cli
 from prefect_ensemble.cli import terminal
 terminal.show_own_logs_only()
 from prefect_ensemble.integration.server import outage
+
+pytestmark = pytest.mark.slow
 outage.PATIENCE_SECONDS = 2
 sys.exit(cli.main())
 """
@@ -82,7 +84,7 @@ def test_members_go_on_through_an_outage_and_the_run_is_then_recorded(relayed):
     assert study.flow_runs()[-1].state.is_completed()
 
 
-@pytest.mark.parametrize("fault", ["killed", pytest.param("frozen", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("fault", ["killed", "frozen"])
 def test_a_run_that_has_lost_its_server_finishes_the_store_and_ends(relayed, monkeypatch, fault):
     study, relay = relayed
     monkeypatch.setattr(support, "COMMAND", [sys.executable, "-c", IMPATIENT])

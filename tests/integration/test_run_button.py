@@ -20,7 +20,7 @@ from prefect_ensemble.store.place import locate
 from tests.conftest import wait_until
 from tests.integration.harness import EXAMPLES, write_study
 
-pytestmark = pytest.mark.xdist_group("deploy")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("deploy")]
 TODAY = datetime.datetime.now(datetime.UTC).date()
 
 
@@ -63,7 +63,6 @@ def shape(file):
     return store.sizes["member"], str(store.time.values[-1])[:10]
 
 
-@pytest.mark.slow
 def test_a_what_if_has_its_own_store_and_starts_nothing(api, nightly):
     flow = study_flow(nightly, advance=True)
     tried = Pressed(api, flow, by="2d", sweep={"rate": "0,2"})
@@ -90,7 +89,6 @@ def test_a_what_if_has_its_own_store_and_starts_nothing(api, nightly):
 
 
 @pytest.mark.parametrize("values", [{"by": "1w"}, {"to": day(3650)}])
-@pytest.mark.slow
 def test_a_deployment_that_follows_the_calendar_stays_in_the_present(api, nightly, values):
     errors = Pressed(api, study_flow(nightly, advance=True), **values).logs(logging.ERROR)
     assert errors.startswith(f"{min(values)}: that would move the store to")

@@ -31,7 +31,7 @@ from tests.conftest import wait_until
 from tests.integration.harness import ENDED, background, serving, write_study
 from tests.integration.models import AWKWARD, Walk
 
-pytestmark = pytest.mark.xdist_group("deploy")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("deploy")]
 
 
 def assert_equals_a_straight_run(file, stop):
@@ -40,7 +40,6 @@ def assert_equals_a_straight_run(file, stop):
     xr.testing.assert_equal(advanced.position, straight.position)
 
 
-@pytest.mark.slow
 def test_scheduled_advances_equal_one_straight_run(api, tmp_path):
     start = f"{datetime.datetime.now(datetime.UTC):%Y-%m-%d %H:%M:%S}"
     file = write_study(tmp_path, "Walk", clock={"start": start, "stop": start, "step": "1s"})
@@ -58,7 +57,6 @@ def test_scheduled_advances_equal_one_straight_run(api, tmp_path):
     assert_equals_a_straight_run(file, max(run["expected_start_time"] for run in ended))
 
 
-@pytest.mark.slow
 def test_a_back_filled_run_takes_the_date_of_its_schedule(api, tmp_path):
     file = write_study(tmp_path, "Walk", store="results/{date}.zarr")
     in_tokyo = Cron("0 2 * * *", timezone="Asia/Tokyo", active=False)
@@ -118,7 +116,6 @@ def test_a_night_on_which_the_model_fails_at_once_leaves_a_report_and_an_event(a
     assert AWKWARD in event["payload"]["failures"][0]["error"]
 
 
-@pytest.mark.slow
 def test_overlapping_advances_wait_their_turn_and_both_count(api, tmp_path, monkeypatch):
     file = write_study(tmp_path, "Walk")
     call = f"from prefect_ensemble.flows import advance_ensemble as go; go('{file.name}', by=3)"

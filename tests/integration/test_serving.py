@@ -15,7 +15,7 @@ from tests.conftest import require, wait_until
 from tests.integration.harness import Api, serving, write_study
 from tests.integration.models import AWKWARD
 
-pytestmark = pytest.mark.xdist_group("deploy")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("deploy")]
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,6 @@ def page():
         browser.close()
 
 
-@pytest.mark.slow
 def test_the_form_is_filled_in_and_the_report_is_displayed(api, served, page, tmp_path):
     file, ui = served[0], api.url.removesuffix("/api") + "/v2"
     page.goto(f"{ui}/deployments/deployment/{api.deployment(file.stem)['id']}/run")
@@ -95,7 +94,6 @@ def test_a_wrong_value_fails_with_a_message_and_is_not_retried(api, served):
     assert "Traceback" not in api.logs(run["id"])
 
 
-@pytest.mark.slow
 def test_cancel_stops_the_workers_and_retry_resumes(api, served):
     file = served[1]
     gate, steps = file.with_name("closed"), file.with_name("steps")

@@ -9,7 +9,7 @@ from prefect_ensemble.cluster.jobs import JobState
 from prefect_ensemble.tasks import jobs as tasks
 from tests.cluster.jobs.samples import until_exists
 
-pytestmark = pytest.mark.usefixtures("prefect_api", "private_jobs")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("prefect_api", "private_jobs")]
 
 
 def test_a_retry_finds_a_living_job_and_replaces_a_failed_one():

@@ -43,6 +43,7 @@ def test_the_commands_options_reach_each_format(sir):
 
 
 @pytest.mark.parametrize("is_submitted", [False, True])
+@pytest.mark.slow
 def test_the_task_works_on_the_flows_cluster(stores, client, tmp_path, prefect_api, is_submitted):
     @flow(task_runner=EnsembleTaskRunner(address=client.scheduler.address))
     def exporting():

@@ -1,14 +1,11 @@
 """Fixtures for real Grid Engine and Slurm; `sites.py` tells how to run a command beside them.
 
 Mark tests that use them with `pytest.mark.xdist_group("queues")`, so that each starts only once.
-They count as slow.
 """
 
 import pytest
 
 from tests.cluster.jobs.sites import GridEngineSite, SlurmSite
-
-_CHOOSERS = ("site", "queue_system")
 
 
 @pytest.fixture(scope="session")
@@ -45,11 +42,3 @@ def private_jobs(tmp_path, monkeypatch):
     monkeypatch.setenv("PREFECT_ENSEMBLE_JOBS_FOLDER", str(tmp_path / "job records"))
     monkeypatch.setenv("PREFECT_ENSEMBLE_QUEUE_SYSTEM", "local")
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        chosen = item.callspec.params if hasattr(item, "callspec") else {}
-        if {"gridengine", "slurm"} & {*item.fixturenames, *map(chosen.get, _CHOOSERS)}:
-            item.add_marker(pytest.mark.slow)

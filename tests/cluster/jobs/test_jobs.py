@@ -245,6 +245,8 @@ def test_jobs_need_no_prefect():
     program = """
 import sys
 from prefect_ensemble.cluster import jobs
+
+pytestmark = pytest.mark.slow
 assert jobs.result(jobs.submit_function(abs, [-2]), timeout=120) == 2
 assert "prefect" not in sys.modules
 """

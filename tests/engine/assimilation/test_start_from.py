@@ -15,7 +15,9 @@ class CompiledTank(Tank):
         self.storage = self.storage + ctx.rng.uniform(0, 2) - self.leak * self.storage
 
 
-KINDS = pytest.mark.parametrize("model", [Tank, Tanks, CompiledTank])
+KINDS = pytest.mark.parametrize(
+    "model", [Tank, Tanks, pytest.param(CompiledTank, marks=pytest.mark.slow)]
+)
 
 
 def outlook(model, origin, **keys):

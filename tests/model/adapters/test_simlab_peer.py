@@ -10,7 +10,7 @@ from prefect_ensemble import InputError, SimlabModel, open_results, simulate, st
 from tests.model.adapters.conftest import run_in_peer
 from tests.model.adapters.simlab_models import cases
 
-pytestmark = pytest.mark.xdist_group("simlab")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("simlab")]
 CASES = cases()
 
 
@@ -35,7 +35,6 @@ def assert_same(ours, theirs, names, batch_dim):
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.slow
 def test_same_numbers_dimensions_types_and_attributes(old_stores, name):
     model, setup, batch_dim, hooks = CASES[name]
     ours = simulate(study_from_setup(setup, SimlabModel(model, hooks=hooks), batch_dim=batch_dim))
@@ -43,7 +42,6 @@ def test_same_numbers_dimensions_types_and_attributes(old_stores, name):
     assert_same(ours, open_results(old_stores / f"{name}.zarr"), outputs, batch_dim)
 
 
-@pytest.mark.slow
 def test_fastscape_killed_and_resumed(old_stores, tmp_path):
     killed = run_in_peer("fastscape", "tests.model.adapters.run_fastscape", tmp_path, 7)
     assert killed.returncode == 9, killed.stderr
