@@ -14,6 +14,8 @@ from tests.conftest import wait_until
 from tests.flows import support
 from tests.flows.support import assert_no_orphans, finish
 
+pytestmark = pytest.mark.slow
+
 UNAVAILABLE = b"HTTP/1.1 503 Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 IMPATIENT = """
 import sys
@@ -21,8 +23,6 @@ from prefect_ensemble import cli
 from prefect_ensemble.cli import terminal
 terminal.show_own_logs_only()
 from prefect_ensemble.integration.server import outage
-
-pytestmark = pytest.mark.slow
 outage.PATIENCE_SECONDS = 2
 sys.exit(cli.main())
 """

@@ -19,6 +19,8 @@ from prefect_ensemble.errors import EnsembleError, InputError
 from tests.cluster.jobs.samples import until_exists
 from tests.conftest import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def is_gone(pid):
     try:
@@ -245,8 +247,6 @@ def test_jobs_need_no_prefect():
     program = """
 import sys
 from prefect_ensemble.cluster import jobs
-
-pytestmark = pytest.mark.slow
 assert jobs.result(jobs.submit_function(abs, [-2]), timeout=120) == 2
 assert "prefect" not in sys.modules
 """
