@@ -100,13 +100,15 @@ def _libraries_with_their_own_generators():
 
 
 @pytest.fixture(autouse=True)
-def _own_logger_as_it_was():
-    """A command sets it up for the rest of its process, which here is that of later tests."""
+def _logging_as_it_was():
+    """A command sets it up for its whole process and its children, and so for later tests."""
     logger = logging.getLogger("prefect_ensemble")
     handlers, propagates, level = list(logger.handlers), logger.propagate, logger.level
     yield
     logger.handlers, logger.propagate = handlers, propagates
     logger.setLevel(level)
+    for name in ("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "DASK_LOGGING__DISTRIBUTED"):
+        os.environ.pop(name, None)
 
 
 def start_server(config):

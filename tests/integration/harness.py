@@ -81,6 +81,12 @@ class Api:
         lines = self.call("POST", "/logs/filter", logs=wanted)
         return "\n".join(line["message"] for line in lines)
 
+    def has_last_log_line(self, run_id):
+        """Each of the run's tasks ends with the same words."""
+        lines = self.call("POST", "/logs/filter", logs={"flow_run_id": {"any_": [run_id]}})
+        own = (line["message"] for line in lines if not line["task_run_id"])
+        return any(message.startswith("Finished in state") for message in own)
+
     def artifacts(self, run_id, kind):
         wanted = {"flow_run_id": {"any_": [run_id]}, "type": {"any_": [kind]}}
         return self.call("POST", "/artifacts/filter", artifacts=wanted, sort="CREATED_DESC")

@@ -42,7 +42,7 @@ class Pressed:
         return report["data"].replace("\\", "")
 
     def logs(self, level=0):
-        wait_until(lambda: "Finished in state" in self._api.logs(self.id))
+        wait_until(lambda: self._api.has_last_log_line(self.id))
         return self._api.logs(self.id, level)
 
 
