@@ -9,7 +9,7 @@ from prefect.context import TaskRunContext
 from prefect.states import Completed
 
 from prefect_ensemble.engine.run import Run
-from prefect_ensemble.engine.stepping.messages import Batch, BatchResult
+from prefect_ensemble.engine.running.messages import Batch, BatchResult
 from prefect_ensemble.integration.listeners import flow_listeners, log_line
 from prefect_ensemble.integration.logs import relayed_logs
 from prefect_ensemble.integration.task_defaults import ensemble_task

@@ -7,7 +7,7 @@ from prefect import get_run_logger
 
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
-from prefect_ensemble.engine.stepping.messages import BatchResult
+from prefect_ensemble.engine.running.messages import BatchResult
 from prefect_ensemble.engine.summary import Summary
 from prefect_ensemble.integration.assets import materialized
 from prefect_ensemble.integration.task_defaults import ensemble_task

@@ -1,6 +1,6 @@
 """The diary of a compiled model, which cannot write one itself."""
 
-from prefect_ensemble.engine.stepping.compiled.simulation import CompiledSimulation
+from prefect_ensemble.engine.simulation.compiled.simulation import CompiledSimulation
 from tests.crossing.project.tank import drained
 
 

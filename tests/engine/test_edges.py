@@ -11,7 +11,7 @@ import xarray as xr
 
 from prefect_ensemble import EnsembleError, InputError, Process, Study, param, simulate, state
 from prefect_ensemble.engine.dispatch import Dispatcher
-from prefect_ensemble.engine.stepping.messages import Position
+from prefect_ensemble.engine.running.messages import Position
 from prefect_ensemble.model.code import Code
 from prefect_ensemble.model.loading import load_model
 from prefect_ensemble.model.objects import ObjectWalk

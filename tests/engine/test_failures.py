@@ -15,7 +15,7 @@ from prefect_ensemble import InputError, Process, Study, param, simulate, state
 from prefect_ensemble.cli import main
 from prefect_ensemble.engine.dispatch import Dispatcher
 from prefect_ensemble.engine.planning.probe import ModelError
-from prefect_ensemble.engine.stepping.messages import BatchResult, Position
+from prefect_ensemble.engine.running.messages import BatchResult, Position
 from prefect_ensemble.io import backoff
 from prefect_ensemble.processes.child import WorkerDiedError
 from prefect_ensemble.store.lease import LEASE_SECONDS, Lease

@@ -13,7 +13,7 @@ from scipy import stats
 
 from prefect_ensemble import InputError, open_results, simulate
 from prefect_ensemble.cli import main
-from prefect_ensemble.engine.stepping.compiled.checkpoint import State
+from prefect_ensemble.engine.simulation.compiled.checkpoint import State
 from prefect_ensemble.format import stored_json
 from prefect_ensemble.store.catalog import (
     CATALOG_ATTRIBUTE,

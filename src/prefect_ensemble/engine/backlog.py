@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from prefect_ensemble.engine.dispatch import Dispatcher
-from prefect_ensemble.engine.stepping.messages import Batch, BatchResult, Plan, Position, Suspects
+from prefect_ensemble.engine.running.messages import Batch, BatchResult, Plan, Position, Suspects
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.processes.child import WorkerDiedError
 from prefect_ensemble.store.checkpoints import CheckpointIndex

@@ -9,10 +9,10 @@ from typing import Any
 from prefect_ensemble.engine.planning.destination import place_of
 from prefect_ensemble.engine.planning.growth import merge_members
 from prefect_ensemble.engine.planning.setup import Setup
-from prefect_ensemble.engine.stepping.casting import Caster
-from prefect_ensemble.engine.stepping.global_generators import GlobalGenerators
-from prefect_ensemble.engine.stepping.moments import note_moment
-from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
+from prefect_ensemble.engine.simulation.casting import Caster
+from prefect_ensemble.engine.simulation.global_generators import GlobalGenerators
+from prefect_ensemble.engine.simulation.moments import note_moment
+from prefect_ensemble.engine.simulation.simulation import Cohort, Simulation
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.store.catalog import Catalog, find_catalog
 from prefect_ensemble.store.place import in_memory, locate

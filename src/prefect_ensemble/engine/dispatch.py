@@ -4,10 +4,10 @@ import math
 from collections import Counter, deque
 from collections.abc import Mapping
 
-from prefect_ensemble.engine.stepping.block import ALIKE_FAILURES
-from prefect_ensemble.engine.stepping.heartbeat import timeout_message
-from prefect_ensemble.engine.stepping.messages import BatchResult, Position, Suspects
-from prefect_ensemble.engine.stepping.moments import moment
+from prefect_ensemble.engine.running.block import ALIKE_FAILURES
+from prefect_ensemble.engine.running.heartbeat import timeout_message
+from prefect_ensemble.engine.running.messages import BatchResult, Position, Suspects
+from prefect_ensemble.engine.simulation.moments import moment
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.model.failures import dying_frames, kind_of
 from prefect_ensemble.processes.child import WorkerDiedError

@@ -13,11 +13,11 @@ from prefect_ensemble.engine.debugging import one_member
 from prefect_ensemble.engine.planning.compiling import compile_model
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.planning.watching import SHARED_REMEDY, UNSEEDED_REMEDY
-from prefect_ensemble.engine.stepping.global_generators import GlobalGenerators
-from prefect_ensemble.engine.stepping.instances import new_simulation
-from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
-from prefect_ensemble.engine.stepping.spec import SimulationSpec
-from prefect_ensemble.engine.stepping.state import UnsavableError, load, save
+from prefect_ensemble.engine.simulation.global_generators import GlobalGenerators
+from prefect_ensemble.engine.simulation.instances import new_simulation
+from prefect_ensemble.engine.simulation.simulation import Cohort, Simulation
+from prefect_ensemble.engine.simulation.spec import SimulationSpec
+from prefect_ensemble.engine.simulation.state import UnsavableError, load, save
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.model.failures import user_traceback
 from prefect_ensemble.model.objects import ObjectWalk

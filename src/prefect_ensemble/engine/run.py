@@ -14,7 +14,7 @@ from prefect_ensemble.engine.planning.provenance import with_provenance
 from prefect_ensemble.engine.planning.revise import apply
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.planning.watching import record_run
-from prefect_ensemble.engine.stepping.messages import (
+from prefect_ensemble.engine.running.messages import (
     GO_ON,
     PLAN,
     Batch,
@@ -22,7 +22,7 @@ from prefect_ensemble.engine.stepping.messages import (
     Plan,
     plan_digest,
 )
-from prefect_ensemble.engine.stepping.spec import SimulationSpec
+from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.engine.summary import Summary, summarize
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.store.archive import archive_checkpoints

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.engine.assimilation.record import count_replaced
-from prefect_ensemble.engine.stepping.messages import MOST_FAILURES
+from prefect_ensemble.engine.running.messages import MOST_FAILURES
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.nonfinite import describe_first, find_nonfinite

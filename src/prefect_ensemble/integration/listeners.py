@@ -11,7 +11,7 @@ from prefect import get_run_logger
 from prefect.context import FlowRunContext
 from prefect.states import Crashed
 
-from prefect_ensemble.engine.stepping.messages import Batch
+from prefect_ensemble.engine.running.messages import Batch
 from prefect_ensemble.integration.cancellation import Cancellation
 from prefect_ensemble.integration.task_defaults import ensemble_task
 from prefect_ensemble.processes.channel import Line

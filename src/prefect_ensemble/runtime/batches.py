@@ -14,9 +14,9 @@ from prefect_ensemble.engine.assimilation.cycles import Cycles
 from prefect_ensemble.engine.backlog import Backlog
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
-from prefect_ensemble.engine.stepping.batch import execute
-from prefect_ensemble.engine.stepping.block import BlockRun
-from prefect_ensemble.engine.stepping.messages import Batch, BatchResult, Plan, Position
+from prefect_ensemble.engine.running.batch import execute
+from prefect_ensemble.engine.running.block import BlockRun
+from prefect_ensemble.engine.running.messages import Batch, BatchResult, Plan, Position
 from prefect_ensemble.engine.summary import Summary
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.model.failures import user_traceback

@@ -8,7 +8,7 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Self
 
-from prefect_ensemble.engine.stepping.messages import Batch
+from prefect_ensemble.engine.running.messages import Batch
 from prefect_ensemble.processes.channel import Line
 from prefect_ensemble.runtime.threads import in_thread
 

@@ -1,8 +1,8 @@
 """Running the probe in a process of its own, since a model may crash or hang."""
 
 from prefect_ensemble.engine.planning.probe import Findings, Prober, Request, probe_member
-from prefect_ensemble.engine.stepping.heartbeat import timeout_message
-from prefect_ensemble.engine.stepping.spec import SimulationSpec
+from prefect_ensemble.engine.running.heartbeat import timeout_message
+from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.processes.child import WorkerDiedError, call_in_child
 from prefect_ensemble.runtime.executors.executor import Executor
 from prefect_ensemble.study.members import Members

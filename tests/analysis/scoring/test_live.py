@@ -11,7 +11,7 @@ from prefect_ensemble.analysis.scoring.live import LiveScores, Reading, Standing
 from prefect_ensemble.analysis.scoring.tensorboard import Board
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
-from prefect_ensemble.engine.stepping.batch import execute
+from prefect_ensemble.engine.running.batch import execute
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.volumes.memory import MemoryVolume
 from prefect_ensemble.study.observations.sections import ScoreName

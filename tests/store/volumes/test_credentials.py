@@ -9,7 +9,7 @@ import pytest
 from prefect_ensemble import InputError, open_results, simulate, storage_options
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
-from prefect_ensemble.engine.stepping.batch import execute
+from prefect_ensemble.engine.running.batch import execute
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.store.volumes.access import Access
 from tests.store.volumes.minio import KEY, SECRET

@@ -13,7 +13,7 @@ import xarray as xr
 from prefect_ensemble import InputError, open_results, simulate
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
-from prefect_ensemble.engine.stepping.batch import execute
+from prefect_ensemble.engine.running.batch import execute
 from prefect_ensemble.store.lease import Lease, StoreInUseError, current_owner
 from prefect_ensemble.store.place import Writer, locate
 from tests.flows.support import Project

@@ -12,7 +12,7 @@ import pytest
 from prefect_ensemble import InputError, simulate
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
-from prefect_ensemble.engine.stepping.batch import execute
+from prefect_ensemble.engine.running.batch import execute
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.store.volumes.access import Access
 from prefect_ensemble.store.volumes.volume import StorageError

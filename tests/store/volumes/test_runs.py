@@ -13,7 +13,7 @@ from prefect_ensemble.analysis.export.request import Export
 from prefect_ensemble.cli import main
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
-from prefect_ensemble.engine.stepping.batch import execute
+from prefect_ensemble.engine.running.batch import execute
 from prefect_ensemble.store import lease
 from prefect_ensemble.store.catalog import find_catalog
 from prefect_ensemble.store.place import locate

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.engine.stepping.compiled.simulation import CompiledSimulation
-from prefect_ensemble.engine.stepping.regrouping import Regrouping, first_attributes
-from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
-from prefect_ensemble.engine.stepping.spec import SimulationSpec
-from prefect_ensemble.engine.stepping.state import is_parameter, load, read_state, read_statistics
+from prefect_ensemble.engine.simulation.compiled.simulation import CompiledSimulation
+from prefect_ensemble.engine.simulation.regrouping import Regrouping, first_attributes
+from prefect_ensemble.engine.simulation.simulation import Cohort, Simulation
+from prefect_ensemble.engine.simulation.spec import SimulationSpec
+from prefect_ensemble.engine.simulation.state import is_parameter, load, read_state, read_statistics
 from prefect_ensemble.store.checkpoints import Saved
 from prefect_ensemble.study.members import Members
 

@@ -15,10 +15,10 @@ from prefect_ensemble.engine.assimilation.filters import Filters
 from prefect_ensemble.engine.assimilation.helpers import warn_of_stale_helpers
 from prefect_ensemble.engine.assimilation.instance import Instance, values_of
 from prefect_ensemble.engine.assimilation.stepper import Stepper
-from prefect_ensemble.engine.stepping.batch_state import BatchState, StopBatch
-from prefect_ensemble.engine.stepping.block_commit import BlockCommit
-from prefect_ensemble.engine.stepping.messages import MOST_FAILURES
-from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
+from prefect_ensemble.engine.running.batch_state import BatchState, StopBatch
+from prefect_ensemble.engine.running.block_commit import BlockCommit
+from prefect_ensemble.engine.running.messages import MOST_FAILURES
+from prefect_ensemble.engine.simulation.simulation import Cohort, Simulation
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.checkpoints import Saved
 from prefect_ensemble.study.observations.matched import Floats

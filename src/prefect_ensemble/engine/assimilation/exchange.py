@@ -14,7 +14,7 @@ import numpy as np
 
 from prefect_ensemble.engine.assimilation.copying import Source
 from prefect_ensemble.engine.assimilation.meeting import Filter, Piece, pieces_of
-from prefect_ensemble.engine.stepping.messages import Plan
+from prefect_ensemble.engine.running.messages import Plan
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.store.arrays import with_checksum, without_checksum
 from prefect_ensemble.store.checkpoints import Saved

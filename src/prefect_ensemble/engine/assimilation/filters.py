@@ -5,7 +5,7 @@ import logging
 from prefect_ensemble.engine.assimilation.kalman import KalmanFilter
 from prefect_ensemble.engine.assimilation.meeting import Filter, TooFewMembersError
 from prefect_ensemble.engine.assimilation.particle import ParticleFilter
-from prefect_ensemble.engine.stepping.messages import Plan
+from prefect_ensemble.engine.running.messages import Plan
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.study.observations.matched import Floats
 

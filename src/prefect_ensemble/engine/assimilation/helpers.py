@@ -5,8 +5,8 @@ import copy
 import logging
 
 from prefect_ensemble.engine.assimilation.instance import assign
-from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
-from prefect_ensemble.engine.stepping.state import is_same
+from prefect_ensemble.engine.simulation.simulation import Cohort, Simulation
+from prefect_ensemble.engine.simulation.state import is_same
 
 logger = logging.getLogger(__name__)
 

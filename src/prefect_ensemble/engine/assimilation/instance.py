@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from prefect_ensemble.engine.stepping.casting import OutputError, as_array, in_declared_order
-from prefect_ensemble.engine.stepping.simulation import Simulation
-from prefect_ensemble.engine.stepping.state import UnsavableError, save
+from prefect_ensemble.engine.simulation.casting import OutputError, as_array, in_declared_order
+from prefect_ensemble.engine.simulation.simulation import Simulation
+from prefect_ensemble.engine.simulation.state import UnsavableError, save
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.store.checkpoints import Saved
 from prefect_ensemble.study.observations.matched import Floats

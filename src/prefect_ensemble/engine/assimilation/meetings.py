@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from prefect_ensemble.engine.assimilation.copying import Source
 from prefect_ensemble.engine.assimilation.cycles import position_of
 from prefect_ensemble.engine.assimilation.exchange import Exchange
-from prefect_ensemble.engine.stepping.messages import Plan
+from prefect_ensemble.engine.running.messages import Plan
 from prefect_ensemble.store.checkpoints import CheckpointIndex, Saved
 from prefect_ensemble.store.place import Writer
 from prefect_ensemble.store.verify import reset_blocks

@@ -9,13 +9,13 @@ import numpy as np
 from prefect_ensemble.engine.assimilation.copying import Copier
 from prefect_ensemble.engine.assimilation.exchange import Analysis
 from prefect_ensemble.engine.assimilation.instance import Instance, NoCheckpointError, assign
-from prefect_ensemble.engine.stepping import global_generators
-from prefect_ensemble.engine.stepping.batch_state import BatchState, StopBatch, member_error
-from prefect_ensemble.engine.stepping.block_commit import BlockCommit
-from prefect_ensemble.engine.stepping.compiled.simulation import CompiledSimulation
-from prefect_ensemble.engine.stepping.instances import new_recorder, new_simulation
-from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
-from prefect_ensemble.engine.stepping.state import load
+from prefect_ensemble.engine.simulation import global_generators
+from prefect_ensemble.engine.running.batch_state import BatchState, StopBatch, member_error
+from prefect_ensemble.engine.running.block_commit import BlockCommit
+from prefect_ensemble.engine.simulation.compiled.simulation import CompiledSimulation
+from prefect_ensemble.engine.simulation.instances import new_recorder, new_simulation
+from prefect_ensemble.engine.simulation.simulation import Cohort, Simulation
+from prefect_ensemble.engine.simulation.state import load
 from prefect_ensemble.processes.signals import shutting_down, winding_up
 from prefect_ensemble.store.table import read_members
 from prefect_ensemble.study.schedules import count_before

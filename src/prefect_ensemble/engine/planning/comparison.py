@@ -20,7 +20,7 @@ from prefect_ensemble.engine.planning.probe import (
     probe,
     probe_member,
 )
-from prefect_ensemble.engine.stepping.spec import SimulationSpec
+from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.model.watching.files import Opened
 from prefect_ensemble.model.watching.reach import plain_values
 from prefect_ensemble.store.catalog import Catalog

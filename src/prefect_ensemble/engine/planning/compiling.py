@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from prefect_ensemble.engine.planning.first_steps import FirstSteps
-from prefect_ensemble.engine.stepping.compiled.simulation import CompiledSimulation, kernel_for
-from prefect_ensemble.engine.stepping.compiled.trial import STEPS, Trial
-from prefect_ensemble.engine.stepping.records import CompileError, Fields
-from prefect_ensemble.engine.stepping.simulation import Cohort
-from prefect_ensemble.engine.stepping.spec import SimulationSpec
+from prefect_ensemble.engine.simulation.compiled.simulation import CompiledSimulation, kernel_for
+from prefect_ensemble.engine.simulation.compiled.trial import STEPS, Trial
+from prefect_ensemble.engine.simulation.records import CompileError, Fields
+from prefect_ensemble.engine.simulation.simulation import Cohort
+from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.model.failures import user_traceback
 from prefect_ensemble.processes.child import call_in_child

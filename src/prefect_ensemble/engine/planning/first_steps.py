@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.engine.planning.samples import Course
-from prefect_ensemble.engine.stepping.casting import (
+from prefect_ensemble.engine.simulation.casting import (
     OutputError,
     as_array,
     as_json,
@@ -18,9 +18,9 @@ from prefect_ensemble.engine.stepping.casting import (
     in_declared_order,
     is_date,
 )
-from prefect_ensemble.engine.stepping.global_generators import drawn_since
-from prefect_ensemble.engine.stepping.moments import note_moment
-from prefect_ensemble.engine.stepping.simulation import Cohort, Simulation
+from prefect_ensemble.engine.simulation.global_generators import drawn_since
+from prefect_ensemble.engine.simulation.moments import note_moment
+from prefect_ensemble.engine.simulation.simulation import Cohort, Simulation
 from prefect_ensemble.model.variables import Dims, Variable
 
 _CACHE_BYTES = 65_536

@@ -11,7 +11,7 @@ import numpy as np
 
 from prefect_ensemble.engine.planning.first_steps import FirstSteps, Seen
 from prefect_ensemble.engine.planning.sizing import BLOCK_BYTES, choose_blocking
-from prefect_ensemble.engine.stepping.recorder import index_digest
+from prefect_ensemble.engine.simulation.recorder import index_digest
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.model.variables import DATE_UNITS, Variable
 from prefect_ensemble.store.arrays import GIVEN_AS, TEXT, Array

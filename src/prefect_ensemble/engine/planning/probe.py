@@ -8,10 +8,10 @@ import numpy as np
 
 from prefect_ensemble.engine.planning.first_steps import FirstSteps, take_first_steps
 from prefect_ensemble.engine.planning.samples import MACHINE, Course, differing
-from prefect_ensemble.engine.stepping.block import RETRY_PAUSES
-from prefect_ensemble.engine.stepping.global_generators import GlobalGenerators
-from prefect_ensemble.engine.stepping.simulation import Cohort
-from prefect_ensemble.engine.stepping.spec import SimulationSpec
+from prefect_ensemble.engine.running.block import RETRY_PAUSES
+from prefect_ensemble.engine.simulation.global_generators import GlobalGenerators
+from prefect_ensemble.engine.simulation.simulation import Cohort
+from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.io.backoff import Backoff
 from prefect_ensemble.model.failures import user_traceback

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from prefect_ensemble.engine.planning.labels import Labels
 from prefect_ensemble.engine.planning.redo import Rewind
 from prefect_ensemble.engine.planning.sizing import Blocking
-from prefect_ensemble.engine.stepping.spec import SimulationSpec
+from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.store.catalog import (
     Catalog,
 )

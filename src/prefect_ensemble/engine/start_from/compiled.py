@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.engine.start_from.helpers import check_helper
 from prefect_ensemble.engine.start_from.source import SourceStore
-from prefect_ensemble.engine.stepping.compiled import checkpoint
-from prefect_ensemble.engine.stepping.compiled.simulation import CompiledSimulation
-from prefect_ensemble.engine.stepping.records import Address
-from prefect_ensemble.engine.stepping.simulation import Simulation
+from prefect_ensemble.engine.simulation.compiled import checkpoint
+from prefect_ensemble.engine.simulation.compiled.simulation import CompiledSimulation
+from prefect_ensemble.engine.simulation.records import Address
+from prefect_ensemble.engine.simulation.simulation import Simulation
 
 
 def take_over_compiled(

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prefect_ensemble.engine.stepping.state import is_same
-from prefect_ensemble.engine.stepping.streams import MemberStreams
+from prefect_ensemble.engine.simulation.state import is_same
+from prefect_ensemble.engine.simulation.streams import MemberStreams
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.context import Context
 from prefect_ensemble.model.process import Process, overrides

@@ -8,7 +8,7 @@ import numpy as np
 
 from prefect_ensemble.engine.planning.probe import Findings, Request
 from prefect_ensemble.engine.planning.setup import Setup
-from prefect_ensemble.engine.stepping.recorder import index_digest
+from prefect_ensemble.engine.simulation.recorder import index_digest
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.integration.forms.fields import spell
 from prefect_ensemble.integration.forms.form import Variant

@@ -1,0 +1,73 @@
+"""A batch as a plain function, which runs wherever the store can be reached."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+from prefect_ensemble.engine.running.batch_state import BatchState, StopBatch
+from prefect_ensemble.engine.running.block import BlockRun
+from prefect_ensemble.engine.running.block_commit import BlockCommit
+from prefect_ensemble.engine.simulation.global_generators import UnseededDrawError
+from prefect_ensemble.engine.running.heartbeat import Heartbeat
+from prefect_ensemble.engine.running.lookout import Lookout
+from prefect_ensemble.engine.running.messages import Batch, BatchResult, Plan
+from prefect_ensemble.engine.simulation.simulation import Cohort
+from prefect_ensemble.processes.channel import Channel
+from prefect_ensemble.store.arrays import DamagedChunkError
+from prefect_ensemble.store.checkpoints import CheckpointIndex
+from prefect_ensemble.store.pipeline import Pipeline
+from prefect_ensemble.store.table import TableReader
+from prefect_ensemble.store.verify import reset_blocks
+
+MakeBlockRun = Callable[[BatchState, Cohort, BlockCommit], Any]
+"""Gives what steps a block's members when its `run` is called."""
+
+logger = logging.getLogger(__name__)
+
+
+def execute(
+    batch: Batch, plan: Plan, channel: Channel, block_run: MakeBlockRun = BlockRun
+) -> BatchResult:
+    """Run whatever is pending in the batch's blocks. Calling it again repeats nothing."""
+    started = time.monotonic()
+    place, catalog, spec = batch.writer.place, plan.catalog, plan.spec
+    interval = min(plan.checkpoint.every_wall, plan.timeout or 1)
+    heartbeat = Heartbeat(batch.writer, channel, interval, plan.timeout)
+    checkpoints, batch.checkpoints = CheckpointIndex(place, catalog, batch.checkpoints), None
+    lookout = Lookout(batch, plan)
+    shared = BatchState(batch, plan, checkpoints, heartbeat, lookout)
+    table = TableReader(place, catalog)
+    with heartbeat, lookout.watching(), Pipeline() as pipeline:
+        for position, block in enumerate(batch.blocks):
+            try:
+                _run_block(block_run, shared, Cohort(spec, table.of_block(block)), pipeline, block)
+            except StopBatch:
+                shared.result.unfinished = batch.blocks[position:]
+                break
+        pipeline.drain()
+    shared.result.seconds = time.monotonic() - started
+    return shared.result
+
+
+def _run_block(
+    block_run: MakeBlockRun, shared: BatchState, cohort: Cohort, pipeline: Pipeline, block: int
+) -> None:
+    writer, plan, was_reset = shared.batch.writer, shared.plan, False
+    while True:
+        try:
+            commits = BlockCommit(
+                plan, writer, shared.checkpoints, pipeline, block, shared.batch.is_checked
+            )
+            block_run(shared, cohort, commits).run()
+            return
+        except UnseededDrawError:
+            pipeline.drain()
+            shared.heartbeat.finished = shared.result.computed + shared.result.failed
+        except DamagedChunkError as damage:
+            if was_reset:
+                raise
+            logger.warning("%s The members that share it start again.", damage)
+            pipeline.drain()
+            reset_blocks(writer, plan.catalog, [block], shared.checkpoints)
+            was_reset = True

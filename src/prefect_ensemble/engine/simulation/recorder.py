@@ -1,0 +1,185 @@
+"""Taking a simulation's snapshots."""
+
+import bisect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prefect_ensemble.engine.simulation.accumulators import EMPTY, result_of
+from prefect_ensemble.engine.simulation.casting import Caster, OutputError, as_array
+from prefect_ensemble.engine.simulation.simulation import IMMUTABLE, Simulation
+from prefect_ensemble.engine.simulation.spec import SimulationSpec
+from prefect_ensemble.model.fingerprint import digest
+from prefect_ensemble.store.buffers import BlockBuffers, Rows
+from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.store.status import NO_RESULT
+from prefect_ensemble.study.schedules import count_before
+
+Mask = NDArray[np.bool_] | None
+"""Some of a simulation's members, or None for all."""
+
+
+class _Channel:
+    """The outputs of one clock, or those of the end."""
+
+    def __init__(self, recorder: "Recorder", casters: list[Caster], in_series: bool) -> None:
+        self._recorder = recorder
+        # A NumPy call for each number would cost more than most steps, so scalars wait in lists.
+        self._scalars = [each for each in casters if in_series and not each.dims]
+        self._others = [each for each in casters if each not in self._scalars]
+
+    def attach(self, simulation: Simulation, snapshot: int) -> None:
+        self.snapshot = self._first = snapshot
+        self._series: list[tuple[Callable[[], Any], list[Any], Caster]] = [
+            (simulation.reader(each.name), [], each) for each in self._scalars
+        ]
+        self._direct = [(simulation.reader(each.name), each) for each in self._others]
+
+    def take(self) -> None:
+        for read, values, caster in self._series:
+            value = read()
+            values.append(value if type(value) in IMMUTABLE else caster.frozen(value))
+        if self._direct:
+            self.write(self._recorder.running)
+        self.snapshot += 1
+
+    def write(self, chosen: Mask) -> None:
+        for read, caster in self._direct:
+            self._recorder.write(caster, self.snapshot, read(), chosen)
+
+    def flush(self, buffers: BlockBuffers, row: int) -> None:
+        for _, values, caster in self._series:
+            if values:
+                buffers.write_series(caster.name, row, self._first, caster.series(values))
+                values.clear()
+        self._first = self.snapshot
+
+
+class Recorder:
+    """Serves the simulations of one block, one after another."""
+
+    def __init__(self, spec: SimulationSpec, catalog: Catalog, buffers: BlockBuffers) -> None:
+        self._spec, self._catalog, self._buffers = spec, catalog, buffers
+        casters = {name: Caster(catalog, name) for name in catalog.outputs}
+        self._statistics = [casters.pop(name) for name in spec.outputs.statistics]
+        clock_of = spec.outputs.clock_of
+        self._channels = [
+            (
+                _Channel(
+                    self,
+                    [casters[n] for n in casters if clock_of[n] == dim],
+                    not spec.vectorized,
+                ),
+                steps,
+            )
+            for dim, steps in spec.snapshot_steps.items()
+        ]
+        self._ends = [caster for name, caster in casters.items() if clock_of[name] is None]
+        variables = spec.model.variables
+        self._states = [name for name in casters if variables[name].kind != "diagnostic"]
+        self.takers = [channel.take for channel, _ in self._channels]
+        self.running: Mask = None
+
+    def attach(self, simulation: Simulation) -> None:
+        self._simulation, self.running = simulation, None
+        self._flushed_at, rows = simulation.step, simulation.rows
+        self._rows: Rows = rows[0]
+        if self._spec.steps_many:
+            is_run = rows[-1] - rows[0] + 1 == len(rows)
+            self._rows = slice(rows[0], rows[-1] + 1) if is_run else np.array(rows)
+        for channel, steps in self._channels:
+            channel.attach(simulation, count_before(steps, simulation.step))
+        # The store has the labels of the start; a model may move them afterwards.
+        for name, expected in () if simulation.step else self._catalog.index_digests.items():
+            if index_digest(name, self._labels_of(name)) != expected:
+                raise OutputError(
+                    f"This member's labels for '{name}' differ from those of the other members. "
+                    "If members have different grids, declare it as index(varies=True), or name "
+                    "it in a foreign model's varying_indexes."
+                )
+
+    def write(self, caster: Caster, snapshot: int, value: Any, chosen: Mask) -> None:
+        if not self._spec.steps_many:
+            self._buffers.write(caster.name, self._rows, snapshot, caster.one(value))
+        elif chosen is None:
+            values = caster.many(value, len(self._simulation.rows))
+            self._buffers.write(caster.name, self._rows, snapshot, values)
+        else:
+            rows = np.asarray(self._simulation.rows)[chosen]
+            self._buffers.write(
+                caster.name, rows, snapshot, caster.many(value, len(chosen))[chosen]
+            )
+
+    def flush(self) -> None:
+        self._flush(self.running, at_end=False)
+
+    def take_last(self, chosen: Mask) -> None:
+        """The snapshots that are due where the chosen members end, and their end-only outputs."""
+        for channel, steps in self._channels:
+            if channel.snapshot < len(steps) and steps[channel.snapshot] == self._simulation.step:
+                if self._spec.vectorized:
+                    channel.write(chosen)
+                else:
+                    channel.take()
+        self._flush(chosen, at_end=True)
+        for caster in self._ends:
+            value = self._simulation.reader(caster.name)()
+            # Even without a value: a shorter clock may have left one here.
+            if value is not None or caster.may_be_unset:
+                self.write(caster, 0, value, chosen)
+
+    def take_finalized(self, chosen: Mask) -> None:
+        """End-only state again, as `finalize` may have set it. Diagnostics may no longer work."""
+        for caster in self._ends if self._spec.finalizers else ():
+            if caster.name in self._states:
+                value = self._simulation.reader(caster.name)()
+                if value is not None:
+                    self.write(caster, 0, value, chosen)
+
+    def salvage(self, simulation: Simulation, step: int) -> int:
+        """After an error at `step`: keep the snapshots taken. Returns the step that they reach."""
+        if vars(self).get("_simulation") is not simulation:
+            return NO_RESULT
+        try:
+            for channel, _ in self._channels:
+                channel.flush(self._buffers, simulation.rows[0])
+        except (OutputError, ValueError, TypeError, OverflowError):
+            return NO_RESULT
+        lacking = [at[each.snapshot] for each, at in self._channels if each.snapshot < len(at)]
+        # Statistics are whole only for the intervals that had ended when they were last written.
+        for ends in self._catalog.interval_ends.values():
+            lacking += list(ends[bisect.bisect_right(ends, self._flushed_at) :][:1])
+        return min([step, *(int(each) - 1 for each in lacking)])
+
+    def unset(self, among: list[str] | None = None) -> list[str]:
+        """The saved variables that the model has not assigned."""
+        processes, addresses = self._simulation.processes, self._spec.addresses
+        return [
+            name
+            for name in (self._states if among is None else among)
+            if not hasattr(processes[addresses[name][0]], addresses[name][1])
+        ]
+
+    def _labels_of(self, index: str) -> Any:
+        return self._simulation.reader(index)()
+
+    def _flush(self, chosen: Mask, at_end: bool) -> None:
+        """A statistic is written as it stands, and again whenever its interval has gone on."""
+        spec, simulation = self._spec, self._simulation
+        for channel, _ in self._channels:
+            channel.flush(self._buffers, simulation.rows[0])
+        for caster in self._statistics:
+            name = caster.name
+            begun = count_before(spec.interval_starts[name], simulation.step)
+            if begun if spec.outputs.clock_of[name] else at_end:
+                running = simulation.statistics.get(name, EMPTY)
+                value = result_of(spec.outputs.statistics[name], running, spec.clock)
+                self.write(caster, max(begun - 1, 0), value if begun else None, chosen)
+        self._flushed_at = simulation.step
+
+
+def index_digest(name: str, labels: Any) -> str:
+    values = as_array(name, labels)
+    return digest(values.astype(float) if values.dtype.kind in "iuf" else values)
