@@ -9,9 +9,9 @@ import numpy as np
 from prefect_ensemble.engine.assimilation.copying import Copier
 from prefect_ensemble.engine.assimilation.exchange import Analysis
 from prefect_ensemble.engine.assimilation.instance import Instance, NoCheckpointError, assign
-from prefect_ensemble.engine.simulation import global_generators
 from prefect_ensemble.engine.running.batch_state import BatchState, StopBatch, member_error
 from prefect_ensemble.engine.running.block_commit import BlockCommit
+from prefect_ensemble.engine.simulation import global_generators
 from prefect_ensemble.engine.simulation.compiled.simulation import CompiledSimulation
 from prefect_ensemble.engine.simulation.instances import new_recorder, new_simulation
 from prefect_ensemble.engine.simulation.simulation import Cohort, Simulation

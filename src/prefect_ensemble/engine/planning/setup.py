@@ -33,9 +33,9 @@ from prefect_ensemble.engine.planning.recent_changes import RecentInputs
 from prefect_ensemble.engine.planning.redo import Redo, numbered, rewinds_of, terms_of
 from prefect_ensemble.engine.planning.revision import Revision, grown_catalog, outdated_members
 from prefect_ensemble.engine.planning.sizing import better_blocking
+from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.engine.start_from.helpers import HiddenByHelperError
 from prefect_ensemble.engine.start_from.origin import origin_of
-from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.format import Fingerprint
 from prefect_ensemble.store.catalog import (

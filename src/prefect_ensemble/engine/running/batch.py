@@ -8,10 +8,10 @@ from typing import Any
 from prefect_ensemble.engine.running.batch_state import BatchState, StopBatch
 from prefect_ensemble.engine.running.block import BlockRun
 from prefect_ensemble.engine.running.block_commit import BlockCommit
-from prefect_ensemble.engine.simulation.global_generators import UnseededDrawError
 from prefect_ensemble.engine.running.heartbeat import Heartbeat
 from prefect_ensemble.engine.running.lookout import Lookout
 from prefect_ensemble.engine.running.messages import Batch, BatchResult, Plan
+from prefect_ensemble.engine.simulation.global_generators import UnseededDrawError
 from prefect_ensemble.engine.simulation.simulation import Cohort
 from prefect_ensemble.processes.channel import Channel
 from prefect_ensemble.store.arrays import DamagedChunkError

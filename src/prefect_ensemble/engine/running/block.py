@@ -9,9 +9,9 @@ import numpy as np
 
 from prefect_ensemble.engine.running.batch_state import BatchState, StopBatch, member_error
 from prefect_ensemble.engine.running.block_commit import BlockCommit
+from prefect_ensemble.engine.running.messages import MOST_FAILURES
 from prefect_ensemble.engine.simulation.casting import OutputError
 from prefect_ensemble.engine.simulation.instances import new_recorder, new_simulation
-from prefect_ensemble.engine.running.messages import MOST_FAILURES
 from prefect_ensemble.engine.simulation.moments import present_step
 from prefect_ensemble.engine.simulation.simulation import Cohort, Simulation
 from prefect_ensemble.engine.simulation.state import UnsavableError, load, save

@@ -5,8 +5,8 @@ import copy
 import logging
 from collections.abc import Iterator
 
-from prefect_ensemble.engine.simulation.global_generators import GlobalGenerators, UnseededDrawError
 from prefect_ensemble.engine.running.messages import Batch, BatchResult, Plan
+from prefect_ensemble.engine.simulation.global_generators import GlobalGenerators, UnseededDrawError
 from prefect_ensemble.model.watching.files import Observer
 from prefect_ensemble.model.watching.reach import SharedState
 from prefect_ensemble.store.opened_notes import add_note

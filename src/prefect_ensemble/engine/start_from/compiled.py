@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.engine.start_from.helpers import check_helper
-from prefect_ensemble.engine.start_from.source import SourceStore
 from prefect_ensemble.engine.simulation.compiled import checkpoint
 from prefect_ensemble.engine.simulation.compiled.simulation import CompiledSimulation
 from prefect_ensemble.engine.simulation.records import Address
 from prefect_ensemble.engine.simulation.simulation import Simulation
+from prefect_ensemble.engine.start_from.helpers import check_helper
+from prefect_ensemble.engine.start_from.source import SourceStore
 
 
 def take_over_compiled(

@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.engine.simulation.compiled import checkpoint
+from prefect_ensemble.engine.simulation.simulation import Simulation
 from prefect_ensemble.engine.start_from.compiled import take_over_compiled
 from prefect_ensemble.engine.start_from.source import SourceStore
 from prefect_ensemble.engine.start_from.takeover import take_over
-from prefect_ensemble.engine.simulation.compiled import checkpoint
-from prefect_ensemble.engine.simulation.simulation import Simulation
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.format import Fingerprint, Kind, Part
 from prefect_ensemble.store.place import locate

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from prefect_ensemble.engine.start_from.helpers import GENERATORS, check_helper
-from prefect_ensemble.engine.start_from.source import SourceStore
 from prefect_ensemble.engine.simulation.regrouping import Regrouping, first_attributes
 from prefect_ensemble.engine.simulation.simulation import Simulation
 from prefect_ensemble.engine.simulation.state import is_same, read_state
+from prefect_ensemble.engine.start_from.helpers import GENERATORS, check_helper
+from prefect_ensemble.engine.start_from.source import SourceStore
 from prefect_ensemble.model.process import Process
 from prefect_ensemble.store.checkpoints import Saved
 

@@ -6,8 +6,8 @@ import xarray as xr
 
 from prefect_ensemble import InputError
 from prefect_ensemble.engine.planning.setup import Setup
-from prefect_ensemble.engine.simulation.compiled.simulation import CompiledSimulation
 from prefect_ensemble.engine.running.heartbeat import Heartbeat
+from prefect_ensemble.engine.simulation.compiled.simulation import CompiledSimulation
 from prefect_ensemble.engine.simulation.simulation import Cohort
 from prefect_ensemble.engine.simulation.state import load, save
 from prefect_ensemble.store.catalog import read_catalog
