@@ -10,12 +10,12 @@ import pytest
 import xarray as xr
 
 from prefect_ensemble import EnsembleError, InputError, Process, Study, param, simulate, state
+from prefect_ensemble.changes.objects import ObjectWalk
 from prefect_ensemble.engine.dispatch import Dispatcher
 from prefect_ensemble.engine.running.messages import Position
 from prefect_ensemble.model.code import Code
-from prefect_ensemble.model.loading import load_model
-from prefect_ensemble.model.objects import ObjectWalk
 from prefect_ensemble.processes.child import WorkerDiedError
+from prefect_ensemble.study.loading import load_model
 from tests.support import assert_same_members, clock, in_memory, results, run, walk, write
 
 MODULE = """

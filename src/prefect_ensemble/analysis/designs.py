@@ -9,12 +9,12 @@ from prefect_ensemble.engine.planning.destination import place_of
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.summary import MembersFailedError
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.model.loading import load_model
 from prefect_ensemble.store.catalog import find_catalog
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.status import PENDING, is_whole, read_status
 from prefect_ensemble.store.table import read_members
 from prefect_ensemble.study.identity import find
+from prefect_ensemble.study.loading import load_model
 from prefect_ensemble.study.members import (
     Columns,
     Draws,

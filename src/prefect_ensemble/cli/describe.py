@@ -9,8 +9,8 @@ import numpy as np
 
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import is_study_file
-from prefect_ensemble.model.loading import load_model
 from prefect_ensemble.model.variables import REQUIRED, Variable
+from prefect_ensemble.study.loading import load_model
 
 _SIGNS = {"ge": ">=", "gt": ">", "le": "<=", "lt": "<"}
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.changes.objects import ObjectWalk
 from prefect_ensemble.engine.debugging import one_member
 from prefect_ensemble.engine.planning.compiling import compile_model
 from prefect_ensemble.engine.planning.setup import Setup
@@ -20,7 +21,6 @@ from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.engine.simulation.state import UnsavableError, load, save
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.model.failures import user_traceback
-from prefect_ensemble.model.objects import ObjectWalk
 from prefect_ensemble.processes.child import WorkerDiedError, call_in_child
 from prefect_ensemble.store.place import in_memory
 from prefect_ensemble.study.members import Members

@@ -106,7 +106,7 @@ class Run:
     def close(self) -> None:
         """Give the store up. Any batch that is still running can no longer write."""
         self._lease.release()
-        self.experiment.loaded.excuse_own_changes()
+        self.experiment.loaded.refresh_fingerprint()
 
     def share_plan(self) -> None:
         """Leave the plan where workers in other processes will find it."""

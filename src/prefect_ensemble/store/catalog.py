@@ -10,12 +10,13 @@ from typing import Annotated, Any, Self, cast
 
 from pydantic import BaseModel, PlainValidator, ValidationError
 
+from prefect_ensemble.changes.record import Watched
 from prefect_ensemble.errors import InputError, require_format
 from prefect_ensemble.format import Kind, Part, stored_json
 from prefect_ensemble.store.arrays import Array, Index
 from prefect_ensemble.store.letter_case import refuse_case_clash
 from prefect_ensemble.store.place import Place, Writer
-from prefect_ensemble.store.watched import Behaviour, Watched
+from prefect_ensemble.store.watched import Behaviour
 from prefect_ensemble.study.clock import Clock, ClockSpec, Steps
 from prefect_ensemble.study.schedules import Schedule, Spacing, ends_of, steps_of
 

@@ -7,11 +7,11 @@ store's owner moves the notes into the catalog.
 import json
 import uuid
 
+from prefect_ensemble.changes.record import Watched
 from prefect_ensemble.errors import require_format
 from prefect_ensemble.format import stored
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place, Writer
-from prefect_ensemble.store.watched import Watched
 
 FORMAT_VERSION = 1
 

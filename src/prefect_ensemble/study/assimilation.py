@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.format import stored
+from prefect_ensemble.io.digests import digest
 from prefect_ensemble.model.composition import STEP_STAGES, Model
-from prefect_ensemble.model.fingerprint import digest
-from prefect_ensemble.model.loading import LoadedModel
 from prefect_ensemble.study.clock import Clock, Steps
+from prefect_ensemble.study.loading import LoadedModel
 from prefect_ensemble.study.members import Members
 from prefect_ensemble.study.observations.errors import ErrorModel
 from prefect_ensemble.study.observations.matched import Floats, Observations, Positions

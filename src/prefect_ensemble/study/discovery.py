@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from prefect_ensemble.changes.objects import ObjectWalk
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.format import stored
-from prefect_ensemble.model.fingerprint import digest
-from prefect_ensemble.model.loading import LoadedModel
-from prefect_ensemble.model.objects import ObjectWalk
+from prefect_ensemble.io.digests import digest
 from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.inputs.source import Input
+from prefect_ensemble.study.loading import LoadedModel
 from prefect_ensemble.study.members import Members
 from prefect_ensemble.study.study import Study
 

@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from prefect_ensemble.changes.objects import ObjectWalk
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.format import Fingerprint, Kind, Part, stored
+from prefect_ensemble.io.digests import digest
 from prefect_ensemble.model.code import LOADING
 from prefect_ensemble.model.composition import RESERVED_NAMES, STEP_STAGES, Model
-from prefect_ensemble.model.fingerprint import digest
-from prefect_ensemble.model.loading import LoadedModel, load_model
-from prefect_ensemble.model.objects import ObjectWalk
 from prefect_ensemble.model.values import cast_value, is_scalar
 from prefect_ensemble.model.variables import REQUIRED
 from prefect_ensemble.study.assimilation import Assimilation, open_assimilation, with_assimilation
@@ -25,6 +24,7 @@ from prefect_ensemble.study.dating import filled
 from prefect_ensemble.study.discovery import complete_outputs
 from prefect_ensemble.study.inputs.grids import check_grids
 from prefect_ensemble.study.inputs.source import Input, is_input, refuse_forcing
+from prefect_ensemble.study.loading import LoadedModel, load_model
 from prefect_ensemble.study.members import Members, build_members, fixed_values, parameter
 from prefect_ensemble.study.options import Encoding
 from prefect_ensemble.study.outputs import Outputs, build_outputs

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.io.digests import digest
 from prefect_ensemble.io.numbers import as_number
-from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.model.values import cast_column, is_mixed, mixed_column
 from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.study.cases import read_cases

@@ -25,8 +25,8 @@ from prefect_ensemble.analysis.scoring.metrics import Goal, goal_of, ranked_by, 
 from prefect_ensemble.analysis.scoring.scorecard import brief, picture_place
 from prefect_ensemble.analysis.scoring.scores import rerun_place
 from prefect_ensemble.analysis.scoring.traces import Trace, trace_of
+from prefect_ensemble.io.digests import digest
 from prefect_ensemble.io.wording import some_of, with_units
-from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.derived import Derived, read_derived
 from prefect_ensemble.store.place import Place, Writer

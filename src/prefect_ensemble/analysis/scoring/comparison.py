@@ -15,7 +15,7 @@ from prefect_ensemble.analysis.scoring.metrics import (
     ensemble_sums,
     goal_of,
 )
-from prefect_ensemble.model.fingerprint import digest
+from prefect_ensemble.io.digests import digest
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.reader import OutputReader, Reach

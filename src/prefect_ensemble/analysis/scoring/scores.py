@@ -22,7 +22,7 @@ from prefect_ensemble.engine.planning.probe import ModelError
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.summary import MembersFailedError
 from prefect_ensemble.errors import EnsembleError, InputError
-from prefect_ensemble.model.fingerprint import digest
+from prefect_ensemble.io.digests import digest
 from prefect_ensemble.runtime.probing import isolated_prober
 from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.derived import Derived, read_derived, replace_derived

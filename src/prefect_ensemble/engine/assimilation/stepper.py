@@ -123,7 +123,7 @@ class Stepper:
             return text
         finally:
             heartbeat.rest()
-        self._shared.lookout.files.settle(failed=False)
+        self._shared.monitor.files.settle(failed=False)
         return None
 
     def _wake(self, instance: Instance, step: int, analysis: Analysis | None) -> Simulation:

@@ -7,6 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.changes.files import Opened
+from prefect_ensemble.changes.reach import plain_values
+from prefect_ensemble.changes.record import Watched
 from prefect_ensemble.engine.planning import watching
 from prefect_ensemble.engine.planning.growth import Change
 from prefect_ensemble.engine.planning.probe import (
@@ -21,10 +24,8 @@ from prefect_ensemble.engine.planning.probe import (
     probe_member,
 )
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
-from prefect_ensemble.model.watching.files import Opened
-from prefect_ensemble.model.watching.reach import plain_values
 from prefect_ensemble.store.catalog import Catalog
-from prefect_ensemble.store.watched import Behaviour, Watched
+from prefect_ensemble.store.watched import Behaviour
 from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.members import Members
 
@@ -68,7 +69,7 @@ def run_probe(
     request = Request(total, study.watch.repeat_within, expected, wants_values=may_differ)
     findings = probe(prober, spec, request, members, candidates, study.retries)
     if is_here:
-        experiment.loaded.excuse_own_changes()
+        experiment.loaded.refresh_fingerprint()
     elif may_differ:
         here, there = plain_values(spec.classes), findings.values
         others = [name for name in here if there.get(name, here[name]) != here[name]]

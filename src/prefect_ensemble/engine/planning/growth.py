@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from prefect_ensemble.engine.planning.watching import is_ignored
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.format import Fingerprint, Kind, Part, stored
-from prefect_ensemble.model.fingerprint import digest
+from prefect_ensemble.io.digests import digest
 from prefect_ensemble.model.values import cast_value
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place

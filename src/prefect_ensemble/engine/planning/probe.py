@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from prefect_ensemble.changes.files import Observer, Opened
+from prefect_ensemble.changes.mentions import mentioned
+from prefect_ensemble.changes.reach import SharedState, plain_values
 from prefect_ensemble.engine.planning.first_steps import FirstSteps, take_first_steps
 from prefect_ensemble.engine.planning.samples import MACHINE, Course, differing
 from prefect_ensemble.engine.running.block import RETRY_PAUSES
@@ -15,9 +18,6 @@ from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.io.backoff import Backoff
 from prefect_ensemble.model.failures import user_traceback
-from prefect_ensemble.model.watching.files import Observer, Opened
-from prefect_ensemble.model.watching.mentions import mentioned
-from prefect_ensemble.model.watching.reach import SharedState, plain_values
 from prefect_ensemble.store.watched import Behaviour
 from prefect_ensemble.study.members import Members
 

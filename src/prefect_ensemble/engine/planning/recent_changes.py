@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from prefect_ensemble.engine.planning.growth import Change
 from prefect_ensemble.format import stored
-from prefect_ensemble.model.fingerprint import digest
+from prefect_ensemble.io.digests import digest
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.revision_window import RevisionWindow

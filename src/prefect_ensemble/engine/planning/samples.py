@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.model.fingerprint import digest
-from prefect_ensemble.model.objects import ObjectWalk
+from prefect_ensemble.changes.objects import ObjectWalk
+from prefect_ensemble.io.digests import digest
 from prefect_ensemble.store.watched import Sample
 from prefect_ensemble.study.identity import mix
 

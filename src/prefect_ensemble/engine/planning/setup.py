@@ -130,7 +130,7 @@ class Setup:
             self._compared = self._compared and (self._compared[0], comparison)
             if comparison:
                 watched = comparison.catalog.but(**_watch_of(comparison))
-                self._warn(*watching.doubts(self.experiment, watched))
+                self._warn(*watching.warnings(self.experiment, watched))
         return comparison
 
     def decide(self, prober: Prober | None = None) -> Revision:
@@ -291,7 +291,7 @@ class Setup:
             catalog = design(experiment, first)
         catalog = catalog.but(watched=watched, behaviour=findings.behaviour)
         catalog, labels = self._labelled(experiment, catalog, members, indexes)
-        self._warn(*watching.doubts(self.experiment, catalog))
+        self._warn(*watching.warnings(self.experiment, catalog))
         status = np.zeros(len(members), np.int8)
         return Revision(None, catalog, labels, spec, members, None, status, status > 0)
 

@@ -8,14 +8,15 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from prefect_ensemble.changes.files import ABSENT, Opened, content_of
+from prefect_ensemble.changes.mentions import VARIABLE
+from prefect_ensemble.changes.record import MIXED, MOST_FILES, Watched
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.model.fingerprint import digest
-from prefect_ensemble.model.watching.files import ABSENT, Opened, content_of
-from prefect_ensemble.model.watching.mentions import VARIABLE
+from prefect_ensemble.io.digests import digest
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.opened_notes import delete_notes, read_notes
 from prefect_ensemble.store.place import Place, Writer
-from prefect_ensemble.store.watched import MIXED, MOST_FILES, Behaviour, Watched
+from prefect_ensemble.store.watched import Behaviour
 from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.study import Study
 
@@ -125,7 +126,7 @@ def record_run(writer: Writer, experiment: Experiment, catalog: Catalog) -> Cata
     return catalog
 
 
-def doubts(experiment: Experiment, catalog: Catalog) -> Iterator[str]:
+def warnings(experiment: Experiment, catalog: Catalog) -> Iterator[str]:
     """All that could change without the store being refused, as far as that is known."""
     study = experiment.study
     for name, kind in experiment.unwatched().items():
@@ -141,10 +142,12 @@ def doubts(experiment: Experiment, catalog: Catalog) -> Iterator[str]:
             "their folder under watch.files."
         )
     if catalog.behaviour:
-        yield from _doubts_of_behaviour(study, catalog.behaviour, vectorized=catalog.piece > 0)
+        yield from _warnings_of_behaviour(study, catalog.behaviour, vectorized=catalog.piece > 0)
 
 
-def _doubts_of_behaviour(study: Study, behaviour: Behaviour, *, vectorized: bool) -> Iterator[str]:
+def _warnings_of_behaviour(
+    study: Study, behaviour: Behaviour, *, vectorized: bool
+) -> Iterator[str]:
     if behaviour.seconds > study.watch.repeat_within > 0:
         yield (
             f"The model is too costly to check by repeating: its first steps took "

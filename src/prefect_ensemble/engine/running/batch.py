@@ -9,8 +9,8 @@ from prefect_ensemble.engine.running.batch_state import BatchState, StopBatch
 from prefect_ensemble.engine.running.block import BlockRun
 from prefect_ensemble.engine.running.block_commit import BlockCommit
 from prefect_ensemble.engine.running.heartbeat import Heartbeat
-from prefect_ensemble.engine.running.lookout import Lookout
 from prefect_ensemble.engine.running.messages import Batch, BatchResult, Plan
+from prefect_ensemble.engine.running.monitor import SideEffectMonitor
 from prefect_ensemble.engine.simulation.global_generators import UnseededDrawError
 from prefect_ensemble.engine.simulation.simulation import Cohort
 from prefect_ensemble.processes.channel import Channel
@@ -35,10 +35,10 @@ def execute(
     interval = min(plan.checkpoint.every_wall, plan.timeout or 1)
     heartbeat = Heartbeat(batch.writer, channel, interval, plan.timeout)
     checkpoints, batch.checkpoints = CheckpointIndex(place, catalog, batch.checkpoints), None
-    lookout = Lookout(batch, plan)
-    shared = BatchState(batch, plan, checkpoints, heartbeat, lookout)
+    monitor = SideEffectMonitor(batch, plan)
+    shared = BatchState(batch, plan, checkpoints, heartbeat, monitor)
     table = TableReader(place, catalog)
-    with heartbeat, lookout.watching(), Pipeline() as pipeline:
+    with heartbeat, monitor.watching(), Pipeline() as pipeline:
         for position, block in enumerate(batch.blocks):
             try:
                 _run_block(block_run, shared, Cohort(spec, table.of_block(block)), pipeline, block)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from prefect_ensemble.engine.running.block_commit import BlockCommit
 from prefect_ensemble.engine.running.heartbeat import Heartbeat
-from prefect_ensemble.engine.running.lookout import Lookout
 from prefect_ensemble.engine.running.messages import Batch, BatchResult, Plan
+from prefect_ensemble.engine.running.monitor import SideEffectMonitor
 from prefect_ensemble.engine.simulation.moments import note_moment
 from prefect_ensemble.engine.simulation.simulation import Simulation
 from prefect_ensemble.model.failures import user_traceback
@@ -32,7 +32,7 @@ class BatchState:
     plan: Plan
     checkpoints: CheckpointIndex
     heartbeat: Heartbeat
-    lookout: Lookout
+    monitor: SideEffectMonitor
     result: BatchResult = field(default_factory=BatchResult)
     committed_at: float = field(default_factory=time.monotonic)
     unsaved_steps: int = 0
@@ -44,7 +44,7 @@ class BatchState:
         return not (self.batch.is_proven or self.result.computed or len(self.failure_kinds) > 1)
 
     def commit(self, commits: BlockCommit, wait: bool = True) -> None:
-        self.lookout.before_commit(self.result)
+        self.monitor.before_commit(self.result)
         commits.commit(self.result, wait=wait)
         self.committed_at, self.unsaved_steps = time.monotonic(), 0
 
@@ -64,5 +64,5 @@ def member_error(error: BaseException, shared: BatchState, simulation: Simulatio
         simulation.abandon()
     if not is_members:
         raise error
-    shared.lookout.files.settle(failed=True)
+    shared.monitor.files.settle(failed=True)
     return user_traceback(error)

@@ -132,7 +132,7 @@ class BlockRun:
             return text
         finally:
             heartbeat.rest()
-        self._shared.lookout.files.settle(failed=False)
+        self._shared.monitor.files.settle(failed=False)
         return None
 
     def _start(

@@ -11,7 +11,7 @@ from prefect_ensemble.engine.simulation.accumulators import EMPTY, result_of
 from prefect_ensemble.engine.simulation.casting import Caster, OutputError, as_array
 from prefect_ensemble.engine.simulation.simulation import IMMUTABLE, Simulation
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
-from prefect_ensemble.model.fingerprint import digest
+from prefect_ensemble.io.digests import digest
 from prefect_ensemble.store.buffers import BlockBuffers, Rows
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.status import NO_RESULT

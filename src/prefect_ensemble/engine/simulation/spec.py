@@ -7,11 +7,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from prefect_ensemble.changes.reach import definitions
 from prefect_ensemble.engine.simulation.records import Fields
 from prefect_ensemble.model.code import Code
 from prefect_ensemble.model.composition import STEP_STAGES, Model
 from prefect_ensemble.model.process import overrides
-from prefect_ensemble.model.watching.reach import definitions
 from prefect_ensemble.study.clock import Clock, Steps
 from prefect_ensemble.study.inputs.source import Input
 from prefect_ensemble.study.outputs import Outputs, along_clock

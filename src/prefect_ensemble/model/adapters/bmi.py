@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.io.digests import digest
 from prefect_ensemble.io.durations import MEAN_SECONDS_IN, unit_name
 from prefect_ensemble.model.adapters.adapter import (
     HARMLESS,
@@ -36,7 +37,6 @@ from prefect_ensemble.model.adapters.workspace import (
     template_values,
 )
 from prefect_ensemble.model.context import Context
-from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.model.variables import REQUIRED, Variable, index, state
 
 _TIME_TOLERANCE = 1e-6

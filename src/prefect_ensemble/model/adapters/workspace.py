@@ -13,9 +13,9 @@ import numpy as np
 
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.format import Fingerprint, Kind, Part
+from prefect_ensemble.io.digests import digest, file_digest
 from prefect_ensemble.model.adapters.adapter import listed, parameter_from
 from prefect_ensemble.model.context import Context
-from prefect_ensemble.model.fingerprint import digest, file_digest
 from prefect_ensemble.model.variables import REQUIRED, Variable
 from prefect_ensemble.processes.scratch import process_folder
 

@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TypedDict
 
+from prefect_ensemble.changes.source import library_version
 from prefect_ensemble.errors import EnsembleError
-from prefect_ensemble.model.fingerprint import library_version
 from prefect_ensemble.store.catalog import ROOT
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.volumes.volume import OwnershipLostError

@@ -13,12 +13,13 @@ import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.changes.objects import ObjectWalk
+from prefect_ensemble.changes.source import code_fingerprint
 from prefect_ensemble.errors import EnsembleError, InputError, suggest
 from prefect_ensemble.format import stored
+from prefect_ensemble.io.digests import digest
 from prefect_ensemble.model.code import Code, Source, collect
 from prefect_ensemble.model.failures import user_traceback
-from prefect_ensemble.model.fingerprint import code_fingerprint, digest
-from prefect_ensemble.model.objects import ObjectWalk
 from prefect_ensemble.study.observations.sections import Metric, ValidationSet, metric_name
 
 _FILE_MODULE = "_ensemble_metric"

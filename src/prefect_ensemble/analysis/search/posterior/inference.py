@@ -23,22 +23,22 @@ from prefect_ensemble.analysis.search.posterior.likelihood import (
 from prefect_ensemble.analysis.search.posterior.result import Marginal, PosteriorResult
 from prefect_ensemble.analysis.search.posterior.rounds import Rounds
 from prefect_ensemble.analysis.search.posterior.smc import Sampler
+from prefect_ensemble.changes.files import Opened
+from prefect_ensemble.changes.record import Watched
 from prefect_ensemble.engine.planning import watching
 from prefect_ensemble.engine.planning.growth import Change, refuse
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.summary import require_success
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.format import stored
+from prefect_ensemble.io.digests import digest
 from prefect_ensemble.model.composition import RESERVED_NAMES
-from prefect_ensemble.model.fingerprint import digest
 from prefect_ensemble.model.variables import Variable
-from prefect_ensemble.model.watching.files import Opened
 from prefect_ensemble.store.catalog import ROOT, disown, find_catalog, read_catalog
 from prefect_ensemble.store.derived import Derived, read_derived, replace_derived
 from prefect_ensemble.store.lease import Lease, refuse_if_in_use
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.posterior import LOG_LIKELIHOOD, OF_POSTERIOR
-from prefect_ensemble.store.watched import Watched
 from prefect_ensemble.study.members import Columns
 from prefect_ensemble.study.searches import Posterior
 from prefect_ensemble.study.section import under

@@ -11,10 +11,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from prefect_ensemble.changes.record import Watched
 from prefect_ensemble.errors import require_format
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.posterior import LOG_LIKELIHOOD
-from prefect_ensemble.store.watched import Watched
 from prefect_ensemble.study.members import Columns
 from prefect_ensemble.study.observations.matched import Floats
 

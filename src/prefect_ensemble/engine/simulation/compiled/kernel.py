@@ -20,7 +20,7 @@ from prefect_ensemble.engine.simulation.records import CompileError, Fields
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.errors import import_extra
 from prefect_ensemble.io.atomic import write_atomically
-from prefect_ensemble.model.fingerprint import digest
+from prefect_ensemble.io.digests import digest
 
 CACHE_VARIABLE = "PREFECT_ENSEMBLE_COMPILE_CACHE"
 _KEPT_SECONDS = 30 * 86_400

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble._compat.numpy import pcg64_memory
+from prefect_ensemble.changes.files import Observer
 from prefect_ensemble.engine.simulation.compiled.kernel import Kernel
 from prefect_ensemble.engine.simulation.compiled.seeding import seeded_states
 from prefect_ensemble.engine.simulation.compiled.trial import LONGEST_TEXT, Trial
@@ -17,7 +18,6 @@ from prefect_ensemble.engine.simulation.records import Address, key_of
 from prefect_ensemble.engine.simulation.simulation import Cohort, Simulation
 from prefect_ensemble.engine.simulation.spec import WINDOW, SimulationSpec
 from prefect_ensemble.model.context import Context
-from prefect_ensemble.model.watching.files import Observer
 from prefect_ensemble.study.identity import keys_of
 from prefect_ensemble.study.schedules import count_before
 

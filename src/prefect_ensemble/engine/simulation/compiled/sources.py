@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from prefect_ensemble.model.fingerprint import digest
+from prefect_ensemble.io.digests import digest
 from prefect_ensemble.model.process import Process
 
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))

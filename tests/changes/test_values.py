@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from prefect_ensemble import InputError, Process
-from prefect_ensemble.model.objects import ObjectWalk
-from tests.model.watching.support import late
+from prefect_ensemble.changes.objects import ObjectWalk
+from tests.changes.support import late
 
 HIDDEN = {
     "c.k": "@dataclasses.dataclass\nclass C:\n h: dataclasses.InitVar[float]\n"
@@ -78,7 +78,7 @@ ALL = [
 ]
 """
 DESCRIBE = """
-from prefect_ensemble.model.objects import ObjectWalk
+from prefect_ensemble.changes.objects import ObjectWalk
 for value in ALL:
     walk = ObjectWalk()
     print(type(value), repr(walk.visit(value, "value")), walk.parts)

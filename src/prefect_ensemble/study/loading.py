@@ -11,25 +11,22 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import NamedTuple
 
+from prefect_ensemble.changes.files import Observer, Opened, content_of, forget_late_imports
+from prefect_ensemble.changes.imported import as_imported
+from prefect_ensemble.changes.objects import ObjectWalk
+from prefect_ensemble.changes.reach import reachable
+from prefect_ensemble.changes.source import FILE_MODULE_PREFIX, code_fingerprint
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.format import Fingerprint, Kind, Part
+from prefect_ensemble.io.digests import digest
 from prefect_ensemble.model.adapters.adapter import Adapter, Discoverable, make_process
 from prefect_ensemble.model.adapters.recognition import adapter_for, is_simlab_model
 from prefect_ensemble.model.code import Code, collect, import_afresh
 from prefect_ensemble.model.composition import Model, as_model
 from prefect_ensemble.model.failures import user_traceback
-from prefect_ensemble.model.fingerprint import (
-    FILE_MODULE_PREFIX,
-    code_fingerprint,
-    digest,
-)
-from prefect_ensemble.model.objects import ObjectWalk
 from prefect_ensemble.model.places import is_local
 from prefect_ensemble.model.process import Process
 from prefect_ensemble.model.variables import Variable
-from prefect_ensemble.model.watching.files import Observer, Opened, content_of, forget_late_imports
-from prefect_ensemble.model.watching.imported import as_imported
-from prefect_ensemble.model.watching.reach import reachable
 
 ENTRY_POINT_GROUP = "prefect_ensemble.models"
 
@@ -39,7 +36,7 @@ logger = logging.getLogger(__name__)
 _as_before_run: dict[tuple[Part, str], str] = {}
 
 
-class Portrait(NamedTuple):
+class ModelFingerprint(NamedTuple):
     code: Code
     fingerprint: Fingerprint
     unwatched: dict[str, str]
@@ -52,14 +49,14 @@ class LoadedModel:
     fingerprint: Fingerprint
     unwatched: dict[str, str]
     """The values that the fingerprint cannot describe, with their types."""
-    describe: Callable[[bool], Portrait]
+    describe: Callable[[bool], ModelFingerprint]
     """As it is now; thoroughly, or as for a store that has no record of watched files."""
     home: Path
     """The folder from which its own files are named."""
     opened: Opened
     adapter: Adapter | None = None
 
-    def excuse_own_changes(self) -> None:
+    def refresh_fingerprint(self) -> None:
         """After it has run in this process: what it did to its own values is no edit."""
         if any(part.kind in (Kind.DEFINITION, Kind.VALUE) for part in self.fingerprint):
             with contextlib.suppress(Exception):
@@ -97,7 +94,7 @@ def load_model(reference: object, folder: Path) -> LoadedModel:
         modules = {source.path for source in code.modules.values()}
         code.data.update({k: v for k, v in opened.read.items() if k not in modules})
 
-    def describe(thorough: bool) -> Portrait:
+    def describe(thorough: bool) -> ModelFingerprint:
         walk, parts = ObjectWalk(thorough=thorough), {}
         if adapter and adapted:
             declaration = digest(walk.visit(adapter.definition()))
@@ -112,7 +109,7 @@ def load_model(reference: object, folder: Path) -> LoadedModel:
         for process in model.processes.values():
             if process.model_version:
                 parts[Part(Kind.VERSION, process.__name__)] = process.model_version
-        return Portrait(its_code, parts, walk.unwatched)
+        return ModelFingerprint(its_code, parts, walk.unwatched)
 
     its_code, parts, unwatched = describe(True)
     parts = {part: _as_before_run.get((part, each), each) for part, each in parts.items()}

@@ -18,8 +18,9 @@ from typing import Any
 
 import numpy as np
 
+from prefect_ensemble.changes.source import nested_code, source_of
 from prefect_ensemble.format import Fingerprint, Kind, Part, stored_fields
-from prefect_ensemble.model.fingerprint import digest, nested_code, source_of
+from prefect_ensemble.io.digests import digest
 from prefect_ensemble.model.places import is_local
 
 _BOOKKEEPING = {"__module__", "__doc__", "__dict__", "__weakref__", "__annotations__", "_abc_impl"}

@@ -2,33 +2,18 @@
 
 import ast
 import functools
-import hashlib
 import importlib.metadata
 import inspect
 import textwrap
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType
-from typing import Any
-
-import numpy as np
 
 from prefect_ensemble.format import Fingerprint, Kind, Part
+from prefect_ensemble.io.digests import digest
 from prefect_ensemble.model.code import Code, edited_lately, essential_tree
 
 FILE_MODULE_PREFIX = "_ensemble_model_"
-_SETTLED_SECONDS = 0.05
-
-
-def digest(data: str | bytes | np.ndarray[Any, Any]) -> str:
-    if isinstance(data, np.ndarray):
-        if data.dtype.kind not in "biufc":
-            return digest(repr(data.tolist()))
-        hasher = hashlib.sha256(f"{data.dtype}{data.shape}".encode())
-        hasher.update(np.ascontiguousarray(data).reshape(-1).view(np.uint8).data)
-        return hasher.hexdigest()[:32]
-    return hashlib.sha256(data.encode() if isinstance(data, str) else data).hexdigest()[:32]
 
 
 def code_fingerprint(code: Code) -> Fingerprint:
@@ -50,20 +35,6 @@ def text_digest(text: bytes) -> str:
         return digest(_dump(essential_tree(text)))
     except (SyntaxError, ValueError):
         return digest(text)
-
-
-def file_digest(path: Path) -> str:
-    status = path.stat()
-    # Within one tick of the file system's clock, a second write leaves the time as it is.
-    is_settled = status.st_ctime < time.time() - _SETTLED_SECONDS
-    read = _content_digest if is_settled else _content_digest.__wrapped__
-    return read(str(path), (status.st_size, status.st_ctime_ns))
-
-
-@functools.lru_cache(4096)
-def _content_digest(path: str, stamp: tuple[int, int]) -> str:
-    with Path(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def _dump(node: object) -> str:

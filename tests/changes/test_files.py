@@ -8,8 +8,8 @@ import pytest
 
 from prefect_ensemble import InputError, Study, simulate
 from prefect_ensemble.engine.run import Run
+from tests.changes.support import Project, late
 from tests.conftest import require
-from tests.model.watching.support import Project, late
 
 READ = "(HERE / 'k.txt').read_text()"
 IN_A_THREAD = """

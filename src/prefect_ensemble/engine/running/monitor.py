@@ -5,19 +5,19 @@ import copy
 import logging
 from collections.abc import Iterator
 
+from prefect_ensemble.changes.files import Observer
+from prefect_ensemble.changes.reach import SharedState
+from prefect_ensemble.changes.record import Watched
 from prefect_ensemble.engine.running.messages import Batch, BatchResult, Plan
 from prefect_ensemble.engine.simulation.global_generators import GlobalGenerators, UnseededDrawError
-from prefect_ensemble.model.watching.files import Observer
-from prefect_ensemble.model.watching.reach import SharedState
 from prefect_ensemble.store.opened_notes import add_note
-from prefect_ensemble.store.watched import Watched
 
 _COSTLY_SECONDS = 0.005
 """Beside a member of this cost, seeding is nothing, and repeating work would be much."""
 logger = logging.getLogger(__name__)
 
 
-class Lookout:
+class SideEffectMonitor:
     def __init__(self, batch: Batch, plan: Plan) -> None:
         catalog = self._catalog = plan.catalog
         self._writer, self._spec = batch.writer, plan.spec

@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from prefect_ensemble.changes.reach import names_in, reachable
+from prefect_ensemble.changes.source import is_compiled_from, text_digest
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.code import IMPORTER, Code, Source, edited_lately
-from prefect_ensemble.model.fingerprint import is_compiled_from, text_digest
 from prefect_ensemble.model.places import text_at_import
-from prefect_ensemble.model.watching.reach import names_in, reachable
 
 _PLAIN = (bool, int, float, complex, str, type(None))
 _ARITHMETIC = (

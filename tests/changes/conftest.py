@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from prefect_ensemble.model.code import Code
-from tests.model.watching.support import Project
+from tests.changes.support import Project
 
 
 @pytest.fixture

@@ -16,8 +16,9 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, Self
 
+from prefect_ensemble.changes.source import text_digest
+from prefect_ensemble.io.digests import file_digest
 from prefect_ensemble.model.code import Code
-from prefect_ensemble.model.fingerprint import file_digest, text_digest
 from prefect_ensemble.model.places import is_local, is_local_data
 
 ABSENT = "absent"

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prefect_ensemble.model.fingerprint import digest, nested_code
-from prefect_ensemble.model.objects import is_importable
+from prefect_ensemble.changes.objects import is_importable
+from prefect_ensemble.changes.source import nested_code
+from prefect_ensemble.io.digests import digest
 from prefect_ensemble.model.places import is_local
 from prefect_ensemble.model.process import Process
 

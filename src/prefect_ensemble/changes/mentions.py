@@ -10,11 +10,12 @@ from pathlib import Path, PurePath
 from types import FunctionType
 from typing import TypeGuard
 
+from prefect_ensemble.changes.files import content_of
+from prefect_ensemble.changes.reach import Global, names_in, reachable
+from prefect_ensemble.changes.source import nested_code
+from prefect_ensemble.io.digests import digest
 from prefect_ensemble.model.code import Code
-from prefect_ensemble.model.fingerprint import digest, nested_code
 from prefect_ensemble.model.places import is_local, is_local_data
-from prefect_ensemble.model.watching.files import content_of
-from prefect_ensemble.model.watching.reach import Global, names_in, reachable
 
 VARIABLE = "$"
 """Starts the name of an environment variable."""

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from prefect_ensemble import InputError
-from tests.model.watching.support import late
+from tests.changes.support import late
 
 # Where a number can be kept: the model's preamble, the expression that gives it, and other files.
 # @ stands for a name of its own, and # for the number.

@@ -8,7 +8,7 @@ import pytest
 
 from prefect_ensemble import InputError, Study, simulate
 from prefect_ensemble.format import Kind, Part
-from prefect_ensemble.model.loading import load_model
+from prefect_ensemble.study.loading import load_model
 from tests.support import write
 
 MODEL = """

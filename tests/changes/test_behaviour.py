@@ -12,7 +12,7 @@ from prefect_ensemble.cli import main
 from prefect_ensemble.engine.planning.samples import Course, differing
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import locate
-from tests.model.watching.support import late
+from tests.changes.support import late
 
 ENVIRONMENT = "os.environ['K']"
 
