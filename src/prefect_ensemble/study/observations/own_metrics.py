@@ -1,9 +1,6 @@
 """Metrics that users write: finding them, telling when they change, and sending them away."""
 
-import importlib
 import json
-import runpy
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,14 +12,13 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.changes.objects import ObjectWalk
 from prefect_ensemble.changes.source import code_fingerprint
-from prefect_ensemble.errors import EnsembleError, InputError, suggest
+from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.format import stored
 from prefect_ensemble.io.digests import digest
-from prefect_ensemble.model.code import Code, Source, collect
+from prefect_ensemble.model.code import Code, collect
 from prefect_ensemble.model.failures import user_traceback
+from prefect_ensemble.model.user_functions import import_function
 from prefect_ensemble.study.observations.sections import Metric, ValidationSet, metric_name
-
-_FILE_MODULE = "_ensemble_metric"
 
 
 @dataclass(frozen=True)
@@ -65,39 +61,10 @@ def load_own_metrics(spec: ValidationSet, folder: Path) -> list[OwnMetric]:
 def _load(metric: Metric, folder: Path) -> OwnMetric:
     walk = ObjectWalk()
     if isinstance(metric, str):
-        function, code = _import(metric, folder)
+        function, code = import_function(metric, folder)
         identity = metric_name(metric)
     else:
         function, identity = metric, walk.visit(metric)
         code = collect(walk.modules, folder)
     parts = json.dumps([identity, stored(walk.parts | code_fingerprint(code))], sort_keys=True)
     return OwnMetric(metric_name(metric), digest(parts), code, function)
-
-
-def _import(reference: str, folder: Path) -> tuple[Callable[..., Any], Code]:
-    """Not as a model is imported, which would displace the model's own modules."""
-    place, _, name = reference.rpartition(":")
-    file = folder / Path(place).expanduser() if place.endswith(".py") else None
-    if file and not file.is_file():
-        raise InputError(f"there is no file {file}. Relative paths start at the study.")
-    folder = file.parent if file else folder
-    loaded = set(sys.modules)
-    sys.path.append(str(folder))
-    importlib.invalidate_caches()
-    try:
-        if file:
-            names = runpy.run_path(str(file), run_name=_FILE_MODULE)
-            source = Source(str(file), file.read_bytes())
-            code = collect([_FILE_MODULE], folder, {_FILE_MODULE: source})
-        else:
-            names, code = vars(importlib.import_module(place)), collect([place], folder)
-    except (Exception, SystemExit) as error:
-        raise InputError(f"'{reference}' failed to import:\n{user_traceback(error)}") from None
-    finally:
-        sys.path.remove(str(folder))
-    for helper in code.modules.keys() - loaded:
-        sys.modules.pop(helper, None)  # so that the next study meets it as it is then
-    functions = {key: value for key, value in names.items() if callable(value)}
-    if name not in functions:
-        raise InputError(f"{place} has no function '{name}'. {suggest(name, functions)}")
-    return functions[name], code
