@@ -23,7 +23,7 @@ from prefect_ensemble import (
 from prefect_ensemble.analysis.plots.posterior import _fits
 from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.search.posterior.inference import Inference
-from prefect_ensemble.analysis.search.posterior.smc import Sampler
+from prefect_ensemble.methods.smc import Sampler
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.place import locate
 from tests.analysis.support import SCHOOL, gauge, line

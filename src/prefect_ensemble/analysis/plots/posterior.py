@@ -18,9 +18,9 @@ from prefect_ensemble.analysis.plots.parts import (
     to_png,
 )
 from prefect_ensemble.analysis.scoring.comparison import compare
+from prefect_ensemble.analysis.scoring.likelihood import Term, open_terms
 from prefect_ensemble.analysis.scoring.traces import times_of
 from prefect_ensemble.analysis.search.posterior.inference import Inference
-from prefect_ensemble.analysis.search.posterior.likelihood import Term, open_terms
 from prefect_ensemble.analysis.search.posterior.result import PosteriorResult
 from prefect_ensemble.io.wording import with_units
 from prefect_ensemble.store.catalog import Catalog, read_catalog

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.special import ndtri
 
-from prefect_ensemble.analysis.search.posterior.smc import Sampler
+from prefect_ensemble.methods.smc import Sampler
 
 _MEMBERS_PER_PARAMETER = 10
 _FAR_DEVIATIONS = 5

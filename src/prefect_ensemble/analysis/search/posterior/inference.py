@@ -12,17 +12,16 @@ from prefect_ensemble.analysis.designs import (
     with_cases,
 )
 from prefect_ensemble.analysis.runner import AnalysisRunner
-from prefect_ensemble.analysis.scoring.scores import update_scores
-from prefect_ensemble.analysis.search.posterior.diagnostics import distinct_particles, doubts
-from prefect_ensemble.analysis.search.posterior.journal import Journal, read_subject, read_watched
-from prefect_ensemble.analysis.search.posterior.likelihood import (
+from prefect_ensemble.analysis.scoring.likelihood import (
     log_likelihood,
     open_terms,
     sets_with_errors,
 )
+from prefect_ensemble.analysis.scoring.scores import update_scores
+from prefect_ensemble.analysis.search.posterior.diagnostics import distinct_particles, doubts
+from prefect_ensemble.analysis.search.posterior.journal import Journal, read_subject, read_watched
 from prefect_ensemble.analysis.search.posterior.result import Marginal, PosteriorResult
 from prefect_ensemble.analysis.search.posterior.rounds import Rounds
-from prefect_ensemble.analysis.search.posterior.smc import Sampler
 from prefect_ensemble.changes.files import Opened
 from prefect_ensemble.changes.record import Watched
 from prefect_ensemble.engine.planning import watching
@@ -32,6 +31,7 @@ from prefect_ensemble.engine.summary import require_success
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.format import stored
 from prefect_ensemble.io.digests import digest
+from prefect_ensemble.methods.smc import Sampler
 from prefect_ensemble.model.composition import RESERVED_NAMES
 from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.store.catalog import ROOT, disown, find_catalog, read_catalog

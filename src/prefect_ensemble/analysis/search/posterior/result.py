@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.analysis.scoring.scorecard import brief
-from prefect_ensemble.analysis.search.posterior.smc import Stage
 from prefect_ensemble.io.wording import counted
+from prefect_ensemble.methods.smc import Stage
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ import numpy as np
 
 from prefect_ensemble.analysis.designs import with_cases
 from prefect_ensemble.analysis.runner import AnalysisRunner
-from prefect_ensemble.analysis.search.posterior.journal import Journal
-from prefect_ensemble.analysis.search.posterior.likelihood import (
+from prefect_ensemble.analysis.scoring.likelihood import (
     Term,
     log_likelihood,
     open_terms,
     sets_with_errors,
 )
+from prefect_ensemble.analysis.search.posterior.journal import Journal
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.summary import MembersFailedError
 from prefect_ensemble.store.catalog import find_catalog, read_catalog

@@ -18,7 +18,7 @@ from scipy.optimize import brentq
 from scipy.special import logsumexp, ndtr, ndtri
 
 from prefect_ensemble.errors import EnsembleError
-from prefect_ensemble.study.observations.matched import Floats
+from prefect_ensemble.methods.protocol import Floats
 
 MOST_STAGES = 200
 MOST_STEPS = 40
