@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from prefect_ensemble.engine.model_checks import check
     from prefect_ensemble.errors import EnsembleError, InputError
     from prefect_ensemble.local_run import posterior, simulate
-    from prefect_ensemble.model.adapters.bmi import BmiModel
+    from prefect_ensemble.model.adapters.bmi.declaration import BmiModel
     from prefect_ensemble.model.adapters.function import FunctionModel
-    from prefect_ensemble.model.adapters.program import ExternalProgram
+    from prefect_ensemble.model.adapters.program.declaration import ExternalProgram
     from prefect_ensemble.model.adapters.simlab import SimlabModel
     from prefect_ensemble.model.composition import Model
     from prefect_ensemble.model.context import Context
@@ -59,9 +59,9 @@ _HOMES = {
     "engine.debugging": ["debug"],
     "engine.model_checks": ["check"],
     "errors": ["EnsembleError", "InputError"],
-    "model.adapters.bmi": ["BmiModel"],
+    "model.adapters.bmi.declaration": ["BmiModel"],
     "model.adapters.function": ["FunctionModel"],
-    "model.adapters.program": ["ExternalProgram"],
+    "model.adapters.program.declaration": ["ExternalProgram"],
     "model.adapters.simlab": ["SimlabModel"],
     "model.composition": ["Model"],
     "model.context": ["Context"],

@@ -4,7 +4,7 @@ import pytest
 
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.graph import open_graph
-from prefect_ensemble.model.adapters.result_files import read_results
+from prefect_ensemble.model.adapters.program.result_files import read_results
 from tests.study.inputs.opening import column, declared, numbers
 
 

@@ -197,7 +197,7 @@ def _is_called_by_model(frame: FrameType | None, writes: bool) -> bool:
         module, code = frame.f_globals.get("__name__") or "", frame.f_code
         if module.startswith("prefect_ensemble."):
             # What goes into a program's folder is written by us, from files that already count.
-            return module.startswith(_CALLERS) and (writes or not module.endswith("workspace"))
+            return module.startswith(_CALLERS) and (writes or ".workspace." not in module)
         if module in _SOURCE_READERS:
             return False
         if code.co_name == "<module>" and not code.co_filename.startswith("<"):

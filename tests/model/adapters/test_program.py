@@ -10,7 +10,7 @@ import xarray as xr
 
 from prefect_ensemble import ExternalProgram, InputError, Study, index, simulate
 from prefect_ensemble.errors import EnsembleError
-from prefect_ensemble.model.adapters.result_files import read_results
+from prefect_ensemble.model.adapters.program.result_files import read_results
 from tests.conftest import require, wait_until
 from tests.model.adapters.conftest import examples
 

@@ -10,7 +10,7 @@ import xarray as xr
 from prefect_ensemble import ExternalProgram, FunctionModel, Process, Study, index, simulate, state
 from prefect_ensemble.analysis.export.request import export_results
 from prefect_ensemble.errors import EnsembleError
-from prefect_ensemble.model.adapters.result_files import read_results
+from prefect_ensemble.model.adapters.program.result_files import read_results
 from prefect_ensemble.model.adapters.results import split
 
 

@@ -18,9 +18,13 @@ from prefect_ensemble.model.adapters.adapter import (
     make_process,
     parameter_values,
 )
-from prefect_ensemble.model.adapters.result_files import ResultFormat, ResultOptions, read_results
+from prefect_ensemble.model.adapters.program.result_files import (
+    ResultFormat,
+    ResultOptions,
+    read_results,
+)
 from prefect_ensemble.model.adapters.results import Declared, OneShot, declared_outputs
-from prefect_ensemble.model.adapters.workspace import (
+from prefect_ensemble.model.adapters.workspace.folders import (
     Files,
     PinnedFile,
     Template,

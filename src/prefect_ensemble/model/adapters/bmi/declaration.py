@@ -23,13 +23,13 @@ from prefect_ensemble.model.adapters.adapter import (
     parameter_from,
     parameter_values,
 )
-from prefect_ensemble.model.adapters.bmi_grids import (
+from prefect_ensemble.model.adapters.bmi.variables import (
     Field,
     describe_outputs,
     empty_value,
     grid_shape,
 )
-from prefect_ensemble.model.adapters.workspace import (
+from prefect_ensemble.model.adapters.workspace.folders import (
     Files,
     Workspace,
     by_name,

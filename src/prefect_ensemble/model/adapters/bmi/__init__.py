@@ -1,0 +1,1 @@
+"""Models with the Basic Model Interface of CSDMS."""

@@ -1,0 +1,1 @@
+"""External programs: input files in, result files out."""
