@@ -22,7 +22,7 @@ from prefect_ensemble.study.members import (
     Parameters,
     as_rows,
     build_members,
-    fixed_values,
+    space_of,
 )
 from prefect_ensemble.study.observations.matched import Positions
 from prefect_ensemble.study.ranges.space import Space
@@ -50,7 +50,7 @@ def search_space(study: Study, search: Search, parameters: Parameters) -> Space:
     """The ranges of a search, which replace the study's sweep, cases and sample."""
     with under("ranges"):
         varied = build_members(study, parameters).columns.keys() - {"replicate", *search.ranges}
-    space = Space(search, parameters, fixed_values(study, parameters, varied))
+    space = space_of(study, search, parameters, varied)
     if varied:
         raise InputError(
             f"ranges: the study varies '{min(varied)}', which has no range here. Give it one, or "

@@ -18,7 +18,9 @@ from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.study.cases import read_cases
 from prefect_ensemble.study.identity import Keys, earlier_copies, first_of_each, keys_of
 from prefect_ensemble.study.inputs.reading import Reading
+from prefect_ensemble.study.layouts import StudyLayouts
 from prefect_ensemble.study.notation import SPACINGS
+from prefect_ensemble.study.ranges.section import Ranged
 from prefect_ensemble.study.ranges.space import Space
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
@@ -118,7 +120,11 @@ def build_members(study: Study, parameters: Parameters) -> Members:
     for name, values in study.sweep.items():
         with under(f"sweep.{name}"):
             factors.append(("sweep", {name: _sweep(name, parameter(name, parameters), values)}))
-    given = dict.fromkeys(study.parameters, "parameters")
+    # The value of an array that is sampled gives it its shape.
+    shaped = {
+        name for key, each in factors if key == "sample" for name in each if each[name].ndim > 1
+    }
+    given = dict.fromkeys(study.parameters.keys() - shaped, "parameters")
     for section, columns in factors:
         for name in columns:
             if given.setdefault(name, section) != section:
@@ -240,17 +246,30 @@ def fixed_values(study: Study, parameters: Parameters, varied: Collection[str]) 
     }
 
 
+def space_of(
+    study: Study, section: Ranged, parameters: Parameters, varied: Collection[str]
+) -> Space:
+    """Fit a section's ranges to the parameters, of which the study varies some in other ways."""
+    fixed = fixed_values(study, parameters, varied)
+    return Space(section, parameters, fixed, StudyLayouts(study, parameters))
+
+
 def _sample(study: Study, parameters: Parameters, varied: Collection[str]) -> Columns:
     from scipy.stats import qmc
 
     assert study.sample is not None
-    space = Space(study.sample, parameters, fixed_values(study, parameters, varied))
+    space = space_of(study, study.sample, parameters, varied)
     rng = np.random.default_rng(study.seed)
     if study.sample.method == "random":
         points = space.random(study.sample.n, rng)
     else:
         engine = qmc.Sobol if study.sample.method == "sobol" else qmc.LatinHypercube
+        if engine is qmc.Sobol and space.dimensions > qmc.Sobol.MAXDIM:
+            raise InputError(
+                f"a Sobol sequence has at most {qmc.Sobol.MAXDIM:,} dimensions, and the ranges "
+                f"draw {space.dimensions:,} values. Add method: random."
+            )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The balance properties")
-            points = space.first_allowed(study.sample.n, engine(len(space.names), rng=rng).random)
+            points = space.first_allowed(study.sample.n, engine(space.dimensions, rng=rng).random)
     return {k: _varied(k, parameters[k], column) for k, column in space.cases(points).items()}

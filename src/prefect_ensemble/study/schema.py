@@ -16,7 +16,7 @@ from prefect_ensemble.study.inputs.case_table import CasesFile
 from prefect_ensemble.study.inputs.spec import InputSpec
 from prefect_ensemble.study.notation import SPACINGS, listed
 from prefect_ensemble.study.observations.errors import KINDS_OF_ERROR
-from prefect_ensemble.study.ranges.distributions import DISTRIBUTIONS, TRUNCATIONS
+from prefect_ensemble.study.ranges.distributions import CORRELATION, DISTRIBUTIONS, TRUNCATIONS
 from prefect_ensemble.study.study import Study
 
 Schema = dict[str, Any]
@@ -138,7 +138,7 @@ def _distribution() -> Schema:
         "Each entry of `ranges` is a pair such as `[0, 1]`, which is uniform, or a distribution "
         "such as `{normal: [2, 1], ge: 0}`. From Python, a frozen SciPy distribution will do."
     )
-    section = _section(description, DISTRIBUTIONS | TRUNCATIONS, {})
+    section = _section(description, DISTRIBUTIONS | TRUNCATIONS | CORRELATION, {})
     return section | {"type": ["array", "object"], **_numbers(2)}
 
 

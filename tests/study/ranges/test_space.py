@@ -6,6 +6,7 @@ from scipy.stats import qmc
 from prefect_ensemble import InputError, Process, Study, param, state
 from prefect_ensemble.store.place import in_memory
 from prefect_ensemble.study.experiment import prepare
+from prefect_ensemble.study.members import space_of
 from tests.support import run
 
 
@@ -109,6 +110,10 @@ def test_constraints_take_arithmetic_text_and_fixed_parameters():
         ({"a": {"nromal": [0, 1]}}, [], "Did you mean 'normal'"),
         ({"a": {"exponential": 1, "le": -1}}, [], "nothing of this exponential"),
         ({"count": {"normal": [0, 1], "ge": 0.2, "le": 0.8}}, [], "no whole number"),
+        ({"count": {"loguniform": [0.2, 0.8]}}, [], "no whole number lies between 0.2 and 0.8"),
+        ({"count": [1.2, 1.8]}, [], "no whole number"),
+        ({"a": {"exponential": True}}, [], r"exponential takes \[mean\]"),
+        ({"a": {"normal": [0, 1], "correlation": {"x": 2}}}, [], "'a' is a single value"),
         ({"a": {"choice": []}}, [], "nothing to choose"),
         ({"a": [0, np.inf]}, [], r"\[low, high\]"),
         ({"a": stats.norm}, [], "give the distribution its parameters"),
@@ -133,6 +138,20 @@ def test_constraints_take_arithmetic_text_and_fixed_parameters():
 def test_refusals(ranges, require, message):
     with pytest.raises(InputError, match=message):
         drawn(ranges, require, sweep={"count": [1, 2]})
+
+
+@pytest.mark.parametrize(
+    "written",
+    [[1, 4], {"choice": [1, 5, 9]}, {"normal": [2, 1], "ge": 0}, {"normal": [0, 1], "ge": 3}],
+)
+def test_equal_members_snap_to_one_point(written):
+    given = study({"a": [0, 1], "count": written})
+    space = space_of(given, given.sample, Anything._variables, ())
+    points = np.random.default_rng(0).random((200, 2))
+    snapped, counts = space.snap(points), space.values("count", points)
+    np.testing.assert_array_equal(snapped[:, 0], points[:, 0])
+    np.testing.assert_array_equal(space.values("count", snapped), counts)
+    assert len(np.unique(snapped[:, 1])) == len(np.unique(counts))
 
 
 def test_sensitivity_refuses_a_constraint():

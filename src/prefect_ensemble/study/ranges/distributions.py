@@ -27,6 +27,10 @@ TRUNCATIONS = {
     "ge": "Beside a distribution, this cuts off all that lies below it.",
     "le": "Beside a distribution, this cuts off all that lies above it.",
 }
+CORRELATION = {
+    "correlation": "Beside the distribution of an array, the distance along each dimension over "
+    "which its elements' correlation falls to 1/e, as in `{y: 6, x: 6}`."
+}
 
 
 class _Family(NamedTuple):
@@ -81,7 +85,13 @@ class Interval:
 
     def extremes(self, whole: bool) -> list[float]:
         low, high = self.low, self.high
+        if whole:
+            _require_whole_number(low, high)
         return [low, high] if whole else [math.nextafter(low, high), math.nextafter(high, low)]
+
+    def middles(self, shares: Shares) -> Shares:
+        """Find the middle of the shares that give the same whole number as each of these."""
+        return (self.at(shares, True) - self.low + 0.5) / (self.high + 1 - self.low)
 
 
 @dataclass(frozen=True)
@@ -90,6 +100,9 @@ class Choice:
 
     def positions(self, shares: Shares) -> NDArray[np.intp]:
         return np.minimum((shares * len(self.options)).astype(np.intp), len(self.options) - 1)
+
+    def middles(self, shares: Shares) -> Shares:
+        return (self.positions(shares) + 0.5) / len(self.options)
 
 
 @dataclass(frozen=True, repr=False)
@@ -118,11 +131,18 @@ class Truncated:
         return np.rint(values) if whole else values
 
     def extremes(self, whole: bool) -> list[float]:
-        if whole and np.ceil(self.ge) > self.le:
-            raise InputError(
-                f"no whole number lies between {self.ge:g} and {self.le:g}. Widen that."
-            )
+        if whole:
+            low, high = self.frozen.support()
+            _require_whole_number(max(low, self.ge), min(high, self.le))
         return list(self.at(np.array([0.0, 1.0]), whole))
+
+    def middles(self, shares: Shares) -> Shares:
+        low, high = np.ceil(self.ge) - 0.5, np.floor(self.le) + 0.5
+        start, stop, _ = self._between(low, high)
+        share_at = self.frozen.sf if start > stop else self.frozen.cdf
+        values = self.at(shares, True)
+        middles = (share_at(values - 0.5) + share_at(values + 0.5)) / 2
+        return np.asarray((middles - start) / (stop - start))
 
     @property
     def mass(self) -> float:
@@ -137,6 +157,11 @@ class Truncated:
         return frozen.cdf(low), frozen.cdf(high), frozen.ppf
 
 
+def _require_whole_number(low: float, high: float) -> None:
+    if np.ceil(low) > high:
+        raise InputError(f"no whole number lies between {low:g} and {high:g}. Widen that.")
+
+
 Distribution = Interval | Choice | Truncated
 
 
@@ -145,9 +170,10 @@ def parse_distribution(given: Any) -> Distribution:
         return _from_scipy(given)
     if not isinstance(given, Mapping):
         return _interval(given)
-    kinds = [key for key in given if key not in TRUNCATIONS]
+    kinds = [key for key in given if key not in TRUNCATIONS | CORRELATION]
     for kind in (each for each in kinds if each not in DISTRIBUTIONS):
-        hint = "Truncate with ge and le." if kind in ("gt", "lt") else suggest(kind, DISTRIBUTIONS)
+        known = DISTRIBUTIONS | (CORRELATION if len(kinds) > 1 else {})
+        hint = "Truncate with ge and le." if kind in ("gt", "lt") else suggest(kind, known)
         raise InputError(f"there is no distribution '{kind}'. {hint}")
     if len(kinds) != 1:
         raise InputError("give one distribution, as in {normal: [2, 1], ge: 0}.")
@@ -161,6 +187,21 @@ def parse_distribution(given: Any) -> Distribution:
     elif (truncated := Truncated(_frozen(kind, given[kind]), ge, le)).mass > 0 and ge < le:
         return truncated
     raise InputError(f"nothing of this {kind} lies between {ge:g} and {le:g}. Widen ge and le.")
+
+
+def parse_correlation(given: Any) -> dict[str, float]:
+    """Return the length of the correlation along each dimension that an entry names."""
+    lengths = given.get("correlation") if isinstance(given, Mapping) else None
+    if lengths is None:
+        return {}
+    numbers = [as_number(each) for each in lengths.values()] if isinstance(lengths, Mapping) else []
+    usable = [float(each) for each in numbers if each is not None and 1e-100 < each < 1e100]
+    if not usable or len(usable) < len(numbers):
+        raise InputError(
+            "correlation takes a distance above 0 for each dimension, as in {y: 6, x: 6}, not "
+            f"{lengths!r:.60}. Leave out a dimension along which elements are independent."
+        )
+    return dict(sorted(zip(map(str, lengths), usable, strict=True)))
 
 
 def _listed(given: Any) -> list[Any]:
@@ -207,7 +248,8 @@ def _frozen(kind: str, given: Any) -> Any:
     from scipy import stats
 
     family, numbers = _FAMILIES[kind], _finite(given)
-    if len(numbers) != len(family.arguments) or not family.holds(*numbers):
+    has_truth = any(isinstance(each, bool) for each in _listed(given))
+    if has_truth or len(numbers) != len(family.arguments) or not family.holds(*numbers):
         raise InputError(
             f"{kind} takes [{', '.join(family.arguments)}], with {family.rule}, not {given!r:.60}."
         )

@@ -6,14 +6,19 @@ from pydantic import AfterValidator, Field
 
 from prefect_ensemble.study.notation import Listed
 from prefect_ensemble.study.ranges.constraints import Constraint
-from prefect_ensemble.study.ranges.distributions import Interval, parse_distribution
+from prefect_ensemble.study.ranges.distributions import (
+    Interval,
+    parse_correlation,
+    parse_distribution,
+)
 from prefect_ensemble.study.section import Section
 
 
 def _checked_range(given: Any) -> Any:
     """As it was written, but an interval as a pair of floats."""
     parsed = parse_distribution(given)
-    return (parsed.low, parsed.high) if isinstance(parsed, Interval) else given
+    is_plain = not parse_correlation(given)
+    return (parsed.low, parsed.high) if isinstance(parsed, Interval) and is_plain else given
 
 
 _Range = Annotated[Any, AfterValidator(_checked_range)]
@@ -24,7 +29,7 @@ class Ranged(Section):
     ranges: dict[str, _Range] = Field(
         min_length=1,
         description="For each parameter, a range such as `[0, 1]` or a distribution such as "
-        "`{normal: [2, 1]}`.",
+        "`{normal: [2, 1]}`. For an array, each element is drawn.",
     )
     require: Listed[_Requirement] = Field(
         [],
@@ -38,4 +43,9 @@ class Ranged(Section):
             (name, given if isinstance(given, tuple) else parse_distribution(given))
             for name, given in sorted(self.ranges.items())
         ]
-        return [*ranges, *sorted(self.require)]
+        correlations = [
+            (name, lengths)
+            for name, given in sorted(self.ranges.items())
+            if (lengths := parse_correlation(given))
+        ]
+        return [*ranges, *correlations, *sorted(self.require)]
