@@ -41,6 +41,34 @@ def _is_ignored_file(study: Study, path: Path) -> bool:
     )
 
 
+def dependencies(experiment: Experiment, place: Place, *observed: Opened) -> Watched:
+    """What the model depends on now, as the record of a new store."""
+    watched = as_they_are(experiment.study, recorded_files(experiment, place, None))
+    return including(experiment, place, watched, experiment.loaded.opened, *observed)
+
+
+def compare(experiment: Experiment, place: Place, before: Watched) -> tuple[Watched, list[str]]:
+    """The record as it would be now, and what has changed. Nothing of the model runs."""
+    before = including(
+        experiment, place, before.moved_to(os.path.normpath(experiment.loaded.home)), Opened()
+    )
+    now = as_they_are(experiment.study, before)
+    changes = list(file_changes(before, now))
+    return including(experiment, place, now, experiment.loaded.opened), changes
+
+
+def including(experiment: Experiment, place: Place, watched: Watched, *observed: Opened) -> Watched:
+    """The record with what trial runs have shown."""
+    for each in observed:
+        watched = with_opened(experiment, watched, each)
+    return watched
+
+
+def recorded(experiment: Experiment, place: Place, catalog: Catalog) -> Watched:
+    """The store's record, with what its workers have noted since."""
+    return recorded_files(experiment, place, catalog)
+
+
 def recorded_files(experiment: Experiment, place: Place, catalog: Catalog | None) -> Watched:
     """What the store's members have read, with the digests of that time."""
     home = os.path.normpath(experiment.loaded.home)
