@@ -39,18 +39,28 @@ _SECRET = {**_TEXT, "format": "password", "writeOnly": True}
 
 
 def _filled(given: Any) -> Any:
-    """A form sends empty text for a box that was cleared, and every card, used or not."""
+    """Trim what was typed, and drop the empty boxes and unused cards that a form sends too."""
     if isinstance(given, dict):
         return {
             key: kept for key, value in given.items() if (kept := _filled(value)) is not None
         } or None
-    return None if isinstance(given, str) and not given.strip() else given
+    if isinstance(given, list):
+        return [kept for each in given if (kept := _filled(each)) is not None]
+    return (given.strip() or None) if isinstance(given, str) else given
+
+
+def _cluster_keys(given: Any) -> Any:
+    """Read a saved cluster. The first release saved `report_from` in every block."""
+    keys = _filled(given) or {}
+    if isinstance(keys, dict):
+        keys.pop("report_from", None)
+    return keys
 
 
 def _as_secret(given: Any) -> SecretStr | None:
     """Never refused, as the refusal would quote it."""
-    given = _filled(given)
-    return given if isinstance(given, SecretStr | None) else SecretStr(str(given))
+    given = _filled(given.get_secret_value() if isinstance(given, SecretStr) else given)
+    return None if given is None else SecretStr(str(given))
 
 
 def _boxes(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
@@ -60,8 +70,6 @@ def _boxes(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any
     """
     boxes = {}
     for position, (key, field) in enumerate(schema["properties"].items()):
-        if key == "report_from":  # still read, but without effect
-            continue
         kind = field.get("anyOf", [field])[0]
         if "$ref" in kind:
             kind = _boxes(definitions[kind["$ref"].rpartition("/")[2]], definitions)
@@ -84,7 +92,7 @@ _Text = Annotated[str | None, BeforeValidator(_filled), WithJsonSchema(_TEXT)]
 _Secret = Annotated[SecretStr | None, BeforeValidator(_as_secret), WithJsonSchema(_SECRET)]
 _Cluster = Annotated[
     Cluster,
-    BeforeValidator(lambda given: _filled(given) or {}),
+    BeforeValidator(_cluster_keys),
     WrapSerializer(_with_units),
     WithJsonSchema(_boxes(_CLUSTER, _CLUSTER["$defs"])),
 ]

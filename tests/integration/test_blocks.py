@@ -11,7 +11,7 @@ from prefect_ensemble import InputError, Study, open_results
 from prefect_ensemble.blocks import EnsembleCluster, EnsembleStore
 from prefect_ensemble.flows import study_flow
 from prefect_ensemble.integration.forms.offer import load_block
-from tests.conftest import wait_until
+from tests.conftest import ROOT, wait_until
 from tests.integration.harness import write_study
 from tests.store.volumes.conftest import minio, no_settings_of_the_developer  # noqa: F401
 from tests.store.volumes.minio import BUCKET, KEY, SECRET
@@ -53,6 +53,27 @@ def saved_from_the_form(api, kind, **data):
         block_type_id=type_id,
     )
     return name
+
+
+def test_a_cluster_that_the_first_release_saved_still_loads(api):
+    saved = json.loads((ROOT / "tests/formats/v1/cluster-block.json").read_text())
+    assert saved["cluster"]["report_from"] == "flow"
+    cluster = EnsembleCluster.load(saved_from_the_form(api, EnsembleCluster, **saved)).cluster
+    assert (cluster.queue_system, cluster.workers) == ("slurm", 20)
+    assert (cluster.walltime, cluster.memory) == (4 * 3600, 8e9)
+
+
+def test_spaces_and_line_breaks_around_a_field_are_dropped(api):
+    typed = {"location": "/data\n", "endpoint": " http://127.0.0.1:9000 ", "session_token": "t\r\n"}
+    store = EnsembleStore.load(saved_from_the_form(api, EnsembleStore, **typed))
+    assert store.applied_to(Study(model="sir", store="a.zarr")).store == "/data/a.zarr"
+    assert (store.endpoint, store.session_token.get_secret_value()) == (
+        "http://127.0.0.1:9000",
+        "t",
+    )
+    typed = {"queue_system": "slurm", "queue": "short\n", "directives": [" --qos=long\n", ""]}
+    cluster = EnsembleCluster(cluster=typed).cluster
+    assert (cluster.queue, cluster.directives) == ("short", ["--qos=long"])
 
 
 def test_a_block_that_cannot_load_names_the_field_and_the_remedy(api):

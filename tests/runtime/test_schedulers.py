@@ -172,7 +172,7 @@ def test_unfit_workers_that_follow_a_fit_one_are_replaced_but_not_for_ever(share
 
 @pytest.mark.slow
 def test_a_cluster_class_that_adapts(prefect_api, tmp_path):
-    walks = Walks(tmp_path, {"report_from": "flow"})
+    walks = Walks(tmp_path, {})
     walks.release()
     empty = {"n_workers": 0, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
     runner = EnsembleTaskRunner(

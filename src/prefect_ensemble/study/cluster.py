@@ -11,7 +11,7 @@ from prefect_ensemble.study.options import PathText
 from prefect_ensemble.study.section import Section
 
 _LEAST_MEMORY = 200_000_000
-_FOR_ANY_CLUSTER = {"workers", "address", "tls", "queue_system", "report_from"}
+_FOR_ANY_CLUSTER = {"workers", "address", "tls", "queue_system"}
 _FOR_GRID_ENGINE = {"parallel_environment", "memory_resource"}
 
 
@@ -69,10 +69,6 @@ class Cluster(Section):
     )
     tls: Tls | None = Field(
         None, description="The certificates for a scheduler whose address starts with tls://."
-    )
-    report_from: Literal["workers", "flow"] = Field(
-        "workers",
-        description="It is accepted and has no effect, since the flow reports for every worker.",
     )
 
     queue_system: Literal["sge", "slurm"] | None = Field(

@@ -142,7 +142,7 @@ def test_a_flow_and_its_workers_on_three_machines(tmp_path, prefect_api, request
             batch_size=1,
             checkpoint={"every_steps": 2, "archive": "out/archive"},
             validation={"name": "zero", "file": "zero.csv", "compare": "position"},
-            cluster={"address": cluster.scheduler_address, "report_from": "flow"},
+            cluster={"address": cluster.scheduler_address},
         )
         seen = tmp_path / "seen.zarr"
         flow = machine(shared, sys.executable, "-c", _RUN_AND_READ, study.file, study.store, seen)
