@@ -1,10 +1,12 @@
 """The flow that moves a store forward in time."""
 
+import functools
+
 from prefect_ensemble.engine.planning.destination import place_of
 from prefect_ensemble.engine.planning.setup import Setup
-from prefect_ensemble.engine.summary import Summary, require_success
+from prefect_ensemble.engine.summary import Summary
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.flows.ensemble import prepare, run_to_completion
+from prefect_ensemble.flows.ensemble import run_in_flow
 from prefect_ensemble.integration.flow_defaults import ensemble_flow
 from prefect_ensemble.integration.forms.variant_stores import first_fitting
 from prefect_ensemble.integration.occasion import AS_WRITTEN, Occasion
@@ -80,7 +82,5 @@ def advance(
         setup = first_fitting(study) if occasion.is_what_if else Setup(study)
         setup.check(wait=True)
         occasion = tell_move(setup, occasion)
-        prepare(setup, occasion)
-        if by is not None:
-            remember_stop(stop)
-        return require_success(run_to_completion(setup, wait=True, occasion=occasion))
+        remember = (lambda: None) if by is None else functools.partial(remember_stop, stop)
+        return run_in_flow(setup, occasion, wait=True, on_accepted=remember)

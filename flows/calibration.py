@@ -8,10 +8,10 @@ from prefect_ensemble.analysis.search.calibration import CalibrationResult, Cali
 from prefect_ensemble.integration.assets import materialized
 from prefect_ensemble.integration.flow_defaults import ensemble_flow
 from prefect_ensemble.integration.schedules.dates import dated
-from prefect_ensemble.integration.task_runner import flow_runner
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.study.study import Study, as_study
 from prefect_ensemble.tasks.scoring import score_members
+from prefect_ensemble.tasks.stages import flow_runner
 
 
 @ensemble_flow("calibrate")

@@ -9,9 +9,9 @@ from typing import Any
 from prefect import Flow
 
 from prefect_ensemble.engine.planning.destination import place_of
-from prefect_ensemble.engine.summary import Summary, require_success
+from prefect_ensemble.engine.summary import Summary
 from prefect_ensemble.flows.advance import advance
-from prefect_ensemble.flows.ensemble import prepare, run_to_completion
+from prefect_ensemble.flows.ensemble import run_in_flow
 from prefect_ensemble.integration.flow_defaults import ensemble_flow
 from prefect_ensemble.integration.forms.form import Form
 from prefect_ensemble.integration.forms.grids import refuse_other_grids
@@ -105,5 +105,4 @@ def _run(offer: Offer, values: dict[str, Any]) -> Summary:
                 )
             setup = first_fitting(dated(in_own_store(variant)))
             name_run(setup, occasion)
-            prepare(setup, occasion)
-            return require_success(run_to_completion(setup, wait=True, occasion=occasion))
+            return run_in_flow(setup, occasion, wait=True)

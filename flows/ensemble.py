@@ -1,13 +1,16 @@
 """The main flow."""
 
+from collections.abc import Callable
+
 from prefect import get_run_logger
 from prefect.context import FlowRunContext
 from prefect.runtime import deployment
 
 from prefect_ensemble.engine.planning.probe import ModelError
+from prefect_ensemble.engine.planning.revision import Revision
 from prefect_ensemble.engine.planning.setup import Setup
+from prefect_ensemble.engine.run import Run
 from prefect_ensemble.engine.summary import Summary, require_success
-from prefect_ensemble.integration.cancellation import wait_for
 from prefect_ensemble.integration.events import announce
 from prefect_ensemble.integration.flow_defaults import ensemble_flow
 from prefect_ensemble.integration.occasion import AS_WRITTEN, Occasion
@@ -18,16 +21,11 @@ from prefect_ensemble.integration.reports.startup_failure import report_startup_
 from prefect_ensemble.integration.reports.story import ignored_stop
 from prefect_ensemble.integration.schedules.dates import dated
 from prefect_ensemble.integration.task_runner import flow_executor
-from prefect_ensemble.runtime.batches import get_ready
+from prefect_ensemble.runtime.events import on_progress
+from prefect_ensemble.runtime.executors.executor import Executor
 from prefect_ensemble.study.study import Study, as_study
-from prefect_ensemble.tasks import (
-    archive_checkpoints,
-    create_store,
-    finalize_store,
-    run_batches,
-    set_up,
-)
 from prefect_ensemble.tasks.scoring import score_if_asked
+from prefect_ensemble.tasks.stages import TaskStages
 
 
 @ensemble_flow("run-ensemble")
@@ -71,43 +69,61 @@ def run_ensemble(
             dated(as_study(study)), overwrite=overwrite, accept_change=accept_change, redo=redo
         )
     )
-    prepare(setup)
-    return require_success(run_to_completion(setup, wait or _is_deployed()))
+    return run_in_flow(setup, wait=wait or _is_deployed())
 
 
-def prepare(setup: Setup, occasion: Occasion = AS_WRITTEN) -> None:
-    """Check the study, probe its model and reach its cluster. The store is not touched."""
-    try:
-        set_up(setup)
-    except ModelError as error:
-        report_startup_failure(setup, error, occasion)
-        raise
-    with flow_executor(setup.study.located_cluster) as executor:
-        get_ready(setup, executor)
+def run_in_flow(
+    setup: Setup,
+    occasion: Occasion = AS_WRITTEN,
+    *,
+    wait: bool,
+    on_accepted: Callable[[], object] = lambda: None,
+) -> Summary:
+    """Bring a store up to its study, inside any flow, and report on that.
 
-
-def run_to_completion(setup: Setup, wait: bool = False, occasion: Occasion = AS_WRITTEN) -> Summary:
-    """Bring a store up to its study, inside any flow. Failed members are counted, not raised.
-
-    `setup` has been through `prepare`.
+    `on_accepted` is called once nothing can refuse the study, before its store is changed.
     """
-    is_deployed = _is_deployed()
-    if wait:
-        wait_for(setup.place)
-    with create_store(setup, wait) as run:
-        occasion = occasion.warned(*ignored_stop(run))
-        scores = [LiveScoreReport(run)] if run.study.validation and run.to_run else []
+    with flow_executor(setup.study.located_cluster) as executor:
+        return require_success(_FlowStages(executor, occasion, on_accepted).run(setup, wait=wait))
+
+
+class _FlowStages(TaskStages):
+    """The tasks of a run, with its progress, scores, reports and event."""
+
+    def __init__(
+        self, executor: Executor, occasion: Occasion, on_accepted: Callable[[], object]
+    ) -> None:
+        super().__init__(executor, [on_progress(prepare_to_draw)])
+        self._occasion, self._on_accepted = occasion, on_accepted
+        self._is_deployed = _is_deployed()
+
+    def set_up(self, setup: Setup) -> Revision:
+        try:
+            return super().set_up(setup)
+        except ModelError as error:
+            report_startup_failure(setup, error, self._occasion)
+            raise
+
+    def create_store(self, setup: Setup, wait: bool, keeps_state: bool) -> Run:
+        self._on_accepted()
+        return super().create_store(setup, wait, keeps_state)
+
+    def run_batches(self, run: Run) -> None:
+        self._occasion = self._occasion.warned(*ignored_stop(run))
+        if run.study.validation and run.to_run:
+            self.listeners.append(on_progress(LiveScoreReport(run)))
         with progress_artifact(run.study.name):
-            run_batches(run, [*scores, prepare_to_draw])
-        archive_checkpoints(run)
+            super().run_batches(run)
+
+    def score(self, run: Run) -> None:
         score_if_asked(run)
-        summary = finalize_store(run)
-    get_run_logger().info("%s. The results are in %s", summary, summary.store)
-    # At a terminal, the rerun of a finished study should be over at once.
-    publish_report(run, summary, occasion, draws=bool(run.to_run) or is_deployed)
-    if occasion.starts_others(summary):
-        announce(run.study.name, summary)
-    return summary
+
+    def report(self, run: Run, summary: Summary) -> None:
+        get_run_logger().info("%s. The results are in %s", summary, summary.store)
+        # At a terminal, the rerun of a finished study should be over at once.
+        publish_report(run, summary, self._occasion, draws=bool(run.to_run) or self._is_deployed)
+        if self._occasion.starts_others(summary):
+            announce(run.study.name, summary)
 
 
 def _is_deployed() -> bool:

@@ -15,8 +15,8 @@ from prefect_ensemble.integration.reports.markdown import escape
 from prefect_ensemble.integration.reports.scores import posterior_report
 from prefect_ensemble.integration.run_names import first_name
 from prefect_ensemble.integration.schedules.dates import dated
-from prefect_ensemble.integration.task_runner import flow_runner
 from prefect_ensemble.study.study import Study, as_study
+from prefect_ensemble.tasks.stages import flow_runner
 
 
 @ensemble_flow("posterior")

@@ -13,9 +13,9 @@ from prefect_ensemble.integration.flow_defaults import ensemble_flow
 from prefect_ensemble.integration.reports.artifacts import publish
 from prefect_ensemble.integration.reports.scores import sensitivity_report
 from prefect_ensemble.integration.schedules.dates import dated
-from prefect_ensemble.integration.task_runner import flow_runner
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.study.study import Study, as_study
+from prefect_ensemble.tasks.stages import flow_runner
 
 
 @ensemble_flow("sensitivity")

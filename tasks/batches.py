@@ -3,25 +3,24 @@
 import functools
 import pickle
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from prefect.context import TaskRunContext
-from prefect.states import Completed
 
 from prefect_ensemble.engine.run import Run
 from prefect_ensemble.engine.running.messages import Batch, BatchResult
-from prefect_ensemble.integration.listeners import flow_listeners, log_line
-from prefect_ensemble.integration.logs import relayed_logs
+from prefect_ensemble.integration.limits import BATCH_TAG
+from prefect_ensemble.integration.logs import log_line, relayed_logs
 from prefect_ensemble.integration.task_defaults import ensemble_task
 from prefect_ensemble.integration.task_runner import flow_executor
 from prefect_ensemble.processes import pool
 from prefect_ensemble.processes.child import outcome_of
-from prefect_ensemble.runtime.batches import run_members, work_on
+from prefect_ensemble.runtime.attempts import work_on
 from prefect_ensemble.runtime.events import on_progress
 from prefect_ensemble.store.volumes.volume import parent_of
+from prefect_ensemble.tasks.stages import TaskStages
 
 
-@ensemble_task("{batch.name}", retries=0, retry_delay_seconds=None)  # the batch retries by itself
+@ensemble_task("{batch.name}", tags=[BATCH_TAG])
 def run_batch(batch: Batch) -> BatchResult:
     """Run one batch of members, and write their snapshots and checkpoints to the store.
 
@@ -46,23 +45,18 @@ def run_batch(batch: Batch) -> BatchResult:
         1 member: 1 computed, 0 cached, 0 failed
     """
     context = TaskRunContext.get()
-    call = functools.partial(work_on, batch, bool(context and context.task_run.run_count > 1))
+    call = functools.partial(work_on, batch, context.task_run.run_count if context else 1)
     answer = pool.call(parent_of(batch.writer.grant), pickle.dumps(call), log_line)
     result: BatchResult = outcome_of(answer)
     return result
 
 
-@ensemble_task("{run.study.name}: {run.cached} finished members")
-def cached_members(run: Run) -> Any:
-    return Completed(name="Cached", message="These members are already in the store.")
-
-
 def run_batches(run: Run, listeners: Sequence[Callable[[float, int], None]] = ()) -> None:
     """Run all the members that are left, and outlive workers that die.
 
-    Each batch shows as a task run. If the flow is interrupted or cancelled, the batches take a
-    checkpoint before it ends. The members run on the flow's Dask task runner if it has a cluster of
-    its own, and else on the study's `cluster`.
+    Each batch is a task run with the tag `ensemble-batch`. If the flow is interrupted or cancelled,
+    the batches take a checkpoint before it ends. The members run on the flow's Dask task runner if
+    it has a cluster of its own, and else on the study's `cluster`.
 
     Args:
         run: What `create_store` returned.
@@ -81,11 +75,5 @@ def run_batches(run: Run, listeners: Sequence[Callable[[float, int], None]] = ()
         >>> print(epidemic(Study(model="sir", clock={"stop": 9, "step": 1}, store="sir.zarr")))
         1 member: 1 computed, 0 cached, 0 failed
     """
-    if run.cached:
-        cached_members(run)
-    with (
-        relayed_logs(),
-        flow_executor(run.study.located_cluster) as executor,
-        flow_listeners() as prefects,
-    ):
-        run_members(run, executor, [*prefects, *map(on_progress, listeners)])
+    with relayed_logs(), flow_executor(run.study.located_cluster) as executor:
+        TaskStages(executor, [*map(on_progress, listeners)]).run_batches(run)

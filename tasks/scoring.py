@@ -10,10 +10,10 @@ from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.integration.reports.artifacts import publish
 from prefect_ensemble.integration.reports.scores import scores_report
 from prefect_ensemble.integration.task_defaults import ensemble_task
-from prefect_ensemble.integration.task_runner import flow_runner
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.place import Writer
 from prefect_ensemble.study.study import Study
+from prefect_ensemble.tasks.stages import flow_runner
 
 
 @ensemble_task("{study.name}: score the members")

@@ -51,12 +51,13 @@ def set_up(
 
 
 @ensemble_task("{setup.study.name}: prepare the store")
-def create_store(setup: Setup, wait: bool = False) -> Run:
+def create_store(setup: Setup, wait: bool = False, keeps_state: bool = True) -> Run:
     """Take hold of the store, and create or grow its arrays.
 
     Args:
         setup: What `set_up` returned.
         wait: If another run holds the store, wait for it. By default that is refused.
+        keeps_state: Keep the members' last states, from which a later stop continues.
 
     Returns:
         The run, which the other tasks take. Use it in a `with` statement, whose end gives the store
@@ -70,7 +71,7 @@ def create_store(setup: Setup, wait: bool = False) -> Run:
         ...     print(open_results("sir.zarr").status.values)  # 0 is pending
         [0]
     """
-    run = Run(setup, wait=wait)
+    run = Run(setup, wait=wait, keeps_state=keeps_state)
     try:
         run.share_plan()
     except BaseException:

@@ -10,8 +10,8 @@ from prefect_ensemble import Process, Study, param, state
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.processes.channel import NOTE_BYTES, Channel
 from prefect_ensemble.processes.output import show
-from prefect_ensemble.runtime.batches import run_study
 from prefect_ensemble.runtime.executors.inline import InlineExecutor
+from prefect_ensemble.runtime.stages import Stages
 from prefect_ensemble.store.place import Place, in_memory, locate
 from prefect_ensemble.store.results import open_place
 
@@ -92,7 +92,7 @@ def run(study, where, **options):
 
 
 def run_here(setup):
-    return run_study(setup, InlineExecutor())
+    return Stages(InlineExecutor()).run(setup)
 
 
 def results(where, mask=True):

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.engine.planning.redo import Redo
 from prefect_ensemble.engine.planning.setup import Setup
-from prefect_ensemble.engine.summary import MembersFailedError, Summary
+from prefect_ensemble.engine.run import Run
+from prefect_ensemble.engine.summary import MembersFailedError
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.processes.scratch import scratch_folder
-from prefect_ensemble.runtime.batches import run_study
 from prefect_ensemble.runtime.executors.executor import Executor
 from prefect_ensemble.runtime.executors.inline import InlineExecutor
 from prefect_ensemble.runtime.executors.processes import ProcessExecutor
 from prefect_ensemble.runtime.progress import notebook_bar
+from prefect_ensemble.runtime.stages import Stages
 from prefect_ensemble.store.catalog import ROOT
-from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import in_memory, locate
 from prefect_ensemble.store.results import open_place, open_results
 from prefect_ensemble.study.dating import filled
@@ -155,25 +155,25 @@ def posterior(
     return add_pictures(inference, result)[0]
 
 
-def run_and_score(
-    setup: Setup,
-    executor: Executor,
-    *,
-    keeps_state: bool = True,
-    wait: bool = False,
-    draws: bool = False,
-) -> Summary:
-    summary = run_study(setup, executor, keeps_state=keeps_state, wait=wait)
-    if setup.study.validation:
+class LocalStages(Stages):
+    """A run that ends with its scores, and with their picture if it `draws`."""
+
+    def __init__(self, executor: Executor, *, draws: bool = False) -> None:
+        super().__init__(executor)
+        self._draws = draws
+
+    def score(self, run: Run) -> None:
+        if not run.study.validation:
+            return
         from prefect_ensemble.analysis.plots.scores import update_picture
         from prefect_ensemble.analysis.scoring.scores import finish_scores
 
-        runner = AnalysisRunner(executor, setup.place)
-        with Lease(setup.place, wait=wait) as writer:
-            finish_scores(writer, setup.study, runner)
-            if draws:
-                update_picture(writer, setup.study, runner)
-    return summary
+        # A rerun loads the model again, and it may have changed its own globals in this process.
+        run.experiment.loaded.refresh_fingerprint()
+        runner = AnalysisRunner(self.executor, run.place)
+        finish_scores(run.writer, run.study, runner)
+        if self._draws:
+            update_picture(run.writer, run.study, runner)
 
 
 def _check_workers(workers: object) -> None:
@@ -194,7 +194,7 @@ def _executor_for(setup: Setup, workers: int) -> Executor:
 
 def _run(setup: Setup, executor: Executor, *, keeps_state: bool) -> None:
     with notebook_bar() as conclude, executor:
-        summary = run_and_score(setup, executor, keeps_state=keeps_state)
+        summary = LocalStages(executor).run(setup, keeps_state=keeps_state)
         conclude(str(summary))
     if summary.failed and not (summary.computed or summary.cached):
         raise MembersFailedError(summary)

@@ -1,5 +1,6 @@
 """Running the command as a user does, and watching its processes."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -136,6 +137,16 @@ class Project:
             if process.poll() is None:
                 process.kill()
             process.communicate()
+
+
+@contextlib.contextmanager
+def own_limit(slots):
+    """Yield a new tag that has a limit. One on `ensemble-batch` would hold up the other tests."""
+    tag = f"licence-{uuid.uuid4().hex}"
+    with get_client(sync_client=True) as client:
+        client.create_concurrency_limit(tag, slots)
+        yield tag
+        client.delete_concurrency_limit_by_tag(tag)
 
 
 def tasks_of(flow_run):

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from urllib.parse import urlsplit
 
 import pytest
@@ -12,7 +13,7 @@ import xarray as xr
 
 from tests.conftest import wait_until
 from tests.flows import support
-from tests.flows.support import assert_no_orphans, finish
+from tests.flows.support import assert_no_orphans, finish, own_limit
 
 pytestmark = pytest.mark.slow
 
@@ -25,6 +26,13 @@ terminal.show_own_logs_only()
 from prefect_ensemble.integration.server import outage
 outage.PATIENCE_SECONDS = 2
 sys.exit(cli.main())
+"""
+TAGGED = """
+import sys
+from prefect import tags
+from prefect_ensemble import cli
+with tags({!r}):
+    sys.exit(cli.main())
 """
 
 
@@ -63,14 +71,16 @@ class Relay:
 
 @pytest.fixture
 def relayed(project, prefect_server, monkeypatch):
-    study, relay = project(batch_size=1, stop=40), Relay(prefect_server)
+    # Two of the batches begin during the outage.
+    study = project(batch_size=1, stop=40, sweep={"drift": [0, 1, 2, 3]})
+    relay = Relay(prefect_server)
     monkeypatch.setenv("PREFECT_API_URL", relay.api)
     yield study, relay
     relay.fail("killed")
 
 
 def is_finished(study):
-    return xr.open_zarr(study.store).status.values.tolist() == [1, 1]
+    return xr.open_zarr(study.store).status.values.tolist() == [1] * 4
 
 
 def test_members_go_on_through_an_outage_and_the_run_is_then_recorded(relayed):
@@ -95,9 +105,25 @@ def test_a_run_that_has_lost_its_server_finishes_the_store_and_ends(relayed, mon
         process.wait(55)
     assert process.returncode is not None
     summary, errors = finish(process)
-    assert summary["computed"] == 2
+    assert summary["computed"] == 4
     assert errors.count("does not answer, so it will show this run as unfinished") == 1
     assert "Traceback" not in errors
     assert "Worker' failed" not in errors
     assert not study.store.with_suffix(".zarr.lock").exists()
     assert_no_orphans(process)
+
+
+def test_under_a_limit_further_batches_wait_for_the_server(relayed):
+    study, relay = relayed
+    with own_limit(2) as tag:
+        program = TAGGED.format(tag)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(support, "COMMAND", [sys.executable, "-c", program])
+            process = study.start_slowly(until_step=6)
+        relay.fail("503")
+        study.hurry()
+        wait_until(lambda: xr.open_zarr(study.store).status.values.sum() == 2, 60, "two members")
+        time.sleep(2)
+        assert {drift for _, drift, _, step in study.steps() if step > 5} == {"0.0", "1.0"}
+        relay.fail(None)
+        assert finish(process)[0]["computed"] == 4

@@ -1,4 +1,4 @@
-"""One loop for every executor: the same numbers, typed events, and listeners that cost nothing."""
+"""One loop for every executor: the same numbers and stages, and listeners that cost nothing."""
 
 import os
 import threading
@@ -8,12 +8,12 @@ import pytest
 from prefect_ensemble import EnsembleError, simulate
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.runtime import events
-from prefect_ensemble.runtime.batches import run_study
 from prefect_ensemble.runtime.dask.connect import connection_to
 from prefect_ensemble.runtime.executors.dask import DaskExecutor
 from prefect_ensemble.runtime.executors.inline import InlineExecutor
 from prefect_ensemble.runtime.executors.processes import ProcessExecutor
 from prefect_ensemble.runtime.parts import PartLostError, map_parts
+from prefect_ensemble.runtime.stages import Stages
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.study.cluster import Cluster
 from tests.support import Walk, assert_same_members, results, walk
@@ -39,32 +39,35 @@ def executor(request, connection):
         yield made
 
 
-def test_every_executor_gives_the_same_numbers_and_events(executor, tmp_path):
+def test_every_executor_gives_the_same_numbers_and_stages(executor, tmp_path):
     study, heard = walk(model=Brittle, drift=range(6), batch_size=2, retries=0), []
-    summary = run_study(Setup(study, locate(tmp_path / "s.zarr")), executor, [heard.append])
+    names, failures = [], {}
+
+    class Watched(Stages):
+        def run_batch(self, assignment):
+            names.append(assignment.batch.name)
+            return super().run_batch(assignment)
+
+        def write_results(self, run, results):
+            for result in results:
+                failures.update(result.failures)
+            super().write_results(run, results)
+
+    summary = Watched(executor, [heard.append]).run(Setup(study, locate(tmp_path / "s.zarr")))
     assert (summary.computed, summary.failed) == (5, 1)
     with pytest.warns(RuntimeWarning):
         alone = simulate(study)
     assert_same_members(results(tmp_path / "s.zarr").drop_vars("error"), alone.drop_vars("error"))
-
-    def of(kind):
-        return [event for event in heard if isinstance(event, kind)]
-
-    started, ended = (
-        sorted(event.batch.name for event in of(kind))
-        for kind in (events.BatchStarted, events.BatchEnded)
-    )
-    assert started == ended == [f"study: members {n} to {n + 1}" for n in (0, 2, 4)]
-    (failure,) = of(events.MemberFailed)
-    assert (failure.member, failure.error.splitlines()[0]) == (3, "ValueError: too steep")
-    assert of(events.Progress)[-1] == events.Progress(6, 6, 6)
+    assert sorted(names) == [f"study: members {n} to {n + 1}" for n in (0, 2, 4)]
+    assert {n: text.splitlines()[0] for n, text in failures.items()} == {3: "ValueError: too steep"}
+    assert heard[-1] == events.Progress(6, 6, 6)
 
 
 def test_a_listener_that_hangs_holds_nothing_up(tmp_path, monkeypatch):
     monkeypatch.setattr(events, "_CLOSING_SECONDS", 0)
     released = threading.Event()
     setup = Setup(walk(batch_size=1), locate(tmp_path / "s.zarr"))
-    assert run_study(setup, InlineExecutor(), [lambda _: released.wait()]).computed == 3
+    assert Stages(InlineExecutor(), [lambda _: released.wait()]).run(setup).computed == 3
     released.set()
 
 
@@ -92,4 +95,4 @@ def test_workers_that_die_before_any_member_end_the_run_with_their_reason(tmp_pa
             return super().submit(lambda _: os._exit(7), report)
 
     with pytest.raises(EnsembleError, match=r"died outside any member.*exit code 7"):
-        run_study(setup, Doomed(2))
+        Stages(Doomed(2)).run(setup)

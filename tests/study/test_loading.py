@@ -101,7 +101,7 @@ SCRIPT = """
     import sys
     from prefect_ensemble import InputError, Process, Study, param, state
     from prefect_ensemble.engine.planning.setup import Setup
-    from prefect_ensemble.runtime.batches import run_study
+    from prefect_ensemble.runtime.stages import Stages
     from prefect_ensemble.runtime.executors.inline import InlineExecutor
 
     GRAVITY = 9.81
@@ -119,7 +119,7 @@ SCRIPT = """
 
     try:
         setup = Setup(Study(model=Stone, sweep={"rate": RATES}, store="s.zarr"))
-        print(run_study(setup, InlineExecutor()))
+        print(Stages(InlineExecutor()).run(setup))
     except InputError as error:
         print(error)
 """

@@ -6,12 +6,13 @@ import contextlib
 import json
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import httpx
 from prefect._internal.concurrency.services import _active_services
 from prefect.client.orchestration import SyncPrefectClient
+from prefect.concurrency import services
 
 Send = Callable[[httpx.Request], httpx.Response]
 _ENDING_SECONDS = 2.0
@@ -81,6 +82,13 @@ def on_undelivered(note: Callable[[], object]) -> Iterator[None]:
             logger.addFilter(is_shown)
             stack.callback(logger.removeFilter, is_shown)
         yield
+
+
+def declare_limits(tags: Iterable[str], *, are_limited: bool) -> None:
+    """Tell the next task run with these tags whether it has to ask the server for a slot."""
+    names = frozenset(f"tag:{tag}" for tag in tags)
+    with services._cache_lock:
+        services._no_limits_cache[names] = not are_limited
 
 
 def lend_client(runner: Any, client: object) -> None:

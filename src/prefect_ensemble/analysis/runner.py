@@ -8,12 +8,11 @@ from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.summary import Summary
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.processes.channel import Result
-from prefect_ensemble.runtime.batches import run_study
-from prefect_ensemble.runtime.events import Listener
 from prefect_ensemble.runtime.executors.executor import Executor, Needs
 from prefect_ensemble.runtime.executors.inline import InlineExecutor
 from prefect_ensemble.runtime.parts import Part, PartLostError, map_parts
 from prefect_ensemble.runtime.probing import prober_for
+from prefect_ensemble.runtime.stages import Stages
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.study.observations.matched import Positions
 
@@ -33,12 +32,12 @@ class AnalysisRunner:
         self,
         executor: Executor | None = None,
         place: Place | None = None,
-        listeners: Sequence[Listener] | None = None,
+        stages: Stages | None = None,
     ) -> None:
         """`place` is the store that the analysis is about. By default all is done here."""
         # A worker that cannot see the store would take its members for ones that never ran.
         self.executor, self._needs = executor or InlineExecutor(), Needs(place) if place else None
-        self._listeners = listeners
+        self._stages = stages or Stages(self.executor)
 
     def confirm(self, setup: Setup) -> bool:
         """Refuse a store that is not the study's. False if it must go back for a revised input."""
@@ -47,9 +46,7 @@ class AnalysisRunner:
 
     def run(self, setup: Setup, *, keeps_state: bool = True) -> Summary:
         """Run the members that a store lacks."""
-        summary = run_study(
-            setup, self.executor, self._listeners, keeps_state=keeps_state, wait=True
-        )
+        summary = self._stages.run(setup, wait=True, keeps_state=keeps_state)
         self.computed += summary.computed
         return summary
 

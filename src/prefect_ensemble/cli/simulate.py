@@ -28,10 +28,10 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _on_local_processes(setup: "Setup", arguments: argparse.Namespace) -> "Summary":
-    from prefect_ensemble.local_run import run_and_score
+    from prefect_ensemble.local_run import LocalStages
     from prefect_ensemble.runtime.executors.processes import ProcessExecutor
 
     cluster = setup.study.cluster
     workers = arguments.workers or (None if cluster.queue_system else cluster.workers)
     with terminal.showing_members(), ProcessExecutor(workers) as executor:
-        return run_and_score(setup, executor, wait=arguments.wait, draws=True)
+        return LocalStages(executor, draws=True).run(setup, wait=arguments.wait)

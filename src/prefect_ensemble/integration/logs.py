@@ -4,10 +4,13 @@ import logging
 from collections.abc import Iterator
 
 from prefect import get_run_logger
+from prefect.context import FlowRunContext
 from prefect.exceptions import MissingContextError
 
 from prefect_ensemble.errors import EnsembleError, RunCancelledError
 from prefect_ensemble.integration.server.outage import is_server_lost
+from prefect_ensemble.processes.channel import Line
+from prefect_ensemble.processes.output import show
 from prefect_ensemble.runtime.threads import shared
 
 
@@ -35,6 +38,16 @@ def relayed_logs() -> Iterator[None]:
     logger.removeHandler(relay)
     logger.setLevel(level)
     logger.propagate = propagates
+
+
+def log_line(line: object) -> None:
+    """Put what a model logs in the run's log, and what it prints too if the flow asks for that."""
+    context = FlowRunContext.get()
+    is_logged = isinstance(line, Line) and (line.logger or (context and context.log_prints))
+    if isinstance(line, Line) and is_logged and not line.is_engines:
+        get_run_logger().log(line.level or logging.INFO, "%s", line.text)
+    else:
+        show(line)
 
 
 def _plainly(record: logging.LogRecord) -> bool:

@@ -11,7 +11,7 @@ from prefect.exceptions import TerminationSignal
 
 from prefect_ensemble.integration.cancellation import raise_if_cancelled
 from prefect_ensemble.integration.logs import relayed_logs
-from prefect_ensemble.runtime.batches import RETRY_DELAYS
+from prefect_ensemble.runtime.attempts import RETRY_DELAYS
 from prefect_ensemble.store.volumes.volume import StorageError
 
 Parameters = ParamSpec("Parameters")

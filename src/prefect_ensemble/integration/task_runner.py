@@ -11,9 +11,7 @@ from prefect_dask.client import PrefectDaskClient
 from prefect_dask.task_runners import DaskTaskRunner
 
 from prefect_ensemble._compat.prefect import lend_client
-from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.errors import EnsembleError
-from prefect_ensemble.integration.listeners import flow_listeners
 from prefect_ensemble.runtime.dask.connect import (
     AdaptiveSupply,
     Connection,
@@ -22,9 +20,7 @@ from prefect_ensemble.runtime.dask.connect import (
     worker_processes,
 )
 from prefect_ensemble.runtime.executors.dask import DaskExecutor
-from prefect_ensemble.store.place import Place
 from prefect_ensemble.study.cluster import Cluster
-from prefect_ensemble.study.study import Study
 
 
 class EnsembleTaskRunner(DaskTaskRunner):
@@ -124,13 +120,6 @@ def flow_executor(cluster: Cluster) -> Iterator[DaskExecutor]:
         if not isinstance(runner, DaskTaskRunner):
             runner = stack.enter_context(EnsembleTaskRunner())
         yield stack.enter_context(DaskExecutor(functools.partial(_connect, runner, cluster)))
-
-
-@contextlib.contextmanager
-def flow_runner(study: Study, place: Place) -> Iterator[AnalysisRunner]:
-    """For an analysis of the store at `place`."""
-    with flow_executor(study.located_cluster) as executor, flow_listeners() as listeners:
-        yield AnalysisRunner(executor, place, listeners)
 
 
 def _connect(runner: DaskTaskRunner, cluster: Cluster) -> Connection:

@@ -26,6 +26,11 @@ class Line(NamedTuple):
     logger: str | None = None
     level: int = 0
 
+    @property
+    def is_engines(self) -> bool:
+        """Whether this package logged it, and not the model."""
+        return (self.logger or "").startswith("prefect_ensemble.")
+
 
 @dataclass(frozen=True)
 class Channel:

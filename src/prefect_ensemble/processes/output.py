@@ -48,7 +48,7 @@ class Output(logging.Handler):
         return getattr(self._stream, name)
 
     def _offer(self, line: Line) -> None:
-        is_ours = (line.logger or "").startswith("prefect_ensemble.")
+        is_ours = line.is_engines
         self._lines += not is_ours
         if self._is_sender() and (is_ours or self._lines <= MOST_LINES):
             self._send(line._replace(text=line.text[:_LONGEST_LINE]))

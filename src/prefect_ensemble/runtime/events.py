@@ -1,4 +1,4 @@
-"""What the supervisor tells of a run, and how that reaches whoever listens."""
+"""A run's progress, and how it reaches whoever listens."""
 
 import contextlib
 import contextvars
@@ -8,8 +8,6 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Self
 
-from prefect_ensemble.engine.running.messages import Batch
-from prefect_ensemble.processes.channel import Line
 from prefect_ensemble.runtime.threads import in_thread
 
 _CLOSING_SECONDS = 5.0
@@ -17,7 +15,7 @@ _CLOSING_SECONDS = 5.0
 
 @dataclass(frozen=True)
 class Progress:
-    """At least twice a second, whether or not anything has moved."""
+    """How far a run has come. It is sent at least twice a second, even if nothing has moved."""
 
     done: float
     """Members that are finished or failed, with the fraction of those under way."""
@@ -27,40 +25,7 @@ class Progress:
     """Those that are finished or failed in the store, by the batches that have come back."""
 
 
-@dataclass(frozen=True)
-class BatchStarted:
-    batch: Batch
-
-
-@dataclass(frozen=True)
-class BatchOutput:
-    batch: Batch
-    line: Line
-
-
-@dataclass(frozen=True)
-class BatchRetrying:
-    batch: Batch
-    error: Exception
-
-
-@dataclass(frozen=True)
-class MemberFailed:
-    """For the first few of each batch."""
-
-    batch: Batch
-    member: int
-    error: str
-
-
-@dataclass(frozen=True)
-class BatchEnded:
-    batch: Batch
-    error: BaseException | None
-
-
-Event = Progress | BatchStarted | BatchOutput | BatchRetrying | MemberFailed | BatchEnded
-Listener = Callable[[Event], object]
+Listener = Callable[[Progress], object]
 
 _ambient = contextvars.ContextVar[tuple[Listener, ...]]("listeners", default=())
 
@@ -76,20 +41,20 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 def on_progress(show: Callable[[float, int], object]) -> Listener:
-    return lambda event: isinstance(event, Progress) and show(event.done, event.total)
+    return lambda progress: show(progress.done, progress.total)
 
 
 class Broadcast:
-    """Each listener has a thread, so a slow one holds up neither the work nor another listener."""
+    """Passes progress on. Each listener has a thread, so a slow one holds nothing up."""
 
     def __init__(self, listeners: Sequence[Listener]) -> None:
-        self._queues: list[queue.SimpleQueue[Event | None]] = []
+        self._queues: list[queue.SimpleQueue[Progress | None]] = []
         self._threads: list[Future[None]] = []
         for listener in (*listeners, *_ambient.get()):
             self._queues.append(queue.SimpleQueue())
             self._threads.append(in_thread(_deliver, self._queues[-1], listener))
 
-    def emit(self, event: Event | None) -> None:
+    def emit(self, event: Progress | None) -> None:
         for each, thread in zip(self._queues, self._threads, strict=True):
             if not thread.done():
                 each.put(event)
@@ -107,12 +72,11 @@ class Broadcast:
         wait(self._threads, _CLOSING_SECONDS)
 
 
-def _deliver(events: queue.SimpleQueue[Event | None], listener: Listener) -> None:
+def _deliver(events: queue.SimpleQueue[Progress | None], listener: Listener) -> None:
+    """Call a listener with the latest progress, passing over what it was too slow for."""
     while True:
         backlog = [events.get(), *(events.get() for _ in range(events.qsize()))]
-        latest = [event for event in backlog if isinstance(event, Progress)][-1:]
-        for event in backlog:
-            if event is None:
-                return
-            if not isinstance(event, Progress) or event is latest[0]:
-                listener(event)
+        for latest in [event for event in backlog if event][-1:]:
+            listener(latest)
+        if None in backlog:
+            return

@@ -11,7 +11,7 @@ from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
 from prefect_ensemble.integration.reports.markdown import artifact_key, escape
 from prefect_ensemble.io.backoff import Backoff
-from prefect_ensemble.runtime.events import Event, Progress, listening
+from prefect_ensemble.runtime.events import Progress, listening
 from prefect_ensemble.runtime.progress import ProgressText
 
 _UPDATE_SECONDS = (2.0, 10.0)
@@ -43,9 +43,7 @@ class _Bar:
         self._log_due = time.monotonic() + self._log_pauses.advance()
         self.latest: Progress | None = None
 
-    def __call__(self, event: Event) -> None:
-        if not isinstance(event, Progress):
-            return
+    def __call__(self, event: Progress) -> None:
         now, text = time.monotonic(), self._describe(event.done, event.total)
         has_moved, self.latest = event != self.latest, event
         if has_moved and event.ended == event.total:

@@ -21,7 +21,7 @@ from prefect_ensemble.processes.signals import shutting_down
 from prefect_ensemble.runtime.dask.connect import Connection
 from prefect_ensemble.runtime.dask.inspection import question_for
 from prefect_ensemble.runtime.dask.worker_pool import WorkerPool
-from prefect_ensemble.runtime.executors.executor import Executor, Needs
+from prefect_ensemble.runtime.executors.executor import Executor, Needs, carry_out
 from prefect_ensemble.runtime.threads import in_thread
 
 
@@ -58,21 +58,21 @@ class DaskExecutor(Executor):
         return self._workers.free_worker() is not None
 
     def submit(self, call: Call[Result], report: Report) -> Future[Result]:
-        workers, worker, key = self._workers, self._workers.free_worker(), uuid.uuid4().hex
+        workers, worker, topic = self._workers, self._workers.free_worker(), self._topic
         assert worker is not None
-        self._reports[key] = report
-        # As bytes, so that neither the scheduler nor the worker unpickles the user's code.
-        packed = cloudpickle.dumps(call)
-        future = workers.submit(worker, run_in_child, self._owner, packed, self._topic, key)
 
-        def result() -> Any:
+        def send(call: Call[Result]) -> Any:
+            # As bytes, so that neither the scheduler nor the worker unpickles the user's code.
+            key, packed = uuid.uuid4().hex, cloudpickle.dumps(call)
+            self._reports[key] = report
             try:
+                future = workers.submit(worker, run_in_child, self._owner, packed, topic, key)
                 answer, worker.is_leaving = workers.result(worker, future)
                 return outcome_of(answer)
             finally:
                 del self._reports[key]
 
-        worker.calls.append(in_thread(result))
+        worker.calls.append(in_thread(carry_out, call, send))
         return worker.calls[-1]
 
     def __exit__(self, *exception: object) -> None:

@@ -2,10 +2,12 @@
 
 import contextlib
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from concurrent.futures import Future
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, Self
 
-from prefect_ensemble.processes.channel import Call, Report, Result
+from prefect_ensemble.processes.channel import Call, Channel, Report, Result
 from prefect_ensemble.store.place import Place, Writer
 
 
@@ -15,6 +17,25 @@ class Needs(NamedTuple):
     store: Writer | Place
     """With the owner's writer, it must be able to write there too."""
     libraries: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Attended(Generic[Result]):
+    """A call that stays in this process, and sends calls of its own to the worker that it is given.
+
+    The worker is kept for it until it returns, so it can wait for its turn, or try again.
+    """
+
+    attend: Callable[[Callable[[Call[Result]], Result]], Result]
+    """Its argument sends one call to the worker, and waits for the result."""
+
+    def __call__(self, channel: Channel) -> Result:
+        return self.attend(lambda call: call(channel))
+
+
+def carry_out(call: Call[Result], send: Callable[[Call[Result]], Result]) -> Result:
+    """Send a call to a worker, or let an attended one do that itself."""
+    return call.attend(send) if isinstance(call, Attended) else send(call)
 
 
 class Executor(ABC):

@@ -9,7 +9,7 @@ import cloudpickle
 from prefect_ensemble.processes import pool
 from prefect_ensemble.processes.channel import Call, Report, Result
 from prefect_ensemble.processes.child import outcome_of, usable_cores, warm_up
-from prefect_ensemble.runtime.executors.executor import Executor
+from prefect_ensemble.runtime.executors.executor import Executor, carry_out
 from prefect_ensemble.runtime.threads import in_thread
 
 
@@ -28,8 +28,10 @@ class ProcessExecutor(Executor):
         return len(self._running) < self._workers
 
     def submit(self, call: Call[Result], report: Report) -> Future[Result]:
-        packed = cloudpickle.dumps(call)
-        self._running.append(in_thread(lambda: outcome_of(pool.call(self._owner, packed, report))))
+        def send(call: Call[Result]) -> Any:
+            return outcome_of(pool.call(self._owner, cloudpickle.dumps(call), report))
+
+        self._running.append(in_thread(carry_out, call, send))
         return self._running[-1]
 
     def __exit__(self, *exception: object) -> None:
