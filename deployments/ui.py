@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -23,10 +24,15 @@ def main() -> None:
     port = choose_port(parser.parse_args().port)
     address = f"http://{HOST}:{port}"
     HOME.mkdir(parents=True, exist_ok=True)
+    # Other accounts on this machine can reach the port, and whoever gets in can run code as you.
+    HOME.chmod(0o700)
+    password = f"admin:{secrets.token_urlsafe(16)}"
     # A home of its own, so that the examples stay out of your own Prefect's database.
     os.environ.update(
         PREFECT_HOME=str(HOME),
         PREFECT_API_URL=f"{address}/api",
+        PREFECT_API_AUTH_STRING=password,
+        PREFECT_SERVER_API_AUTH_STRING=password,
         PREFECT_UI_URL=f"{address}/v2",
         PREFECT_SERVER_UI_API_URL=f"{address}/api",
         PREFECT_SERVER_UI_STATIC_DIRECTORY=str(HOME / "ui"),
@@ -35,7 +41,7 @@ def main() -> None:
     )
     print("Starting a Prefect server. The first time, that takes half a minute.", flush=True)
     with contextlib.suppress(KeyboardInterrupt), prefect_server(port):
-        serve_examples(f"{address}/v2/deployments")
+        serve_examples(f"{address}/v2/deployments", password)
 
 
 def choose_port(wanted: int | None) -> int:
@@ -78,7 +84,7 @@ def is_up(port: int) -> bool:
         return False
 
 
-def serve_examples(page: str) -> None:
+def serve_examples(page: str, password: str) -> None:
     # Only now, because Prefect reads its settings when it is imported.
     import studies
     from prefect.events import DeploymentEventTrigger
@@ -97,7 +103,7 @@ def serve_examples(page: str) -> None:
     server.add("diffusion", studies.diffusion)
     server.add("nightly", studies.nightly, schedule=Cron("0 2 * * *"))
     server.add("outlook", studies.outlook, triggers=[after_nightly])
-    print(f"\nOpen {page}\n", flush=True)
+    print(f"\nOpen {page}\nThe password is {password}\n", flush=True)
     server.run()
 
 

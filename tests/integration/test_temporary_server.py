@@ -1,6 +1,8 @@
 """A script with its own model, no main guard and no Prefect server."""
 
+import contextlib
 import os
+import sqlite3
 import subprocess
 import sys
 
@@ -9,6 +11,7 @@ import pytest
 import xarray as xr
 
 from tests.conftest import wait_until
+from tests.stranger import listening_ports, what_admits_a_stranger
 from tests.support import write
 
 SCRIPT = """
@@ -36,7 +39,7 @@ def is_server(process):
 
 
 @pytest.mark.slow
-def test_a_plain_script_gets_one_temporary_server_that_ends_with_it(tmp_path):
+def test_a_plain_script_gets_one_temporary_server_that_is_its_own_and_ends_with_it(tmp_path):
     script = write(tmp_path, script_py=SCRIPT)
     environment = os.environ | {"PREFECT_HOME": str(tmp_path / "home")}
     with subprocess.Popen([sys.executable, script], cwd=tmp_path, env=environment) as process:
@@ -44,10 +47,17 @@ def test_a_plain_script_gets_one_temporary_server_that_ends_with_it(tmp_path):
             wait_until(lambda: (tmp_path / "waiting").exists() or process.poll() is not None, 350)
             family = psutil.Process(process.pid).children(recursive=True)
             servers = [each for each in family if is_server(each)]
+            admitting = what_admits_a_stranger(listening_ports(process.pid))
         finally:
             process.kill()
     assert xr.open_zarr(tmp_path / "first.zarr").y.values.tolist() == [4, 9]
     assert len(servers) == 1
+    assert admitting == []
+    database = tmp_path / "home/prefect.db"
+    assert database.stat().st_mode & 0o077 == 0
+    with contextlib.closing(sqlite3.connect(database)) as records:
+        for table in ("task_run", "log"):
+            assert records.execute(f"select count(*) from {table}").fetchone()[0]
 
     def has_ended(member):
         try:

@@ -12,13 +12,14 @@ from prefect_dask.task_runners import DaskTaskRunner
 
 from prefect_ensemble._compat.prefect import lend_client
 from prefect_ensemble.errors import EnsembleError
+from prefect_ensemble.runtime.dask.adaptive import AdaptiveSupply
 from prefect_ensemble.runtime.dask.connect import (
-    AdaptiveSupply,
     Connection,
     client_at,
     connection_to,
     worker_processes,
 )
+from prefect_ensemble.runtime.dask.servers import cluster_of_class
 from prefect_ensemble.runtime.executors.dask import DaskExecutor
 from prefect_ensemble.study.cluster import Cluster
 
@@ -57,6 +58,7 @@ class EnsembleTaskRunner(DaskTaskRunner):
         self._opened = contextlib.ExitStack()
         self._connection: Connection | None = None
         self._processes: Any = None
+        self._client_options = self.client_kwargs
 
     def connect(self, cluster: Cluster | None = None) -> Connection:
         """Start or reach the cluster, unless this runner already has one.
@@ -99,15 +101,18 @@ class EnsembleTaskRunner(DaskTaskRunner):
         if cluster_class is None:
             return enter(connection_to(spec, self._make_client))
         with _explained_start():
-            cluster = enter(cluster_class(**self.cluster_kwargs))  # type: ignore[operator]
+            cluster = enter(cluster_of_class(cluster_class, self.cluster_kwargs))  # type: ignore[arg-type]
         security = getattr(cluster, "security", None)
         client = enter(client_at(cluster.scheduler_address, security, self._make_client))
         return Connection(client, _supply(cluster, self))
 
     def _make_client(self, address: str, **options: Any) -> PrefectDaskClient:
         """Made here, since prefect-dask would prefer any default client of the process."""
-        client = PrefectDaskClient(address, **options | self.client_kwargs)
+        client = PrefectDaskClient(address, **options | self._client_options)
         lend_client(self, client)
+        # prefect-dask's `get_dask_client` makes another client from these.
+        self.client_kwargs = {"security": client.security} | self._client_options
+        self._opened.callback(setattr, self, "client_kwargs", self._client_options)
         return client
 
 

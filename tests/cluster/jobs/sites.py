@@ -19,9 +19,11 @@ import shutil
 import signal
 import socket
 import subprocess
+import tempfile
 from pathlib import Path
 
 from tests.conftest import require, wait_until
+from tests.stranger import NOBODY
 
 SLOTS = 16
 # Slurm resolves no names unless there is an address other than 127.0.0.1. As process 1, bash
@@ -146,6 +148,15 @@ class GridEngineSite(Site):
 
     def describe(self, job_id):
         return self.run(["qstat", "-j", job_id]).stdout
+
+    def describe_to_a_stranger(self, job_id):
+        """What `nobody` is told. Pytest's folders are private, so the cell is copied for that."""
+        with tempfile.TemporaryDirectory() as root:
+            Path(root).chmod(0o755)
+            shutil.copytree(self.folder / "default/common", Path(root, "default/common"))
+            stranger = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+            words = [*stranger, "env", f"SGE_ROOT={root}", "qstat", "-j", job_id]
+            return self.run(words, cwd=root).stdout
 
     def delete(self, job_id):
         self.run(["qdel", job_id])

@@ -182,6 +182,22 @@ def test_waiting_can_time_out_and_jobs_can_be_cancelled(queue_system):
     assert jobs.states(successor) == [JobState.BLOCKED]
 
 
+def test_grid_engine_shows_no_variable_to_another_user(gridengine, monkeypatch):
+    gridengine.connect(monkeypatch)
+    monkeypatch.setenv("LAB_TOKEN", "inherited 'hunter2'\n$HOME")
+    monkeypatch.setenv("BASH_FUNC_module%%", "() {  echo loaded\n}")
+    monkeypatch.setenv("JOB_ID", "of the submitter")
+    options = JobOptions(environment={"ADDED": "added hunter2"}, extra_arguments=["-h"])
+    job = jobs.submit(["bash", "-c", 'echo "$LAB_TOKEN $ADDED $JOB_ID"; module'], options)
+    shown = gridengine.describe_to_a_stranger(job.id)
+    assert job.id in shown
+    assert "hunter2" not in shown + next(job.folder.glob("script/*")).read_text()
+    assert [file.stat().st_mode & 0o077 for file in job.folder.glob("*.env")] == [0, 0]
+    gridengine.run(["qalter", "-h", "U", job.id])
+    jobs.wait(job)
+    assert job.stdout() == f"inherited 'hunter2'\n$HOME added hunter2 {job.id}\nloaded\n"
+
+
 def test_variables_that_grid_engine_drops_or_cuts_arrive(gridengine, monkeypatch):
     gridengine.connect(monkeypatch)
     monkeypatch.setenv("LD_LIBRARY_PATH", "/my own/lib")

@@ -186,6 +186,17 @@ def test_workers_get_the_library_path_that_grid_engine_drops(gridengine, monkeyp
         wait_until(lambda: pool.tend(3, {}))
 
 
+def test_grid_engine_shows_no_variable_of_a_worker_to_another_user(gridengine, monkeypatch):
+    monkeypatch.setenv("LAB_TOKEN", "hunter2")
+    before = gridengine.queued_ids()
+    with pool_on(gridengine, monkeypatch, directives=["-h"]) as pool:
+        pool.tend(1, {})
+        (job,) = gridengine.queued_ids() - before
+        assert "hunter2" not in gridengine.describe_to_a_stranger(job)
+        assert {file.stat().st_mode & 0o077 for file in Path("worker-logs").iterdir()} == {0}
+    assert not Path("worker-logs").exists()
+
+
 def test_a_job_is_refused_before_any_work_and_in_the_queue_systems_words(site, monkeypatch):
     with (
         pytest.raises(InputError, match=r"(?s)refused the job.*absent"),

@@ -9,6 +9,7 @@ So a job's script notes its own progress here, and the outcome is saved when it 
         records/<random name>/
             job.json                     what was submitted, and the version of this layout
             script/<job name>            the job script
+            inherited.env, added.env     its variables, where the queue system does not pass them
             events/                      empty files, whose names say all
             id, outcome                  once they are known
             clusters                     those that Slurm was asked for, if any
@@ -87,7 +88,7 @@ class Record:
     def create(cls, queue_system: str, description: Description) -> Self:
         records = folder_of(queue_system) / "records"
         records.mkdir(parents=True, exist_ok=True)
-        # Private to the user, as mkdtemp makes it: scripts hold variables, which may be secrets.
+        # Private to the user, as mkdtemp makes it: commands and variables may hold secrets.
         record = cls(Path(tempfile.mkdtemp(prefix="", dir=records)))
         content = {"version": FORMAT_VERSION, **stored(description)}
         write_atomically(record.folder / "job.json", json.dumps(content, indent=2).encode())
@@ -133,6 +134,14 @@ class Record:
     def script(self) -> Path:
         # Schedulers name a job after its script, unless an option or a directive says otherwise.
         return self.folder / "script" / self.description.name
+
+    @property
+    def inherited_variables(self) -> Path:
+        return self.folder / "inherited.env"
+
+    @property
+    def added_variables(self) -> Path:
+        return self.folder / "added.env"
 
     @property
     def events_folder(self) -> Path:

@@ -1,10 +1,12 @@
 """The job script, which is the same on every queue system.
 
 Options reach the scheduler as arguments of its client, so the script has no directives but those
-that the user asks to have copied. All other text goes through `quote`.
+that the user asks to have copied. All other text goes through `quote`. A scheduler keeps copies of
+the script that others may read, so variables lie in files that only their owner can.
 """
 
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,10 +14,12 @@ from pathlib import Path
 from prefect_ensemble.cluster.jobs.record import Record
 from prefect_ensemble.cluster.jobs.systems.interface import QueueSystem
 
+_SHELLS_OWN = re.compile(r"(BASH|SHELL)OPTS|BASH_VERSINFO|E?UID|PPID|(OLD)?PWD|SHLVL|_")
 # The script's own variables begin with _job, so as not to alter any that the command inherits.
 _TEMPLATE = """\
 #!/bin/bash
 {directives}
+{inherited}
 _job_id=${id_variable}
 _job_element={element}
 _job_events={events}
@@ -42,7 +46,7 @@ trap _job_stopped=yes TERM
 trap : USR1 USR2
 (
     cd {working_folder} || exit 1
-{exports}
+    {added}
     case $_job_element in
 {commands}
     esac
@@ -66,6 +70,31 @@ def quote(word: str | Path) -> str:
     if text.isprintable():
         return shlex.quote(text)
     return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(text)) + "'"
+
+
+def write_variables(variables: Mapping[str, str], file: Path) -> None:
+    """Write shell code that exports the variables, to a new file that only its owner can read."""
+    lines = []
+    for name, value in variables.items():
+        if function := re.fullmatch(r"BASH_FUNC_(\w+)(%%|\(\))", name, re.ASCII):
+            # Such as `module`. Its value is the definition that bash itself printed.
+            lines.append(f"eval {quote(f'{function[1]} {value}')} && export -f {function[1]}")
+        elif re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and not _SHELLS_OWN.fullmatch(name):
+            lines.append(f"export {name}={quote(value)}")
+    file.touch(mode=0o600, exist_ok=False)
+    file.write_bytes(os.fsencode("\n".join([*lines, "true\n"])))
+
+
+def read_variables(file: Path) -> str:
+    """Return shell code that takes on the variables in a file, or else ends the job."""
+    return f". {quote(file)} || exit 1"
+
+
+def _hand_over(variables: Mapping[str, str], file: Path) -> str:
+    if not variables:
+        return ""
+    write_variables(variables, file)
+    return read_variables(file)
 
 
 def success_test(predecessor: Record) -> str:
@@ -97,7 +126,8 @@ def write_script(
             f"{test} || _job_blocked {quote(job_id)}" for job_id, test in success_tests.items()
         ),
         working_folder=quote(Path.cwd()),
-        exports="\n".join(f"    export {name}={quote(text)}" for name, text in environment.items()),
+        inherited=_hand_over(system.variables_to_hand_over(), record.inherited_variables),
+        added=_hand_over(environment, record.added_variables),
         # `exec` runs a program, never one of the shell's own commands or an assignment.
         commands="\n".join(
             f"    {number}) exec -- {' '.join(map(quote, command))} ;;"

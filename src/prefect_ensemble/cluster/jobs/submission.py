@@ -225,7 +225,7 @@ def _enqueue(
             record,
             [calls.write_call_script(record, work.call)] if work.call else commands,
             directives=directives,
-            environment={**system.lost_variables(), **threads, **options.environment},
+            environment={**threads, **options.environment},
             success_tests=success_tests,
         )
         if key_link:

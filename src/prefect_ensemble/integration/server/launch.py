@@ -2,11 +2,13 @@
 
 Prefect's own temporary server outlives a killed flow, gives up on a slow first start, and checks
 its database every time. This one is the same application on the same database, without those.
+Other accounts on the machine can reach its port, so it has a password that only this run knows.
 """
 
 import contextlib
 import logging
 import os
+import secrets
 import socket
 import sys
 import time
@@ -17,7 +19,12 @@ import httpx
 from prefect.context import FlowRunContext
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
-from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+from prefect.settings import (
+    PREFECT_API_AUTH_STRING,
+    PREFECT_API_URL,
+    get_current_settings,
+    temporary_settings,
+)
 
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.processes.command import guarded
@@ -37,7 +44,11 @@ def some_server() -> Iterator[None]:
         "No Prefect server is configured, so a temporary one is starting. To save that time, keep "
         "`prefect server start` running and set PREFECT_API_URL=http://127.0.0.1:4200/api."
     )
-    with _temporary_server() as api, temporary_settings({PREFECT_API_URL: api}):
+    password = f"ensemble:{secrets.token_urlsafe()}"
+    with (
+        _temporary_server(password) as api,
+        temporary_settings({PREFECT_API_URL: api, PREFECT_API_AUTH_STRING: password}),
+    ):
         try:
             yield
         finally:
@@ -47,8 +58,11 @@ def some_server() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _temporary_server() -> Iterator[str]:
+def _temporary_server(password: str) -> Iterator[str]:
     settings = get_current_settings().to_environment_variables(exclude_unset=True)
+    settings |= dict.fromkeys(
+        ("PREFECT_SERVER_API_AUTH_STRING", "PREFECT_API_AUTH_STRING"), password
+    )
     # As a script: importing it from this package would load Prefect too early.
     command = [sys.executable, "-P", str(Path(__file__).with_name("process.py"))]
     with contextlib.ExitStack() as stack:

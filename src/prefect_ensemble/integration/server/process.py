@@ -10,6 +10,7 @@ from pathlib import Path
 
 
 def main(descriptor: int) -> None:
+    os.umask(0o077)  # a new database holds the parameters and logs of every run
     home = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser()
     marker = home / "ensemble-database-version"
     os.environ.update(

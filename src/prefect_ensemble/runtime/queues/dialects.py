@@ -80,7 +80,6 @@ class _GridEngine(Dialect):
         memory_per_slot = math.ceil(memory / spec.cores / 2**20)
         return [
             "-S /bin/bash",
-            "-V",
             "-notify",
             "-r n",
             f"-l {spec.memory_resource}={memory_per_slot}M",

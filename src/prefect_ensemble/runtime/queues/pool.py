@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from prefect_ensemble.cluster.jobs.script import write_variables
 from prefect_ensemble.cluster.jobs.state import JobState
 from prefect_ensemble.cluster.jobs.systems.choice import choose_system
 from prefect_ensemble.cluster.jobs.systems.interface import (
@@ -33,16 +34,18 @@ from prefect_ensemble.cluster.jobs.systems.slurm import (
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.io.backoff import Backoff
 from prefect_ensemble.runtime.queues.dialects import dialect_of
-from prefect_ensemble.runtime.queues.script import worker_job
+from prefect_ensemble.runtime.queues.script import variables_beside, worker_job
 from prefect_ensemble.study.cluster import Cluster
 
 _STARTUP_FAILURES = 3
 _SUBMISSIONS_AT_ONCE = 10
 _RESUBMIT_SECONDS = 60.0
 _LEAVING_SECONDS = 30.0
-# Waits for its input to close, as it does however the flow ends; then removes the key and the jobs:
-# here, and with each option for another cluster that it was told.
-_JANITOR = 'others=$(cat); rm -f -- "$0"; "$@"; for option in $others; do "$@" "$option"; done'
+# Waits for its input to close, as it does however the flow ends; then removes the key, the
+# variables and the jobs: here, and with each option for another cluster that it was told.
+_JANITOR = (
+    'others=$(cat); rm -f -- "$0" "$0.env"; "$@"; for option in $others; do "$@" "$option"; done'
+)
 logger = logging.getLogger(__name__)
 
 
@@ -74,7 +77,7 @@ class QueuePool:
         self._polls, self._poll_at, self._submit_at = _polls(), 0.0, 0.0
 
     def __enter__(self) -> Self:
-        self._write_key_file()
+        self._write_private_files()
         # By name, which also covers a job whose id we never got to hear.
         cancel = self._dialect.cancel_command(self._name)
         self._janitor = subprocess.Popen(
@@ -190,7 +193,7 @@ class QueuePool:
                 f"{self._scheduler} (set cluster.host). Job {job.id} printed:\n{ending}"
             )
 
-    def _write_key_file(self) -> None:
+    def _write_private_files(self) -> None:
         if found := re.search(self._dialect.forbidden_in_paths, str(self._folder)):
             raise InputError(
                 f"cluster: the queue system cannot write logs to a path with {found[0]!r} in it, "
@@ -200,6 +203,8 @@ class QueuePool:
             self._folder.mkdir(parents=True, exist_ok=True)
             self._key_file.touch(mode=0o600, exist_ok=False)
             self._key_file.write_text(self._credentials)
+            if variables := self._system.variables_to_hand_over():
+                write_variables(variables, variables_beside(self._key_file))
         except OSError as error:
             raise InputError(
                 f"cluster: {self._folder} cannot be written ({error.strerror}). "

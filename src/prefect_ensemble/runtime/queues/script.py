@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from prefect_ensemble.cluster.jobs.script import quote
+from prefect_ensemble.cluster.jobs.script import read_variables
 from prefect_ensemble.cluster.jobs.systems.choice import choose_system
 from prefect_ensemble.errors import import_extra
 from prefect_ensemble.io.durations import spell_walltime
@@ -25,8 +25,9 @@ def worker_job(spec: Cluster, scheduler: str, name: str, credentials: Path) -> A
     arguments = ["--credentials", str(credentials), "--member-threads", str(spec.threads)]
     if spec.walltime:
         arguments += ["--leave-after", f"{_working_seconds(spec.walltime):.0f}"]
-    dialect, lost = dialect_of(spec), choose_system(spec.queue_system).lost_variables()
-    exports = [f"export {variable}={quote(value)}" for variable, value in lost.items()]
+    dialect = dialect_of(spec)
+    has_variables = choose_system(spec.queue_system).variables_to_hand_over()
+    exports = [read_variables(variables_beside(credentials))] if has_variables else []
     return dialect.job(
         jobqueue,
         spec,
@@ -54,6 +55,11 @@ def worker_job(spec: Cluster, scheduler: str, name: str, credentials: Path) -> A
             *([] if spec.walltime else [dialect.time_directive]),
         ],
     )
+
+
+def variables_beside(credentials: Path) -> Path:
+    """Return the private file from which a job takes the flow's environment."""
+    return credentials.with_name(f"{credentials.name}.env")
 
 
 def example_script(spec: Cluster) -> str:

@@ -12,7 +12,7 @@ import time
 
 import dask.config
 import psutil
-from distributed import Security, Worker
+from distributed import Security
 from distributed.comm.addressing import get_address_host
 from distributed.core import Status
 from distributed.utils import get_ip
@@ -20,6 +20,7 @@ from distributed.utils import get_ip
 from prefect_ensemble.processes import pool
 from prefect_ensemble.processes.child import THREAD_VARIABLES, warm_up
 from prefect_ensemble.processes.signals import WARNINGS
+from prefect_ensemble.runtime.dask.servers import Worker
 from prefect_ensemble.runtime.dask_settings import UNWATCHED
 
 
@@ -41,7 +42,6 @@ async def work(options: argparse.Namespace) -> None:
         security=Security(tls_ca_file=pem, tls_worker_cert=pem, require_encryption=True),
         interface=options.interface,
         host=None if options.interface else get_ip(get_address_host(options.scheduler)),
-        dashboard_address="127.0.0.1:0",
         death_timeout=options.death_timeout,
         local_directory=options.local_directory,
         memory_limit=0,  # the queue system enforces it

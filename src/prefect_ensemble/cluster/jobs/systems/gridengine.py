@@ -26,7 +26,11 @@ from prefect_ensemble.errors import InputError
 
 _DEBIAN_CELL = Path("/var/lib/gridengine/default/common/act_qmaster")
 _DAY = 24 * 60 * 60
-_LONGEST_VARIABLE_BYTES = 9000
+# What Grid Engine, or a site's prolog, tells each job about itself.
+_JOBS_OWN = re.compile(
+    r"SGE_(?!\w+_PORT$)\w+|JOB_(ID|NAME|SCRIPT)|N(HOSTS|QUEUES|SLOTS)|PE(_HOSTFILE)?|QUEUE|ARC"
+    r"|REQ(UEST|NAME)|RESTARTED|ENVIRONMENT|HOSTNAME|TMP(DIR)?|CUDA_VISIBLE_DEVICES|KRB5CCNAME"
+)
 # Codes in the `failed` field of the accounts.
 _NO_FAULT, _OVER_LIMIT, _KILLED = "0", "37", "100"
 
@@ -42,7 +46,7 @@ class GridEngine(QueueSystem):
         return bool(shutil.which("qconf")) and ("SGE_ROOT" in os.environ or _DEBIAN_CELL.exists())
 
     def submit(self, record: Record, options: JobOptions, after: Sequence[str]) -> str:
-        words = ["qsub", "-terse", "-V", "-b", "n", "-S", "/bin/bash"]
+        words = ["qsub", "-terse", "-b", "n", "-S", "/bin/bash"]
         words += ["-j", "y", "-o", str(record.messages), *_option_words(options)]
         if size := record.description.array_size:
             words += ["-t", f"1-{size}"]
@@ -115,14 +119,9 @@ class GridEngine(QueueSystem):
             )
         return options
 
-    def lost_variables(self) -> dict[str, str]:
-        # With -V, qsub leaves out the loader's variables and cuts long ones.
-        return {
-            name: value
-            for name, value in os.environ.items()
-            if re.fullmatch(r"\w+", name, re.ASCII)
-            and (name.startswith("LD_") or len(os.fsencode(value)) > _LONGEST_VARIABLE_BYTES)
-        }
+    def variables_to_hand_over(self) -> dict[str, str]:
+        # Not with -V, since `qstat -j` would show them to every user of the cluster.
+        return {name: value for name, value in os.environ.items() if not _JOBS_OWN.fullmatch(name)}
 
     def success_test(self, job_id: str) -> str:
         # The accounts are written some seconds after a job ends, and never if it did not start.

@@ -92,8 +92,8 @@ class QueueSystem(ABC):
         """The options, with whatever the directives say that other options depend on."""
         return options
 
-    def lost_variables(self) -> dict[str, str]:
-        """Those of this process's environment that would not reach a job whole."""
+    def variables_to_hand_over(self) -> dict[str, str]:
+        """Return the variables of this process that a job must read from a private file."""
         return {}
 
     def success_test(self, job_id: str) -> str:
