@@ -7,6 +7,8 @@ import shlex
 from collections.abc import Iterable
 from types import ModuleType
 
+from prefect_ensemble.redaction.values import redacted_message
+
 
 class EnsembleError(Exception):
     """The base of every error that prefect-ensemble raises on purpose.
@@ -22,6 +24,9 @@ class EnsembleError(Exception):
         ...     print("There is nothing to show yet.")
         There is nothing to show yet.
     """
+
+    def __str__(self) -> str:
+        return redacted_message(super().__str__())
 
     def _render_traceback_(self) -> list[str]:
         """What a notebook shows. There, the remedy is an argument and not a flag."""

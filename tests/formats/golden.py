@@ -95,7 +95,7 @@ def assert_as_the_release_continued(folder, name):
 
 def export(folder, name, options, into):
     store = folder / f"{Path(name).stem}.zarr"
-    assert main(["export", str(store), str(into / name), *options]) == 0
+    assert main(["export", str(store), str(into / name), "--with-source", *options]) == 0
     return into / name
 
 

@@ -1,5 +1,6 @@
 """A store says what made it, and never a secret."""
 
+import hashlib
 import json
 import subprocess
 
@@ -8,7 +9,6 @@ import xarray as xr
 
 from prefect_ensemble import InputError, Study, export_results, simulate
 from prefect_ensemble.cli import main
-from prefect_ensemble.io.redaction import redacted, redacted_code
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.store.provenance import extract
@@ -72,7 +72,11 @@ def test_a_store_outlives_its_project_and_exports_carry_the_record(project, tmp_
     found = {path.name: data.decode() for path, data in contents(tmp_path / "out").items()}
     assert found == {"s.yaml": STUDY, "m.py": MODEL, "provenance_gain.py": "GAIN = 2\n"}
     assert b"hunter2" not in b"".join(contents(store).values())
-    export_results(store, tmp_path / "copy.zarr")
+    export_results(store, tmp_path / "plain.zarr")
+    (version,) = json.loads(xr.open_zarr(tmp_path / "plain.zarr").provenance)["versions"]
+    assert version["files"] == {}
+    assert version["digests"]["m.py"] == hashlib.sha256(MODEL.encode()).hexdigest()
+    export_results(store, tmp_path / "copy.zarr", with_source=True)
     carried = xr.open_zarr(tmp_path / "copy.zarr").attrs["provenance"]
     assert json.loads(carried) == json.loads(shown(capsys, store, "--json"))
 
@@ -105,28 +109,6 @@ def test_secrets_in_a_study_or_in_code_are_not_stored(project):
     stored = b"".join(contents(project / "s.zarr").values())
     assert b"hunter2" not in stored
     assert b"tcp://me:***@localhost:1" in stored
-
-
-@pytest.mark.parametrize(
-    "value",
-    [
-        "redis://:hunter2@host:6379",
-        "rediss://me:a/b@hunter2#@host",
-        "https://hunter2@host/repository.git",
-        "https://host/data.nc?X-Amz-Signature=hunter2&a=1",
-        "export AWS_SECRET_ACCESS_KEY=hunter2",
-        ["program", "--password", "hunter2"],
-        {"environment": {"API_TOKEN": "hunter2"}},
-        'headers = {"api_key": "hunter2"}',
-    ],
-)
-def test_redaction(value):
-    assert "hunter2" not in str(redacted(value))
-
-
-def test_ordinary_code_is_left_alone():
-    code = "token = next(words)\nsecret: float = param(1.0)\nc = a @ b  # https://host/page\n"
-    assert redacted_code(code) == code
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import numpy as np
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import is_study_file
 from prefect_ensemble.model.variables import REQUIRED, Variable
+from prefect_ensemble.redaction.values import shown
 from prefect_ensemble.study.loading import load_model
 
 _SIGNS = {"ge": ">=", "gt": ">", "le": "<=", "lt": "<"}
@@ -36,7 +37,7 @@ def execute(arguments: argparse.Namespace) -> int:
     names = (name or process.__name__ for name, process in model.processes.items())
     _show("Processes, in the order in which they run", zip(names, summaries, strict=True))
     parameters = [
-        (name, _type(each), _default(each), each.units, _allowed(each), each.description)
+        (name, _type(each), _default(name, each), each.units, _allowed(each), each.description)
         for name, each in model.parameters.items()
     ]
     header = "name", "type", "default", "units", "allowed", "description"
@@ -64,11 +65,11 @@ def _dims(variable: Variable) -> str:
     return " or ".join(f"({', '.join(dims)})" for dims in variable.dims) * any(variable.dims)
 
 
-def _default(variable: Variable) -> str:
+def _default(name: str, variable: Variable) -> str:
     default = variable.default
     if isinstance(default, np.ndarray):
         return f"shape {default.shape}"
-    return "(required)" if default is REQUIRED else f"{default!r:.30}"
+    return "(required)" if default is REQUIRED else f"{shown(name, default)!r:.30}"
 
 
 def _allowed(variable: Variable) -> str:

@@ -56,6 +56,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--no-consolidated", action="store_true", help="do not gather Zarr's metadata in one file")
     add("--no-mask", action="store_true", help="keep the stored values where there is no result")
+    add("--with-source", action="store_true", help="include the text of the study and the model")
     add("--overwrite", action="store_true", help="replace the file or folder if it exists")
     cluster = parser.add_mutually_exclusive_group()
     cluster.add_argument(
@@ -81,6 +82,7 @@ def execute(arguments: argparse.Namespace) -> int:
         chunks=_chunks(arguments.chunks) if arguments.chunks else None,
         consolidated=not arguments.no_consolidated,
         mask=not arguments.no_mask,
+        with_source=arguments.with_source,
         overwrite=arguments.overwrite,
     )
     with _executor(arguments, export) as executor:

@@ -11,6 +11,7 @@ from prefect_ensemble.errors import EnsembleError, RunCancelledError
 from prefect_ensemble.integration.server.outage import is_server_lost
 from prefect_ensemble.processes.channel import Line
 from prefect_ensemble.processes.output import show
+from prefect_ensemble.redaction.values import redacted_message
 from prefect_ensemble.runtime.threads import shared
 
 
@@ -21,7 +22,7 @@ class _Relay(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            get_run_logger().log(record.levelno, "%s", record.getMessage())
+            get_run_logger().log(record.levelno, "%s", redacted_message(record.getMessage()))
         except MissingContextError:
             if self._propagates and logging.root.isEnabledFor(record.levelno):
                 logging.root.handle(record)

@@ -29,8 +29,8 @@ def replacing(target: Path, staging: Path | None = None) -> Iterator[Path]:
         raise
 
 
-def write_synced(draft: Path, data: bytes) -> None:
-    with draft.open("xb") as file:
+def write_synced(draft: Path, data: bytes, mode: int = 0o666) -> None:
+    with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())

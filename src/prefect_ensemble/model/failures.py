@@ -6,6 +6,7 @@ import traceback
 from pathlib import Path
 
 from prefect_ensemble.errors import defused
+from prefect_ensemble.redaction.values import redacted_message
 
 _MACHINERY = tuple(
     str(Path(__file__).parents[1] / part) for part in ("engine", "io", "model", "store", "study")
@@ -29,10 +30,11 @@ def user_traceback(error: BaseException) -> str:
         for frame in report.stack
         if not frame.filename.startswith((*_MACHINERY, "<frozen")) and frame.name != "import_module"
     ]
-    headline = f"{type(error).__name__}: {error}".strip().splitlines()[0][:500]
+    headline = redacted_message(f"{type(error).__name__}: {error}").strip().splitlines()[0][:500]
     headline = "\n".join([headline, *(note for note in notes if isinstance(note, Moment))])
     has_more = report.stack or isinstance(error, SyntaxError) or "\n" in str(error)
-    text = f"{headline}\n{''.join(report.format())[-_LONGEST:]}" if has_more else headline
+    frames = redacted_message("".join(report.format()))
+    text = f"{headline}\n{frames[-_LONGEST:]}" if has_more else headline
     return defused(text.rstrip()).encode(errors="replace").decode()
 
 

@@ -7,6 +7,7 @@ import threading
 from typing import Any
 
 from prefect_ensemble.processes.channel import Line, Report
+from prefect_ensemble.redaction.values import redacted_message
 
 MOST_LINES = 1_000
 """For each call. A print in every step of every member would swamp whoever shows them."""
@@ -49,6 +50,7 @@ class Output(logging.Handler):
 
     def _offer(self, line: Line) -> None:
         is_ours = line.is_engines
+        line = line._replace(text=redacted_message(line.text))
         self._lines += not is_ours
         if self._is_sender() and (is_ours or self._lines <= MOST_LINES):
             self._send(line._replace(text=line.text[:_LONGEST_LINE]))

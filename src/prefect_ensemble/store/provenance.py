@@ -1,5 +1,6 @@
 """What made a store: its record, the report of it, and writing its files out. Nothing is run."""
 
+import hashlib
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
@@ -8,7 +9,8 @@ import numpy as np
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.format import stored
 from prefect_ensemble.io.ranges import parse_ranges, spell_ranges
-from prefect_ensemble.io.redaction import redacted
+from prefect_ensemble.redaction.source import redacted_code
+from prefect_ensemble.redaction.text import redacted
 from prefect_ensemble.store.catalog import Catalog, Version
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.reader import read_reach
@@ -17,8 +19,11 @@ FORMAT_VERSION = 1
 EXPORT_ATTRIBUTE = "provenance"
 
 
-def report(place: Place, catalog: Catalog) -> dict[str, Any]:
-    """As plain data. A store of the first release has no versions until it next computes."""
+def report(place: Place, catalog: Catalog, *, source: bool = True) -> dict[str, Any]:
+    """Return the record as plain data: without `source`, its files only as their digests.
+
+    A store of the first release has no versions until it next computes.
+    """
     reach, changes = read_reach(place, catalog), []
     for change in catalog.accepted_changes:
         earlier = change.get("computed_before", f"0-{change['members_before'] - 1}")
@@ -30,8 +35,18 @@ def report(place: Place, catalog: Catalog) -> dict[str, Any]:
         **redacted(catalog.provenance),
         "fingerprint": stored(catalog.fingerprint),
         "accepted_changes": redacted(changes),
-        "versions": stored(versions_of(catalog)),
+        "versions": [_reported(version, source) for version in versions_of(catalog)],
     }
+
+
+def _reported(version: Version, source: bool) -> dict[str, Any]:
+    # An earlier release found fewer secrets.
+    files = {
+        name: redacted_code(text) if name.endswith(".py") else text
+        for name, text in version.files.items()
+    }
+    digests = {name: hashlib.sha256(text.encode()).hexdigest() for name, text in files.items()}
+    return {**stored(version), "files": files if source else {}, "digests": digests}
 
 
 def versions_of(catalog: Catalog) -> list[Version]:

@@ -68,6 +68,8 @@ def open_place(place: Place, *, grid: bool, mask: bool, **options: Any) -> "xr.D
         # Zarr's own metadata can hold infinity and NaN only as text.
         shown, exact = dataset.variables[name].attrs, catalog.arrays[name].attributes
         shown |= {key: exact[key] for key in shown.keys() & exact.keys()}
+        # NetCDF has no boolean attributes.
+        shown |= {key: int(value) for key, value in shown.items() if isinstance(value, bool)}
     if mask:
         dataset = _masked(dataset, catalog, place)
     _restore_types(dataset)

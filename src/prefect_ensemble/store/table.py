@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.redaction.values import shown
 from prefect_ensemble.store.arrays import TEXT, DamagedChunkError
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place
@@ -41,6 +42,15 @@ def read_labels(place: Place, catalog: Catalog) -> dict[str, NDArray[Any]]:
     """The names that cases were given."""
     arrays = (each for each in catalog.arrays.values() if each.attributes.get("format") == LABEL)
     return {array.name: array.read(place).astype(np.str_) for array in arrays}
+
+
+def shown_texts(name: str, values: NDArray[Any]) -> NDArray[Any]:
+    """Return a parameter's values with any secret among them blanked."""
+    texts = values.ravel().tolist()
+    blanked = {text: shown(name, text) for text in {v for v in texts if isinstance(v, str)}}
+    if all(text == each for text, each in blanked.items()):
+        return values
+    return np.array([blanked.get(text, text) for text in texts], object).reshape(values.shape)
 
 
 def as_mixed_text(column: NDArray[np.object_]) -> NDArray[np.str_]:

@@ -18,6 +18,7 @@ from prefect_ensemble.model.code import LOADING
 from prefect_ensemble.model.composition import RESERVED_NAMES, STEP_STAGES, Model
 from prefect_ensemble.model.values import cast_value, is_scalar
 from prefect_ensemble.model.variables import REQUIRED
+from prefect_ensemble.redaction.values import remember_secrets
 from prefect_ensemble.study.assimilation import Assimilation, open_assimilation, with_assimilation
 from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.dating import filled
@@ -217,6 +218,7 @@ def _fixed_parameters(study: Study, model: Model, members: Members) -> dict[str,
         with under("parameters"):
             parameter(name, model.parameters)
     given = fixed_values(study, model.parameters, members.columns)
+    remember_secrets(given)
     fixed: dict[str, Any] = {}
     for name, value in given.items():
         with under(f"parameters.{name}"):

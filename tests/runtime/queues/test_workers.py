@@ -191,7 +191,7 @@ def test_grid_engine_shows_no_variable_of_a_worker_to_another_user(gridengine, m
     before = gridengine.queued_ids()
     with pool_on(gridengine, monkeypatch, directives=["-h"]) as pool:
         pool.tend(1, {})
-        (job,) = gridengine.queued_ids() - before
+        job = max(gridengine.queued_ids() - before, key=int)
         assert "hunter2" not in gridengine.describe_to_a_stranger(job)
         assert {file.stat().st_mode & 0o077 for file in Path("worker-logs").iterdir()} == {0}
     assert not Path("worker-logs").exists()

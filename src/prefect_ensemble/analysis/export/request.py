@@ -61,6 +61,7 @@ class Export:
         chunks: Mapping[str, int] | None = None,
         consolidated: bool = True,
         mask: bool = True,
+        with_source: bool = False,
         overwrite: bool = False,
     ) -> None:
         if "://" in os.fspath(out):
@@ -93,13 +94,13 @@ class Export:
                 members=members,
                 where=where,
             )
-            self._writer = SpreadWriter(spread, self.format, engine, consolidated)
+            self._writer = SpreadWriter(spread, self.format, engine, consolidated, with_source)
             self.members, self.finished = spread.members, spread.finished
             return
         if by:
             raise InputError("by groups the members for quantiles or exceeds. Give one of those.")
         chosen = choose_members(self._place, self._catalog, members, where or {})
-        source = choose_variables(self._place, self._catalog, chosen, names, mask)
+        source = choose_variables(self._place, self._catalog, chosen, names, mask, with_source)
         self._writer = self._writer_of(source, names or [], engine, chunks or {}, consolidated)
         self.members, self.finished = len(chosen), int(is_whole(chosen.status).sum())
         self.nbytes = sum(math.prod(each.shape) * each.item_bytes for each in source.fields)
@@ -192,6 +193,8 @@ def export_results(
             default they are the store's.
         consolidated: Whether Zarr's metadata is gathered in one file, as it is by default.
         mask: Whether to leave a gap wherever there is no result, as is done by default.
+        with_source: Put the text of the study and the model in the provenance, and not only its
+            digests. Read it for passwords first.
         overwrite: Replace `out` if it exists.
 
     Returns:

@@ -12,7 +12,9 @@ from prefect_ensemble.errors import InputError
 from prefect_ensemble.store.arrays import GIVEN_AS, Array, Index, Picks, chunk_grid
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.reader import Mask, OutputReader, Reach, gather
+from prefect_ensemble.store.table import shown_texts
 
+CONVENTIONS = {"Conventions": "CF-1.11"}
 PIECE_BYTES = 16_000_000
 EXACT_IN_A_FLOAT = 2**53
 _TEXT_BYTES = 128  # a guess, by which pieces of text are sized
@@ -81,6 +83,8 @@ class Piece:
             values = members.status
         else:
             values = gather(self.place, field.array, picks, valid & field.is_always_written)
+        if field.dtype.kind == "O" and not field.output:
+            values = shown_texts(field.name, values)  # an earlier release stored secrets
         values = getattr(values, field.part) if field.part else values
         if field.output and values.dtype.kind == "f" and field.dtype.kind in "iu":
             values = np.nan_to_num(values).astype(field.dtype)
@@ -120,7 +124,17 @@ class Source:
     def root_attributes(self) -> dict[str, Any]:
         """With the list by which xarray tells coordinates from data."""
         names = [f.name for f in self.fields if f.is_coordinate and f.dims != (f.name,)]
-        return self.attributes | {"coordinates": " ".join(names)}
+        return self.attributes | CONVENTIONS | {"coordinates": " ".join(names)}
+
+    def attributes_of(self, field: Field) -> dict[str, Any]:
+        """Return a variable's attributes, with its auxiliary coordinates as CF lists them."""
+        names = [
+            each.name
+            for each in self.fields
+            if each.is_coordinate and each.dims != (each.name,) and {*each.dims} <= {*field.dims}
+        ]
+        is_labelled = names and not field.is_coordinate
+        return field.array.attributes | ({"coordinates": " ".join(names)} if is_labelled else {})
 
     def piece(self, field: Field, region: Region) -> Piece:
         span = dict(zip(field.dims, region, strict=True)).get("member", slice(0))

@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from prefect_ensemble.analysis.export.netcdf.engines import choose_engine
+from prefect_ensemble.analysis.export.source import CONVENTIONS
 from prefect_ensemble.analysis.export.tables import CSV_OPTIONS, never_a_formula, write_parquet
 from prefect_ensemble.analysis.export.variables import export_attributes
 from prefect_ensemble.analysis.spread import STATISTICS, Spread
@@ -18,9 +19,12 @@ from prefect_ensemble.errors import InputError, import_extra
 
 
 class SpreadWriter:
-    def __init__(self, spread: Spread, format: str, engine: str | None, consolidated: bool) -> None:
+    def __init__(
+        self, spread: Spread, format: str, engine: str | None, consolidated: bool, source: bool
+    ) -> None:
         self._format, self._consolidated = format, consolidated
-        attributes = export_attributes(spread.place, spread.catalog)
+        attributes = export_attributes(spread.place, spread.catalog, source)
+        attributes |= {} if format in ("CSV", "PARQUET") else CONVENTIONS
         self._dataset = spread.dataset().assign_attrs(attributes)
         if format.startswith("NETCDF"):
             self._engine: Any = choose_engine(format, engine).name

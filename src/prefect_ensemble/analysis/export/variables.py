@@ -6,6 +6,7 @@ from typing import Any
 
 from prefect_ensemble.analysis.export.source import Field, Source
 from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.redaction.text import redacted
 from prefect_ensemble.store import provenance
 from prefect_ensemble.store.catalog import (
     CATALOG_ATTRIBUTE,
@@ -23,7 +24,12 @@ _MARKS_OF_A_STORE = (CATALOG_ATTRIBUTE, FORMAT_ATTRIBUTE)
 
 
 def choose_variables(
-    place: Place, catalog: Catalog, members: Reach, names: list[str] | None, mask: bool
+    place: Place,
+    catalog: Catalog,
+    members: Reach,
+    names: list[str] | None,
+    mask: bool,
+    source: bool,
 ) -> Source:
     """The named variables, with the coordinates that label them."""
     attributes = root_attributes(place) or {}
@@ -38,14 +44,14 @@ def choose_variables(
         fields.sort(key=lambda field: names.index(field.name) if field.name in names else -1)
     if not mask:
         fields = [replace(field, has_gaps=False) for field in fields]
-    attributes = {k: v for k, v in attributes.items() if k not in _MARKS_OF_A_STORE}
-    attributes |= export_attributes(place, catalog)
+    attributes = redacted({k: v for k, v in attributes.items() if k not in _MARKS_OF_A_STORE})
+    attributes |= export_attributes(place, catalog, source)
     return Source(place, fields, members, attributes).with_given_types()
 
 
-def export_attributes(place: Place, catalog: Catalog) -> dict[str, Any]:
-    """What made the results, and the version of the export's layout."""
-    report = json.dumps(provenance.report(place, catalog))
+def export_attributes(place: Place, catalog: Catalog, source: bool) -> dict[str, Any]:
+    """Say what made the results. No redaction is complete, so `source` must be asked for."""
+    report = json.dumps(provenance.report(place, catalog, source=source))
     return {provenance.EXPORT_ATTRIBUTE: report, EXPORT_ATTRIBUTE: FORMAT_VERSION}
 
 

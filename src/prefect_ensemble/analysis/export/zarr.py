@@ -46,7 +46,7 @@ class ZarrWriter:
 
     def _create(self, group: zarr.Group, field: Field) -> None:
         dtype = field.filled_dtype
-        options: dict[str, Any] = {"attributes": strict_json(field.array.attributes)}
+        options: dict[str, Any] = {"attributes": strict_json(self.source.attributes_of(field))}
         if self._version == 2:
             options["attributes"]["_ARRAY_DIMENSIONS"] = field.dims
         else:

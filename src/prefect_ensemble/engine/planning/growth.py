@@ -12,6 +12,7 @@ from prefect_ensemble.errors import InputError
 from prefect_ensemble.format import Fingerprint, Kind, Part, stored
 from prefect_ensemble.io.digests import digest
 from prefect_ensemble.model.values import cast_value
+from prefect_ensemble.redaction.values import is_sealed, sealed
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.table import read_labels, read_members
@@ -89,11 +90,16 @@ def find_changes(experiment: Experiment, catalog: Catalog, extra: Fingerprint) -
             changes.append(
                 Change(what, part.kind not in _NEVER_HARMLESS and name not in varied, part)
             )
-    scalars = recorded_scalars(experiment, varied)
+    # An earlier release stored secrets as they were.
+    recorded = {name: sealed(name, each, catalog.id) for name, each in catalog.scalars.items()}
+    scalars = recorded_scalars(experiment, varied, catalog.id)
     for name in sorted((catalog.scalars.keys() | scalars.keys()) - varied):
-        old, new = (repr(each.get(name)) for each in (catalog.scalars, scalars))
+        old, new = (repr(each.get(name)) for each in (recorded, scalars))
         if old != new:
-            changes.append(Change(f"the parameter {name}, from {old} to {new}"))
+            is_secret = is_sealed(recorded.get(name)) or is_sealed(scalars.get(name))
+            changes.append(
+                Change(f"the parameter {name}" + f", from {old} to {new}" * (not is_secret))
+            )
     known = {*catalog.columns, *catalog.scalars}
     known |= {name for name in varied if _former_array(experiment, catalog, name) is not None}
     comparable = {*experiment.members.columns, *experiment.fixed}
@@ -146,10 +152,10 @@ def fingerprint(
     return parts
 
 
-def recorded_scalars(experiment: Experiment, varied: Any) -> dict[str, Any]:
-    """Fixed scalars as JSON can hold them."""
+def recorded_scalars(experiment: Experiment, varied: Any, store_id: str) -> dict[str, Any]:
+    """Fixed scalars as JSON can hold them, with a digest in place of a secret."""
     return {
-        name: str(value) if isinstance(value, complex) else value
+        name: str(value) if isinstance(value, complex) else sealed(name, value, store_id)
         for name, value in experiment.scalars.items()
         if name not in varied
     }

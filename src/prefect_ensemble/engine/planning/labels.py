@@ -6,10 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.engine.planning.layout import attributes_of
+from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.values import is_scalar
+from prefect_ensemble.redaction.values import holds_secret
 from prefect_ensemble.store.arrays import Array, data_type_of
 from prefect_ensemble.store.catalog import Catalog
-from prefect_ensemble.store.table import LABEL, MIXED, as_mixed_text
+from prefect_ensemble.store.table import LABEL, MIXED, as_mixed_text, shown_texts
 from prefect_ensemble.study.clock import Steps
 from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.inputs.source import Input
@@ -45,6 +47,8 @@ class Labels:
             self._add(name, (name,), labels, attributes_of(name, variables[name]))
         self._add("replicate", ("member",), members.columns["replicate"], {})
         for name, column in members.columns.items():
+            if column.dtype.kind in "UO" and members.digest() != catalog.members_digest:
+                _refuse_secrets(name, column)
             if name != "replicate":
                 self._add_parameter(name, ("member",), column)
         for name, column in members.labels.items():
@@ -105,6 +109,8 @@ class Labels:
         )
         stored = self._catalog.stored_name(name)
         attributes = attributes_of(name, variable)
+        if values.dtype.kind in "UO" and lead != ("member",):
+            values = shown_texts(name, values)
         if values.dtype.kind == "O" and lead == ("member",):
             values, attributes = as_mixed_text(values), attributes | {"format": MIXED}
         self._add(stored, lead + dims, values, attributes)
@@ -125,6 +131,16 @@ class Labels:
             attributes=attributes,
         )
         self.arrays[name] = array, values
+
+
+def _refuse_secrets(name: str, column: NDArray[Any]) -> None:
+    """Workers read a varied parameter from the store, so it cannot be blanked there."""
+    if any(holds_secret(name, each) for each in set(column.ravel().tolist())):
+        raise InputError(
+            f"'{name}' varies between members, so it would be stored as it is, and it looks like a "
+            "secret. Give the secret as a fixed parameter, or let the model read it from the "
+            "environment. If it is none, rename the parameter."
+        )
 
 
 def with_labels(

@@ -14,6 +14,7 @@ from prefect_ensemble.engine.planning.sizing import BLOCK_BYTES, choose_blocking
 from prefect_ensemble.engine.simulation.recorder import index_digest
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.model.variables import DATE_UNITS, Variable
+from prefect_ensemble.redaction.text import redacted
 from prefect_ensemble.store.arrays import GIVEN_AS, TEXT, Array
 from prefect_ensemble.store.catalog import Catalog, Output
 from prefect_ensemble.store.status import status_arrays
@@ -236,7 +237,7 @@ def _provenance(experiment: Experiment) -> dict[str, str]:
     model = experiment.study.model
     return {
         "title": experiment.study.name,
-        "model": model if isinstance(model, str) else repr(experiment.model),
+        "model": redacted(model if isinstance(model, str) else repr(experiment.model)),
         "source": f"prefect-ensemble {importlib.metadata.version('prefect-ensemble')}",
         "date_created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "seed": str(experiment.study.seed),

@@ -21,7 +21,8 @@ from pydantic import BaseModel
 from prefect_ensemble.engine.planning.revision import Revision
 from prefect_ensemble.format import Kind
 from prefect_ensemble.io.ranges import parse_ranges, spell_ranges
-from prefect_ensemble.io.redaction import redacted, redacted_code
+from prefect_ensemble.redaction.source import redacted_code
+from prefect_ensemble.redaction.text import redacted
 from prefect_ensemble.store.catalog import Catalog, Version
 from prefect_ensemble.store.place import Place, in_memory
 from prefect_ensemble.store.provenance import versions_of

@@ -316,7 +316,9 @@ class Setup:
     ) -> tuple[Catalog, Labels]:
         catalog, labels = with_labels(catalog, experiment, members, indexes)
         return catalog.but(
-            scalars=growth.recorded_scalars(experiment, {*catalog.columns} - {"replicate"}),
+            scalars=growth.recorded_scalars(
+                experiment, {*catalog.columns} - {"replicate"}, catalog.id
+            ),
             fingerprint=growth.fingerprint(experiment, experiment.clock.steps, self._origin_part),
             states=experiment.states,
             recent_inputs=self._recent.record(experiment),

@@ -12,6 +12,7 @@ from prefect_ensemble.engine.simulation.records import Fields
 from prefect_ensemble.model.code import Code
 from prefect_ensemble.model.composition import STEP_STAGES, Model
 from prefect_ensemble.model.process import overrides
+from prefect_ensemble.redaction.values import remember_secrets
 from prefect_ensemble.study.clock import Clock, Steps
 from prefect_ensemble.study.inputs.source import Input
 from prefect_ensemble.study.outputs import Outputs, along_clock
@@ -52,6 +53,7 @@ class SimulationSpec:
 
     def __post_init__(self) -> None:
         model = self.model
+        remember_secrets(self.fixed)  # here, as every worker makes one
         self.vectorized, self.compiled = model._vectorized, model._compiled
         self.steps_many = self.vectorized or self.compiled
         self.classes = list(model.processes.values())

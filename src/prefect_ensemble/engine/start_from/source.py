@@ -12,6 +12,7 @@ from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.format import Kind, Part
 from prefect_ensemble.model.composition import Model
 from prefect_ensemble.model.values import cast_value
+from prefect_ensemble.redaction.values import is_sealed
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.checkpoints import CheckpointIndex, Saved
 from prefect_ensemble.store.place import Place
@@ -92,7 +93,7 @@ class SourceStore:
             {
                 name: cast_value(name, parameters[name], value)
                 for name, value in self.catalog.scalars.items()
-                if name in parameters
+                if name in parameters and not is_sealed(value)
             }
         )
         columns = heir.cohort.members.take([heir.rows[0]] * len(sources)).columns

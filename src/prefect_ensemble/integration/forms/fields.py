@@ -13,6 +13,7 @@ from prefect_ensemble.io.numbers import as_number
 from prefect_ensemble.io.wording import with_units
 from prefect_ensemble.model.values import cast_value, is_scalar
 from prefect_ensemble.model.variables import Variable
+from prefect_ensemble.redaction.values import holds_secret
 from prefect_ensemble.study.notation import SPACINGS
 
 Schema = dict[str, Any]
@@ -56,6 +57,8 @@ class ParameterField:
             sentences.append("Swept below: give a value here to run that value alone")
         elif isinstance(self.value, float) and not math.isfinite(self.value):
             sentences.append(f"Left empty, it is {self.value}")
+        elif holds_secret(self.name, self.value):
+            sentences.append("Left empty, it is the study's own")
         elif self.value is not None:
             schema["default"] = self.value
         if variable.choices:

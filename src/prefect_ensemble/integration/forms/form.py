@@ -18,6 +18,7 @@ from prefect_ensemble.integration.forms.fields import (
 )
 from prefect_ensemble.integration.schedules.stops import period_of
 from prefect_ensemble.model.values import distinct
+from prefect_ensemble.redaction.text import redacted
 from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.experiment import Outline, prepare
 from prefect_ensemble.study.members import build_members
@@ -124,7 +125,7 @@ class Form:
             )
         if study.clock and varied.clock and varied.clock.stop != study.clock.stop:
             shown["stop"] = varied.clock.stop
-        details = [f"{key}={spell(value)}" for key, value in shown.items()]
+        details = [f"{key}={spell(value)}" for key, value in redacted(shown).items()]
         doubts = [self._fields[name].doubt(text) for name, text in given.get("sweep", {}).items()]
         return Variant(varied, changes, members, details, list(filter(None, doubts)))
 

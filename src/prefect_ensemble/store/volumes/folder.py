@@ -69,8 +69,12 @@ class FolderVolume(Volume):
     def put(self, key: str, data: bytes, grant: str) -> None:
         target = self.root / key
         with self._explained("write", key, grant), replacing(target, self.root / grant) as draft:
-            write_synced(draft, data)
-            if not key.startswith(f"{grant}/"):
+            if key.startswith(f"{grant}/"):
+                # A run's plan holds its secrets, so only those who may write here may read it.
+                writers = (self.root / grant).stat().st_mode & 0o222
+                write_synced(draft, data, writers | writers << 1)
+            else:
+                write_synced(draft, data)
                 self._make_folder(target.parent)
         # Every folder on the way: another writer may have made one and not yet synced it.
         self._unsynced.update(target.parents[: key.count("/") + 1])

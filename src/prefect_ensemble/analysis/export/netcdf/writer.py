@@ -55,7 +55,7 @@ class NetcdfWriter:
 
     def _define(self, field: Field, workers: Workers) -> Definition:
         dtype, dims, shape = field.filled_dtype, field.dims, field.shape
-        attributes = _attributes(field.array.attributes)
+        attributes = _attributes(self.source.attributes_of(field))
         is_classic = self._format != "NETCDF4"
         if dtype.kind == "b":
             # xarray's convention, by which it restores the type.

@@ -1,0 +1,1 @@
+"""Keeping passwords, tokens and keys out of all that is stored or printed."""
