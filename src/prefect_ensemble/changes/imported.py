@@ -6,7 +6,7 @@ import functools
 import importlib.machinery
 import importlib.util
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from types import FunctionType, ModuleType
@@ -21,18 +21,14 @@ from prefect_ensemble.model.code import IMPORTER, Code, Source, edited_lately
 from prefect_ensemble.model.places import text_at_import
 
 _PLAIN = (bool, int, float, complex, str, type(None))
-_ARITHMETIC = (
-    *(ast.Constant, ast.Name, ast.Load, ast.Store, ast.Tuple, ast.List, ast.Dict),
-    *(ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop),
-)
 _ABSENT = object()
 _EMPTY = ("[]", "{}", "()")
 _MUTATORS = {"append", "extend", "insert", "pop", "remove", "clear", "update", "setdefault"}
 Values = dict[str, Any]
 
 
-def as_imported(code: Code, roots: Iterable[object], *, thorough: bool = True) -> Code:
-    """The code of a model that was given as an object, as this process has it.
+def as_imported(code: Code, roots: Iterable[object]) -> Code:
+    """Return the code of a model that was given as an object, as this process has it.
 
     Constants that differ from the file travel with it, so that workers and the fingerprint agree
     with this process. Code that differs is refused, since its text is no longer to be had.
@@ -44,22 +40,27 @@ def as_imported(code: Code, roots: Iterable[object], *, thorough: bool = True) -
         module = sys.modules.get(name)
         if module and Path(source.path).is_file():
             _refuse_if_stale(module, source, functions)
-            constants = _changed_constants(module, source, used if thorough else None)
+            tree = parsed(source.text)
+            functions_used = [each for each in _functions_in(tree) if each.name in used]
+            # What the module changes is its state, unless the model uses it and never changes it.
+            state = (assigned_in(tree) - used).union(*map(assigned_in, functions_used))
+            constants = changed_constants(module, tree, _written, state)
             modules[name] = replace(source, constants=tuple(constants))
     return replace(code, modules=modules)
 
 
-def _changed_constants(
-    module: ModuleType, source: Source, used: set[str] | None
+def changed_constants(
+    module: ModuleType,
+    tree: ast.Module,
+    evaluate: Callable[[list[ast.stmt], Values], Values],
+    state: frozenset[str],
 ) -> Iterator[tuple[str, object]]:
-    """Without the names that the model uses, only those that format 1 began with."""
-    tree = _parsed(source.text)
+    """Yield the constants whose live value differs from the one that `evaluate` finds."""
     own: Values = {"__package__": module.__package__, "__builtins__": {}}
-    scopes = {"": _written(tree.body, own, used is not None)}
+    scopes = {"": evaluate(tree.body, own)}
     for node in tree.body:
         if isinstance(node, ast.ClassDef):
-            scopes[f"{node.name}."] = _written(node.body, own | scopes[""], used is not None)
-    state = _state_in(tree, used)
+            scopes[f"{node.name}."] = evaluate(node.body, own | scopes[""])
     for prefix, values in scopes.items():
         namespace = getattr(vars(module).get(prefix[:-1]) if prefix else module, "__dict__", {})
         for name, written in sorted(values.items()):
@@ -70,25 +71,29 @@ def _changed_constants(
                 yield prefix + name, copy.deepcopy(live)
 
 
-_parsed = functools.lru_cache(maxsize=256)(ast.parse)
+parsed = functools.lru_cache(maxsize=256)(ast.parse)
 
 
-def _written(statements: list[ast.stmt], outer: Values, thorough: bool) -> Values:
+def _written(statements: list[ast.stmt], outer: Values) -> Values:
     """The values that follow from the text with no call, and so with no effect on anything."""
     known = dict(outer)
     assigned: set[str] = set()
     for statement in statements:
-        names = {_first_name(each) for each in _targets(statement)}
+        names = names_assigned(statement)
         assigned |= names
         try:
-            if thorough and isinstance(statement, ast.Import | ast.ImportFrom):
+            if isinstance(statement, ast.Import | ast.ImportFrom):
                 known |= (imported := _imported(statement, outer["__package__"]))
                 assigned |= imported.keys()
             elif names:
-                _assign(statement, known, thorough)
+                _assign(statement, known)
         except Exception:
             known = {name: value for name, value in known.items() if name not in names}
     return {name: known[name] for name in assigned & known.keys()}
+
+
+def names_assigned(statement: ast.stmt) -> set[str]:
+    return {_first_name(each) for each in _targets(statement)}
 
 
 def _targets(statement: ast.stmt) -> Iterator[ast.expr]:
@@ -98,19 +103,14 @@ def _targets(statement: ast.stmt) -> Iterator[ast.expr]:
                 yield from [node] if isinstance(node.ctx, ast.Store) else []
 
 
-def _assign(statement: Any, known: Values, thorough: bool) -> None:
+def _assign(statement: Any, known: Values) -> None:
     if isinstance(statement, ast.AnnAssign) and statement.value:
         statement = ast.copy_location(ast.Assign([statement.target], statement.value), statement)
     nodes = list(ast.walk(statement))[1:]
-    if thorough:
-        changed = [n for n in _targets(statement) if not isinstance(n, ast.Name)]
-        changed += [statement.target] if isinstance(statement, ast.AugAssign) else []
-        is_inert = all(_is_plain(known[_first_name(each)]) for each in changed)
-        is_inert &= not any(isinstance(node, ast.Call) for node in nodes)
-    else:
-        is_inert = isinstance(statement.targets[0], ast.Name)
-        is_inert &= all(isinstance(node, _ARITHMETIC) for node in nodes)
-    if not is_inert:
+    changed = [n for n in _targets(statement) if not isinstance(n, ast.Name)]
+    changed += [statement.target] if isinstance(statement, ast.AugAssign) else []
+    is_inert = all(_is_plain(known[_first_name(each)]) for each in changed)
+    if not is_inert or any(isinstance(node, ast.Call) for node in nodes):
         raise ValueError("it may do anything")
     exec(compile(ast.Module([statement], []), "", "exec"), known)
 
@@ -131,22 +131,13 @@ def _imported(statement: ast.Import | ast.ImportFrom, package: str | None) -> Va
     return plain | {name: each for name, each in found.items() if isinstance(each, ModuleType)}
 
 
-def _state_in(tree: ast.Module, used: set[str] | None) -> frozenset[str]:
-    """What the module's own code changes is its state, unless the model uses it and never does."""
-    state = _assigned_in(tree)
-    if used is None:
-        return state
-    functions = [each for each in _functions_in(tree) if each.name in used]
-    return (state - used).union(*map(_assigned_in, functions))
-
-
 @functools.lru_cache(maxsize=256)
 def _functions_in(tree: ast.AST) -> list[ast.FunctionDef]:
     return [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
 
 
 @functools.lru_cache(maxsize=4096)
-def _assigned_in(tree: ast.AST) -> frozenset[str]:
+def assigned_in(tree: ast.AST) -> frozenset[str]:
     names = set()
     for node in ast.walk(tree):
         match node:

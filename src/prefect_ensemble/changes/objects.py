@@ -4,6 +4,7 @@ import copyreg
 import dis
 import functools
 import io
+import json
 import random
 import re
 import sys
@@ -19,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from prefect_ensemble.changes.source import nested_code, source_of
-from prefect_ensemble.format import Fingerprint, Kind, Part, stored_fields
+from prefect_ensemble.format import Fingerprint, Kind, Part, stored, stored_fields
 from prefect_ensemble.io.digests import digest
 from prefect_ensemble.model.places import is_local
 
@@ -32,17 +33,19 @@ _LABELS = ("attrs", "coords", "name", "units", "unit")
 
 
 class ObjectWalk:
-    """Follows what a model defined in a script or notebook uses, and nothing else beside it.
+    """Describes values, and follows what a script's or a notebook's classes and functions use.
 
-    Unless `thorough`, it sees only what it did for stores that have no record of watched files.
+    Stores hold digests of these descriptions, so their wording must not change.
     """
 
-    def __init__(self, *, thorough: bool = True) -> None:
+    _global_loads: tuple[str, ...] = ("LOAD_GLOBAL", "LOAD_NAME")
+
+    def __init__(self) -> None:
         self.parts: Fingerprint = {}
         self.modules: set[str] = set()
         self.unwatched: dict[str, str] = {}
         """The type of what cannot be described, by the name of the value that holds it."""
-        self._thorough, self._name = thorough, ""
+        self._name = ""
         self._seen: dict[int, object] = {}
 
     def visit(self, value: Any, name: str | None = None) -> str:
@@ -52,6 +55,14 @@ class ObjectWalk:
             return self._describe(value)
         finally:
             self._name = outer
+
+    def digest(self, value: object, name: str = "") -> str:
+        """Return the digest of a parameter's value, with the code that it holds."""
+        if isinstance(value, np.ndarray):
+            return digest(value)
+        if isinstance(known := getattr(value, "digest", None), str):
+            return known
+        return digest(self.visit(value, name) + json.dumps(stored(self.parts), sort_keys=True))
 
     def _describe(self, value: Any) -> str:
         if isinstance(value, ModuleType):
@@ -66,16 +77,25 @@ class ObjectWalk:
         self._seen[id(value)] = value
         try:
             text = self._outline(value) or f"{self._definition(type(value))}({self._inside(value)})"
-            rest = _overlooked(value) if self._thorough else None
+            rest = self._extras(value)
             return text + self.visit(rest) if rest else text
         finally:
             del self._seen[id(value)]
 
+    def _extras(self, value: Any) -> Any:
+        return _overlooked(value)
+
     def _outline(self, value: Any) -> str | None:
-        """Of the values whose class is not described with them."""
+        """Describe a value whose class is not described with it. None for any other."""
+        if isinstance(value, np.ndarray) and value.dtype == object:
+            return self.visit(value.tolist())
+        # These are seeded for each member, so their state here decides nothing.
+        if any(value is each for each in global_generators()):
+            return "the global generator"
+        return self._literal(value)
+
+    def _literal(self, value: Any) -> str | None:
         if isinstance(value, np.ndarray):
-            if self._thorough and value.dtype == object:
-                return self.visit(value.tolist())
             mask = getattr(value, "mask", None)
             return digest(value) if mask is None else digest(np.asarray(value)) + self.visit(mask)
         if isinstance(value, str | bytes | complex | float | int | Enum):
@@ -83,9 +103,7 @@ class ObjectWalk:
         if isinstance(value, PurePath):
             # From the working folder, which may move.
             return str(value.relative_to(Path.cwd()) if value.is_relative_to(Path.cwd()) else value)
-        # These are seeded for each member, so their state here decides nothing.
-        is_global = any(value is each for each in _global_generators())
-        return "the global generator" if self._thorough and is_global else None
+        return None
 
     def _inside(self, value: Any) -> str:
         if isinstance(value, set | frozenset):
@@ -132,20 +150,24 @@ class ObjectWalk:
 
     def _class(self, value: type) -> str:
         body = {name: item for name, item in vars(value).items() if name not in _BOOKKEEPING}
-        if self._thorough:
-            body = {name: item for name, item in body.items() if not _DERIVED.match(name)}
-        if self._thorough and issubclass(value, Enum):
+        items = sorted(self._class_body(value, body).items(), key=lambda item: item[0])
+        return self.visit([value.__bases__, items], value.__name__)
+
+    def _class_body(self, value: type, body: dict[str, Any]) -> dict[str, Any]:
+        body = {name: item for name, item in body.items() if not _DERIVED.match(name)}
+        if issubclass(value, Enum):
             body = {k: v for k, v in body.items() if k[0] != "_" or isinstance(v, FunctionType)}
             body |= {name: member.value for name, member in value.__members__.items()}
-        items = sorted(body.items(), key=lambda item: item[0])
-        return self.visit([value.__bases__, items], value.__name__)
+        return body
+
+    def _function_attributes(self, function: FunctionType) -> dict[str, Any]:
+        return _attributes(function)
 
     def _function(self, function: FunctionType) -> str:
         code = function.__code__
         instructions = [each for part in nested_code(code) for each in dis.get_instructions(part)]
         self.modules.update(each.argval for each in instructions if each.opname == "IMPORT_NAME")
-        loads = ("LOAD_GLOBAL", "LOAD_NAME") if self._thorough else ("LOAD_GLOBAL",)
-        names = {each.argval for each in instructions if each.opname in loads}
+        names = {each.argval for each in instructions if each.opname in self._global_loads}
         for name in sorted(names & function.__globals__.keys()):
             self.parts[Part(Kind.VALUE, name)] = digest(
                 self.visit(function.__globals__[name], name)
@@ -159,7 +181,7 @@ class ObjectWalk:
         )
         cells = [cell.cell_contents for cell in function.__closure__ or ()]
         given = [function.__defaults__, function.__kwdefaults__, cells]
-        if self._thorough and (attributes := _attributes(function)):
+        if attributes := self._function_attributes(function):
             given.append(attributes)
         return body + self.visit(given, function.__name__)
 
@@ -169,7 +191,7 @@ def is_importable(value: type | FunctionType) -> bool:
     return is_imported and "<locals>" not in value.__qualname__
 
 
-def _global_generators() -> list[object]:
+def global_generators() -> list[object]:
     return [getattr(each, "__self__", None) for each in (np.random.random, random.random)]
 
 

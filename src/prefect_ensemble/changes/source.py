@@ -1,4 +1,4 @@
-"""Digests of a model's code, in named parts, so that a refusal can say what changed."""
+"""Digests of Python source, in which comments and layout do not count."""
 
 import ast
 import functools

@@ -105,14 +105,12 @@ class Experiment(Outline):
             parts[Part(Kind.OBSERVATIONS, each.name)] = partial(_one_step_before, each.digest)
         return parts
 
-    def fingerprint(self, steps: int, *, thorough: bool = True) -> Fingerprint:
+    def fingerprint(self, steps: int) -> Fingerprint:
         """What decides the first `steps` steps, other than the clock and scalar parameters."""
         parts = {Part(Kind.SEED): str(self.study.seed), Part(Kind.NOISE): self.study.noise}
         for name, value in self.fixed.items():
             if not is_scalar(value):
-                parts[Part(Kind.PARAMETER, name)] = _object_digest(
-                    value, ObjectWalk(thorough=thorough)
-                )
+                parts[Part(Kind.PARAMETER, name)] = ObjectWalk().digest(value)
         for name, source in self.inputs.items():
             parts[Part(Kind.INPUT, name)] = source.digest(steps)
         if self.assimilation:
@@ -120,14 +118,14 @@ class Experiment(Outline):
             parts[Part(Kind.ENSEMBLE)] = self.members.digest()
             for each in self.assimilation.observed:
                 parts[Part(Kind.OBSERVATIONS, each.name)] = each.digest(steps)
-        return (self.loaded if thorough else self.loaded.describe(False)).fingerprint | parts
+        return self.loaded.fingerprint | parts
 
     def unwatched(self) -> dict[str, str]:
         """The values that the fingerprint cannot describe, with their types."""
         found = dict(self.loaded.unwatched)
         for name, value in self.fixed.items():
             if not isinstance(value, np.ndarray):
-                _object_digest(value, walk := ObjectWalk(), name)
+                (walk := ObjectWalk()).digest(value, name)
                 found |= walk.unwatched
         return found
 
@@ -256,11 +254,3 @@ def _open_graph(study: Study, spec: Mapping[str, Any]) -> object:
     source = spec["graph"]
     is_path = isinstance(source, str | Path)
     return open_graph(study.locate(str(source)) if is_path else source, **options)
-
-
-def _object_digest(value: object, walk: ObjectWalk, name: str = "") -> str:
-    if isinstance(value, np.ndarray):
-        return digest(value)
-    if isinstance(known := getattr(value, "digest", None), str):
-        return known
-    return digest(walk.visit(value, name) + json.dumps(stored(walk.parts), sort_keys=True))

@@ -1,27 +1,24 @@
 """Finding a model: in a file, in a module, under an entry point, or as an object."""
 
-import contextlib
 import importlib.metadata
 import logging
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import NamedTuple
 
 from prefect_ensemble.changes.files import Observer, Opened, content_of, forget_late_imports
-from prefect_ensemble.changes.imported import as_imported
+from prefect_ensemble.changes.fingerprint import Declaration
 from prefect_ensemble.changes.objects import ObjectWalk
 from prefect_ensemble.changes.reach import reachable
-from prefect_ensemble.changes.source import FILE_MODULE_PREFIX, code_fingerprint
+from prefect_ensemble.changes.source import FILE_MODULE_PREFIX
 from prefect_ensemble.errors import InputError, suggest
-from prefect_ensemble.format import Fingerprint, Kind, Part
-from prefect_ensemble.io.digests import digest
+from prefect_ensemble.format import Fingerprint
 from prefect_ensemble.model.adapters.adapter import Adapter, Discoverable, make_process
 from prefect_ensemble.model.adapters.recognition import adapter_for, is_simlab_model
-from prefect_ensemble.model.code import Code, collect, import_afresh
+from prefect_ensemble.model.code import Code, import_afresh
 from prefect_ensemble.model.composition import Model, as_model
 from prefect_ensemble.model.failures import user_traceback
 from prefect_ensemble.model.places import is_local
@@ -32,15 +29,6 @@ ENTRY_POINT_GROUP = "prefect_ensemble.models"
 
 logger = logging.getLogger(__name__)
 
-# A value that a run has changed, such as a script's cache, with what it was before.
-_as_before_run: dict[tuple[Part, str], str] = {}
-
-
-class ModelFingerprint(NamedTuple):
-    code: Code
-    fingerprint: Fingerprint
-    unwatched: dict[str, str]
-
 
 @dataclass(frozen=True)
 class LoadedModel:
@@ -49,20 +37,15 @@ class LoadedModel:
     fingerprint: Fingerprint
     unwatched: dict[str, str]
     """The values that the fingerprint cannot describe, with their types."""
-    describe: Callable[[bool], ModelFingerprint]
-    """As it is now; thoroughly, or as for a store that has no record of watched files."""
+    declaration: Declaration
     home: Path
     """The folder from which its own files are named."""
     opened: Opened
     adapter: Adapter | None = None
 
     def refresh_fingerprint(self) -> None:
-        """After it has run in this process: what it did to its own values is no edit."""
-        if any(part.kind in (Kind.DEFINITION, Kind.VALUE) for part in self.fingerprint):
-            with contextlib.suppress(Exception):
-                for part, now in self.describe(True).fingerprint.items():
-                    if part.kind in (Kind.DEFINITION, Kind.VALUE) and part in self.fingerprint:
-                        _as_before_run[part, now] = self.fingerprint[part]
+        """Note that it has run in this process, so that what it did to its values is no edit."""
+        self.declaration.refresh(self.fingerprint)
 
     @property
     def undiscovered(self) -> type[Discoverable] | None:
@@ -94,28 +77,12 @@ def load_model(reference: object, folder: Path) -> LoadedModel:
         modules = {source.path for source in code.modules.values()}
         code.data.update({k: v for k, v in opened.read.items() if k not in modules})
 
-    def describe(thorough: bool) -> ModelFingerprint:
-        walk, parts = ObjectWalk(thorough=thorough), {}
-        if adapter and adapted:
-            declaration = digest(walk.visit(adapter.definition()))
-            parts = adapted.parts | {Part(Kind.DECLARATION): declaration}
-        elif code is None:
-            walk.visit(list(found.processes.values()) if isinstance(found, Model) else found)
-        roots = model.processes.values()
-        its_code = code or as_imported(collect(walk.modules, folder), roots, thorough=thorough)
-        parts |= walk.parts | code_fingerprint(its_code)
-        # An adapter's class lies in a module of ours, whose name is no part of the user's model.
-        parts[Part(Kind.CHOICE)] = (name or repr(model)) if adapter else _choice(model, name)
-        for process in model.processes.values():
-            if process.model_version:
-                parts[Part(Kind.VERSION, process.__name__)] = process.model_version
-        return ModelFingerprint(its_code, parts, walk.unwatched)
-
-    its_code, parts, unwatched = describe(True)
-    parts = {part: _as_before_run.get((part, each), each) for part, each in parts.items()}
+    parts = adapted.parts if adapted else {}
+    declaration = Declaration(found, model, adapter, parts, code, name, folder)
+    its_code, parts, unwatched = declaration.fingerprint()
     opened |= Opened({path: content_of(Path(path)) for path in its_code.compiled})
     home = Path(code.folder) if code else _home_of(model) or folder
-    return LoadedModel(model, its_code, parts, unwatched, describe, home, opened, adapter)
+    return LoadedModel(model, its_code, parts, unwatched, declaration, home, opened, adapter)
 
 
 def _warn_if_redefined(given: object) -> None:
@@ -140,15 +107,6 @@ def _home_of(model: Model) -> Path | None:
         if file and is_local(str(Path(file).absolute())):
             return Path(file).absolute().parent
     return None
-
-
-def _choice(model: Model, name: str) -> str:
-    """Which of the models in some code this is: their classes may well share a name."""
-    processes = [
-        f"{each.__module__.removeprefix(FILE_MODULE_PREFIX)}.{each.__qualname__}"
-        for each in model.processes.values()
-    ]
-    return f"{name or repr(model)} ({', '.join(processes)})"
 
 
 def _import(reference: str, folder: Path) -> tuple[object, Code, str]:

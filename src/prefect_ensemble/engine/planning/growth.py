@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.changes.format1 import in_format_1
 from prefect_ensemble.engine.planning.watching import is_ignored
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.format import Fingerprint, Kind, Part, stored
@@ -131,21 +132,14 @@ def acceptance(changes: list[Change], catalog: Catalog) -> dict[str, Any]:
 
 def _comparable(experiment: Experiment, catalog: Catalog, extra: Fingerprint) -> Fingerprint:
     """What a store of the first release did not record is no change. It is watched from now on."""
+    now = fingerprint(experiment, catalog.clock.steps, extra)
     if catalog.watched:
-        return fingerprint(experiment, catalog.clock.steps, extra)
-    libraries = {Part(Kind.VERSION, name) for name in experiment.loaded.code.libraries}
-    now = fingerprint(experiment, catalog.clock.steps, extra, thorough=False)
-    return {
-        part: each
-        for part, each in now.items()
-        if part in catalog.fingerprint or not (part.kind is Kind.MODULE or part in libraries)
-    }
+        return now
+    return in_format_1(now, experiment.loaded.declaration, experiment.fixed, catalog.fingerprint)
 
 
-def fingerprint(
-    experiment: Experiment, steps: int, extra: Fingerprint, *, thorough: bool = True
-) -> Fingerprint:
-    parts = experiment.fingerprint(steps, thorough=thorough) | extra
+def fingerprint(experiment: Experiment, steps: int, extra: Fingerprint) -> Fingerprint:
+    parts = experiment.fingerprint(steps) | extra
     sample = experiment.study.sample
     if sample and sample.method == "lhs":
         parts[Part(Kind.HYPERCUBE)] = repr((sample.n, sample.describe_ranges()))

@@ -1,6 +1,5 @@
 """Metrics that users write: finding them, telling when they change, and sending them away."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +9,9 @@ import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.changes.fingerprint import function_digest
 from prefect_ensemble.changes.objects import ObjectWalk
-from prefect_ensemble.changes.source import code_fingerprint
 from prefect_ensemble.errors import EnsembleError
-from prefect_ensemble.format import stored
-from prefect_ensemble.io.digests import digest
 from prefect_ensemble.model.code import Code, collect
 from prefect_ensemble.model.failures import user_traceback
 from prefect_ensemble.model.user_functions import import_function
@@ -59,12 +56,10 @@ def load_own_metrics(spec: ValidationSet, folder: Path) -> list[OwnMetric]:
 
 
 def _load(metric: Metric, folder: Path) -> OwnMetric:
-    walk = ObjectWalk()
+    name = metric_name(metric)
     if isinstance(metric, str):
         function, code = import_function(metric, folder)
-        identity = metric_name(metric)
-    else:
-        function, identity = metric, walk.visit(metric)
-        code = collect(walk.modules, folder)
-    parts = json.dumps([identity, stored(walk.parts | code_fingerprint(code))], sort_keys=True)
-    return OwnMetric(metric_name(metric), digest(parts), code, function)
+        return OwnMetric(name, function_digest(name, code), code, function)
+    (walk := ObjectWalk()).visit(metric)
+    code = collect(walk.modules, folder)
+    return OwnMetric(name, function_digest(metric, code), code, metric)
