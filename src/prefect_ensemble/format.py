@@ -44,6 +44,7 @@ _FIELDS = {
 _ADDED = {
     "Catalog": "watched behaviour nonfinite versions recent_inputs rewinds converts_time",
     "Variable": "saved read_only",
+    "ExternalProgram": "links prepare restart stepped",
     "Behaviour": "mentioned",
 }
 
@@ -60,6 +61,8 @@ class Kind(Enum):
     PROGRAM = "the program "
     TEMPLATE = "the template "
     FILE = "the file "
+    HELPER = "the helper "
+    """An executable or script that a program's command leads to. Older stores have none."""
     DECLARATION = "the model's declaration"
     CHOICE = "the choice of model"
     SEED = "the seed"

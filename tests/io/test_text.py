@@ -4,7 +4,7 @@ import pytest
 
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.graph import open_graph
-from prefect_ensemble.model.adapters.program.result_files import read_results
+from prefect_ensemble.model.adapters.program.result_files import ResultFormat, read_file
 from tests.study.inputs.opening import column, declared, numbers
 
 
@@ -13,7 +13,7 @@ def as_forcing(path, **options):
 
 
 def as_result(path, **options):
-    return read_results(path.parent, {path.name: options}).target.values.tolist()
+    return read_file(path, ResultFormat.of(options)).target.values.tolist()
 
 
 def as_graph(path, **options):

@@ -10,7 +10,7 @@ from prefect_ensemble.cli.arguments import add_json, add_store, read_store
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.store.archive import all_files, archive_checkpoints
 from prefect_ensemble.store.catalog import read_catalog
-from prefect_ensemble.store.checkpoints import archive_of
+from prefect_ensemble.store.checkpoints import archive_of, shelves_of
 from prefect_ensemble.store.lease import Lease
 
 
@@ -63,7 +63,8 @@ def execute(arguments: argparse.Namespace) -> int:
         return 0
     if listed:
         print(terminal.table([list(listed[0]), *(list(row.values()) for row in listed)]))
-    total = filesize.decimal(sum(file.size for file in files))
+    shelved = (size for shelf in shelves_of(place, catalog) for size in shelf.sizes().values())
+    total = filesize.decimal(sum(file.size for file in files) + sum(shelved))
     print(f"Checkpoints: {len(files):,}, {total}, in {folder}")
     if arguments.prune:
         print(f"Removed: {removed:,}")

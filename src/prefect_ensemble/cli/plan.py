@@ -16,7 +16,6 @@ from prefect_ensemble.engine.planning.revision import Revision
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.io.durations import spell_duration
 from prefect_ensemble.io.wording import counted
-from prefect_ensemble.processes.child import usable_cores
 from prefect_ensemble.runtime.probing import isolated_prober
 from prefect_ensemble.runtime.queues.script import example_script
 from prefect_ensemble.store.place import in_memory
@@ -106,4 +105,4 @@ def _sizes(dims: Sequence[str], shape: Sequence[int]) -> str:
 def _side_by_side(cluster: Cluster) -> int:
     if cluster.queue_system:
         return cluster.most_jobs * cluster.members_per_job
-    return cluster.workers or usable_cores()
+    return cluster.local_workers

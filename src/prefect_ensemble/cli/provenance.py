@@ -9,10 +9,12 @@ from typing import Any
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import add_json, add_store, read_store
 from prefect_ensemble.errors import defused
-from prefect_ensemble.store.catalog import read_catalog
+from prefect_ensemble.format import Kind
+from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.provenance import extract, report
 
 Rows = Iterator[tuple[str, str]]
+_NAMES_SHOWN = 10
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--extract",
         type=Path,
         metavar="DIR",
-        help="write the study and the model's source into this folder",
+        help="write the study, the model's source and its templates into this folder",
     )
     add_json(parser)
 
@@ -36,9 +38,26 @@ def execute(arguments: argparse.Namespace) -> int:
         return 0
     rows = [("Store", place.location), *_rows(found), *(("Extracted", str(p)) for p in written)]
     print(defused(terminal.table(rows)))
+    if written and (lacking := _not_extracted(catalog, written)):
+        print(
+            defused(f"\nTo run it again, add what the store does not hold: {', '.join(lacking)}.")
+        )
     if not catalog.versions:
         print("\nThe release that made this store did not record its study or its code.")
     return 0
+
+
+def _not_extracted(catalog: Catalog, written: list[Path]) -> list[str]:
+    """The parts of a program or a BMI model that are known only by their digests."""
+    names = {name for path in written for name in (path.name, path.stem)}
+    lacking = [
+        part.name
+        for part in catalog.fingerprint
+        if part.kind in (Kind.PROGRAM, Kind.HELPER, Kind.FILE)
+        or (part.kind is Kind.TEMPLATE and Path(part.name).name not in names)
+    ]
+    more = len(lacking) - _NAMES_SHOWN
+    return lacking[:_NAMES_SHOWN] + [f"and {more:,} more"] * (more > 0)
 
 
 def _rows(found: dict[str, Any]) -> Rows:

@@ -31,7 +31,6 @@ def _on_local_processes(setup: "Setup", arguments: argparse.Namespace) -> "Summa
     from prefect_ensemble.local_run import LocalStages
     from prefect_ensemble.runtime.executors.processes import ProcessExecutor
 
-    cluster = setup.study.cluster
-    workers = arguments.workers or (None if cluster.queue_system else cluster.workers)
+    workers = arguments.workers or setup.study.cluster.local_workers
     with terminal.showing_members(), ProcessExecutor(workers) as executor:
         return LocalStages(executor, draws=True).run(setup, wait=arguments.wait)

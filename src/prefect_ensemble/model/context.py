@@ -6,6 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from prefect_ensemble.model.site import Site
+
+_NO_SITE = Site()
+
 
 class Context:
     """What a process is told about its member and the present step.
@@ -34,7 +38,7 @@ class Context:
 
     __slots__ = (
         *("_alert", "_count", "_is_initializing", "_labels", "_make_rng", "_reads_clock"),
-        *("_converts_time", "_rng", "_stop", "_unit", "dt", "step", "time"),
+        *("_converts_time", "_rng", "_row", "_site", "_stop", "_unit", "dt", "step", "time"),
     )
 
     time: Any
@@ -49,6 +53,7 @@ class Context:
         self._make_rng = make_rng
         self._rng: Any = None
         self._unit: str | None = None
+        self._site, self._row = _NO_SITE, 0
         self._reads_clock = self._is_initializing = self._converts_time = False
         self._stop: NDArray[np.bool_] | None = None
         # The one flag that the step loop tests; whatever needs its attention sets it.

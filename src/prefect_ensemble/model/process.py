@@ -188,6 +188,7 @@ class Process:
             >>> simulate(study.replace(model=Lean), "lean.zarr").mass.values
             array([[8., 4., 2.]])
         """
+        self._before_save()
         return dict(vars(self))
 
     def load_state(self, saved: Any) -> None:
@@ -207,6 +208,9 @@ class Process:
             delattr(self, name)
         for name, value in saved.items():
             setattr(self, name, value)
+
+    def _before_save(self) -> None:
+        """Bring the attributes up to date with state that lies outside them."""
 
     def _assign(self, name: str, value: Any) -> None:
         """Take a filter's new value for a variable. An array is changed in place, for its views."""

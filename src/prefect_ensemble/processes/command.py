@@ -1,20 +1,28 @@
 """Running a command so that neither it nor anything that it starts outlives the caller."""
 
 import contextlib
+import math
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from prefect_ensemble.processes.signals import describe_exit
 
+_POLL_SECONDS = 0.25
 _TAIL_BYTES = 2000
 _TAIL_LINES = 20
 # It leads the command's process group, and its input ends when we do, even by SIGKILL.
-_GUARD = "import os, signal; os.read(0, 1); os.killpg(0, signal.SIGKILL)"
+_GUARD = (
+    "import os, signal; signal.signal(signal.SIGTERM, signal.SIG_IGN); "
+    "os.read(0, 1); os.killpg(0, signal.SIGKILL)"
+)
 
 
 @contextlib.contextmanager
@@ -41,19 +49,78 @@ def run_command(
     folder: Path | None = None,
     environment: Mapping[str, str] | None = None,
     stdin: Path | None = None,
+    attend: Callable[[int], None] | None = None,
+    grace: float = 0,
 ) -> str | None:
-    """How the command failed, as the end of a sentence, or None if it succeeded."""
-    with log.open("wb") as output, (stdin or Path(os.devnull)).open("rb") as source:
+    """Run a command. Returns how it failed, as the end of a sentence, or None if it succeeded.
+
+    `attend` is called with its process id a few times a second, and may raise to end it. A command
+    that is ended early gets SIGTERM, and `grace` seconds before it is killed.
+    """
+    with contextlib.ExitStack() as stack:
+        output = stack.enter_context(log.open("wb"))
+        source = stack.enter_context((stdin or Path(os.devnull)).open("rb"))
         streams = {"stdin": source, "stdout": output, "stderr": output}
         variables = {**os.environ, **(environment or {})}
         try:
-            with guarded(command, cwd=folder, env=variables, **streams) as process:
-                code = process.wait(time_limit)
-        except subprocess.TimeoutExpired:
-            return f"ran for longer than its time limit of {time_limit:g} s"
+            process = stack.enter_context(guarded(command, cwd=folder, env=variables, **streams))
         except OSError as error:
             return f"could not be started ({error.strerror})"
+        try:
+            code = _wait(process, time_limit, attend)
+        finally:
+            if grace and process.poll() is None:
+                _terminate(process, grace)
+    if code is None:
+        return f"ran for longer than its time limit of {time_limit:g} s"
     return describe_exit(code) if code else None
+
+
+def files_being_written(pid: int) -> set[Path]:
+    """The files that a process, or any that it started, has open for writing."""
+    found = set[Path]()
+    for process in _family(pid):
+        with contextlib.suppress(psutil.Error):
+            # Only Linux tells the mode.
+            files = process.open_files()
+            found |= {Path(each.path) for each in files if getattr(each, "mode", "w") != "r"}
+    return found
+
+
+def _wait(
+    process: subprocess.Popen[bytes], time_limit: float | None, attend: Callable[[int], None] | None
+) -> int | None:
+    """The exit code, or None once the time is up."""
+    if time_limit is None and attend is None:
+        return process.wait()
+    deadline = time.monotonic() + (time_limit or math.inf)
+    while (left := deadline - time.monotonic()) > 0:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return process.wait(min(left, _POLL_SECONDS))
+        if attend:
+            attend(process.pid)
+    return process.poll()
+
+
+def _terminate(process: subprocess.Popen[bytes], grace: float) -> None:
+    """Wait for all that it started too: a wrapper script ends at once, while its solver writes."""
+    family, deadline = _family(process.pid), time.monotonic() + grace
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(os.getpgid(process.pid), signal.SIGTERM)
+    while any(map(_is_alive, family)) and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS / 10)
+
+
+def _family(pid: int) -> list[psutil.Process]:
+    with contextlib.suppress(psutil.Error):
+        return [process := psutil.Process(pid), *process.children(recursive=True)]
+    return []
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return bool(process.status() != psutil.STATUS_ZOMBIE)
+    return False
 
 
 def log_tail(log: Path) -> str:

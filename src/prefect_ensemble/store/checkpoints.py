@@ -5,6 +5,7 @@ about it: a member that it does not list starts from the beginning. Files are ne
 added and removed. Nothing in this module unpickles; the state of a model is opaque bytes here.
 """
 
+import contextlib
 import json
 import logging
 import os
@@ -17,9 +18,11 @@ from typing import Any, NamedTuple
 import numcodecs
 import numpy as np
 
+from prefect_ensemble.model.site import bundles_in
 from prefect_ensemble.store.arrays import Index, with_checksum, without_checksum
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place, Writer
+from prefect_ensemble.store.shelf import ShelfFolder, StoreShelf
 from prefect_ensemble.store.volumes.volume import Volume
 
 FORMAT_VERSION = 1
@@ -54,6 +57,11 @@ class Checkpoint:
     """The largest shape of each output that has not always had its usual one."""
     earlier: list[Saved] = field(default_factory=list)
     """States to go back to when a recent input is revised. They last as long as the newest file."""
+
+    @property
+    def bundles(self) -> set[str]:
+        """Those on the shelf that its states need."""
+        return bundles_in(b"".join(each.state for each in self.groups + self.earlier))
 
     def encode(self, catalog: Catalog) -> bytes:
         table, body = _packed(self.groups)
@@ -137,6 +145,21 @@ def archive_of(place: Place, catalog: Catalog) -> Place | None:
     return place.locate(f"{root}/{catalog.id}")
 
 
+def shelves_of(place: Place, catalog: Catalog) -> tuple[ShelfFolder, ...]:
+    """The shelf beside a store, and that in its archive if it has one."""
+    beside, archive = ShelfFolder.beside(place, catalog.id), archive_of(place, catalog)
+    return (beside, ShelfFolder.in_archive(archive)) if archive else (beside,)
+
+
+def bundles_of(files: Iterable[CheckpointFile], catalog: Catalog) -> set[str]:
+    """Those that some checkpoints need. A file that cannot be used needs none."""
+    found = set[str]()
+    for file in files:
+        with contextlib.suppress(ValueError):
+            found |= Checkpoint.decode(file.volume.get(file.key) or b"", catalog).bundles
+    return found
+
+
 def list_files(volume: Volume, folder: str) -> list[CheckpointFile]:
     found = []
     for name, size in volume.sizes(folder).items():
@@ -171,6 +194,7 @@ class CheckpointIndex:
     ) -> None:
         """`files` spares the listing, where those of the blocks that matter are known."""
         self._place, self._catalog = place, catalog
+        self._has_bundles = False
         if files is None:
             files = list_files(place.volume, place.checkpoints)
             if archive := archive_of(place, catalog):
@@ -232,14 +256,26 @@ class CheckpointIndex:
         file = CheckpointFile(number, members, step, place.volume, place.checkpoints)
         place.volume.put(file.key, checkpoint.encode(self._catalog), writer.grant)
         self._by_block.setdefault(block, []).insert(0, file)
+        self._has_bundles = self._has_bundles or bool(checkpoint.bundles)
 
     def thin(self, writer: Writer, block: int, keep_last: int, keep_every: int | None) -> None:
         """Remove working files of one block, once the newest is durable."""
         files = self.files(block)
-        for file in expendable(files, self._catalog.members, keep_last, keep_every):
-            if file.folder == self._place.checkpoints:
-                writer.place.volume.delete(file.key, writer.grant)
-                files.remove(file)
+        spare = expendable(files, self._catalog.members, keep_last, keep_every)
+        spare = [file for file in spare if file.folder == self._place.checkpoints]
+        # A file of several blocks may be the only one that names another block's bundles.
+        own = [file for file in spare if file.members == files[0].members]
+        # In a filter, other blocks may have yet to copy these states. The owner sweeps up there.
+        frees_bundles = self._has_bundles and not self._catalog.is_filtered
+        bundles = bundles_of(own, self._catalog) if frees_bundles else set()
+        for file in spare:
+            writer.place.volume.delete(file.key, writer.grant)
+            files.remove(file)
+        if bundles:
+            writer.sync()
+            shelf = StoreShelf.of(writer, self._catalog.id)
+            for bundle in bundles - bundles_of(files, self._catalog):
+                shelf.clear(bundle)
 
     def _read_or_warn(self, file: CheckpointFile) -> Checkpoint | None:
         try:

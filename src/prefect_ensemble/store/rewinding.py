@@ -11,6 +11,7 @@ from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.checkpoints import Checkpoint, CheckpointIndex, Saved
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.reader import Mask, read_reach
+from prefect_ensemble.store.shelf import StoreShelf
 from prefect_ensemble.store.status import NO_RESULT, BlockStatus, Statuses, make_pending
 
 
@@ -49,6 +50,7 @@ def rewind(writer: Writer, catalog: Catalog, status: Statuses, chosen: Mask, ste
     Each is left at its latest kept state that is not after `step`, or else at its beginning.
     """
     blocks = _blocks_of(catalog, chosen)
+    StoreShelf.of(writer, catalog.id).forget(chosen)
     checkpoints, kept = CheckpointIndex(writer.place, catalog), np.full(len(chosen), NO_RESULT)
     for block in blocks:
         checkpoint = _rewound(checkpoints.latest(block), chosen, step)

@@ -6,12 +6,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, ByteSize, Field, model_validator
 
+from prefect_ensemble.processes.child import usable_cores
 from prefect_ensemble.study.notation import Count, Seconds
 from prefect_ensemble.study.options import PathText
 from prefect_ensemble.study.section import Section
 
 _LEAST_MEMORY = 200_000_000
-_FOR_ANY_CLUSTER = {"workers", "address", "tls", "queue_system"}
+_FOR_ANY_CLUSTER = {"workers", "threads", "address", "tls", "queue_system"}
 _FOR_GRID_ENGINE = {"parallel_environment", "memory_resource"}
 
 
@@ -60,7 +61,15 @@ class Cluster(Section):
         ge=1,
         le=10_000,
         description="How many processes run on this machine, or how many jobs in a queue. By "
-        "default there is a process for each core, or one job.",
+        "default there are as many processes as the cores have room for, or one job.",
+    )
+    threads: Count = Field(
+        1,
+        ge=1,
+        le=4096,
+        description="The cores that one member uses, for a model with MPI, or with OpenMP, BLAS or "
+        "Numba threads. Fewer members then run at once. A program's command has it as "
+        "`member_cores`.",
     )
     address: str | None = Field(
         None,
@@ -82,12 +91,6 @@ class Cluster(Section):
     )
     cores: Count = Field(
         1, ge=1, le=4096, description="The cores of each job. By default there is one."
-    )
-    threads: Count = Field(
-        1,
-        ge=1,
-        description="The cores that one member uses, for a model with OpenMP, BLAS or Numba "
-        "threads.",
     )
     memory: ByteSize | None = Field(
         None,
@@ -151,7 +154,7 @@ class Cluster(Section):
             raise ValueError("tls is for a running scheduler. Give its address as tls://host:port.")
         if self.adapt and self.workers:
             raise ValueError("give either workers or adapt, not both.")
-        if self.threads > self.cores:
+        if self.queue_system and self.threads > self.cores:
             raise ValueError(f"a job needs a core for each thread. Set cores: {self.threads}.")
         if self.memory is not None and self.memory < _LEAST_MEMORY:
             raise ValueError(
@@ -167,6 +170,12 @@ class Cluster(Section):
     def members_per_job(self) -> int:
         """How many run side by side."""
         return self.cores // self.threads
+
+    @property
+    def local_workers(self) -> int:
+        """How many members run side by side if they run on this machine."""
+        given = None if self.queue_system else self.workers
+        return given or max(usable_cores() // self.threads, 1)
 
     def located(self, locate: Callable[[str], str]) -> Self:
         """A copy whose paths do not depend on the working folder."""

@@ -33,18 +33,20 @@ def complete_outputs(
         return loaded
     from prefect_ensemble.model.adapters import discovery
 
-    labels = clock.labels(np.array([0, clock.steps]))
+    labels = clock.labels(np.array([0, min(1, clock.steps), clock.steps]))
     dt = clock.lengths(0, 1).item() if clock.steps else 0.0
     rows = list(dict.fromkeys(round(share * (len(members) - 1)) for share in _SHARES))
     walk = ObjectWalk()
     first = walk.visit(_values(members, 0, fixed, inputs))
     model = loaded.fingerprint, sorted(loaded.code.data.values())
-    key = digest(json.dumps(stored([*model, first, walk.parts]), sort_keys=True))
+    wanted = _used_outputs(study) if process._is_selective else None
+    key = digest(json.dumps(stored([*model, first, walk.parts, *(wanted or ())]), sort_keys=True))
     if found := discovery.recall(key):
         return loaded.with_outputs(discovery.as_variables(found))
     errors = []
     for row in rows + rows[:1] * study.retries:
-        trial = discovery.Trial(process, _values(members, row, fixed, inputs), labels, dt)
+        values = _values(members, row, fixed, inputs)
+        trial = discovery.Trial(process, values, labels, dt, study.cluster.threads, wanted)
         outcome = discovery.discover(trial, loaded.code, study.timeout)
         if not isinstance(outcome, str):
             discovery.remember(key, outcome)
@@ -55,6 +57,14 @@ def complete_outputs(
         f"it failed for {tried}, so its outputs are unknown. "
         f"With {members.describe(0)}:\n{errors[0]}"
     )
+
+
+def _used_outputs(study: Study) -> list[str] | None:
+    """None if the study saves them all."""
+    if not study.outputs:
+        return None
+    updated = study.assimilate.update if study.assimilate else ()
+    return sorted({*updated, *(name for spec in study.outputs for name in spec.variables)})
 
 
 def _values(

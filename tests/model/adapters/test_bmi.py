@@ -1,3 +1,4 @@
+import ctypes
 import json
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import xarray as xr
 
 from prefect_ensemble import BmiModel, InputError, Study, simulate
 from prefect_ensemble.errors import EnsembleError
+from prefect_ensemble.model.adapters.bmi.variables import describe_outputs, empty_value
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import locate
@@ -258,3 +260,98 @@ def test_a_filter_cannot_update_what_is_no_input(bucket):
     model.component.get_input_var_names = lambda _: ("inflow",)
     with pytest.raises(InputError, match="'level' cannot be updated: it is not an input"):
         prepare(with_gauge(model))
+
+
+class Library:
+    """Like a thin wrapper around compiled code, it copies bytes, and cannot give all it lists."""
+
+    kind, held = "double", np.array([1.0, 2.0, 3.0])
+
+    def initialize(self, path):
+        self.time = 0
+
+    def update(self):
+        self.time += 1
+
+    def finalize(self):
+        pass
+
+    def get_current_time(self):
+        return self.time
+
+    def get_time_step(self):
+        return 1
+
+    def get_output_var_names(self):
+        return "AQUIFER/HEAD", "SOLVER/HANDLE"
+
+    def get_var_type(self, name):
+        return self.kind
+
+    def get_var_itemsize(self, name):
+        if name != "AQUIFER/HEAD":
+            raise RuntimeError("it has no memory")
+        return self.held.itemsize
+
+    def get_var_nbytes(self, name):
+        return self.held.nbytes
+
+    def get_value(self, name, destination):
+        destination.view(np.uint8)[:] = self.held.view(np.uint8)
+
+
+def run_library(outputs, **attributes):
+    Path("empty.cfg").touch()
+    model = BmiModel(type("Own", (Library,), attributes), config="empty.cfg", folder=Path.cwd())
+    return simulate(Study(model=model, clock=clock(1), outputs=outputs, retries=0))
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype"),
+    [
+        ("float", "f4"),
+        ("real", "f4"),
+        ("real(kind=8)", "f8"),
+        ("DOUBLE (3)", "f8"),
+        ("double precision", "f8"),
+        ("int", "i4"),
+        ("INTEGER (3)", "i4"),
+        ("unsigned short", "u2"),
+        ("float64", "f8"),
+    ],
+)
+def test_types_by_the_names_of_c_and_fortran(kind, dtype):
+    model = type("Own", (Library,), {"kind": kind, "held": np.zeros(3, dtype)})()
+    assert empty_value(model, "AQUIFER/HEAD").dtype == dtype
+
+
+@pytest.mark.slow
+def test_a_model_is_asked_only_about_what_the_study_saves():
+    results = run_library(["AQUIFER_HEAD"], kind="float", held=np.float32([1, 2, 3]))
+    assert results.AQUIFER_HEAD.dims[-1] == "AQUIFER_HEAD_item"
+    assert results.AQUIFER_HEAD.values[0, -1].tolist() == [1, 2, 3]
+    with pytest.raises(InputError, match=r"asked about SOLVER/HANDLE\. List the study's outputs"):
+        run_library([])
+    with pytest.raises(InputError, match=r"no variable 'AQUIFER_HAED'.*'AQUIFER_HEAD'"):
+        run_library(["AQUIFER_HAED"])
+
+
+def test_the_edges_of_cells_are_taken_for_what_they_are():
+    class Gridded(Library):
+        def get_var_grid(self, name):
+            return 1
+
+        def get_grid_type(self, grid):
+            return {1: "rectilinear"}[grid]
+
+        def get_grid_rank(self, grid):
+            return 1
+
+        def get_grid_shape(self, grid, shape):
+            shape[:] = 3
+
+        def get_grid_x(self, grid, x):
+            edges = np.array([0.0, 10, 20, 40])
+            ctypes.memmove(x.ctypes.data, edges.ctypes.data, edges.nbytes)
+
+    assert describe_outputs(Gridded(), ["AQUIFER_HEAD"])[1]["x"].tolist() == [5, 15, 30]

@@ -10,7 +10,7 @@ import xarray as xr
 from prefect_ensemble import ExternalProgram, FunctionModel, Process, Study, index, simulate, state
 from prefect_ensemble.analysis.export.request import export_results
 from prefect_ensemble.errors import EnsembleError
-from prefect_ensemble.model.adapters.program.result_files import read_results
+from prefect_ensemble.model.adapters.program.result_files import ResultFormat, read_file
 from prefect_ensemble.model.adapters.results import split
 
 
@@ -131,14 +131,14 @@ def test_a_column_of_dates_is_matched_to_observations():
 )
 def test_what_programs_write(text, options, expected):
     Path("out").write_text(text)
-    found = read_results(Path.cwd(), {"out": {"index": "t", **options}})
+    found = read_file(Path("out"), ResultFormat(index="t", **options))
     np.testing.assert_array_equal(found.c.sel(t=[0, 1]), expected)
 
 
 def test_nested_json():
     Path("out").write_text('{"peak": {"flow": 1.5, "ok": true}, "map": [[1, 2]], "by": "x"}')
     found = {
-        name: each.values.tolist() for name, each in read_results(Path(), {"out": None}).items()
+        name: each.values.tolist() for name, each in read_file(Path("out"), ResultFormat()).items()
     }
     assert found == {"peak_flow": 1.5, "peak_ok": True, "map": [[1, 2]], "by": "x"}
 
@@ -150,7 +150,7 @@ def test_nested_json():
 def test_results_that_are_refused(text, message):
     Path("out").write_text(text)
     with pytest.raises(ValueError, match=message):
-        read_results(Path(), {"out": None})
+        read_file(Path("out"), ResultFormat())
 
 
 def test_an_old_result_among_the_files_is_not_taken():

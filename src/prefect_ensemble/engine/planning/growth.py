@@ -32,6 +32,7 @@ _WORDING = {
     Kind.PROGRAM: "the program {name}",
     Kind.TEMPLATE: "the template {name}",
     Kind.FILE: "the file {name}",
+    Kind.HELPER: "the program or script {name}",
     Kind.DECLARATION: "the model's declaration",
     Kind.CHOICE: "the choice of model, from {old} to {new}",
     Kind.SEED: "the seed, from {old} to {new}",
@@ -83,8 +84,11 @@ def find_changes(experiment: Experiment, catalog: Catalog, extra: Fingerprint) -
         name = part.name if part.kind is Kind.PARAMETER else ""
         if old == new or (name in catalog.columns and part in now):
             continue
-        if part.kind in (Kind.VALUE, Kind.MODULE) and is_ignored(experiment.study, part.name):
+        may_ignore = part.kind in (Kind.VALUE, Kind.MODULE, Kind.HELPER)
+        if may_ignore and is_ignored(experiment.study, part.name):
             continue
+        if part.kind is Kind.HELPER and old is None:
+            continue  # the release that made the store did not look for it
         if _former_array(experiment, catalog, name) is None:
             file = _where_from(experiment, part.name)
             what = _WORDING[part.kind].format(name=part.name, old=old, new=new, file=file)

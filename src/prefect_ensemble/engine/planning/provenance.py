@@ -36,7 +36,11 @@ MOST_VALUES = 10_000
 """A longer list or array in a study is recorded by its length."""
 _EARLIER, _MOST_EARLIER = "earlier-studies/", 10
 _PACKAGES = ("prefect-ensemble", "numpy", "scipy", "pandas", "xarray", "zarr", "numba", "prefect")
-_FILES = (Kind.INPUT, Kind.PARAMETER, Kind.PROGRAM, Kind.TEMPLATE, Kind.FILE, Kind.ORIGIN)
+_FILES = (
+    *(Kind.INPUT, Kind.PARAMETER, Kind.ORIGIN),
+    *(Kind.PROGRAM, Kind.HELPER, Kind.TEMPLATE, Kind.FILE),
+)
+_LONGEST_TEMPLATE = 1_000_000
 
 
 def with_provenance(revision: Revision, experiment: Experiment, place: Place) -> Catalog:
@@ -92,6 +96,7 @@ def _version(experiment: Experiment, catalog: Catalog, place: Place) -> Version:
         study_file if is_json or study_file.suffix != ".json" else study_file.with_suffix(".yaml")
     )
     files = {study_file: text} | {path: redacted_code(each) for path, each in sources.items()}
+    files = dict(_templates(experiment)) | files
     root = os.path.commonpath([path.parent for path in files])
     versions = {p.name: each for p, each in catalog.fingerprint.items() if p.kind is Kind.VERSION}
     is_kept = place.location != in_memory().location
@@ -108,10 +113,19 @@ def _version(experiment: Experiment, catalog: Catalog, place: Place) -> Version:
     )
 
 
+def _templates(experiment: Experiment) -> Iterator[tuple[Path, str]]:
+    """Those of a program or a BMI model, which say where each parameter goes."""
+    for path, text in getattr(experiment.model.processes.get(""), "_texts", {}).items():
+        with contextlib.suppress(UnicodeEncodeError):  # the record is JSON
+            if len(text.encode()) <= _LONGEST_TEMPLATE:
+                yield path.parent.resolve() / path.name, redacted(text)
+
+
 def _scripts(experiment: Experiment) -> Iterator[tuple[Path, str]]:
     """A model in a script or a notebook has no module of its own."""
     loaded, cells = experiment.loaded, []
     own: list[Any] = [*loaded.model.processes.values(), getattr(loaded.adapter, "function", None)]
+    own += getattr(loaded.model.processes.get(""), "_functions", ())
     for each in [each for each in own if getattr(each, "__module__", "") == "__main__"]:
         # Python finds a notebook's class only through its methods.
         for part in [each, *filter(inspect.isfunction, vars(each).values())]:

@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -30,6 +30,14 @@ class Discoverable(Process):
     """A process whose outputs may be known only once it has been started."""
 
     _awaits_outputs = True
+    _is_selective: ClassVar[bool] = False
+    """It can leave out the outputs that a study does not use."""
+    _wanted: Collection[str] | None = None
+    """While its outputs are being found: the only ones that the study uses, if it lists them."""
+    _texts: ClassVar[Mapping[Path, str]] = {}
+    """Its templates by their paths, for the record of what made a store."""
+    _functions: ClassVar[tuple[Callable[..., Any], ...]] = ()
+    """The user's own that it calls, where the watch on a model's code can reach them."""
 
     @abstractmethod
     def _discover(self, ctx: Context) -> dict[str, Variable]:
@@ -52,8 +60,14 @@ class Adapter(ABC):
     """The dimensions whose labels differ between members."""
     folder: str | Path = field(default_factory=_declaring_folder, metadata=HARMLESS, repr=False)
     """Where relative paths start: by default, beside the file that declares the model."""
-    runs_once: ClassVar[bool] = False
-    """It returns all its results at once, so a clock gives it neither steps nor snapshots."""
+
+    @property
+    def runs_once(self) -> bool:
+        """It returns all its results at once, so a clock gives it neither steps nor snapshots.
+
+        :meta private:
+        """
+        return False
 
     @abstractmethod
     def adapt(self) -> Adapted:

@@ -17,7 +17,8 @@ from prefect_ensemble.model.adapters.adapter import Discoverable
 from prefect_ensemble.model.code import Code
 from prefect_ensemble.model.context import Context
 from prefect_ensemble.model.failures import user_traceback
-from prefect_ensemble.model.variables import Variable
+from prefect_ensemble.model.site import Site
+from prefect_ensemble.model.variables import REQUIRED, Variable
 from prefect_ensemble.processes.child import WorkerDiedError, call_in_child
 
 FORMAT_VERSION = 3
@@ -32,8 +33,10 @@ class Trial(NamedTuple):
     process: type[Discoverable]
     values: dict[str, Any]
     labels: list[Any]
-    """The first and the last of the clock."""
+    """The first two of the clock, and its last."""
     dt: float
+    cores: int
+    wanted: list[str] | None
 
 
 def discover(trial: Trial, code: Code, timeout: float | None) -> Found | str:
@@ -59,6 +62,7 @@ def as_variables(found: Found) -> dict[str, Variable]:
             tuple(map(tuple, each["dims"])),
             attrs=each["attrs"],
             read_only=each["read_only"],
+            default=each.get("labels", REQUIRED),
         )
         for name, each in found.items()
     }
@@ -86,8 +90,10 @@ def _cache_file(key: str) -> Path:
 def _attempt(trial: Trial) -> Found | str:
     ctx = Context(1, lambda: np.array(trial.labels), lambda _: np.random.default_rng(0))
     ctx.step, ctx.time, ctx.dt = 0, trial.labels[0], trial.dt
+    ctx._site = Site(trial.cores)
     try:
         process = trial.process()
+        process._wanted = trial.wanted
         for name, value in trial.values.items():
             setattr(process, name, value.copy() if isinstance(value, np.ndarray) else value)
         found = {
@@ -96,6 +102,7 @@ def _attempt(trial: Trial) -> Found | str:
                 "dims": each.dims,
                 "attrs": each.attributes,
                 "read_only": each.read_only,
+                **({} if each.default is REQUIRED else {"labels": each.default}),
             }
             for name, each in process._discover(ctx).items()
         }

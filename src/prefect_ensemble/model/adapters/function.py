@@ -51,7 +51,11 @@ class FunctionModel(Adapter):
     function: Callable[..., Any]
     _: KW_ONLY
     outputs: Declared = None
-    runs_once = True
+
+    @property
+    def runs_once(self) -> bool:
+        """:meta private:"""
+        return True
 
     def adapt(self) -> Adapted:
         named = getattr(self.function, "func", self.function)

@@ -12,6 +12,7 @@ import numpy as np
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.adapters.adapter import Adapter, Discoverable, listed
 from prefect_ensemble.model.context import Context
+from prefect_ensemble.model.process import Process
 from prefect_ensemble.model.variables import DATE_UNITS, DimsOption, Variable, state
 
 Declared = Sequence[str] | Mapping[str, Variable | DimsOption] | None
@@ -36,21 +37,25 @@ class OneShot(Discoverable):
         """The results, in any form that `split` takes."""
 
     def initialize(self, ctx: Context) -> None:
-        results = split(self._run(ctx), self._declared)
-        wanted = {name: each for name, each in self._variables.items() if each.kind != "param"}
-        if wanted.keys() - results.keys() or (results.keys() - wanted and not self._declared):
-            raise ValueError(
-                f"The model gave {', '.join(results)}, but its outputs are {', '.join(wanted)}. "
-                "Let every member give the same, or list those to keep in outputs=[...]."
-            )
-        for name, variable in wanted.items():
-            value, found = results[name]
-            if found.dims and variable.dims and found.dims[0] not in variable.dims:
-                value = _transposed(name, value, found.dims[0], variable.dims[0])
-            setattr(self, name, value)
+        take_results(self, split(self._run(ctx), self._declared), bool(self._declared))
 
     def _discover(self, ctx: Context) -> dict[str, Variable]:
         return {name: result.variable for name, result in split(self._run(ctx), ()).items()}
+
+
+def take_results(process: Process, results: Mapping[str, Result], are_declared: bool) -> None:
+    """Set a process's outputs. Unless those are declared, the results must be exactly them."""
+    wanted = {name: each for name, each in process._variables.items() if each.kind != "param"}
+    if wanted.keys() - results.keys() or (results.keys() - wanted and not are_declared):
+        raise ValueError(
+            f"The model gave {', '.join(results)}, but its outputs are {', '.join(wanted)}. "
+            "Let every member give the same, or list those to keep in outputs=[...]."
+        )
+    for name, variable in wanted.items():
+        value, found = results[name]
+        if found.dims and variable.dims and found.dims[0] not in variable.dims:
+            value = _transposed(name, value, found.dims[0], variable.dims[0])
+        setattr(process, name, value)
 
 
 def declared_outputs(adapter: Adapter, outputs: Declared) -> dict[str, Variable]:
@@ -78,7 +83,9 @@ def split(returned: Any, names: Sequence[str]) -> dict[str, Result]:
     for name, value in named.items():
         if hasattr(value, "to_xarray"):
             value = value.to_xarray()
-        if type(value).__module__.startswith("xarray."):
+        if isinstance(value, Result):
+            results[name] = value
+        elif type(value).__module__.startswith("xarray."):
             for key, result in _labelled(str(name), value, alone=len(named) == 1).items():
                 _require_same_labels(str(name), key, result, results.get(key))
                 results[key] = result

@@ -44,7 +44,7 @@ def connection_to(spec: Cluster, make_client: MakeClient = Client) -> Iterator[C
         with _quiet_dask(), _queue_cluster(spec, make_client) as connection:
             yield connection
     else:
-        threads = spec.workers or usable_cores()
+        threads = spec.local_workers
         with (
             _quiet_dask(),
             private_cluster(threads=threads) as cluster,

@@ -1,9 +1,8 @@
-"""Models with the Basic Model Interface of CSDMS."""
+"""The declaration of a BMI model, and the process that steps it."""
 
 import contextlib
 import math
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError, suggest
-from prefect_ensemble.io.digests import digest
 from prefect_ensemble.io.durations import MEAN_SECONDS_IN, unit_name
 from prefect_ensemble.model.adapters.adapter import (
     HARMLESS,
@@ -28,14 +26,12 @@ from prefect_ensemble.model.adapters.bmi.variables import (
     describe_outputs,
     empty_value,
     grid_shape,
+    output_name,
 )
-from prefect_ensemble.model.adapters.workspace.folders import (
-    Files,
-    Workspace,
-    by_name,
-    template_parameters,
-    template_values,
-)
+from prefect_ensemble.model.adapters.workspace.contents import Contents
+from prefect_ensemble.model.adapters.workspace.files import Files, by_name
+from prefect_ensemble.model.adapters.workspace.member_folder import MemberFolder, kept_folder
+from prefect_ensemble.model.adapters.workspace.templates import Values, template_parameters
 from prefect_ensemble.model.context import Context
 from prefect_ensemble.model.variables import REQUIRED, Variable, index, state
 
@@ -109,9 +105,9 @@ class BmiModel(Adapter):
         templates = by_name(folder, [self.config])
         (config,) = templates
         templates |= by_name(folder, self.templates)
-        workspace = Workspace(folder, templates, self.files, self.keep_in)
+        contents = Contents(folder, templates, self.files)
         declared = {k: v for k, v in self.parameters.items() if k not in self.inputs}
-        parameters = template_parameters(workspace.names, declared) | {
+        parameters = template_parameters(contents.names, declared) | {
             name: parameter_from(self.parameters.get(name, REQUIRED)) for name in self.inputs
         }
         process = make_process(
@@ -122,11 +118,13 @@ class BmiModel(Adapter):
             checkpointable=self.checkpointable,
             _component=staticmethod(self.component),
             _config=config,
-            _built_in=frozenset(workspace.names & parameters.keys()),
+            _built_in=frozenset(contents.names & parameters.keys()),
             _inputs=dict(self.inputs),
-            _workspace=workspace,
+            _contents=contents,
+            _keep_in=kept_folder(folder, self.keep_in),
+            _texts=contents.texts,
         )
-        return Adapted(process, workspace.parts)
+        return Adapted(process, contents.parts)
 
 
 class _Bmi(Discoverable):
@@ -134,17 +132,19 @@ class _Bmi(Discoverable):
 
     # Slots stay out of checkpoints: each start of a member makes these anew.
     __slots__ = ("_fields", "_folder", "_is_open", "_labels", "_per_unit", "_unsent")
+    _is_selective = True
     _component: ClassVar[Any]
     _config: ClassVar[str]
     _built_in: ClassVar[frozenset[str]]
     """Parameters that the instance reads once, so that `start_from` cannot change them."""
     _inputs: ClassVar[dict[str, str]]
-    _workspace: ClassVar[Workspace]
+    _contents: ClassVar[Contents]
+    _keep_in: ClassVar[Path | None]
 
     def __init__(self) -> None:
         self._unsent: set[str] = set()
         self._fields: dict[str, Field] = {}
-        self._folder: Path | None = None
+        self._folder: MemberFolder | None = None
         self._is_open = False
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -167,22 +167,18 @@ class _Bmi(Discoverable):
         return values.reshape(source.shape)
 
     def initialize(self, ctx: Context) -> None:
-        # Those of `inputs` too, since the values name a folder that is kept.
-        parameters = {
-            name: digest(each)
-            if isinstance(each, np.ndarray) and name not in self._built_in
-            else each
-            for name, each in parameter_values(self).items()
-        }
-        values = template_values(parameters, self._workspace.names, ctx)
-        self._folder = self._workspace.create(values)
-        with contextlib.chdir(self._folder):
+        self._open(ctx, self._variables.keys())
+
+    def _open(self, ctx: Context, wanted: Collection[str] | None) -> None:
+        values = Values(parameter_values(self), ctx)
+        folder = self._folder = MemberFolder(self._keep_in, ctx, values.supplied | values)
+        with folder.noting_failure(), contextlib.chdir(folder.path):
+            self._contents.place(folder.path, values)
             self._instance = self._component()
-            self._instance.initialize(str(self._folder / self._config))
+            self._instance.initialize(str(folder.path / self._config))
             self._is_open = True
             self._send_inputs()
-        fields, self._labels = describe_outputs(self._instance)
-        self._fields = {re.sub(r"\W", "_", each.name): each for each in fields}
+            self._fields, self._labels = describe_outputs(self._instance, wanted)
         vars(self).update(self._labels)
         self._goal = float(self._instance.get_current_time())
         self._per_unit = _time_scale(self._instance, ctx._unit)
@@ -192,7 +188,7 @@ class _Bmi(Discoverable):
         assert self._folder is not None
         length = ctx.dt * self._per_unit
         self._goal += length
-        with contextlib.chdir(self._folder):
+        with self._folder.noting_failure(), contextlib.chdir(self._folder.path):
             self._send_inputs()
             self._advance(self._goal, _TIME_TOLERANCE * abs(length))
 
@@ -202,10 +198,12 @@ class _Bmi(Discoverable):
         was_open, self._is_open = self._is_open, False
         try:
             if was_open:
-                with contextlib.chdir(self._folder):
+                with contextlib.chdir(self._folder.path):
                     self._instance.finalize()
         finally:
-            self._workspace.release(self._folder)
+            self._folder.release(
+                is_done=self._folder.is_kept and ctx.step + 1 == len(ctx._labels())
+            )
 
     def load_state(self, saved: Any) -> None:
         # Not by setattr, or initial values would be sent to the model again.
@@ -228,14 +226,19 @@ class _Bmi(Discoverable):
 
     def _discover(self, ctx: Context) -> dict[str, Variable]:
         try:
-            self.initialize(ctx)
+            self._open(ctx, self._wanted)
+            offered = set(map(output_name, self._instance.get_output_var_names()))
         finally:
             self.finalize(ctx)
         fields = {
             name: replace(state(dims=[each.dims], units=each.units), read_only=not each.is_input)
             for name, each in self._fields.items()
         }
-        return {name: index() for name in self._labels} | fields
+        found = {name: index() for name in self._labels} | fields
+        if set(self._wanted or ()) - {*found, *self._variables, *offered}:
+            # The study will be refused for that name, with the others to choose from.
+            return {name: state() for name in offered} | found
+        return found
 
     def _send_inputs(self) -> None:
         for name in sorted(self._unsent):

@@ -1,8 +1,9 @@
 """Reading the files that a program wrote."""
 
+import contextlib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,9 @@ from prefect_ensemble.io.tables.options import Purpose, TableFormat
 from prefect_ensemble.io.tables.reader import read_table, whole_source
 from prefect_ensemble.io.tables.source import Source
 from prefect_ensemble.io.tables.table import Table
+from prefect_ensemble.model.adapters.results import Result, split
 from prefect_ensemble.model.netcdf_lock import NETCDF_LOCK
+from prefect_ensemble.model.user_functions import Reader
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -27,17 +30,25 @@ if TYPE_CHECKING:
 _WITH_UNITS = re.compile(r"(?P<name>.*\S) +(\[(?P<square>.+)\]|\((?P<round>.+)\))")
 _TRAILING_REMARK = re.compile(r'^([^"#\n]*[^"#\s,;])[ \t]*#[^"\n]*$', re.MULTILINE)
 
-ResultOptions = str | Mapping[str, Any] | None
-"""The column that labels a file's rows; or that as `index`, beside the options of a table."""
+_HUGE = 1e20
+
+ResultOptions = str | Reader | Mapping[str, Any] | None
+"""The column that labels a file's rows, or a function that reads it. A mapping has those as `index`
+or `reader`, beside the options of a table."""
 
 
 class ResultFormat(TableFormat, extra="forbid"):
     index: str | None = None
+    reader: Reader | None = None
 
     @classmethod
     def of(cls, given: ResultOptions) -> "ResultFormat":
+        if not isinstance(given, Mapping):
+            given = {"reader" if callable(given) else "index": given}
+        if given.get("reader") and (unused := given.keys() - {"reader", "missing"}):
+            raise InputError(f"results: '{min(unused)}' has no effect beside a reader. Remove it.")
         try:
-            return cls.model_validate(given if isinstance(given, Mapping) else {"index": given})
+            return cls.model_validate(given)
         except ValidationError as error:
             fault = error.errors()[0]
             key = str(fault["loc"][0])
@@ -47,19 +58,79 @@ class ResultFormat(TableFormat, extra="forbid"):
             raise InputError(f"results: '{key}' cannot be {fault['input']!r}. {remedy}") from None
 
 
-def read_results(folder: Path, files: Mapping[str, ResultOptions]) -> "xr.Dataset":
-    import xarray as xr
+def read_results(
+    folder: Path, files: Mapping[str, ResultFormat], names: Sequence[str] = ()
+) -> dict[str, Result]:
+    """Read every result. `names` are for the values of a lone reader, if they come without any."""
+    results: dict[str, Result] = {}
+    origins: dict[str, str] = {}
+    for file, form in files.items():
+        if form.reader:
+            found = _from_reader(form.reader, folder / file, names if len(files) == 1 else ())
+        else:
+            found = split(read_file(folder / file, form), ())
+        for name, result in found.items():
+            with _blaming(file):
+                values = _without_marks(name, result.value, form)
+            if name in results and not _is_same(results[name].value, values):
+                raise ValueError(
+                    f"{origins[name]} and {file} use one name for two things: '{name}'. Rename one."
+                )
+            results[name], origins[name] = result._replace(value=values), file
+    return results
 
-    datasets = []
-    for name, options in files.items():
-        try:
-            datasets.append(_read(folder / name, ResultFormat.of(options)))
-        except (OSError, ValueError) as error:
-            raise ValueError(f"The result {name} cannot be read: {error}") from None
+
+def read_file(path: Path, form: ResultFormat) -> "xr.Dataset":
+    """Read a table, JSON or NetCDF."""
+    with _blaming(path.name):
+        return _read(path, form)
+
+
+@contextlib.contextmanager
+def _blaming(file: str) -> Iterator[None]:
     try:
-        return xr.merge(datasets, compat="equals", join="exact")
-    except ValueError as error:
-        raise ValueError(f"{' and '.join(files)} use one name for two things: {error}") from None
+        yield
+    except (OSError, ValueError) as error:
+        raise ValueError(f"The result {file} cannot be read: {error}") from None
+
+
+def _from_reader(reader: Reader, path: Path, names: Sequence[str]) -> dict[str, Result]:
+    """Its own error fails the member. It may return nothing, if it only checks the file."""
+    returned = reader(path)
+    if returned is None:
+        return {}
+    found = split(returned, names)
+    if names or isinstance(returned, Mapping) or found.keys() != {"result"}:
+        return found
+    return {re.sub(r"\W", "_", path.stem): found["result"]}
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    first, second = np.asarray(first), np.asarray(second)
+    return np.array_equal(first, second, equal_nan=first.dtype.kind == second.dtype.kind == "f")
+
+
+def _without_marks(name: str, value: Any, form: ResultFormat) -> Any:
+    """With NaN for the declared marks. An undeclared one such as 1e30 is taken for no result."""
+    if form.trusts_numbers or not isinstance(value, int | float | list | np.ndarray | np.number):
+        return value
+    values = np.asanyarray(value)
+    if values.dtype.kind not in "iuf":
+        return value
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.astype(np.result_type(values, np.float32)).filled(np.nan)
+    # Single precision is often printed, or widened, with all its digits.
+    with np.errstate(over="ignore"):
+        narrowed = np.array(form.missing_numbers, np.float32)
+    values = Marks((*form.missing_numbers, *narrowed[np.isfinite(narrowed)])).apply(values)
+    tally = Tally().add(values.ravel())
+    usual = max(abs(tally.low), abs(tally.high)) if tally.low <= tally.high else _HUGE
+    for mark in sorted(each for each in tally.suspects if abs(each) >= max(5 * usual, _HUGE)):
+        raise ValueError(
+            f"'{name}' holds {mark:g}, which often marks a missing value. If it does, give the "
+            f"file the option 'missing': [{mark!r}]; if it is real, 'missing': []."
+        )
+    return values
 
 
 def _read(path: Path, form: ResultFormat) -> "xr.Dataset":
