@@ -27,6 +27,7 @@ import cloudpickle
 import psutil
 
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.model.machine_code.helpers import guard_caches
 from prefect_ensemble.model.places import is_local
 from prefect_ensemble.processes.channel import Call, Channel, Result
 
@@ -62,6 +63,7 @@ class Code:
     def activate(self) -> None:
         """Make imports in this process give these modules, in place of any earlier model's."""
         with LOADING:
+            guard_caches()
             IMPORTER.switch_to(self)
 
     def pack(self, payload: object) -> bytes:

@@ -21,6 +21,7 @@ from prefect_ensemble.model.adapters.recognition import adapter_for, is_simlab_m
 from prefect_ensemble.model.code import Code, import_afresh
 from prefect_ensemble.model.composition import Model, as_model
 from prefect_ensemble.model.failures import user_traceback
+from prefect_ensemble.model.machine_code.helpers import refresh_helpers
 from prefect_ensemble.model.places import is_local
 from prefect_ensemble.model.process import Process
 from prefect_ensemble.model.variables import Variable
@@ -63,6 +64,7 @@ class LoadedModel:
 def load_model(reference: object, folder: Path) -> LoadedModel:
     """Load `file.py:name`, `package.module:name`, an installed model's name, or an object."""
     found, code, name = reference, None, ""
+    may_have_compiled = "numba" in sys.modules
     forget_late_imports()
     with Observer() as observer:
         if isinstance(reference, str):
@@ -73,6 +75,8 @@ def load_model(reference: object, folder: Path) -> LoadedModel:
     adapter = adapter_for(found)
     adapted = adapter.adapt() if adapter else None
     model = as_model(adapted.process if adapted else found)
+    if may_have_compiled:
+        refresh_helpers(each for _, each in reachable(model.processes.values()))
     if code:
         modules = {source.path for source in code.modules.values()}
         code.data.update({k: v for k, v in opened.read.items() if k not in modules})

@@ -7,7 +7,7 @@ import pytest
 
 from prefect_ensemble import Study, simulate
 from prefect_ensemble.engine.simulation.compiled.kernel import CACHE_VARIABLE
-from prefect_ensemble.engine.simulation.compiled.sources import Sources
+from prefect_ensemble.model.machine_code.sources import Sources
 from prefect_ensemble.study.loading import load_model
 from tests.support import clock, write
 

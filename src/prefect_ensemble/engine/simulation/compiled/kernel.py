@@ -15,12 +15,13 @@ import numpy as np
 
 from prefect_ensemble.engine.simulation import accumulators
 from prefect_ensemble.engine.simulation.compiled.loop import SINGLE_STAGES, Loop
-from prefect_ensemble.engine.simulation.compiled.sources import Sources
 from prefect_ensemble.engine.simulation.records import CompileError, Fields
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.errors import import_extra
 from prefect_ensemble.io.atomic import write_atomically
 from prefect_ensemble.io.digests import digest
+from prefect_ensemble.model.machine_code.helpers import OWN_MODULE_PREFIX
+from prefect_ensemble.model.machine_code.sources import Sources
 
 CACHE_VARIABLE = "PREFECT_ENSEMBLE_COMPILE_CACHE"
 _KEPT_SECONDS = 30 * 86_400
@@ -37,7 +38,7 @@ class Kernel:
         """How many member-steps one call should take. Simulations adjust it as they go."""
         called = [(each.__qualname__, *rest) for each, *rest in loop.functions.values()]
         parts = [sources.digest, loop.text, loop.dtype, list(fields), called, spec.links]
-        key = digest(repr([*parts, _own_code(), numba.__version__, np.__version__]))
+        key = digest(repr([*parts, _own_code(), numba.__version__]))
         if key not in _entries:
             _entries[key] = _compile(key, loop, spec, sources)
         self.entries = _entries[key]
@@ -54,7 +55,7 @@ def _compile(key: str, loop: Loop, spec: SimulationSpec, sources: Sources) -> di
     from prefect_ensemble.engine.simulation.compiled.translation import Translator
 
     translate, path = Translator(spec, loop.fields, sources), _folder(key) / "loop.py"
-    module = sys.modules[f"_ensemble_loop_{key}"] = ModuleType(f"_ensemble_loop_{key}")
+    module = sys.modules[OWN_MODULE_PREFIX + key] = ModuleType(OWN_MODULE_PREFIX + key)
     space = vars(module)
     space |= {n: getattr(operations, n) for n in ("Context", "Date", "detach", "fill", "settle")}
     space |= {name: translate(*each) for name, each in loop.functions.items()}

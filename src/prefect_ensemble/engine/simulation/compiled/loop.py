@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from prefect_ensemble.engine.simulation.accumulators import ADD
-from prefect_ensemble.engine.simulation.compiled.sources import Sources, undecorated
 from prefect_ensemble.engine.simulation.records import Fields, key_of
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
+from prefect_ensemble.model.machine_code.sources import Sources, undecorated
 from prefect_ensemble.model.process import overrides
 
 # Members take each step in turn, a cache-full at a time: the processor overlaps their arithmetic.

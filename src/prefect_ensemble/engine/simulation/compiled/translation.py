@@ -28,9 +28,9 @@ from prefect_ensemble.engine.simulation.compiled.refusals import (
     check_assignment,
     explain,
 )
-from prefect_ensemble.engine.simulation.compiled.sources import Sources, undecorated
 from prefect_ensemble.engine.simulation.records import Address, Fields, key_of
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
+from prefect_ensemble.model.machine_code.sources import Sources, undecorated
 from prefect_ensemble.model.variables import Group
 
 _POWERS = {operator.pow: operations.power, operator.ipow: operations.power_in_place}

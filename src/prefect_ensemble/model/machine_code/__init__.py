@@ -1,0 +1,1 @@
+"""What Numba builds into machine code, and keeping stale machine code from being run."""
