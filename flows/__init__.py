@@ -8,25 +8,32 @@ from prefect_ensemble.flows.ensemble import run_ensemble
 
 if TYPE_CHECKING:
     from prefect_ensemble.flows.advance import advance_ensemble
-    from prefect_ensemble.flows.calibration import calibrate
     from prefect_ensemble.flows.deployable import study_flow
     from prefect_ensemble.flows.graph import load_graph
-    from prefect_ensemble.flows.inference import posterior, posterior_flow
     from prefect_ensemble.flows.scoring import score
+    from prefect_ensemble.flows.searches import (
+        calibrate,
+        calibration_flow,
+        posterior,
+        posterior_flow,
+        sensitivity,
+        sensitivity_flow,
+    )
     from prefect_ensemble.flows.serving import serve
-    from prefect_ensemble.flows.sobol import sensitivity
 
 __all__ = [
     "MembersFailedError",
     "Summary",
     "advance_ensemble",
     "calibrate",
+    "calibration_flow",
     "load_graph",
     "posterior",
     "posterior_flow",
     "run_ensemble",
     "score",
     "sensitivity",
+    "sensitivity_flow",
     "serve",
     "study_flow",
 ]
@@ -34,12 +41,14 @@ __all__ = [
 # Loaded on first use, so that a plain run pays for none of them.
 _HOMES = {
     "advance_ensemble": "advance",
-    "calibrate": "calibration",
+    "calibrate": "searches",
+    "calibration_flow": "searches",
     "load_graph": "graph",
-    "posterior": "inference",
-    "posterior_flow": "inference",
+    "posterior": "searches",
+    "posterior_flow": "searches",
     "score": "scoring",
-    "sensitivity": "sobol",
+    "sensitivity": "searches",
+    "sensitivity_flow": "searches",
     "serve": "serving",
     "study_flow": "deployable",
 }

@@ -17,7 +17,9 @@ from tests.test_public_names import PUBLIC
 NAMES = [f"{home}.{name}" for home in PUBLIC for name in importlib.import_module(home).__all__]
 # Users never call these themselves.
 NOT_CALLED = {"Context", "Graph", "JobError", "JobState", "Process"}
-SLOW = re.compile(r"\.(flows|tasks|blocks|jobs|BmiModel|posterior|to_arviz)\b")
+SLOW = re.compile(
+    r"\.(flows|tasks|blocks|jobs|BmiModel|calibrate|sensitivity|posterior|to_arviz)\b"
+)
 
 
 def members_of(kind):

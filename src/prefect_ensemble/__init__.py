@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from prefect_ensemble.engine.debugging import debug
     from prefect_ensemble.engine.model_checks import check
     from prefect_ensemble.errors import EnsembleError, InputError
-    from prefect_ensemble.local_run import posterior, simulate
+    from prefect_ensemble.local_run import calibrate, posterior, sensitivity, simulate
     from prefect_ensemble.model.adapters.bmi.declaration import BmiModel
     from prefect_ensemble.model.adapters.function import FunctionModel
     from prefect_ensemble.model.adapters.program.declaration import ExternalProgram
@@ -34,6 +34,7 @@ __all__ = [
     "Process",
     "SimlabModel",
     "Study",
+    "calibrate",
     "check",
     "debug",
     "diagnostic",
@@ -44,6 +45,7 @@ __all__ = [
     "open_results",
     "param",
     "posterior",
+    "sensitivity",
     "simulate",
     "state",
     "storage_options",
@@ -55,7 +57,7 @@ __all__ = [
 _HOMES = {
     "analysis.export.request": ["export_results"],
     "analysis.search.posterior.conversion": ["to_arviz"],
-    "local_run": ["posterior", "simulate"],
+    "local_run": ["calibrate", "posterior", "sensitivity", "simulate"],
     "engine.debugging": ["debug"],
     "engine.model_checks": ["check"],
     "errors": ["EnsembleError", "InputError"],

@@ -4,7 +4,7 @@ import contextlib
 import numbers
 import os
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.engine.planning.redo import Redo
@@ -28,7 +28,9 @@ if TYPE_CHECKING:
     import xarray as xr
     import zarr
 
+    from prefect_ensemble.analysis.search.calibration import CalibrationResult
     from prefect_ensemble.analysis.search.posterior.result import PosteriorResult
+    from prefect_ensemble.analysis.search.sensitivity import SensitivityResult
 
 
 def simulate(
@@ -140,19 +142,121 @@ def posterior(
         >>> round(posterior(study, "ward.zarr").parameters["gamma"].mean, 1)
         0.7
     """
-    from prefect_ensemble.analysis.plots.posterior import add_pictures
-    from prefect_ensemble.analysis.search.posterior.inference import Inference
+    result: PosteriorResult = _search("posterior", study, store, workers, overwrite, accept_change)
+    return result
 
-    study = filled(as_study(study))
+
+def calibrate(
+    study: Study | str | os.PathLike[str],
+    store: str | os.PathLike[str] | None = None,
+    *,
+    overwrite: bool = False,
+    accept_change: bool = False,
+    workers: int = 1,
+) -> "CalibrationResult":
+    """Find a study's best parameters, with no Prefect server.
+
+    The study's `calibrate` section gives their ranges. A warning tells of failed members.
+
+    Args:
+        study: A study, or the path of its file. Its `cluster` is not used.
+        store: Where to keep the members. By default that is the store that the section names, or
+            else one beside the study's.
+        overwrite: Start again, whatever the store and its rounds hold.
+        accept_change: Go on after a change to the model or its inputs, and record it.
+        workers: How many processes compute, as for `simulate`.
+
+    Returns:
+        A result with the best `parameters`, their `score`, and the `member` of the `store` that has
+        them. With several objectives, `front` lists the members that none beats. `cases` has the
+        parameters of those members, or of the best one for each value of `for_each`.
+
+    Example:
+        The number of the sick halves each day, so they recover at the rate log(2).
+
+        >>> import xarray as xr
+        >>> from prefect_ensemble import Study, calibrate
+        >>> sick = xr.DataArray([50, 25], {"time": [1, 2]}, name="infected")
+        >>> study = Study(
+        ...     model="sir",
+        ...     clock={"stop": 2, "step": 0.5},
+        ...     parameters={"beta": 0, "infected0": 100},
+        ...     validation={"name": "ward", "data": sick, "compare": "infected"},
+        ...     calibrate={"ranges": {"gamma": [0, 2]}, "budget": 30},
+        ... )
+        >>> round(calibrate(study, "ward.zarr").parameters["gamma"], 1)
+        0.7
+    """
+    result: CalibrationResult = _search(
+        "calibrate", study, store, workers, overwrite, accept_change
+    )
+    return result
+
+
+def sensitivity(
+    study: Study | str | os.PathLike[str],
+    store: str | os.PathLike[str] | None = None,
+    *,
+    overwrite: bool = False,
+    accept_change: bool = False,
+    workers: int = 1,
+) -> "SensitivityResult":
+    """Find which parameters matter, with no Prefect server.
+
+    The study's `sensitivity` section gives the ranges and the design. A warning tells of failed
+    members. This needs the `sensitivity` extra.
+
+    Args:
+        study: A study, or the path of its file. Its `cluster` is not used.
+        store: Where to keep the members. By default that is the store that the section names, or
+            else one beside the study's.
+        overwrite: Start again, whatever the store and its rounds hold.
+        accept_change: Go on after a change to the model or its inputs, and record it.
+        workers: How many processes compute, as for `simulate`.
+
+    Returns:
+        A result with `indices` for each quantity, and `over_time` for those that are followed in
+        time. It also has the `store`, the path of the `picture`, and how many members `failed`.
+
+    Example:
+        How many are infected at the start does not depend on `beta`.
+
+        >>> from prefect_ensemble import Study, sensitivity
+        >>> study = Study(
+        ...     model="sir",
+        ...     clock={"stop": 1, "step": 1},
+        ...     outputs={"variables": "infected", "at": 0},
+        ...     sensitivity={"ranges": {"beta": [0, 1], "infected0": [1, 9]}, "n": 64},
+        ... )
+        >>> [indices] = sensitivity(study, "sir.zarr").indices
+        >>> {name: round(total.value) for name, total in indices.total.items()}
+        {'beta': 0, 'infected0': 1}
+    """
+    result: SensitivityResult = _search(
+        "sensitivity", study, store, workers, overwrite, accept_change
+    )
+    return result
+
+
+def _search(
+    section: str,
+    study: Study | str | os.PathLike[str],
+    store: str | os.PathLike[str] | None,
+    workers: int,
+    overwrite: bool,
+    accept_change: bool,
+) -> Any:
+    from prefect_ensemble.analysis.searches import check_search, run_search
+
     _check_workers(workers)
-    if store is not None and study.posterior:
-        study = study.replace(posterior=dict(study.posterior) | {"store": locate(store).location})
-    inference = Inference(study, overwrite=overwrite, accept_change=accept_change)
-    with _executor_for(inference.setup, workers) as executor:
-        result = inference.run(AnalysisRunner(executor, inference.place))
+    options = {"overwrite": overwrite, "accept_change": accept_change}
+    search = check_search(section, filled(as_study(study)), store, **options)
+    with notebook_bar() as conclude, _executor_for(search.setup, workers) as executor:
+        result = run_search(search, AnalysisRunner(executor, search.place))[0]
+        conclude(str(result))
     for warning in result.warnings:
-        warnings.warn(warning, RuntimeWarning, stacklevel=2)
-    return add_pictures(inference, result)[0]
+        warnings.warn(warning, RuntimeWarning, stacklevel=3)
+    return result
 
 
 class LocalStages(Stages):

@@ -106,12 +106,17 @@ def sample_posterior(study):
     return Inference(study).run(AnalysisRunner())
 
 
+def run_calibration(study):
+    from prefect_ensemble.analysis.runner import AnalysisRunner
+    from prefect_ensemble.analysis.search.calibration import Calibrator
+
+    return Calibrator(study).run(AnalysisRunner())
+
+
 def _compute(folder, name, stage=None, **options):
     study = study_of(folder, name, stage)
     if study.calibrate:
-        from prefect_ensemble.flows import calibrate
-
-        calibrate(study)
+        run_calibration(study)
     elif "posterior" in study.model_fields_set:
         sample_posterior(study)
     else:

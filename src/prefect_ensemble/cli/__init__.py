@@ -34,6 +34,7 @@ COMMANDS = {
     "graph": "load, describe or drop a graph",
     "submit": "submit a command to Grid Engine, Slurm or this machine",
 }
+_SHARED_MODULES = dict.fromkeys(("calibrate", "posterior", "sensitivity"), "searches")
 
 
 def build_parser(chosen: Container[str] = COMMANDS) -> argparse.ArgumentParser:
@@ -48,9 +49,9 @@ def build_parser(chosen: Container[str] = COMMANDS) -> argparse.ArgumentParser:
     for name, summary in COMMANDS.items():
         subparser = commands.add_parser(name, help=summary, description=summary)
         if name in chosen:
-            command = importlib.import_module(f"{__name__}.{name}")
+            command = importlib.import_module(f"{__name__}.{_SHARED_MODULES.get(name, name)}")
             command.configure(subparser)
-            subparser.set_defaults(execute=command.execute)
+            subparser.set_defaults(execute=command.execute, search=name)
     return parser
 
 

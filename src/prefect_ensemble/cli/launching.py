@@ -5,11 +5,11 @@ import atexit
 import contextlib
 import gc
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, TextIO
 
 from prefect_ensemble.cli import terminal
-from prefect_ensemble.cli.arguments import add_json, add_study, read_study
+from prefect_ensemble.cli.arguments import add_json, add_study
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.processes.child import warm_up
 
@@ -40,16 +40,6 @@ def running(arguments: argparse.Namespace) -> Iterator[TextIO]:
     with terminal.results_only() as results:
         warm_up()
         yield results
-
-
-def run_search(arguments: argparse.Namespace, section: str, check: Callable[..., object]) -> Any:
-    """Call the flow that is named after a section. A store that was typed is the search's own."""
-    study = read_study(arguments)
-    if arguments.store and (search := getattr(study, section)):
-        study = study.replace(**{section: search.model_copy(update={"store": study.store})})
-    options = {"overwrite": arguments.overwrite, "accept_change": arguments.accept_change}
-    check(study, **options)  # before Prefect is loaded, so that a mistake is reported at once
-    return call_flow(section, study, **options)
 
 
 def call_flow(name: str, *arguments: Any, **named: Any) -> Any:

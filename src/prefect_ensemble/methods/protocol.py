@@ -25,6 +25,8 @@ class Round:
     """Whether they are a posterior's members. The last such round is the result."""
     note: str = ""
     """One line on how the search is doing."""
+    expected: Floats | None = None
+    """The losses that these points have had before. If they differ now, the search is refused."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,11 @@ class Problem:
     size: int | None = None
     """The points in a round, or None for the method's own choice."""
     objectives: int = 1
+    seed: int = 0
+    """For a library that makes its own generator."""
+    names: Sequence[str] = ()
+    """What messages call each axis."""
+    is_constrained: bool = False
     tolerance: float = 0.0
     """A spread of the points below which an optimiser has converged."""
     fit: Fit | None = None

@@ -8,9 +8,8 @@ the t-preconditioned Crank-Nicolson one (Karamanis and Seljak 2024): an independ
 Student t that is fitted to the particles, shortened where too few such draws are accepted.
 """
 
-import logging
 import math
-from collections.abc import Callable
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,8 +17,9 @@ from scipy.optimize import brentq
 from scipy.special import logsumexp, ndtr, ndtri
 
 from prefect_ensemble.errors import EnsembleError
-from prefect_ensemble.methods.protocol import Floats
+from prefect_ensemble.methods.protocol import Answers, Floats, Problem, Report, Round, Rounds
 
+MEMBERS = 1000
 MOST_STAGES = 200
 MOST_STEPS = 40
 FARTHEST = 8.0
@@ -31,8 +31,9 @@ _DEGREES = 7.0
 _ACCEPTANCE = 0.3
 # Steps go on until the particles' correlation with where they began has fallen this far.
 _CORRELATION, _LAST_CORRELATION = 0.3, 0.05
-
-logger = logging.getLogger(__name__)
+_FEWEST_ROUNDS = 10
+_MEMBERS_PER_PARAMETER = 10
+_FAR_DEVIATIONS = 5
 
 
 @dataclass(frozen=True)
@@ -50,19 +51,32 @@ class Stage:
         return self.correlation <= _CORRELATION
 
 
+def fewest_runs(dimensions: int, size: int | None) -> int:
+    """Give what an easy problem takes. How many rounds another takes shows only as they run."""
+    return _FEWEST_ROUNDS * (size or MEMBERS)
+
+
+def smc(problem: Problem, rng: np.random.Generator) -> Rounds:
+    first = problem.draw(problem.size or MEMBERS, np.random.default_rng([problem.seed, 0]))
+    sampler = Sampler(first, rng)
+    yield from sampler.run()
+    yield Round(sampler.points, is_final=True, expected=-sampler.log_likelihood[:, None])
+    return Report(
+        converged=True,
+        warnings=list(_warnings(sampler, problem.names)),
+        log_evidence=sampler.log_evidence,
+        log_evidence_error=sampler.log_evidence_error,
+        stages=sampler.stages,
+    )
+
+
 class Sampler:
     """Points are shares of the priors, between 0 and 1, with a row for each particle."""
 
-    def __init__(
-        self,
-        points: Floats,
-        log_likelihood_of: Callable[[Floats], Floats],
-        rng: np.random.Generator,
-    ) -> None:
-        """`points` are drawn from the prior. What it forbids must get minus infinity."""
-        self._evaluate, self._rng = log_likelihood_of, rng
-        self._places: Floats = ndtri(points).clip(-FARTHEST, FARTHEST)
-        self.log_likelihood = log_likelihood_of(self.points)
+    def __init__(self, points: Floats, rng: np.random.Generator) -> None:
+        """`points` are drawn from the prior."""
+        self._rng, self._places = rng, _places_of(points)
+        self.log_likelihood = np.zeros(len(points))
         self.stages: list[Stage] = []
         self.log_evidence = 0.0
         self._power, self._stride, self._factor = 0.0, 1.0, np.eye(points.shape[1])
@@ -79,8 +93,9 @@ class Sampler:
             sum(max(1 / each.effective_members - 1 / count, 0) for each in self.stages)
         )
 
-    def run(self) -> None:
-        """Some particle must have a likelihood."""
+    def run(self) -> Generator[Round, Answers, None]:
+        """Temper from the prior to the posterior. At least one particle must have a likelihood."""
+        self._places, self.log_likelihood = yield from self._evaluate(self._places)
         while self._power < 1:
             if len(self.stages) == MOST_STAGES:
                 raise EnsembleError(
@@ -89,9 +104,16 @@ class Sampler:
                     "own noise: widen them, or estimate their scale."
                 )
             effective = self._resample(self._next_power())
-            self.stages.append(Stage(self._power, effective, *self._move()))
-            text = "Stage %d: the likelihood has the power %.3g, after %d more rounds."
-            logger.info(text, len(self.stages), self._power, self.stages[-1].rounds)
+            self.stages.append(Stage(self._power, effective, *(yield from self._move())))
+
+    def _evaluate(self, places: Floats) -> Generator[Round, Answers, tuple[Floats, Floats]]:
+        """Run a round. Returns the places that were run, and their log likelihoods."""
+        points = ndtr(places)
+        note = f"stage {len(self.stages) + 1}, with the likelihood to the power {self._power:.3g}"
+        answers = yield Round(points, note=note if self._power else "the priors")
+        if not np.array_equal(answers.points, points):
+            places = _places_of(answers.points)
+        return places, answers.log_likelihoods
 
     def _next_power(self) -> float:
         finite = self.log_likelihood[np.isfinite(self.log_likelihood)]
@@ -120,18 +142,18 @@ class Sampler:
         self._power = power
         return _effective_size(weights)
 
-    def _move(self) -> tuple[int, float, float]:
+    def _move(self) -> Generator[Round, Answers, tuple[int, float, float]]:
         start, rates = self._places, list[float]()
         enough = _LAST_CORRELATION if self._power == 1 else _CORRELATION
         while True:
-            rates.append(self._step())
+            rates.append((yield from self._step()))
             self._stride = min(self._stride * math.exp(2 * (rates[-1] - _ACCEPTANCE)), 1.0)
             correlation = _largest_correlation(start, self._places)
             if correlation <= enough or len(rates) == MOST_STEPS:
                 return len(rates), float(np.mean(rates)), correlation
 
-    def _step(self) -> float:
-        """Returns the share of the particles that moved."""
+    def _step(self) -> Generator[Round, Answers, float]:
+        """Take one Metropolis step. Returns the share of the particles that moved."""
         places, rng, stride = self._places, self._rng, self._stride
         count, size = places.shape
         centre = places.mean(axis=0)
@@ -147,7 +169,7 @@ class Sampler:
 
         inside = (np.abs(proposed) <= FARTHEST).all(axis=1)
         likelihood = np.full(count, -np.inf)
-        likelihood[inside] = self._evaluate(ndtr(proposed[inside]))
+        proposed[inside], likelihood[inside] = yield from self._evaluate(proposed[inside])
         log_ratio = (
             self._power * (likelihood - self.log_likelihood)
             + (_squares(places) - _squares(proposed)) / 2
@@ -159,6 +181,10 @@ class Sampler:
         self._places = np.where(accepted[:, None], proposed, places)
         self.log_likelihood = np.where(accepted, likelihood, self.log_likelihood)
         return float(accepted.mean())
+
+
+def _places_of(points: Floats) -> Floats:
+    return np.asarray(ndtri(points).clip(-FARTHEST, FARTHEST))
 
 
 def _effective_size(weights: Floats) -> float:
@@ -178,3 +204,34 @@ def _largest_correlation(before: Floats, after: Floats) -> float:
     moved = np.square(after - before).mean(axis=0)
     largest = 1 - (moved / np.maximum(variance, np.finfo(float).tiny)).min()
     return max(float(largest) - len(before) ** -0.5, 0.0)
+
+
+def _warnings(sampler: Sampler, names: Sequence[str]) -> Iterator[str]:
+    """Yield the reasons to doubt a finished sample."""
+    count, dimensions = sampler.points.shape
+    distinct = len(np.unique(sampler.points, axis=0))
+    fewest = min(stage.effective_members for stage in sampler.stages)
+    if distinct < count / 2:
+        yield (
+            f"The sample has collapsed: only {distinct:,} of its {count:,} members differ. Do not "
+            "trust its intervals. Raise members; if the model is noisy, raise particles."
+        )
+    elif fewest < _MEMBERS_PER_PARAMETER * dimensions:
+        yield (
+            f"The sample collapsed to {fewest:.0f} effective members on the way, so it may have "
+            "lost part of the posterior. Raise members, or narrow the priors to where the model "
+            "can give the observations."
+        )
+    if stuck := [stage for stage in sampler.stages if not stage.has_mixed]:
+        yield (
+            f"The members hardly moved in {len(stuck)} of {len(sampler.stages)} stages, as happens "
+            "with separate peaks, thin ridges or a noisy model. The intervals and the evidence may "
+            "be wrong: compare with another seed."
+        )
+    middles = np.abs(ndtri(np.median(sampler.points, axis=0)))
+    for name, middle in zip(names, middles, strict=False):
+        if middle > _FAR_DEVIATIONS:
+            yield (
+                f"The observations push '{name}' to the very edge of its prior, where the sampler "
+                "ends. Widen that prior, or check the model and the units."
+            )

@@ -40,6 +40,20 @@ def listening(listener: Listener) -> Iterator[None]:
         _ambient.reset(token)
 
 
+@contextlib.contextmanager
+def as_part(before: int, total: int) -> Iterator[None]:
+    """Tell the listeners of a run inside this block as one part of a search."""
+
+    def shifted(listener: Listener) -> Listener:
+        return lambda part: listener(Progress(before + part.done, total, before + part.ended))
+
+    token = _ambient.set(tuple(map(shifted, _ambient.get())))
+    try:
+        yield
+    finally:
+        _ambient.reset(token)
+
+
 def on_progress(show: Callable[[float, int], object]) -> Listener:
     return lambda progress: show(progress.done, progress.total)
 

@@ -1,13 +1,24 @@
 """The sections for `calibrate`, `sensitivity` and `posterior`, which choose their own members."""
 
-from typing import Any, Literal
+from collections.abc import Collection
+from functools import partial
+from typing import Annotated, Any
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    ValidationInfo,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
+from prefect_ensemble.errors import suggest
+from prefect_ensemble.methods.table import DESIGNS, OPTIMISERS, SAMPLERS
 from prefect_ensemble.study.notation import Count, Listed, Real
+from prefect_ensemble.study.objectives import Quantity, parse_objectives
 from prefect_ensemble.study.options import PathText
 from prefect_ensemble.study.ranges.section import Ranged
-from prefect_ensemble.study.section import Section, also_written_as
 
 
 class Search(Ranged):
@@ -18,33 +29,73 @@ class Search(Ranged):
     )
 
 
-class Calibration(Search):
-    """The search for the parameters that fit the observations best, which `calibrate` runs.
+def _one_of(names: Collection[str], given: str, own: str = "") -> str:
+    if given not in names and not (own and ":" in given):
+        raise ValueError(f"there is no method '{given}'. {suggest(given, names)}{own}")
+    return given
 
-    CMA-ES proposes rounds of members, in place of the study's `sweep`, `cases` and `sample`. This
-    needs the `calibrate` extra.
+
+_OWN = " Write your own as search.py:MySearch."
+_Optimiser = Annotated[str, AfterValidator(partial(_one_of, OPTIMISERS, own=_OWN))]
+_Sampler = Annotated[
+    str, AfterValidator(partial(_one_of, SAMPLERS)), WithJsonSchema({"enum": [*SAMPLERS]})
+]
+_Design = Annotated[
+    str, AfterValidator(partial(_one_of, DESIGNS)), WithJsonSchema({"enum": [*DESIGNS]})
+]
+
+
+class Calibration(Search):
+    """The search for the best parameters, which `calibrate` runs.
+
+    It proposes rounds of members, in place of the study's `sweep`, `cases` and `sample`.
     """
 
-    objective: str | None = Field(
+    objective: str | dict[str, Any] | list[str | dict[str, Any]] | None = Field(
         None,
-        description="The score to make best, named `<set>__<variable>__<metric>`. It also ranks "
-        "the members of an ordinary run. By default it is the first metric of the first set.",
+        description="What to make best: a score named `<set>__<variable>__<metric>`, `likelihood`, "
+        "an output as in `{minimize: cost}`, or a weighted sum as in `{score: 0.5, other: 0.5}`. A "
+        "list of these gives a Pareto front. By default it is the first metric of the first set, "
+        "or the likelihood if several variables are compared. The first score that it names also "
+        "ranks the members of an ordinary run.",
+    )
+    method: _Optimiser | None = Field(
+        None,
+        description="`cmaes`, which needs the `calibrate` extra, `surrogate`, or your own as "
+        "`search.py:MySearch`. By default it is `cmaes` if there is one objective and the budget "
+        "allows ten of its rounds, and otherwise `surrogate`.",
     )
     budget: Count = Field(
-        2000, ge=4, description="The most members to run, replicates included, in whole rounds."
+        2000,
+        ge=4,
+        description="The most members to run, replicates included. With `for_each`, every value "
+        "has this many.",
     )
     population: Count | None = Field(
         None,
         ge=4,
-        description="The parameter sets in a round. By default there are 16 for each parameter.",
+        description="The parameter sets in a round. By default `cmaes` has 16 for each parameter, "
+        "and other methods have 10.",
     )
     tolerance: Real = Field(
         1e-3,
         ge=0,
         lt=1,
-        description="The search stops once a round's standard deviation is below this share of "
-        "every range.",
+        description="The search has converged once a round's standard deviation is below this "
+        "share of every range. CMA-ES then starts again from another point.",
     )
+    for_each: str | None = Field(
+        None,
+        description="A swept parameter, such as a site. Each of its values gets a search of its "
+        "own, and they all share their rounds and one store.",
+    )
+
+    @field_validator("objective")
+    @classmethod
+    def _well_formed(cls, objective: Any) -> Any:
+        if objective is not None:
+            parse_objectives(objective)
+        return objective
 
 
 class Posterior(Search):
@@ -54,39 +105,24 @@ class Posterior(Search):
     Every validation set that has an `error` counts, and the others are only scored.
     """
 
-    members: Count = Field(
-        1000,
+    method: _Sampler = Field(
+        "smc",
+        description="`smc` is exact, and takes tens of thousands of runs. With a few hundred, use "
+        "`emulator` for a few parameters and `smoother` for many.",
+    )
+    members: Count | None = Field(
+        None,
         ge=4,
         le=1_000_000,
-        description="How many members each round runs, and how many of equal weight the store "
-        "holds in the end.",
+        description="How many members of equal weight the store holds in the end. By default "
+        "`smc` has 1,000, and the other methods as many as suit their budget.",
     )
-
-
-class Quantity(Section):
-    """One number for each member, whose causes are sought. A name alone is short for `variable`."""
-
-    model_config = also_written_as("string")
-
-    variable: str = Field(description="The name of an output or of a score.")
-    reduce: Literal["last", "mean", "sum", "min", "max"] = Field(
-        "last",
-        description="How an output becomes one number: its `mean`, `sum`, `min` or `max` over time "
-        "and space. `last` takes the last snapshot, and of a field its mean.",
-    )
-    over: Literal["time"] | None = Field(
+    budget: Count | None = Field(
         None,
-        description="With `time`, there are indices at each snapshot, or at 100 evenly spread ones "
-        "if there are more. `reduce` then acts over space alone.",
+        ge=4,
+        description="The most runs of the model, the final members included. By default `smc` "
+        "has no limit, and the other methods have 300, or more if `members` needs that.",
     )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _name_alone(cls, given: Any) -> Any:
-        return {"variable": given} if isinstance(given, str) else given
-
-    def __str__(self) -> str:
-        return self.variable if self.reduce == "last" else f"{self.reduce} of {self.variable}"
 
 
 class Sensitivity(Search):
@@ -96,7 +132,7 @@ class Sensitivity(Search):
     vary independently, so `require` is refused. This needs the `sensitivity` extra.
     """
 
-    method: Literal["sobol", "morris"] = Field(
+    method: _Design = Field(
         "sobol",
         description="`sobol` gives first-order and total indices. `morris` screens many parameters "
         "with few members.",

@@ -272,7 +272,9 @@ class Study(Section, metaclass=OwnMethodsOnly):
 
         :meta private:
         """
-        estimated = self.posterior.ranges if self.posterior else ()
+        estimated = [
+            name for each in (self.posterior, self.calibrate) if each for name in each.ranges
+        ]
         return spec.error.column(estimated) if spec.error else None
 
     def locate(self, place: str) -> str:

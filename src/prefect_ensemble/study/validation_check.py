@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from prefect_ensemble.errors import InputError, import_extra, suggest
 from prefect_ensemble.study.experiment import Experiment, check_study
 from prefect_ensemble.study.inputs.reading import Reading
+from prefect_ensemble.study.objectives import LIKELIHOOD, parse_objectives
 from prefect_ensemble.study.observations.matched import Observations
 from prefect_ensemble.study.observations.own_metrics import load_own_metrics
 from prefect_ensemble.study.observations.sections import Rerun, ScoreName, ValidationSet
@@ -71,10 +72,15 @@ def objective_of(study: Study) -> ScoreName:
     }
     if not scores:
         raise InputError("validation: rerun takes the best members of a set without it. Add one.")
-    chosen = (study.calibrate and study.calibrate.objective) or next(iter(scores))
-    if chosen not in scores:
-        raise InputError(f"calibrate.objective: no score is '{chosen}'. {suggest(chosen, scores)}")
-    return scores[chosen]
+    given = study.calibrate and study.calibrate.objective
+    aims = [aim for each in parse_objectives(given) for aim in each] if given else []
+    names = [aim.quantity.variable for aim in aims if not aim.sense]
+    for name in (each for each in names if each not in (*scores, LIKELIHOOD)):
+        raise InputError(
+            f"calibrate.objective: no score is '{name}'. {suggest(name, [*scores, LIKELIHOOD])} "
+            "For an output, write {minimize: name} or {maximize: name}."
+        )
+    return next(scores[name] for name in (*names, *scores) if name in scores)
 
 
 def rerun_study(study: Study, rerun: Rerun) -> Study:

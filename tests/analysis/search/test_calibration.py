@@ -17,7 +17,7 @@ def calibrated(study, **options):
 
 
 def search(folder, *sets, sweep=None, parameters=None, **keys):
-    keys = {"ranges": {"slope": [0, 5]}, "population": 6, "budget": 24} | keys
+    keys = {"ranges": {"slope": [0, 5]}, "method": "cmaes", "population": 6, "budget": 24} | keys
     return line(
         *sets,
         sweep=sweep,
@@ -29,7 +29,8 @@ def search(folder, *sets, sweep=None, parameters=None, **keys):
 
 
 def test_the_boarding_school(tmp_path):
-    study = Study.from_file(SCHOOL, ["clock.step=0.1"]).replace(store=tmp_path / "flu.zarr")
+    study = Study.from_file(SCHOOL, ["clock.step=0.1", "calibrate.budget=480"])
+    study = study.replace(store=tmp_path / "flu.zarr")
     result = calibrated(study)
     assert result.parameters == pytest.approx({"beta": 1.6692, "gamma": 0.44345}, rel=0.01)
     assert result.score == pytest.approx(17.159, abs=0.01)
@@ -66,8 +67,8 @@ def test_the_result_tells_the_best_members_score_on_a_set_that_was_held_back(tmp
 
 def test_an_interrupted_search_gives_the_same_answer_and_repeats_nothing(tmp_path):
     class DiesAfterThreeRounds(AnalysisRunner):
-        def run(self, setup):
-            summary = super().run(setup)
+        def run(self, setup, **options):
+            summary = super().run(setup, **options)
             if self.computed == 18:
                 raise KeyboardInterrupt
             return summary
@@ -90,8 +91,8 @@ def test_the_answer_names_its_member(tmp_path):
 
 def test_a_store_in_use_is_refused_at_the_start_and_waited_for_after_that(tmp_path):
     class IsFollowedByAnotherRun(AnalysisRunner):
-        def run(self, setup):
-            summary = super().run(setup)
+        def run(self, setup, **options):
+            summary = super().run(setup, **options)
             threading.Timer(0.2, Lease(setup.place).release).start()
             return summary
 

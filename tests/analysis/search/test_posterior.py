@@ -23,6 +23,7 @@ from prefect_ensemble import (
 from prefect_ensemble.analysis.plots.posterior import _fits
 from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.search.posterior.inference import Inference
+from prefect_ensemble.methods.protocol import Answers, solve
 from prefect_ensemble.methods.smc import Sampler
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.place import locate
@@ -86,8 +87,8 @@ def test_two_peaks_get_their_shares():
         return np.log(peaks @ [0.25, 0.75] + 1e-300)
 
     rng = np.random.default_rng(0)
-    sampler = Sampler(rng.random((2000, 1)), log_likelihood, rng)
-    sampler.run()
+    sampler = Sampler(rng.random((2000, 1)), rng)
+    solve(sampler.run(), lambda points: Answers(points, -log_likelihood(points)[:, None]))
     assert (sampler.points < 0.45).mean() == pytest.approx(0.25, abs=0.04)
     assert sampler.log_evidence == pytest.approx(0, abs=0.15)
 

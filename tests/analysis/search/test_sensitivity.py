@@ -5,7 +5,7 @@ from prefect_ensemble import InputError, Process, Study, index, open_results, pa
 from prefect_ensemble.analysis.plots.sensitivity import draw_indices
 from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.search.reductions import reduce_output
-from prefect_ensemble.analysis.search.sensitivity import SobolAnalysis
+from prefect_ensemble.analysis.search.sensitivity import SensitivityAnalysis
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.store.reader import OutputReader
@@ -13,7 +13,7 @@ from tests.analysis.support import Ishigami, line
 
 
 def analysed(study):
-    return SobolAnalysis(study).run(AnalysisRunner())
+    return SensitivityAnalysis(study).run(AnalysisRunner())
 
 
 def design(folder, parameters=None, **keys):

@@ -13,7 +13,8 @@ from prefect_ensemble.analysis.plots.parts import (
     new_figure,
     to_png,
 )
-from prefect_ensemble.analysis.search.indices import Course, Indices, SensitivityResult
+from prefect_ensemble.analysis.search.sensitivity import SensitivityResult
+from prefect_ensemble.methods.sensitivity.indices import Course, Indices
 from prefect_ensemble.study.observations.matched import evenly
 
 if TYPE_CHECKING:

@@ -1,218 +1,337 @@
-"""Calibration by CMA-ES, in rounds that grow one store.
+"""The search for the best parameters, in rounds that grow one store."""
 
-The optimiser's state is never saved. Its proposals follow from the seed and the scores so far, so
-a rerun replays the finished rounds from the store, and computes only where that ends.
-"""
-
+import functools
 import logging
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from prefect_ensemble.analysis.designs import (
-    model_parameters,
-    provide,
-    search_place,
-    search_space,
-    with_cases,
-    with_replicates,
-)
+from prefect_ensemble.analysis.designs import model_parameters
 from prefect_ensemble.analysis.runner import AnalysisRunner
-from prefect_ensemble.analysis.scoring.comparison import Comparison, compare
 from prefect_ensemble.analysis.scoring.live import final_reading
-from prefect_ensemble.analysis.scoring.metrics import loss
 from prefect_ensemble.analysis.scoring.scorecard import Scorecard, brief
 from prefect_ensemble.analysis.scoring.scores import member_scores_only, update_scores
 from prefect_ensemble.analysis.scoring.tensorboard import Board
-from prefect_ensemble.engine.planning.setup import Setup
-from prefect_ensemble.errors import EnsembleError, InputError, import_extra
+from prefect_ensemble.analysis.search.choice import (
+    EXHAUSTIVE,
+    choose_optimiser,
+    load_optimiser,
+    one_round,
+)
+from prefect_ensemble.analysis.search.coordinates import every_point, points_of
+from prefect_ensemble.analysis.search.driver import ArrayFit, Driver
+from prefect_ensemble.analysis.search.journal import KNOWN, Entry, Evaluation, Journal
+from prefect_ensemble.analysis.search.measures import Measures
+from prefect_ensemble.analysis.search.objectives import Objectives
+from prefect_ensemble.analysis.search.result import SearchResult, Table
+from prefect_ensemble.analysis.search.search import MOST_VALUES, Search
+from prefect_ensemble.errors import EnsembleError, InputError, suggest
+from prefect_ensemble.io.digests import digest
+from prefect_ensemble.io.wording import counted, with_units
+from prefect_ensemble.methods.pareto import front
+from prefect_ensemble.methods.protocol import Floats, Problem, Rounds
+from prefect_ensemble.methods.side_by_side import side_by_side
+from prefect_ensemble.methods.table import load_method
 from prefect_ensemble.store.catalog import read_catalog
-from prefect_ensemble.store.derived import read_derived
 from prefect_ensemble.store.lease import Lease
-from prefect_ensemble.store.reader import read_reach
 from prefect_ensemble.store.status import FAILED, read_status
-from prefect_ensemble.study.experiment import prepare
-from prefect_ensemble.study.members import Columns
-from prefect_ensemble.study.observations.matched import Floats, Positions
+from prefect_ensemble.study.members import Columns, as_rows, build_members
+from prefect_ensemble.study.objectives import LIKELIHOOD
+from prefect_ensemble.study.observations.matched import Positions, evenly
+from prefect_ensemble.study.searches import Calibration
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
-from prefect_ensemble.study.validation_check import check_validation, objective_of
 
-POPULATION_PER_PARAMETER = 16
-"""Several times CMA-ES's own default: a round should keep many workers busy, and a
-large population is less easily caught by a local optimum."""
-_FIRST_SPREAD = 0.25
-_SURVEY_POINTS = 200
-_MOST_REDRAWS = 100
+_MOST_KNOWN = 400
+_ROWS_SHOWN = 30
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class CalibrationResult:
-    store: str
+class Choice:
+    """A member that a calibration puts forward."""
+
+    member: int
+    parameters: dict[str, Any]
+    scores: dict[str, float]
+    """By objective."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CalibrationResult(SearchResult):
     objective: str
+    """The first, if there are several. `parameters`, `member` and `score` go by it."""
     parameters: dict[str, Any]
     member: int
     """The one that has these parameters; with replicates, the first."""
     score: float
     """With replicates, their mean."""
     converged: bool
-    rounds: int
-    members: int
-    computed: int
-    failed: int
+    front: list[int]
+    """The members that no other beats. With `for_each`, those of each value."""
+    cases: list[dict[str, Any]]
+    """Their parameters, as a study's `cases` takes them."""
+    choices: list[Choice] = field(repr=False)
+    """Those members again, with their scores."""
     scores: Scorecard | None = None
-    """Of every member in the store, on every set. The flow adds it."""
+    """Of every member in the store, on every set."""
+
+    def findings(self) -> list[Table]:
+        first = self.choices[0]
+        header = ["member", *(with_units(n, self.units.get(n)) for n in first.parameters)]
+        shown = [self.choices[row] for row in evenly(len(self.choices), _ROWS_SHOWN)]
+        rows = [
+            [c.member, *map(brief, [*c.parameters.values(), *c.scores.values()])] for c in shown
+        ]
+        caption = "The members that no other beats" if len(first.scores) > 1 else "The best members"
+        caption += f" ({len(shown)} of {len(self.choices):,})" * (len(shown) < len(self.choices))
+        return [Table(caption, [[*header, *first.scores], *rows], len(self.choices) == 1)]
 
     def __str__(self) -> str:
-        ending = "converged" if self.converged else "spent its budget"
-        best = ", ".join(f"{name}={brief(value)}" for name, value in self.parameters.items())
+        ending = "converged, and ended" if self.converged else "spent its budget"
+        ending = "tried every possible member," if self.method == EXHAUSTIVE else ending
         text = (
-            f"The search {ending} after {self.rounds:,} rounds and {self.members:,} members "
-            f"({self.computed:,} computed, {self.failed:,} failed).\n"
-            f"Best: {best}, with {self.objective} = {brief(self.score)}"
+            f"The search {ending} after {counted(self.rounds, 'round')} and {self.members:,} "
+            f"members ({self.computed:,} computed, {self.failed:,} failed)."
         )
+        if len(self.choices) > 1:
+            return text
+        best = ", ".join(f"{name}={brief(value)}" for name, value in self.parameters.items())
         own = [m for m in (self.scores.best if self.scores else ()) if m.member == self.member]
-        return "\n".join([text, *(own[0].lines() if own else ())])
+        lines = own[0].lines() if own else []
+        return "\n".join(
+            [text, f"Best: {best}, with {self.objective} = {brief(self.score)}", *lines]
+        )
 
 
-class Calibrator:
-    """A checked calibration. Nothing is written until it is run."""
+class Calibrator(Search[CalibrationResult]):
+    section, ending, request = "calibrate", "calibration", "say what to search"
 
     def __init__(
         self, study: Study, *, overwrite: bool = False, accept_change: bool = False
     ) -> None:
-        self.study, self._overwrite, self._accept_change = study, overwrite, accept_change
+        written = self.section_of(study)
         with under(study.file):
-            if study.calibrate is None:
-                raise InputError("say what to search, as in calibrate: {ranges: {rate: [0, 1]}}")
-            self._spec, self._objective = study.calibrate, objective_of(study)
-            self._cmaes = import_extra("cmaes", "calibrate", "Calibration")
-            with under("calibrate"):
-                self._space = search_space(study, self._spec, model_parameters(study))
-                dimensions = len(self._space.names)
-                self._start, self._spread = self._starting_point()
-                self._population = self._spec.population or POPULATION_PER_PARAMETER * dimensions
-                self._round_size = self._population * study.replicates
-                if self._spec.budget < self._round_size:
-                    raise InputError(
-                        f"a round has {self._round_size:,} members, which is more than the budget. "
-                        "Raise budget, or lower population."
-                    )
-        self.place = search_place(study, self._spec, "calibration")
-        middle = self._space.cases(self._start[None])
-        check_validation(prepare(with_cases(study, middle)))
-        self._first_setup(middle).check(wait=False)
+            with under("calibrate.objective"):
+                self.objectives = Objectives(study)
+            self._spec = spec = _with_range_for_each(study, written)
+        with_errors = self.objectives.sets if LIKELIHOOD in self.objectives.measures else ()
+        super().__init__(study, spec, with_errors, overwrite=overwrite, accept_change=accept_change)
+        self._prepare(study)
+        self._axis = self._space.axes[spec.for_each].start if spec.for_each else None
+        self._searches = 1 if self._axis is None else self._space.choices[self._axis]
+        self._points = spec.budget // study.replicates
+        with under(study.file), under("calibrate.objective"):
+            self.objectives.check_outputs(self.experiment)
+        with under(study.file), under("calibrate"):
+            self._refuse_unranged_scales()
+            self._choose_method()
+        self.tried: tuple[Positions, Floats] = np.empty(0, int), np.empty((0, 0))
+        """Once it has run: each member, and its score on each objective."""
 
-    def run(self, runner: AnalysisRunner) -> CalibrationResult:
-        dimensions, replicates = len(self._space.names), self.study.replicates
-        optimiser = self._cmaes.CMA(
-            mean=self._start.copy(),
-            sigma=self._spread,
-            bounds=np.tile([0.0, 1.0], (dimensions, 1)),
-            seed=self.study.seed % 2**32,
-            population_size=self._population,
+    def _choose_method(self) -> None:
+        spec, count = self._spec, len(self.objectives.names)
+        is_own = bool(spec.method and ":" in spec.method)
+        self._all = None if is_own else every_point(self._space, self._points * self._searches)
+        if self._all is not None:
+            self.method, self.expected_runs = EXHAUSTIVE, len(self._all) * self.study.replicates
+            self._method, self._code = one_round(self._all), ""
+            return
+        dimensions = self._space.dimensions - bool(spec.for_each)
+        begun = self._header.method if self._header else self._method_without_journal()
+        self.method = choose_optimiser(spec, dimensions, count, self.study.replicates, begun)
+        self._method, self._code = load_optimiser(self.method, self.study.folder)
+        self.expected_runs = spec.budget * self._searches
+
+    def _method_without_journal(self) -> str | None:
+        """Recognize the first round of CMA-ES, in a store from before there were journals."""
+        stored = self._evaluator.stored_cases(self._space.names)
+        if stored is None or self._spec.method or self._spec.for_each:
+            return None
+        try:
+            problem = self._problem(budget=2**31, size=self._spec.population)
+            first = next(load_method("cmaes").run(problem, self._generator(1))).points[:1]
+        except InputError:  # its library is not installed
+            return None
+        return "cmaes" if as_rows(self._space.cases(first))[0] in as_rows(stored[0]) else None
+
+    def _run(self, journal: Journal, runner: AnalysisRunner) -> CalibrationResult:
+        objectives, computed_before = self.objectives, runner.computed
+        more = {
+            "the objective": objectives.describe(),
+            "the rounds": (self._spec.population, self._spec.tolerance, self._code),
+            "the replicates": self.study.replicates,
+        }
+        subject = self._describe(objectives.sets, **more)
+        is_current = self._resume(journal, subject, runner)
+        measures = Measures(self.study, objectives.measures, self.place, self._gives_values())
+        if self._header is None and self._method.needs_known and is_current:
+            self._note_known(journal, measures, runner)
+        self._declare(journal, subject)
+        known = journal.read(KNOWN)
+        tried = [(known, known.evaluation)] if known and known.evaluation else []
+        tried = [each for each in tried if each[1].store == self._evaluator.store_id()]
+        hopeless = (
+            f"No member of the first round has a value for {' and '.join(objectives.names)}: they "
+            "stop before the last observation, or give NaN. Narrow the ranges or the window."
         )
-        computed_before, converged = runner.computed, False
-        least, best, member, score = np.inf, dict[str, Any](), -1, np.nan
-        members: list[Positions] = []
-        setup: Setup | None = None
-        while not converged and (len(members) + 1) * self._round_size <= self._spec.budget:
-            points = self._propose(optimiser, len(members))
-            cases, is_first = self._space.cases(points), not members
-            insist = is_first and (self._overwrite or self._accept_change)
-            wanted = with_replicates(cases, replicates)
-            setup = (
-                setup.with_members_of(self._study_of(cases)) if setup else self._first_setup(cases)
-            )
-            members.append(provide(setup, wanted, runner, insist=insist))
-            scores = self._scores(members[-1], is_first, runner).reshape(-1, replicates).mean(1)
-            losses = loss(self._comparison.goal(self._objective.metric), scores)
-            if losses[leader := losses.argmin()] < least:
-                least, score = losses[leader], float(scores[leader])
-                best = {name: column.tolist()[leader] for name, column in cases.items()}
-                member = int(members[-1][leader * replicates])
-            if not best:
-                raise EnsembleError(
-                    f"No member of the first round has a value for {self._objective}: they stop "
-                    "before the last observation, or give NaN. Narrow the ranges or the window."
+        driver = Driver(
+            self._space,
+            journal,
+            runner,
+            self._evaluator,
+            measures,
+            objectives.losses,
+            self.expected_runs,
+            hopeless="" if tried else hopeless,
+            budget=self._spec.budget * self._searches,
+            history=digest(tried[0][0].points) if tried else "",
+            measures_again=int(self._accept_change),
+        )
+        problem = self._problem(
+            budget=self._points,
+            size=self._spec.population,
+            objectives=len(objectives.names),
+            tolerance=self._spec.tolerance,
+            fit=ArrayFit(self._space, measures, objectives.losses)
+            if measures.keeps_values
+            else None,
+            known=driver.answers(*tried[0]) if tried else None,
+        )
+        least, best = np.inf, np.nan
+        for entry, evaluation in driver.run(self._rounds_of(problem)):
+            tried.append((entry, replace(evaluation, values=None)))
+            losses = objectives.losses(evaluation.measured)[:, 0]
+            if losses.min() < least:
+                least, best = (
+                    losses.min(),
+                    objectives.scores(evaluation.measured)[losses.argmin(), 0],
                 )
-            logger.info("Round %d: the best %s is %.6g.", len(members), self._objective, score)
-            optimiser.tell(list(zip(points, losses.tolist(), strict=True)))
-            spread = points.std(axis=0).max()
-            converged = bool(spread < self._spec.tolerance or optimiser.should_stop())
+            if runner.computed > computed_before and not self._spec.for_each:
+                logger.info(
+                    "Round %d: the best %s is %.6g.", driver.rounds, objectives.names[0], best
+                )
+            if self.study.tensorboard:
+                self._store_scores(runner)
         self._store_scores(runner)
+        return self._result(tried, driver, computed_before)
+
+    def _rounds_of(self, problem: Problem) -> Rounds:
+        run: Callable[[Problem, np.random.Generator], Rounds] = self._method.run
+        if self._axis is not None and self._all is None:
+            run = functools.partial(side_by_side, run, self._axis)
+        return run(problem, self._generator(1))
+
+    def _gives_values(self) -> bool:
+        """Tell whether the method can learn from the values at the observations."""
+        is_wanted = self._method.needs_values and self.objectives.follow_from_values
+        if not is_wanted or self.study.replicates > 1 or self._spec.for_each:
+            return False
+        count = self._count_observations(self.objectives.sets)
+        return count * (self.expected_runs + _MOST_KNOWN) <= MOST_VALUES
+
+    def _note_known(self, journal: Journal, measures: Measures, runner: AnalysisRunner) -> None:
+        """Put the members that the store holds already into the journal, or the best of many."""
+        space, evaluator = self._space, self._evaluator
+        stored = None if any(space.shapes.values()) else evaluator.stored_cases(space.names)
+        if stored is None:
+            return
+        (cases, members), points = stored, points_of(space, stored[0])
+        rows = np.flatnonzero(~np.isnan(points).any(axis=1))
+        if len(rows) > (most := _MOST_KNOWN * self._searches):
+            measured = measures.read(self.place, members[rows], _take(cases, rows), runner)
+            losses = self.objectives.losses(measures.average(measured))
+            rows = rows[losses.argsort(axis=0).argsort(axis=0).min(axis=1).argsort(kind="stable")]
+            rows = np.union1d(rows[: most // 2], rows[evenly(len(rows), most // 2)])
+        if rows.size:
+            cases, allowed = _take(cases, rows), np.ones(len(rows), bool)
+            evaluation = evaluator.measure(cases, members[rows], measures, runner)
+            journal.write(KNOWN, Entry(cases, points[rows], allowed, evaluation=evaluation))
+
+    def _result(
+        self, tried: list[tuple[Entry, Evaluation]], driver: Driver, computed_before: int
+    ) -> CalibrationResult:
+        objectives, names = self.objectives, self.objectives.names
+        cases = {n: np.concatenate([e.cases[n] for e, _ in tried]) for n in self._spec.ranges}
+        measured = np.concatenate([each.measured for _, each in tried])
+        members = np.concatenate([each.members for _, each in tried if each.members is not None])
+        losses, scores = objectives.losses(measured), objectives.scores(measured)
+        self.tried = members[:, 0], np.where(np.isfinite(losses), scores, np.nan)
+        rows = self._unbeaten(cases, losses, members[:, 0])
+        choices = [
+            Choice(
+                int(members[row, 0]), values, dict(zip(names, scores[row].tolist(), strict=True))
+            )
+            for row, values in zip(rows, as_rows(_take(cases, rows)), strict=True)
+        ]
         status = read_status(self.place, read_catalog(self.place))[np.unique(members)]
+        warnings = list(driver.report.warnings)
+        if failed := int((status == FAILED).sum()):
+            hint = f"See why with prefect-ensemble status {self.place.location}"
+            warnings.append(f"{counted(failed, 'member')} failed, and ranked last. {hint}")
         return CalibrationResult(
-            store=self.place.location,
-            objective=str(self._objective),
-            parameters=best,
-            member=member,
-            score=score,
-            converged=converged,
-            rounds=len(members),
+            **self._outcome(driver, computed_before),
             members=len(status),
-            computed=runner.computed - computed_before,
-            failed=int((status == FAILED).sum()),
+            failed=failed,
+            warnings=warnings,
+            objective=names[0],
+            parameters=choices[0].parameters,
+            member=choices[0].member,
+            score=choices[0].scores[names[0]],
+            converged=driver.report.converged,
+            front=[each.member for each in choices],
+            cases=as_rows({n: cases[n][rows] for n in cases if n not in self._scales}),
+            choices=choices,
         )
 
-    def _starting_point(self) -> tuple[Floats, float]:
-        """The middle of what the constraints allow, and how far around it to look."""
-        if not self._spec.require:
-            return np.full(len(self._space.names), 0.5), _FIRST_SPREAD
-        points = self._space.random(_SURVEY_POINTS, np.random.default_rng(self.study.seed))
-        nearest = np.square(points - points.mean(axis=0)).sum(axis=1).argmin()
-        return points[nearest], min(float(points.std(axis=0).max()), _FIRST_SPREAD)
+    def _unbeaten(self, cases: Columns, losses: Floats, members: Positions) -> Positions:
+        """Find the best row of each search, or its Pareto front in the order of the first loss."""
+        name, found = self._spec.for_each, list[int]()
+        groups = cases[name] if name else np.zeros(len(losses))
+        for group in dict.fromkeys(groups.tolist()):
+            rows = np.flatnonzero((groups == group) & np.isfinite(losses[:, 0]))
+            if not rows.size:
+                raise EnsembleError(
+                    f"No member{f' with {name}={group}' * bool(name)} has a value for the "
+                    f"objective. `prefect-ensemble status {self.place.location}` says why members "
+                    "failed."
+                )
+            rows = rows[np.argsort(losses[rows, 0], kind="stable")]
+            rows = rows[:1] if losses.shape[1] == 1 else rows[front(losses[rows])]
+            found += rows[np.sort(np.unique(members[rows], return_index=True)[1])].tolist()
+        return np.array(found)
 
-    def _propose(self, optimiser: Any, number: int) -> Floats:
-        """A point that breaks a constraint is drawn again, and in the end from anywhere."""
-        points = np.empty((0, len(self._space.names)))
-        for _ in range(_MOST_REDRAWS):
-            asked = np.array([optimiser.ask() for _ in range(self._population)])
-            points = np.concatenate([points, asked[self._space.allows(asked)]])
-            if len(points) >= self._population:
-                return points[: self._population]
-        rng = np.random.default_rng([self.study.seed, number])
-        return np.concatenate([points, self._space.random(self._population - len(points), rng)])
+    def _refuse_unranged_scales(self) -> None:
+        priors = self.study.posterior.ranges if self.study.posterior else {}
+        for name in self._in_errors & priors.keys() - self._spec.ranges.keys():
+            raise InputError(f"ranges: the likelihood needs '{name}'. Give it a range here too.")
 
-    def _study_of(self, cases: Columns) -> Study:
-        return with_cases(self.study, cases).replace(validation=[], tensorboard=None)
+    def _store_scores(self, runner: AnalysisRunner) -> None:
+        if self.study.validation:
+            with Lease(self.place, wait=True) as writer:
+                catalog = update_scores(writer, member_scores_only(self.study), runner)
+            Board(self.study, catalog.id).record(final_reading(self.place, self.study))
 
-    def _first_setup(self, cases: Columns) -> Setup:
-        options = {"overwrite": self._overwrite, "accept_change": self._accept_change}
-        return Setup(self._study_of(cases), self.place, **options)
 
-    def _scores(self, members: Positions, is_first: bool, runner: AnalysisRunner) -> Floats:
-        """Storing scores costs more than a cheap round, so that is left to the search's end."""
-        place, objective = self.place, self._objective
-        if is_first or self.study.tensorboard:
-            self._stored = self._store_scores(runner)
-        catalog = read_catalog(place)
-        scores = np.pad(
-            self._stored, (0, catalog.members - len(self._stored)), constant_values=np.nan
-        )
-        # A member that failed ranks last, even if it got past the last observation.
-        is_whole = read_reach(place, catalog).has_end
-        if (new := np.unique(members[np.isnan(scores[members]) & is_whole[members]])).size:
-            comparison = self._comparison.on(place, catalog)
-            parts = runner.map_members(comparison.score, new, catalog.block, comparison.block_bytes)
-            scores[new] = np.concatenate([part[objective.metric] for part in parts])
-        return scores[members]
+def _take(cases: Columns, rows: Positions) -> Columns:
+    return {name: column[rows] for name, column in cases.items()}
 
-    @cached_property
-    def _comparison(self) -> Comparison:
-        objective, catalog = self._objective, read_catalog(self.place)
-        spec = next(each for each in self.study.validation if each.name == objective.set)
-        comparisons = compare(self.place, catalog, spec, self.study.folder)
-        return next(each for each in comparisons if each.output.name == objective.variable)
 
-    def _store_scores(self, runner: AnalysisRunner) -> Floats:
-        """Bring them up to date with the observations. Returns the objective of whole members."""
-        with Lease(self.place, wait=True) as writer:
-            catalog = update_scores(writer, member_scores_only(self.study), runner)
-        Board(self.study, catalog.id).record(final_reading(self.place, self.study))
-        # One that waits at an earlier stop is scored only up to there, and a round may finish it.
-        scores = read_derived(self.place, catalog)[str(self._objective)].values
-        return np.where(read_reach(self.place, catalog).has_end, scores, np.nan)
+def _with_range_for_each(study: Study, spec: Calibration) -> Calibration:
+    """Make the parameter of `for_each` a choice among its swept values."""
+    if (name := spec.for_each) is None:
+        return spec
+    parameters = model_parameters(study)
+    columns = build_members(study, parameters).columns
+    with under("calibrate.for_each"):
+        if name in spec.ranges:
+            raise InputError(f"'{name}' has a range too. Remove one of the two.")
+        if name not in (varied := columns.keys() - {"replicate"}) or columns[name].ndim > 1:
+            raise InputError(
+                f"the study sweeps no single value '{name}'. {suggest(name, varied)} List its "
+                f"values, as in sweep: {{{name}: [north, south]}}."
+            )
+    options = list(dict.fromkeys(columns[name].tolist()))
+    return spec.model_copy(update={"ranges": {name: {"choice": options}} | spec.ranges})

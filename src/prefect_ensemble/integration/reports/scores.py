@@ -1,15 +1,9 @@
 """Scores, sensitivity indices and posteriors as Markdown."""
 
-from typing import TYPE_CHECKING
-
 from prefect_ensemble.analysis.scoring.live import Reading
 from prefect_ensemble.analysis.scoring.scorecard import Scorecard, ScoredMember, brief, by_output
 from prefect_ensemble.integration.reports.markdown import escape, image, table
 from prefect_ensemble.study.options import Assimilate
-
-if TYPE_CHECKING:
-    from prefect_ensemble.analysis.search.indices import Course, Indices, SensitivityResult
-    from prefect_ensemble.analysis.search.posterior.result import PosteriorResult
 
 _BEST_OF_EACH = 5
 
@@ -90,35 +84,3 @@ def _best_table(groups: dict[str, list[ScoredMember]], first: ScoredMember) -> s
     ]
     start = 0 if len(groups) > 1 else 1
     return table(header[start:], [row[start:] for row in rows])
-
-
-def sensitivity_report(result: "SensitivityResult", png: bytes) -> str:
-    parts = ["# Sensitivity", *map(escape, result.caveats)]
-    for indices in result.tables:
-        parts += [f"## {escape(indices.quantity)}", _indices_table(indices)]
-    return "\n\n".join([*parts, image(png, "Sensitivity"), escape(result.picture)])
-
-
-def _indices_table(indices: "Indices | Course") -> str:
-    header, *rows = indices.rows()
-    return table(header, rows) if rows else "It is the same for every member."
-
-
-def posterior_report(result: "PosteriorResult", pictures: dict[str, bytes]) -> str:
-    header, *rows = result.rows()
-    stages = [
-        (
-            brief(s.power),
-            f"{s.effective_members:,.0f}",
-            s.rounds,
-            f"{s.acceptance:.0%}",
-            f"{s.correlation:.2f}",
-        )
-        for s in result.stages
-    ]
-    parts = ["# Posterior", *(f"**Warning:** {escape(text)}" for text in result.warnings)]
-    parts += [table(header, rows), *map(escape, str(result).splitlines())]
-    for kind, png in pictures.items():
-        parts += [image(png, kind), escape(result.pictures[kind])]
-    names = ["power", "effective members", "rounds", "accepted", "correlation"]
-    return "\n\n".join([*parts, "## Stages", table(names, stages)])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -59,6 +60,15 @@ class ErrorModel(Section):
         if isinstance(self.scale, float) and not 0 < self.scale < math.inf:
             raise ValueError(f"the scale must be more than 0, not {self.scale:g}.")
         return self
+
+    @property
+    def names(self) -> list[str]:
+        """The names that it uses, each of which is that of a range or of a column."""
+        return [self.scale] if isinstance(self.scale, str) else []
+
+    def describe(self, folder: Path) -> tuple[object, ...]:
+        """Give all that decides the likelihood. A search's journal records a digest of this."""
+        return self.kind, self.scale
 
     def column(self, estimated: Collection[str] = ()) -> str | None:
         """The column that holds the scale, unless that is a number or one of the `estimated`."""

@@ -1,250 +1,284 @@
 """From a study's `posterior` section to a store of equally weighted members."""
 
-import os
+import logging
+import math
+from collections import deque
+from dataclasses import replace
 
 import numpy as np
 
-from prefect_ensemble.analysis.designs import (
-    beside,
-    model_parameters,
-    search_place,
-    search_space,
-    with_cases,
-)
 from prefect_ensemble.analysis.runner import AnalysisRunner
-from prefect_ensemble.analysis.scoring.likelihood import (
-    log_likelihood,
-    open_terms,
-    sets_with_errors,
-)
+from prefect_ensemble.analysis.scoring.likelihood import sets_with_errors
 from prefect_ensemble.analysis.scoring.scores import update_scores
-from prefect_ensemble.analysis.search.posterior.diagnostics import distinct_particles, doubts
-from prefect_ensemble.analysis.search.posterior.journal import Journal, read_subject, read_watched
+from prefect_ensemble.analysis.search.choice import fewest_runs, require_budget
+from prefect_ensemble.analysis.search.driver import ArrayFit, Driver
+from prefect_ensemble.analysis.search.evaluator import Evaluator
+from prefect_ensemble.analysis.search.journal import Entry, Evaluation, Journal, read_watched
+from prefect_ensemble.analysis.search.measures import Measures
 from prefect_ensemble.analysis.search.posterior.result import Marginal, PosteriorResult
-from prefect_ensemble.analysis.search.posterior.rounds import Rounds
-from prefect_ensemble.changes.files import Opened
-from prefect_ensemble.changes.record import Watched
-from prefect_ensemble.engine.planning import watching
-from prefect_ensemble.engine.planning.growth import Change, refuse
-from prefect_ensemble.engine.planning.setup import Setup
-from prefect_ensemble.engine.summary import require_success
-from prefect_ensemble.errors import EnsembleError, InputError
-from prefect_ensemble.format import stored
-from prefect_ensemble.io.digests import digest
-from prefect_ensemble.methods.smc import Sampler
-from prefect_ensemble.model.composition import RESERVED_NAMES
-from prefect_ensemble.model.variables import Variable
-from prefect_ensemble.store.catalog import ROOT, disown, find_catalog, read_catalog
+from prefect_ensemble.analysis.search.search import MODEL, MOST_VALUES, Search
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.methods import smc
+from prefect_ensemble.methods.protocol import Floats, Report
+from prefect_ensemble.methods.table import SAMPLERS, load_method
+from prefect_ensemble.store.catalog import disown, find_catalog, read_catalog
 from prefect_ensemble.store.derived import Derived, read_derived, replace_derived
-from prefect_ensemble.store.lease import Lease, refuse_if_in_use
-from prefect_ensemble.store.place import Place, Writer
-from prefect_ensemble.store.posterior import LOG_LIKELIHOOD, OF_POSTERIOR
+from prefect_ensemble.store.lease import Lease
+from prefect_ensemble.store.posterior import LOG_LIKELIHOOD, OF_POSTERIOR, is_posterior
 from prefect_ensemble.study.members import Columns
+from prefect_ensemble.study.observations.matched import evenly
 from prefect_ensemble.study.searches import Posterior
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
-from prefect_ensemble.study.validation_check import observations_of
 
-_SCALE = Variable("param", type=float, bounds={"gt": 0})
-_MODEL = "the model or its inputs"
-_SCRATCH = "round.zarr"
+DEFAULT_BUDGET = 300
+"""For the methods that plan their rounds by it."""
+_USUAL_ROUNDS = 25
+_AUDITED_OF_A_ROUND = 2
+_MOST_PRIOR_VALUES = 2**22
+_HOPELESS = (
+    "No member from the priors could have given the observations: they fail, stop early, give NaN, "
+    "or give 0 or less where the errors forbid that. Check the priors, the window and the kind of "
+    "error."
+)
+logger = logging.getLogger(__name__)
 
 
-class Inference:
-    """A checked posterior. Nothing is written until it is run."""
+class Inference(Search[PosteriorResult]):
+    """A posterior, whose rounds run in a scratch store and whose final members in its own."""
+
+    section, ending, request = "posterior", "posterior", "give the priors"
 
     def __init__(
         self, study: Study, *, overwrite: bool = False, accept_change: bool = False
     ) -> None:
-        self.study, self._overwrite, self._accept_change = study, overwrite, accept_change
-        self._spec = posterior_section(study)
-        with under(study.file):
-            parameters = model_parameters(study)
-            named = {spec.error.scale for spec in sets_with_errors(study) if spec.error}
-            self._scales = [n for n in self._spec.ranges if n in named and n not in parameters]
-            with under("posterior"):
-                priors = dict.fromkeys(self._scales, _SCALE) | dict(parameters)
-                self._space = search_space(study, self._spec, priors)
-                self._first = self._space.random(self._spec.members, self._generator(0))
-        self.place = search_place(study, self._spec, "posterior")
-        self._rounds = beside(self.place, "rounds")
-        first = self._space.cases(self._first)
-        self.setup = Setup(
-            self._study_of(first), self.place, overwrite=overwrite, accept_change=accept_change
+        self._spec, self._sets = self.section_of(study), sets_with_errors(study)
+        super().__init__(
+            study, self._spec, self._sets, overwrite=overwrite, accept_change=accept_change
         )
+        self.method, self._method = self._spec.method, load_method(self._spec.method)
+        self._prepare(study, grows=False, keeps_repeats=True)
         with under(study.file), under("posterior"):
-            self._check_scale_names(named, first)
-        self.setup.check(wait=False)
-        refuse_if_in_use(self._rounds)
-        self._subject = self._describe_subject()
-        self._continues()
-
-    def run(self, runner: AnalysisRunner) -> PosteriorResult:
-        computed_before = runner.computed
-        scratch = self._rounds.locate(f"{self._rounds.location}/{_SCRATCH}")
-        with Lease(self._rounds, wait=True) as writer:
-            runner.confirm(self.setup)
-            journal = self._open_journal(writer, scratch)
-            rounds = Rounds(self.setup.experiment, self._space, scratch, journal, runner)
-            sampler = Sampler(self._first, rounds, self._generator(1))
-            if not np.isfinite(sampler.log_likelihood).any():
-                raise EnsembleError(
-                    "No member from the priors could have given the observations: they fail, stop "
-                    "early, give NaN, or give 0 or less where the errors forbid that. Check the "
-                    "priors, the window and the kind of error."
+            if LOG_LIKELIHOOD in (*self._scales, *self.experiment.model.variables):
+                raise InputError(
+                    f"the store would need the name '{LOG_LIKELIHOOD}' twice. Rename one of them."
                 )
-            sampler.run()
-            _remove_scratch(writer, scratch)
-            cases = self._space.cases(sampler.points)
-            warnings = [*doubts(sampler, self._space.names), *self._store(cases, sampler, runner)]
-        if rounds.failed:
-            example = f" The first: {rounds.first_failure}" if rounds.first_failure else ""
-            warnings.append(
-                f"{rounds.failed:,} runs failed, gave NaN or stopped before the last observation. "
-                f"They count as impossible parameters.{example}"
-            )
-        return PosteriorResult(
-            store=self.place.location,
-            parameters={name: Marginal.of(cases[name]) for name in self._spec.ranges},
-            observations=[spec.name for spec in sets_with_errors(self.study)],
-            log_evidence=sampler.log_evidence,
-            log_evidence_error=sampler.log_evidence_error,
-            members=self._spec.members,
-            distinct=distinct_particles(sampler),
-            runs=rounds.runs + self._spec.members,
-            computed=runner.computed - computed_before,
-            failed=rounds.failed,
-            stages=sampler.stages,
-            warnings=warnings,
-        )
+            self._plan_runs()
+        members = self._spec.members or (None if self._method.needs_values else smc.MEMBERS)
+        self._subject = self._describe(self._sets, **{"the number of members": members})
+        self._refuse_changes()
+
+    @classmethod
+    def section_of(cls, study: Study) -> Posterior:
+        spec: Posterior = super().section_of(study)
+        with under(study.file), under("posterior"):
+            _check_study(study)
+        return spec
 
     def prior(self, tries: int) -> Columns:
-        """The first members, and those of so many more draws that meet the constraints."""
-        points = self._generator(2).random((tries, len(self._space.names)))
-        return self._space.cases(np.r_[self._first, points[self._space.allows(points)]])
+        """Draw from the priors. Of so many tries, those that meet the constraints are kept."""
+        space = self._space
+        tries = min(tries, max(_MOST_PRIOR_VALUES // space.dimensions, 2))
+        points = self._generator(2).random((tries, space.dimensions))
+        allowed = points[space.allows(points)]
+        return space.cases(np.r_[space.random(min(tries, 100), self._generator(0)), allowed])
 
-    def _generator(self, purpose: int) -> np.random.Generator:
-        return np.random.default_rng([self.study.seed, purpose])
-
-    def _study_of(self, cases: Columns) -> Study:
-        of_model = {name: column for name, column in cases.items() if name not in self._scales}
-        return with_cases(self.study, of_model, keeps_repeats=True).replace(tensorboard=None)
-
-    def _check_scale_names(self, named: set[float | str | None], first: Columns) -> None:
-        experiment = self.setup.experiment
-        taken = {*RESERVED_NAMES, *experiment.model.variables, *experiment.outputs.schedules}
-        if len(self._scales) == len(self._space.names):
-            raise InputError("no parameter of the model has a prior. Give at least one a range.")
-        for name in taken.intersection(self._scales) | {LOG_LIKELIHOOD} & {*taken, *self._scales}:
-            raise InputError(f"the store would need the name '{name}' twice. Rename one of them.")
-        for name in (each for each in self._space.names if each in named):
-            if first[name].dtype.kind not in "iuf" or (first[name] <= 0).any():
-                raise InputError(f"'{name}' is the scale of an error. Give it a prior above 0.")
-
-    def _describe_subject(self) -> dict[str, str]:
-        """All that decides the rounds, by the words in which a change to it is reported."""
-        experiment, study = self.setup.experiment, self.study
-        clock, sets = experiment.clock, sets_with_errors(study)
-        outputs, saved_as = experiment.outputs, experiment.output_fingerprint()
-        parts = {
-            _MODEL: sorted(stored(self.setup.fingerprint()).items()),
-            "the fixed parameters": sorted(experiment.scalars.items()),
-            "the seed": study.seed,
-            "the clock": (clock.describe(0), digest(clock.positions(range(clock.steps + 1)))),
-            "the priors": self._spec.describe_ranges(),
-            "the number of members": self._spec.members,
-            "the errors": [(spec.error.kind, spec.error.scale) for spec in sets if spec.error],
-            "the compared outputs": [
-                (saved_as[name], name in outputs.statistics and outputs.schedules.get(dim or ""))
-                for spec in sets
-                for name, dim in sorted(outputs.clock_of.items())
-                if name in spec.compare
-            ],
-            "the observations": [
-                (name, observations.digest)
-                for spec in sets
-                for name, observations in observations_of(spec, experiment, {}).items()
-            ],
-        }
-        return {what: digest(repr(value)) for what, value in parts.items()}
-
-    def _continues(self) -> bool:
-        """Whether there are rounds to replay. Those of another study are refused."""
-        if self._overwrite:
-            return False
-        before = read_subject(self._rounds)
-        if before is None and find_catalog(self.place):
+    def _plan_runs(self) -> None:
+        spec = self._spec
+        needs = fewest_runs(SAMPLERS, self._space.dimensions, spec.members, 1)
+        self._budget = spec.budget
+        if self._method.needs_values:
+            self._budget = spec.budget or max(DEFAULT_BUDGET, needs[self.method])
+        if self._budget:
+            require_budget(self.method, self._budget, needs, "members")
+        usual = _USUAL_ROUNDS * (spec.members or smc.MEMBERS)
+        self.expected_runs = self._budget or usual
+        if not self._method.needs_values:
+            self.expected_runs = min(self.expected_runs, usual)
+        elif (count := self._count_observations(self._sets)) * self.expected_runs > MOST_VALUES:
             raise InputError(
-                f"{self.place.location} holds results, but their rounds are not at "
-                f"{self._rounds.location}. Choose another store, or replace it with --overwrite."
+                f"{self.method} would hold {count:,} observations for each of "
+                f"{self.expected_runs:,} runs, and the limit is {MOST_VALUES:,} values. Lower "
+                "budget, compare fewer observations, or use method: smc."
             )
-        changes = [
-            Change(what, can_be_harmless=what == _MODEL)
-            for what, now in self._subject.items()
-            if before and before.get(what) != now
-        ]
-        if before and (then := self._watched()):
-            changes += map(
-                Change, watching.file_changes(then, watching.as_they_are(self.study, then))
-            )
-        if changes and not (self._accept_change and all(c.can_be_harmless for c in changes)):
-            raise refuse(changes, self.place)
-        return before is not None
 
-    def _watched(self) -> Watched | None:
-        """The files that the rounds so far have read, less those that the study exempts."""
-        experiment, watched = self.setup.experiment, read_watched(self._rounds)
-        home = os.path.normpath(experiment.loaded.home)
-        return watched and watching.with_opened(experiment, watched.moved_to(home), Opened())
+    def _refuse_changes(self) -> None:
+        """Refuse the rounds of another study, as far as that shows without running the model."""
+        if self._header is None:
+            if find_catalog(self.place) and not self._overwrite:
+                raise InputError(
+                    f"{self.place.location} holds results, but their rounds are not at "
+                    f"{self._rounds.location}. Choose another store, or replace it with "
+                    "--overwrite."
+                )
+            return
+        changes = self._changes(self._subject)
+        harmless, harmful = [MODEL] * (MODEL in changes), [c for c in changes if c != MODEL]
+        if before := read_watched(self._rounds):
+            harmless += self._evaluator.compare(before)[1]
+        if harmful or (harmless and not self._accept_change):
+            raise self._evaluator.refusal(harmless, harmful)
 
-    def _open_journal(self, writer: Writer, scratch: Place) -> Journal:
-        journal = Journal(writer)
-        if not self._continues():
+    def _run(self, journal: Journal, runner: AnalysisRunner) -> PosteriorResult:
+        self._refuse_changes()
+        self._evaluator.confirm(runner)
+        # A method that takes few runs keeps them, as it may be resumed with a larger budget.
+        scratch = self._scratch("round.zarr", grows=self._method.needs_values)
+        self._open(journal, scratch, runner)
+        measures = Measures(self.study, ["likelihood"], scratch.place, self._method.needs_values)
+        driver = Driver(
+            self._space,
+            journal,
+            runner,
+            scratch,
+            measures,
+            _losses,
+            self.expected_runs,
+            hopeless=_HOPELESS,
+            budget=self._budget or math.inf,
+            final=self._evaluator,
+            history=str(self._budget) * self._method.needs_values,
+        )
+        fit = ArrayFit(self._space, measures, _losses) if measures.keeps_values else None
+        problem = self._problem(budget=self._budget, size=self._spec.members, fit=fit)
+        computed_before, misfits = runner.computed, list[dict[str, float]]()
+        for entry, evaluation in driver.run(self._method.run(problem, self._generator(1))):
+            if entry.is_final:
+                final = entry.cases, evaluation.measured[:, 0]
+            if evaluation.values is not None:
+                misfits.append(_misfits(measures, entry.cases, evaluation.values))
+                shown = ", ".join(f"{name} {value:.3g}" for name, value in misfits[-1].items())
+                logger.info("Round %d: the misfit is %s; about 1 is right.", driver.rounds, shown)
+        self._store(*final, driver.report, runner)
+        if not scratch.grows:
+            scratch.remove(journal.writer)
+        return self._result(*final, misfits, driver, computed_before)
+
+    def _scratch(self, name: str, *, grows: bool = False) -> Evaluator:
+        place = self._rounds.locate(f"{self._rounds.location}/{name}")
+        compared = {name for spec in self._sets for name in spec.compare}
+        return self._evaluator.scratch(place, compared, grows=grows)
+
+    def _open(self, journal: Journal, scratch: Evaluator, runner: AnalysisRunner) -> None:
+        """Begin the journal, or make sure that the model still gives the answers in it."""
+        if self._header is None:
             journal.forget()
+            scratch.remove(journal.writer)
             if not self.place.volume.is_vacant(self.place.name):
                 with Lease(self.place, wait=True) as own:
                     disown(own)
-        if self._accept_change or read_subject(self._rounds) != self._subject:
-            _remove_scratch(writer, scratch)
-            journal.declare(self._subject)
-        if self._accept_change and (then := self._watched()):
-            journal.watch(watching.as_they_are(self.study, then))
-        return journal
+            self._declare(journal, self._subject)
+        elif self._accept_change:
+            if not scratch.grows:
+                scratch.remove(journal.writer)
+            if before := read_watched(self._rounds):
+                journal.watch(self._evaluator.compare(before)[0])
+            self._declare(journal, self._subject, accepted=sum(1 for _ in journal.entries()))
+        else:
+            # The members of a finished posterior have just been checked, as any store's are.
+            if not ((catalog := find_catalog(self.place)) and is_posterior(catalog)):
+                scratch.is_confirmed = self._audit(journal, self._header.accepted, runner)
+            self._declare(journal, self._subject)
 
-    def _store(self, cases: Columns, sampler: Sampler, runner: AnalysisRunner) -> list[str]:
-        """Run the final members with all their outputs. Returns warnings."""
-        place, study = self.place, self._study_of(cases)
-        setup = Setup(study, place, accept_change=self._accept_change)
-        earlier = find_catalog(place)
-        if earlier and earlier.members_digest != setup.experiment.members.digest():
-            setup = setup.with_members_of(study, overwrite=True)
-        require_success(runner.run(setup))
-        evidence = {"log_evidence": sampler.log_evidence}
-        arrays = {LOG_LIKELIHOOD: Derived(sampler.log_likelihood, {OF_POSTERIOR: True} | evidence)}
+    def _audit(self, journal: Journal, accepted: int, runner: AnalysisRunner) -> bool:
+        """Run a few members of the first and the last round again, and refuse on a difference.
+
+        Returns whether any round has been answered.
+        """
+        answered = (
+            (entry, entry.evaluation)
+            for number, entry in enumerate(journal.entries())
+            if number >= accepted and entry.evaluation and not entry.is_final
+        )
+        if (first := next(answered, None)) is None:
+            return False
+        rounds = [*deque(answered, maxlen=1), first]
+        picked = [_some_of(*each) for each in rounds]
+        affordable = int(self.study.watch.repeat_within / max(rounds[0][1].seconds, 1e-6))
+        before = np.concatenate([each for _, each in picked])[:affordable]
+        if not before.size:
+            return True
+        cases = {n: np.concatenate([c[n] for c, _ in picked])[:affordable] for n in picked[0][0]}
+        auditor = self._scratch("audit.zarr")
+        auditor.remove(journal.writer)
+        measures = Measures(self.study, ["likelihood"], auditor.place)
+        now = auditor.evaluate(cases, measures, runner).measured[:, 0]
+        auditor.remove(journal.writer)
+        for row in np.flatnonzero(~np.isclose(now, before, rtol=1e-6)):
+            what = (
+                "what the model gives: a member of the finished rounds had the log likelihood "
+                f"{before[row]:.8g}, and now has {now[row]:.8g}"
+            )
+            raise self._evaluator.refusal([what])
+        return True
+
+    def _store(
+        self, cases: Columns, likelihood: Floats, report: Report, runner: AnalysisRunner
+    ) -> None:
+        """Mark the store as a posterior, once it has the final members."""
+        self._evaluator.run(cases, runner, retry_failed=False)
+        evidence = {} if report.log_evidence is None else {"log_evidence": report.log_evidence}
+        arrays = {LOG_LIKELIHOOD: Derived(likelihood, {OF_POSTERIOR: True} | evidence)}
         arrays |= {name: Derived(cases[name], {OF_POSTERIOR: True}) for name in self._scales}
-        with Lease(place, wait=True) as writer:
-            catalog = read_catalog(place)
-            replace_derived(writer, catalog, read_derived(place, catalog) | arrays)
-            catalog = update_scores(writer, study, runner)
-        terms = open_terms(study, place, catalog)
-        again = log_likelihood(terms, np.arange(catalog.members), cases, runner)
-        if differing := int((~np.isclose(again, sampler.log_likelihood)).sum()):
-            return [
-                f"{differing:,} members fit differently when run again. Either the model has "
-                "changed, or it is noisy: a member that repeats another has noise of its own, "
-                "which the observations have not selected."
-            ]
-        return []
+        with Lease(self.place, wait=True) as writer:
+            catalog = read_catalog(self.place)
+            replace_derived(writer, catalog, read_derived(self.place, catalog) | arrays)
+            update_scores(writer, self.study, runner)
+
+    def _result(
+        self,
+        cases: Columns,
+        likelihood: Floats,
+        misfits: list[dict[str, float]],
+        driver: Driver,
+        computed_before: int,
+    ) -> PosteriorResult:
+        report, warnings, ok = driver.report, list(driver.report.warnings), ~np.isnan(likelihood)
+        if driver.failed:
+            example = f" The first: {driver.first_failure}" if driver.first_failure else ""
+            warnings.append(
+                f"{driver.failed:,} runs failed, gave NaN or stopped before the last observation. "
+                f"They count as impossible parameters.{example}"
+            )
+        distinct = replace(self._evaluator, scales=(), keeps_repeats=False).count_runs(cases, ok)
+        return PosteriorResult(
+            **self._outcome(driver, computed_before),
+            members=int(ok.sum()),
+            failed=driver.failed,
+            warnings=warnings,
+            parameters={name: Marginal.of(cases[name][ok]) for name in self._spec.ranges},
+            observations=[spec.name for spec in self._sets],
+            log_evidence=report.log_evidence,
+            log_evidence_error=report.log_evidence_error,
+            distinct=distinct,
+            stages=list(report.stages),
+            misfits=misfits,
+        )
 
 
-def posterior_section(study: Study) -> Posterior:
-    """With the checks that need neither the model nor any file."""
-    with under(study.file):
-        if study.posterior is None:
-            raise InputError("give the priors, as in posterior: {ranges: {rate: [0, 1]}}")
-        with under("posterior"):
-            _check_study(study)
-    return study.posterior
+def _losses(measured: Floats) -> Floats:
+    return np.where(np.isnan(measured), np.inf, -measured)
+
+
+def _some_of(entry: Entry, evaluation: Evaluation) -> tuple[Columns, Floats]:
+    """Pick members of a round that have a likelihood, from its best to its worst."""
+    likelihood = evaluation.measured[:, 0]
+    rows = np.argsort(-likelihood)[: np.isfinite(likelihood).sum()]
+    rows = rows[evenly(len(rows), _AUDITED_OF_A_ROUND)]
+    return {name: column[rows] for name, column in entry.cases.items()}, likelihood[rows]
+
+
+def _misfits(measures: Measures, cases: Columns, values: Floats) -> dict[str, float]:
+    """Give the median member's chi-square for an observation of each set."""
+    by_set: dict[str, list[Floats]] = {}
+    for (name, _), residuals in measures.residuals(values, cases).items():
+        by_set.setdefault(name, []).append(residuals)
+    means = {name: np.square(np.hstack(parts)).mean(axis=1) for name, parts in by_set.items()}
+    return {
+        name: float(np.median(each[np.isfinite(each)]))
+        for name, each in means.items()
+        if np.isfinite(each).any()
+    }
 
 
 def _check_study(study: Study) -> None:
@@ -264,12 +298,3 @@ def _check_study(study: Study) -> None:
         )
     if study.replicates > 1:
         raise InputError("each member is run once. Remove replicates, and raise members instead.")
-
-
-def _remove_scratch(writer: Writer, scratch: Place) -> None:
-    """It is emptied first and its root goes last, so that a kill leaves a store of ours."""
-    with Lease(scratch, wait=True) as own:
-        disown(own)
-    keys = [key for key in writer.place.volume.sizes(writer.place.name) if key.startswith(_SCRATCH)]
-    for key in sorted(keys, key=lambda key: key == f"{_SCRATCH}/{ROOT}"):
-        writer.delete(key)

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.analysis.scoring.scorecard import brief
-from prefect_ensemble.io.wording import counted
-from prefect_ensemble.methods.smc import Stage
+from prefect_ensemble.analysis.search.result import SearchResult, Table
+from prefect_ensemble.io.wording import counted, with_units
 
 
 @dataclass(frozen=True)
 class Marginal:
-    """One parameter. Text has only `shares`."""
+    """One parameter, or all the elements of an array together. Text has only `shares`."""
 
     mean: float | None = None
     sd: float | None = None
@@ -28,7 +28,7 @@ class Marginal:
         shares = {}
         if column.dtype.kind not in "iuf":
             values, counts = np.unique(column.astype(str), return_counts=True)
-            shares = dict(zip(values.tolist(), (counts / len(column)).tolist(), strict=True))
+            shares = dict(zip(values.tolist(), (counts / column.size).tolist(), strict=True))
         if column.dtype.kind not in "biuf":
             return cls(shares=shares)
         numbers = column.astype(float)
@@ -41,35 +41,42 @@ class Marginal:
         return [brief(each) for each in (self.mean, self.sd, self.q05, self.q50, self.q95)]
 
 
-@dataclass(frozen=True)
-class PosteriorResult:
-    store: str
+@dataclass(frozen=True, kw_only=True)
+class PosteriorResult(SearchResult):
     parameters: dict[str, Marginal]
     observations: list[str]
     """The validation sets that it is conditioned on."""
-    log_evidence: float
-    log_evidence_error: float
-    members: int
+    log_evidence: float | None
+    """None where the method gives none."""
+    log_evidence_error: float | None
     distinct: int
-    """The others repeat one of these."""
-    runs: int
-    """Of the model, in all rounds and for the store's members."""
-    computed: int
-    """Those that this call ran to their end."""
-    failed: int
-    stages: list[Stage]
-    warnings: list[str]
-    pictures: dict[str, str] = field(default_factory=dict)
+    """The other members repeat one of these."""
+    stages: list[Any]
+    """The method's own account of its work, with a dataclass for each stage."""
+    misfits: list[dict[str, float]]
+    """For each round of a smoother or an emulator, each set's chi-square for an observation."""
 
-    def rows(self) -> list[list[object]]:
-        """A table with its header."""
-        rows: list[list[object]] = [[name, *each.cells()] for name, each in self.parameters.items()]
-        return [["parameter", "mean", "sd", "5%", "50%", "95%"], *rows]
+    def findings(self) -> list[Table]:
+        header = ["parameter", "mean", "sd", "5%", "50%", "95%"]
+        rows = [[with_units(n, self.units.get(n)), *m.cells()] for n, m in self.parameters.items()]
+        tables = [Table("The posterior of each parameter", [header, *rows])]
+        if self.misfits:
+            caption = "The misfit of each set, where about 1 is what its errors allow"
+            names = self.observations
+            rows = [[str(n), *map(brief, map(m.get, names))] for n, m in enumerate(self.misfits, 1)]
+            tables.append(Table(caption, [["round", *names], *rows]))
+        if self.stages:
+            header = [name.replace("_", " ") for name in vars(self.stages[0])]
+            rows = [list(map(brief, vars(stage).values())) for stage in self.stages]
+            tables.append(Table("The stages of the method", [header, *rows], is_detail=True))
+        return tables
 
     def __str__(self) -> str:
-        return (
+        text = (
             f"{self.members:,} members ({self.distinct:,} distinct), given "
-            f"{', '.join(self.observations)}, from {counted(len(self.stages), 'stage')} and "
-            f"{self.runs:,} runs ({self.computed:,} computed, {self.failed:,} failed).\n"
-            f"Log evidence: {self.log_evidence:.2f} ± {self.log_evidence_error:.2f}"
+            f"{', '.join(self.observations)}, from {counted(self.rounds, 'round')} and "
+            f"{self.runs:,} runs ({self.computed:,} computed, {self.failed:,} failed)."
         )
+        if self.log_evidence is None:
+            return text
+        return f"{text}\nLog evidence: {self.log_evidence:.2f} ± {self.log_evidence_error:.2f}"

@@ -82,34 +82,3 @@ class Course:
             found = each.importance
             rows.append([time, *(f"{found[n].value:.3g}" if found else "" for n in self.names)])
         return rows
-
-
-@dataclass(frozen=True)
-class SensitivityResult:
-    store: str
-    confidence: float
-    indices: list[Indices]
-    members: int
-    computed: int
-    failed: int
-    failures: list[str]
-    """The first few."""
-    picture: str | None = None
-    over_time: list[Course] = field(default_factory=list)
-
-    @property
-    def tables(self) -> list[Indices | Course]:
-        return [*self.indices, *self.over_time]
-
-    @property
-    def caveats(self) -> list[str]:
-        """Whatever makes the indices speak of less than the whole design."""
-        lines = [f"{self.failed:,} of {self.members:,} members failed."] * bool(self.failed)
-        worst = [max(c.indices, key=lambda each: each.samples_left_out) for c in self.over_time]
-        return [*lines, *self.failures] + [
-            f"{each.quantity}: {each.samples_left_out:,} of "
-            f"{each.samples + each.samples_left_out:,} base samples have a member with no value, "
-            "and are left out. The indices are biased if those members lie together."
-            for each in [*self.indices, *worst]
-            if each.samples_left_out
-        ]

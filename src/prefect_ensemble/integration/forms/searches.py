@@ -1,0 +1,52 @@
+"""The Run form of a deployed search, which has its size and its seed."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from prefect_ensemble.analysis.designs import beside, search_place
+from prefect_ensemble.analysis.searches import SEARCHES
+from prefect_ensemble.study.section import under
+from prefect_ensemble.study.study import Study
+
+_BUDGET = "budget", "Budget", "The most runs of the model."
+_SIZES = {"sensitivity": ("n", "Samples", "The base samples or trajectories of the design.")}
+_SEED = "seed", "Seed", "A search with another seed than the study's gets a store of its own."
+
+
+def search_signature(study: Study, section: str) -> inspect.Signature:
+    """Give the parameters of a search's flow. One that is left empty is as the study says."""
+    spec = SEARCHES[section][0].section_of(study)
+    fields = [(spec, *_SIZES.get(section, _BUDGET)), (study, *_SEED)]
+    return inspect.Signature(
+        [
+            inspect.Parameter(
+                key,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=None,
+                annotation=Annotated[
+                    int, Field(title=title, description=text + _usual(owner, key))
+                ],
+            )
+            for owner, key, title, text in fields
+        ]
+    )
+
+
+def with_entered(study: Study, section: str, entered: Mapping[str, Any]) -> Study:
+    """Apply the values of the form to the study."""
+    kind, size = SEARCHES[section][0], _SIZES.get(section, _BUDGET)[0]
+    given = {key: entered[key] for key in (size, "seed") if entered.get(key) not in (None, "")}
+    spec, seed = kind.section_of(study), study.replace(seed=given.pop("seed", study.seed)).seed
+    if seed != study.seed:
+        place = search_place(study, spec, kind.ending)
+        given["store"] = beside(place, f"seed-{seed}.zarr").location
+    with under(None):
+        return study.replace(seed=seed, **{section: dict(spec) | given})
+
+
+def _usual(owner: object, key: str) -> str:
+    value = getattr(owner, key)
+    return "" if value is None else f" If this is empty, it is the study's, which is {value:,}."

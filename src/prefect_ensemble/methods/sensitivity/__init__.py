@@ -1,0 +1,1 @@
+"""The designs of sensitivity analysis, and their indices, through SALib."""
