@@ -145,12 +145,13 @@ def _coordinates(model: Any, grid: int, shape: tuple[int, ...]) -> list[NDArray[
         return [origin[axis] + spacing[axis] * np.arange(size) for axis, size in enumerate(shape)]
     if kind != "rectilinear":
         return []
-    names = _AXES[-len(shape) :]
-    return [_axis(model, name, grid, size) for name, size in zip(names, shape, strict=True)]
-
-
-def _axis(model: Any, name: str, grid: int, size: int) -> NDArray[Any]:
-    """MODFLOW writes the edges of its cells, which are one more than it has room for."""
-    room = np.full(size + 1, np.nan)
-    getattr(model, f"get_grid_{name}")(grid, room[:size])
-    return room[:size] if np.isnan(room[size]) else (room[:-1] + room[1:]) / 2
+    axes = []
+    for name, size in zip(_AXES[-len(shape) :], shape, strict=True):
+        # MODFLOW writes the edges of its cells, and along y as many as there are along x.
+        room = np.full(sum(shape) + 2, np.nan)
+        getattr(model, f"get_grid_{name}")(grid, room[:size])
+        written = room[~np.isnan(room)]
+        if len(written) not in (size, size + 1):
+            return []
+        axes.append(written if len(written) == size else (written[:-1] + written[1:]) / 2)
+    return axes
