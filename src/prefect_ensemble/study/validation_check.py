@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from numpy.typing import NDArray
@@ -94,15 +94,6 @@ def rerun_study(study: Study, rerun: Rerun) -> Study:
     )
 
 
-def refuse_own_labels(dims: Iterable[str]) -> None:
-    """`dims` are those of a compared output whose labels differ between members."""
-    for dim in dims:
-        raise InputError(
-            f"members have their own labels for '{dim}', so no observation matches them all. "
-            "Save an output on a shared grid, and compare that."
-        )
-
-
 def observations_of(
     spec: ValidationSet, experiment: Experiment, indexes: Mapping[str, NDArray[Any]]
 ) -> dict[str, Observations]:
@@ -126,9 +117,9 @@ def observations_of(
         # Which of several declared shapes the variable takes is known only once it has run.
         for dims in outputs.variables[name].dims or [()]:
             labels: dict[str, Any] = {each: indexes.get(each) for each in dims}
-            axes = Axes(experiment.clock, steps, labels, time_attributes, ends)
+            own = {each: tuple for each in dims if each in variables and variables[each].varies}
+            axes = Axes(experiment.clock, steps, labels, time_attributes, ends, own)
             try:
-                refuse_own_labels(d for d in dims if d in variables and variables[d].varies)
                 column = experiment.study.scale_column(spec)
                 observations = open_observations(spec, name, experiment.study.folder, axes, column)
                 break

@@ -115,10 +115,30 @@ class TestResults:
 
         study = Study(model=FunctionModel(line, varying_indexes=["x"]), sweep={"n": [2, 3]})
         np.testing.assert_array_equal(simulate(study).x, [[0, 1, np.nan], [0, 0.5, 1]])
-        survey = {"name": "s", "data": line(2), "compare": "height"}
-        with pytest.raises(InputError, match="their own labels"):
-            simulate(study.replace(validation=[survey]), "a.zarr")
-        assert not Path("a.zarr").exists()
+        survey = {"name": "s", "data": 3 * line(2), "compare": "height", "metrics": "bias"}
+        assert simulate(study.replace(validation=[survey])).s__height__bias.values.tolist() == [
+            -2,
+            -2,
+        ]
+
+    @pytest.mark.parametrize("has_dates", [False, True])
+    def test_members_with_their_own_time_steps_are_scored_where_they_meet_the_times(
+        self, has_dates
+    ):
+        def times(days):
+            return np.datetime64("2021-03-01") + pd.to_timedelta(days, "D") if has_dates else days
+
+        def rise(dt):
+            days = np.cumsum(np.full(round(6 / dt), dt))
+            return xr.DataArray(days * dt, {"time": times(days)}, name="level")
+
+        # No member gets as far as day 50, and steps of 2 pass over day 3.
+        observed = xr.DataArray([9.0, 0, 0], {"time": times(np.array([50.0, 6, 3]))}, name="level")
+        gauge = {"name": "g", "data": observed, "compare": "level", "metrics": "bias"}
+        model = FunctionModel(rise, varying_indexes=["time"])
+        results = simulate(Study(model=model, sweep={"dt": [0.1, 1.5, 2]}, validation=[gauge]))
+        np.testing.assert_allclose(results.g__level__bias, [0.45, 6.75, np.nan])
+        assert results.g__level__count.values.tolist() == [2, 2, 1]
 
     def test_a_member_with_other_outputs_fails(self):
         study = Study(model=lambda name: {name: 1.0}, sweep={"name": ["a", "b"]}, retries=0)

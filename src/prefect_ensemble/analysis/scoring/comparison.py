@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,7 +32,6 @@ from prefect_ensemble.study.observations.sections import (
 )
 from prefect_ensemble.study.schedules import whole_ends_of
 from prefect_ensemble.study.section import under
-from prefect_ensemble.study.validation_check import refuse_own_labels
 
 VALUES_AT_ONCE = 2**22
 """The most that is gathered from several chunks, unless one member or one pair has more."""
@@ -175,6 +175,11 @@ class Comparison:
         if self.output.clock_dim in self.output.catalog.interval_ends:
             # The sum of a member that stopped after ten days is not that of the month.
             values[block.last_step[:, None] < observations.steps[window]] = np.nan
+        for dim, sought in observations.own_labels.items():
+            from prefect_ensemble.study.observations.own_labels import pick
+
+            own = replace(self.output, name=dim).floats(block)
+            values = pick(sought, values, own, 2 + list(self.output.sizes).index(dim))
         for axis, positions in enumerate(observations.positions, 2):
             if not np.array_equal(positions, np.arange(values.shape[axis])):
                 values = values.take(positions, axis)
@@ -203,7 +208,13 @@ def compare(
             )
             steps = catalog.snapshot_steps[output.clock_dim] if output.clock_dim else None
             ends = whole_ends_of(catalog.schedules.get(output.clock_dim or ""), catalog.clock)
-            axes = Axes(catalog.clock, steps, _own_labels(output), time_attributes, ends)
+            own = {
+                dim: partial(_labels_of_members, OutputReader.of_numbers(place, catalog, dim))
+                for dim in output.sizes
+                if dim in catalog.outputs
+            }
+            labels = _shared_labels(output) | dict.fromkeys(own)
+            axes = Axes(catalog.clock, steps, labels, time_attributes, ends, own)
             observations = open_observations(spec, variable, folder, axes, scale_column)
             comparisons.append(
                 Comparison(
@@ -213,11 +224,16 @@ def compare(
     return comparisons
 
 
-def _own_labels(output: OutputReader) -> dict[str, NDArray[Any] | int | None]:
+def _labels_of_members(index: OutputReader) -> Iterator[Floats]:
+    for block in index.by_block(np.arange(index.catalog.members)):
+        yield from index.floats(block)[block.has_end]
+
+
+def _shared_labels(output: OutputReader) -> dict[str, NDArray[Any] | int | None]:
     catalog = output.catalog
-    refuse_own_labels(dim for dim in output.sizes if dim in catalog.outputs)
     labels: dict[str, NDArray[Any] | int | None] = {}
     for dim, size in output.sizes.items():
         name = "time" if dim == catalog.main_clock_dim else dim
-        labels[name] = catalog.arrays[dim].read(output.place) if dim in catalog.arrays else size
+        is_shared = dim in catalog.arrays and dim not in catalog.outputs
+        labels[name] = catalog.arrays[dim].read(output.place) if is_shared else size
     return labels

@@ -86,7 +86,9 @@ def _places(comparison: Comparison, points: Positions) -> tuple[NDArray[Any], st
     array = output.catalog.arrays.get(next(iter(output.sizes))) if len(output.sizes) == 1 else None
     if array is None or array.dtype.kind not in "iuf":
         return points, "observed point"
-    labels = array.read(output.place)[comparison.observations.positions[0][points]]
+    own = comparison.observations.own_labels.get(array.name)
+    labels = own.labels if own else array.read(output.place)
+    labels = labels[comparison.observations.positions[0][points]]
     dates, units = as_dates(labels, array.attributes), array.attributes.get("units")
     if dates is not None and dates.dtype.kind == "M":
         return dates, ""

@@ -1,8 +1,8 @@
 """Observations that have been matched to an output: a row for each time, a column for a point."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +38,13 @@ class Source:
         return values.astype(float).reshape(len(values), -1)
 
 
+class Sought(NamedTuple):
+    """The observed labels along a dimension where each member has its own, in the model's units."""
+
+    labels: Floats
+    slack: float
+
+
 @dataclass(frozen=True)
 class Observations:
     source: Source
@@ -59,6 +66,8 @@ class Observations:
     """The file's own labels for `positions`."""
     scales: Source | None = None
     """The scale of each value's error, in the same rows and columns, if a column gives it."""
+    own_labels: dict[str, Sought] = field(default_factory=dict)
+    """Along these dimensions, `positions` count among the observed labels."""
 
     @property
     def used(self) -> int:

@@ -1,7 +1,7 @@
 """Matching the times and places of observations to those of an output, by label."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from prefect_ensemble.study.inputs.times import (
     tolerance_of,
 )
 from prefect_ensemble.study.observations.matched import Positions
+from prefect_ensemble.study.observations.own_labels import UNIT_LABELS, LabelsOfMembers
 from prefect_ensemble.study.observations.sections import ValidationSet
 from prefect_ensemble.study.section import under
 
@@ -38,6 +39,8 @@ class Axes:
     """Those of the index `time`, where a model that has no clock returns times of its own."""
     ends: Steps | None = None
     """For a statistic, where each whole interval ends. `steps` are the starts of all."""
+    own: Mapping[str, LabelsOfMembers] = field(default_factory=dict)
+    """The dimensions whose labels differ between members. Their `labels` are None."""
 
 
 class Pairs(NamedTuple):
@@ -52,7 +55,8 @@ def clock_of_time(axes: Axes) -> Clock | None:
     """The study's, or one made of the times that the model returns. None until those are known."""
     if axes.clock.spec is not None or "time" not in axes.labels:
         return axes.clock
-    if not isinstance(labels := axes.labels["time"], np.ndarray):
+    labels = UNIT_LABELS if "time" in axes.own else axes.labels["time"]
+    if not isinstance(labels, np.ndarray):
         return None
     attributes = dict(axes.time_attributes)
     indexed = xr.DataArray(labels, {"time": ("time", labels, attributes)}, ["time"])

@@ -10,6 +10,7 @@ import xarray as xr
 
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.missing import Tally
+from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.inputs.files import find_files, missing_marks, open_array
 from prefect_ensemble.study.inputs.reading import Reading, origin_of
 from prefect_ensemble.study.inputs.rows import refuse_pooling
@@ -21,7 +22,7 @@ from prefect_ensemble.study.inputs.times import (
     tolerance_of,
 )
 from prefect_ensemble.study.observations.errors import ErrorModel
-from prefect_ensemble.study.observations.matched import Observations, Positions, Source
+from prefect_ensemble.study.observations.matched import Observations, Positions, Sought, Source
 from prefect_ensemble.study.observations.matching import (
     Axes,
     Pairs,
@@ -32,6 +33,7 @@ from prefect_ensemble.study.observations.matching import (
     time_slack,
     with_dims_of,
 )
+from prefect_ensemble.study.observations.own_labels import seek
 from prefect_ensemble.study.observations.sections import LOG_NSE, ValidationSet
 from prefect_ensemble.study.section import under
 
@@ -57,7 +59,7 @@ def open_observations(
     with under(spec.file):
         named = spec.model_copy(update={"variable": column})
         array = with_dims_of(open_array(named, find_files(spec, folder), wanted), variable, axes)
-        places = {dim: match_dimension(array, dim, spec, axes, timer) for dim in axes.labels}
+        places, own_labels = _match_places(array, spec, axes, timer)
         if "time" in array.dims and "time" not in places:
             row_dim = "time"
             saved = range(clock.steps, clock.steps + 1) if axes.steps is None else axes.steps
@@ -112,6 +114,8 @@ def open_observations(
     positions = tuple(each.simulated for each in places.values())
     for each in (steps[kept], *positions):
         content.update(each.astype("<i8").tobytes())
+    for along in own_labels.values():
+        content.update(np.append(*along).astype("<f8").tobytes())
     matched = _count(array, {dim: each.observed for dim, each in pairs.items()})
     sought = _count(array, {dim: each.sought for dim, each in pairs.items()})
     missing, first, last = matched - int(present.sum()), None, None
@@ -131,9 +135,24 @@ def open_observations(
         units=array.attrs.get("units"),
         places=tuple(array[dim].to_numpy()[each.observed] for dim, each in places.items()),
         scales=scales,
+        own_labels=own_labels,
         digest=content.hexdigest(),
         reading=Reading(str(spec.file or ""), origin, used, first, last, missing, tally.span),
     )
+
+
+def _match_places(
+    array: xr.DataArray, spec: ValidationSet, axes: Axes, timer: Clock | None
+) -> tuple[dict[str, Pairs], dict[str, Sought]]:
+    places, own_labels = dict[str, Pairs](), dict[str, Sought]()
+    for dim in axes.labels:
+        if dim in axes.own:
+            its_timer = timer if dim == "time" else None
+            met, rows, own_labels[dim] = seek(array[dim], spec, its_timer, axes.own[dim])
+            places[dim] = Pairs(met, np.arange(len(met)), rows)
+        else:
+            places[dim] = match_dimension(array, dim, spec, axes, timer)
+    return places, own_labels
 
 
 def _scales(scales: xr.DataArray, observed: xr.DataArray, taken: dict[str, Positions]) -> Source:

@@ -1,0 +1,93 @@
+"""Matching observations along a dimension whose labels differ between members.
+
+There is no common axis to match them to. So the observed labels become the axis, and each member's
+values are picked from wherever its own labels meet those.
+"""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import xarray as xr
+
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.study.clock import Clock
+from prefect_ensemble.study.inputs.times import (
+    label_positions,
+    nearest_within,
+    shift_offset,
+    tolerance_of,
+)
+from prefect_ensemble.study.observations.matched import Floats, Positions, Sought
+from prefect_ensemble.study.observations.sections import ValidationSet
+from prefect_ensemble.study.section import under
+
+UNIT_LABELS = np.array([0.0, 1.0])
+"""They stand in for the members' own times, and give the origin and the unit of those."""
+
+LabelsOfMembers = Callable[[], Iterable[Floats]]
+"""Gives the labels of each member that has run so far, padded with NaN."""
+
+
+def among(sought: Sought, own: Floats) -> Positions:
+    """Where each observed label lies among one member's, or -1."""
+    known = np.flatnonzero(~np.isnan(own))
+    if not known.size:
+        return np.full(len(sought.labels), -1)
+    found = nearest_within(sought.labels, own[known], sought.slack)
+    return np.where(found < 0, -1, known[found])
+
+
+def pick(sought: Sought, values: Floats, own: Floats, axis: int) -> Floats:
+    """Take each member's values at the observed labels, with NaN for one that it lacks."""
+    places = np.stack([among(sought, each) for each in own])
+    places = np.expand_dims(places, [at for at in range(1, values.ndim) if at != axis])
+    return np.where(places < 0, np.nan, np.take_along_axis(values, places, axis))
+
+
+def seek(
+    observed: xr.DataArray, spec: ValidationSet, timer: Clock | None, members: LabelsOfMembers
+) -> tuple[Positions, Positions, Sought]:
+    """Return the observed labels that some member meets, those in the window, and the axis.
+
+    `timer` is for the dimension `time`. Before any member has run, every label counts as met.
+    """
+    if timer:
+        rows, sought = _times(observed, spec, timer)
+    elif observed.name in observed.coords and observed.dtype.kind in "iuf":
+        labels = observed.to_numpy()
+        rows, sought = np.arange(len(labels)), Sought(labels.astype(float), _slack(labels))
+    else:
+        raise InputError(
+            f"members have their own labels for '{observed.name}', so the observations need "
+            "numbers as labels of it. Add them, or save an output on a shared grid."
+        )
+    is_met, has_members = np.zeros(len(rows), bool), False
+    for own in members():
+        is_met, has_members = is_met | (among(sought, own) >= 0), True
+    chosen = np.flatnonzero(is_met if has_members else ~np.isnan(sought.labels))
+    if not chosen.size:
+        raise InputError(
+            f"no member has a label of '{observed.name}' that is among the observed ones. Make "
+            "the model report at those, or change window, shift or tolerance."
+        )
+    chosen = chosen[np.argsort(sought.labels[chosen], kind="stable")]
+    return rows[chosen], rows, sought._replace(labels=sought.labels[chosen])
+
+
+def _times(times: xr.DataArray, spec: ValidationSet, timer: Clock) -> tuple[Positions, Sought]:
+    positions, (zero, one) = label_positions(times, timer), timer.positions(range(2))
+    # Dates that are stored as fractions of a day miss the second slightly.
+    slack = 0.5 if timer.origin else _slack(times.to_numpy())
+    with under("window"):
+        start = -np.inf if spec.window.start is None else timer.position_of(spec.window.start)
+        stop = np.inf if spec.window.stop is None else timer.position_of(spec.window.stop)
+    rows = np.flatnonzero(~((positions < start - slack) | (positions > stop + slack)))
+    labels = (positions[rows] + shift_offset(spec.shift, timer) - zero) / (one - zero)
+    return rows, Sought(labels, (slack + tolerance_of(spec, timer)) / (one - zero))
+
+
+def _slack(labels: Floats) -> float:
+    """Enough for a time that has been added up step by step, or kept in single precision."""
+    distinct = np.unique(labels.astype(float))
+    spacing = np.diff(distinct).min() if len(distinct) > 1 else 1.0
+    return float(min(max(1e-6 * spacing, 2.5e-7 * np.abs(distinct).max(initial=0)), spacing / 4))
