@@ -18,7 +18,7 @@ from pydantic import (
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.store.volumes.access import storage_options
 from prefect_ensemble.study.cluster import Cluster
-from prefect_ensemble.study.section import explain
+from prefect_ensemble.study.section import refusal
 
 if TYPE_CHECKING:
     from prefect_ensemble.study.study import Study
@@ -109,7 +109,7 @@ class _Explained:
             return super().model_validate(obj, **options)  # type: ignore[misc]
         except ValidationError as error:
             raise InputError(
-                f"{explain(error)} Edit the block under Blocks in the Prefect UI."
+                f"{refusal(error)} Edit the block under Blocks in the Prefect UI."
             ) from None
 
 

@@ -1,4 +1,4 @@
-"""The errors that users meet. Each message names the cause and the remedy."""
+"""The errors that users meet. Each has a problem, and may have a key and a remedy."""
 
 import difflib
 import importlib
@@ -6,6 +6,27 @@ import re
 import shlex
 from collections.abc import Iterable
 from types import ModuleType
+from typing import Literal, NamedTuple
+
+Audience = Literal["command", "python", "form"]
+
+
+class Wording(NamedTuple):
+    """Words that depend on where they are read: in a terminal, in Python, or by a Run form."""
+
+    command: str
+    python: str
+    form: str
+
+
+OVERWRITE = Wording("--overwrite", "overwrite=True", "--overwrite")
+ACCEPT_CHANGE = Wording("--accept-change", "accept_change=True", "--accept-change")
+
+
+def with_the_files(words: str) -> Wording:
+    """Words that are left out for whoever has only a Run form, and cannot edit the files."""
+    return Wording(words, words, "")
+
 
 from prefect_ensemble.redaction.values import redacted_message
 
@@ -25,13 +46,54 @@ class EnsembleError(Exception):
         There is nothing to show yet.
     """
 
+    keys: tuple[object, ...] = ()
+    """Where the problem lies, from the outside in: the paths of files, and a study's keys.
+
+    :meta private:
+    """
+    _audience: Audience = "command"
+    _remedy: tuple[str | Wording, ...] = ()
+    _others: tuple["EnsembleError", ...] = ()
+
+    def __init__(self, *args: object, remedy: str | Iterable[str | Wording] = ()) -> None:
+        super().__init__(*args)
+        self._remedy = (remedy,) if isinstance(remedy, str) else tuple(remedy)
+
+    @property
+    def key(self) -> str:
+        """The key of the study that is at fault, such as `sweep.beta`, or else empty text."""
+        return ".".join(key for key in self.keys if isinstance(key, str))
+
+    @property
+    def problem(self) -> str:
+        """What is wrong, without the key."""
+        return str(self.args[0]) if self.args else ""
+
+    @property
+    def remedy(self) -> str:
+        """What to do about it. It is empty if the problem's own text says so."""
+        return self._remedy_for(self._audience)
+
     def __str__(self) -> str:
-        return redacted_message(super().__str__())
+        return self._message_for(self._audience)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
 
     def _render_traceback_(self) -> list[str]:
-        """What a notebook shows. There, the remedy is an argument and not a flag."""
-        text = str(self).replace("--overwrite", "overwrite=True")
-        return [f"{type(self).__name__}: {text.replace('--accept-change', 'accept_change=True')}"]
+        """Give a notebook the message alone, with arguments in place of a command's flags."""
+        return [f"{type(self).__name__}: {self._message_for('python')}"]
+
+    def _message_for(self, audience: Audience) -> str:
+        text = "".join(f"{key}: " for key in self.keys) + self.problem
+        if remedy := self._remedy_for(audience):
+            text += ("\n" if "\n" in self.problem else " ") + remedy
+        lines = [text, *(each._message_for(audience) for each in self._others)]
+        return redacted_message("\n".join(lines))
+
+    def _remedy_for(self, audience: Audience) -> str:
+        parts = (p if isinstance(p, str) else getattr(p, audience) for p in self._remedy)
+        return "".join(parts)
 
 
 class InputError(EnsembleError, ValueError):
@@ -46,6 +108,11 @@ class InputError(EnsembleError, ValueError):
         ... except InputError as error:
         ...     print(error)
         unknown key 'replicate'. Did you mean 'replicates'?
+        >>> try:
+        ...     Study(model="sir", cluster={"worker": 2})
+        ... except InputError as error:
+        ...     print(error.key, error.problem, error.remedy, sep=" | ")
+        cluster | unknown key 'worker'. | Did you mean 'workers'?
     """
 
 

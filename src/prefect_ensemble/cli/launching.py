@@ -51,6 +51,7 @@ def call_flow(name: str, *arguments: Any, **named: Any) -> Any:
         gc.freeze()
         gc.enable()
 
+        from httpx import HTTPError
         from prefect.exceptions import CancelledRun, TerminationSignal
         from prefect.settings import PREFECT_API_URL
 
@@ -61,8 +62,8 @@ def call_flow(name: str, *arguments: Any, **named: Any) -> Any:
             raise KeyboardInterrupt from None
         except CancelledRun as error:
             raise EnsembleError(str(error)) from None
-        except Exception as error:
-            if "Failed to reach API" not in str(error):
+        except RuntimeError as error:
+            if not isinstance(error.__cause__, HTTPError):
                 raise
             raise InputError(
                 f"No Prefect server answers at {PREFECT_API_URL.value()}. Start it with `prefect "

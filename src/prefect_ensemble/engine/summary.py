@@ -155,7 +155,9 @@ class MembersFailedError(EnsembleError):
         super().__init__(summary)
         self.summary = summary
 
-    def __str__(self) -> str:
+    @property
+    def problem(self) -> str:
+        """How many members failed, and why the first did."""
         summary = self.summary
         text = f"{summary.failed:,} of {summary.members:,} members failed."
         if summary.pending:

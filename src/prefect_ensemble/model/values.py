@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.errors import InputError, Wording, suggest, with_the_files
 from prefect_ensemble.io.numbers import parse_number
 from prefect_ensemble.model.variables import SCALAR_TYPES, Variable
 
@@ -144,10 +144,14 @@ def _convert(name: str, variable: Variable, column: NDArray[Any]) -> NDArray[Any
     if lost.any():
         expected = {bool: "true or false", int: "a whole number", float: "a real number"}[wanted]
         raise InputError(
-            f"'{name}' takes {expected}, not {column[lost][0]}. Change the value, or the "
-            "parameter's annotation in the model."
+            f"'{name}' takes {expected}, not {column[lost][0]}.",
+            remedy=_change_value_or("parameter's annotation"),
         )
     return cast
+
+
+def _change_value_or(declaration: str) -> tuple[str | Wording, ...]:
+    return "Change the value", with_the_files(f", or the {declaration} in the model"), "."
 
 
 def _parse(name: str, wanted: type, item: object) -> object:
@@ -180,6 +184,6 @@ def _check(name: str, variable: Variable, column: NDArray[Any]) -> None:
         wrong = column[~holds(column, limit) & ~np.isnan(column)]
         if wrong.size:
             raise InputError(
-                f"'{name}' must be {words} {limit}, not {wrong[0]}. Change the value, or the "
-                "bound in the model."
+                f"'{name}' must be {words} {limit}, not {wrong[0]}.",
+                remedy=_change_value_or("bound"),
             )

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Self, cast
 from pydantic import BaseModel, PlainValidator, ValidationError
 
 from prefect_ensemble.changes.record import Watched
-from prefect_ensemble.errors import InputError, require_format
+from prefect_ensemble.errors import OVERWRITE, InputError, require_format
 from prefect_ensemble.format import Kind, Part, stored_json
 from prefect_ensemble.store.arrays import Array, Index
 from prefect_ensemble.store.letter_case import refuse_case_clash
@@ -261,8 +261,8 @@ def find_catalog(place: Place) -> Catalog | None:
         "/" in each.name or each.name[:1] in "." for each in catalog.arrays.values()
     ):
         raise InputError(
-            f"The attribute {CATALOG_ATTRIBUTE} of {place.location} has been altered. "
-            "Restore zarr.json from a backup, or start again with --overwrite."
+            f"The attribute {CATALOG_ATTRIBUTE} of {place.location} has been altered.",
+            remedy=("Restore zarr.json from a backup, or start again with ", OVERWRITE, "."),
         )
     return catalog
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.errors import InputError
+from prefect_ensemble.errors import OVERWRITE, InputError
 from prefect_ensemble.redaction.values import shown
 from prefect_ensemble.store.arrays import TEXT, DamagedChunkError
 from prefect_ensemble.store.catalog import Catalog
@@ -28,8 +28,13 @@ def read_members(place: Place, catalog: Catalog, members: range | None = None) -
             column = array.read(place, (members.start,), (members.stop,))
         except DamagedChunkError as error:
             raise InputError(
-                f"{place.location}: {error} Running the study that lists all of the store's "
-                "members restores it; otherwise start again with --overwrite."
+                f"{place.location}: {error}",
+                remedy=(
+                    "Running the study that lists all of the store's members restores it; "
+                    "otherwise start again with ",
+                    OVERWRITE,
+                    ".",
+                ),
             ) from None
         if array.attributes.get("format") == MIXED:
             columns[name] = from_mixed_text(column)

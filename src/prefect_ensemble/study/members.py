@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.errors import InputError, Wording, suggest
 from prefect_ensemble.io.digests import digest
 from prefect_ensemble.io.numbers import as_number
 from prefect_ensemble.model.values import cast_column, is_mixed, mixed_column
@@ -188,7 +188,11 @@ def _spacing(values: Mapping[str, Any]) -> tuple[str, float, float, int]:
     numbers = [as_number(each) for each in arguments] if isinstance(arguments, list | tuple) else []
     usable = [number for number in numbers if number is not None and abs(number) < 1e308]
     if not len(usable) == len(numbers) == 3 or usable[2] < 1 or usable[2] % 1:
-        raise InputError(f"{kind} takes [first, last, count], such as [1, 2, 11].")
+        in_file, on_form = "Write [1, 2, 11], for example.", f"Write {kind}(1, 2, 11), for example."
+        raise InputError(
+            f"{kind} takes [first, last, count], with a whole count.",
+            remedy=[Wording(in_file, in_file, on_form)],
+        )
     if kind == "geomspace" and usable[0] * usable[1] <= 0:
         raise InputError("geomspace cannot reach or cross zero. Give two ends of one sign.")
     if kind == "logspace" and max(map(abs, usable[:2])) > 300:

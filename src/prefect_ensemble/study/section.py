@@ -5,8 +5,26 @@ from contextlib import contextmanager
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails
 
 from prefect_ensemble.errors import InputError, suggest
+
+_MOST_COMPLAINTS = 10
+# By pydantic's types of error. Its own words speak of an "input", which here means a data file.
+_EXPECTED = {
+    "greater_than": "greater than {gt}",
+    "greater_than_equal": "greater than or equal to {ge}",
+    "less_than": "less than {lt}",
+    "less_than_equal": "less than or equal to {le}",
+    "literal_error": "{expected}",
+    "finite_number": "a finite number",
+    "string_type": "text",
+    "path_type": "a path",
+    **dict.fromkeys(("int_type", "int_parsing", "int_from_float"), "a whole number"),
+    **dict.fromkeys(("float_type", "float_parsing"), "a number"),
+    **dict.fromkeys(("bool_type", "bool_parsing"), "true or false"),
+    **dict.fromkeys(("list_type", "tuple_type"), "a list"),
+}
 
 
 class Section(BaseModel):
@@ -20,7 +38,7 @@ class Section(BaseModel):
         keys = [field.alias or name for name, field in cls.model_fields.items()]
         for key in given:
             if key not in keys and key not in cls.model_fields:
-                raise ValueError(f"unknown key '{key}'. {suggest(key, keys)}")
+                raise InputError(f"unknown key '{key}'.", remedy=suggest(key, keys))
         # A key with nothing after it, as when its entries are commented out, counts as absent.
         return {key: value for key, value in given.items() if value is not None}
 
@@ -30,23 +48,37 @@ def also_written_as(kind: str) -> ConfigDict:
     return ConfigDict(json_schema_extra={"type": ["object", kind]})
 
 
-def explain(error: ValidationError) -> str:
-    """Pydantic's complaints, each as `key: what is wrong`."""
-    lines: dict[str, str] = {}
-    for problem in error.errors():
+def refusal(error: ValidationError) -> InputError:
+    """Turn pydantic's complaints into one refusal, which lists the first for each key."""
+    found: dict[str, InputError] = {}
+    for complaint in error.errors():
         # Pydantic also puts the alternatives of a union into the location.
-        keys = [str(key) for key in problem["loc"] if not _names_a_type(key)]
-        message = problem["msg"].removeprefix("Value error, ")
-        if problem["type"] == "missing":
-            message = "this key is required. Add it."
-        elif problem["type"] in ("model_type", "dict_type"):
-            message = (
-                f"expected keys with values, such as {{key: value}}, not {problem['input']!r:.60}."
-            )
-        elif problem["type"] != "value_error":
-            message = f"{message.replace('Input', 'the value')}, not {problem['input']!r:.60}."
-        lines.setdefault(".".join(keys), message)
-    return "\n".join(f"{key}: {text}" if key else text for key, text in list(lines.items())[:10])
+        key = ".".join(str(each) for each in complaint["loc"] if not _names_a_type(each))
+        found.setdefault(key, _keyed(_as_refusal(complaint), key))
+    first, *others = list(found.values())[:_MOST_COMPLAINTS]
+    first._others += tuple(others)
+    return first
+
+
+def _as_refusal(complaint: ErrorDetails) -> InputError:
+    kind, context = complaint["type"], complaint.get("ctx", {})
+    if kind == "value_error":
+        cause = context["error"]
+        return cause if isinstance(cause, InputError) else InputError(str(cause))
+    if kind == "missing":
+        return InputError("this key is required.", remedy="Add it.")
+    if kind in ("model_type", "dict_type"):
+        expected = "expected keys with values, such as {key: value}"
+    elif kind in _EXPECTED:
+        expected = f"the value should be {_EXPECTED[kind].format_map(context)}"
+    else:
+        expected = complaint["msg"]
+    return InputError(f"{expected}, not {complaint['input']!r:.60}.")
+
+
+def _keyed(error: InputError, key: object) -> InputError:
+    error.keys = (key, *error.keys) if key else error.keys
+    return error
 
 
 def _names_a_type(key: object) -> bool:
@@ -59,7 +91,7 @@ def under(key: object) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        raise InputError(f"{key}: {explain(error)}" if key else explain(error)) from None
+        raise _keyed(refusal(error), key) from None
     except InputError as error:
-        error.args = (f"{key}: {error}" if key else str(error),)
+        _keyed(error, key)
         raise

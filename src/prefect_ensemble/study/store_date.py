@@ -35,6 +35,6 @@ def fill_label(label: str, when: datetime.datetime, calendar: str) -> str:
             date += datetime.timedelta(seconds=sign * period.seconds)
     except (ValueError, OverflowError) as error:
         raise InputError(
-            f"'{label}' gives no date ({str(error).rstrip('.')}). Write as in {{date}} + 10d."
+            f"'{label}' gives no date: {error}", remedy="Write as in {date} + 10d."
         ) from None
     return spell_date(date)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from prefect_ensemble.errors import InputError
+from prefect_ensemble.errors import OVERWRITE, InputError
 from prefect_ensemble.io.atomic import publish
 from prefect_ensemble.store.catalog import FORMAT_ATTRIBUTE, root_attributes
 from prefect_ensemble.store.place import locate
@@ -27,7 +27,9 @@ def check_destination(out: Path, is_folder: bool, overwrite: bool) -> None:
         kind = "a Zarr store" if is_folder else "a file"
         raise InputError(f"{out} exists and is not {kind}, so it is kept. Choose another path.")
     if not overwrite:
-        raise InputError(f"{out} exists. Choose another path, or replace it with --overwrite.")
+        raise InputError(
+            f"{out} exists.", remedy=("Choose another path, or replace it with ", OVERWRITE, ".")
+        )
 
 
 @contextlib.contextmanager

@@ -57,8 +57,8 @@ def store_to_score(study: Study) -> Place:
             Setup(study, place).confirm(isolated_prober(study.timeout))
         except StudyChangedError as error:
             raise InputError(
-                f"{error.finding}\nA rerun needs the study as it ran. Undo that, or run the study "
-                "first."
+                error.problem,
+                remedy="A rerun needs the study as it ran. Undo that, or run the study first.",
             ) from None
     return place
 

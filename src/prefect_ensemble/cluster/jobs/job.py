@@ -112,9 +112,6 @@ class JobError(EnsembleError):
         self.job = job
         self.state = state
 
-    def __str__(self) -> str:
-        return str(self.args[0])
-
 
 def find_job(job_id: str | int, queue_system: str | None = None) -> Job:
     """Find a job by its id, whichever process submitted it.

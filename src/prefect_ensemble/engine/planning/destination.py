@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from prefect_ensemble.errors import InputError
+from prefect_ensemble.errors import OVERWRITE, InputError
 from prefect_ensemble.store.catalog import (
     FORMAT_ATTRIBUTE,
     Catalog,
@@ -59,8 +59,8 @@ def existing_catalog(place: Place, overwrite: bool) -> Catalog | None:
         return None
     if FORMAT_ATTRIBUTE not in (attributes or {}):
         raise InputError(
-            f"store: {place.location} holds other data. Choose another path, or replace it "
-            "with --overwrite."
+            f"store: {place.location} holds other data.",
+            remedy=("Choose another path, or replace it with ", OVERWRITE, "."),
         )
     return find_catalog(place)
 

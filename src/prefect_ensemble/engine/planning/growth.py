@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.changes.format1 import in_format_1
 from prefect_ensemble.engine.planning.watching import is_ignored
-from prefect_ensemble.errors import InputError
+from prefect_ensemble.errors import ACCEPT_CHANGE, OVERWRITE, InputError, Wording
 from prefect_ensemble.format import Fingerprint, Kind, Part, stored
 from prefect_ensemble.io.digests import digest
 from prefect_ensemble.model.values import cast_value
@@ -50,11 +50,6 @@ _NEVER_HARMLESS = (Kind.HYPERCUBE, Kind.ENSEMBLE)
 
 class StudyChangedError(InputError):
     """The store holds the results of a study that differs from this one."""
-
-    @property
-    def finding(self) -> str:
-        """The message without its last line, the remedy."""
-        return str(self).rpartition("\n")[0]
 
 
 @dataclass(frozen=True)
@@ -117,11 +112,12 @@ def find_changes(experiment: Experiment, catalog: Catalog, extra: Fingerprint) -
 
 def refuse(changes: list[Change], place: Place) -> StudyChangedError:
     listed = "".join(f"\n  - {change.what}" for change in changes)
-    remedy = "Undo that, choose another store, or start again with --overwrite."
+    remedy: list[str | Wording] = ["Undo that, choose another store, or start again with "]
+    remedy += [OVERWRITE, "."]
     if all(change.can_be_harmless for change in changes):
-        remedy += " If it cannot affect the results, go on with --accept-change."
+        remedy += [" If it cannot affect the results, go on with ", ACCEPT_CHANGE, "."]
     return StudyChangedError(
-        f"{place.location} holds the results of another study. What changed:{listed}\n{remedy}"
+        f"{place.location} holds the results of another study. What changed:{listed}", remedy=remedy
     )
 
 

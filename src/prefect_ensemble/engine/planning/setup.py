@@ -36,7 +36,7 @@ from prefect_ensemble.engine.planning.sizing import better_blocking
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.engine.start_from.helpers import HiddenByHelperError
 from prefect_ensemble.engine.start_from.origin import origin_of
-from prefect_ensemble.errors import InputError
+from prefect_ensemble.errors import OVERWRITE, InputError
 from prefect_ensemble.format import Fingerprint
 from prefect_ensemble.store.catalog import (
     ROOT,
@@ -81,8 +81,8 @@ class Setup:
         self._redo = terms_of(redo)
         if self._redo and study.assimilate:
             raise InputError(
-                "redo: a filter's members depend on each other, so none can start again alone. "
-                "Start them all again with --overwrite."
+                "redo: a filter's members depend on each other, so none can start again alone.",
+                remedy=("Start them all again with ", OVERWRITE, "."),
             )
         self._origin = origin_of(self.experiment)
         self._doubt = self._origin and self._origin.doubt(self.experiment)

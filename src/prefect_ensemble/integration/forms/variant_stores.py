@@ -48,7 +48,7 @@ def first_fitting(study: Study) -> Setup:
             setup.confirm(isolated_prober(study.timeout))
             finding = _failed_extension(setup)
         except StudyChangedError as error:
-            finding = error.finding
+            finding = error.problem
         if not finding:
             break
         logger.info("%s\nThat store is left as it is, and another is used.", finding)

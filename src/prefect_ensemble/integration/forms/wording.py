@@ -1,39 +1,28 @@
 """Refusals for someone who has the form before them, and neither the files nor a terminal."""
 
 import contextlib
-import re
 from collections.abc import Iterator
 
 from prefect_ensemble.engine.planning.growth import StudyChangedError
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.study.study import Study
 
-_ON_THE_FORM = {
-    r"^sample\.n:": "samples:",
-    r"^cluster\.workers:": "workers:",
-    r"^(parameters|sweep)\.\w+:(?= ')": r"\1:",
-    r"^(parameters|sweep|clock)\.(\w+):": r"\1, \2:",
-    r"(\w+space) takes \[first, last, count\], such as \[1, 2, 11\]": (
-        r"\1 takes (first, last, count), with a whole count, such as \1(1, 2, 11)"
-    ),
-    r"(Change the value), or the [\w' ]+ in the model": r"\1",
-}
+_FIELDS = {"sample.n": "samples", "cluster.workers": "workers"}
+_NOT_ON_THE_FORM = (
+    "Nothing on this form can mend that. Whoever deployed the study must undo the change, or give "
+    "it another store."
+)
 
 
 @contextlib.contextmanager
 def in_form_words(study: Study) -> Iterator[None]:
-    """For what is done with the form's values, once the study itself has been found sound."""
+    """Address refusals to the form's user. The study itself must have been found sound."""
     try:
         yield
     except InputError as error:
-        text = str(error)
+        for each in (error, *error._others):
+            each._audience = "form"
+            each.keys = tuple(_FIELDS.get(str(key), key) for key in each.keys if key != study.file)
         if isinstance(error, StudyChangedError):
-            text = (
-                f"{error.finding}\nNothing on this form can mend that. Whoever deployed the study "
-                "must undo the change, or give it another store."
-            )
-        text = text.replace(f"{study.file}: ", "")
-        for pattern, replacement in _ON_THE_FORM.items():
-            text = re.sub(pattern, replacement, text, flags=re.MULTILINE)
-        error.args = (text,)
+            error._remedy = (_NOT_ON_THE_FORM,)
         raise

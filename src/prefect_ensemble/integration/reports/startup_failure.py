@@ -12,7 +12,9 @@ from prefect_ensemble.integration.reports.markdown import code_block, escape
 def report_startup_failure(setup: Setup, error: ModelError, occasion: Occasion) -> None:
     """Whoever watches for failed members must hear of this too."""
     name, members = setup.study.name, setup.experiment.members
-    story, _, traceback = str(error).partition("\n")
+    tried = f"each of the {error.tried} members tried" if error.tried > 1 else "its member"
+    story = f"The model failed for {tried}, so the run stopped before it began. "
+    story += f"With {members.describe(0)}:"
     summary = Summary(
         store=setup.place.location,
         members=len(members),
@@ -21,9 +23,9 @@ def report_startup_failure(setup: Setup, error: ModelError, occasion: Occasion) 
         failed=error.tried,
         pending=len(members) - error.tried,
         seconds=0,
-        failures=(Failure(0, members.describe(0), traceback),),
+        failures=(Failure(0, members.describe(0), error.reason),),
     )
     if occasion.starts_others(summary):
         announce(name, summary)
-    parts = [f"# {escape(name)}", escape(story), code_block(traceback), "Nothing was stored."]
+    parts = [f"# {escape(name)}", escape(story), code_block(error.reason), "Nothing was stored."]
     publish("\n\n".join(parts), name, occasion.report_kind, "Report. The model failed at once.")

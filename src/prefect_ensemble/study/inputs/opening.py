@@ -10,7 +10,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from prefect_ensemble.errors import InputError
+from prefect_ensemble.errors import OVERWRITE, InputError
 from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.inputs.aligned import PIECE_BYTES, Aligned, Request
@@ -137,8 +137,8 @@ class _Watcher:
             aligned = Aligned(self._checked.request)
             if stamp != self._stamp and aligned.digest(aligned.steps) != self._checked.digest:
                 raise InputError(
-                    "values that this run uses were changed after it began. Restore them, or run "
-                    "again with --overwrite."
+                    "values that this run uses were changed after it began.",
+                    remedy=("Restore them, or run again with ", OVERWRITE, "."),
                 )
             self._aligned, self._stamp = aligned, stamp
         # With thousands of files a look is slow, so it gets a tenth of the time at most.

@@ -108,8 +108,8 @@ class RangedParameter:
             if not isinstance(distribution, Truncated):
                 raise
             raise InputError(
-                f"the distribution of '{name}' reaches too far: {str(error).partition('. ')[0]}. "
-                "Truncate it with ge or le, as in {normal: [2, 1], ge: 0}."
+                f"the distribution of '{name}' reaches too far: {error.problem}",
+                remedy="Truncate it with ge or le, as in {normal: [2, 1], ge: 0}.",
             ) from None
         return None
 
