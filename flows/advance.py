@@ -9,7 +9,7 @@ from prefect_ensemble.errors import InputError
 from prefect_ensemble.flows.ensemble import run_in_flow
 from prefect_ensemble.integration.flow_defaults import ensemble_flow
 from prefect_ensemble.integration.forms.variant_stores import first_fitting
-from prefect_ensemble.integration.occasion import AS_WRITTEN, Occasion
+from prefect_ensemble.integration.run_context import AS_WRITTEN, RunContext
 from prefect_ensemble.integration.schedules.advancing import (
     advancing_clock,
     choose_stop,
@@ -63,7 +63,7 @@ def advance(
     study: Study,
     by: float | str | None,
     to: float | str | None,
-    occasion: Occasion = AS_WRITTEN,
+    run_context: RunContext = AS_WRITTEN,
     *,
     beside: Place | None = None,
     follows_calendar: bool = False,
@@ -79,8 +79,8 @@ def advance(
             if follows_calendar:
                 refuse_future(clock)
         study = study.replace(clock=clock.spec)
-        setup = first_fitting(study) if occasion.is_what_if else Setup(study)
+        setup = first_fitting(study) if run_context.is_what_if else Setup(study)
         setup.check(wait=True)
-        occasion = tell_move(setup, occasion)
+        run_context = tell_move(setup, run_context)
         remember = (lambda: None) if by is None else functools.partial(remember_stop, stop)
-        return run_in_flow(setup, occasion, wait=True, on_accepted=remember)
+        return run_in_flow(setup, run_context, wait=True, on_accepted=remember)

@@ -15,15 +15,15 @@ from prefect_ensemble.flows.ensemble import run_in_flow
 from prefect_ensemble.integration.flow_defaults import ensemble_flow
 from prefect_ensemble.integration.forms.form import Form
 from prefect_ensemble.integration.forms.grids import refuse_other_grids
-from prefect_ensemble.integration.forms.offer import Offer
+from prefect_ensemble.integration.forms.settings import DeploymentSettings
 from prefect_ensemble.integration.forms.variant_stores import (
     as_what_if,
     first_fitting,
     in_own_store,
 )
 from prefect_ensemble.integration.forms.wording import in_form_words
-from prefect_ensemble.integration.occasion import Occasion
 from prefect_ensemble.integration.reports.markdown import escape
+from prefect_ensemble.integration.run_context import RunContext
 from prefect_ensemble.integration.run_names import first_name, name_run
 from prefect_ensemble.integration.schedules.dates import dated, scheduled
 from prefect_ensemble.study.study import Study
@@ -60,49 +60,49 @@ def study_flow(
         ['parameters', 'sweep', 'clock', 'replicates', 'seed', 'workers']
     """
     source = study if isinstance(study, Study) else Path(study).expanduser().absolute()
-    offer = Offer(
+    settings = DeploymentSettings(
         source, advance or by is not None, by, store_block, cluster_block, tuple(free_text)
     )
-    study = offer.load()
-    signature = offer.signature(study)
+    study = settings.load()
+    signature = settings.signature(study)
 
     def run_study(**values: Any) -> Summary:
-        return _run(offer, offer.entered(values, signature))
+        return _run(settings, settings.entered(values, signature))
 
     run_study.__signature__ = signature  # type: ignore[attr-defined]
     run_study.__doc__ = (
-        f"{'Advances' if offer.advances else 'Runs'} the study {escape(study.name)}. Choose "
+        f"{'Advances' if settings.advances else 'Runs'} the study {escape(study.name)}. Choose "
         "**Custom run** to change its values. The report is under each run's **Artifacts**."
     )
-    flow = ensemble_flow("advance-ensemble" if offer.advances else "run-ensemble")(run_study)
+    flow = ensemble_flow("advance-ensemble" if settings.advances else "run-ensemble")(run_study)
     # A function, because Prefect would take the braces of a plain name for a template.
     flow.flow_run_name = functools.partial(first_name, study.name)
     return flow
 
 
-def _run(offer: Offer, values: dict[str, Any]) -> Summary:
+def _run(settings: DeploymentSettings, values: dict[str, Any]) -> Summary:
     # A field that was cleared on the form arrives as empty text.
     by, to = (None if (given := values.pop(key, "")) == "" else given for key in ("by", "to"))
-    with offer.with_blocks() as written:
+    with settings.with_blocks() as written:
         study = scheduled(written)
         if study.cluster.address or study.cluster.adapt:
             values.pop("workers", None)
-        form = Form(study, offer.free_text, offer.advances)
+        form = Form(study, settings.free_text, settings.advances)
         with in_form_words(study):
             variant = form.read(values)
-            what_if = as_what_if(variant) if offer.advances else None
-            occasion = Occasion(tuple(variant.details), is_what_if=what_if is not None)
-            occasion = occasion.warned(*variant.doubts)
+            what_if = as_what_if(variant) if settings.advances else None
+            run_context = RunContext(tuple(variant.details), is_what_if=what_if is not None)
+            run_context = run_context.warned(*variant.doubts)
             refuse_other_grids(variant, form.usual_values)
-            if offer.advances:
+            if settings.advances:
                 return advance(
                     what_if or study.replace(cluster=variant.study.cluster),
                     by if to is None else None,
                     to,
-                    occasion,
+                    run_context,
                     beside=place_of(study),
-                    follows_calendar=offer.by is None,
+                    follows_calendar=settings.by is None,
                 )
             setup = first_fitting(dated(in_own_store(variant)))
-            name_run(setup, occasion)
-            return run_in_flow(setup, occasion, wait=True)
+            name_run(setup, run_context)
+            return run_in_flow(setup, run_context, wait=True)

@@ -13,12 +13,12 @@ from prefect_ensemble.engine.run import Run
 from prefect_ensemble.engine.summary import Summary, require_success
 from prefect_ensemble.integration.events import announce
 from prefect_ensemble.integration.flow_defaults import ensemble_flow
-from prefect_ensemble.integration.occasion import AS_WRITTEN, Occasion
 from prefect_ensemble.integration.reports.live_scores import LiveScoreReport
 from prefect_ensemble.integration.reports.progress import progress_artifact
 from prefect_ensemble.integration.reports.run import prepare_to_draw, publish_report
 from prefect_ensemble.integration.reports.startup_failure import report_startup_failure
 from prefect_ensemble.integration.reports.story import ignored_stop
+from prefect_ensemble.integration.run_context import AS_WRITTEN, RunContext
 from prefect_ensemble.integration.schedules.dates import dated
 from prefect_ensemble.integration.task_runner import flow_executor
 from prefect_ensemble.runtime.events import on_progress
@@ -74,7 +74,7 @@ def run_ensemble(
 
 def run_in_flow(
     setup: Setup,
-    occasion: Occasion = AS_WRITTEN,
+    run_context: RunContext = AS_WRITTEN,
     *,
     wait: bool,
     on_accepted: Callable[[], object] = lambda: None,
@@ -84,24 +84,26 @@ def run_in_flow(
     `on_accepted` is called once nothing can refuse the study, before its store is changed.
     """
     with flow_executor(setup.study.located_cluster) as executor:
-        return require_success(_FlowStages(executor, occasion, on_accepted).run(setup, wait=wait))
+        return require_success(
+            _FlowStages(executor, run_context, on_accepted).run(setup, wait=wait)
+        )
 
 
 class _FlowStages(TaskStages):
     """The tasks of a run, with its progress, scores, reports and event."""
 
     def __init__(
-        self, executor: Executor, occasion: Occasion, on_accepted: Callable[[], object]
+        self, executor: Executor, run_context: RunContext, on_accepted: Callable[[], object]
     ) -> None:
         super().__init__(executor, [on_progress(prepare_to_draw)])
-        self._occasion, self._on_accepted = occasion, on_accepted
+        self._run_context, self._on_accepted = run_context, on_accepted
         self._is_deployed = _is_deployed()
 
     def set_up(self, setup: Setup) -> Revision:
         try:
             return super().set_up(setup)
         except ModelError as error:
-            report_startup_failure(setup, error, self._occasion)
+            report_startup_failure(setup, error, self._run_context)
             raise
 
     def create_store(self, setup: Setup, wait: bool, keeps_state: bool) -> Run:
@@ -109,7 +111,7 @@ class _FlowStages(TaskStages):
         return super().create_store(setup, wait, keeps_state)
 
     def run_batches(self, run: Run) -> None:
-        self._occasion = self._occasion.warned(*ignored_stop(run))
+        self._run_context = self._run_context.warned(*ignored_stop(run))
         if run.study.validation and run.to_run:
             self.listeners.append(on_progress(LiveScoreReport(run)))
         with progress_artifact(run.study.name):
@@ -121,8 +123,8 @@ class _FlowStages(TaskStages):
     def report(self, run: Run, summary: Summary) -> None:
         get_run_logger().info("%s. The results are in %s", summary, summary.store)
         # At a terminal, the rerun of a finished study should be over at once.
-        publish_report(run, summary, self._occasion, draws=bool(run.to_run) or self._is_deployed)
-        if self._occasion.starts_others(summary):
+        publish_report(run, summary, self._run_context, draws=bool(run.to_run) or self._is_deployed)
+        if self._run_context.starts_others(summary):
             announce(run.study.name, summary)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from prefect_ensemble.blocks import EnsembleCluster, EnsembleStore
 from prefect_ensemble.flows.deployable import study_flow
-from prefect_ensemble.integration.forms.offer import load_block
+from prefect_ensemble.integration.forms.settings import load_block
 from prefect_ensemble.integration.serving import (
     StudyServer,
     StudySource,

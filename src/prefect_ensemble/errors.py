@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import Literal, NamedTuple
 
+from prefect_ensemble.redaction.values import redacted_message
+
 Audience = Literal["command", "python", "form"]
 
 
@@ -26,9 +28,6 @@ ACCEPT_CHANGE = Wording("--accept-change", "accept_change=True", "--accept-chang
 def with_the_files(words: str) -> Wording:
     """Words that are left out for whoever has only a Run form, and cannot edit the files."""
     return Wording(words, words, "")
-
-
-from prefect_ensemble.redaction.values import redacted_message
 
 
 class EnsembleError(Exception):

@@ -10,7 +10,7 @@ import pytest
 from prefect_ensemble import InputError, Study, open_results
 from prefect_ensemble.blocks import EnsembleCluster, EnsembleStore
 from prefect_ensemble.flows import study_flow
-from prefect_ensemble.integration.forms.offer import load_block
+from prefect_ensemble.integration.forms.settings import load_block
 from tests.conftest import ROOT, wait_until
 from tests.integration.harness import write_study
 from tests.store.volumes.conftest import minio, no_settings_of_the_developer  # noqa: F401

@@ -10,7 +10,6 @@ from prefect_ensemble.analysis.plots.sample import StoreSample
 from prefect_ensemble.flows import advance_ensemble, run_ensemble
 from prefect_ensemble.integration.reports.thresholds import thresholds_report
 from prefect_ensemble.store.place import locate
-from prefect_ensemble.study.dating import for_date
 from tests.engine.assimilation.models import FLOWS, tank
 from tests.integration.harness import forecast_example
 from tests.integration.test_run_button import Pressed
@@ -46,7 +45,9 @@ def test_a_late_reading_is_taken_in_and_the_outlook_goes_on_from_there(tmp_path)
     assert (nightly.flow != before).any("member").idxmax() == np.datetime64("2025-01-29")
     np.testing.assert_array_equal(nightly.flow, simulate(study).flow)
 
-    outlook = for_date(Study.from_file(folder / "outlook.yaml"), datetime.datetime(2025, 2, 2))
+    outlook = Study.from_file(folder / "outlook.yaml").replace(
+        run_date=datetime.datetime(2025, 2, 2)
+    )
     outlook = simulate(outlook, store := folder / "outlook.zarr")
     assert outlook.time[-1] == np.datetime64("2025-02-12")
     first = outlook.flow.isel(

@@ -111,7 +111,7 @@ def test_a_refusal_is_an_error_in_the_words_of_the_form(api, nightly):
     errors = Pressed(api, study_flow(nightly), sweep={"rate": "linspace(0, 9, 2)"}).logs(
         logging.ERROR
     )
-    assert errors == "sweep: 'rate' must be less than 5, not 9.0. Change the value."
+    assert errors == "sweep.rate: 'rate' must be less than 5, not 9.0. Change the value."
 
 
 def test_one_report_has_the_best_of_this_run_and_of_the_store(api, tmp_path, monkeypatch):
@@ -156,5 +156,5 @@ def test_cancelling_a_run_that_waits_is_no_crash(api, nightly):
     with Lease(locate(nightly.parent / "results/decay.zarr")), ThreadPoolExecutor() as thread:
         thread.submit(cancel)
         assert run_flow(flow, flow_run=run, return_type="state").is_cancelled()
-    wait_until(lambda: "Finished in state" in api.logs(str(run.id)))
+    wait_until(lambda: api.has_last_log_line(str(run.id)))
     assert not api.logs(str(run.id), logging.ERROR)

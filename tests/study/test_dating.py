@@ -9,7 +9,7 @@ from prefect_ensemble import InputError, Study, simulate
 from prefect_ensemble.integration.forms.form import Form
 from prefect_ensemble.integration.schedules import dates
 from prefect_ensemble.study.clock import ClockSpec
-from prefect_ensemble.study.dating import filled, for_date
+from prefect_ensemble.study.dating import filled
 from tests.engine.test_rewinding import Bucket
 from tests.support import run
 
@@ -47,7 +47,7 @@ def test_outside_a_flow_the_date_is_todays():
 def test_a_form_keeps_the_date_open_and_its_run_reads_that_days_file(tmp_path):
     (tmp_path / "2024-01-31.csv").write_text("t,rain\n2024-01-31,10\n2024-02-01,20\n")
     rain = {"file": f"{tmp_path}/{{date}}.csv"}
-    form = Form(for_date(Study(model=Bucket, clock=CLOCK, parameters={"rain": rain}), WHEN))
+    form = Form(Study(model=Bucket, clock=CLOCK, parameters={"rain": rain}, run_date=WHEN))
     defaults = {key: each["default"] for key, each in form.schemas()["clock"]["properties"].items()}
     variant = form.read({"clock": defaults})
     assert (defaults, variant.changes) == (CLOCK, {})
@@ -64,4 +64,4 @@ def test_a_dated_run_refuses_the_state_of_another_day(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="is of 2024-01-10, but this run starts on 2024-01-31"):
         dates.dated(outlook)
     run(Study(model=Bucket, clock=past | {"stop": "2024-01-31"}), tmp_path / "s")
-    assert dates.dated(outlook).clock == filled(for_date(outlook, WHEN)).clock
+    assert dates.dated(outlook).clock == filled(outlook.replace(run_date=WHEN)).clock

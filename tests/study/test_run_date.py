@@ -7,7 +7,7 @@ import pytest
 
 from prefect_ensemble import InputError, Study, simulate
 from prefect_ensemble.integration.cache_policy import STORE_CONTENTS
-from prefect_ensemble.integration.forms.offer import Offer
+from prefect_ensemble.integration.forms.settings import DeploymentSettings
 from prefect_ensemble.integration.run_names import first_name
 from prefect_ensemble.integration.schedules.dates import dated
 from tests.engine.test_rewinding import Bucket
@@ -49,7 +49,7 @@ def test_a_study_can_be_deployed_before_todays_file_has_come(tmp_path):
     (tmp_path / "2024-01-31.csv").write_text("t,rain\n2024-01-31,10\n")
     rain = {"file": f"{tmp_path}/{{date}}.csv"}
     study = Study(model=Bucket, clock=CLOCK, parameters={"rain": rain})
-    offer = Offer(study, False, None, None, None, ())
+    offer = DeploymentSettings(study, False, None, None, None, ())
     assert "clock" in offer.signature(study).parameters
     with pytest.raises(InputError, match="rian"):
         offer.signature(study.replace(sweep={"rian": [1]}))

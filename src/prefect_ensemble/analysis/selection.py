@@ -10,7 +10,7 @@ from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.io.ranges import parse_ranges
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.reader import Reach, read_reach
+from prefect_ensemble.store.reader import MemberProgress, read_reach
 from prefect_ensemble.store.status import STATUS_NAMES, read_status
 from prefect_ensemble.study.section import under
 
@@ -25,7 +25,7 @@ def numeric_outputs(catalog: Catalog) -> list[str]:
 
 def choose_members(
     place: Place, catalog: Catalog, members: str | Iterable[int] | None, where: Mapping[str, Any]
-) -> Reach:
+) -> MemberProgress:
     status = read_status(place, catalog)
     with under("members"):
         everyone = [f"0-{catalog.members - 1}"]

@@ -14,7 +14,7 @@ from prefect_ensemble.io.numbers import as_number
 from prefect_ensemble.model.values import distinct
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.reader import OutputReader, Reach
+from prefect_ensemble.store.reader import MemberProgress, OutputReader
 from prefect_ensemble.store.results import open_place
 from prefect_ensemble.study.observations.matched import Floats
 from prefect_ensemble.study.section import under
@@ -67,7 +67,7 @@ class Spread:
         self.members, self.pooled, self.finished = len(chosen), len(reach), int(reach.has_end.sum())
         if not self.pooled:
             raise InputError("None of these members has results. Run the study first.")
-        self._groups: dict[Any, Reach] = {None: reach}
+        self._groups: dict[Any, MemberProgress] = {None: reach}
         if by:
             with under("by"):
                 column = read_column(place, catalog, by)[reach.members]
@@ -126,7 +126,7 @@ class Spread:
 @np.errstate(invalid="ignore")
 def _part(
     output: OutputReader,
-    groups: list[Reach],
+    groups: list[MemberProgress],
     shares: list[float],
     thresholds: list[float],
     block_info: Any = None,

@@ -5,6 +5,7 @@ import inspect
 import logging
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
@@ -32,6 +33,11 @@ logger = logging.getLogger(__name__)
 
 
 class EnsembleFlow(Flow[Parameters, Result]):
+    """A flow that finds a server for itself, and that can be deployed from a variable."""
+
+    _home = ""
+    """The module whose top level was running when the flow was made."""
+
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         warm_up()
         with some_server(), confined_outage():
@@ -41,32 +47,30 @@ class EnsembleFlow(Flow[Parameters, Result]):
         """Prefect's copy is a plain flow, which would record a study's content."""
         flow = super().with_options(**options)
         flow.__class__ = type(self)
+        vars(flow)["_home"] = _running_module()
         return flow
 
     def to_deployment(self, *arguments: Any, **named: Any) -> Any:
-        if not self._name_after_variable():
-            logger.warning(
-                "The runs of this deployment will not find their flow. Keep it in a variable at "
-                "the top of a file, as in flu = study_flow('flu.yaml'), and deploy that."
-            )
+        self._name_after_variable()
         return super().to_deployment(*arguments, **named)
 
     async def ato_deployment(self, *arguments: Any, **named: Any) -> Any:
         self._name_after_variable()
         return await super().ato_deployment(*arguments, **named)
 
-    def _name_after_variable(self) -> bool:
-        """Prefect imports a run's flow by its function's name. Returns whether that will work."""
+    def _name_after_variable(self) -> None:
+        """Take the name of the variable that holds this flow, by which each run imports it."""
         if "<locals>" not in self.fn.__qualname__ or has_source(self):
-            return True
-        # A script that imports the flow is a worse entry point than the module that made it.
-        for home, module in sorted(sys.modules.items(), key=lambda each: each[0] == "__main__"):
-            variables = getattr(module, "__dict__", {})
-            for name in [name for name, value in list(variables.items()) if value is self]:
-                if "__file__" in variables:
-                    self.__module__, self.__name__, self.fn.__qualname__ = home, name, name
-                    return True
-        return False
+            return
+        variables = getattr(sys.modules.get(self._home), "__dict__", {})
+        name = next((name for name, value in variables.items() if value is self), None)
+        if name and "__file__" in variables:
+            self.__module__, self.__name__, self.fn.__qualname__ = self._home, name, name
+        else:
+            logger.warning(
+                "The runs of this deployment will not find their flow. Keep it in a variable at "
+                "the top of a file, as in flu = study_flow('flu.yaml'), and deploy that."
+            )
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         """Prefect records a study's name alone: its content may be large, or hold a password."""
@@ -80,7 +84,7 @@ def ensemble_flow(name: str) -> Callable[[Callable[Parameters, Result]], Flow[Pa
     """A flow on a study's Dask cluster, whose failures are messages and not tracebacks."""
 
     def decorate(function: Callable[Parameters, Result]) -> Flow[Parameters, Result]:
-        return EnsembleFlow(
+        flow = EnsembleFlow(
             plain_failures(_outliving_server(function)),
             name=name,
             description=_description(function),
@@ -90,8 +94,17 @@ def ensemble_flow(name: str) -> Callable[[Callable[Parameters, Result]], Flow[Pa
             persist_result=False,
             log_prints=True,
         )
+        flow._home = _running_module()
+        return flow
 
     return decorate
+
+
+def _running_module() -> str:
+    """Name the innermost module whose top level is running."""
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    modules = (frame.f_globals for frame in frames if frame.f_code.co_name == "<module>")
+    return str(next(modules, {}).get("__name__", ""))
 
 
 def _description(function: Callable[..., object]) -> str:

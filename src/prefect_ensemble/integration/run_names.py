@@ -14,7 +14,7 @@ from prefect import get_client, get_run_logger
 from prefect.context import FlowRunContext
 
 from prefect_ensemble.engine.planning.setup import Setup
-from prefect_ensemble.integration.occasion import Occasion
+from prefect_ensemble.integration.run_context import RunContext
 from prefect_ensemble.integration.server.outage import ServerLostError
 from prefect_ensemble.io.backoff import Backoff
 from prefect_ensemble.io.wording import counted
@@ -34,13 +34,13 @@ def first_name(study_name: str, date: datetime.datetime | None = None) -> str:
     return _typed_name(study_name) or ", ".join([study_name, *_day(date)])
 
 
-def name_run(setup: Setup, occasion: Occasion) -> None:
+def name_run(setup: Setup, run_context: RunContext) -> None:
     """Once the members are known."""
     context, study, count = FlowRunContext.get(), setup.study.name, len(setup.experiment.members)
     if context is None or context.flow_run is None:
         return
-    members = "what-if, " * occasion.is_what_if + counted(count, "member")
-    name = ", ".join([f"{study}: {members}", *_day(setup.study.run_date), *occasion.details])
+    members = "what-if, " * run_context.is_what_if + counted(count, "member")
+    name = ", ".join([f"{study}: {members}", *_day(setup.study.run_date), *run_context.details])
     get_run_logger().info("Running %.1000s.", name)
     if _typed_name(study):
         return

@@ -215,11 +215,7 @@ class Model:
         self._addresses[name] = (owner, attribute)
 
     def _agreed(self, option: str) -> bool:
-        plain = [
-            name
-            for name, process in self._given.items()
-            if not getattr(process, option) or option in process._variables
-        ]
+        plain = [name for name, process in self._given.items() if not getattr(process, option)]
         if 0 < len(plain) < len(self._given):
             raise InputError(
                 f"Some processes are {option}, but not {', '.join(plain)}. "

@@ -243,7 +243,7 @@ class Process:
         _check_stages(cls)
         annotations = inspect.get_annotations(cls)
         for name, value in list(vars(cls).items()):
-            if isinstance(value, Variable | Reference) and name in _OWN_NAMES:
+            if isinstance(value, Variable | Reference) and name in vars(Process):
                 raise InputError(
                     f"{cls.__name__} declares a variable '{name}', but Process uses that name. "
                     "Give the variable another name."
@@ -263,10 +263,6 @@ class Process:
                 variables[name] = replace(variables[name], default=value)
                 delattr(cls, name)
         cls._variables, cls._references = variables, references
-
-
-# A model that was written before `compiled` existed may have a variable of that name.
-_OWN_NAMES = vars(Process).keys() - {"compiled"}
 
 
 def overrides(process: type[Process], method: str) -> bool:

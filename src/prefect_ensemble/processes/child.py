@@ -21,7 +21,7 @@ from prefect_ensemble.io.backoff import Backoff
 from prefect_ensemble.processes import fork_server
 from prefect_ensemble.processes.channel import NOTE_BYTES, NOTE_SECONDS, Call, Note, Report, Result
 from prefect_ensemble.processes.output import show
-from prefect_ensemble.processes.signals import WARNINGS, describe_exit
+from prefect_ensemble.processes.signals import STOP_SIGNALS, describe_exit
 
 # Members run side by side, so threads inside each would only compete.
 THREAD_VARIABLES = [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "NUMBA")]
@@ -160,7 +160,7 @@ class Child:
                         f"same command again.\n{said.decode(errors='replace').strip()}"
                     )
             return WorkerLeftError("Its process was ended from outside.")
-        kind = WorkerLeftError if -int(code) in WARNINGS else WorkerDiedError
+        kind = WorkerLeftError if -int(code) in STOP_SIGNALS else WorkerDiedError
         death = kind(f"Its process {describe_exit(int(code))}.")
         death.stacks = os.pread(self._scratch.fileno(), 10**5, NOTE_BYTES).decode(errors="replace")
         return death

@@ -26,7 +26,7 @@ from typing import NamedTuple
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.processes.channel import NOTE_BYTES, Channel
 from prefect_ensemble.processes.output import Output
-from prefect_ensemble.processes.signals import WARNINGS, shutting_down
+from prefect_ensemble.processes.signals import STOP_SIGNALS, shutting_down
 
 _PRELOAD = ("prefect_ensemble.runtime.batches", "prefect_ensemble.runtime.probing", "numpy.ma")
 
@@ -45,7 +45,7 @@ def command(function: str, *arguments: object) -> list[str]:
 
 
 def serve(descriptor: int, spawns: bool) -> None:
-    for number in WARNINGS:
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     gc.disable()
@@ -92,7 +92,7 @@ def _keep(child: int, lifeline: int) -> None:
 
 def work(descriptor: int, scratch: int) -> None:
     """Answer calls until the pipe is closed."""
-    for number in WARNINGS:
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: shutting_down.set())
     # A model that starts processes of its own expects to be able to end them.
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))

@@ -5,18 +5,15 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 
-WARNINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
 
 shutting_down = threading.Event()
-"""Set once this process has been warned."""
-
-winding_up = threading.Event()
-"""Set while a Ctrl-C is being deferred."""
+"""Set once this process has had a stop signal, until a deferred interrupt has been raised."""
 
 
 @contextlib.contextmanager
-def warnings_interrupt() -> Iterator[None]:
-    """Take a queue system's warning as Ctrl-C. Only the main thread can."""
+def stop_signals_interrupt() -> Iterator[None]:
+    """Take a queue system's stop signals as Ctrl-C. Only the main thread can."""
     is_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGUSR1, signal.SIGUSR2) if is_main else ()
     previous = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
@@ -28,32 +25,32 @@ def warnings_interrupt() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def interrupt_deferred(wind_up: Callable[[], object]) -> Iterator[threading.Event]:
-    """The first Ctrl-C calls `wind_up` in a thread, sets the event, and is raised after the block.
+def interrupt_deferred(announce: Callable[[], object]) -> Iterator[None]:
+    """Put off the first Ctrl-C until the block has ended. It sets `shutting_down` meanwhile.
 
-    A second one is raised at once. Handlers of the user's own stay as they are.
+    `announce` is then called in a thread. A second Ctrl-C is raised at once. Handlers of the user's
+    own stay as they are.
     """
-    is_main, came = threading.current_thread() is threading.main_thread(), threading.Event()
-    numbers = [n for n in WARNINGS if is_main and signal.getsignal(n) is signal.default_int_handler]
+    is_main = threading.current_thread() is threading.main_thread()
+    usual = signal.default_int_handler
+    numbers = [number for number in STOP_SIGNALS if is_main and signal.getsignal(number) is usual]
 
     def defer(*_: object) -> None:
-        if came.is_set():
+        if shutting_down.is_set():
             raise KeyboardInterrupt
-        came.set()
-        winding_up.set()
-        threading.Thread(target=wind_up, daemon=True).start()
+        shutting_down.set()
+        threading.Thread(target=announce, daemon=True).start()
 
     for number in numbers:
         signal.signal(number, defer)
     try:
-        yield came
+        yield
     finally:
         for number in numbers:
-            signal.signal(number, signal.default_int_handler)
-        if came.is_set():
-            winding_up.clear()
-    if came.is_set():
-        raise KeyboardInterrupt
+            signal.signal(number, usual)
+        if numbers and shutting_down.is_set():
+            shutting_down.clear()
+            raise KeyboardInterrupt from None
 
 
 def describe_exit(code: int) -> str:

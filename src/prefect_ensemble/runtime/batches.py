@@ -15,7 +15,11 @@ from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.processes.channel import Call, Line, Note
 from prefect_ensemble.processes.child import WorkerDiedError, WorkerLeftError
 from prefect_ensemble.processes.output import show
-from prefect_ensemble.processes.signals import interrupt_deferred, shutting_down, warnings_interrupt
+from prefect_ensemble.processes.signals import (
+    interrupt_deferred,
+    shutting_down,
+    stop_signals_interrupt,
+)
 from prefect_ensemble.runtime import events
 from prefect_ensemble.runtime.attempts import Assignment
 from prefect_ensemble.runtime.executors.executor import Attended, Executor, Needs
@@ -42,8 +46,8 @@ def run_members(
     if executor.is_isolated:
         run.share_plan()
     with (
-        warnings_interrupt(),
-        _checkpoint_on_interrupt(run, executor) as interrupted,
+        stop_signals_interrupt(),
+        _checkpoint_on_interrupt(run, executor),
         events.Broadcast(listeners) as broadcast,
     ):
         batches = _Batches(run, stages, broadcast, executor.is_isolated)
@@ -57,24 +61,22 @@ def run_members(
                 for _ in rounds:
                     batches.write_results()
                     broadcast.raise_errors()
-                    if interrupted.is_set():
-                        return
+                    if shutting_down.is_set():
+                        raise EnsembleError("A signal stopped the run.", remedy="Run it again.")
 
 
 def _checkpoint_on_interrupt(
     run: Run, executor: Executor
-) -> contextlib.AbstractContextManager[threading.Event]:
+) -> contextlib.AbstractContextManager[None]:
     """Defer Ctrl-C, which in this process would tear the model out of the middle of a step."""
     can_resume = run.plan.keeps_state and run.plan.spec.checkpointable and run.catalog.clock.steps
     if executor.is_isolated or not can_resume:
-        return contextlib.nullcontext(threading.Event())
-    return interrupt_deferred(functools.partial(_request_stop, run))
+        return contextlib.nullcontext()
+    return interrupt_deferred(_announce_stop)
 
 
-def _request_stop(run: Run) -> None:
+def _announce_stop() -> None:
     logger.warning("Stopping after this step, with a checkpoint. Ctrl-C now stops at once.")
-    with contextlib.suppress(EnsembleError):
-        run.request_stop()
 
 
 class _Batches:
@@ -102,7 +104,7 @@ class _Batches:
 
     @property
     def waiting(self) -> int:
-        return 0 if shutting_down.is_set() else self._backlog.waiting
+        return self._backlog.waiting
 
     def next(self, capacity: int) -> Submission | None:
         batch = self._backlog.next_batch(capacity, self._done())
@@ -117,7 +119,9 @@ class _Batches:
 
     def stop(self) -> None:
         self._stopping.set()
-        _request_stop(self._run)
+        _announce_stop()
+        with contextlib.suppress(EnsembleError):
+            self._run.request_stop()
 
     def write_results(self) -> None:
         """Write the results of the batches that have come back, all in one stage."""

@@ -15,7 +15,7 @@ from prefect_ensemble.io.ranges import parse_ranges, spell_ranges
 from prefect_ensemble.store.arrays import DamagedChunkError
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.reader import Mask, OutputReader, Reach, read_reach
+from prefect_ensemble.store.reader import Mask, MemberProgress, OutputReader, read_reach
 
 _NEVER = np.iinfo(np.intp).max
 
@@ -86,7 +86,7 @@ def _outputs(place: Place, catalog: Catalog) -> list[OutputReader]:
     return [OutputReader(place, catalog, name) for name in names]
 
 
-def _first_snapshots(output: OutputReader, reach: Reach) -> NDArray[np.intp]:
+def _first_snapshots(output: OutputReader, reach: MemberProgress) -> NDArray[np.intp]:
     first = np.full(len(reach), _NEVER)
     for window in output.windows(np.arange(output.snapshots_reached(reach).max(initial=0))):
         found = _read(output, reach, range(window.start, window.stop))
@@ -96,7 +96,9 @@ def _first_snapshots(output: OutputReader, reach: Reach) -> NDArray[np.intp]:
     return first
 
 
-def _read(output: OutputReader, reach: Reach, snapshots: range, is_strict: bool = False) -> Mask:
+def _read(
+    output: OutputReader, reach: MemberProgress, snapshots: range, is_strict: bool = False
+) -> Mask:
     try:
         values, valid = output.read(reach, *[snapshots] * bool(output.clock_dim))
     except DamagedChunkError:

@@ -24,7 +24,7 @@ Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
-class Reach:
+class MemberProgress:
     """How far some members had results at one moment: a run may finish others meanwhile."""
 
     members: Positions
@@ -38,8 +38,8 @@ class Reach:
     def __len__(self) -> int:
         return len(self.members)
 
-    def __getitem__(self, rows: slice | NDArray[Any]) -> "Reach":
-        return Reach(*(column[rows] for column in vars(self).values()))
+    def __getitem__(self, rows: slice | NDArray[Any]) -> "MemberProgress":
+        return MemberProgress(*(column[rows] for column in vars(self).values()))
 
     @property
     def has_results(self) -> Mask:
@@ -48,7 +48,7 @@ class Reach:
 
 def read_reach(
     place: Place, catalog: Catalog, members: Positions | None = None, status: Statuses | None = None
-) -> Reach:
+) -> MemberProgress:
     """Of these rising members, or of all. Give their `status` if it has been read already."""
     members = np.arange(catalog.members) if members is None else members
     if status is None:
@@ -59,7 +59,7 @@ def read_reach(
     end_time[early] = array.take(place, [members[early]], on_fault="fill")
     end_time[stopped] = gather(place, array, [members[stopped]])
     last_step = steps_reached(catalog.clock, status, end_time)
-    return Reach(members, status, last_step, has_end=is_whole(status))
+    return MemberProgress(members, status, last_step, has_end=is_whole(status))
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class OutputReader:
         possible = self.catalog.lengths_of(self.name)
         return [each for each in possible if each.name in self.catalog.arrays]
 
-    def snapshots_reached(self, reach: Reach) -> Positions:
+    def snapshots_reached(self, reach: MemberProgress) -> Positions:
         """For each member, how many of the first snapshots are results."""
         if self.clock_dim is None:
             return reach.has_end.astype(np.intp)
@@ -117,12 +117,14 @@ class OutputReader:
         begun = np.searchsorted(self.steps, reach.last_step)
         return np.where(reach.has_end, begun, np.searchsorted(ends, reach.last_step, side="right"))
 
-    def ends_early(self, reach: Reach) -> bool:
+    def ends_early(self, reach: MemberProgress) -> bool:
         """Whether any of these members may lack a snapshot."""
         is_full = reach.last_step == self.catalog.clock.steps if self.clock_dim else reach.has_end
         return not is_full.all()
 
-    def read(self, reach: Reach, *picks: Picks, raw: bool = False) -> tuple[NDArray[Any], Mask]:
+    def read(
+        self, reach: MemberProgress, *picks: Picks, raw: bool = False
+    ) -> tuple[NDArray[Any], Mask]:
         """The values, and a mask of the results that broadcasts to them.
 
         Chunks that hold no result are left unread, unless the `raw` values are wanted too.
@@ -141,7 +143,7 @@ class OutputReader:
             valid = valid & (along(axis, axes[axis]) < along(0, lengths))
         return gather(self.place, self.array, axes, valid, skips_the_rest=not raw), valid
 
-    def floats(self, reach: Reach, *picks: Picks) -> Floats:
+    def floats(self, reach: MemberProgress, *picks: Picks) -> Floats:
         """With NaN wherever there is no result."""
         values, valid = self.read(reach, *picks)
         floats = values.astype(float, copy=False)
@@ -149,11 +151,11 @@ class OutputReader:
             np.copyto(floats, np.nan, where=~valid)
         return floats
 
-    def at_snapshots(self, reach: Reach, snapshots: Positions) -> Floats:
+    def at_snapshots(self, reach: MemberProgress, snapshots: Positions) -> Floats:
         """By member, snapshot and own dimension, even if the output is saved at the end."""
         return self.floats(reach, snapshots) if self.clock_dim else self.floats(reach)[:, None]
 
-    def by_block(self, members: Positions) -> Iterator[Reach]:
+    def by_block(self, members: Positions) -> Iterator[MemberProgress]:
         """Rising members, cut into the runs that share a chunk."""
         for run in runs_by_chunk(members, self.catalog.block):
             yield read_reach(self.place, self.catalog, members[run])

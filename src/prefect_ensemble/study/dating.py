@@ -11,11 +11,6 @@ from prefect_ensemble.study.store_date import fill_date, has_date, today
 from prefect_ensemble.study.study import Study
 
 
-def for_date(study: Study, when: datetime.datetime) -> Study:
-    """A copy that takes this, and not today, for `{date}`. So do the studies made from it."""
-    return study.replace(run_date=when)
-
-
 def date_of(study: Study) -> datetime.datetime:
     return study.run_date or today()
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -45,6 +45,8 @@ class Outline:
     members: Members
     fixed: dict[str, Any]
     """The parameters that neither vary between members nor come from an input."""
+    unopened: dict[str, Any] = field(default_factory=dict, kw_only=True)
+    """The parameters that come from an input, as the study gives them."""
 
     @property
     def model(self) -> Model:
@@ -174,7 +176,10 @@ def _outline(study: Study, loaded: LoadedModel | None) -> Outline:
     with under("checkpoint.revise_within"):
         RevisionWindow.of(clock, study.checkpoint.revise_within)
     members = build_members(study, model.parameters)
-    return Outline(study, loaded, clock, members, _fixed_parameters(study, model, members))
+    given = fixed_values(study, model.parameters, members.columns)
+    fixed = _fixed_parameters(study, model, given)
+    unopened = {name: value for name, value in given.items() if name not in fixed}
+    return Outline(study, loaded, clock, members, fixed, unopened=unopened)
 
 
 def check_study(study: Study, loaded: LoadedModel | None) -> Experiment:
@@ -211,11 +216,10 @@ def _with_free_labels(members: Members, model: Model, outputs: Outputs) -> Membe
     return replace(members, labels=labels)
 
 
-def _fixed_parameters(study: Study, model: Model, members: Members) -> dict[str, Any]:
+def _fixed_parameters(study: Study, model: Model, given: dict[str, Any]) -> dict[str, Any]:
     for name in study.parameters:
         with under("parameters"):
             parameter(name, model.parameters)
-    given = fixed_values(study, model.parameters, members.columns)
     remember_secrets(given)
     fixed: dict[str, Any] = {}
     for name, value in given.items():
@@ -231,17 +235,17 @@ def _fixed_parameters(study: Study, model: Model, members: Members) -> dict[str,
 
 def _open_inputs(known: Outline) -> dict[str, Input]:
     study, model, clock, members = known.study, known.model, known.clock, known.members
-    given, fixed = fixed_values(study, model.parameters, members.columns), known.fixed
+    fixed = known.fixed
     labelled = members.with_constants({k: v for k, v in fixed.items() if is_scalar(v)}).columns
     selectable = frozenset(name for name, column in labelled.items() if column.ndim == 1)
     inputs: dict[str, Input] = {}
-    for name in [name for name in given if name not in fixed]:
+    for name, given in known.unopened.items():
         # xarray and pandas take a second to import, which a study with no inputs need not wait for.
         from prefect_ensemble.study.inputs.opening import open_input
 
         with under(f"parameters.{name}"):
             variable = model.parameters[name]
-            source = open_input(name, variable, given[name], clock, study.folder, selectable)
+            source = open_input(name, variable, given, clock, study.folder, selectable)
             source.check_members({each: labelled[each] for each in source.selectors})
             inputs[name] = source
     return inputs

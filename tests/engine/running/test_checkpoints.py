@@ -9,7 +9,18 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from prefect_ensemble import InputError, Model, Process, Study, index, link, param, simulate, state
+from prefect_ensemble import (
+    EnsembleError,
+    InputError,
+    Model,
+    Process,
+    Study,
+    index,
+    link,
+    param,
+    simulate,
+    state,
+)
 from prefect_ensemble.cli import main
 from prefect_ensemble.processes.signals import shutting_down
 from prefect_ensemble.store.archive import all_files
@@ -232,7 +243,8 @@ class Interrupted(Walk):
 def interrupt(study, store):
     calls.clear()
     try:
-        assert run(study, store).pending
+        with pytest.raises((KeyboardInterrupt, EnsembleError)):  # the latter if Ctrl-C is ignored
+            run(study, store)
     finally:
         shutting_down.clear()
     calls["steps"] = 0

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from prefect_ensemble.analysis.export.source import Source
+from prefect_ensemble.analysis.export.source import ExportSource
 from prefect_ensemble.analysis.export.staging import check_destination, staged
 from prefect_ensemble.analysis.export.variables import choose_variables
 from prefect_ensemble.analysis.export.workers import Workers
@@ -132,7 +132,7 @@ class Export:
 
     def _writer_of(
         self,
-        source: Source,
+        source: ExportSource,
         names: list[str],
         engine: str | None,
         chunks: Mapping[str, int],

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.store.arrays import GIVEN_AS, Array, Index, Picks, chunk_grid
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.reader import Mask, OutputReader, Reach, gather
+from prefect_ensemble.store.reader import Mask, MemberProgress, OutputReader, gather
 from prefect_ensemble.store.table import shown_texts
 
 CONVENTIONS = {"Conventions": "CF-1.11"}
@@ -24,7 +24,7 @@ Region = tuple[slice, ...]
 
 
 @dataclass(frozen=True)
-class Field:
+class ExportVariable:
     """A variable of the export."""
 
     name: str
@@ -61,13 +61,13 @@ class Field:
 
 
 @dataclass(frozen=True)
-class Piece:
+class Region:
     """A region of one field. It is small, and can be read wherever the store can."""
 
     place: Place
-    field: Field
+    field: ExportVariable
     region: Region
-    members: Reach
+    members: MemberProgress
 
     def read(self) -> tuple[NDArray[Any], Mask]:
         """The values, and which of them are to be shown."""
@@ -106,10 +106,10 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Source:
+class ExportSource:
     place: Place
-    fields: list[Field]
-    members: Reach
+    fields: list[ExportVariable]
+    members: MemberProgress
     attributes: dict[str, Any]
 
     @property
@@ -126,7 +126,7 @@ class Source:
         names = [f.name for f in self.fields if f.is_coordinate and f.dims != (f.name,)]
         return self.attributes | CONVENTIONS | {"coordinates": " ".join(names)}
 
-    def attributes_of(self, field: Field) -> dict[str, Any]:
+    def attributes_of(self, field: ExportVariable) -> dict[str, Any]:
         """Return a variable's attributes, with its auxiliary coordinates as CF lists them."""
         names = [
             each.name
@@ -136,11 +136,11 @@ class Source:
         is_labelled = names and not field.is_coordinate
         return field.array.attributes | ({"coordinates": " ".join(names)} if is_labelled else {})
 
-    def piece(self, field: Field, region: Region) -> Piece:
+    def piece(self, field: ExportVariable, region: Region) -> Region:
         span = dict(zip(field.dims, region, strict=True)).get("member", slice(0))
-        return Piece(self.place, field, region, self.members[span])
+        return Region(self.place, field, region, self.members[span])
 
-    def pieces(self, field: Field, unit: Index | None = None) -> list[Piece]:
+    def pieces(self, field: ExportVariable, unit: Index | None = None) -> list[Region]:
         """Each is made of whole units, and reads whole chunks of the store as far as it can."""
         extent = list(unit or field.chunks)
         for goal in (field.chunks, field.shape):
@@ -149,21 +149,21 @@ class Source:
                 extent[axis] *= max(min(room, -(-goal[axis] // extent[axis])), 1)
         return [self.piece(field, region) for region in regions(field.shape, extent)]
 
-    def with_given_types(self) -> "Source":
+    def with_given_types(self) -> "ExportSource":
         """Integers that are stored as floats are integers again, if all of them are whole."""
         return replace(self, fields=[self._as_given(field) for field in self.fields])
 
-    def _as_given(self, field: Field) -> Field:
+    def _as_given(self, field: ExportVariable) -> ExportVariable:
         attributes = dict(field.array.attributes)
         if not (kind := attributes.pop(GIVEN_AS, None)):
             return field
         array = field.array.but(attributes=attributes)
-        shown = (values[valid] for values, valid in map(Piece.read, self.pieces(field)))
+        shown = (values[valid] for values, valid in map(Region.read, self.pieces(field)))
         with np.errstate(invalid="ignore"):
             is_whole = all((values.astype(kind) == values).all() for values in shown)
         return replace(field, array=array.but(data_type=kind) if is_whole else array)
 
-    def without_complex_numbers(self) -> "Source":
+    def without_complex_numbers(self) -> "ExportSource":
         """For the formats that have none: `z` becomes `z_real` and `z_imag`."""
         fields = []
         for field in self.fields:

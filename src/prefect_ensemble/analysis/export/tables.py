@@ -16,7 +16,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from prefect_ensemble.analysis.export.source import PIECE_BYTES, Field, Piece, Source, regions
+from prefect_ensemble.analysis.export.source import (
+    PIECE_BYTES,
+    ExportSource,
+    ExportVariable,
+    Region,
+    regions,
+)
 from prefect_ensemble.analysis.export.workers import Workers
 from prefect_ensemble.errors import InputError, import_extra
 from prefect_ensemble.io.dates import as_dates
@@ -35,7 +41,7 @@ class _Rows:
     sizes: dict[str, int]
     unlabelled: dict[str, range]
     """The dimensions without a coordinate, whose columns count positions."""
-    pieces: list[Piece]
+    pieces: list[Region]
     names: list[str]
 
     def columns(self) -> dict[str, tuple[NDArray[Any], NDArray[np.bool_]]]:
@@ -57,7 +63,7 @@ class _Rows:
 
 
 class TableWriter:
-    def __init__(self, source: Source, is_parquet: bool, named: list[str]) -> None:
+    def __init__(self, source: ExportSource, is_parquet: bool, named: list[str]) -> None:
         if is_parquet:
             import_extra("pyarrow.parquet", "parquet", "Writing Parquet")
         self._is_parquet = is_parquet
@@ -119,7 +125,7 @@ def never_a_formula(text: str) -> str:
     return _FORMULA.sub(r"\1'", text)
 
 
-def _dims_of_table(data: list[Field]) -> list[str]:
+def _dims_of_table(data: list[ExportVariable]) -> list[str]:
     widest = max(data, key=lambda field: len({"member", *field.dims}), default=None)
     dims = list(dict.fromkeys(["member", *(widest.dims if widest else ())]))
     for field in data:
@@ -137,7 +143,7 @@ def _dims_of_table(data: list[Field]) -> list[str]:
     return dims
 
 
-def _labels_rows(field: Field, dims: list[str]) -> bool:
+def _labels_rows(field: ExportVariable, dims: list[str]) -> bool:
     """Constants, and the long texts of errors, would only be repeated on every row."""
     if field.name in ("error", "end_time"):
         return dims == ["member"]
@@ -146,7 +152,7 @@ def _labels_rows(field: Field, dims: list[str]) -> bool:
     return fits and not is_padding
 
 
-def _decoded(field: Field, values: NDArray[Any], valid: NDArray[np.bool_]) -> NDArray[Any]:
+def _decoded(field: ExportVariable, values: NDArray[Any], valid: NDArray[np.bool_]) -> NDArray[Any]:
     """Dates as such; those of other calendars as text, since no table has a type for them."""
     if values.dtype.kind not in "iuf":
         return values

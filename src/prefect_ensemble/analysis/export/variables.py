@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from prefect_ensemble.analysis.export.source import Field, Source
+from prefect_ensemble.analysis.export.source import ExportSource, ExportVariable
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.redaction.text import redacted
 from prefect_ensemble.store import provenance
@@ -15,7 +15,7 @@ from prefect_ensemble.store.catalog import (
     root_attributes,
 )
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.reader import OutputReader, Reach
+from prefect_ensemble.store.reader import MemberProgress, OutputReader
 
 FORMAT_VERSION = 1
 EXPORT_ATTRIBUTE = "prefect_ensemble_export_format"
@@ -26,11 +26,11 @@ _MARKS_OF_A_STORE = (CATALOG_ATTRIBUTE, FORMAT_ATTRIBUTE)
 def choose_variables(
     place: Place,
     catalog: Catalog,
-    members: Reach,
+    members: MemberProgress,
     names: list[str] | None,
     mask: bool,
     source: bool,
-) -> Source:
+) -> ExportSource:
     """The named variables, with the coordinates that label them."""
     attributes = root_attributes(place) or {}
     labels = str(attributes.pop("coordinates", "")).split()
@@ -46,7 +46,7 @@ def choose_variables(
         fields = [replace(field, has_gaps=False) for field in fields]
     attributes = redacted({k: v for k, v in attributes.items() if k not in _MARKS_OF_A_STORE})
     attributes |= export_attributes(place, catalog, source)
-    return Source(place, fields, members, attributes).with_given_types()
+    return ExportSource(place, fields, members, attributes).with_given_types()
 
 
 def export_attributes(place: Place, catalog: Catalog, source: bool) -> dict[str, Any]:
@@ -72,14 +72,16 @@ def _with_labels(catalog: Catalog, names: list[str], coordinates: set[str]) -> s
     return {*names, *(fitting - of_others)}
 
 
-def _field(place: Place, catalog: Catalog, name: str, is_coordinate: bool, members: Reach) -> Field:
+def _field(
+    place: Place, catalog: Catalog, name: str, is_coordinate: bool, members: MemberProgress
+) -> ExportVariable:
     array = catalog.arrays[name]
     axes = zip(array.dims, array.shape, strict=True)
     shape = tuple(len(members) if dim == "member" else size for dim, size in axes)
     if name in catalog.outputs:
         output = OutputReader(place, catalog, name)
         has_gaps = output.ends_early(members) or bool(output.lengths)
-        return Field(name, array, shape, is_coordinate, True, output, has_gaps)
+        return ExportVariable(name, array, shape, is_coordinate, True, output, has_gaps)
     is_always_written = name in (*catalog.labels, *catalog.index_digests, "end_time")
     has_gaps = name == "end_time" and not members.has_results.all()
-    return Field(name, array, shape, is_coordinate, is_always_written, has_gaps=has_gaps)
+    return ExportVariable(name, array, shape, is_coordinate, is_always_written, has_gaps=has_gaps)

@@ -11,7 +11,7 @@ import numpy as np
 import zarr
 from numpy.typing import NDArray
 
-from prefect_ensemble.analysis.export.source import Field, Region, Source
+from prefect_ensemble.analysis.export.source import ExportSource, ExportVariable, Region
 from prefect_ensemble.analysis.export.workers import Workers
 from prefect_ensemble.engine.planning.sizing import LARGEST_CHUNK_BYTES
 from prefect_ensemble.errors import InputError, suggest
@@ -20,7 +20,11 @@ from prefect_ensemble.store.arrays import Index, strict_json
 
 class ZarrWriter:
     def __init__(
-        self, source: Source, version: Literal[2, 3], chunks: Mapping[str, int], consolidated: bool
+        self,
+        source: ExportSource,
+        version: Literal[2, 3],
+        chunks: Mapping[str, int],
+        consolidated: bool,
     ) -> None:
         for dim, size in chunks.items():
             if dim not in source.sizes:
@@ -44,7 +48,7 @@ class ZarrWriter:
                 warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
                 zarr.consolidate_metadata(path, zarr_format=self._version)
 
-    def _create(self, group: zarr.Group, field: Field) -> None:
+    def _create(self, group: zarr.Group, field: ExportVariable) -> None:
         dtype = field.filled_dtype
         options: dict[str, Any] = {"attributes": strict_json(self.source.attributes_of(field))}
         if self._version == 2:
@@ -67,14 +71,14 @@ class _Sink:
     path: Path
     version: Literal[2, 3]
 
-    def write(self, field: Field, region: Region, values: NDArray[Any]) -> None:
+    def write(self, field: ExportVariable, region: Region, values: NDArray[Any]) -> None:
         array: Any = zarr.open_array(self.path / field.name, mode="r+", zarr_format=self.version)
         # With no fill value, a chunk that was left out would be undefined.
         settings: Any = {"write_empty_chunks": True}
         zarr.Array(zarr.AsyncArray(array.metadata, array.store_path, settings))[region] = values
 
 
-def _chunks_of(field: Field, wanted: Mapping[str, int]) -> Index:
+def _chunks_of(field: ExportVariable, wanted: Mapping[str, int]) -> Index:
     asked = [wanted.get(dim, own) for dim, own in zip(field.dims, field.chunks, strict=True)]
     chunks = tuple(
         max(size if each == -1 else min(int(each), size), 1)

@@ -17,7 +17,7 @@ from prefect_ensemble.io.wording import spell_value, with_units
 from prefect_ensemble.store.arrays import Array, Picks
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.reader import OutputReader, Reach, gather
+from prefect_ensemble.store.reader import MemberProgress, OutputReader, gather
 from prefect_ensemble.study.observations.matched import Floats, Positions
 from prefect_ensemble.study.section import under
 
@@ -126,7 +126,7 @@ class StoreSample:
             panels.append(Panel(name, units, values, axes, where, codes, group, finished, thinning))
         return panels
 
-    def _grouped(self, by: str) -> dict[str, Reach]:
+    def _grouped(self, by: str) -> dict[str, MemberProgress]:
         column = read_column(self._place, self.catalog, by)[self.members]
         values = np.unique(column).tolist()
         if len(values) > len(COLOURS):
@@ -139,7 +139,7 @@ class StoreSample:
         pairs = zip(texts, values, strict=True)
         return {f"{by} = {text}": self._reach[column == value] for text, value in pairs}
 
-    def _some(self, reach: Reach, array: Array, picks: list[range]) -> Reach:
+    def _some(self, reach: MemberProgress, array: Array, picks: list[range]) -> MemberProgress:
         """At random, as a regular choice could fall in step with the sweep; always the same."""
         rng, blocks = np.random.default_rng(0), reach.members // array.chunks[0]
         chunks = min(MOST_BYTES // (math.prod(array.chunks) * array.dtype.itemsize), MOST_CHUNKS)
@@ -178,7 +178,7 @@ def _codes(array: Array) -> dict[int, str]:
 
 
 def _read(
-    output: OutputReader, reach: Reach, picks: list[range], drawn: list[int]
+    output: OutputReader, reach: MemberProgress, picks: list[range], drawn: list[int]
 ) -> tuple[Floats, list[Positions], str]:
     """Values by member and drawn axis, their positions on those axes, and how they were thinned."""
     sizes = [len(picks[axis]) for axis in drawn]

@@ -19,7 +19,7 @@ from prefect_ensemble.analysis.scoring.metrics import (
 from prefect_ensemble.io.digests import digest
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.reader import OutputReader, Reach
+from prefect_ensemble.store.reader import MemberProgress, OutputReader
 from prefect_ensemble.store.status import PENDING
 from prefect_ensemble.study.observations.matched import Floats, Observations, Positions
 from prefect_ensemble.study.observations.own_metrics import OwnMetric, load_own_metrics
@@ -38,7 +38,7 @@ VALUES_AT_ONCE = 2**22
 _SCORES_VERSION = 1
 
 
-class Piece(NamedTuple):
+class ObservationSlice(NamedTuple):
     """Some of the observations in rows that share a chunk."""
 
     rows: slice
@@ -89,7 +89,7 @@ class Comparison:
             scores[metric][scores[COUNT] < due] = np.nan
         return scores
 
-    def _due(self, block: Reach) -> NDArray[Any]:
+    def _due(self, block: MemberProgress) -> NDArray[Any]:
         """How many observations each member must meet.
 
         One that stopped or failed would rank well for having avoided the rest, so it needs all.
@@ -100,13 +100,13 @@ class Comparison:
         within = np.concatenate([[0], np.cumsum(observations.present)])[rows]
         return np.where((block.status == PENDING) & (within > 0), within, observations.used)
 
-    def score_so_far(self, blocks: list[Reach]) -> dict[str, Floats]:
+    def score_so_far(self, blocks: list[MemberProgress]) -> dict[str, Floats]:
         """Each member on the observations up to the step that it has reached."""
         has_logs = LOG_NSE in self.metrics and all(m.name != LOG_NSE for m in self.own_metrics)
         moments = [Moments(len(block), has_logs) for block in blocks]
         # Time is the outer loop, so that observations in a file are read once for all the blocks.
         for window in self.output.windows(self.observations.snapshots):
-            points, observed = self._observed(Piece(window))
+            points, observed = self._observed(ObservationSlice(window))
             for block, sums in zip(blocks, moments, strict=True):
                 sums.add(self._at_points(block, window, points), observed)
         parts = [
@@ -116,16 +116,18 @@ class Comparison:
         names = (*self.metrics, COUNT)
         return {name: np.concatenate([part[name] for part in parts]) for name in names}
 
-    def pieces(self, members: int) -> list[Piece]:
+    def pieces(self, members: int) -> list[ObservationSlice]:
         """All the observations, in parts that fit in memory for this many members."""
         width = max(VALUES_AT_ONCE // members, 1)
         return [
-            Piece(rows, slice(first, first + width))
+            ObservationSlice(rows, slice(first, first + width))
             for rows in self.output.windows(self.observations.snapshots)
             for first in range(0, int(self.observations.present[rows].sum()), width)
         ]
 
-    def score_ensemble(self, members: Positions, interval: float, piece: Piece) -> dict[str, float]:
+    def score_ensemble(
+        self, members: Positions, interval: float, piece: ObservationSlice
+    ) -> dict[str, float]:
         points, observed = self._observed(piece)
         simulated, done = np.empty((len(members), len(observed))), 0
         for block in self.output.by_block(members):
@@ -137,11 +139,11 @@ class Comparison:
     def at_observations(self, members: Positions) -> Floats:
         """By rising member and present observation. All of that is held at once, so thin first."""
         windows = self.output.windows(self.observations.snapshots)
-        points = [(rows, self._observed(Piece(rows))[0]) for rows in windows]
+        points = [(rows, self._observed(ObservationSlice(rows))[0]) for rows in windows]
         blocks = self.output.by_block(members)
         return np.block([[self._at_points(block, *each) for each in points] for block in blocks])
 
-    def _own_scores(self, block: Reach) -> dict[str, Floats]:
+    def _own_scores(self, block: MemberProgress) -> dict[str, Floats]:
         scores = {metric.name: np.full(len(block), np.nan) for metric in self.own_metrics}
         stride = max(VALUES_AT_ONCE // self.observations.used, 1)
         for first in range(0, len(block) if scores else 0, stride):
@@ -153,22 +155,22 @@ class Comparison:
                     scores[metric.name][row] = metric(series[valid], observed[valid])
         return scores
 
-    def _series(self, block: Reach) -> Iterator[tuple[Floats, Floats]]:
+    def _series(self, block: MemberProgress) -> Iterator[tuple[Floats, Floats]]:
         for window in self.output.windows(self.observations.snapshots):
-            points, observed = self._observed(Piece(window))
+            points, observed = self._observed(ObservationSlice(window))
             yield self._at_points(block, window, points), observed
 
-    def _at_points(self, block: Reach, window: slice, points: Positions) -> Floats:
+    def _at_points(self, block: MemberProgress, window: slice, points: Positions) -> Floats:
         values = self.simulated_at(block, window)
         values = values.reshape(len(values), -1)
         return values if len(points) == values.shape[1] else values.take(points, axis=1)
 
-    def _observed(self, piece: Piece) -> tuple[Positions, Floats]:
+    def _observed(self, piece: ObservationSlice) -> tuple[Positions, Floats]:
         values = self.observations.source.read(piece.rows).ravel()
         points = np.flatnonzero(~np.isnan(values))[piece.pairs]
         return points, values[points]
 
-    def simulated_at(self, block: Reach, window: slice) -> Floats:
+    def simulated_at(self, block: MemberProgress, window: slice) -> Floats:
         """By member, then by row and column of the observations."""
         observations = self.observations
         values = self.output.at_snapshots(block, observations.snapshots[window])

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.analysis.scoring.comparison import Comparison
 from prefect_ensemble.io.dates import STANDARD_CALENDAR, as_dates
-from prefect_ensemble.store.reader import Reach
+from prefect_ensemble.store.reader import MemberProgress
 from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.observations.matched import Floats, Positions, Source
 
@@ -67,7 +67,7 @@ def _between_observations(comparison: Comparison) -> Comparison:
 def _means(comparison: Comparison, members: Positions) -> Floats:
     output, observations = comparison.output, comparison.observations
 
-    def mean(block: Reach, rows: slice) -> Floats:
+    def mean(block: MemberProgress, rows: slice) -> Floats:
         present = ~np.isnan(observations.source.read(rows))
         return np.asarray(comparison.simulated_at(block, rows).mean(axis=2, where=present))
 

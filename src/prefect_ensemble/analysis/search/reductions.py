@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from prefect_ensemble.store.reader import OutputReader, Reach
+from prefect_ensemble.store.reader import MemberProgress, OutputReader
 from prefect_ensemble.study.observations.matched import Floats, Positions
 
 
@@ -20,7 +20,7 @@ def reduce_snapshots(
     """By member and snapshot, over the output's own dimensions."""
     reduce: Any = {"sum": np.nansum, "min": np.nanmin, "max": np.nanmax}.get(how, np.nanmean)
 
-    def of_part(block: Reach, some: Positions) -> Floats:
+    def of_part(block: MemberProgress, some: Positions) -> Floats:
         values = output.at_snapshots(block, some).reshape(len(block), len(some), -1)
         reduced, present = np.full(values.shape[:2], np.nan), ~np.isnan(values).all(axis=2)
         reduced[present] = reduce(values[present], axis=1)
@@ -31,7 +31,7 @@ def reduce_snapshots(
 
 
 @np.errstate(invalid="ignore")
-def _reduce_block(output: OutputReader, how: str, block: Reach) -> Floats:
+def _reduce_block(output: OutputReader, how: str, block: MemberProgress) -> Floats:
     valid = output.snapshots_reached(block) * block.has_end
     snapshots = np.unique(valid[valid > 0] - 1) if how == "last" else np.arange(valid.max())
     sums, counts = np.zeros((2, len(block)))

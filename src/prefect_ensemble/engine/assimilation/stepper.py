@@ -16,7 +16,7 @@ from prefect_ensemble.engine.simulation.compiled.simulation import CompiledSimul
 from prefect_ensemble.engine.simulation.instances import new_recorder, new_simulation
 from prefect_ensemble.engine.simulation.simulation import Cohort, Simulation
 from prefect_ensemble.engine.simulation.state import load
-from prefect_ensemble.processes.signals import shutting_down, winding_up
+from prefect_ensemble.processes.signals import shutting_down
 from prefect_ensemble.store.table import read_members
 from prefect_ensemble.study.schedules import count_before
 
@@ -118,7 +118,7 @@ class Stepper:
             instance.saved = before
             text = member_error(error, self._shared, instance.awake)
             # The signal may have ended a program that the model ran, and a replacement is for good.
-            if shutting_down.is_set() or winding_up.is_set():
+            if shutting_down.is_set():
                 raise StopBatch from None
             return text
         finally:

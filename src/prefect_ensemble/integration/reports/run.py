@@ -13,12 +13,12 @@ from prefect_ensemble.analysis.plots.sample import StoreSample
 from prefect_ensemble.analysis.scoring.scorecard import picture_place, read_scorecard
 from prefect_ensemble.engine.run import Run
 from prefect_ensemble.engine.summary import Summary
-from prefect_ensemble.integration.occasion import Occasion
 from prefect_ensemble.integration.reports.artifacts import publish, withdraw
 from prefect_ensemble.integration.reports.markdown import code_block, escape, image, table
 from prefect_ensemble.integration.reports.scores import best_of_run, filter_report
 from prefect_ensemble.integration.reports.story import settings, story
 from prefect_ensemble.integration.reports.thresholds import thresholds_report
+from prefect_ensemble.integration.run_context import RunContext
 from prefect_ensemble.io.durations import spell_duration
 from prefect_ensemble.io.wording import counted
 from prefect_ensemble.model.values import distinct
@@ -37,14 +37,14 @@ def prepare_to_draw(done: float, total: int) -> None:
         importlib.import_module("matplotlib.backends.backend_agg")
 
 
-def publish_report(run: Run, summary: Summary, occasion: Occasion, *, draws: bool) -> None:
+def publish_report(run: Run, summary: Summary, run_context: RunContext, *, draws: bool) -> None:
     """One artifact, which takes the place of the scores that were shown along the way."""
     name, store = run.study.name, summary.store
     opening = f"from prefect_ensemble import open_results\n\nds = open_results({store!r})"
     has_results = bool(summary.computed or summary.cached)
     parts = [
-        f"# {escape(name)}{': what-if' * occasion.is_what_if}",
-        *_notices(occasion),
+        f"# {escape(name)}{': what-if' * run_context.is_what_if}",
+        *_notices(run_context),
         _safely("description", lambda: escape(story(run))),
         _counts(summary),
         f"> **Warning.** {escape(summary.describe_nonfinite())}" * bool(summary.nonfinite),
@@ -67,8 +67,8 @@ def publish_report(run: Run, summary: Summary, occasion: Occasion, *, draws: boo
     ]
     if run.study.validation:
         withdraw(name, "scores")
-    description = escape(f"{'What-if' if occasion.is_what_if else 'Report'}. {summary}")
-    publish("\n\n".join(filter(None, parts)), name, occasion.report_kind, description)
+    description = escape(f"{'What-if' if run_context.is_what_if else 'Report'}. {summary}")
+    publish("\n\n".join(filter(None, parts)), name, run_context.report_kind, description)
 
 
 def _safely(what: str, write: Callable[[], str]) -> str:
@@ -79,14 +79,16 @@ def _safely(what: str, write: Callable[[], str]) -> str:
         return f"The {what} could not be shown: {escape(error)}"
 
 
-def _notices(occasion: Occasion) -> list[str]:
-    notices = [f"> **Warning.** {escape(each)}" for each in occasion.warnings]
-    if occasion.is_what_if:
+def _notices(run_context: RunContext) -> list[str]:
+    notices = [f"> **Warning.** {escape(each)}" for each in run_context.warnings]
+    if run_context.is_what_if:
         notices.append(
             "> **This is a what-if.** It has a store of its own. The study's store is as it was, "
             "and no other run follows from this one."
         )
-    return notices + [escape(f"Asked for: {'; '.join(occasion.details)}.")] * bool(occasion.details)
+    return notices + [escape(f"Asked for: {'; '.join(run_context.details)}.")] * bool(
+        run_context.details
+    )
 
 
 def _own_members(run: Run) -> Positions | None:

@@ -4,12 +4,12 @@ from prefect_ensemble.engine.planning.probe import ModelError
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.summary import Failure, Summary
 from prefect_ensemble.integration.events import announce
-from prefect_ensemble.integration.occasion import Occasion
 from prefect_ensemble.integration.reports.artifacts import publish
 from prefect_ensemble.integration.reports.markdown import code_block, escape
+from prefect_ensemble.integration.run_context import RunContext
 
 
-def report_startup_failure(setup: Setup, error: ModelError, occasion: Occasion) -> None:
+def report_startup_failure(setup: Setup, error: ModelError, run_context: RunContext) -> None:
     """Whoever watches for failed members must hear of this too."""
     name, members = setup.study.name, setup.experiment.members
     tried = f"each of the {error.tried} members tried" if error.tried > 1 else "its member"
@@ -25,7 +25,7 @@ def report_startup_failure(setup: Setup, error: ModelError, occasion: Occasion) 
         seconds=0,
         failures=(Failure(0, members.describe(0), error.reason),),
     )
-    if occasion.starts_others(summary):
+    if run_context.starts_others(summary):
         announce(name, summary)
     parts = [f"# {escape(name)}", escape(story), code_block(error.reason), "Nothing was stored."]
-    publish("\n\n".join(parts), name, occasion.report_kind, "Report. The model failed at once.")
+    publish("\n\n".join(parts), name, run_context.report_kind, "Report. The model failed at once.")

@@ -10,7 +10,7 @@ from prefect_ensemble.analysis.plots.spread import draw_spread
 from prefect_ensemble.analysis.spread import Spread
 from prefect_ensemble.integration.reports.markdown import escape, image, table
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.reader import OutputReader, Reach
+from prefect_ensemble.store.reader import MemberProgress, OutputReader
 from prefect_ensemble.study.observations.matched import Floats, Positions
 
 _MOST_SERIES = 4
@@ -46,7 +46,7 @@ def thresholds_report(place: Place, sample: StoreSample, by: str | None) -> str:
 def _peaks(output: OutputReader, members: Positions) -> Floats:
     windows = output.windows(np.arange(len(output.steps)))
 
-    def of_block(block: Reach) -> Floats:
+    def of_block(block: MemberProgress) -> Floats:
         strips = (output.floats(block, range(each.start, each.stop)) for each in windows)
         peaks = (np.fmax.reduce(each, axis=1) for each in strips)
         return np.asarray(functools.reduce(np.fmax, peaks))

@@ -9,7 +9,7 @@ from prefect.context import FlowRunContext
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.integration.cancellation import wait_for
-from prefect_ensemble.integration.occasion import Occasion
+from prefect_ensemble.integration.run_context import RunContext
 from prefect_ensemble.integration.run_names import name_run
 from prefect_ensemble.integration.schedules.dates import scheduled_time
 from prefect_ensemble.integration.schedules.stops import require_dates, stop_after, stop_at
@@ -98,7 +98,7 @@ def check_advance(study: Study, by: float | str | None) -> None:
             stop_after(clock, by)
 
 
-def tell_move(setup: Setup, occasion: Occasion) -> Occasion:
+def tell_move(setup: Setup, run_context: RunContext) -> RunContext:
     """In the log and in the run's name."""
     clock, store = setup.experiment.clock, setup.place.location
     stored = _stored_clock(setup.place, clock)
@@ -106,5 +106,7 @@ def tell_move(setup: Setup, occasion: Occasion) -> Occasion:
     message = "%s is already at %s, so it does not move." if stored else "Advancing %s to %s."
     get_run_logger().info(message, store, end)
     move = f"already at {end}" if stored else f"to {end}"
-    name_run(setup, dataclasses.replace(occasion, details=(move, *occasion.details)))
-    return dataclasses.replace(occasion, is_overtaken=bool(stored and stored.steps > clock.steps))
+    name_run(setup, dataclasses.replace(run_context, details=(move, *run_context.details)))
+    return dataclasses.replace(
+        run_context, is_overtaken=bool(stored and stored.steps > clock.steps)
+    )

@@ -12,7 +12,7 @@ from prefect_ensemble.errors import InputError
 from prefect_ensemble.store.catalog import find_catalog
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.study.clock import Clock
-from prefect_ensemble.study.dating import date_of, filled, for_date
+from prefect_ensemble.study.dating import date_of, filled
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.store_date import has_date
 from prefect_ensemble.study.study import Study
@@ -38,7 +38,9 @@ def scheduled_time() -> datetime.datetime:
 
 def scheduled(study: Study) -> Study:
     """The study, which from here on takes the scheduled time for `{date}`, if it names none."""
-    return study if study.run_date or filled(study) is study else for_date(study, scheduled_time())
+    if study.run_date or filled(study) is study:
+        return study
+    return study.replace(run_date=scheduled_time())
 
 
 def dated(study: Study) -> Study:

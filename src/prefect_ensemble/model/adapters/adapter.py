@@ -58,8 +58,6 @@ class Adapter(ABC):
 
     varying_indexes: Sequence[str] = ()
     """The dimensions whose labels differ between members."""
-    folder: str | Path = field(default_factory=_declaring_folder, metadata=HARMLESS, repr=False)
-    """Where relative paths start: by default, beside the file that declares the model."""
 
     @property
     def runs_once(self) -> bool:
@@ -98,6 +96,14 @@ class Adapter(ABC):
                 )
             marked[name] = replace(marked[name], varies=True)
         return marked
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FileAdapter(Adapter):
+    """The declaration of a foreign model that names files."""
+
+    folder: str | Path = field(default_factory=_declaring_folder, metadata=HARMLESS, repr=False)
+    """Where relative paths start: by default, beside the file that declares the model."""
 
 
 def listed(names: Any) -> list[Any]:

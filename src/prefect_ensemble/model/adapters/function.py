@@ -37,7 +37,6 @@ class FunctionModel(Adapter):
         outputs: Names for what it returns, or a mapping from each name to its dimensions, to
             `state(...)` or to `index(...)`. By default they are found by calling it once.
         varying_indexes: The dimensions whose labels may differ between members.
-        folder: It has no effect here, as this kind of model names no files.
 
     Example:
         >>> from prefect_ensemble import FunctionModel, Study, simulate

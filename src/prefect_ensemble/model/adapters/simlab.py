@@ -36,7 +36,6 @@ class SimlabModel(Adapter):
         label: The name of one more parameter, which only labels members.
         attrs: Further attributes for the store, by the name of an input.
         varying_indexes: The dimensions whose labels may differ between members.
-        folder: It has no effect here, as this kind of model names no files.
 
     Example:
         >>> import xsimlab as xs

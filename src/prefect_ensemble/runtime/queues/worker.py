@@ -19,14 +19,14 @@ from distributed.utils import get_ip
 
 from prefect_ensemble.processes import pool
 from prefect_ensemble.processes.child import THREAD_VARIABLES, warm_up
-from prefect_ensemble.processes.signals import WARNINGS
+from prefect_ensemble.processes.signals import STOP_SIGNALS
 from prefect_ensemble.runtime.dask.servers import Worker
 from prefect_ensemble.runtime.dask_settings import UNWATCHED
 
 
 async def work(options: argparse.Namespace) -> None:
     loop, leave = asyncio.get_running_loop(), asyncio.Event()
-    for number in WARNINGS:
+    for number in STOP_SIGNALS:
         loop.add_signal_handler(number, leave.set)
     if options.leave_after:
         # The job's script became this process, so their ages are the same.

@@ -88,12 +88,8 @@ def test_all_processes_are_compiled_or_none():
         Model(fast=Growing, plain=Process)
 
 
-def test_a_variable_may_still_be_called_compiled():
-    class Old(Process):
-        compiled: bool = param(True)
-        x: list = state()
+def test_a_variable_cannot_be_called_compiled():
+    with pytest.raises(InputError, match="'compiled', but Process uses that name"):
 
-        def initialize(self, ctx):
-            self.x = [self.compiled]
-
-    assert simulate(Study(model=Old)).x.values.tolist() == ["[true]"]
+        class Old(Process):
+            compiled: bool = param(True)

@@ -16,10 +16,9 @@ from numpy.typing import NDArray
 from prefect_ensemble.analysis.export.netcdf.engines import Definition, Engine, choose_engine
 from prefect_ensemble.analysis.export.source import (
     EXACT_IN_A_FLOAT,
-    Field,
-    Piece,
+    ExportSource,
+    ExportVariable,
     Region,
-    Source,
     extremes,
 )
 from prefect_ensemble.analysis.export.workers import Workers
@@ -32,7 +31,7 @@ _INT32 = np.iinfo(np.int32)
 
 
 class NetcdfWriter:
-    def __init__(self, source: Source, format: str, engine: str | None) -> None:
+    def __init__(self, source: ExportSource, format: str, engine: str | None) -> None:
         self._engine = choose_engine(format, engine)
         for name in (name for field in source.fields for name in (field.name, *field.dims)):
             if not _NAME.fullmatch(name):
@@ -53,7 +52,7 @@ class NetcdfWriter:
         pieces = [piece for field in source.fields for piece in source.pieces(field)]
         workers.copy(pieces, _Sink(path, self._engine, definitions))
 
-    def _define(self, field: Field, workers: Workers) -> Definition:
+    def _define(self, field: ExportVariable, workers: Workers) -> Definition:
         dtype, dims, shape = field.filled_dtype, field.dims, field.shape
         attributes = _attributes(self.source.attributes_of(field))
         is_classic = self._format != "NETCDF4"
@@ -74,11 +73,11 @@ class NetcdfWriter:
             attributes[name] = np.asarray(attributes[name], dtype)[()]
         return Definition(field.name, dims, shape, dtype, attributes)
 
-    def _extremes(self, field: Field, workers: Workers) -> tuple[int, int]:
+    def _extremes(self, field: ExportVariable, workers: Workers) -> tuple[int, int]:
         found = [(0, 0), *workers.map(_measure, self.source.pieces(field))]
         return min(low for low, _ in found), max(high for _, high in found)
 
-    def _classic_number(self, field: Field, low: int, high: int) -> np.dtype[Any]:
+    def _classic_number(self, field: ExportVariable, low: int, high: int) -> np.dtype[Any]:
         if _INT32.min <= low and high <= _INT32.max:
             return np.dtype("i4")
         if max(-low, high) <= EXACT_IN_A_FLOAT:
@@ -94,7 +93,7 @@ class _Sink:
     engine: Engine
     definitions: dict[str, Definition]
 
-    def write(self, field: Field, region: Region, values: NDArray[Any]) -> None:
+    def write(self, field: ExportVariable, region: Region, values: NDArray[Any]) -> None:
         definition = self.definitions[field.name]
         if definition.dtype.kind == "S":
             width = definition.shape[-1]
@@ -124,7 +123,7 @@ def sole_writer(path: Path) -> Iterator[None]:
         mark.unlink()
 
 
-def _measure(piece: Piece) -> tuple[int, int]:
+def _measure(piece: Region) -> tuple[int, int]:
     """The extremes of the values or, for text, of their lengths in bytes."""
     values = piece.filled()
     if values.dtype.kind == "O":

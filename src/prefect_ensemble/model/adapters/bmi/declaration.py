@@ -15,8 +15,8 @@ from prefect_ensemble.io.durations import MEAN_SECONDS_IN, unit_name
 from prefect_ensemble.model.adapters.adapter import (
     HARMLESS,
     Adapted,
-    Adapter,
     Discoverable,
+    FileAdapter,
     make_process,
     parameter_from,
     parameter_values,
@@ -40,7 +40,7 @@ _TIME_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
-class BmiModel(Adapter):
+class BmiModel(FileAdapter):
     """A model that has the Basic Model Interface (BMI) of CSDMS.
 
     The study's clock counts from the model's start. It is in the model's own unit of time, unless

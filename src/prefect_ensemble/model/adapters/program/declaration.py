@@ -8,7 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.model.adapters.adapter import HARMLESS, Adapted, Adapter, listed, make_process
+from prefect_ensemble.model.adapters.adapter import (
+    HARMLESS,
+    Adapted,
+    FileAdapter,
+    listed,
+    make_process,
+)
 from prefect_ensemble.model.adapters.program.command import Command
 from prefect_ensemble.model.adapters.program.launcher import Launcher, Prepare
 from prefect_ensemble.model.adapters.program.result_files import ResultFormat, ResultOptions
@@ -22,7 +28,7 @@ from prefect_ensemble.model.adapters.workspace.templates import template_paramet
 
 
 @dataclass(frozen=True, eq=False)
-class ExternalProgram(Adapter):
+class ExternalProgram(FileAdapter):
     """A program that is run for each member, in a folder of its own, and never by a shell.
 
     Its templates and arguments are Jinja text, in which `{{ name }}` stands for a parameter. A

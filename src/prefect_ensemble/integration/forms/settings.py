@@ -22,7 +22,7 @@ AnyBlock = TypeVar("AnyBlock", EnsembleStore, EnsembleCluster)
 
 
 @dataclasses.dataclass(frozen=True)
-class Offer:
+class DeploymentSettings:
     """None of this is a parameter, so the Run button cannot change it."""
 
     source: Study | Path

@@ -9,7 +9,7 @@ from prefect_ensemble.engine.summary import Summary
 
 
 @dataclass(frozen=True)
-class Occasion:
+class RunContext:
     details: tuple[str, ...] = ()
     """How the run differs from the deployed study, as in `demand=2`."""
     warnings: tuple[str, ...] = ()
@@ -35,4 +35,4 @@ class Occasion:
         return replace(self, warnings=(*self.warnings, *warnings))
 
 
-AS_WRITTEN = Occasion()
+AS_WRITTEN = RunContext()
