@@ -22,7 +22,7 @@ from prefect_ensemble.model.adapters.adapter import (
     parameter_values,
 )
 from prefect_ensemble.model.adapters.bmi.variables import (
-    Field,
+    BmiVariable,
     describe_outputs,
     empty_value,
     grid_shape,
@@ -143,7 +143,7 @@ class _Bmi(Discoverable):
 
     def __init__(self) -> None:
         self._unsent: set[str] = set()
-        self._fields: dict[str, Field] = {}
+        self._fields: dict[str, BmiVariable] = {}
         self._folder: MemberFolder | None = None
         self._is_open = False
 

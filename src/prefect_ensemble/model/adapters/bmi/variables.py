@@ -25,7 +25,7 @@ _KINDS = {
 }
 
 
-class Field(NamedTuple):
+class BmiVariable(NamedTuple):
     name: str
     dims: tuple[str, ...]
     shape: tuple[int, ...]
@@ -52,14 +52,14 @@ def grid_shape(model: Any, name: str) -> tuple[int, ...]:
 
 def describe_outputs(
     model: Any, wanted: Collection[str] | None
-) -> tuple[dict[str, Field], dict[str, NDArray[Any]]]:
+) -> tuple[dict[str, BmiVariable], dict[str, NDArray[Any]]]:
     """The outputs by their names in a store, and the labels of those dimensions that have them."""
     sizes = _sizes(model, wanted)
     grids = {name: _optional(model, "get_var_grid", name) for name in sizes}
     first = min((grids[n] for n in sizes if sizes[n] > 1 and grids[n] is not None), default=None)
     if first and len(sizes) < len(model.get_output_var_names()) and wanted is not None:
         first = _first_of_all(model, first)
-    fields, inputs = dict[str, Field](), _optional(model, "get_input_var_names") or ()
+    fields, inputs = dict[str, BmiVariable](), _optional(model, "get_input_var_names") or ()
     labels: dict[str, NDArray[Any]] = {}
     for name, size in sizes.items():
         grid, location = grids[name], _optional(model, "get_var_location", name) or "node"
@@ -78,7 +78,7 @@ def describe_outputs(
         if stored in fields:
             raise ValueError(f"{fields[stored].name} and {name} would both be saved as {stored}.")
         units = _optional(model, "get_var_units", name) or None
-        fields[stored] = Field(name, dims, shape, units, name in inputs)
+        fields[stored] = BmiVariable(name, dims, shape, units, name in inputs)
     return fields, labels
 
 
