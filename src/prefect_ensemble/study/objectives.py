@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import Field, ValidationError, model_validator
 
 from prefect_ensemble.io.numbers import as_number
-from prefect_ensemble.study.section import Section, also_written_as, explain
+from prefect_ensemble.study.section import Section, also_written_as, refusal
 
 LIKELIHOOD = "likelihood"
 _SENSES = ("minimize", "maximize")
@@ -72,7 +72,7 @@ def _parse(given: str | Mapping[str, Any]) -> list[Aim]:
     try:
         quantity = Quantity(**{key: given[key] for key in given if key != sense}, **written)
     except (TypeError, ValidationError) as error:
-        cause = explain(error) if isinstance(error, ValidationError) else "it is malformed."
+        cause = refusal(error) if isinstance(error, ValidationError) else "it is malformed."
         raise ValueError(f"{sense}: {cause} Write it as {{{sense}: cost, reduce: sum}}.") from None
     if quantity.over:
         raise ValueError(f"{sense}: an objective is one number for each member. Remove over.")
