@@ -66,6 +66,17 @@ class Fit(Protocol):
         """Scaled so that they are independent standard normals, if the errors are as declared."""
 
 
+class Factor(Protocol):
+    """The factor L of a field's correlation matrix L L'. It acts on each row."""
+
+    def colour(self, white: Floats) -> Floats: ...
+
+    def transposed(self, rows: Floats) -> Floats: ...
+
+
+Fields = Sequence[tuple[slice, Factor]]
+
+
 def _everywhere(points: Floats) -> NDArray[np.bool_]:
     return np.ones(len(points), bool)
 
@@ -97,12 +108,17 @@ class Problem:
     """Which points meet the constraints. The others cost nothing, and are answered as failed."""
     snap: Callable[[Floats], Floats] = np.copy
     """Moves points so that those of equal members are equal, as whole numbers and choices need."""
+    fields: Fields = ()
+    """The axes of each correlated field, with the factor that makes it from their normal scores."""
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         """Draw points from the prior that meet the constraints."""
         points, size = np.empty((0, self.dimensions)), count
         while len(points) < count:
-            drawn, size = rng.random((size, self.dimensions)), max(count, 2**14)
+            drawn, size = (
+                rng.random((size, self.dimensions)),
+                max(count, min(2**14, 2**22 // self.dimensions)),
+            )
             points = np.concatenate([points, drawn[self.allows(drawn)]])
         return points[:count]
 

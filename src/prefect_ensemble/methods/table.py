@@ -29,9 +29,12 @@ class Method:
 
 OPTIMISERS: dict[str, dict[str, bool]] = {
     "cmaes": {},
+    "surrogate": {"needs_values": True, "needs_known": True, "finds_fronts": True},
 }
 SAMPLERS: dict[str, dict[str, bool]] = {
     "smc": {},
+    "smoother": {"needs_values": True},
+    "emulator": {"needs_values": True},
 }
 DESIGNS = {"sobol": "Sobol", "morris": "Morris"}
 """The classes of the sensitivity analyses, which have a single round."""

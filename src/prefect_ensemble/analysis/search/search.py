@@ -131,6 +131,7 @@ class Search(ABC, Generic[Result]):
             choices=space.choices,
             allows=space.allows,
             snap=space.snap,
+            fields=[(space.axes[name], each) for name, each in space.correlations.items()],
             **fields,
         )
 

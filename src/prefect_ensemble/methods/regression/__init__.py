@@ -1,0 +1,1 @@
+"""Regressions that learn from the runs so far what other points would give."""
