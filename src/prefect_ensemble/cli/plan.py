@@ -11,9 +11,9 @@ from rich import filesize
 
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import add_json, add_study, read_study
-from prefect_ensemble.engine.planning.compiling import would_pay
 from prefect_ensemble.engine.planning.revision import Revision
 from prefect_ensemble.engine.planning.setup import Setup
+from prefect_ensemble.engine.simulation.kinds import would_pay
 from prefect_ensemble.io.durations import spell_duration
 from prefect_ensemble.io.wording import counted
 from prefect_ensemble.runtime.probing import isolated_prober

@@ -9,10 +9,10 @@ from typing import Any
 from prefect_ensemble.engine.planning.destination import place_of
 from prefect_ensemble.engine.planning.growth import merge_members
 from prefect_ensemble.engine.planning.setup import Setup
+from prefect_ensemble.engine.running.trial import trial
 from prefect_ensemble.engine.simulation.casting import Caster
-from prefect_ensemble.engine.simulation.global_generators import GlobalGenerators
-from prefect_ensemble.engine.simulation.moments import note_moment
-from prefect_ensemble.engine.simulation.simulation import Cohort, Simulation
+from prefect_ensemble.engine.simulation.cohort import Cohort
+from prefect_ensemble.engine.simulation.simulation import Simulation
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.store.catalog import Catalog, find_catalog
 from prefect_ensemble.store.place import in_memory, locate
@@ -57,16 +57,12 @@ def debug(
     setup, catalog = Setup(study, place), find_catalog(place)
     members = _numbered(setup, catalog)
     cohort = Cohort(setup.spec(), one_member(members, member))
-    simulation = Simulation(cohort, range(1))
     try:
-        with GlobalGenerators(seeds=True):
-            return _run(simulation, _checks(catalog, cohort.spec.vectorized) if catalog else {})
+        with trial(cohort) as simulation:
+            return _run(simulation, catalog)
     except Exception as error:
-        note_moment(error, simulation)
         error.add_note(f"In member {member} ({members.describe(int(member))}).")
         raise
-    finally:
-        simulation.abandon()
 
 
 def _numbered(setup: Setup, catalog: Catalog | None) -> Members:
@@ -84,13 +80,9 @@ def one_member(members: Members, member: int) -> Members:
     return members.take([int(member)])
 
 
-def _checks(catalog: Catalog, is_vectorized: bool) -> dict[str, Callable[[Any], object]]:
-    """A value that the store cannot hold fails a member too."""
-    casters = [Caster(catalog, name) for name in catalog.outputs]
-    return {c.name: partial(c.many, count=1) if is_vectorized else c.one for c in casters}
-
-
-def _run(simulation: Simulation, checks: dict[str, Callable[[Any], object]]) -> dict[str, Any]:
+def _run(simulation: Simulation, catalog: Catalog | None) -> dict[str, Any]:
+    """Step to the end. A value that the store cannot hold fails a member too."""
+    casters = {name: Caster(catalog, name) for name in catalog.outputs} if catalog else {}
     spec, outputs = simulation.spec, simulation.spec.outputs
     clock_of = {
         name: dim for name, dim in outputs.clock_of.items() if name not in outputs.statistics
@@ -98,21 +90,16 @@ def _run(simulation: Simulation, checks: dict[str, Callable[[Any], object]]) -> 
 
     def look(names: list[str]) -> dict[str, Any]:
         values = {name: simulation.reader(name)() for name in names}
-        for name in values.keys() & checks.keys():
+        for name in values.keys() & casters.keys():
             if values[name] is not None:
-                checks[name](values[name])
+                simulation.cast(casters[name], values[name])
         return values
 
     snapshots: list[Callable[[], Any]] = [
         partial(look, [name for name in clock_of if clock_of[name] == dim])
         for dim in spec.snapshot_steps
     ]
-    simulation.begin()
-    while simulation.step < spec.clock.steps:
-        if (stop := simulation.ctx._stop) is not None and stop.any():
-            break
-        simulation.ctx._alert = False
-        simulation.advance(spec.clock.steps, snapshots)
+    simulation.run_to(spec.clock.steps, snapshots)
     values = look(list(clock_of))
     simulation.finalize()
     return values

@@ -9,7 +9,7 @@ from prefect_ensemble.engine.running.heartbeat import timeout_message
 from prefect_ensemble.engine.running.messages import BatchResult, Position, Suspects
 from prefect_ensemble.engine.simulation.moments import moment
 from prefect_ensemble.errors import EnsembleError
-from prefect_ensemble.model.failures import dying_frames, kind_of
+from prefect_ensemble.model.failures import Failure, dying_frames
 from prefect_ensemble.processes.child import WorkerDiedError
 from prefect_ensemble.study.clock import Clock
 
@@ -91,7 +91,7 @@ class Dispatcher:
             )
             self._blameless, self.is_proven = 0, True
         if result.gave_up:
-            self._give_ups.append(kind_of(next(iter(result.failures.values()))))
+            self._give_ups.append(next(iter(result.failures.values())).kind)
             self.is_proven |= len(set(self._give_ups)) > 1
 
     def requeue(self, pending: Mapping[int, int]) -> None:
@@ -124,7 +124,8 @@ class Dispatcher:
             return f"A worker died in member {position.first}, which will run again."
         reason = f"TimeoutError: {timeout_message(self._timeout or 0)}" if timed_out else DEATH
         when = f"\n{moment(self._clock, position.step, 'At or after')}" if self._clock else ""
-        error = self.suspects.condemned[position.first] = reason + when + dying_frames(death.stacks)
+        error = Failure(reason + when + dying_frames(death.stacks), kind=reason)
+        self.suspects.condemned[position.first] = error
         self.suspects.fatal[position.first, position.saved_step] = error
         return f"Member {position.first} has failed. {reason}."
 

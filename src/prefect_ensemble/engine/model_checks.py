@@ -11,17 +11,18 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.changes.objects import ObjectWalk
 from prefect_ensemble.engine.debugging import one_member
-from prefect_ensemble.engine.planning.compiling import compile_model
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.planning.watching import SHARED_REMEDY, UNSEEDED_REMEDY
-from prefect_ensemble.engine.simulation.global_generators import GlobalGenerators
-from prefect_ensemble.engine.simulation.instances import new_simulation
-from prefect_ensemble.engine.simulation.simulation import Cohort, Simulation
+from prefect_ensemble.engine.running.trial import trial
+from prefect_ensemble.engine.simulation.cohort import Cohort
+from prefect_ensemble.engine.simulation.compiled.compilation import compile_model
+from prefect_ensemble.engine.simulation.pickling import UnsavableError
+from prefect_ensemble.engine.simulation.simulation import Simulation
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
-from prefect_ensemble.engine.simulation.state import UnsavableError, load, save
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.model.failures import user_traceback
 from prefect_ensemble.processes.child import WorkerDiedError, call_in_child
+from prefect_ensemble.store.checkpoints import Saved
 from prefect_ensemble.store.place import in_memory
 from prefect_ensemble.study.members import Members
 from prefect_ensemble.study.study import Study, as_study
@@ -260,56 +261,42 @@ def _difference_in_company(
 
 def run_request(spec: SimulationSpec, request: Request) -> Trace | str:
     """The trace, or the error."""
-    with GlobalGenerators(seeds=True):
-        if request.after:
-            _attempt(spec, Request(request.after, request.until, request.until))
-        return _attempt(spec, request)
+    if request.after:
+        _attempt(spec, Request(request.after, request.until, request.until))
+    return _attempt(spec, request)
 
 
 def _attempt(spec: SimulationSpec, request: Request) -> Trace | str:
-    make = Simulation if request.is_interpreted else new_simulation
-    simulation = make(Cohort(spec, request.members), range(len(request.members)))
+    saved = Saved((0,), request.first, request.state, False) if request.state else None
+    cohort = Cohort(spec, request.members)
     try:
-        return _trace(simulation, request)
+        with trial(cohort, saved=saved, as_in_a_run=not request.is_interpreted) as simulation:
+            return _trace(simulation, request)
     except UnsavableError as error:
         return f"It cannot be checkpointed: {error}. Define save_state and load_state."
     except Exception as error:
         return user_traceback(error)
-    finally:
-        simulation.abandon()
 
 
 def _trace(simulation: Simulation, request: Request) -> Trace:
     spec, trace = simulation.spec, Trace()
-    if request.state:
-        simulation.initialize()
-        load(simulation, request.state, request.first)
-    else:
-        simulation.begin()
     names = [
         name
         for name, variable in spec.model.variables.items()
         if variable.kind in ("state", "index") or name in spec.outputs.sources
     ]
     keep = copy.deepcopy if request.keeps_values else ObjectWalk().visit
-    no_snapshots = [lambda: None] * len(spec.snapshot_steps)
     while True:
         passed = simulation.step - request.first
         if passed >= 0:
             trace.values[simulation.step] = {name: keep(_value(simulation, name)) for name in names}
-        stop = simulation.ctx._stop
-        if simulation.step >= request.until or (stop is not None and stop.all()):
+        if simulation.has_reached(request.until):
             break
         # Every step at first, where a difference shows its origin; then ever more rarely.
         ahead = -passed if passed < 0 else max(passed - _EVERY_STEP, 1)
-        target = min(simulation.step + ahead, request.until)
-        while simulation.step < target and (stop is None or not stop.all()):
-            simulation.ctx._alert = False
-            simulation.advance(target, no_snapshots)
-            stop = simulation.ctx._stop
-            for row in () if stop is None else np.flatnonzero(stop).tolist():
-                trace.stops.setdefault(row, simulation.step)
-    trace.step, trace.state = simulation.step, save(simulation) if request.saves else b""
+        simulation.run_to(min(simulation.step + ahead, request.until))
+    trace.stops = simulation.stops
+    trace.step, trace.state = simulation.step, simulation.save() if request.saves else b""
     if request.keeps_values:
         simulation.finalize()
         variables, clock_of = spec.outputs.variables, spec.outputs.clock_of

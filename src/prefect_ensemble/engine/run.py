@@ -117,7 +117,7 @@ class Run:
             self.backlog.plan_digest = plan_digest(packed)
 
     @property
-    def goes_in_legs(self) -> bool:
+    def is_distributed_filter(self) -> bool:
         """Its members meet for a filter's updates, and are too many for one batch."""
         return self.plan.assimilation is not None and len(self.catalog.blocks) > 1
 
@@ -131,7 +131,7 @@ class Run:
 
     def batches(self, workers: int = 1) -> Iterator[Batch]:
         """All the work that is left, in batches that suit this many workers."""
-        if self.goes_in_legs:
+        if self.is_distributed_filter:
             raise InputError("These members wait for each other at each update. Use run_batches.")
         self.backlog.trust_model()
         while batch := self.backlog.next_batch(workers):

@@ -11,6 +11,7 @@ from prefect_ensemble.redaction.values import redacted_message
 _MACHINERY = tuple(
     str(Path(__file__).parents[1] / part) for part in ("engine", "io", "model", "store", "study")
 )
+_SIMULATION = str(Path(__file__).parents[1] / "engine" / "simulation")
 _LONGEST = 8000
 
 
@@ -20,8 +21,19 @@ class Moment(str):
     __slots__ = ()
 
 
-def user_traceback(error: BaseException) -> str:
-    """The error in one line, its moment, and its traceback without the frames of this package."""
+class Failure(str):
+    """The text of a member's error. It knows its kind, which errors that are alike share."""
+
+    kind: str
+
+    def __new__(cls, text: str, kind: str = "") -> "Failure":
+        failure = super().__new__(cls, text)
+        failure.kind = kind
+        return failure
+
+
+def user_traceback(error: BaseException) -> Failure:
+    """Give the error in one line, its moment, and its traceback without this package's frames."""
     report = traceback.TracebackException.from_exception(error)
     notes = getattr(error, "__notes__", [])
     report.__notes__ = [note for note in notes if not isinstance(note, Moment)]
@@ -35,7 +47,11 @@ def user_traceback(error: BaseException) -> str:
     has_more = report.stack or isinstance(error, SyntaxError) or "\n" in str(error)
     frames = redacted_message("".join(report.format()))
     text = f"{headline}\n{frames[-_LONGEST:]}" if has_more else headline
-    return defused(text.rstrip()).encode(errors="replace").decode()
+    text = defused(text.rstrip()).encode(errors="replace").decode()
+    text = f"{headline}\n{''.join(report.format())[-_LONGEST:]}" if has_more else headline
+    places = [f"{frame.filename}:{frame.lineno}" for frame in report.stack[-1:]]
+    kind = " ".join([type(error).__name__, *places])
+    return Failure(text, kind)
 
 
 def split_failure(error: str) -> tuple[str, str]:
@@ -47,7 +63,7 @@ def split_failure(error: str) -> tuple[str, str]:
 
 
 def kind_of(error: str) -> str:
-    """What failures have in common when they are alike: their type and their place in the code."""
+    """Give the type and the place in the code of an error that has been read from a store."""
     places = [line for line in error.splitlines() if line.startswith('  File "')]
     return "".join([error.partition(":")[0], *places[-1:]])
 
@@ -57,6 +73,6 @@ def dying_frames(dump: str) -> str:
     for stack in dump.split("\n\n"):
         frames = [line for line in stack.splitlines() if line.startswith('  File "')]
         own = list(itertools.takewhile(lambda line: not line[8:].startswith(_MACHINERY), frames))
-        if any("simulation.py" in line for line in frames[len(own) :]):
+        if any(_SIMULATION in line for line in frames[len(own) :]):
             return "".join(f"\n{line}" for line in reversed(own))
     return ""

@@ -4,6 +4,7 @@ import inspect
 import sys
 import types
 import typing
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -28,6 +29,9 @@ class Process:
             parameters then have the member axis first.
         compiled: Set this to True to have Numba compile the methods, which are written for one
             member, and the loop around them. This needs the `numba` extra.
+        member_axes: In a vectorized process, the members' axis of each helper that is named here,
+            or None for one that all members share, as in `{"line": 1, "soil.table": None}`. Filters
+            and `start_from` ask for it where they cannot measure it.
         checkpointable: Set this to False if the state cannot be saved. An interrupted member then
             starts again.
         model_version: Text for a process in an installed package. Change it whenever the results
@@ -62,6 +66,7 @@ class Process:
 
     vectorized: ClassVar[bool] = False
     compiled: ClassVar[bool] = False
+    member_axes: ClassVar[Mapping[str, int | None]] = {}
     checkpointable: ClassVar[bool] = True
     model_version: ClassVar[str | None] = None
 

@@ -7,9 +7,9 @@ import socket
 import threading
 from collections.abc import Callable
 
-from prefect_ensemble.engine.assimilation.cycles import Cycles
+from prefect_ensemble.engine.assimilation.barriers import AnalysisSteps
 from prefect_ensemble.engine.running.batch import execute
-from prefect_ensemble.engine.running.block import BlockRun
+from prefect_ensemble.engine.running.legs import Barriers
 from prefect_ensemble.engine.running.messages import Batch, BatchResult, Plan
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.model.failures import user_traceback
@@ -83,4 +83,4 @@ def work_on(batch: Batch, attempt: int, channel: Channel) -> BatchResult:
 
 
 def _execute(batch: Batch, plan: Plan, channel: Channel) -> BatchResult:
-    return execute(batch, plan, channel, Cycles if plan.assimilation else BlockRun)
+    return execute(batch, plan, channel, AnalysisSteps if plan.assimilation else Barriers)

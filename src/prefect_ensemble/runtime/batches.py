@@ -22,8 +22,8 @@ from prefect_ensemble.processes.signals import (
 )
 from prefect_ensemble.runtime import events
 from prefect_ensemble.runtime.attempts import Assignment
+from prefect_ensemble.runtime.distributed_filter import legs
 from prefect_ensemble.runtime.executors.executor import Attended, Executor, Needs
-from prefect_ensemble.runtime.meetings import legs
 from prefect_ensemble.runtime.supervisor import Submission, supervise
 
 logger = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def run_members(
     ):
         batches = _Batches(run, stages, broadcast, executor.is_isolated)
         whole = [(run.backlog, range(run.catalog.clock.steps))]
-        for backlog, steps in legs(run, executor) if run.goes_in_legs else whole:
+        for backlog, steps in legs(run, executor) if run.is_distributed_filter else whole:
             batches.begin(backlog, steps)
             with (
                 contextlib.closing(batches),
@@ -145,7 +145,7 @@ class _Batches:
 
     def _show_progress(self) -> None:
         backlog, total, done = self._backlog, self._run.to_run, self._done()
-        if self._run.goes_in_legs and (
+        if self._run.is_distributed_filter and (
             backlog.until is not None or backlog.settled < backlog.total
         ):
             step = self._steps.start + len(self._steps) * backlog.settled / backlog.total

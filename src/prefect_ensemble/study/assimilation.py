@@ -91,10 +91,10 @@ class Assimilation:
         errors = [each.error.kind for each in self.observed]
         return json.dumps([stored(self.section), errors], sort_keys=True)
 
-    def meets_at(self, step: int) -> bool:
-        return self.next_meeting(step, step + 1) == step
+    def is_observed_at(self, step: int) -> bool:
+        return self.next_observed(step, step + 1) == step
 
-    def next_meeting(self, step: int, default: int) -> int:
+    def next_observed(self, step: int, default: int) -> int:
         """The first at or after a step."""
         later = self.steps[np.searchsorted(self.steps, step) :]
         return int(later[0]) if later.size else default

@@ -1,21 +1,26 @@
-"""How the blocks of a large ensemble meet: through files beside their checkpoints.
+"""One analysis step: the blocks leave their forecasts, and each fetches its share of the update.
 
-Each block leaves its forecast, the update is worked out piece by piece, and each block then fetches
-its share. The files of a label are kept until every block has reached the next.
+The update is worked out piece by piece, in the same way for one block as for many. A single block
+exchanges through memory. Many use files beside their checkpoints, which are kept until every block
+has reached the next label.
 """
 
 import io
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from itertools import compress
+from typing import Any, Self
 
 import numpy as np
 
-from prefect_ensemble.engine.assimilation.copying import Source
+from prefect_ensemble.engine.assimilation.filters import Filters
 from prefect_ensemble.engine.assimilation.meeting import Filter, Piece, pieces_of
 from prefect_ensemble.engine.running.messages import Plan
+from prefect_ensemble.engine.simulation.copying import Donor, grouped
 from prefect_ensemble.errors import EnsembleError
+from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.store.arrays import with_checksum, without_checksum
 from prefect_ensemble.store.checkpoints import Saved
 from prefect_ensemble.store.place import Writer
@@ -26,7 +31,7 @@ FORMAT_VERSION = 1
 
 @dataclass
 class Forecast:
-    """What some members bring to a meeting, with NaN for those that have failed."""
+    """What some members bring to an analysis step, with NaN for those that have failed."""
 
     at_observations: Floats
     values: dict[str, Floats]
@@ -39,99 +44,38 @@ class Analysis:
     """What they take from it."""
 
     values: dict[str, Floats]
-    donors: dict[int, Source] = field(default_factory=dict)
+    donors: dict[int, Donor] = field(default_factory=dict)
 
 
-def pieces_for(plan: Plan, shapes: dict[str, Any]) -> list[Piece]:
-    assert plan.assimilation is not None
-    variables, members = plan.spec.model.variables, plan.catalog.members
-    return [
-        piece
-        for name in plan.assimilation.section.update
-        if name in shapes
-        for piece in pieces_of(name, variables[name], tuple(shapes[name]), members)
-    ]
+class InMemory:
+    def __init__(self) -> None:
+        self._entries: dict[str, tuple[Any, Any]] = {}
+
+    def put(self, name: str, values: Any, header: object = None) -> None:
+        self._entries[name] = values, header
+
+    def get(self, name: str) -> tuple[Any, Any]:
+        return self._entries[name]
+
+    def sync(self) -> None:
+        """Do nothing, as a single block works the update out again after a crash."""
 
 
 @dataclass(frozen=True)
-class Exchange:
+class InStore:
     """The files of one label."""
 
     writer: Writer
     step: int
 
-    def put_forecast(self, plan: Plan, block: int, forecast: Forecast) -> None:
-        shapes = {name: values.shape[1:] for name, values in forecast.values.items()}
-        for piece in pieces_for(plan, shapes):
-            values = forecast.values[piece.name]
-            self._put(
-                f"forecast-{block}-{piece.key}", values.reshape(len(values), -1)[:, piece.columns]
-            )
-        self._put(f"forecast-{block}", forecast.at_observations, [shapes, forecast.errors])
-        self.writer.sync()
-
-    def gather(self, blocks: range) -> tuple[Floats, dict[str, Any], dict[int, str]]:
-        """Every member at the observations, the shapes of the variables, and the errors."""
-        rows, shapes, errors = [], dict[str, Any](), dict[int, str]()
-        for block in blocks:
-            values, (own_shapes, own_errors) = self._get(f"forecast-{block}")
-            rows.append(values)
-            for name, shape in own_shapes.items():
-                if shapes.setdefault(name, shape) != shape:
-                    raise EnsembleError(f"Members differ in the shape of '{name}'. Give them one.")
-            errors |= {int(member): text for member, text in own_errors.items()}
-        return np.concatenate(rows), shapes, errors
-
-    def update(self, made: Filter, block_size: int, piece: Piece) -> bool:
-        """Returns whether it passed over some cells."""
-        values = np.full((made.count, len(piece.cells)), np.nan)
-        for block in np.unique(made.alive // block_size).tolist():
-            rows = slice(block * block_size, (block + 1) * block_size)
-            values[rows] = self._get(f"forecast-{block}-{piece.key}")[0]
-        updated = made.analyse(piece, values)
-        for block, first in enumerate(range(0, made.count, block_size)):
-            self._put(f"analysis-{block}-{piece.key}", updated[first : first + block_size])
-        self.writer.sync()
-        return made.passes_over(values)
-
-    def put_donors(self, block: int, shapes: dict[str, Any], donors: dict[int, Source]) -> None:
-        groups = list({saved.members[0]: saved for saved, _ in donors.values()}.values())
-        described = [(each.members, len(each.state), each.horizon) for each in groups]
-        chosen = {member: donor for member, (_, donor) in donors.items()}
-        states = np.frombuffer(b"".join(each.state for each in groups), np.uint8)
-        self._put(f"analysis-{block}", states, [shapes, described, chosen])
-
-    def analysis(self, plan: Plan, block: int) -> Analysis:
-        states, (shapes, described, chosen) = self._get(f"analysis-{block}")
-        stream, saved = io.BytesIO(states.tobytes()), dict[int, Saved]()
-        for members, length, horizon in described:
-            group = Saved(tuple(members), self.step, stream.read(length), False, (), horizon)
-            saved |= dict.fromkeys(members, group)
-        parts: dict[str, list[Floats]] = {}
-        for piece in pieces_for(plan, shapes):
-            parts.setdefault(piece.name, []).append(self._get(f"analysis-{block}-{piece.key}")[0])
-        return Analysis(
-            {name: np.hstack(each).reshape(-1, *shapes[name]) for name, each in parts.items()},
-            {int(member): (saved[donor], donor) for member, donor in chosen.items()},
-        )
-
-    def has_analysis(self, blocks: Iterable[int]) -> bool:
-        return {f"analysis-{block}" for block in blocks} <= set(
-            self.writer.place.volume.sizes(self._folder)
-        )
-
-    @property
-    def _folder(self) -> str:
-        return f"{_folder(self.writer)}/step-{self.step}"
-
-    def _put(self, name: str, values: Any, header: object = None) -> None:
+    def put(self, name: str, values: Any, header: object = None) -> None:
         stream = io.BytesIO()
         stream.write(json.dumps(header).encode() + b"\n")
         np.save(stream, values, allow_pickle=False)
         data = with_checksum(stream.getvalue())
         self.writer.place.volume.put(f"{self._folder}/{name}", data, self.writer.grant)
 
-    def _get(self, name: str) -> tuple[Any, Any]:
+    def get(self, name: str) -> tuple[Any, Any]:
         data = without_checksum(self.writer.place.volume.get(f"{self._folder}/{name}") or b"")
         if data is None:
             discard(self.writer)
@@ -141,6 +85,119 @@ class Exchange:
         stream = io.BytesIO(data)
         header = json.loads(stream.readline())
         return np.load(stream, allow_pickle=False), header
+
+    def sync(self) -> None:
+        self.writer.sync()
+
+    def has_analysis(self, blocks: Iterable[int]) -> bool:
+        names = self.writer.place.volume.sizes(self._folder)
+        return all(f"analysis-{block}" in names for block in blocks)
+
+    @property
+    def _folder(self) -> str:
+        return f"{_folder(self.writer)}/step-{self.step}"
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """It holds nothing of the model's code, so that any worker can update a piece."""
+
+    shelf: InMemory | InStore
+    step: int
+    members: int
+    block_size: int
+    updated: dict[str, Variable]
+
+    @classmethod
+    def of(cls, plan: Plan, step: int, shelf: InMemory | InStore) -> Self:
+        assert plan.assimilation is not None
+        variables, names = plan.spec.model.variables, plan.assimilation.section.update
+        updated = {name: variables[name] for name in names}
+        return cls(shelf, step, plan.catalog.members, plan.catalog.block, updated)
+
+    def put_forecast(self, block: int, forecast: Forecast) -> None:
+        shapes = {name: values.shape[1:] for name, values in forecast.values.items()}
+        for piece in self._pieces(shapes):
+            values = forecast.values[piece.name]
+            cells = values.reshape(len(values), -1)[:, piece.columns]
+            self.shelf.put(f"forecast-{block}-{piece.key}", cells)
+        self.shelf.put(f"forecast-{block}", forecast.at_observations, [shapes, forecast.errors])
+        self.shelf.sync()
+
+    def analyse(
+        self,
+        filters: Filters,
+        states_of: Callable[[set[int]], Mapping[int, Saved]],
+        spread: Callable[[Callable[[Piece], bool], Sequence[Piece]], Iterable[bool]] = map,
+    ) -> None:
+        """Work out the update from every block's forecast, and leave each block its share.
+
+        `states_of` gives the saved instances of some members, and `spread` maps over the pieces.
+        """
+        forecasts, shapes, errors = self._forecasts()
+        made, pieces = filters.at(self.step, forecasts, errors), self._pieces(shapes)
+        for piece in compress(pieces, list(spread(partial(self._update, made), pieces))):
+            filters.warn_of_gaps(piece.name, made.label)
+        for block, members in enumerate(self._blocks):
+            chosen = {member: made.donors[member] for member in members if member in made.donors}
+            saved = states_of(set(chosen.values())) if chosen else {}
+            groups = grouped([(saved[donor], donor) for donor in chosen.values()])[0]
+            described = [(each.members, len(each.state), each.horizon) for each in groups]
+            states = np.frombuffer(b"".join(each.state for each in groups), np.uint8)
+            self.shelf.put(f"analysis-{block}", states, [shapes, described, chosen])
+        self.shelf.sync()
+
+    def analysis(self, block: int) -> Analysis:
+        states, (shapes, described, chosen) = self.shelf.get(f"analysis-{block}")
+        stream, saved = io.BytesIO(states.tobytes()), dict[int, Saved]()
+        for members, length, horizon in described:
+            group = Saved(tuple(members), self.step, stream.read(length), False, (), horizon)
+            saved |= dict.fromkeys(members, group)
+        parts: dict[str, list[Floats]] = {}
+        for piece in self._pieces(shapes):
+            values = self.shelf.get(f"analysis-{block}-{piece.key}")[0]
+            parts.setdefault(piece.name, []).append(values)
+        return Analysis(
+            {name: np.hstack(each).reshape(-1, *shapes[name]) for name, each in parts.items()},
+            {int(member): (saved[donor], donor) for member, donor in chosen.items()},
+        )
+
+    @property
+    def _blocks(self) -> list[range]:
+        everyone, size = range(self.members), self.block_size
+        return [everyone[first : first + size] for first in everyone[::size]]
+
+    def _pieces(self, shapes: dict[str, Any]) -> list[Piece]:
+        return [
+            piece
+            for name, variable in self.updated.items()
+            if name in shapes
+            for piece in pieces_of(name, variable, tuple(shapes[name]), self.members)
+        ]
+
+    def _forecasts(self) -> tuple[Floats, dict[str, Any], dict[int, str]]:
+        """Gather every member at the observations, the shapes of the variables, and the errors."""
+        rows, shapes, errors = [], dict[str, Any](), dict[int, str]()
+        for block in range(len(self._blocks)):
+            values, (own_shapes, own_errors) = self.shelf.get(f"forecast-{block}")
+            rows.append(values)
+            for name, shape in own_shapes.items():
+                if shapes.setdefault(name, shape) != shape:
+                    raise EnsembleError(f"Members differ in the shape of '{name}'. Give them one.")
+            errors |= {int(member): text for member, text in own_errors.items()}
+        return np.concatenate(rows), shapes, errors
+
+    def _update(self, made: Filter, piece: Piece) -> bool:
+        """Update one piece of every block, and tell whether some cells were passed over."""
+        values, size = np.full((made.count, len(piece.cells)), np.nan), self.block_size
+        for block in np.unique(made.alive // size).tolist():
+            rows = slice(block * size, (block + 1) * size)
+            values[rows] = self.shelf.get(f"forecast-{block}-{piece.key}")[0]
+        updated = made.analyse(piece, values)
+        for block, members in enumerate(self._blocks):
+            self.shelf.put(f"analysis-{block}-{piece.key}", updated[members.start : members.stop])
+        self.shelf.sync()
+        return made.passes_over(values)
 
 
 def discard(writer: Writer, but: int | None = None) -> None:

@@ -4,9 +4,9 @@ import contextlib
 import copy
 import logging
 
-from prefect_ensemble.engine.assimilation.instance import assign
-from prefect_ensemble.engine.simulation.simulation import Cohort, Simulation
-from prefect_ensemble.engine.simulation.state import is_same
+from prefect_ensemble.engine.running.trial import trial
+from prefect_ensemble.engine.simulation.cohort import Cohort
+from prefect_ensemble.engine.simulation.pickling import is_same
 
 logger = logging.getLogger(__name__)
 
@@ -35,21 +35,17 @@ def _derived_once(cohort: Cohort, parameter: str) -> list[str]:
 
 def _attributes(cohort: Cohort, parameter: str, factor: float) -> list[dict[str, object]]:
     """The helpers of the first member, when it is initialized and after a step."""
-    simulation = Simulation(cohort, [0])
-    assign(simulation, parameter, cohort.members.columns[parameter][:1] * factor)
+    values = cohort.members.columns[parameter][:1] * factor
+    declared = {
+        f"{each.__name__}.{name}" for each in cohort.spec.classes for name in each._variables
+    }
 
     def helpers() -> dict[str, object]:
-        return {
-            f"{type(process).__name__}.{name}": copy.deepcopy(value)
-            for process in simulation.processes
-            for name, value in vars(process).items()
-            if name not in process._variables
-        }
+        return copy.deepcopy(
+            {k: v for k, v in simulation.attributes().items() if k not in declared}
+        )
 
-    try:
-        simulation.initialize()
+    with trial(cohort, [0], adjust=lambda each: each.assign(parameter, values)) as simulation:
         first = helpers()
-        simulation.advance(1, [lambda: None] * len(cohort.spec.snapshot_steps))
+        simulation.run_to(1)
         return [first, helpers()]
-    finally:
-        simulation.abandon()

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.engine.planning.samples import Course
+from prefect_ensemble.engine.running.trial import trial
 from prefect_ensemble.engine.simulation.casting import (
     OutputError,
     as_array,
@@ -18,9 +19,8 @@ from prefect_ensemble.engine.simulation.casting import (
     in_declared_order,
     is_date,
 )
-from prefect_ensemble.engine.simulation.global_generators import drawn_since
-from prefect_ensemble.engine.simulation.moments import note_moment
-from prefect_ensemble.engine.simulation.simulation import Cohort, Simulation
+from prefect_ensemble.engine.simulation.cohort import Cohort
+from prefect_ensemble.engine.simulation.plain import PlainSimulation
 from prefect_ensemble.model.variables import Dims, Variable
 
 _CACHE_BYTES = 65_536
@@ -63,7 +63,6 @@ def take_first_steps(cohort: Cohort, steps: int) -> FirstSteps:
     spec, count = cohort.spec, len(cohort.members)
     variables = spec.model.variables
     seen = {name: Seen() for name in spec.outputs.sources}
-    no_snapshots = [lambda: None] * len(spec.snapshot_steps)
 
     # Compiled code, as is common in an adapter's model, leaves parts of its arrays unset.
     states = [name for name, each in variables.items() if each.kind in ("state", "index")]
@@ -74,26 +73,26 @@ def take_first_steps(cohort: Cohort, steps: int) -> FirstSteps:
         for name in seen:
             if diagnostics or not variables[name].compute:
                 value = simulation.reader(name)()
-                _note(seen[name], name, variables[name], value, count * spec.vectorized)
+                _note(seen[name], name, variables[name], value, count * simulation.has_member_axis)
                 # Before the first step, only what is saved then need have a meaningful value.
                 is_saved = spec.outputs.clock_of.get(name) and not spec.snapshot_within_step
                 if value is not None and (is_saved or simulation.step or not spec.clock.steps):
                     courses[name].add(value)
 
     started = time.perf_counter()
-    simulation = Simulation(cohort, range(count))
-    try:
-        simulation.begin()
+    with trial(cohort) as simulation:
+        assert isinstance(simulation, PlainSimulation)
         setup_seconds, step_seconds = time.perf_counter() - started, []
         indexes = {
             name: _labels(name, simulation.reader(name)())
             for name, variable in variables.items()
             if variable.kind == "index" and name not in seen
         }
-        while simulation.step < steps and simulation.ctx._stop is None:
+        simulation.collect_stops()
+        while not simulation.has_reached(steps):
             look(diagnostics=False)
             started = time.perf_counter()
-            simulation.advance(simulation.step + 1, no_snapshots)
+            simulation.run_to(simulation.step + 1)
             step_seconds.append(time.perf_counter() - started)
         look(diagnostics=True)
         saved_dims = {dim for each in seen.values() for dim in each.dims or ()}
@@ -106,7 +105,7 @@ def take_first_steps(cohort: Cohort, steps: int) -> FirstSteps:
             with contextlib.suppress(Exception):  # no other part of a run asks for it
                 if (values := np.asanyarray(simulation.reader(name)())).dtype.kind in "biufc":
                     courses[name].add(values)
-        draws = any(drawn_since(simulation.seeded)) if simulation.seeded else False
+        draws = simulation.drawn_globally() is not None
         sizes = [
             value.nbytes // count
             for process in simulation.processes
@@ -115,11 +114,6 @@ def take_first_steps(cohort: Cohort, steps: int) -> FirstSteps:
         ]
         simulation.finalize()
         look(diagnostics=False)
-    except Exception as error:
-        note_moment(error, simulation)
-        raise
-    finally:
-        simulation.abandon()
     # The quickest step, as the first ones may include compiling.
     quickest = min(step_seconds, default=0)
     seconds = setup_seconds + max(quickest - _LOOP_SECONDS, quickest / 4) * spec.clock.steps
@@ -129,7 +123,7 @@ def take_first_steps(cohort: Cohort, steps: int) -> FirstSteps:
         indexes,
         (seconds + _OVERHEAD_SECONDS) / count,
         sum(sizes) + 64,
-        max(piece, 1) if spec.vectorized else 0,
+        max(piece, 1) if simulation.has_member_axis else 0,
         growing,
         dict(courses),
         simulation.ctx._reads_clock,

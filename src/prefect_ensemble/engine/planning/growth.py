@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.changes.format1 import in_format_1
 from prefect_ensemble.engine.planning.watching import is_ignored
+from prefect_ensemble.engine.simulation.kinds import can_continue
 from prefect_ensemble.errors import ACCEPT_CHANGE, OVERWRITE, InputError, Wording
 from prefect_ensemble.format import Fingerprint, Kind, Part, stored
 from prefect_ensemble.io.digests import digest
@@ -68,7 +69,7 @@ def find_changes(experiment: Experiment, catalog: Catalog, extra: Fingerprint) -
     old_order, new_order = [name for name, _ in catalog.states], list(experiment.model.processes)
     if old_order != new_order and sorted(old_order) == sorted(new_order):
         changes.append(Change("the order of the processes", can_be_harmless=False))
-    if catalog.piece and not (experiment.model._vectorized or experiment.model._compiled):
+    if not can_continue(experiment.model, catalog):
         changes.append(
             Change("the model is no longer vectorized or compiled", can_be_harmless=False)
         )

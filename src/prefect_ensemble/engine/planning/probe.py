@@ -12,8 +12,9 @@ from prefect_ensemble.changes.reach import SharedState, plain_values
 from prefect_ensemble.engine.planning.first_steps import FirstSteps, take_first_steps
 from prefect_ensemble.engine.planning.samples import MACHINE, Course, differing
 from prefect_ensemble.engine.running.block import RETRY_PAUSES
+from prefect_ensemble.engine.simulation.cohort import Cohort
 from prefect_ensemble.engine.simulation.global_generators import GlobalGenerators
-from prefect_ensemble.engine.simulation.simulation import Cohort
+from prefect_ensemble.engine.simulation.records import UnsuitableModelError
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.io.backoff import Backoff
@@ -107,6 +108,8 @@ def probe_member(spec: SimulationSpec, member: Members, request: Request) -> Fin
     try:
         with GlobalGenerators(seeds=True):
             return _examine(Cohort(spec, member), request)
+    except UnsuitableModelError:
+        raise
     except (Exception, SystemExit) as error:
         return user_traceback(error)
 

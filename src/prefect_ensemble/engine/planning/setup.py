@@ -10,7 +10,6 @@ import numpy as np
 
 from prefect_ensemble.engine.planning import growth, watching
 from prefect_ensemble.engine.planning.comparison import Comparison, run_probe, with_behaviour
-from prefect_ensemble.engine.planning.compiling import Compilation, compile_model
 from prefect_ensemble.engine.planning.destination import (
     archive_of,
     check_archive,
@@ -33,8 +32,9 @@ from prefect_ensemble.engine.planning.recent_changes import RecentInputs
 from prefect_ensemble.engine.planning.redo import Redo, numbered, rewinds_of, terms_of
 from prefect_ensemble.engine.planning.revision import Revision, grown_catalog, outdated_members
 from prefect_ensemble.engine.planning.sizing import better_blocking
+from prefect_ensemble.engine.simulation.compiled.compilation import Compilation
+from prefect_ensemble.engine.simulation.kinds import compile_if_asked
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
-from prefect_ensemble.engine.start_from.helpers import HiddenByHelperError
 from prefect_ensemble.engine.start_from.origin import origin_of
 from prefect_ensemble.errors import OVERWRITE, InputError
 from prefect_ensemble.format import Fingerprint
@@ -89,7 +89,9 @@ class Setup:
         self._has_checked_origin, self._recent = False, RecentInputs()
         self._prober: Prober = probe_member
         self._findings: Findings | None = None
-        self._compilation: list[Compilation] = []  # a list, which the rounds of a search share
+        self._compilation: list[
+            Compilation | None
+        ] = []  # a list, which the rounds of a search share
         self._compared: tuple[object, Comparison | None] | None = None
         self._is_confirmed, self._said = is_confirmed, set[str]()
 
@@ -142,8 +144,8 @@ class Setup:
         revision, selected = self._with_restarts(revision, comparison), revision.selected
         if revision.cached == (len(revision.status) if selected is None else selected.sum()):
             return revision
-        if revision.spec.compiled:
-            revision.spec.record_fields = self._compile(revision.spec).fields
+        if compilation := self._compile(revision.spec):
+            revision.spec.record_fields = compilation.fields
         runs = [*revision.after.runs, secrets.token_hex(4)]
         return replace(revision, after=revision.after.but(runs=runs))
 
@@ -235,7 +237,7 @@ class Setup:
             after = after.but(accepted_changes=[*after.accepted_changes, record])
         spec = self.spec(experiment, code_may_differ=bool(after.accepted_changes))
         if comparison.seconds_per_member:
-            cost = self._compile(spec) if spec.compiled else comparison
+            cost = self._compile(spec) or comparison
             after = after.but(seconds_per_member=cost.seconds_per_member)
         has_grown = (after.members, after.clock.steps) != (before.members, before.clock.steps)
         after, labels = self._labelled(experiment, after, members, {})
@@ -251,13 +253,8 @@ class Setup:
         if self._origin is None or self._has_checked_origin:
             return
         for member in self._origin.telling_members(self.experiment):
-            outcome = self._prober(
-                self.spec(), self.experiment.members.take([member]), Request(0, 0)
-            )
-            kind, _, reason = (outcome if isinstance(outcome, str) else "").partition(": ")
-            if kind == HiddenByHelperError.__name__:
-                with under(self.study.file), under("start_from"):
-                    raise InputError(reason.partition("\n")[0])
+            with under(self.study.file), under("start_from"):
+                self._prober(self.spec(), self.experiment.members.take([member]), Request(0, 0))
         if self._doubt:
             self._warn(self._doubt)
         self._has_checked_origin = True
@@ -287,7 +284,14 @@ class Setup:
         watched = watching.with_opened(experiment, watched, opened)
         with under(self.study.file):
             check_grids(experiment.model, experiment.inputs, indexes)
-            first = self._compile(spec).costed(findings.first) if spec.compiled else findings.first
+            first = findings.first
+            if cost := self._compile(spec):
+                first = replace(
+                    first,
+                    seconds_per_member=cost.seconds_per_member,
+                    piece=cost.piece,
+                    state_bytes=cost.state_bytes,
+                )
             catalog = design(experiment, first)
         catalog = catalog.but(watched=watched, behaviour=findings.behaviour)
         catalog, labels = self._labelled(experiment, catalog, members, indexes)
@@ -304,11 +308,13 @@ class Setup:
                 f"{catalog.clock.describe(catalog.clock.steps)}, so the inputs must reach that far."
             ) from None
 
-    def _compile(self, spec: SimulationSpec) -> Compilation:
+    def _compile(self, spec: SimulationSpec) -> Compilation | None:
         if not self._compilation:
             members, here = self.experiment.members, self._prober is probe_member
             rows = candidates_among(members)
-            self._compilation.append(compile_model(spec, members, rows, self.study.timeout, here))
+            self._compilation.append(
+                compile_if_asked(spec, members, rows, self.study.timeout, here)
+            )
         return self._compilation[0]
 
     def _labelled(

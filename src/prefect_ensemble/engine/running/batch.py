@@ -2,17 +2,16 @@
 
 import logging
 import time
-from collections.abc import Callable
-from typing import Any
 
 from prefect_ensemble.engine.running.batch_state import BatchState, StopBatch
-from prefect_ensemble.engine.running.block import BlockRun
+from prefect_ensemble.engine.running.block import BlockRunner
 from prefect_ensemble.engine.running.block_commit import BlockCommit
 from prefect_ensemble.engine.running.heartbeat import Heartbeat
+from prefect_ensemble.engine.running.legs import Barriers
 from prefect_ensemble.engine.running.messages import Batch, BatchResult, Plan
 from prefect_ensemble.engine.running.monitor import SideEffectMonitor
+from prefect_ensemble.engine.simulation.cohort import Cohort
 from prefect_ensemble.engine.simulation.global_generators import UnseededDrawError
-from prefect_ensemble.engine.simulation.simulation import Cohort
 from prefect_ensemble.processes.channel import Channel
 from prefect_ensemble.store.arrays import DamagedChunkError
 from prefect_ensemble.store.checkpoints import CheckpointIndex
@@ -20,14 +19,11 @@ from prefect_ensemble.store.pipeline import Pipeline
 from prefect_ensemble.store.table import TableReader
 from prefect_ensemble.store.verify import reset_blocks
 
-MakeBlockRun = Callable[[BatchState, Cohort, BlockCommit], Any]
-"""Gives what steps a block's members when its `run` is called."""
-
 logger = logging.getLogger(__name__)
 
 
 def execute(
-    batch: Batch, plan: Plan, channel: Channel, block_run: MakeBlockRun = BlockRun
+    batch: Batch, plan: Plan, channel: Channel, barriers: type[Barriers] = Barriers
 ) -> BatchResult:
     """Run whatever is pending in the batch's blocks. Calling it again repeats nothing."""
     started = time.monotonic()
@@ -41,7 +37,7 @@ def execute(
     with heartbeat, monitor.watching(), Pipeline() as pipeline:
         for position, block in enumerate(batch.blocks):
             try:
-                _run_block(block_run, shared, Cohort(spec, table.of_block(block)), pipeline, block)
+                _run_block(barriers, shared, Cohort(spec, table.of_block(block)), pipeline, block)
             except StopBatch:
                 shared.result.unfinished = batch.blocks[position:]
                 break
@@ -51,7 +47,7 @@ def execute(
 
 
 def _run_block(
-    block_run: MakeBlockRun, shared: BatchState, cohort: Cohort, pipeline: Pipeline, block: int
+    barriers: type[Barriers], shared: BatchState, cohort: Cohort, pipeline: Pipeline, block: int
 ) -> None:
     writer, plan, was_reset = shared.batch.writer, shared.plan, False
     while True:
@@ -59,7 +55,7 @@ def _run_block(
             commits = BlockCommit(
                 plan, writer, shared.checkpoints, pipeline, block, shared.batch.is_checked
             )
-            block_run(shared, cohort, commits).run()
+            BlockRunner(shared, cohort, commits, barriers(shared, cohort, commits)).run()
             return
         except UnseededDrawError:
             pipeline.drain()

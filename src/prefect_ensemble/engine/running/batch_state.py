@@ -9,19 +9,24 @@ from prefect_ensemble.engine.running.heartbeat import Heartbeat
 from prefect_ensemble.engine.running.messages import Batch, BatchResult, Plan
 from prefect_ensemble.engine.running.monitor import SideEffectMonitor
 from prefect_ensemble.engine.simulation.moments import note_moment
+from prefect_ensemble.engine.simulation.records import UnsuitableModelError
 from prefect_ensemble.engine.simulation.simulation import Simulation
-from prefect_ensemble.model.failures import user_traceback
+from prefect_ensemble.model.failures import Failure, user_traceback
+from prefect_ensemble.processes.signals import shutting_down
 from prefect_ensemble.store.arrays import DamagedChunkError
 from prefect_ensemble.store.checkpoints import CheckpointIndex
 from prefect_ensemble.store.volumes.volume import OwnershipLostError, StorageError, StorageFullError
 
-_NOT_THE_MEMBERS_FAULT = (StorageError, StorageFullError, OwnershipLostError, DamagedChunkError)
+_NOT_THE_MEMBERS_FAULT = (
+    *(StorageError, StorageFullError, OwnershipLostError, DamagedChunkError),
+    UnsuitableModelError,
+)
 
 logger = logging.getLogger(__name__)
 
 
 class StopBatch(BaseException):
-    """Leave the batch, with all work so far committed."""
+    """Leave the batch."""
 
 
 @dataclass
@@ -54,8 +59,10 @@ class BatchState:
             logger.warning("%s", message)
 
 
-def member_error(error: BaseException, shared: BatchState, simulation: Simulation | None) -> str:
-    """The text of an error that a member is to blame for. Any other is raised again."""
+def member_error(
+    error: BaseException, shared: BatchState, simulation: Simulation | None
+) -> Failure:
+    """Describe an error that a member is to blame for. Any other is raised again."""
     is_members = isinstance(error, Exception | SystemExit)
     is_members &= not isinstance(error, _NOT_THE_MEMBERS_FAULT)
     if simulation and is_members:
@@ -65,4 +72,7 @@ def member_error(error: BaseException, shared: BatchState, simulation: Simulatio
     if not is_members:
         raise error
     shared.monitor.files.settle(failed=True)
+    # The signal to stop may have ended a program that the model ran.
+    if shutting_down.is_set():
+        raise StopBatch from None
     return user_traceback(error)

@@ -1,23 +1,22 @@
-"""Running the members of one block: resuming, stepping, checkpointing, isolating and retrying."""
+"""The one runner. It takes a block's members from barrier to barrier, whichever of them fail.
+
+It resumes instances, halves those that fail, retries or replaces bad members, and commits.
+"""
 
 import time
 from collections import deque
-from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 
-from prefect_ensemble.engine.running.batch_state import BatchState, StopBatch, member_error
+from prefect_ensemble.engine.running.batch_state import BatchState, StopBatch
 from prefect_ensemble.engine.running.block_commit import BlockCommit
+from prefect_ensemble.engine.running.instance import Instance
+from prefect_ensemble.engine.running.legs import Barriers, Leg, position_of
 from prefect_ensemble.engine.running.messages import MOST_FAILURES
-from prefect_ensemble.engine.simulation.casting import OutputError
-from prefect_ensemble.engine.simulation.instances import new_recorder, new_simulation
-from prefect_ensemble.engine.simulation.moments import present_step
-from prefect_ensemble.engine.simulation.simulation import Cohort, Simulation
-from prefect_ensemble.engine.simulation.state import UnsavableError, load, save
+from prefect_ensemble.engine.running.stepper import Stepper
+from prefect_ensemble.engine.simulation.cohort import Cohort
 from prefect_ensemble.io.backoff import Backoff
-from prefect_ensemble.model.failures import kind_of
-from prefect_ensemble.store.checkpoints import Saved
+from prefect_ensemble.model.failures import Failure
 from prefect_ensemble.store.status import NO_RESULT, PENDING
 
 ALIKE_FAILURES = 4
@@ -26,250 +25,204 @@ RETRY_PAUSES = (0.1, 30.0)
 """The first and the longest pause, in seconds, before a member is tried again."""
 
 
-class BlockRun:
-    def __init__(self, shared: BatchState, cohort: Cohort, commits: BlockCommit) -> None:
+class BlockRunner:
+    def __init__(
+        self, shared: BatchState, cohort: Cohort, commits: BlockCommit, barriers: Barriers
+    ) -> None:
         self._shared, self._cohort, self._commits = shared, cohort, commits
-        self._plan, self._heartbeat, self._spec = shared.plan, shared.heartbeat, cohort.spec
+        self._barriers, self._in_lockstep = barriers, barriers.in_lockstep
+        self._plan, self._heartbeat, self._result = shared.plan, shared.heartbeat, shared.result
         self._first, self._steps = commits.members.start, cohort.spec.clock.steps
-        self._recorder = new_recorder(cohort, shared.plan.catalog, commits.buffers)
-        self._salvaged: dict[int, int] = {}
+        self._stepper = Stepper(shared, cohort, commits, barriers.in_lockstep)
+        self._instances: list[Instance] = []
+        """Those that have taken the present leg, and have more to take."""
+        self._waiting: deque[Instance] = deque()
+        self._to_retry: list[tuple[Instance, Failure]] = []
 
     def run(self) -> None:
-        result = self._shared.result
-        ran_before = result.computed + result.failed
-        waiting = deque(self._work())
-        if self._commits.start_anew([r for rows in waiting if self._is_new(rows) for r in rows]):
-            self._commit()
-        failures: list[tuple[int, str]] = []
-        while waiting:
-            rows = waiting.popleft()
-            error = self._attempt(rows)
-            if error and len(rows) > 1:
-                # Halving finds a bad member in few tries, and its companions still finish.
-                waiting.extendleft(reversed(self._split(rows, [rows[len(rows) // 2]])))
-            elif error:
-                failures.append((rows[0], error))
-                if self._shared.doubts_model and len(failures) >= ALIKE_FAILURES:
-                    self._retry(failures)
-        self._retry(failures)
-        self._commit(wait=self._plan.checkpoint.every_steps is not None)
-        if self._commits.saw_only_finite_values():
-            block = self._first // self._plan.catalog.block
-            result.finite[block] = result.computed + result.failed - ran_before
+        ran_before = self._result.computed + self._result.failed
+        self._resume()
+        try:
+            for leg in self._barriers.legs(self._instances):
+                self._take(leg)
+                if leg.start < leg.stop and not leg.closes:
+                    self._attend_at_barrier(leg.stop)
+            self._save_all()
+        except StopBatch:
+            if not self._in_lockstep:  # there, only a barrier is a place to stop at
+                self._commit()
+            raise
+        finally:
+            for instance in (*self._instances, *self._waiting):
+                instance.sleep()
+        self._commit(wait=self._in_lockstep or self._plan.checkpoint.every_steps is not None)
+        if not self._in_lockstep and self._commits.saw_only_finite_values():
+            ran = self._result.computed + self._result.failed - ran_before
+            self._result.finite[self._first // self._plan.catalog.block] = ran
 
-    def _is_new(self, rows: Sequence[int]) -> bool:
-        return not self._can_resume(self._commits.groups.get(self._first + rows[0]))
-
-    def _can_resume(self, saved: Saved | None) -> bool:
-        return bool(saved and saved.state and saved.horizon in (-1, self._steps))
-
-    def _work(self) -> list[Sequence[int]]:
-        """The rows of each instance to run: those with a checkpoint, then the new ones."""
-        commits, first, suspects = self._commits, self._first, self._shared.batch.suspects
+    def _resume(self) -> None:
+        """Find the instances to run: those with a checkpoint, then the new ones."""
+        commits, first, plan = self._commits, self._first, self._plan
         wanted = commits.record.status[: len(commits.members)] == PENDING
-        if self._plan.selected is not None:
-            wanted &= self._plan.selected[first : commits.members.stop]
-        for member, error in suspects.condemned.items():
-            if member in commits.members and wanted[member - first]:
-                wanted[member - first] = False
-                self._fail(member - first, error)
-        work: list[Sequence[int]] = []
-        for group in list(commits.groups.values()):
-            rows = [member - first for member in group.members]
-            if any(wanted[row] for row in rows):
+        wanted &= plan.selected[first : commits.members.stop] if plan.selected is not None else True
+        groups = sorted(commits.groups.values())
+        if self._in_lockstep:
+            wanted[:] = True
+            groups = groups if position_of(groups, commits.members, plan.catalog) else []
+        for group in groups:
+            if wanted[rows := [member - first for member in group.members]].any():
                 wanted[rows] = False
-                if commits.is_complete(group):
-                    self._finish(group)
-                else:
-                    work.append(rows)
-        work += self._cohort.pieces(np.flatnonzero(wanted).tolist(), self._plan.catalog.piece or 1)
-        if suspects.cuts:
-            cuts = sorted(member - first for member in suspects.cuts)
-            work = [part for rows in work for part in self._split(rows, cuts)]
-            work = [rows for rows in work if first + rows[0] not in suspects.condemned]
-        return work
+                self._instances.append(Instance(group.members, group))
+        for rows in self._cohort.pieces(np.flatnonzero(wanted).tolist(), plan.catalog.piece or 1):
+            self._instances.append(Instance(tuple([first + row for row in rows])))
+        anew = [
+            member - first
+            for each in self._instances
+            if not (each.saved and (self._stepper.can_resume(each.saved) or self._is_whole(each)))
+            for member in each.members
+        ]
+        if not self._in_lockstep and commits.start_anew(anew):
+            self._commit()
 
-    def _split(self, rows: Sequence[int], cuts: list[int]) -> list[Sequence[int]]:
-        edges = sorted({0, *np.searchsorted(rows, cuts).tolist(), len(rows)})
-        if len(edges) > 2:
-            # The saved state of a vectorized instance cannot be divided, so the parts start anew.
-            self._commits.groups.pop(self._first + rows[0], None)
-        return [rows[start:stop] for start, stop in pairwise(edges)]
+    def _take(self, leg: Leg) -> None:
+        """Take every instance through a leg."""
+        waiting, cuts = self._waiting, self._shared.batch.suspects.cuts
+        waiting.extend(self._instances)
+        self._instances.clear()
+        if self._in_lockstep and leg.closes:
+            self._commits.groups.clear()  # instances may have been divided since
+        while waiting:
+            instance = waiting[0]
+            members = instance.members
+            if len(members) > 1 and instance.awake:
+                instance.save()  # for its halves, should it fail
+            if cuts and (at := [n for n in range(1, len(members)) if members[n] in cuts]):
+                self._split(waiting.popleft(), at)
+                continue
+            known = self._known_failure(instance, leg)
+            error = known or (None if self._is_whole(instance) else self._attempt(instance, leg))
+            waiting.popleft()
+            if not error:
+                self._arrive(instance, leg)
+            elif len(members) > 1:
+                # Halving finds a bad member in few tries, and its companions still finish.
+                self._split(instance, [len(members) // 2])
+            elif self._in_lockstep:
+                self._leave_out(instance, error, leg)
+            elif known:
+                self._fail(instance, error)
+            else:
+                self._to_retry.append((instance, error))
+                if self._shared.doubts_model and len(self._to_retry) >= ALIKE_FAILURES:
+                    self._retry(leg)
+        self._retry(leg)
 
-    def _retry(self, failures: list[tuple[int, str]]) -> None:
-        """One wait serves every failed member, so that many failures do not mean many waits."""
-        backoff = Backoff(*RETRY_PAUSES)
+    def _known_failure(self, instance: Instance, leg: Leg) -> Failure | None:
+        """Give the error of a member that has ended its workers, or is out until it is revived."""
+        suspects, member = self._shared.batch.suspects, instance.members[0]
+        if not self._in_lockstep:
+            return suspects.condemned.get(member)
+        is_out = member not in leg.revived and instance.error
+        return suspects.fatal.get((member, leg.start)) or is_out or None
+
+    def _is_whole(self, instance: Instance) -> bool:
+        """Tell whether only its status is lacking."""
+        return bool(instance.saved and self._commits.is_complete(instance.saved))
+
+    def _attempt(self, instance: Instance, leg: Leg) -> Failure | None:
+        if not self._in_lockstep:
+            if instance.members[0] in self._shared.batch.suspects.cuts:
+                self._commit()  # it may take this process with it
+            if self._heartbeat.alerted:
+                self._stepper.attend()
+        return self._stepper.attempt(instance, leg)
+
+    def _split(self, instance: Instance, cuts: list[int]) -> None:
+        if not self._in_lockstep:
+            # Starting again needs no member axes, which a sweep's model need not make plain.
+            instance.saved = None
+            self._commits.groups.pop(instance.members[0], None)
+        self._waiting.extendleft(reversed(instance.split(cuts)))
+
+    def _arrive(self, instance: Instance, leg: Leg) -> None:
+        if not leg.closes:
+            self._instances.append(instance)
+            return
+        assert instance.saved is not None
+        self._commits.finish(instance.saved)
+        self._result.computed += len(instance.members)
+        self._heartbeat.finished += 0 if self._in_lockstep else len(instance.members)
+        every = None if self._in_lockstep else self._plan.checkpoint.every_steps
+        if every and self._shared.unsaved_steps >= min(every, self._steps):
+            self._commit()
+
+    def _retry(self, leg: Leg) -> None:
+        """Try failed members again. One wait serves them all, so that waits do not add up."""
+        backoff, failures, self._to_retry = Backoff(*RETRY_PAUSES), self._to_retry, []
         for _ in range(self._plan.retries):
             if failures:
                 backoff.wait()
-                failures[:] = [(row, e) for row, _ in failures if (e := self._attempt([row]))]
-        for row, error in failures:
-            self._fail(row, error)
-        failures.clear()
-        if self._shared.doubts_model and self._shared.result.failed >= ALIKE_FAILURES:
-            self._shared.result.gave_up = True
-            self._commit()
+            again, failures = failures, []
+            for instance, _ in again:
+                if error := self._attempt(instance, leg):
+                    failures.append((instance, error))
+                else:
+                    self._arrive(instance, leg)
+        for instance, error in failures:
+            self._fail(instance, error)
+        if self._shared.doubts_model and self._result.failed >= ALIKE_FAILURES:
+            self._result.gave_up = True
             raise StopBatch
 
-    def _attempt(self, rows: Sequence[int]) -> str | None:
-        """Run one instance to its end. Returns the error, if there is one."""
-        heartbeat, member = self._heartbeat, self._first + rows[0]
-        if member in self._shared.batch.suspects.cuts:
-            self._commit()  # it may take this process with it
-        if heartbeat.alerted:
-            self._attend(None, {})
-        saved = self._commits.groups.get(member)
-        heartbeat.begin(member, self._first + rows[-1], saved.step if saved else 0)
-        self._simulation: Simulation | None = None
-        try:
-            self._step_to_end(*self._start(rows, saved))
-        except BaseException as error:
-            simulation = self._simulation
-            step = present_step(simulation) if simulation else NO_RESULT
-            text = member_error(error, self._shared, simulation)
-            if simulation and len(rows) == 1:  # it keeps the snapshots that it took
-                self._salvaged[rows[0]] = self._recorder.salvage(simulation, step)
-            return text
-        finally:
-            heartbeat.rest()
-        self._shared.monitor.files.settle(failed=False)
-        return None
+    def _leave_out(self, instance: Instance, error: Failure, leg: Leg) -> None:
+        """Keep a failed member out until a barrier revives it. After the last, it has failed."""
+        member = instance.members[0]
+        reached = min(max(self._stepper.salvaged.pop(member, NO_RESULT) + 1, leg.start), leg.stop)
+        instance.sleep()
+        instance.fail(leg.stop, error)
+        self._commits.blank(member, reached, leg.stop + leg.closes)
+        if leg.closes:
+            self._commits.save(instance.save()._replace(closed=True))
+            self._count_failure(member, error, leg.stop)
+        else:
+            self._instances.append(instance)
 
-    def _start(
-        self, rows: Sequence[int], latest: Saved | None
-    ) -> tuple[Simulation, dict[int, int]]:
-        """A simulation at its newest usable checkpoint, and the members that it has stopped."""
-        saved, earlier = latest, self._shared.checkpoints.before(latest) if latest else iter(())
-        while saved and self._can_resume(saved):
-            simulation = self._simulation = new_simulation(self._cohort, rows)
-            simulation.initialize()
-            try:
-                load(simulation, saved.state, saved.step)
-            except Exception as error:
-                simulation.abandon()
-                self._shared.warn_once(
-                    f"A checkpoint at step {saved.step} does not load ({type(error).__name__}: "
-                    f"{error}). Its members go back to the one before, or to the start."
-                )
-                saved = next(earlier, None)
-            else:
-                simulation.ctx._reads_clock |= saved.horizon >= 0
-                return simulation, dict(saved.stops)
-        if saved and self._plan.keeps_state:
-            self._shared.warn_once(
-                "Members start again from the beginning, because the model "
-                + ("depends on the whole clock." if saved.state else "cannot be checkpointed.")
-            )
-        simulation = self._simulation = new_simulation(self._cohort, rows)
-        simulation.begin()
-        return simulation, {}
-
-    def _step_to_end(self, simulation: Simulation, stops: dict[int, int]) -> None:
-        recorder, ctx, shared = self._recorder, simulation.ctx, self._shared
-        every, count = self._plan.checkpoint.every_steps, len(simulation.rows)
-        self._heartbeat.follow(ctx)
-        recorder.attach(simulation)
-        if stops:
-            recorder.running = np.array([self._first + row not in stops for row in simulation.rows])
-        while True:
-            if ctx._stop is not None:
-                self._note_stops(simulation, stops)
-            if simulation.step == self._steps or len(stops) == count:
-                break
-            ctx._alert, before = False, simulation.step
-            due = stop = min((before // every + 1) * every, self._steps) if every else self._steps
-            if window := self._commits.window:
-                if before in window.marks:
-                    self._commits.remember(self._saved(simulation, stops, closed=False))
-                stop = min(due, window.next_mark(before))
-            simulation.advance(stop, recorder.takers)
-            shared.unsaved_steps += simulation.step - before
-            self._heartbeat.check_time()
-            if ctx._stop is not None:
-                self._note_stops(simulation, stops)
-            if simulation.step < self._steps and len(stops) < count:
-                recorder.flush()
-                self._attend(simulation, stops, is_due=simulation.step == due)
-        self._close(simulation, stops)
-        if every and shared.unsaved_steps >= min(every, self._steps):
-            self._commit()
-
-    def _note_stops(self, simulation: Simulation, stops: dict[int, int]) -> None:
-        recorder, chosen, simulation.ctx._stop = self._recorder, simulation.ctx._stop, None
-        assert chosen is not None
-        if recorder.running is not None:
-            chosen &= recorder.running
-        members = self._first + np.asarray(simulation.rows)[chosen]
-        stops.update(zip(members.tolist(), simulation.last_steps()[chosen].tolist(), strict=True))
-        if self._spec.vectorized and chosen.any():
-            recorder.take_last(chosen)
-            recorder.running = ~chosen if recorder.running is None else recorder.running & ~chosen
-
-    def _close(self, simulation: Simulation, stops: dict[int, int]) -> None:
-        recorder = self._recorder
-        # Before `finalize`, which may release what a longer clock would need.
-        saved = self._saved(simulation, stops, closed=True)
-        unset = recorder.unset()
-        recorder.take_last(recorder.running)
-        simulation.finalize()
-        recorder.take_finalized(recorder.running)
-        if stops and simulation.ctx._reads_clock:
-            saved = saved._replace(horizon=self._steps)  # it may have been read only just now
-        if unset and (unset := recorder.unset(unset)) and not stops:
-            raise OutputError(
-                f"'{unset[0]}' is saved, but the model never gave it a value. Check its spelling "
-                "where it is assigned, or give it a value in initialize."
-            )
-        self._heartbeat.check_time()
-        self._finish(saved)
-
-    def _attend(
-        self, simulation: Simulation | None, stops: dict[int, int], is_due: bool = False
-    ) -> None:
-        """Between steps or members: take a checkpoint if one is due, and stop if asked to."""
-        under_way = len(simulation.rows) * simulation.step / self._steps if simulation else 0
-        must_stop = self._heartbeat.must_stop(under_way)
-        age = time.monotonic() - self._shared.committed_at
-        if must_stop or is_due or age >= self._plan.checkpoint.every_wall:
-            if simulation and (saved := self._saved(simulation, stops, closed=False)).state:
-                self._commits.save(saved)
-                self._commit()
-                self._heartbeat.saved_step = simulation.step
-                self._heartbeat.report(under_way)
-            else:
-                self._commit()
-        if must_stop:
-            raise StopBatch
-
-    def _saved(self, simulation: Simulation, stops: dict[int, int], *, closed: bool) -> Saved:
-        state = b""
-        if self._plan.keeps_state and self._spec.checkpointable:
-            try:
-                state = save(simulation)
-            except UnsavableError as error:
-                self._shared.warn_once(
-                    f"No checkpoints are taken, because {error}. An interrupted member will start "
-                    "again. To mend that, define save_state and load_state."
-                )
-        members = tuple([self._first + row for row in simulation.rows])
-        horizon = self._steps if simulation.ctx._reads_clock else -1
-        return Saved(members, simulation.step, state, closed, tuple(stops.items()), horizon)
-
-    def _finish(self, group: Saved) -> None:
-        self._commits.finish(group)
-        self._shared.result.computed += len(group.members)
-        self._heartbeat.finished += len(group.members)
-
-    def _fail(self, row: int, error: str) -> None:
-        result = self._shared.result
-        saved = self._commits.groups.get(self._first + row)
-        vouched = saved.step - 1 if saved and self._can_resume(saved) else NO_RESULT
-        self._commits.fail(self._first + row, error, max(self._salvaged.pop(row, vouched), vouched))
-        self._shared.failure_kinds.add(kind_of(error))
-        result.failed += 1
-        if result.failed <= MOST_FAILURES:
-            result.failures[self._first + row] = error
+    def _fail(self, instance: Instance, error: Failure) -> None:
+        member, saved = instance.members[0], instance.saved
+        vouched = saved.step - 1 if saved and self._stepper.can_resume(saved) else NO_RESULT
+        self._count_failure(
+            member, error, max(self._stepper.salvaged.pop(member, vouched), vouched)
+        )
         self._heartbeat.finished += 1
+
+    def _count_failure(self, member: int, error: Failure, last_step: int) -> None:
+        self._commits.fail(member, error, last_step)
+        self._shared.failure_kinds.add(error.kind)
+        self._result.failed += 1
+        if self._result.failed <= MOST_FAILURES:
+            self._result.failures[member] = error
+
+    def _attend_at_barrier(self, step: int) -> None:
+        """Take a checkpoint of all members if one is due, and stop if asked to."""
+        shared, rule, window = self._shared, self._plan.checkpoint, self._commits.window
+        for instance in self._instances if window and step in window.marks else ():
+            self._commits.remember(instance.save())
+        self._heartbeat.finished = len(self._commits.members) * step // (self._steps + 1)
+        must_stop = self._heartbeat.must_stop()
+        is_due = rule.every_steps and step % rule.every_steps == 0
+        if must_stop or is_due or time.monotonic() - shared.committed_at >= rule.every_wall:
+            self._heartbeat.saved_step = step
+            if step not in (self._steps, shared.batch.until):  # a commit follows there anyway
+                self._save_all()
+                self._commit()
+                if must_stop:
+                    raise StopBatch
+
+    def _save_all(self) -> None:
+        if self._instances:
+            self._commits.groups.clear()
+        for instance in self._instances:
+            self._commits.save(instance.save())
 
     def _commit(self, wait: bool = True) -> None:
         self._shared.commit(self._commits, wait)

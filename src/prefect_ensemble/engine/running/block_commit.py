@@ -27,6 +27,7 @@ from prefect_ensemble.store.status import (
 )
 from prefect_ensemble.store.verify import reliance_of
 from prefect_ensemble.study.revision_window import RevisionWindow
+from prefect_ensemble.study.schedules import count_before
 
 
 class BlockCommit:
@@ -112,6 +113,21 @@ class BlockCommit:
         self.record.end_at(self._catalog, row, max(last_step, self._reached[row]))
         self.record.status[row], self.record.error[row] = FAILED, error
         self._has_errors = self._status_changed = self.changed = True
+
+    def blank(self, member: int, first: int, stop: int) -> None:
+        """Leave no value at these steps, where the member's earlier course may have left one."""
+        catalog = self._catalog
+        for name, output in catalog.outputs.items():
+            snapshots = range(stop > catalog.clock.steps)
+            if output.clock:
+                steps = catalog.snapshot_steps[output.clock]
+                is_begun = first > 0 and output.clock in catalog.interval_ends  # and now cut short
+                snapshots = range(
+                    max(count_before(steps, first) - is_begun, 0), count_before(steps, stop)
+                )
+            nothing = catalog.arrays[name].blank(catalog.usual_shape(name))
+            for snapshot in snapshots:
+                self.buffers.write(name, member - self.members.start, snapshot, nothing)
 
     def commit(self, result: BatchResult, *, wait: bool) -> None:
         if self.changed:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.model.code import unpack
+from prefect_ensemble.model.failures import Failure
 from prefect_ensemble.store.arrays import Index
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.checkpoints import CheckpointFile
@@ -81,9 +82,9 @@ class Suspects:
 
     cuts: set[int] = field(default_factory=set)
     """Members that must not share an instance of the model with the one before them."""
-    condemned: dict[int, str] = field(default_factory=dict)
+    condemned: dict[int, Failure] = field(default_factory=dict)
     """Members to be marked failed without being run, with the reason."""
-    fatal: dict[tuple[int, int], str] = field(default_factory=dict)
+    fatal: dict[tuple[int, int], Failure] = field(default_factory=dict)
     """The same by member and step, for a filter, which replaces the member and goes on."""
 
 
@@ -91,7 +92,7 @@ class Batch:
     """Whole blocks for one task to run. No dataclass, so that Prefect does not look inside."""
 
     until: int | None = None
-    """The step of the meeting at which it stops, in an ensemble that a filter updates."""
+    """The analysis step at which it stops, in a distributed filter."""
     is_checked = False
     """Whether this run has already verified the chunks that its blocks go on from."""
     checkpoints: list[CheckpointFile] | None = None
@@ -149,7 +150,7 @@ class BatchResult:
     computed: int = 0
     failed: int = 0
     seconds: float = 0.0
-    failures: dict[int, str] = field(default_factory=dict)
+    failures: dict[int, Failure] = field(default_factory=dict)
     """The first few, each with its traceback."""
     unfinished: list[int] = field(default_factory=list)
     """Blocks that were left, because the batch was asked to stop or gave up."""

@@ -2,23 +2,33 @@
 
 import bisect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.engine.simulation.accumulators import EMPTY, result_of
 from prefect_ensemble.engine.simulation.casting import Caster, OutputError, as_array
-from prefect_ensemble.engine.simulation.simulation import IMMUTABLE, Simulation
+from prefect_ensemble.engine.simulation.pickling import IMMUTABLE
+from prefect_ensemble.engine.simulation.plain import PlainSimulation
+from prefect_ensemble.engine.simulation.simulation import Simulation
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.io.digests import digest
-from prefect_ensemble.store.buffers import BlockBuffers, Rows
+from prefect_ensemble.store.buffers import Rows
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.status import NO_RESULT
 from prefect_ensemble.study.schedules import count_before
 
 Mask = NDArray[np.bool_] | None
 """Some of a simulation's members, or None for all."""
+
+
+class Buffers(Protocol):
+    """Where snapshots go: to a block's chunks, or to the trace of a trial."""
+
+    def write(self, name: str, rows: Rows, snapshot: int, values: NDArray[Any]) -> None: ...
+
+    def write_series(self, name: str, rows: Rows, first: int, values: NDArray[Any]) -> None: ...
 
 
 class _Channel:
@@ -49,7 +59,7 @@ class _Channel:
         for read, caster in self._direct:
             self._recorder.write(caster, self.snapshot, read(), chosen)
 
-    def flush(self, buffers: BlockBuffers, row: int) -> None:
+    def flush(self, buffers: Buffers, row: int) -> None:
         for _, values, caster in self._series:
             if values:
                 buffers.write_series(caster.name, row, self._first, caster.series(values))
@@ -60,7 +70,7 @@ class _Channel:
 class Recorder:
     """Serves the simulations of one block, one after another."""
 
-    def __init__(self, spec: SimulationSpec, catalog: Catalog, buffers: BlockBuffers) -> None:
+    def __init__(self, spec: SimulationSpec, catalog: Catalog, buffers: Buffers) -> None:
         self._spec, self._catalog, self._buffers = spec, catalog, buffers
         casters = {name: Caster(catalog, name) for name in catalog.outputs}
         self._statistics = [casters.pop(name) for name in spec.outputs.statistics]
@@ -83,10 +93,13 @@ class Recorder:
         self.running: Mask = None
 
     def attach(self, simulation: Simulation) -> None:
+        """Record this simulation from its present step on."""
         self._simulation, self.running = simulation, None
+        if simulation.stops and simulation.steps_stopped_members:
+            self.running = ~np.isin(simulation.rows, list(simulation.stops))
         self._flushed_at, rows = simulation.step, simulation.rows
         self._rows: Rows = rows[0]
-        if self._spec.steps_many:
+        if simulation.has_member_axis:
             is_run = rows[-1] - rows[0] + 1 == len(rows)
             self._rows = slice(rows[0], rows[-1] + 1) if is_run else np.array(rows)
         for channel, steps in self._channels:
@@ -99,9 +112,28 @@ class Recorder:
                     "If members have different grids, declare it as index(varies=True), or name "
                     "it in a foreign model's varying_indexes."
                 )
+        self._note_stops()
+
+    def advance(self, stop: int) -> None:
+        """Step towards `stop`, taking snapshots. Call `flush` or `close` before the next call."""
+        self._simulation.ctx._alert = False
+        self._simulation.advance(stop, self.takers)
+        self._note_stops()
+
+    def close(self) -> None:
+        """Take the last snapshots, and finalize the simulation."""
+        unset = self.unset()
+        self.take_last(self.running)
+        self._simulation.finalize()
+        self.take_finalized(self.running)
+        if unset and (unset := self.unset(unset)) and not self._simulation.stops:
+            raise OutputError(
+                f"'{unset[0]}' is saved, but the model never gave it a value. Check its spelling "
+                "where it is assigned, or give it a value in initialize."
+            )
 
     def write(self, caster: Caster, snapshot: int, value: Any, chosen: Mask) -> None:
-        if not self._spec.steps_many:
+        if not self._simulation.has_member_axis:
             self._buffers.write(caster.name, self._rows, snapshot, caster.one(value))
         elif chosen is None:
             values = caster.many(value, len(self._simulation.rows))
@@ -155,12 +187,19 @@ class Recorder:
 
     def unset(self, among: list[str] | None = None) -> list[str]:
         """The saved variables that the model has not assigned."""
+        assert isinstance(self._simulation, PlainSimulation)
         processes, addresses = self._simulation.processes, self._spec.addresses
         return [
             name
             for name in (self._states if among is None else among)
             if not hasattr(processes[addresses[name][0]], addresses[name][1])
         ]
+
+    def _note_stops(self) -> None:
+        chosen = self._simulation.collect_stops()
+        if chosen is not None and self._simulation.steps_stopped_members:
+            self.take_last(chosen)
+            self.running = ~chosen if self.running is None else self.running & ~chosen
 
     def _labels_of(self, index: str) -> Any:
         return self._simulation.reader(index)()

@@ -11,7 +11,11 @@ Address = tuple[int, str]
 """A process's position, and one of its attributes."""
 
 
-class CompileError(InputError):
+class UnsuitableModelError(InputError):
+    """The model cannot do what the study asks. That ends the run, and is no member's fault."""
+
+
+class CompileError(UnsuitableModelError):
     """The model cannot be compiled, whichever member is tried."""
 
 

@@ -55,7 +55,6 @@ class SimulationSpec:
         model = self.model
         remember_secrets(self.fixed)  # here, as every worker makes one
         self.vectorized, self.compiled = model._vectorized, model._compiled
-        self.steps_many = self.vectorized or self.compiled
         self.classes = list(model.processes.values())
         position = {name: number for number, name in enumerate(model.processes)}
         self.addresses = {

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prefect_ensemble.engine.simulation.state import is_same
+from prefect_ensemble.engine.simulation.pickling import is_same
+from prefect_ensemble.engine.simulation.records import UnsuitableModelError
 from prefect_ensemble.engine.simulation.streams import MemberStreams
-from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.context import Context
 from prefect_ensemble.model.process import Process, overrides
 
@@ -26,10 +26,6 @@ _REMEDY = "Define after_start_from(self, ctx), in which to hand on"
 logger = logging.getLogger(__name__)
 
 
-class HiddenByHelperError(InputError):
-    """A helper that is taken over holds a parameter or generator of the other study."""
-
-
 class Doubt(NamedTuple):
     path: str
     is_certain: bool
@@ -37,16 +33,22 @@ class Doubt(NamedTuple):
 
 
 def check_helper(
-    process: Process, name: str, old: Any, saved: Any, is_reseeded: bool, said: set[str]
+    process: type[Process],
+    name: str,
+    old: Any,
+    saved: Any,
+    new: Any,
+    is_reseeded: bool,
+    said: set[str],
 ) -> None:
-    """Before `saved` replaces the attribute. A warning is given once, and added to `said`."""
+    """Refuse a helper that would keep a setting of the other study. `said` has past warnings."""
     is_plain_state = name in process._variables and not _is_object(saved)
-    if is_plain_state or overrides(type(process), "after_start_from"):
+    if is_plain_state or overrides(process, "after_start_from"):
         return
-    what = f"the helper self.{name} of {type(process).__name__} is taken over"
-    for doubt in _doubts(f"self.{name}", old, saved, getattr(process, name, None), is_reseeded):
+    what = f"the helper self.{name} of {process.__name__} is taken over"
+    for doubt in _doubts(f"self.{name}", old, saved, new, is_reseeded):
         if doubt.is_certain:
-            raise HiddenByHelperError(
+            raise UnsuitableModelError(
                 f"{what}, and {doubt.path} would stay that of the other study. {_REMEDY} this "
                 f"member's parameters and ctx.rng, as in {doubt.path} = ..."
             )

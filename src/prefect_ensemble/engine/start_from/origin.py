@@ -3,9 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.engine.simulation.compiled import checkpoint
+from prefect_ensemble.engine.simulation.kinds import can_start_from, kind_of
 from prefect_ensemble.engine.simulation.simulation import Simulation
-from prefect_ensemble.engine.start_from.compiled import take_over_compiled
 from prefect_ensemble.engine.start_from.source import SourceStore
 from prefect_ensemble.engine.start_from.takeover import take_over
 from prefect_ensemble.errors import InputError
@@ -30,18 +29,16 @@ class Origin:
         place = locate(study.locate(study.start_from.store))
         store = self._store = SourceStore(place, experiment)
         self._said: set[str] = set()
-        if (store.catalog.piece > 0) != (model._vectorized or model._compiled):
-            raise InputError(_OTHER_KIND)
         self._refuse_other_model(experiment)
         members, sources = self._matched(experiment)
         self._refuse_ignored(experiment, members, sources)
         sources = np.unique(sources)
         status = read_status(place, store.catalog)[sources]
-        # A vectorized model goes on stepping members that have stopped, so their state is not kept.
-        if not (status == DONE if model._vectorized else is_whole(status)).all():
+        loses_stopped = kind_of(model).runs.steps_stopped_members
+        if not (status == DONE if loses_stopped else is_whole(status)).all():
             raise InputError(f"{place.location} is not finished. Run its study first.")
         for source in sources.tolist():
-            if store.saved(source).state.startswith(checkpoint.MAGIC) != model._compiled:
+            if not can_start_from(model, store.catalog, store.saved(source).state):
                 raise InputError(_OTHER_KIND)
 
     @property
@@ -56,8 +53,7 @@ class Origin:
             for name, each in cohort.labels.items()
         }
         sources = self._store.sources(own, len(rows)).tolist()
-        take = take_over_compiled if simulation.spec.compiled else take_over
-        take(simulation, self._store, sources, self._said)
+        take_over(simulation, self._store, sources, self._said)
 
     def telling_members(self, experiment: Experiment) -> list[int]:
         """A few members that together differ from their sources in all that any member does."""
@@ -92,7 +88,7 @@ class Origin:
                 f"start_from: this study sets '{name}', so the posterior's values of it are not "
                 "used. If that is not meant, remove it from parameters, sweep or sample."
             )
-        if self._store.catalog.is_filtered and assimilation and assimilation.meets_at(0):
+        if self._store.catalog.is_filtered and assimilation and assimilation.is_observed_at(0):
             return (
                 f"start_from: if that store's filter had the observations of {start}, they are "
                 "taken in twice. Let this study's observations begin after that."

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.engine.simulation.simulation import Cohort, Simulation
+from prefect_ensemble.engine.simulation.cohort import Cohort
+from prefect_ensemble.engine.simulation.simulation import Simulation
 from prefect_ensemble.engine.start_from.lineage import Lineage, overridden
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.format import Kind, Part

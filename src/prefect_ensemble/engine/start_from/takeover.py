@@ -1,15 +1,18 @@
-"""Giving a plain or vectorized simulation the state that another study's steps produced."""
+"""Giving a simulation the state that another study's steps produced.
 
-import bisect
-import copy
-from collections.abc import Sequence
+States are taken over, and so are the helpers that the steps changed. A helper or index that no step
+changed follows the new parameters. To tell which is which, twins of the other study's members are
+initialized.
+"""
+
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from prefect_ensemble.engine.simulation.regrouping import Regrouping, first_attributes
-from prefect_ensemble.engine.simulation.simulation import Simulation
-from prefect_ensemble.engine.simulation.state import is_same, read_state
+from prefect_ensemble.engine.simulation.copying import grouped
+from prefect_ensemble.engine.simulation.pickling import is_same
+from prefect_ensemble.engine.simulation.simulation import Simulation, States
 from prefect_ensemble.engine.start_from.helpers import GENERATORS, check_helper
 from prefect_ensemble.engine.start_from.source import SourceStore
 from prefect_ensemble.model.process import Process
@@ -19,127 +22,107 @@ from prefect_ensemble.store.checkpoints import Saved
 def take_over(
     simulation: Simulation, store: SourceStore, sources: list[int], said: set[str]
 ) -> None:
-    """`sources` has a member of the store for each of the simulation's."""
-    saved = {source: store.saved(source) for source in sources}
-    groups = list({group.members[0]: group for group in saved.values()}.values())
-    states, names, initial = zip(
-        *(_inheritance(simulation, store, each) for each in groups), strict=True
-    )
-    instance_of = {group.members[0]: number for number, group in enumerate(groups)}
-    picks = [
-        (instance_of[saved[each].members[0]], bisect.bisect_left(saved[each].members, each))
-        for each in sources
+    """Initialize a simulation, and give each of its members the state of a member of the store."""
+    spec = simulation.spec
+    groups, picks = grouped([(store.saved(source), source) for source in sources])
+    saved, initial = zip(*(_courses(simulation, store, each) for each in groups), strict=True)
+    inherited = [
+        set() if spec.has_hooks[at] else _inherited(process, at, saved, initial)
+        for at, process in enumerate(spec.classes)
     ]
-    regrouped = Regrouping([len(group.members) for group in groups], picks)
-    is_vectorized = simulation.spec.vectorized
-    some = sources[:1] * regrouped.probe_size
-    probe = first_attributes(_twin(simulation, store, some)) if is_vectorized else []
-    is_reseeded = store.catalog.provenance["seed"] != str(simulation.spec.seed)
+    estimated = _estimated(simulation, store, sources)
+    wanted = [names | {n for p, n in estimated if p == at} for at, names in enumerate(inherited)]
+    savers = store.cohort_of(sources[:1], simulation)
+    last, first = (
+        simulation.gather([_only(simulation, each, wanted) for each in states], picks, savers)
+        for states in (saved, initial)
+    )
+    is_reseeded = store.catalog.provenance["seed"] != str(spec.seed)
     simulation.initialize()
-    for position, process in enumerate(simulation.processes):
-        if simulation.spec.has_hooks[position]:
-            process.load_state(states[0][position])
-            continue
-        # A helper that changed in one old instance is taken from all of them.
-        for name in sorted(set().union(*(each[position] for each in names))):
-            values = [each[position].get(name) for each in states]
-            firsts = [each[position].get(name) for each in initial]
-            old, value = (
-                regrouped(each, probe[position].get(name)) if is_vectorized else each[0]
-                for each in (firsts, values)
-            )
-            check_helper(process, name, old, value, is_reseeded, said)
-            setattr(process, name, value)
-    if store.estimated:
-        rows_of = [(states[instance], row) for instance, row in picks]
-        _keep_estimates(simulation, store.estimated, _twin(simulation, store, sources), rows_of)
-    simulation.ctx._is_initializing = True
-    for process in simulation.processes:
-        process.after_start_from(simulation.ctx)
-    simulation.ctx._is_initializing = False
+    own = simulation.export_states()
+    for at, process in enumerate(spec.classes):
+        if spec.has_hooks[at]:
+            simulation.import_process(at, last.processes[at])
+        for name in sorted(inherited[at]):
+            old, value, new = (each.processes[at].get(name) for each in (first, last, own))
+            chosen = np.ones(len(sources), bool)
+            if name not in process._variables or process._variables[name].kind != "state":
+                chosen = simulation.differing(old, value)
+            old, theirs, new = (simulation.share_of(each, chosen) for each in (old, value, new))
+            check_helper(process, name, old, theirs, new, is_reseeded, said)
+            simulation.import_attribute((at, name), value, chosen)
+    for (at, name), chosen in estimated.items():
+        simulation.import_attribute((at, name), last.processes[at][name], chosen)
+    simulation.after_start_from()
 
 
-def _inheritance(
-    simulation: Simulation, store: SourceStore, saved: Saved
-) -> tuple[list[Any], list[set[str]], list[dict[str, Any]]]:
-    """Each process's saved state, the names in it to take over, and what it began with.
-
-    A helper or index that no step changed follows the new parameters, so it is left behind. To
-    tell, a twin is initialized with the old ones.
-    """
-    spec, twin = simulation.spec, _twin(simulation, store, list(saved.members))
+def _courses(simulation: Simulation, store: SourceStore, saved: Saved) -> tuple[States, States]:
+    """Give the states that one instance of the other study ended and began with."""
+    twin = _twin(simulation, store, list(saved.members))
     try:
         twin.initialize()
-        states = read_state(twin, saved.state)[0]
-        names = [
-            set() if spec.has_hooks[position] else _inherited(process, states[position])
-            for position, process in enumerate(twin.processes)
-        ]
-        return states, names, [dict(vars(process)) for process in twin.processes]
+        return twin.read_states(saved, twin), twin.export_states()
     finally:
         twin.abandon()
 
 
 def _twin(simulation: Simulation, store: SourceStore, sources: list[int]) -> Simulation:
-    """These members of the other study, yet to be initialized."""
-    spec, count = simulation.spec, len(sources)
-    twin = Simulation(store.cohort_of(sources, simulation), range(count))
+    """Make these members of the other study, yet to be initialized."""
+    spec = simulation.spec
+    twin = type(simulation)(store.cohort_of(sources, simulation), range(len(sources)))
     for name, value in store.arrays.items():
-        position, attribute = spec.addresses[name]
-        if not spec.has_hooks[position]:
-            own = np.repeat(value[None], count, axis=0) if spec.vectorized else value.copy()
-            setattr(twin.processes[position], attribute, own if own.ndim else own.item())
+        if not spec.has_hooks[spec.addresses[name][0]]:
+            twin.assign(name, np.repeat(value[None], len(sources), axis=0))
     return twin
 
 
-def _inherited(twin: Process, state: dict[str, Any]) -> set[str]:
-    kept = {name for name, value in state.items() if _is_inherited(twin, name, value)}
-    arrays = [state[name] for name in kept if isinstance(state[name], np.ndarray)]
-    # A view must stay one of the array that is taken over, whether or not its values have changed.
-    return kept | {
-        name
-        for name, value in state.items()
-        if isinstance(value, np.ndarray)
-        and name not in twin._variables
-        and any(np.may_share_memory(value, each) for each in arrays)
-    }
+def _only(simulation: Simulation, states: States, names: list[set[str]]) -> States:
+    processes = [
+        state if has_hooks else {name: state.get(name) for name in sorted(wanted)}
+        for state, wanted, has_hooks in zip(
+            states.processes, names, simulation.spec.has_hooks, strict=True
+        )
+    ]
+    return replace(states, processes=processes, statistics={})
 
 
-def _is_inherited(twin: Process, name: str, value: object) -> bool:
-    kind = twin._variables[name].kind if name in twin._variables else "helper"
+def _inherited(
+    process: type[Process], at: int, saved: tuple[States, ...], initial: tuple[States, ...]
+) -> set[str]:
+    """Name what a process takes over. A helper that changed in one instance comes from all."""
+    names = set()
+    for last, first in zip(saved, initial, strict=True):
+        state, began = last.processes[at], first.processes[at]
+        kept = {n for n, value in state.items() if _is_inherited(process, n, value, began.get(n))}
+        arrays = [state[name] for name in kept if isinstance(state[name], np.ndarray)]
+        # A view must stay one of the array that is taken over, even if its values are unchanged.
+        names |= kept | {
+            name
+            for name, value in state.items()
+            if isinstance(value, np.ndarray)
+            and name not in process._variables
+            and any(np.may_share_memory(value, each) for each in arrays)
+        }
+    return names
+
+
+def _is_inherited(process: type[Process], name: str, value: object, initial: object) -> bool:
+    kind = process._variables[name].kind if name in process._variables else "helper"
     if kind == "param" or isinstance(value, GENERATORS):
         return False
-    return kind == "state" or not is_same(value, getattr(twin, name, None))
+    return kind == "state" or not is_same(value, initial)
 
 
-def _keep_estimates(
-    simulation: Simulation,
-    names: list[str],
-    sources: Simulation,
-    saved: Sequence[tuple[list[Any], int]],
-) -> None:
-    """A member that is given its source's first draw takes what the filter has made of it.
-
-    For each member, `saved` has the processes' states in its source's instance, and its row there.
-    Those leave out a parameter that is as it was drawn.
-    """
-    spec = simulation.spec
-    own, theirs = ({(p, at): v for p, at, v in each.settings} for each in (simulation, sources))
-
-    def of_member(value: Any, row: int) -> Any:
-        return value[row] if spec.vectorized and isinstance(value, np.ndarray) else value
-
-    for name in names:
-        position, attribute = address = spec.addresses[name]
-        if spec.classes[position]._why_not_assignable(attribute):
-            continue
-        value = copy.copy(simulation.reader(name)())
-        for number, (states, row) in enumerate(saved):
-            given, drawn = (of_member(each[address], number) for each in (own, theirs))
-            if attribute in states[position] and np.array_equal(given, drawn):
-                estimate = of_member(states[position][attribute], row)
-                if spec.vectorized and isinstance(value, np.ndarray):
-                    value[number] = estimate
-                else:
-                    value = estimate
-        simulation.assign(name, value)
+def _estimated(
+    simulation: Simulation, store: SourceStore, sources: list[int]
+) -> dict[tuple[int, str], Any]:
+    """Find who takes a filter's estimate of each parameter: those given their source's draw."""
+    if not store.estimated:
+        return {}
+    spec, twin, found = simulation.spec, _twin(simulation, store, sources), {}
+    for name in store.estimated:
+        position, attribute = spec.addresses[name]
+        given, drawn = simulation.values(name), twin.values(name)
+        if given.shape == drawn.shape and not spec.classes[position]._why_not_assignable(attribute):
+            found[position, attribute] = (given == drawn).reshape(len(given), -1).all(axis=1)
+    return found

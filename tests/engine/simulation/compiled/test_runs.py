@@ -7,10 +7,10 @@ import xarray as xr
 from prefect_ensemble import InputError
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.running.heartbeat import Heartbeat
+from prefect_ensemble.engine.simulation.cohort import Cohort
 from prefect_ensemble.engine.simulation.compiled.simulation import CompiledSimulation
-from prefect_ensemble.engine.simulation.simulation import Cohort
-from prefect_ensemble.engine.simulation.state import load, save
 from prefect_ensemble.store.catalog import read_catalog
+from prefect_ensemble.store.checkpoints import Saved
 from prefect_ensemble.store.status import DONE, FAILED
 from prefect_ensemble.store.verify import find_faults
 from tests.engine.assimilation.models import Tank, series, tank
@@ -112,7 +112,7 @@ def test_an_assigned_value_is_read_back_and_survives_a_checkpoint():
     first.initialize()
     first.assign("soil__gain", [4.0, 5.0])
     first.assign("soil__water", [[1, 2, 3], [4, 5, 6]])
-    load(second, save(first), 0)
+    second.resume(Saved((0, 3), 0, first.save(), False), 0)
     assert second.reader("soil__gain")().tolist() == [4, 5]
     assert second.reader("soil__total")().tolist() == [6, 15]
     with pytest.raises(TypeError, match="compiled as int64"):

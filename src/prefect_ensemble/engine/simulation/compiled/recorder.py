@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 from prefect_ensemble.engine.simulation.accumulators import result_of
 from prefect_ensemble.engine.simulation.casting import Caster, OutputError
 from prefect_ensemble.engine.simulation.compiled.simulation import CompiledSimulation
-from prefect_ensemble.engine.simulation.recorder import Mask, Recorder
+from prefect_ensemble.engine.simulation.recorder import Buffers, Mask, Recorder
 from prefect_ensemble.engine.simulation.simulation import Simulation
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
-from prefect_ensemble.store.buffers import BlockBuffers
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.status import NO_RESULT
 from prefect_ensemble.study.schedules import count_before
@@ -22,7 +21,7 @@ class CompiledRecorder(Recorder):
 
     _simulation: CompiledSimulation
 
-    def __init__(self, spec: SimulationSpec, catalog: Catalog, buffers: BlockBuffers) -> None:
+    def __init__(self, spec: SimulationSpec, catalog: Catalog, buffers: Buffers) -> None:
         super().__init__(spec, catalog, buffers)
         self._casters = {name: Caster(catalog, name) for name in catalog.outputs}
         self._channels, self.takers = [], [self._write_snapshots]

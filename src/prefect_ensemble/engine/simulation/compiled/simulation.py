@@ -11,19 +11,24 @@ from numpy.typing import NDArray
 
 from prefect_ensemble._compat.numpy import pcg64_memory
 from prefect_ensemble.changes.files import Observer
+from prefect_ensemble.engine.simulation.casting import Caster
+from prefect_ensemble.engine.simulation.cohort import Cohort
+from prefect_ensemble.engine.simulation.compiled.checkpoint import State
 from prefect_ensemble.engine.simulation.compiled.kernel import Kernel
 from prefect_ensemble.engine.simulation.compiled.seeding import seeded_states
 from prefect_ensemble.engine.simulation.compiled.trial import LONGEST_TEXT, Trial
+from prefect_ensemble.engine.simulation.plain import PlainSimulation
 from prefect_ensemble.engine.simulation.records import Address, key_of
-from prefect_ensemble.engine.simulation.simulation import Cohort, Simulation
+from prefect_ensemble.engine.simulation.simulation import Mask, Pick, Simulation, States, Takers
 from prefect_ensemble.engine.simulation.spec import WINDOW, SimulationSpec
-from prefect_ensemble.model.context import Context
+from prefect_ensemble.store.checkpoints import Saved
 from prefect_ensemble.study.identity import keys_of
 from prefect_ensemble.study.schedules import count_before
 
 # Between calls a run hears of timeouts, checkpoints and requests to stop.
 _CALL_SECONDS = 0.02
 _CALL_BYTES = 8_000_000
+_PROGRESS = ("step", "is_stopped", "rng")
 
 _kernels: WeakKeyDictionary[SimulationSpec, Kernel] = WeakKeyDictionary()
 
@@ -41,12 +46,11 @@ def kernel_for(cohort: Cohort) -> Kernel:
 class CompiledSimulation(Simulation):
     """Values have the member axis first. A member that has stopped keeps its state and its step."""
 
+    has_member_axis = True
+
     def __init__(self, cohort: Cohort, rows: Sequence[int]) -> None:
-        spec = self.spec = cohort.spec
-        self.cohort, self.rows, self.step = cohort, rows, 0
-        self.ctx = Context(len(rows), spec.whole_clock, lambda ctx: None)
-        self.ctx.step, self.ctx._reads_clock = 0, spec.spans_clock
-        self.processes, self.settings = [], []
+        super().__init__(cohort, rows)
+        spec, self.ctx.step = self.spec, 0
         self._kernel = kernel_for(cohort)
         self.loop = loop = self._kernel.loop
         self.members: NDArray[Any] = np.zeros(len(rows), loop.dtype)
@@ -66,10 +70,6 @@ class CompiledSimulation(Simulation):
             for name, address in spec.addresses.items()
             if name in spec.model.parameters and name in loop.keys
         }
-
-    @property
-    def has_member_axis(self) -> bool:
-        return True
 
     def field(self, address: Address) -> NDArray[Any]:
         return self.members[key_of(address, self.loop.fields)]
@@ -102,8 +102,15 @@ class CompiledSimulation(Simulation):
 
         return read
 
-    def assign(self, name: str, value: Any) -> None:
-        self.set(self.spec.addresses[name], value)
+    def cast(self, caster: Caster, value: Any) -> NDArray[Any]:
+        return caster.many(value, len(self.rows))
+
+    def values(self, name: str) -> NDArray[Any]:
+        return np.asarray(self.reader(name)())
+
+    def assign(self, name: str, values: NDArray[Any]) -> None:
+        if name in self.loop.keys:  # no method reads the others
+            self.set(self.spec.addresses[name], values)
 
     def set(self, address: Address, value: Any, members: Any = slice(None)) -> None:
         """Refuses a value that the field would not hold whole."""
@@ -117,12 +124,67 @@ class CompiledSimulation(Simulation):
             raise TypeError(f"'{address[1]}' is compiled as {field.dtype}, not {value.dtype}")
         field[members] = value
 
-    def take_over(self, members: NDArray[np.intp], records: NDArray[Any]) -> None:
-        """Give these members the records of others. They keep their random numbers and forcing."""
-        for name in self.loop.dtype.names or ():
-            if not name.startswith(("rng", "case")):
-                self.members[name][members] = records[name]
-        self.members["step"][members] = self.step
+    def save(self) -> bytes:
+        attributes = {at: self.field(at) for at in self._kept_fields()}
+        for address, given in self.given.items():
+            if attributes[address].tobytes() == given.tobytes():
+                del attributes[address]
+        progress = {name: self.members[name] for name in self._progress_fields()}
+        return State(attributes, progress, self.statistics).encode()
+
+    def read_states(self, saved: Saved, saver: Simulation) -> States:
+        assert isinstance(saver, CompiledSimulation)
+        state = State.decode(saved.state)
+        processes = self._by_process(saver.given | state.attributes)
+        return States(len(saver.rows), saved.step, processes, state.statistics, state.progress)
+
+    def export_states(self) -> States:
+        attributes = {at: self.field(at) for at in self._kept_fields()}
+        return States(len(self.rows), self.step, self._by_process(attributes), self.statistics)
+
+    def gather(self, parts: Sequence[States], picks: Sequence[Pick], savers: Cohort) -> States:
+        starts = np.cumsum([0, *(each.count for each in parts)])
+        numbers, rows = np.array(picks).T
+
+        def dealt(values: Sequence[Any]) -> Any:
+            if values[0] is None:
+                return None
+            if isinstance(values[0], dict):
+                return {name: dealt([each[name] for each in values]) for name in values[0]}
+            if isinstance(values[0], tuple | list):
+                return tuple(map(dealt, zip(*values, strict=True)))
+            return np.concatenate(values)[starts[numbers] + rows]
+
+        processes, statistics, generators = dealt(
+            [(each.processes, each.statistics, each.generators) for each in parts]
+        )
+        return States(len(picks), parts[0].step, list(processes), statistics, generators)
+
+    def import_states(self, states: States) -> None:
+        for position, attributes in enumerate(states.processes):
+            for name, values in attributes.items():
+                self.set((position, name), values)
+        for name, (total, tally) in self.statistics.items():
+            total[...], tally[...] = states.statistics[name]
+        for name in ("step", "is_stopped"):
+            self.members[name] = states.generators[name]
+
+    def import_generators(self, states: States) -> None:
+        if "rng" in states.generators and "rng" in self._progress_fields():
+            self.members["rng"] = states.generators["rng"]
+
+    def import_attribute(self, address: Address, value: Any, chosen: Mask) -> None:
+        if value is not None:  # no method reads a parameter that has no field
+            self.set(address, value[chosen], chosen)
+
+    def differing(self, first: Any, second: Any) -> Mask:
+        if first.shape != second.shape:
+            return super().differing(first, second)
+        is_equal = (first == second) | ((first != first) & (second != second))
+        return np.asarray(~is_equal.reshape(len(first), -1).all(axis=1))
+
+    def share_of(self, attribute: Any, chosen: Mask) -> Any:
+        return attribute[chosen]
 
     def skip_random_numbers(self, step: int) -> None:
         bits: Any = self._generator.bit_generator
@@ -135,7 +197,7 @@ class CompiledSimulation(Simulation):
     def last_steps(self) -> NDArray[np.int64]:
         return self.members["step"]
 
-    def advance(self, stop: int, snapshot: Sequence[Callable[[], None]]) -> None:
+    def advance(self, stop: int, snapshot: Takers) -> None:
         spec, kernel, first = self.spec, self._kernel, self.step
         counting, beginning, edge = spec.intervals_at(first)
         for name in beginning:
@@ -154,9 +216,10 @@ class CompiledSimulation(Simulation):
         """Take the snapshots that are due now, and no step."""
         self._call(0, 1, [])
 
-    def interpreted(self, member: int, twin: Simulation | None = None) -> Simulation:
-        """One member as it is now, as an instance of the plain model."""
-        twin, record = twin or Simulation(self.cohort, [self.rows[member]]), self.members[member]
+    def interpreted(self, member: int, twin: PlainSimulation | None = None) -> PlainSimulation:
+        """Give one member as it is now, as an instance of the plain model."""
+        twin = twin or PlainSimulation(self.cohort, [self.rows[member]])
+        record = self.members[member]
         twin.step = int(record["step"])
         for position, attribute in self.loop.fields:
             process, value = twin.processes[position], self.field((position, attribute))[member]
@@ -166,6 +229,21 @@ class CompiledSimulation(Simulation):
             words, spare = pcg64_memory(twin.ctx.rng.bit_generator)
             words[:], spare[:] = record["rng"][:4], record["rng"][4:]
         return twin
+
+    def _kept_fields(self) -> list[Address]:
+        derived = {self.spec.addresses[name] for name in self.loop.diagnostics}
+        return [at for at in self.loop.fields if at not in derived]
+
+    def _progress_fields(self) -> list[str]:
+        return [name for name in _PROGRESS if name in (self.loop.dtype.names or ())]
+
+    def _by_process(self, attributes: dict[Address, NDArray[Any]]) -> list[Any]:
+        """Sort attributes by process, and leave out those that an earlier record alone had."""
+        processes: list[dict[str, Any]] = [{} for _ in self.spec.classes]
+        for (position, name), values in attributes.items():
+            if (position, name) in self.loop.fields:
+                processes[position][name] = values
+        return processes
 
     def _fill(self) -> None:
         spec, cohort, loop = self.spec, self.cohort, self.loop
@@ -240,17 +318,17 @@ class CompiledSimulation(Simulation):
         def up_to_failure(failed: int) -> None:
             advance(failed - first, dts[: failed - first], *arguments)
 
-        def again(twin: Simulation) -> None:
+        def again(twin: PlainSimulation) -> None:
             for name, clock in loop.snapshots.items():
                 if slots[twin.step - first, clock] >= 0:
                     twin.reader(name)()
             if count:
-                twin.advance(twin.step + 1, [lambda: None] * len(spec.snapshot_steps))
+                twin.run_to(twin.step + 1)
 
         self._run(lambda: advance(count, dts, *arguments), again, up_to_failure)
 
     def _run_stage(self, stage: str) -> None:
-        def again(twin: Simulation) -> None:
+        def again(twin: PlainSimulation) -> None:
             twin.ctx.step, twin.ctx.time, twin.ctx.dt = self.spec.moment(twin.step)
             for process in twin.processes[:: -1 if stage == "finalize" else 1]:
                 getattr(process, stage)(twin.ctx)
@@ -264,7 +342,7 @@ class CompiledSimulation(Simulation):
     def _run(
         self,
         call: Callable[[], None],
-        again: Callable[[Simulation], None],
+        again: Callable[[PlainSimulation], None],
         up_to_failure: Callable[[int], None] = lambda step: None,
     ) -> None:
         """Compiled code has no traceback, so a lone member repeats its failure interpreted."""

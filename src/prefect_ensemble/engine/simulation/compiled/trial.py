@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from prefect_ensemble.engine.simulation.cohort import Cohort
+from prefect_ensemble.engine.simulation.plain import PlainSimulation
 from prefect_ensemble.engine.simulation.records import Address, CompileError, Field
-from prefect_ensemble.engine.simulation.simulation import Cohort, Simulation
 
 STEPS = 3
 LONGEST_TEXT = 32
@@ -22,16 +23,15 @@ class Trial:
         """The values before `finalize`."""
         for name in (n for n, each in cohort.members.columns.items() if each.dtype.hasobject):
             raise CompileError(f"In a compiled model '{name}' cannot be both text and numbers.")
-        self._simulation = simulation = Simulation(cohort, [0])
+        self._simulation = simulation = PlainSimulation(cohort, [0])
         self._others: set[Address] = set()
         try:
             self._look()
             simulation.initialize()
             self._look()
             self._refuse_unset()
-            no_snapshots = [lambda: None] * len(spec.snapshot_steps)
-            while simulation.step < min(STEPS, spec.clock.steps) and simulation.ctx._stop is None:
-                simulation.advance(simulation.step + 1, no_snapshots)
+            while not simulation.has_reached(min(STEPS, spec.clock.steps)):
+                simulation.run_to(simulation.step + 1)
                 self._look()
             self.last = {at: np.array(v) for at, v in self._attributes() if at in self.fields}
             for name in spec.outputs.sources:

@@ -1,28 +1,23 @@
 """Compiling a model once, before any worker starts, and measuring what a member then costs."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from prefect_ensemble.engine.planning.first_steps import FirstSteps
+from prefect_ensemble.engine.simulation.cohort import Cohort
 from prefect_ensemble.engine.simulation.compiled.simulation import CompiledSimulation, kernel_for
 from prefect_ensemble.engine.simulation.compiled.trial import STEPS, Trial
 from prefect_ensemble.engine.simulation.records import CompileError, Fields
-from prefect_ensemble.engine.simulation.simulation import Cohort
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.model.failures import user_traceback
 from prefect_ensemble.processes.child import call_in_child
-from prefect_ensemble.store.catalog import Catalog
-from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.members import Members
 
 _LARGEST_PIECE, _PIECE_BYTES = 8192, 8_000_000
 _COMPILING_SECONDS, _MEASURING_SECONDS = 120, 0.01
 _STORING_SECONDS = 1e-6
-# Compiling takes seconds, and gains only where the interpreter takes most of a step.
-_WORTH_SECONDS, _SLOWEST_STEP_SECONDS, _LARGEST_STATE_BYTES = 10, 1e-3, 10_000
 
 
 @dataclass(frozen=True)
@@ -31,15 +26,6 @@ class Compilation:
     seconds_per_member: float
     state_bytes: int
     piece: int
-
-    def costed(self, interpreted: FirstSteps) -> FirstSteps:
-        """The probe runs every model in the interpreter, which shows all but the costs."""
-        return replace(
-            interpreted,
-            seconds_per_member=self.seconds_per_member,
-            state_bytes=self.state_bytes,
-            piece=self.piece,
-        )
 
 
 def compile_model(
@@ -61,18 +47,6 @@ def compile_model(
             return outcome
         errors.append(outcome)
     raise EnsembleError(f"The compiled model failed for each member that was tried.\n{errors[0]}")
-
-
-def would_pay(experiment: Experiment, catalog: Catalog, seconds: float) -> bool:
-    """Whether to suggest compiling, for work that takes this many seconds in all."""
-    model, steps = experiment.model, catalog.clock.steps
-    return (
-        not (experiment.loaded.adapter or model._vectorized or model._compiled)
-        and seconds >= _WORTH_SECONDS
-        and catalog.seconds_per_member < _SLOWEST_STEP_SECONDS * steps
-        and catalog.state_bytes < _LARGEST_STATE_BYTES
-        and all(each.type is not object for each in model.variables.values())
-    )
 
 
 def _compile_or_explain(spec: SimulationSpec, member: Members) -> Compilation | str:
