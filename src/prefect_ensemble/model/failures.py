@@ -48,7 +48,6 @@ def user_traceback(error: BaseException) -> Failure:
     frames = redacted_message("".join(report.format()))
     text = f"{headline}\n{frames[-_LONGEST:]}" if has_more else headline
     text = defused(text.rstrip()).encode(errors="replace").decode()
-    text = f"{headline}\n{''.join(report.format())[-_LONGEST:]}" if has_more else headline
     places = [f"{frame.filename}:{frame.lineno}" for frame in report.stack[-1:]]
     kind = " ".join([type(error).__name__, *places])
     return Failure(text, kind)

@@ -393,7 +393,7 @@ def test_a_vectorized_particle_takes_its_column_of_a_masked_array_that_a_step_ma
 
 
 def test_a_series_with_a_row_for_each_particle_is_refused():
-    with pytest.raises(EnsembleError, match="keeps a Series with a row for each member"):
+    with pytest.raises(EnsembleError, match=r"Summing.sums is a Series.*member_axes"):
         simulate(summing(lambda n: pd.Series(np.zeros(n))))
 
 

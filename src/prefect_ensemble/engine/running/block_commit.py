@@ -111,7 +111,7 @@ class BlockCommit:
         """The buffers have the member's snapshots up to `last_step`."""
         row = member - self.members.start
         self.record.end_at(self._catalog, row, max(last_step, self._reached[row]))
-        self.record.status[row], self.record.error[row] = FAILED, error
+        self.record.status[row], self.record.error[row] = FAILED, str(error)
         self._has_errors = self._status_changed = self.changed = True
 
     def blank(self, member: int, first: int, stop: int) -> None:
