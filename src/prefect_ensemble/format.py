@@ -42,7 +42,8 @@ _FIELDS = {
     "Description": "name work array_size log_folder predecessors keep_script",
 }
 _ADDED = {
-    "Catalog": "watched behaviour nonfinite versions recent_inputs rewinds converts_time",
+    "Catalog": "watched behaviour nonfinite versions recent_inputs rewinds converts_time "
+    "complete_lengths working_block",
     "Variable": "saved read_only",
     "ExternalProgram": "links prepare restart stepped",
     "Behaviour": "mentioned",

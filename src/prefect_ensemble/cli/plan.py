@@ -13,11 +13,13 @@ from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import add_json, add_study, read_study
 from prefect_ensemble.engine.planning.revision import Revision
 from prefect_ensemble.engine.planning.setup import Setup
+from prefect_ensemble.engine.planning.sizing import packed_blocking
 from prefect_ensemble.engine.simulation.kinds import would_pay
 from prefect_ensemble.io.durations import spell_duration
 from prefect_ensemble.io.wording import counted
 from prefect_ensemble.runtime.probing import isolated_prober
 from prefect_ensemble.runtime.queues.script import example_script
+from prefect_ensemble.store.packing import count_files
 from prefect_ensemble.store.place import in_memory
 from prefect_ensemble.study.cluster import Cluster
 
@@ -41,6 +43,8 @@ def execute(arguments: argparse.Namespace) -> int:
         with terminal.progress_bar("Trying the model"):
             revision = setup.decide(isolated_prober(study.timeout))
         catalog, members = revision.after, len(setup.experiment.members)
+        catalog = catalog.but(block=revision.blocking.block) if revision.blocking else catalog
+        packed = packed_blocking(setup.experiment, catalog)
         workers = min(_side_by_side(study.cluster), len(catalog.blocks))
         outputs = [catalog.arrays[name] for name in catalog.outputs]
         continued, to_run = _continued(revision), members - revision.cached
@@ -53,6 +57,8 @@ def execute(arguments: argparse.Namespace) -> int:
             "continued": continued,
             "steps": catalog.clock.steps,
             "bytes": sum(math.prod(array.shape) * array.dtype.itemsize for array in outputs),
+            "files": count_files(catalog),
+            "files_at_end": count_files(catalog, packed.block if packed else None),
             "workers": workers,
             "seconds": work * catalog.seconds_per_member / workers,
         }
@@ -75,6 +81,8 @@ def execute(arguments: argparse.Namespace) -> int:
         seconds = plan["seconds"]
         time = f"about {spell_duration(seconds)}" if seconds >= 1 else "under a second"
         time += f" on {counted(workers, 'worker')}, judged from a few steps, plus Prefect's start"
+        files = f"about {plan['files']:,} files and folders"
+        files += f", packed into about {plan['files_at_end']:,} at the end" if packed else ""
         rows = [
             ("Members", f"{members:,}: {to_run:,} to run{going_on}, {revision.cached:,} cached"),
             ("Varied", ", ".join(varied) or "nothing"),
@@ -83,6 +91,7 @@ def execute(arguments: argparse.Namespace) -> int:
             *(("Observed", f"{name} from {each}") for name, each in setup.observations.items()),
             *(("Output", f"{array.name} ({_sizes(array.dims, array.shape)})") for array in outputs),
             ("Store", f"{plan['store']}, {filesize.decimal(plan['bytes'])} before compression"),
+            ("Files", files),
             ("Time", time),
         ]
         rows += [("Hint", plan["hint"])] if "hint" in plan else []

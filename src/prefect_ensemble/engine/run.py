@@ -24,6 +24,7 @@ from prefect_ensemble.engine.running.messages import (
 )
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.engine.summary import Summary, summarize
+from prefect_ensemble.engine.tidying import tidy
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.store.archive import archive_checkpoints
 from prefect_ensemble.store.catalog import ROOT, disown
@@ -51,7 +52,7 @@ class Run:
         except StorageError as error:
             with under(study.file), under("store"):
                 raise InputError(f"{setup.place.location} cannot be written. {error}") from None
-        self.writer = self._lease.writer
+        self.writer, self._packs = self._lease.writer, keeps_state and not setup.is_round
         try:
             revision = setup.decide()
             self.former = revision.before
@@ -160,6 +161,7 @@ class Run:
         rule = self.study.checkpoint
         if self.to_run:
             self.catalog = record_run(self.writer, self.experiment, self.catalog)
+        self.catalog = tidy(self.writer, self.experiment, self._nonfinite, packs=self._packs)
         return archive_checkpoints(self.writer, self.catalog, rule.keep_last, rule.keep_every)
 
     def summary(self) -> Summary:

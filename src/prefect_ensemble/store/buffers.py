@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -43,23 +43,27 @@ class Reliance:
         snapshots = bisect.bisect_right(self._catalog.snapshot_steps[dim], last_step)
         return -(-snapshots // self._catalog.arrays[output].chunks[1])
 
+    def keys(
+        self, place: Place, output: str, block: int, windows: Iterable[int] | None = None
+    ) -> Iterator[str]:
+        """Yield an output's relied-on chunks. Raises if their lengths are damaged or missing."""
+        catalog, array = self._catalog, self._catalog.arrays[output]
+        for window in range(self.windows(output)) if windows is None else windows:
+            lead = (block, window)[: catalog.leading_axes(output)]
+            extent = _extent(catalog, output, _lengths(place, catalog, output, lead, True))
+            for index in chunk_grid(extent, array.chunks[len(lead) :]):
+                yield array.key(lead + index)
+
     def faults(self, place: Place, block: int) -> Iterator[str]:
         """The relied-on chunks that are damaged or missing."""
         for name in self._catalog.outputs:
-            array = self._catalog.arrays[name]
-            for window in range(self.windows(name)):
-                lead = (block, window)[: self._catalog.leading_axes(name)]
-                try:
-                    extent = _extent(
-                        self._catalog, name, _lengths(place, self._catalog, name, lead)
-                    )
-                except DamagedChunkError:
-                    yield f"the lengths of {array.key(lead)} are damaged"
-                    continue
-                for index in chunk_grid(extent, array.chunks[len(lead) :]):
-                    stored = place.get(key := array.key(lead + index))
-                    if stored is None or without_checksum(stored) is None:
+            try:
+                for key in self.keys(place, name, block):
+                    if (stored := place.get(key)) is None or without_checksum(stored) is None:
                         yield f"{key} is {'missing' if stored is None else 'damaged'}"
+            except DamagedChunkError:
+                key = self._catalog.arrays[name].key([block])
+                yield f"the lengths of {key} are damaged or missing"
 
 
 class _Window:
@@ -182,7 +186,7 @@ class BlockBuffers:
         if is_stored:
             self._pipeline.drain()
         try:
-            lengths = _lengths(place, catalog, name, lead)
+            lengths = _lengths(place, catalog, name, lead, is_stored)
         except DamagedChunkError:
             if is_stored:
                 raise
@@ -228,15 +232,22 @@ class BlockBuffers:
             self._writer.sync()  # lengths must never promise chunks that a power cut lost
             for each, lengths in zip(self._catalog.lengths_of(name), window.lengths, strict=True):
                 self._put_chunk(each, lead, lengths.reshape(each.chunks))
+        elif name in self._catalog.complete_lengths:
+            for each in self._catalog.lengths_of(name):
+                self._put_chunk(each, lead, each.blank())
 
     def _put_chunk(self, array: Array, index: Index, values: NDArray[Any]) -> None:
         self._writer.put(array.key(index), array.encode(values))
 
 
-def _lengths(place: Place, catalog: Catalog, name: str, lead: Index) -> NDArray[np.int64] | None:
+def _lengths(
+    place: Place, catalog: Catalog, name: str, lead: Index, is_relied_on: bool
+) -> NDArray[np.int64] | None:
     """A window's lengths, by dimension, member and snapshot; None if all are usual."""
     arrays = catalog.lengths_of(name)
     chunks = [array.read_chunk(place, lead) for array in arrays]
+    if is_relied_on and name in catalog.complete_lengths and any(c is None for c in chunks):
+        raise DamagedChunkError(f"A chunk of the lengths of '{name}' is missing.")
     if all(chunk is None for chunk in chunks):
         return None
     filled = [

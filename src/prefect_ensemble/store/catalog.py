@@ -84,6 +84,10 @@ class Catalog(BaseModel, frozen=True):
     """Arrays that were added after the run, such as scores."""
     has_leftovers: bool = False
     """Chunks of an earlier layout may still lie about."""
+    complete_lengths: list[str] = []
+    """Outputs whose every chunk has a chunk of lengths. For others, usual lengths are left out."""
+    working_block: int | None = None
+    """If the store has been packed: the smaller block in which its members were computed."""
 
     # Cost
     seconds_per_member: float
@@ -143,6 +147,10 @@ class Catalog(BaseModel, frozen=True):
     def is_filtered(self) -> bool:
         """Whether its members have taken in observations."""
         return Part(Kind.FILTER) in self.fingerprint
+
+    @property
+    def is_packed(self) -> bool:
+        return (self.working_block or self.block) < self.block
 
     @property
     def blocks(self) -> range:

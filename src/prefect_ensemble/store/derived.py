@@ -43,6 +43,11 @@ def read_derived(place: Place, catalog: Catalog) -> dict[str, Derived]:
     return found
 
 
+def members_written(array: Array) -> int:
+    """Return how many members the store had when this array was worked out."""
+    return int(array.attributes.get(_WRITTEN, 0))
+
+
 def replace_derived(writer: Writer, catalog: Catalog, wanted: Mapping[str, Derived]) -> Catalog:
     """Make these the store's derived arrays. One that is unchanged is not written again."""
     for name in wanted.keys() & catalog.arrays.keys() - set(catalog.derived):

@@ -138,8 +138,9 @@ class OutputReader:
 
         snapshots = along(1, axes[1]) if self.clock_dim else 0
         valid = snapshots < along(0, self.snapshots_reached(reach))
+        required = valid.reshape(valid.shape[:lead]) & (self.name in self.catalog.complete_lengths)
         for axis, array in enumerate(self.lengths, lead):
-            lengths = gather(self.place, array, axes[:lead], required=False)
+            lengths = gather(self.place, array, axes[:lead], required)
             valid = valid & (along(axis, axes[axis]) < along(0, lengths))
         return gather(self.place, self.array, axes, valid, skips_the_rest=not raw), valid
 

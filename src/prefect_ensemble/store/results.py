@@ -54,8 +54,9 @@ def open_results(
 def open_place(place: Place, *, grid: bool, mask: bool, **options: Any) -> "xr.Dataset":
     import xarray as xr
 
-    read_catalog(place)
-    dataset: xr.Dataset = xr.open_zarr(place.volume.zarr_store(place.name), **options)
+    from prefect_ensemble.store.vouched_zarr import VouchedStore
+
+    dataset: xr.Dataset = xr.open_zarr(VouchedStore(place, read_catalog(place)), **options)
     # The catalog that came with these arrays: a run may have published another meanwhile.
     catalog = Catalog.model_validate_json(dataset.attrs.pop(CATALOG_ATTRIBUTE))
     for name in {"status", "end_time", *catalog.columns.values()} & dataset.variables.keys():

@@ -7,6 +7,7 @@ from prefect_ensemble.store.arrays import DamagedChunkError, without_checksum
 from prefect_ensemble.store.buffers import Reliance
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.checkpoints import Checkpoint, CheckpointIndex
+from prefect_ensemble.store.losses import Vouched, lost_lengths
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.status import (
     FAILED,
@@ -40,6 +41,8 @@ def find_faults(place: Place, catalog: Catalog) -> Faults:
     for block in catalog.blocks:
         if found := _block_faults(place, catalog, block, checkpoints):
             faults.by_block[block] = found
+    for block, fault in lost_lengths(place, catalog, Vouched(place, catalog)):
+        faults.by_block.setdefault(block, []).append(fault)
     lengths = {array.name for name in catalog.outputs for array in catalog.lengths_of(name)}
     for name in catalog.arrays.keys() - {*catalog.outputs, *STATUS_ARRAYS, *lengths}:
         array = catalog.arrays[name]

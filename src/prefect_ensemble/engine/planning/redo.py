@@ -8,6 +8,7 @@ from prefect_ensemble.engine.planning.comparison import Comparison
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.ranges import parse_ranges
 from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.store.losses import lost_members
 from prefect_ensemble.store.nonfinite import find_nonfinite
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.reader import Mask
@@ -47,6 +48,8 @@ def rewinds_of(
     if comparison.changes and not comparison.experiment.assimilation:
         # Their checkpoints are of the code that made them fail. A filter replaces them instead.
         again |= status[: catalog.members] == FAILED
+    if (lost := lost_members(place, catalog)).any():
+        again |= True if catalog.is_filtered else lost  # a filter's members depend on each other
     rewinds = [(again, 0)] if again.any() else []
     if (step := comparison.rewinds_to) is not None:
         rewinds.append((beyond(place, catalog, step), step))

@@ -64,7 +64,7 @@ def _prepare_existing(
             for name, array in before.arrays.items()
             if name in after.arrays and name not in after.labels
         }
-        after = after.but(arrays=after.arrays | relaid, block=before.block)
+        after = after.but(arrays=after.arrays | relaid, block=before.block, working_block=None)
     return _withdraw_replaced(writer, before, after), after.but(has_leftovers=False)
 
 

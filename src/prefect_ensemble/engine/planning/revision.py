@@ -1,14 +1,14 @@
 """The outcome of set-up: how a store changes, and which of its members are due."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.engine.planning.labels import Labels
 from prefect_ensemble.engine.planning.redo import Rewind
-from prefect_ensemble.engine.planning.sizing import Blocking
+from prefect_ensemble.engine.planning.sizing import Blocking, unpacked_blocking
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.store.catalog import (
     Catalog,
@@ -50,6 +50,14 @@ class Revision:
     def cached(self) -> int:
         whole = is_whole(self.status) & ~self.outdated & ~self.rewound()
         return int(whole.sum() if self.selected is None else whole[self.selected].sum())
+
+    def unpacked(self, experiment: Experiment) -> "Revision":
+        """Divide a packed store into its working blocks again, if there is enough to do."""
+        if not self.after.is_packed:
+            return self
+        to_run = ~is_whole(self.status) | self.outdated | self.rewound()
+        to_run &= True if self.selected is None else self.selected
+        return replace(self, blocking=unpacked_blocking(experiment, self.after, to_run))
 
 
 def grown_catalog(catalog: Catalog, experiment: Experiment, members: int) -> Catalog:

@@ -44,6 +44,7 @@ from prefect_ensemble.store.catalog import (
 )
 from prefect_ensemble.store.lease import refuse_if_in_use
 from prefect_ensemble.store.letter_case import case_clash, refuse_case_clash
+from prefect_ensemble.store.losses import has_lost_an_index
 from prefect_ensemble.store.opened_notes import note_names
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.rewinding import before_rewinding
@@ -61,6 +62,9 @@ logger = logging.getLogger(__name__)
 
 class Setup:
     """A checked study, and the place of its store. Nothing here writes."""
+
+    is_round = False
+    """It continues a search, whose next round will add to the same store."""
 
     def __init__(
         self,
@@ -101,6 +105,7 @@ class Setup:
     def with_members_of(self, study: Study, *, overwrite: bool = False) -> "Setup":
         """For the next round of a search, whose model need not be loaded or probed again."""
         other = copy.copy(self)
+        other.is_round = True
         other.study, other.experiment = study, self.experiment.with_members_of(study)
         other._overwrite, other._accept_change, other._compared = overwrite, False, None
         other._is_confirmed, other._origin = True, origin_of(other.experiment)
@@ -142,6 +147,7 @@ class Setup:
         revision = self._revised(comparison) if comparison else self._fresh()
         self._check_arrays(revision.after)
         revision, selected = self._with_restarts(revision, comparison), revision.selected
+        revision = revision.unpacked(self.experiment)
         if revision.cached == (len(revision.status) if selected is None else selected.sum()):
             return revision
         if compilation := self._compile(revision.spec):
@@ -240,7 +246,10 @@ class Setup:
             cost = self._compile(spec) or comparison
             after = after.but(seconds_per_member=cost.seconds_per_member)
         has_grown = (after.members, after.clock.steps) != (before.members, before.clock.steps)
-        after, labels = self._labelled(experiment, after, members, {})
+        indexes = {}
+        if has_lost_an_index(self.place, before):
+            indexes = run_probe(experiment, spec, self._prober, members, len(members)).first.indexes
+        after, labels = self._labelled(experiment, after, members, indexes)
         status = np.pad(read_status(self.place, before), (0, after.members - before.members))
         blocking = better_blocking(experiment, after) if has_grown else None
         outdated = outdated_members(self.place, before, after, status)

@@ -3,8 +3,12 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.store.packing import files_per_block
 from prefect_ensemble.study.experiment import Experiment
 
 BLOCK_SECONDS = 1.0
@@ -12,8 +16,11 @@ BLOCK_BYTES = 16_000_000
 CHUNK_BYTES = 2_000_000
 LARGEST_CHUNK_BYTES = 256_000_000
 FEWEST_BLOCKS = 8
+MOST_BLOCKS = 4096
+"""Each has files of its own. A queue that is large enough gets more, to keep its workers busy."""
 POOR_BY = 8
 """A store is re-blocked once its layout is this many times off."""
+_FEWEST_PACKED = 64
 _UNDIVIDED_SECONDS = 0.25
 """A round this short ends sooner as one block than shared among workers."""
 
@@ -62,6 +69,39 @@ def better_blocking(experiment: Experiment, catalog: Catalog) -> Blocking | None
     return best if too_small or too_large or too_short else None
 
 
+def packed_blocking(experiment: Experiment, catalog: Catalog) -> Blocking | None:
+    """Choose the layout in which to keep a finished store, if its many small members need one."""
+    files, block = files_per_block(catalog), catalog.block
+    if (
+        catalog.members < _FEWEST_PACKED
+        or len(catalog.blocks) <= FEWEST_BLOCKS
+        or 2 * files <= block
+    ):
+        return None
+    # No larger than it takes, since a chunk that is lost costs all its members.
+    while block < 4 * files:
+        block *= 2
+    outputs = [catalog.arrays[name] for name in catalog.outputs]
+    size = catalog.state_bytes + sum(math.prod(a.shape[1:]) * a.dtype.itemsize for a in outputs)
+    is_fixed = experiment.is_scratch or experiment.assimilation or _chosen_block(experiment)
+    if is_fixed or block * size > BLOCK_BYTES:
+        return None
+    return choose_blocking(experiment, catalog, block)
+
+
+def unpacked_blocking(
+    experiment: Experiment, catalog: Catalog, to_run: NDArray[np.bool_]
+) -> Blocking | None:
+    """Choose the layout in which to compute, if a packed block would hold up other workers."""
+    block = catalog.working_block or catalog.block
+    busiest = np.bincount(np.flatnonzero(to_run) // catalog.block).max(initial=0)
+    # Members that step together could come to span blocks that a later run must part.
+    if busiest <= (0 if catalog.piece else block):
+        return None
+    better = better_blocking(experiment, catalog.but(block=block))
+    return better or choose_blocking(experiment, catalog, block)
+
+
 def _chosen_block(experiment: Experiment) -> int | None:
     chosen = {
         name: encoding.chunks["member"]
@@ -95,9 +135,10 @@ def _best_block(experiment: Experiment, catalog: Catalog) -> int:
         buffered += snapshot_bytes(catalog, name) * min(
             snapshots, 32 if catalog.piece else snapshots
         )
+    most_blocks = max(MOST_BLOCKS, 16 * study.cluster.most_jobs * study.cluster.members_per_job)
     limits = [
         BLOCK_BYTES / buffered,
-        BLOCK_SECONDS / catalog.seconds_per_member,
+        max(BLOCK_SECONDS / catalog.seconds_per_member, members / most_blocks),
         max(2 * members / FEWEST_BLOCKS - 1, min(2 * members - 1, 64) if catalog.piece else 1),
         study.batch_size or math.inf,
     ]

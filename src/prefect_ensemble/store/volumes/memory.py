@@ -62,4 +62,5 @@ class MemoryVolume(Volume):
         from zarr.storage import MemoryStore
 
         contents = {key: self.contents[f"{folder}/{key}"] for key in self.sizes(folder)}
-        return MemoryStore({key: Buffer.from_bytes(data) for key, data in contents.items()})
+        buffers: Any = {key: Buffer.from_bytes(data) for key, data in contents.items()}
+        return MemoryStore(buffers, read_only=True)
