@@ -5,9 +5,11 @@ import datetime
 import getpass
 import json
 import logging
+import math
 import os
 import socket
 import threading
+import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
@@ -17,15 +19,28 @@ import psutil
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.io.backoff import Backoff
 from prefect_ensemble.store.place import Place, Writer
-from prefect_ensemble.store.volumes.volume import Claim
+from prefect_ensemble.store.volumes.volume import Claim, StorageError
 
 LEASE_SECONDS = 60.0
-_WAITING = "Waiting for the store, which is in use by %s."
+_REMINDER_SECONDS = 600.0
+_MOST_REFUSALS = 8
+"""In a row, with no owner to show for them. A rival that has come and gone explains one."""
 logger = logging.getLogger(__name__)
 
 
 class StoreInUseError(InputError):
     pass
+
+
+class _Reminder:
+    """Says whom a wait is for, at its start and then now and again."""
+
+    _due = -math.inf
+
+    def tell(self, owner: str) -> None:
+        if time.monotonic() >= self._due:
+            self._due = time.monotonic() + _REMINDER_SECONDS
+            logger.warning("Waiting for the store, which is in use by %s.", owner)
 
 
 class Lease:
@@ -49,18 +64,25 @@ class Lease:
         self.release()
 
     def _acquire(self, wait: bool) -> None:
-        place, announced, backoff = self.writer.place, False, Backoff(0.1, 2)
+        place, backoff, reminder = self.writer.place, Backoff(0.1, 2), _Reminder()
+        refusals = 0
         while not place.volume.claim(self.writer.grant, _own_record()):
             claim = place.volume.claimant(place.lock)
-            if claim and is_abandoned(claim):
+            if claim and not is_abandoned(claim):
+                if not wait:
+                    raise _in_use(place, claim)
+                refusals = 0
+                reminder.tell(describe(claim))
+            elif (refusals := refusals + 1) > _MOST_REFUSALS:
+                raise StorageError(
+                    f"Its lock, {place.lock}, cannot be taken, though no run holds it. An S3 "
+                    "server must honour conditional writes (If-Match). Upgrade it, or remove the "
+                    "lock before each run."
+                )
+            elif claim:
                 place.volume.revoke(claim.grant)
-            elif claim and not wait:
-                raise _in_use(place, claim)
-            else:
-                if claim and not announced:
-                    logger.info(_WAITING, describe(claim))
-                    announced = True
-                backoff.wait()
+                continue
+            backoff.wait()
 
     def _keep_alive(self) -> None:
         while not self._released.wait(LEASE_SECONDS / 6):
@@ -71,13 +93,11 @@ class Lease:
 
 def wait_until_free(place: Place, meanwhile: Callable[[], object]) -> None:
     """Without taking the store. `meanwhile` may end the wait by raising."""
-    backoff = Backoff(0.1, 2)
-    if owner := current_owner(place):
-        logger.info(_WAITING, owner)
-    while owner:
+    backoff, reminder = Backoff(0.1, 2), _Reminder()
+    while owner := current_owner(place):
+        reminder.tell(owner)
         meanwhile()
         backoff.wait()
-        owner = current_owner(place)
 
 
 def refuse_if_in_use(place: Place) -> None:

@@ -29,6 +29,7 @@ from prefect_ensemble.store.volumes.volume import (
 )
 
 _CLAIM, _GRANTED, _RENEWED = "claim", "granted", "renewed"
+_MOST_ROUNDS = 50
 
 
 class ObjectVolume(Volume):
@@ -71,7 +72,9 @@ class ObjectVolume(Volume):
         if latest and self._stands(f"{lock}/{latest.decode()}"):
             return False
         self.bucket.put(f"{grant}/{_GRANTED}", record)
-        self.bucket.swap(key, token.encode(), tag)
+        if not self.bucket.swap(key, token.encode(), tag) and tag and tag.startswith('"'):
+            # Ceph before 2025 and DigitalOcean Spaces match an ETag only without its quotes.
+            self.bucket.swap(key, token.encode(), tag.strip('"'))
         # Not the swap's own answer: one that was sent twice is refused though it took effect.
         if self.bucket.get(key) == token.encode():
             self._require_conditional_writes(grant)
@@ -126,7 +129,7 @@ class ObjectVolume(Volume):
     ) -> None:
         """Look again after each round: until its marker went, a batch could stage more."""
         maybe_markers: set[str] = set()
-        while True:
+        for _ in range(_MOST_ROUNDS):
             sizes = self.bucket.sizes(folder)
             names = [name for name in sizes if chosen(name) and name not in maybe_markers]
             if not names:
@@ -136,6 +139,10 @@ class ObjectVolume(Volume):
             self.bucket.delete(*(f"{folder}/{name}" for name in names))
             # A console's folder markers are listed as empty objects, which obstore cannot delete.
             maybe_markers.update(name for name in names if not sizes[name])
+        raise StorageError(
+            f"Could not empty {self.bucket.url(folder)}: its keys are still listed after "
+            f"{_MOST_ROUNDS} rounds of deleting them. Check that the server lets you delete."
+        )
 
     def _require_conditional_writes(self, grant: str) -> None:
         key = f"{grant}/{_RENEWED}"
