@@ -42,6 +42,7 @@ HEADINGS = {
     "### Graphs": "Graph",
     "## sweep": "Spacing",
     "## cases": "CasesFile",
+    "### The cases of another store": "CasesStore",
     "## sample": "Sample",
     "## ranges": "Distribution",
     "## start_from": "StartFrom",

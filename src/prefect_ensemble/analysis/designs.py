@@ -6,6 +6,7 @@ import numpy as np
 
 from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.engine.planning.destination import place_of
+from prefect_ensemble.engine.planning.inherited_members import with_stored_cases
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.summary import MembersFailedError
 from prefect_ensemble.errors import InputError
@@ -49,7 +50,10 @@ def search_place(study: Study, search: Search, purpose: str) -> Place:
 def search_space(study: Study, search: Search, parameters: Parameters) -> Space:
     """The ranges of a search, which replace the study's sweep, cases and sample."""
     with under("ranges"):
-        varied = build_members(study, parameters).columns.keys() - {"replicate", *search.ranges}
+        varied = build_members(with_stored_cases(study), parameters).columns.keys() - {
+            "replicate",
+            *search.ranges,
+        }
     space = space_of(study, search, parameters, varied)
     if varied:
         raise InputError(
@@ -65,10 +69,14 @@ def model_parameters(study: Study) -> Parameters:
 
 
 def with_cases(study: Study, cases: Columns, *, keeps_repeats: bool = False) -> Study:
-    """The study with these members in place of its own."""
+    """Give the study with these members in place of its own. Repeats may name their replicate."""
+    rows = as_rows({name: column for name, column in cases.items() if name != "replicate"})
+    if keeps_repeats:
+        rows = Draws(rows)
+        rows.replicates = cases.get("replicate")
     return study.replace(
         parameters={name: value for name, value in study.parameters.items() if name not in cases},
-        cases=(Draws if keeps_repeats else list)(as_rows(cases)) or None,
+        cases=rows or None,
         sweep={},
         sample=None,
         assimilate=None,  # a search judges each member by itself

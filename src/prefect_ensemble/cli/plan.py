@@ -3,25 +3,33 @@
 import argparse
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import filesize
 
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import add_json, add_study, read_study
+from prefect_ensemble.engine.planning.inherited_members import with_stored_cases
 from prefect_ensemble.engine.planning.revision import Revision
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.planning.sizing import packed_blocking
 from prefect_ensemble.engine.simulation.kinds import would_pay
+from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.durations import spell_duration
 from prefect_ensemble.io.wording import counted
+from prefect_ensemble.model.variables import REQUIRED
 from prefect_ensemble.runtime.probing import isolated_prober
 from prefect_ensemble.runtime.queues.script import example_script
 from prefect_ensemble.store.packing import count_files
 from prefect_ensemble.store.place import in_memory
 from prefect_ensemble.study.cluster import Cluster
+from prefect_ensemble.study.members import as_rows, build_members
+from prefect_ensemble.study.study import Study
+
+if TYPE_CHECKING:
+    from prefect_ensemble.analysis.search.search import Search
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +46,8 @@ def execute(arguments: argparse.Namespace) -> int:
     with terminal.results_only() as results:
         study = read_study(arguments)
         nowhere = None if study.store else in_memory("(none given)")
+        searches = _searches(study, arguments.overwrite)
+        study = _with_ranged_values(study, searches)
         setup = Setup(study, nowhere, overwrite=arguments.overwrite)
         setup.check(wait=True)
         with terminal.progress_bar("Trying the model"):
@@ -69,6 +79,9 @@ def execute(arguments: argparse.Namespace) -> int:
         for key, readings in read.items():
             if readings:
                 plan[key] = {name: asdict(reading) for name, reading in readings.items()}
+        if searches:
+            seconds = catalog.seconds_per_member / _side_by_side(study.cluster)
+            plan["searches"] = {key: _plan_of(each, seconds) for key, each in searches.items()}
         if would_pay(setup.experiment, catalog, work * catalog.seconds_per_member):
             plan["hint"] = "compiled = True on the model's processes may make it many times faster"
         if study.cluster.queue_system:
@@ -94,11 +107,63 @@ def execute(arguments: argparse.Namespace) -> int:
             ("Files", files),
             ("Time", time),
         ]
+        rows += [
+            (key.capitalize(), _in_words(each)) for key, each in plan.get("searches", {}).items()
+        ]
         rows += [("Hint", plan["hint"])] if "hint" in plan else []
         print(terminal.table(rows), file=results)
         if "job_script" in plan:
             print(f"\nEach worker's job:\n\n{plan['job_script']}", end="", file=results)
     return 0
+
+
+def _searches(study: Study, overwrite: bool) -> dict[str, "Search[Any] | InputError"]:
+    """Check each of the study's searches. One that is refused does not hinder the study's run."""
+    found: dict[str, Search[Any] | InputError] = {}
+    for section in (
+        key for key in ("calibrate", "sensitivity", "posterior") if getattr(study, key)
+    ):
+        from prefect_ensemble.analysis.searches import check_search
+
+        try:
+            placed = study.replace(store=study.store or f"{study.name}.zarr")
+            found[section] = check_search(section, placed, overwrite=overwrite)
+        except InputError as error:
+            found[section] = error
+    return found
+
+
+def _with_ranged_values(study: Study, searches: Mapping[str, "Search[Any] | InputError"]) -> Study:
+    """Give a value from its range to each parameter that has none outside the searches."""
+    for search in (each for each in searches.values() if not isinstance(each, InputError)):
+        declared = search.experiment.model.parameters
+        given = build_members(with_stored_cases(study), declared).columns.keys() | study.parameters
+        drawn = {
+            name: value
+            for name, value in as_rows(search.trial_cases)[0].items()
+            if name in declared and name not in given and declared[name].default is REQUIRED
+        }
+        study = study.replace(parameters=study.parameters | drawn)
+    return study
+
+
+def _plan_of(search: "Search[Any] | InputError", seconds_per_run: float) -> dict[str, Any]:
+    if isinstance(search, InputError):
+        return {"refused": str(search)}
+    return {
+        "method": search.method,
+        "runs": search.expected_runs,
+        "is_estimate": search.is_open_ended,
+        "seconds": search.expected_runs * seconds_per_run,
+    }
+
+
+def _in_words(plan: Mapping[str, Any]) -> str:
+    if "refused" in plan:
+        return f"would be refused: {plan['refused']}"
+    time = f"about {spell_duration(plan['seconds'])}" if plan["seconds"] >= 1 else "under a second"
+    count = f"{'roughly' if plan['is_estimate'] else 'at most'} {counted(plan['runs'], 'run')}"
+    return f"{count} by {plan['method']}, with {time} of computing"
 
 
 def _continued(revision: Revision) -> int:

@@ -9,16 +9,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.io.numbers import as_number
 from prefect_ensemble.model.variables import REQUIRED, Variable
 from prefect_ensemble.study.inputs.case_table import CasesFile, read_case_table
 from prefect_ensemble.study.inputs.reading import Reading
-from prefect_ensemble.study.section import under
+from prefect_ensemble.study.options import PathText
+from prefect_ensemble.study.section import Section, under
 from prefect_ensemble.study.study import Study
 
 _NAME = re.compile(r"(.*[\W_])?(name|label|id)|case|scenario|run|experiment", re.IGNORECASE)
+
+
+class CasesStore(Section):
+    """The members of another store, such as a posterior's, to run again with other settings."""
+
+    store: PathText = Field(
+        description="That store's path or URL. Its varied parameters are taken, apart from those "
+        "that this study sets or sweeps. Its fixed ones are not."
+    )
 
 
 class Cases(NamedTuple):

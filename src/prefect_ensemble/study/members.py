@@ -83,6 +83,9 @@ class Members:
 class Draws(list[dict[str, Any]]):
     """Cases of equal weight. One that repeats another is kept, as a further replicate."""
 
+    replicates: NDArray[np.intp] | None = None
+    """The replicate of each, where that has been chosen."""
+
 
 def as_rows(columns: Columns) -> list[dict[str, Any]]:
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
@@ -130,7 +133,10 @@ def build_members(study: Study, parameters: Parameters) -> Members:
             if given.setdefault(name, section) != section:
                 raise InputError(f"'{name}' is in both {given[name]} and {section}. Keep one.")
     if isinstance(study.cases, Draws):
-        factors[0][1][_REPEAT] = earlier_copies(keys_of(factors[0][1], len(study.cases)))
+        repeats = study.cases.replicates
+        if repeats is None:
+            repeats = earlier_copies(keys_of(factors[0][1], len(study.cases)))
+        factors[0][1][_REPEAT] = repeats
     tables = [_distinct(columns, labels if key == "cases" else {}) for key, columns in factors]
     crossed = _cross([*tables, {"replicate": np.arange(study.replicates)}])
     if _REPEAT in crossed:

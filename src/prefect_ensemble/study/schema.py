@@ -12,6 +12,7 @@ from pydantic_core import core_schema
 
 from prefect_ensemble.graph.options import ReadOptions, RedisOptions
 from prefect_ensemble.io.tables.options import TableFormat
+from prefect_ensemble.study.cases import CasesStore
 from prefect_ensemble.study.inputs.case_table import CasesFile
 from prefect_ensemble.study.inputs.spec import InputSpec
 from prefect_ensemble.study.notation import SPACINGS, listed
@@ -69,7 +70,7 @@ class _AsTyped(GenerateJsonSchema):
 
 
 def study_schema() -> Schema:
-    models = Study, InputSpec, CasesFile, TableFormat, ReadOptions, RedisOptions
+    models = Study, InputSpec, CasesFile, CasesStore, TableFormat, ReadOptions, RedisOptions
     _, generated = models_json_schema(
         [(model, "validation") for model in models], schema_generator=_AsTyped
     )
@@ -109,6 +110,7 @@ def _describe_open_values(sections: dict[str, Schema]) -> None:
     key("Study", "cases")["anyOf"] = [
         {"type": ["string", "array", "null"], "items": {"type": "object"}},
         _reference("CasesFile"),
+        _reference("CasesStore"),
     ]
 
 

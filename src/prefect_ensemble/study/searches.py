@@ -123,6 +123,12 @@ class Posterior(Search):
         description="The most runs of the model, the final members included. By default `smc` "
         "has no limit, and the other methods have 300, or more if `members` needs that.",
     )
+    particles: Count | None = Field(
+        None,
+        ge=1,
+        description="For `smc` on a model that draws random numbers, the paths over which each "
+        "likelihood is averaged. By default some trial runs choose it.",
+    )
 
 
 class Sensitivity(Search):

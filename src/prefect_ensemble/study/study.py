@@ -86,7 +86,7 @@ class Study(Section, metaclass=OwnMethodsOnly):
         None,
         description="Members that you list one by one, as in "
         "`[{rate: 0.1}, {rate: 0.5, depth: 2}]`, or a table's file with a row for each. From "
-        "Python, a DataFrame will do.",
+        "Python, a DataFrame will do. `{store: other.zarr}` takes that store's members.",
     )
     sample: Sample | None = Field(
         None,

@@ -24,9 +24,11 @@ from prefect_ensemble.analysis.search.coordinates import every_point, points_of
 from prefect_ensemble.analysis.search.driver import ArrayFit, Driver
 from prefect_ensemble.analysis.search.journal import KNOWN, Entry, Evaluation, Journal
 from prefect_ensemble.analysis.search.measures import Measures
+from prefect_ensemble.analysis.search.noise import Trials
 from prefect_ensemble.analysis.search.objectives import Objectives
 from prefect_ensemble.analysis.search.result import SearchResult, Table
 from prefect_ensemble.analysis.search.search import MOST_VALUES, Search
+from prefect_ensemble.engine.planning.inherited_members import with_stored_cases
 from prefect_ensemble.errors import EnsembleError, InputError, suggest
 from prefect_ensemble.io.digests import digest
 from prefect_ensemble.io.wording import counted, with_units
@@ -204,6 +206,12 @@ class Calibrator(Search[CalibrationResult]):
         for entry, evaluation in driver.run(self._rounds_of(problem)):
             tried.append((entry, replace(evaluation, values=None)))
             losses = objectives.losses(evaluation.measured)[:, 0]
+            if driver.rounds == 1:
+                self._refuse_one_path(
+                    _take(entry.cases, losses.argsort()[:1]),
+                    evaluation,
+                    self._trials(journal, runner),
+                )
             if losses.min() < least:
                 least, best = (
                     losses.min(),
@@ -303,6 +311,17 @@ class Calibrator(Search[CalibrationResult]):
             found += rows[np.sort(np.unique(members[rows], return_index=True)[1])].tolist()
         return np.array(found)
 
+    def _refuse_one_path(self, case: Columns, found: Evaluation, trials: Trials) -> None:
+        """Refuse to take one path of a noisy model for its likelihood."""
+        is_at_risk = LIKELIHOOD in self.objectives.measures and self.study.replicates == 1
+        is_cheap = 2 * found.seconds <= self.study.watch.repeat_within
+        if is_at_risk and is_cheap and trials.are_noisy(case):
+            raise InputError(
+                "calibrate.objective: the model draws random numbers, so one run does not give the "
+                "likelihood of its parameters. Add replicates, as in replicates: 100, and each "
+                "likelihood is the mean of that many."
+            )
+
     def _refuse_unranged_scales(self) -> None:
         priors = self.study.posterior.ranges if self.study.posterior else {}
         for name in self._in_errors & priors.keys() - self._spec.ranges.keys():
@@ -324,7 +343,7 @@ def _with_range_for_each(study: Study, spec: Calibration) -> Calibration:
     if (name := spec.for_each) is None:
         return spec
     parameters = model_parameters(study)
-    columns = build_members(study, parameters).columns
+    columns = build_members(with_stored_cases(study), parameters).columns
     with under("calibrate.for_each"):
         if name in spec.ranges:
             raise InputError(f"'{name}' has a range too. Remove one of the two.")

@@ -67,6 +67,8 @@ class Driver:
     budget: float = math.inf
     final: Evaluator | None = None
     """For a posterior's own members, whose rounds must be as the method expects them."""
+    with_paths: Callable[[Columns], Columns] | None = None
+    """Chooses the replicate of each of those members, if the model draws random numbers."""
     history: str = ""
     """A digest of all that has led to the next round, apart from the journal's subject."""
     measures_again: int = 0
@@ -116,6 +118,9 @@ class Driver:
         proposed = replace(proposed, after=self.history, is_final=asked.is_final)
         entry = self._recall(proposed, evaluator) or proposed
         runs = evaluator.count_runs(entry.cases)
+        if chooses_paths := self.with_paths if entry.is_final else None:
+            runs *= 1 + self.evaluator.study.replicates
+            asked = replace(asked, expected=None)
         if self.runs + runs > self.budget:
             raise EnsembleError(
                 f"The search has used {self.runs:,} runs of its budget of {self.budget:,}, and "
@@ -123,6 +128,8 @@ class Driver:
                 "choose a method that needs fewer runs."
             )
         if entry is proposed:
+            if chooses_paths:
+                entry = replace(entry, cases=chooses_paths(entry.cases))
             self.journal.write(self.rounds, entry)
         if (evaluation := entry.evaluation) is None:
             with as_part(self.runs, max(self.expected_runs, self.runs + runs + 1)):
@@ -171,7 +178,7 @@ class Driver:
 
 _UNSTEADY = (
     "If the model has changed, start again with --overwrite. If it draws random numbers, draw them "
-    "from ctx.rng and set posterior.particles."
+    "from ctx.rng."
 )
 
 

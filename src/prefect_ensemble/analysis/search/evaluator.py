@@ -22,7 +22,7 @@ from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.status import PENDING, is_whole, read_status
 from prefect_ensemble.store.table import read_members
 from prefect_ensemble.study.experiment import Experiment
-from prefect_ensemble.study.identity import find
+from prefect_ensemble.study.identity import earlier_copies, find, keys_of
 from prefect_ensemble.study.members import Columns, Members
 from prefect_ensemble.study.observations.matched import Positions
 from prefect_ensemble.study.study import Study
@@ -150,14 +150,21 @@ class Evaluator:
 
     def count_runs(self, cases: Columns, among: np.ndarray | slice = slice(None)) -> int:
         """Count the members that some cases, or a selection of them, come to."""
-        members = self._members_of({name: column[among] for name, column in cases.items()})
-        if self.keeps_repeats or not len(members):
-            return len(members)
-        return int(np.unique(members.keys(), axis=1).shape[1])
+        copies = self.earlier_copies(cases)[among]
+        return (
+            int(len(copies) if self.keeps_repeats else (copies == 0).sum()) * self.study.replicates
+        )
 
-    def scratch(self, place: Place, variables: Collection[str], *, grows: bool) -> "Evaluator":
+    def earlier_copies(self, cases: Columns) -> Positions:
+        """Count how often the member of each case has come before."""
+        return earlier_copies(keys_of(self._of_model(cases), len(next(iter(cases.values())))))
+
+    def scratch(
+        self, place: Place, variables: Collection[str], replicates: int, *, grows: bool
+    ) -> "Evaluator":
         """Make an evaluator for the same study, whose store has only these outputs."""
         study = _with_outputs(self.study, self.setup.experiment, sorted(variables))
+        study = study.replace(replicates=replicates, noise="independent")
         accepts = grows and self.accept_change
         return Evaluator(study, place, self.scales, grows, is_scratch=True, accept_change=accepts)
 

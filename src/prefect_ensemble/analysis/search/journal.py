@@ -32,6 +32,7 @@ _SUBJECT = "subject.json"
 _WATCHED = "watched.json"
 # The arrays that are no parameters have this before their names.
 _OURS = "@"
+_OF_HEADER = ("subject", "method", "accepted", "particles")
 _OF_PROPOSAL = ("points", "allowed", "after", "is_final")
 _OF_EVALUATION = ("measured", "members", "values", "store", "seconds", "failure")
 
@@ -74,6 +75,8 @@ class Header:
     method: str = "smc"
     accepted: int = 0
     """The rounds that were there when a change to the model was last accepted."""
+    particles: int = 1
+    """The paths over which a posterior averages each likelihood."""
 
 
 def read_header(place: Place) -> Header | None:
@@ -85,7 +88,7 @@ def read_header(place: Place) -> Header | None:
     if stored["format"] == 1:
         return Header(stored["subject"])
     require_format(place.location, stored["format"], FORMAT_VERSION)
-    return Header(stored["subject"], stored["method"], stored["accepted"])
+    return Header(**{name: stored[name] for name in _OF_HEADER})
 
 
 def read_watched(place: Place) -> Watched | None:
@@ -109,7 +112,7 @@ class Journal:
         writer.sync()
 
     def declare(self, header: Header) -> None:
-        fields = {"subject": header.subject, "method": header.method, "accepted": header.accepted}
+        fields = {name: getattr(header, name) for name in _OF_HEADER}
         self._put(_SUBJECT, json.dumps({"format": FORMAT_VERSION} | fields).encode())
 
     def watch(self, watched: Watched) -> None:

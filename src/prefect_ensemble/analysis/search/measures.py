@@ -59,13 +59,10 @@ class Measures:
 
     def average(self, measured: Floats) -> Floats:
         """Average over the replicates. Of likelihoods it is the mean, not that of their logs."""
-        from scipy.special import logsumexp
-
         means = measured.mean(axis=1)
-        if LIKELIHOOD in self.wanted and (count := measured.shape[1]) > 1:
-            logs = measured[:, :, (column := self.wanted.index(LIKELIHOOD))]
-            total = logsumexp(np.where(np.isnan(logs), -np.inf, logs), axis=1)
-            means[:, column] = np.where(np.isnan(logs).all(axis=1), np.nan, total - np.log(count))
+        if LIKELIHOOD in self.wanted:
+            column = self.wanted.index(LIKELIHOOD)
+            means[:, column] = mean_likelihood(measured[:, :, column])
         return np.asarray(means)
 
     def values(self, place: Place, members: Positions, runner: AnalysisRunner) -> Floats:
@@ -146,6 +143,12 @@ class Measures:
                 opened = compare(self.home, read_catalog(self.home), spec, self.study.folder)
                 found |= {_key(each): each for each in opened if _key(each) in scored}
         return found
+
+
+def mean_likelihood(logs: Floats) -> Floats:
+    """Give the log of each row's mean likelihood. A failed path has none, and all give NaN."""
+    total = np.logaddexp.reduce(np.where(np.isnan(logs), -np.inf, logs), axis=1)
+    return np.where(np.isnan(logs).all(axis=1), np.nan, total - np.log(logs.shape[1]))
 
 
 def _key(comparison: Comparison) -> tuple[str, str]:

@@ -3,15 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
 from prefect_ensemble.analysis.designs import beside, model_parameters, search_place, search_space
 from prefect_ensemble.analysis.runner import AnalysisRunner
+from prefect_ensemble.analysis.scoring.likelihood import sets_with_errors
 from prefect_ensemble.analysis.search.driver import Driver
 from prefect_ensemble.analysis.search.evaluator import Evaluator
 from prefect_ensemble.analysis.search.journal import Header, Journal, read_header
+from prefect_ensemble.analysis.search.noise import Trials
 from prefect_ensemble.analysis.search.result import SearchResult
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.digests import digest
@@ -47,7 +50,8 @@ class Search(ABC, Generic[Result]):
     """What a study without that key is asked for."""
     method: str
     expected_runs: int
-    """The most that it takes, or an estimate where it has no budget."""
+    """The most that it takes, or an estimate if it is open-ended."""
+    is_open_ended = False
     experiment: Experiment
 
     def __init__(
@@ -117,6 +121,15 @@ class Search(ABC, Generic[Result]):
         for name in self._in_errors & cases.keys():
             if ends[name].dtype.kind not in "iuf" or ends[name].ndim > 1 or (ends[name] < 0).any():
                 raise InputError(f"'{name}' is the scale of an error. Give it a prior above 0.")
+
+    def _scratch(self, name: str, replicates: int, *, grows: bool = False) -> Evaluator:
+        """Make an evaluator for a store in the journal's folder, with few outputs."""
+        place = self._rounds.locate(f"{self._rounds.location}/{name}")
+        compared = {each for spec in sets_with_errors(self.study) for each in spec.compare}
+        return self._evaluator.scratch(place, compared, replicates, grows=grows)
+
+    def _trials(self, journal: Journal, runner: AnalysisRunner) -> Trials:
+        return Trials(self.study, partial(self._scratch, "trial.zarr"), journal.writer, runner)
 
     def _generator(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.study.seed, purpose])
@@ -190,6 +203,7 @@ class Search(ABC, Generic[Result]):
     def _declare(self, journal: Journal, subject: dict[str, str], **fields: Any) -> None:
         header = replace(self._header or Header({}), subject=subject, method=self.method, **fields)
         journal.declare(header)
+        self._header = header
 
     def _outcome(self, driver: Driver, computed_before: int) -> dict[str, Any]:
         """Give the fields that every result has, apart from its members and warnings."""

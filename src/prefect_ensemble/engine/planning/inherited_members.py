@@ -1,17 +1,55 @@
-"""A forecast from a posterior or from a filter's store has its members, without listing them."""
+"""Members that a study takes from another store, without listing them."""
+
+from collections.abc import Mapping
+
+import numpy as np
 
 from prefect_ensemble.engine.start_from.lineage import set_by
-from prefect_ensemble.store.catalog import find_catalog
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.store.catalog import find_catalog, read_catalog
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.store.posterior import is_posterior
+from prefect_ensemble.store.status import FAILED, PENDING, read_status
 from prefect_ensemble.store.table import read_members
+from prefect_ensemble.study.cases import CasesStore
+from prefect_ensemble.study.identity import first_of_each, keys_of
 from prefect_ensemble.study.members import Draws, as_rows
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
 
 
+def with_stored_cases(study: Study) -> Study:
+    """List the members of the store that `cases` names, less the parameters that the study sets."""
+    if not (isinstance(study.cases, Mapping) and "store" in study.cases):
+        return study
+    with under(study.file), under("cases"):
+        place = locate(study.locate(CasesStore.model_validate(dict(study.cases)).store))
+        catalog = read_catalog(place)
+        members, status = read_members(place, catalog), read_status(place, catalog)
+        if (status == PENDING).any():
+            raise InputError(f"{place.location} is not finished. Run its study to the end first.")
+        given = set_by(study)
+        columns = {name: column for name, column in members.columns.items() if name not in given}
+        if is_posterior(catalog):
+            rows = np.flatnonzero(status != FAILED)  # those are no draws
+        else:
+            rows = first_of_each(keys_of(columns, len(members)))
+        del columns["replicate"]
+        if not columns:
+            raise InputError(
+                f"the members of {place.location} differ in no parameter that this study leaves "
+                "open. Remove those from parameters and sweep, or remove this key."
+            )
+    kept = slice(None) if rows is None else rows
+    return study.replace(cases=Draws(as_rows({k: v[kept] for k, v in columns.items()})))
+
+
 def with_inherited_members(study: Study) -> Study:
-    """As it is, unless it starts from such a store and does not choose among the members itself."""
+    """Give a forecast the members of the posterior or filter that it starts from.
+
+    A study that lists its cases, or names a store for them, chooses for itself.
+    """
+    study = with_stored_cases(study)
     if not study.start_from or study.cases is not None:
         return study
     with under(study.file), under("start_from"):
@@ -20,6 +58,8 @@ def with_inherited_members(study: Study) -> Study:
     if catalog is None or not (is_posterior(catalog) or catalog.is_filtered):
         return study
     given, members = set_by(study), read_members(place, catalog)
+    if is_posterior(catalog) and study.start_from.member is None:
+        members = members.take(read_status(place, catalog) != FAILED)
     columns = {k: v for k, v in members.columns.items() if k not in {"replicate", *given}}
     if (member := study.start_from.member) is not None:
         # An estimate goes with the first draw that names its member.

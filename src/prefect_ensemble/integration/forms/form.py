@@ -8,6 +8,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from prefect_ensemble.engine.planning.inherited_members import with_stored_cases
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.integration.forms.fields import (
     ParameterField,
@@ -50,7 +51,7 @@ class Form:
         check: Callable[[Study], Outline] = prepare,
     ) -> None:
         """`advances` is for a study whose one store is moved forward, run after run."""
-        self._study, self._advances, experiment = study, advances, check(study)
+        self._study, self._advances, experiment = study, advances, check(with_stored_cases(study))
         self._clock, self._parameters = experiment.clock, experiment.model.parameters
         for name in set(free_text) - experiment.model.parameters.keys():
             known = experiment.model.parameters

@@ -2,8 +2,9 @@
 
 import logging
 import math
+import sys
 from collections import deque
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -13,8 +14,15 @@ from prefect_ensemble.analysis.scoring.scores import update_scores
 from prefect_ensemble.analysis.search.choice import fewest_runs, require_budget
 from prefect_ensemble.analysis.search.driver import ArrayFit, Driver
 from prefect_ensemble.analysis.search.evaluator import Evaluator
-from prefect_ensemble.analysis.search.journal import Entry, Evaluation, Journal, read_watched
-from prefect_ensemble.analysis.search.measures import Measures
+from prefect_ensemble.analysis.search.journal import (
+    Entry,
+    Evaluation,
+    Header,
+    Journal,
+    read_watched,
+)
+from prefect_ensemble.analysis.search.measures import Measures, mean_likelihood
+from prefect_ensemble.analysis.search.noise import SURVEY_CASES, Trials
 from prefect_ensemble.analysis.search.posterior.result import Marginal, PosteriorResult
 from prefect_ensemble.analysis.search.search import MODEL, MOST_VALUES, Search
 from prefect_ensemble.errors import InputError
@@ -25,6 +33,7 @@ from prefect_ensemble.store.catalog import disown, find_catalog, read_catalog
 from prefect_ensemble.store.derived import Derived, read_derived, replace_derived
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.posterior import LOG_LIKELIHOOD, OF_POSTERIOR, is_posterior
+from prefect_ensemble.study.identity import earlier_copies, keys_of
 from prefect_ensemble.study.members import Columns
 from prefect_ensemble.study.observations.matched import evenly
 from prefect_ensemble.study.searches import Posterior
@@ -65,7 +74,10 @@ class Inference(Search[PosteriorResult]):
                 )
             self._plan_runs()
         members = self._spec.members or (None if self._method.needs_values else smc.MEMBERS)
-        self._subject = self._describe(self._sets, **{"the number of members": members})
+        more: dict[str, object] = {"the number of members": members}
+        if self._spec.particles:
+            more["the number of particles"] = self._spec.particles
+        self._subject = self._describe(self._sets, **more)
         self._refuse_changes()
 
     @classmethod
@@ -86,15 +98,18 @@ class Inference(Search[PosteriorResult]):
     def _plan_runs(self) -> None:
         spec = self._spec
         needs = fewest_runs(SAMPLERS, self._space.dimensions, spec.members, 1)
+        if spec.particles and self._method.needs_values:
+            raise InputError(f"particles: {self.method} runs each member once. Use method: smc.")
         self._budget = spec.budget
         if self._method.needs_values:
             self._budget = spec.budget or max(DEFAULT_BUDGET, needs[self.method])
         if self._budget:
             require_budget(self.method, self._budget, needs, "members")
-        usual = _USUAL_ROUNDS * (spec.members or smc.MEMBERS)
+        usual = _USUAL_ROUNDS * (spec.members or smc.MEMBERS) * (spec.particles or 1)
         self.expected_runs = self._budget or usual
         if not self._method.needs_values:
             self.expected_runs = min(self.expected_runs, usual)
+            self.is_open_ended = self.expected_runs != self._budget
         elif (count := self._count_observations(self._sets)) * self.expected_runs > MOST_VALUES:
             raise InputError(
                 f"{self.method} would hold {count:,} observations for each of "
@@ -122,9 +137,8 @@ class Inference(Search[PosteriorResult]):
     def _run(self, journal: Journal, runner: AnalysisRunner) -> PosteriorResult:
         self._refuse_changes()
         self._evaluator.confirm(runner)
-        # A method that takes few runs keeps them, as it may be resumed with a larger budget.
-        scratch = self._scratch("round.zarr", grows=self._method.needs_values)
-        self._open(journal, scratch, runner)
+        scratch = self._open(journal, runner)
+        particles, trials = scratch.study.replicates, self._trials(journal, runner)
         measures = Measures(self.study, ["likelihood"], scratch.place, self._method.needs_values)
         driver = Driver(
             self._space,
@@ -133,10 +147,16 @@ class Inference(Search[PosteriorResult]):
             scratch,
             measures,
             _losses,
-            self.expected_runs,
+            min(
+                self.expected_runs * particles // (self._spec.particles or 1),
+                self._budget or sys.maxsize,
+            ),
             hopeless=_HOPELESS,
             budget=self._budget or math.inf,
             final=self._evaluator,
+            with_paths=partial(trials.with_paths, particles, self._generator(4))
+            if particles > 1
+            else None,
             history=str(self._budget) * self._method.needs_values,
         )
         fit = ArrayFit(self._space, measures, _losses) if measures.keeps_values else None
@@ -154,33 +174,41 @@ class Inference(Search[PosteriorResult]):
             scratch.remove(journal.writer)
         return self._result(*final, misfits, driver, computed_before)
 
-    def _scratch(self, name: str, *, grows: bool = False) -> Evaluator:
-        place = self._rounds.locate(f"{self._rounds.location}/{name}")
-        compared = {name for spec in self._sets for name in spec.compare}
-        return self._evaluator.scratch(place, compared, grows=grows)
+    def _open(self, journal: Journal, runner: AnalysisRunner) -> Evaluator:
+        """Begin the journal, or make sure that the model still gives the answers in it.
 
-    def _open(self, journal: Journal, scratch: Evaluator, runner: AnalysisRunner) -> None:
-        """Begin the journal, or make sure that the model still gives the answers in it."""
-        if self._header is None:
+        Returns the evaluator for the rounds.
+        """
+        header, trials = self._header, self._trials(journal, runner)
+        particles = header.particles if header else self._choose_particles(trials)
+        # A method that takes few runs keeps them, as it may be resumed with a larger budget.
+        scratch = self._scratch("round.zarr", particles, grows=self._method.needs_values)
+        accepted = header.accepted if header else 0
+        if header is None:
             journal.forget()
             scratch.remove(journal.writer)
             if not self.place.volume.is_vacant(self.place.name):
                 with Lease(self.place, wait=True) as own:
                     disown(own)
-            self._declare(journal, self._subject)
         elif self._accept_change:
             if not scratch.grows:
                 scratch.remove(journal.writer)
             if before := read_watched(self._rounds):
                 journal.watch(self._evaluator.compare(before)[0])
-            self._declare(journal, self._subject, accepted=sum(1 for _ in journal.entries()))
-        else:
-            # The members of a finished posterior have just been checked, as any store's are.
-            if not ((catalog := find_catalog(self.place)) and is_posterior(catalog)):
-                scratch.is_confirmed = self._audit(journal, self._header.accepted, runner)
-            self._declare(journal, self._subject)
+            accepted = sum(1 for _ in journal.entries())
+        # The members of a finished posterior have just been checked, as any store's are.
+        elif not ((catalog := find_catalog(self.place)) and is_posterior(catalog)):
+            scratch.is_confirmed = self._audit(journal, header, trials)
+        self._declare(journal, self._subject, accepted=accepted, particles=particles)
+        return scratch
 
-    def _audit(self, journal: Journal, accepted: int, runner: AnalysisRunner) -> bool:
+    def _choose_particles(self, trials: Trials) -> int:
+        if self._method.needs_values:
+            return 1
+        prior = self._space.cases(self._space.random(SURVEY_CASES, self._generator(3)))
+        return trials.choose_particles(prior, self._spec.particles)
+
+    def _audit(self, journal: Journal, header: Header, trials: Trials) -> bool:
         """Run a few members of the first and the last round again, and refuse on a difference.
 
         Returns whether any round has been answered.
@@ -188,7 +216,7 @@ class Inference(Search[PosteriorResult]):
         answered = (
             (entry, entry.evaluation)
             for number, entry in enumerate(journal.entries())
-            if number >= accepted and entry.evaluation and not entry.is_final
+            if number >= header.accepted and entry.evaluation and not entry.is_final
         )
         if (first := next(answered, None)) is None:
             return False
@@ -199,11 +227,7 @@ class Inference(Search[PosteriorResult]):
         if not before.size:
             return True
         cases = {n: np.concatenate([c[n] for c, _ in picked])[:affordable] for n in picked[0][0]}
-        auditor = self._scratch("audit.zarr")
-        auditor.remove(journal.writer)
-        measures = Measures(self.study, ["likelihood"], auditor.place)
-        now = auditor.evaluate(cases, measures, runner).measured[:, 0]
-        auditor.remove(journal.writer)
+        now = mean_likelihood(trials.log_likelihoods(cases, header.particles))
         for row in np.flatnonzero(~np.isclose(now, before, rtol=1e-6)):
             what = (
                 "what the model gives: a member of the finished rounds had the log likelihood "
@@ -240,19 +264,21 @@ class Inference(Search[PosteriorResult]):
                 f"{driver.failed:,} runs failed, gave NaN or stopped before the last observation. "
                 f"They count as impossible parameters.{example}"
             )
-        distinct = replace(self._evaluator, scales=(), keeps_repeats=False).count_runs(cases, ok)
+        drawn = {name: cases[name][ok] for name in self._spec.ranges}
+        distinct = int((earlier_copies(keys_of(drawn, int(ok.sum()))) == 0).sum())
         return PosteriorResult(
             **self._outcome(driver, computed_before),
             members=int(ok.sum()),
             failed=driver.failed,
             warnings=warnings,
-            parameters={name: Marginal.of(cases[name][ok]) for name in self._spec.ranges},
+            parameters={name: Marginal.of(column) for name, column in drawn.items()},
             observations=[spec.name for spec in self._sets],
             log_evidence=report.log_evidence,
             log_evidence_error=report.log_evidence_error,
             distinct=distinct,
             stages=list(report.stages),
             misfits=misfits,
+            particles=driver.evaluator.study.replicates,
         )
 
 
@@ -297,4 +323,7 @@ def _check_study(study: Study) -> None:
             "the intervals would be too narrow. Remove that key."
         )
     if study.replicates > 1:
-        raise InputError("each member is run once. Remove replicates, and raise members instead.")
+        raise InputError(
+            "a posterior averages over the paths of a noisy model by itself. Remove replicates; "
+            "posterior.particles sets their number."
+        )
