@@ -13,7 +13,7 @@ from prefect.client.schemas.filters import ArtifactFilter
 from prefect.client.schemas.sorting import ArtifactSort
 
 from prefect_ensemble import open_results
-from prefect_ensemble.flows import score
+from prefect_ensemble.flows import calibration_flow, score
 from tests.analysis.support import SCHOOL
 
 pytestmark = pytest.mark.xdist_group("analysis")
@@ -93,7 +93,14 @@ def test_a_run_ends_with_the_best_member_and_another_set_is_scored_afterwards(st
 
 @pytest.mark.slow
 def test_the_calibrate_command(study):
-    settings = "--set", "calibrate.budget=64", "--store", study.with_name("typed.zarr")
+    settings = (
+        "--set",
+        "calibrate.budget=64",
+        "--set",
+        "calibrate.method=cmaes",
+        "--store",
+        study.with_name("typed.zarr"),
+    )
     result = json.loads(command("calibrate", study, *settings, "--json"))
     stored = open_results(study.with_name("typed.zarr"))
     assert (result["rounds"], result["computed"], stored.sizes["member"]) == (2, 64, 64)
@@ -108,3 +115,23 @@ def test_the_sensitivity_command(study):
     assert {line.split()[0] for line in lines[2:4]} == {"beta", "gamma"}
     assert Path(lines[-1].removeprefix("Picture: ")).read_bytes().startswith(PNG)
     assert lines[2].split()[1] in latest_artifact(f"{study.stem}-sensitivity")
+
+
+@pytest.mark.slow
+def test_a_search_without_a_server(study, monkeypatch):
+    monkeypatch.setenv("PREFECT_API_URL", "http://127.0.0.1:1/api")
+    lines = command("calibrate", study, "--set", "calibrate.budget=12", "--workers", "2")
+    assert "12 members (12 computed, 0 failed)" in lines
+
+
+@pytest.mark.slow
+def test_a_deployed_search_takes_its_budget_and_seed_from_the_form(study):
+    state = calibration_flow(study)(budget=12, seed=3, return_state=True)
+    result = state.result()
+    assert (result.members, Path(result.store).name) == (12, "flu-calibration-seed-3.zarr")
+    with get_client(sync_client=True) as client:
+        name = client.read_flow_run(state.state_details.flow_run_id).name
+    assert name == f"{study.stem}: calibration, budget 12, seed 3"
+    assert latest_artifact(f"{study.stem}-progress") == 100
+    report = latest_artifact(f"{study.stem}-calibration")
+    assert all(part in report for part in (result.store, "image/png", "| member | beta"))

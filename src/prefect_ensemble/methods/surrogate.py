@@ -44,7 +44,7 @@ def surrogate(problem: Problem, rng: np.random.Generator) -> Rounds:
     size = problem.size or max(min(budget // 8, _ROUND), _FEWEST_IN_ROUND, budget // _MOST_ROUNDS)
     rounds = [problem.known] if problem.known and len(problem.known.points) else []
     survey = min(max(2 * size, 2 * problem.dimensions + 2), budget // 3)
-    while left:
+    while left > 0:
         runs = joined(rounds) if rounds else None
         tried = _Tried(problem, runs)
         known = int(runs.ok.sum()) if runs else 0
@@ -60,7 +60,7 @@ def surrogate(problem: Problem, rng: np.random.Generator) -> Rounds:
         if not tried.picked:
             return Report(converged=True)
         rounds.append((yield Round(np.array(tried.picked))))
-        left -= len(tried.picked)
+        left -= len(rounds[-1].points)
     return Report()
 
 

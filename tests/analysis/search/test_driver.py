@@ -88,8 +88,8 @@ def test_the_default_method_follows_from_the_budget(tmp_path, budget, method):
 
 
 def test_a_budget_that_is_too_small_names_a_method_that_fits(tmp_path):
-    with pytest.raises(InputError, match=r"at least 40 runs.*method: surrogate, which fits"):
-        Calibrator(search(tmp_path, population=40, budget=30))
+    with pytest.raises(InputError, match=r"at least 16 runs.*method: surrogate, which fits"):
+        Calibrator(search(tmp_path, population=None, budget=15))
     with pytest.raises(InputError, match=r"smc needs.*method: .*emulator"):
         Inference(priors(tmp_path, members=None, budget=300))
 
@@ -111,13 +111,15 @@ def test_cmaes_spends_what_is_left_on_restarts(tmp_path):
 
 
 def test_the_surrogate_learns_from_the_store_and_keeps_its_method_when_the_budget_grows(tmp_path):
-    study = search(tmp_path, method=None, budget=6)
+    study = search(tmp_path, method=None, population=None, budget=12)
     swept = study.replace(sweep={"slope": [0, 0.5, 1, 1.5, 2.5, 3, 4, 5, 99]})
     simulate(swept, tmp_path / "s-calibration.zarr")
     result = calibrated(study)
-    assert (result.method, result.computed, result.members) == ("surrogate", 6, 14)
+    assert (result.method, result.computed, result.members) == ("surrogate", 12, 20)
     assert result.parameters["slope"] == pytest.approx(2, abs=0.02)
-    assert Calibrator(search(tmp_path, method=None, budget=600)).method == "surrogate"
+    assert (
+        Calibrator(search(tmp_path, method=None, population=None, budget=600)).method == "surrogate"
+    )
 
 
 @pytest.mark.parametrize("method", ["smoother", pytest.param("emulator", marks=pytest.mark.slow)])

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from prefect_ensemble.analysis.designs import beside, search_place
 from prefect_ensemble.analysis.searches import SEARCHES
+from prefect_ensemble.methods.table import load_method
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
 
@@ -40,11 +41,16 @@ def with_entered(study: Study, section: str, entered: Mapping[str, Any]) -> Stud
     kind, size = SEARCHES[section][0], _SIZES.get(section, _BUDGET)[0]
     given = {key: entered[key] for key in (size, "seed") if entered.get(key) not in (None, "")}
     spec, seed = kind.section_of(study), study.replace(seed=given.pop("seed", study.seed)).seed
-    if seed != study.seed:
-        place = search_place(study, spec, kind.ending)
-        given["store"] = beside(place, f"seed-{seed}.zarr").location
     with under(None):
-        return study.replace(seed=seed, **{section: dict(spec) | given})
+        changed = getattr(study.replace(**{section: dict(spec) | given}), section)
+    endings = [f"seed-{seed}"] * (seed != study.seed)
+    # Such a posterior plans all its rounds by its budget, so it would replace the study's own.
+    if section == "posterior" and load_method(spec.method).needs_values:
+        endings += [f"budget-{changed.budget}"] * (changed.budget != spec.budget)
+    if endings:
+        place = beside(search_place(study, spec, kind.ending), f"{'-'.join(endings)}.zarr")
+        changed = changed.model_copy(update={"store": place.location})
+    return study.replace(seed=seed, **{section: changed})
 
 
 def _usual(owner: object, key: str) -> str:
