@@ -47,6 +47,7 @@ _ADDED = {
     "Variable": "saved read_only",
     "ExternalProgram": "links prepare restart stepped",
     "Behaviour": "mentioned",
+    "Watched": "named sought searched variables suspected constants machine",
 }
 
 

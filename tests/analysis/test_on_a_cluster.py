@@ -122,6 +122,7 @@ def test_a_killed_run_goes_on_logging_where_it_was(tmp_path, prefect_api):
                 clock: {stop: 2000, step: 1}
                 checkpoint: {every_wall: 0.2}
                 store: slow.zarr
+                watch: {ignore: slowly}
                 validation: {name: gauge, file: seen.csv, compare: height, metrics: bias}
                 tensorboard: logs
             """

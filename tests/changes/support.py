@@ -27,6 +27,7 @@ class M(Process):
     def step(self, ctx):
         self.x += self.r * float({rate})
 """
+COUNTED = "print(file=open(HERE / 'calls.log', 'a'), flush=True)"
 
 
 def late(rate):
@@ -75,6 +76,11 @@ class Project:
         with pytest.raises(InputError) as caught:
             self.run(*model, **keys)
         return str(caught.value)
+
+    @property
+    def calls(self):
+        """How often a model that has `COUNTED` in a stage has run that stage."""
+        return (self.folder / "calls.log").stat().st_size
 
     @property
     def catalog(self):

@@ -27,7 +27,7 @@ PLACES = [
     ("", "float((HERE / '@.txt').read_text())", {"@_txt": "#"}),
     ("import json", "json.loads(Path('@.json').read_bytes())['k']", {"@_json": '{"k": #}'}),
 ]
-# Only the model's behaviour shows these, so they must act within the first steps.
+# Python's audit events tell nothing of these.
 UNSEEN = [
     ("", "float(os.environ['@'])", {}),
     ("@ = float(os.environ['@'])", "@", {}),
@@ -40,7 +40,7 @@ class Generated:
     def __init__(self, rng, project, monkeypatch):
         self.project, self.monkeypatch = project, monkeypatch
         self.terms = [(rng.choice(PLACES), rng.choice(TIMES)) for _ in range(3)]
-        self.terms.append((rng.choice(UNSEEN), "{}"))
+        self.terms.append((rng.choice(UNSEEN), rng.choice(TIMES)))
         self.numbers, self.remark = [1.0] * len(self.terms), ""
         self.noise = rng.choice(["0", "ctx.rng.random()", "np.random.rand()", "random.random()"])
         self.form = rng.choice(["file", "script", "module"])

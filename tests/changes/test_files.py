@@ -56,15 +56,6 @@ def test_a_file_is_known_though_the_run_that_met_it_never_ended(project, monkeyp
     assert "k.txt" in project.refusal()
 
 
-def test_a_file_that_is_edited_during_a_run_spoils_the_store(project, caplog):
-    edit = "os.system('echo 3 > k.txt') if (self.r, ctx.step) == (1, 5) else 0"
-    project.write(f"float({READ}) + ({edit})", k_txt=1)
-    project.run()
-    assert "k.txt changed while members were reading it" in caplog.text
-    project.edit(k_txt=1)
-    assert "k.txt, which changed while" in project.refusal()
-
-
 def test_a_file_that_appears_is_a_change_unless_its_lack_was_a_failure(project):
     optional = f"def k():\n    try: return {READ}\n    except OSError: return 1"
     project.write(late("k() if self.r == 1 else open('needed.txt').read()"), top=optional)

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from prefect_ensemble import InputError, Process
@@ -34,13 +35,12 @@ def test_what_a_scripts_value_holds_counts(project, rate):
     assert "What changed" in project.refusal(project.as_script())
 
 
-def test_a_value_that_cannot_be_described_is_named(project, caplog):
-    top = "from scipy.sparse import csc_array, linalg\nlu = linalg.splu(csc_array([[VALUE]]))"
-    project.write("lu.solve(np.ones(1))[0]", top=top.replace("VALUE", "1.0"))
-    project.run(project.as_script())
-    assert "lu holds a SuperLU, which cannot be described, and so is unwatched" in caplog.text
-    project.write("lu.solve(np.ones(1))[0]", top=top.replace("VALUE", "2.0"))
-    assert "behaviour" in project.refusal(project.as_script())
+def test_a_store_is_not_served_beside_a_value_that_cannot_be_described(project):
+    top = "from scipy.sparse import csc_array, linalg\nlu = linalg.splu(csc_array([[1.0]]))"
+    project.write("lu.solve(np.ones(1))[0]", top=top)
+    assert project.run(project.as_script()) == [6, 12]
+    assert "value of lu, as a SuperLU cannot be compared" in project.refusal(project.as_script())
+    assert project.run(project.as_script(), watch={"ignore": "lu"}) == [6, 12]
 
 
 MANY_VALUES = """
@@ -127,12 +127,46 @@ def test_a_constant_set_from_outside_counts(project, top, rate, change):
     assert f"the value of m.{rate[0]}" in project.refusal(m.M)
 
 
-def test_workers_get_such_a_constant_or_else_that_is_said(project, caplog):
-    project.write("K + J", top="K = 2 * math.pi\nJ = math.sqrt(4)")
+@pytest.mark.slow
+def test_workers_get_such_a_constant_or_else_the_run_is_refused(project):
+    project.write("K + J[0]", top="K = 2 * math.pi\nJ = np.array([2.0])")
     m = project.as_module()
-    m.K, m.J = 3.0, 7.0
+    m.K, m.J = 3.0, np.array([7.0])
+    assert "workers have another value of J " in project.refusal(m.M, options={"workers": 2})
+    m.J = np.array([2.0])
     assert project.run(m.M, options={"workers": 2}) == [30, 60]
-    assert "Workers take J from the file" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("top", "rate", "change"),
+    [
+        ("K = math.sqrt(1)", "K", "m.K = 1.000001"),
+        ("K = np.ones(50)", "K[7]", "m.K[7] = 3"),
+        ("K = dict(g=1.0, mass=2e30)", "K['g']", "m.K['g'] = 3.0"),
+        ("K = str(HERE / '1')", "Path(K).name", "m.K = str(m.HERE / '3')"),
+        ("def K(): return 1\ndef other(): return 3", "K()", "m.K = m.other"),
+    ],
+)
+def test_a_constant_that_a_call_defines_counts_too(project, top, rate, change):
+    project.write(late(rate), top=top)
+    m = project.as_module()
+    assert project.run(m.M) == project.run(m.M) == [2, 4]
+    exec(change)
+    assert "the value of " in project.refusal(m.M)
+
+
+def test_a_table_that_is_drawn_without_a_seed_is_another_at_each_import(project):
+    project.write(late("TABLE[5]"), top="TABLE = np.random.default_rng().random(9)")
+    project.run()
+    assert "the value of TABLE" in project.refusal()
+
+
+def test_what_a_module_takes_from_the_clock_or_the_job_is_no_constant(project, monkeypatch):
+    top = "import time\nBEGAN = time.time()\nJOB = os.getenv('SLURM_JOB_ID')\nTAG = f'job {JOB}'"
+    project.write("bool(BEGAN and TAG)", top=top)
+    for job in "12":
+        monkeypatch.setenv("SLURM_JOB_ID", job)
+        assert project.run() == [6, 12]
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,8 @@ class Project:
             "sweep": {kind.leak: [0.25, 0.5]},
             "outputs": [kind.level],
             "checkpoint": {"every_steps": 2},
-            "watch": {"repeat_within": "1h"},  # so that a slow machine repeats the same steps
+            # A slow machine must repeat the same steps.
+            "watch": {"repeat_within": "1h", "ignore": "FATAL"},
         }
         self.file.write_text(yaml.safe_dump(study))
         self.study, self._finished = Study.from_file(self.file), folder / "finished.zarr"

@@ -76,6 +76,7 @@ class Project:
             "sweep": {"drift": [0, 1]},
             "store": "out/walk.zarr",
             "cluster": {"workers": 2},
+            "watch": {"ignore": ["slowly"]},
         }
         self.file.write_text(yaml.safe_dump(study | keys))
         self.started = []

@@ -23,7 +23,9 @@ def served(prefect_server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
     talkative = write_study(folder, "Talkative", sweep={"speed": [1, 2]}, retries=0)
     clock = {"start": 0, "stop": 2000, "step": 1}
-    gated = write_study(folder, "Gated", clock=clock, parameters={"folder": str(folder)})
+    gated = write_study(
+        folder, "Gated", clock=clock, parameters={"folder": str(folder)}, watch={"ignore": "closed"}
+    )
     with serving(Api(prefect_server), [talkative, gated]):
         yield talkative, gated
 

@@ -83,6 +83,7 @@ class Walks:
             "outputs": [{"variables": ["position"], "every": 20}],
             "store": str(self.store),
             "retries": 0,
+            "watch": {"ignore": ["hold", "NODE"]},
             "cluster": cluster,
         }
         self.file.write_text(yaml.safe_dump(study | keys))

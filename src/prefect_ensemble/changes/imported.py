@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from prefect_ensemble.changes.reach import names_in, reachable
+from prefect_ensemble.changes.reach import Reach, names_in
 from prefect_ensemble.changes.source import is_compiled_from, text_digest
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.code import IMPORTER, Code, Source, edited_lately
@@ -33,7 +33,7 @@ def as_imported(code: Code, roots: Iterable[object]) -> Code:
     Constants that differ from the file travel with it, so that workers and the fingerprint agree
     with this process. Code that differs is refused, since its text is no longer to be had.
     """
-    functions = [each for _, each in reachable(roots) if isinstance(each, FunctionType)]
+    functions = Reach(roots).of_type(FunctionType)
     used = {name for each in functions for name in (each.__name__, *names_in(each.__code__))}
     modules = dict(code.modules)
     for name, source in modules.items():

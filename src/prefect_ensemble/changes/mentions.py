@@ -1,66 +1,149 @@
-"""The environment variables and files that a model mentions, whether or not it is seen to use them.
+"""The files and environment variables that a model names, whether or not it is seen to use them.
 
-No audit event tells of a look at the environment, or of a file that a C library opens.
+Nothing tells of a file that a C library opens. So each text in the model that could be a file's
+name is tried in each folder that it names. A formatted text, as in f"rain_{year}.nc", is a pattern.
 """
 
+import ast
+import contextlib
+import glob
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
-from types import FunctionType
-from typing import TypeGuard
 
-from prefect_ensemble.changes.files import content_of
-from prefect_ensemble.changes.reach import Global, names_in, reachable
-from prefect_ensemble.changes.source import nested_code
-from prefect_ensemble.io.digests import digest
+from prefect_ensemble.changes.contents import matches_of
+from prefect_ensemble.changes.reach import Reach
+from prefect_ensemble.changes.source import nested_code, syntax_of
+from prefect_ensemble.changes.uses import top_level
 from prefect_ensemble.model.code import Code
-from prefect_ensemble.model.places import is_local, is_local_data
+from prefect_ensemble.model.places import is_local
 
-VARIABLE = "$"
-"""Starts the name of an environment variable."""
-_LOOK_UP = re.compile(rb"""(?:environ(?:\.get)?|getenv)\s*[\[(]\s*["'](\w+)["']""")
-# Too few to give a secret away.
-_VARIABLE_DIGITS = 4
-
-
-def mentioned(code: Code, classes: Iterable[type], parameters: Iterable[object]) -> dict[str, str]:
-    """A digest of each that exists, by the text that mentions it."""
-    objects = [value for _, value in reachable(classes)]
-    texts = {str(text) for text in (*_constants(objects), *parameters) if _is_text(text)}
-    sources = code.modules.values()
-    variables = {name.decode() for source in sources for name in _LOOK_UP.findall(source.text)}
-    for function in filter(_is_users, objects):
-        if names_in(function.__code__) & {"environ", "getenv"}:
-            variables.update(map(str, _constants([function])))
-    found = {
-        VARIABLE + name: digest(os.environ[name])[:_VARIABLE_DIGITS]
-        for name in variables & os.environ.keys()
-    }
-    for text in texts:
-        places = (os.path.join(folder, text) for folder in (code.folder, Path.cwd()))  # noqa: PTH118
-        if files := [each for each in places if is_local_data(each) and os.path.isfile(each)]:  # noqa: PTH113
-            found[text] = content_of(Path(files[0]))
-    return dict(sorted(found.items()))
+_SUFFIX = re.compile(r"\.[A-Za-z]\w*$")
+_HOLE = re.compile(r"\{[^{}]*\}|%[-\d.]*[sdifg]")
+_WRITER = re.compile(r"to_\w+|save\w*|write\w*|dump|tofile|FileHandler|basicConfig")
+_WRITE_MODE = re.compile(r"[wax][bts]?\+?")
+_VARIABLE = re.compile(r"[A-Za-z_]\w*")
+_DATASETS = (".zarr", ".parquet")
+"""Folders that are read as one file."""
+_MOST_FOLDERS, _DEPTH = 100, 3
 
 
-def _constants(objects: list[object]) -> Iterator[object]:
-    for value in objects:
-        if isinstance(value, Global):
-            yield None if value.name == "__file__" else value.namespace.get(value.name)
-        elif _is_users(value):
-            for code in nested_code(value.__code__):
-                for constant in code.co_consts:
-                    yield from constant if isinstance(constant, tuple) else [constant]
-        else:
-            yield value
+class Mentions:
+    def __init__(self, code: Code, reach: Reach) -> None:
+        self.variables: set[str] = set()
+        self._texts, self._patterns, self._outputs = set[str](), set[str](), set[str]()
+        for function in reach.own_functions:
+            if tree := syntax_of(function.__code__, id(function.__code__)):
+                self._scan(tree, has_run=False)
+            else:
+                constants = (c for part in nested_code(function.__code__) for c in part.co_consts)
+                self._texts.update(each for each in constants if isinstance(each, str))
+        for source in code.modules.values():
+            for statement in top_level(source.text):
+                self._scan(statement, has_run=True)
+        self._texts.update(texts_in(reach))
+
+    def files(self, homes: list[str], more: Iterable[str]) -> dict[str, set[str]]:
+        """Return the files that exist, by the pattern that names them, or under "" if none does.
+
+        `more` are further texts, such as the values of parameters.
+        """
+        texts = {each for each in (*self._texts, *more) if _is_fit(each)} - self._outputs
+        texts = set(map(os.path.expanduser, texts))
+        by_start = defaultdict[str, list[str]](list)
+        for text in sorted(texts):
+            by_start[text.partition("/")[0]].append(text)
+        folders = _folders(homes, by_start)
+        named = {"": {path for each in folders for path in _joined(each, by_start)}}
+        for pattern in self._patterns:
+            # Beside the model, a bare *.nc would take in the study's exports and observations.
+            is_bare = not pattern.rpartition(".")[0].strip("*/_-")
+            named[pattern] = {
+                str(Path(folder, name))
+                for folder in folders
+                for name in matches_of(pattern, folder)
+                if not (is_bare and folder in homes) or Path(name).stem in texts
+            }
+        return {pattern: set(filter(_is_data, paths)) for pattern, paths in named.items()}
+
+    def _scan(self, tree: ast.AST, *, has_run: bool) -> None:
+        texts, uses_environment = set[str](), False
+        for node in ast.walk(tree):
+            match node:
+                case ast.Constant(str(text)):
+                    texts.add(text)
+                case ast.Name("environ" | "getenv") | ast.Attribute(_, "environ" | "getenv"):
+                    uses_environment = True
+                case ast.Call() if _writes(node):
+                    self._outputs.update(map(_template, ast.walk(node)))
+            if "\0" in (template := _template(node)):
+                pattern = re.sub("\0+", "*", glob.escape(template)).removeprefix("*/")
+                if _is_fit(pattern) and _SUFFIX.search(pattern):
+                    self._patterns.update([] if template in self._outputs else [pattern])
+        self._texts |= texts
+        if uses_environment:
+            # What a function reads is seen as it runs, unless it reads a copy of the environment.
+            names = filter(_VARIABLE.fullmatch, texts)
+            self.variables.update(n for n in names if n in os.environ or (has_run and n.isupper()))
 
 
-def _is_users(value: object) -> TypeGuard[FunctionType]:
-    if not isinstance(value, FunctionType):
-        return False
-    return value.__module__ == "__main__" or is_local(os.path.abspath(value.__code__.co_filename))  # noqa: PTH100
+def texts_in(reach: Reach) -> set[str]:
+    held = (*reach.atoms, *reach.objects)
+    return {str(v) for name, v in held if isinstance(v, str | PurePath) and name[:2] != "__"}
 
 
-def _is_text(value: object) -> bool:
-    return isinstance(value, str | PurePath)
+def _is_fit(text: str) -> bool:
+    return bool(text.strip("/")) and text.isprintable() and len(text) < 1000
+
+
+def _folders(homes: list[str], by_start: dict[str, list[str]]) -> list[str]:
+    """Return the folders that joining the texts leads to, as in HERE.parent / "data" / "2024"."""
+    found = dict.fromkeys(homes)
+    newest = [*homes, *map(os.path.dirname, homes)]
+    for _ in range(_DEPTH):
+        joined = dict.fromkeys(path for each in newest for path in _joined(each, by_start))
+        newest = [each for each in joined if each not in found and os.path.isdir(each)]  # noqa: PTH112
+        newest = newest[: _MOST_FOLDERS - len(found)]
+        found |= dict.fromkeys(newest)
+    return list(found)
+
+
+def _joined(folder: str, by_start: dict[str, list[str]]) -> Iterator[str]:
+    """Yield the paths that the texts make from a folder, if the folder has their first part."""
+    with contextlib.suppress(OSError):
+        for start in sorted(by_start.keys() & {*os.listdir(folder), "", ".", ".."}):  # noqa: PTH208
+            for text in by_start[start]:
+                yield os.path.normpath(Path(folder, text))
+                # As in FOLDER + "/rain.nc".
+                yield os.path.normpath(f"{folder}/{text}")
+
+
+def _template(node: ast.AST) -> str:
+    """Return the text that an expression makes, with a NUL for each part that is filled in."""
+    match node:
+        case ast.Constant(str(text)):
+            return _HOLE.sub("\0", text)
+        case ast.JoinedStr(parts):
+            return "".join(_template(each) or "\0" for each in parts)
+        case ast.BinOp(left, ast.Add(), right):
+            return "".join(_template(each) or "\0" for each in (left, right))
+    return ""
+
+
+def _writes(call: ast.Call) -> bool:
+    name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
+    modes = [*call.args[1:2], *(each.value for each in call.keywords if each.arg == "mode")]
+    is_writer = _WRITER.fullmatch(name) and not any(_inner_calls(call))
+    return bool(is_writer or any(_WRITE_MODE.fullmatch(_template(each)) for each in modes))
+
+
+def _inner_calls(call: ast.Call) -> Iterator[ast.Call]:
+    """Yield the calls inside a call, which may read what it writes."""
+    return (each for each in ast.walk(call) if isinstance(each, ast.Call) and each is not call)
+
+
+def _is_data(path: str) -> bool:
+    is_file = os.path.isfile(path) or (path.endswith(_DATASETS) and os.path.isdir(path))  # noqa: PTH112, PTH113
+    return is_file and is_local(path) and not path.startswith(("/proc/", "/sys/", "/dev/"))

@@ -72,6 +72,15 @@ def source_of(code: CodeType, identity: int) -> str | None:
         return None
 
 
+@functools.lru_cache(maxsize=4096)
+def syntax_of(code: CodeType, identity: int) -> ast.AST | None:
+    """Return a function's syntax tree, or None if its source is not to be had."""
+    try:
+        return _tree_of(code)
+    except (OSError, SyntaxError):
+        return None
+
+
 def _tree_of(code: CodeType) -> ast.AST:
     if code.co_name != "<lambda>":
         return essential_tree(textwrap.dedent(inspect.getsource(code)))

@@ -1,14 +1,16 @@
 """Watching a trial run of a model, in the process where it runs."""
 
 import contextlib
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from prefect_ensemble.changes.files import Observer, Opened
-from prefect_ensemble.changes.reach import SharedState
+from prefect_ensemble.changes.observing.observer import Observer
+from prefect_ensemble.changes.record import Observed
+from prefect_ensemble.changes.shared_state import SharedState
 from prefect_ensemble.model.code import Code
 
-Observed = Opened
+__all__ = ["Observation", "Observed", "observe"]
 
 
 @dataclass
@@ -21,10 +23,13 @@ class Observation:
 @contextlib.contextmanager
 def observe(code: Code, classes: Iterable[type]) -> Iterator[Observation]:
     """Note what the model uses, and put back what it does to objects that members share."""
-    seen, shared = Observation(), SharedState(classes)
+    seen, shared, began = Observation(), SharedState(classes), time.time_ns()
     try:
         with Observer(code) as observer:
             yield seen
-        seen.observed, seen.changed = observer.take(was_brief=True), sorted(shared.changed())
+        seen.observed = Observed(
+            **dict(observer.take_trial()), began=began, shared=sorted(shared.leaks())
+        )
+        seen.changed = sorted(shared.changed())
     finally:
         shared.restore()

@@ -13,7 +13,7 @@ from prefect_ensemble.engine.nonfinite import NonfiniteTally
 from prefect_ensemble.engine.planning.provenance import with_provenance
 from prefect_ensemble.engine.planning.revise import apply
 from prefect_ensemble.engine.planning.setup import Setup
-from prefect_ensemble.engine.planning.watching import record_run
+from prefect_ensemble.engine.planning.watching import record_run, scope_of
 from prefect_ensemble.engine.running.messages import (
     GO_ON,
     PLAN,
@@ -68,8 +68,9 @@ class Run:
             self.close()
             raise
         self.members, rules = revision.members, (study.retries, study.timeout, study.checkpoint)
+        scope = scope_of(self.experiment, setup.place)
         self.plan = Plan(
-            revision.spec, self.catalog, revision.selected, *rules, keeps_state, assimilation
+            revision.spec, self.catalog, revision.selected, *rules, keeps_state, assimilation, scope
         )
         # Running a failed study again, unchanged, is the user insisting.
         owner, is_proven = (

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 _SETTLED_SECONDS = 0.05
 
@@ -19,6 +20,15 @@ def digest(data: str | bytes | np.ndarray[Any, Any]) -> str:
         hasher.update(np.ascontiguousarray(data).reshape(-1).view(np.uint8).data)
         return hasher.hexdigest()[:32]
     return hashlib.sha256(data.encode() if isinstance(data, str) else data).hexdigest()[:32]
+
+
+def mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """The SplitMix64 finalizer: one to one, and each input bit affects every output bit."""
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
+    bits ^= bits >> 27
+    bits *= 0x94D049BB133111EB
+    bits ^= bits >> 31
+    return bits
 
 
 def file_digest(path: Path) -> str:

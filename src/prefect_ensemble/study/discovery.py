@@ -26,8 +26,12 @@ def complete_outputs(
     members: Members,
     fixed: dict[str, Any],
     inputs: dict[str, Input],
+    afresh: bool,
 ) -> LoadedModel:
-    """The model with its outputs declared. Most come that way, and are returned as they are."""
+    """Return the model with its outputs declared, as most are already.
+
+    Outputs that an earlier run found are taken as they were, unless `afresh`.
+    """
     process = loaded.undiscovered
     if process is None:
         return loaded
@@ -41,7 +45,7 @@ def complete_outputs(
     model = loaded.fingerprint, sorted(loaded.code.data.values())
     wanted = _used_outputs(study) if process._is_selective else None
     key = digest(json.dumps(stored([*model, first, walk.parts, *(wanted or ())]), sort_keys=True))
-    if found := discovery.recall(key):
+    if not afresh and (found := discovery.recall(key)):
         return loaded.with_outputs(discovery.as_variables(found))
     errors = []
     for row in rows + rows[:1] * study.retries:

@@ -147,11 +147,11 @@ def _one_step_before(digest_at: Callable[[int], str], step: int) -> str:
     return digest_at(step - 1)
 
 
-def prepare(study: Study, loaded: LoadedModel | None = None) -> Experiment:
-    """Check all that can be checked without running the model."""
+def prepare(study: Study, loaded: LoadedModel | None = None, *, afresh: bool = False) -> Experiment:
+    """Check all that can be checked before a trial. `afresh` forgets the outputs found earlier."""
     study = filled(study)
     with LOADING, under(study.file):
-        return check_study(study, loaded)
+        return check_study(study, loaded, afresh)
 
 
 def outline(study: Study) -> Outline:
@@ -182,7 +182,7 @@ def _outline(study: Study, loaded: LoadedModel | None) -> Outline:
     return Outline(study, loaded, clock, members, fixed, unopened=unopened)
 
 
-def check_study(study: Study, loaded: LoadedModel | None) -> Experiment:
+def check_study(study: Study, loaded: LoadedModel | None, afresh: bool = False) -> Experiment:
     """As `prepare`, but a refusal does not name the study's file."""
     known = _outline(study, loaded)
     study, loaded, clock, members = known.study, known.loaded, known.clock, known.members
@@ -191,7 +191,7 @@ def check_study(study: Study, loaded: LoadedModel | None) -> Experiment:
     if runs_once:
         refuse_forcing(inputs)
     with under("model"):
-        loaded = complete_outputs(loaded, study, clock, members, fixed, inputs)
+        loaded = complete_outputs(loaded, study, clock, members, fixed, inputs, afresh)
     check_grids(loaded.model, inputs, {})
     if study.clock and "time" in loaded.model.variables:
         raise InputError("clock: this model returns times of its own. Remove the clock.")

@@ -10,17 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.io.digests import mix
+
 Keys = NDArray[np.uint64]
 """Shape (2, members)."""
-
-
-def mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """The SplitMix64 finalizer: one to one, and each input bit affects every output bit."""
-    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
-    bits ^= bits >> 27
-    bits *= 0x94D049BB133111EB
-    bits ^= bits >> 31
-    return bits
 
 
 def keys_of(columns: Mapping[str, NDArray[Any]], count: int) -> Keys:

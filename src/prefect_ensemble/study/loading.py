@@ -4,15 +4,19 @@ import importlib.metadata
 import logging
 import re
 import sys
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import FunctionType, ModuleType
 
-from prefect_ensemble.changes.files import Observer, Opened, content_of, forget_late_imports
+from prefect_ensemble.changes.contents import content_of, value_of
 from prefect_ensemble.changes.fingerprint import Declaration
+from prefect_ensemble.changes.inspection import Inspection
 from prefect_ensemble.changes.objects import ObjectWalk
-from prefect_ensemble.changes.reach import reachable
+from prefect_ensemble.changes.observing.observer import Observer, forget_late_imports
+from prefect_ensemble.changes.reach import Reach
+from prefect_ensemble.changes.record import Watched
 from prefect_ensemble.changes.source import FILE_MODULE_PREFIX
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.format import Fingerprint
@@ -41,8 +45,12 @@ class LoadedModel:
     declaration: Declaration
     home: Path
     """The folder from which its own files are named."""
-    opened: Opened
+    at_import: Watched
+    """What importing it read."""
+    loaded_at: float
     adapter: Adapter | None = None
+    inspections: dict[object, Inspection] = field(default_factory=dict)
+    """Kept, as each round of a search asks again."""
 
     def refresh_fingerprint(self) -> None:
         """Note that it has run in this process, so that what it did to its values is no edit."""
@@ -63,30 +71,34 @@ class LoadedModel:
 
 def load_model(reference: object, folder: Path) -> LoadedModel:
     """Load `file.py:name`, `package.module:name`, an installed model's name, or an object."""
-    found, code, name = reference, None, ""
+    found, code, name, began = reference, None, "", time.time()
     may_have_compiled = "numba" in sys.modules
     forget_late_imports()
     with Observer() as observer:
         if isinstance(reference, str):
             found, code, name = _import(reference.strip(), folder)
-    opened = observer.take(was_brief=True)
+    seen = observer.take_trial()
+    # The import may have set some itself, and later runs look at them after the import too.
+    seen = seen.but(variables={each: value_of(each) for each in seen.variables})
     for each in found.processes.values() if isinstance(found, Model) else [found]:
         _warn_if_redefined(each)
     adapter = adapter_for(found)
     adapted = adapter.adapt() if adapter else None
     model = as_model(adapted.process if adapted else found)
     if may_have_compiled:
-        refresh_helpers(each for _, each in reachable(model.processes.values()))
+        refresh_helpers(each for _, each in Reach(model.processes.values()).objects)
     if code:
         modules = {source.path for source in code.modules.values()}
-        code.data.update({k: v for k, v in opened.read.items() if k not in modules})
+        code.data.update(
+            {k: v for k, v in (seen.files | seen.variables).items() if k not in modules}
+        )
 
     parts = adapted.parts if adapted else {}
     declaration = Declaration(found, model, adapter, parts, code, name, folder)
     its_code, parts, unwatched = declaration.fingerprint()
-    opened |= Opened({path: content_of(Path(path)) for path in its_code.compiled})
+    seen = seen.but(files=seen.files | {path: content_of(Path(path)) for path in its_code.compiled})
     home = Path(code.folder) if code else _home_of(model) or folder
-    return LoadedModel(model, its_code, parts, unwatched, declaration, home, opened, adapter)
+    return LoadedModel(model, its_code, parts, unwatched, declaration, home, seen, began, adapter)
 
 
 def _warn_if_redefined(given: object) -> None:
@@ -106,8 +118,8 @@ def _warn_if_redefined(given: object) -> None:
 
 def _home_of(model: Model) -> Path | None:
     """Beside the first of its functions that has a file, wherever the script is started from."""
-    for _, each in reachable(model.processes.values()):
-        file = each.__globals__.get("__file__") if isinstance(each, FunctionType) else None
+    for each in Reach(model.processes.values()).of_type(FunctionType):
+        file = each.__globals__.get("__file__")
         if file and is_local(str(Path(file).absolute())):
             return Path(file).absolute().parent
     return None

@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.changes.record import Watched
+from prefect_ensemble.changes.refusals import changed_in_run
 from prefect_ensemble.errors import require_format
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.posterior import LOG_LIKELIHOOD
@@ -122,8 +123,9 @@ class Journal:
     def watch_too(self, watched: Watched) -> None:
         known = read_watched(self.writer.place)
         if known:
-            files = known.moved_to(watched.folder).with_opened(watched.files, watched.written).files
-            watched = watched.model_copy(update={"files": files})
+            watched = watched.merged(known.moved_to(watched.folder))
+            if watched.mixed:
+                raise changed_in_run(watched.mixed, is_mixed=False)
         if watched != known:
             self.watch(watched)
 

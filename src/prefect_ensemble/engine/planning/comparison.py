@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.changes.files import Opened
-from prefect_ensemble.changes.reach import plain_values
 from prefect_ensemble.changes.record import Watched
 from prefect_ensemble.engine.planning import watching
 from prefect_ensemble.engine.planning.growth import Change
@@ -25,6 +23,7 @@ from prefect_ensemble.engine.planning.probe import (
 )
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.watched import Behaviour
 from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.members import Members
@@ -64,25 +63,16 @@ def run_probe(
 ) -> Findings:
     study, is_here = experiment.study, prober is probe_member
     candidates = [expected.member] if expected else candidates_among(members)
-    # Workers import a module from its text, whatever this process has done to it since.
-    may_differ = not (is_here or isinstance(study.model, str)) and bool(spec.code.modules)
-    request = Request(total, study.watch.repeat_within, expected, wants_values=may_differ)
+    request = Request(total, study.watch.repeat_within, expected)
     findings = probe(prober, spec, request, members, candidates, study.retries)
     if is_here:
         experiment.loaded.refresh_fingerprint()
-    elif may_differ:
-        here, there = plain_values(spec.classes), findings.values
-        others = [name for name in here if there.get(name, here[name]) != here[name]]
-        if others := [name for name in others if not watching.is_ignored(study, name)]:
-            logger.warning(
-                "Workers take %s from the file, which gives another value than this process has. "
-                "If you have set it, that has no effect: edit the file, or make it a parameter.",
-                watching.listing(others),
-            )
     return findings
 
 
-def with_behaviour(comparison: Comparison, spec: SimulationSpec, prober: Prober) -> Comparison:
+def with_behaviour(
+    comparison: Comparison, place: Place, spec: SimulationSpec, prober: Prober
+) -> Comparison:
     """Repeat the steps that the store has on record, and renew the record where that is due."""
     catalog, experiment, members = comparison.catalog, comparison.experiment, comparison.members
     study, recorded = experiment.study, comparison.behaviour
@@ -102,8 +92,6 @@ def with_behaviour(comparison: Comparison, spec: SimulationSpec, prober: Prober)
         else:
             if names := [n for n in findings.differences if not watching.is_ignored(study, n)]:
                 changes.append(Change(_difference(member, names)))
-            if not changes:
-                watching.warn_of_mentions(study, comparison.watched, recorded, findings.behaviour)
     is_short = recorded and recorded.steps < min(STEPS, experiment.clock.steps)
     if recorded is None or is_short or (findings is None and (total or comparison.changes)):
         try:
@@ -116,11 +104,10 @@ def with_behaviour(comparison: Comparison, spec: SimulationSpec, prober: Prober)
         return replace(comparison, changes=changes, behaviour=None if changes else recorded)
     if catalog.watched is None and findings.first.converts_time:
         changes.append(Change(_TIME_UNIT, can_be_harmless=False))
-    opened = findings.opened if recorded is None or changes else Opened(findings.opened.read)
     return replace(
         comparison,
         changes=changes,
-        watched=watching.with_opened(experiment, comparison.watched, opened),
+        watched=watching.including(experiment, place, comparison.watched, findings.observed),
         behaviour=findings.behaviour if recorded is None or is_short or changes else recorded,
         seconds_per_member=findings.first.seconds_per_member if total else None,
     )

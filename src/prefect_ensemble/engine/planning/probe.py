@@ -6,11 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from prefect_ensemble.changes.files import Observer, Opened
-from prefect_ensemble.changes.mentions import mentioned
-from prefect_ensemble.changes.reach import SharedState, plain_values
+from prefect_ensemble.changes.trial import Observed, observe
 from prefect_ensemble.engine.planning.first_steps import FirstSteps, take_first_steps
-from prefect_ensemble.engine.planning.samples import MACHINE, Course, differing
+from prefect_ensemble.engine.planning.samples import MACHINE, differing
 from prefect_ensemble.engine.running.block import RETRY_PAUSES
 from prefect_ensemble.engine.simulation.cohort import Cohort
 from prefect_ensemble.engine.simulation.global_generators import GlobalGenerators
@@ -41,7 +39,6 @@ class Request:
     repeat_within: float
     """Steps that take more seconds than this are not repeated."""
     expected: Behaviour | None = None
-    wants_values: bool = False
 
 
 @dataclass
@@ -50,9 +47,7 @@ class Findings:
     behaviour: Behaviour
     differences: list[str]
     """What is not as the request expected."""
-    opened: Opened
-    values: dict[str, str]
-    """The plain values that the model's code found in its process, if they were asked for."""
+    observed: Observed
 
 
 Prober = Callable[[SimulationSpec, Members, Request], Findings | str]
@@ -83,14 +78,11 @@ def probe(
 ) -> Findings:
     """The findings of the first candidate that does not fail."""
     errors, backoff = dict[int, str](), Backoff(*RETRY_PAUSES)
-    shared = SharedState(spec.classes if prober is probe_member else ())
     for number, member in enumerate(candidates + candidates[:1] * retries):
         if number >= len(candidates):
             backoff.wait()
         outcome = prober(spec, members.take([member]), request)
         if isinstance(outcome, Findings):
-            if errors:
-                shared.restore()
             outcome.behaviour = outcome.behaviour.model_copy(update={"member": member})
             return outcome
         errors.setdefault(member, outcome)
@@ -117,45 +109,33 @@ def probe_member(spec: SimulationSpec, member: Members, request: Request) -> Fin
 def _examine(cohort: Cohort, request: Request) -> Findings:
     spec, expected = cohort.spec, request.expected
     steps = expected.steps if expected else min(STEPS, spec.clock.steps)
-    shared = SharedState(spec.classes)
-    values = plain_values(spec.classes if request.wants_values else ())
-    with Observer(spec.code) as observer:
+    with observe(spec.code, spec.classes) as seen:
         started = time.perf_counter()
         first = take_first_steps(cohort, steps)
-        seconds, touched = time.perf_counter() - started, shared.changed()
-        constants = {name: Course() for name in {*shared.arrays(), *shared.generators()} - touched}
-        for name, array in shared.arrays().items():
-            constants.get(name, Course()).add(array)
+        seconds = time.perf_counter() - started
         variables = {name: course.sample for name, course in first.courses.items()}
         differences = []
         if expected:
             differences = differing(expected.variables, first.courses, expected.machine)
-            differences += differing(expected.constants, constants, expected.machine)
-        unsteady, leaks = [], touched
-        is_in_doubt = not expected or differences or touched
-        if is_in_doubt and seconds <= request.repeat_within:
-            between, again = SharedState(spec.classes), take_first_steps(cohort, steps)
+        unsteady = []
+        if (not expected or differences) and seconds <= request.repeat_within:
+            again = take_first_steps(cohort, steps)
             unsteady = differing(variables, again.courses)
-            # A cache is filled once, and may stay. Only a leak goes on changing.
-            leaks = touched if unsteady else between.changed()
             if request.total > MANY_MEMBERS:
                 first.seconds_per_member = again.seconds_per_member
         if request.total > MANY_MEMBERS and first.piece > 1:
             copies = cohort.members.take([0] * min(first.piece, request.total))
             together = take_first_steps(Cohort(spec, copies), steps)
             first.seconds_per_member = together.seconds_per_member
-    shared.restore(None if unsteady else leaks)
     behaviour = Behaviour(
         member=0,
         steps=steps,
         seconds=seconds,
         machine=MACHINE,
         variables={name: each for name, each in variables.items() if name not in unsteady},
-        constants={name: constants[name].sample for name in sorted(constants)},
+        constants={},
         unsteady=unsteady,
-        shared=sorted(filter(None, leaks)) if unsteady else [],
-        mentioned=mentioned(spec.code, spec.classes, spec.fixed.values()),
         reads_clock=first.reads_clock,
         draws_globally=first.draws_globally,
     )
-    return Findings(first, behaviour, differences, observer.take(was_brief=True), values)
+    return Findings(first, behaviour, differences, seen.observed)

@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.changes.objects import ObjectWalk
-from prefect_ensemble.io.digests import digest
+from prefect_ensemble.io.digests import digest, mix
 from prefect_ensemble.store.watched import Sample
-from prefect_ensemble.study.identity import mix
 
 MACHINE = digest(f"{platform.node()} {platform.machine()}")[:8]
 _KEPT_WHOLE = 4

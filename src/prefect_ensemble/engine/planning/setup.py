@@ -78,7 +78,7 @@ class Setup:
     ) -> None:
         """`is_confirmed` says that the model's behaviour has just been checked on this store."""
         study = with_inherited_members(filled(study))
-        self.study, self.experiment = study, prepare(study)
+        self.study, self.experiment = study, prepare(study, afresh=overwrite)
         self.observations = check_validation(self.experiment)
         self.place = place or place_of(study)
         self._overwrite, self._accept_change = overwrite, accept_change
@@ -131,13 +131,18 @@ class Setup:
         comparison = self._compare()
         if comparison and not (comparison.has_run or self._is_confirmed):
             spec = self.spec(comparison.experiment)
-            comparison = replace(with_behaviour(comparison, spec, self._prober), has_run=True)
+            comparison = replace(
+                with_behaviour(comparison, self.place, spec, self._prober), has_run=True
+            )
             if not self._admits(comparison.changes, comparison.catalog):
                 comparison = None
             self._compared = self._compared and (self._compared[0], comparison)
-            if comparison:
-                watched = comparison.catalog.but(**_watch_of(comparison))
-                self._warn(*watching.warnings(self.experiment, watched))
+            if comparison and comparison.behaviour:
+                self._warn(
+                    *watching.warnings_of(
+                        self.study, comparison.behaviour, vectorized=comparison.catalog.piece > 0
+                    )
+                )
         return comparison
 
     def decide(self, prober: Prober | None = None) -> Revision:
@@ -192,10 +197,8 @@ class Setup:
         if self._compared and self._compared[0] == stamp:
             return self._compared[1]
         experiment, before = self.experiment, existing_catalog(self.place, self._overwrite)
-        recorded = watching.recorded_files(experiment, self.place, before)
-        watched = watching.as_they_are(self.study, recorded)
-        self._listed = watched.listed
         if before is None:
+            watching.dependencies(experiment, self.place)
             return None
         clock = experiment.clock
         if clock.steps < before.clock.steps and clock.agrees_with(before.clock):
@@ -206,12 +209,13 @@ class Setup:
             name for name in before.outputs if name in variables and variables[name].kind == "index"
         )
         changes = growth.find_changes(experiment, before, self._origin_part)
-        changes += map(growth.Change, watching.file_changes(recorded, watched))
+        recorded = watching.recorded(experiment, self.place, before)
+        watched, others = watching.compare(experiment, self.place, recorded)
+        changes += map(growth.Change, others)
         changes, step = self._recent.sort_out(experiment, before, changes)
         if not self._admits(changes, before):
             return None
         merged = growth.merge_members(experiment, self.place, before)
-        watched = watching.with_opened(experiment, watched, experiment.loaded.opened)
         behaviour = before.behaviour
         if behaviour and step is not None and step < behaviour.steps:
             behaviour = None  # it is of steps whose inputs may have changed
@@ -287,10 +291,7 @@ class Setup:
         self._findings = findings
         if indexes := findings.first.indexes:
             self.observations = check_validation(experiment, indexes)
-        watched = watching.recorded_files(experiment, self.place, None)
-        watched = watched.model_copy(update={"listed": self._listed})
-        opened = experiment.loaded.opened | findings.opened
-        watched = watching.with_opened(experiment, watched, opened)
+        watched = watching.dependencies(experiment, self.place, findings.observed)
         with under(self.study.file):
             check_grids(experiment.model, experiment.inputs, indexes)
             first = findings.first
@@ -304,7 +305,9 @@ class Setup:
             catalog = design(experiment, first)
         catalog = catalog.but(watched=watched, behaviour=findings.behaviour)
         catalog, labels = self._labelled(experiment, catalog, members, indexes)
-        self._warn(*watching.warnings(self.experiment, catalog))
+        self._warn(
+            *watching.warnings_of(self.study, findings.behaviour, vectorized=catalog.piece > 0)
+        )
         status = np.zeros(len(members), np.int8)
         return Revision(None, catalog, labels, spec, members, None, status, status > 0)
 

@@ -4,6 +4,7 @@ import logging
 import time
 from dataclasses import dataclass, field
 
+from prefect_ensemble.changes.refusals import ModelChangedError
 from prefect_ensemble.engine.running.block_commit import BlockCommit
 from prefect_ensemble.engine.running.heartbeat import Heartbeat
 from prefect_ensemble.engine.running.messages import Batch, BatchResult, Plan
@@ -19,7 +20,7 @@ from prefect_ensemble.store.volumes.volume import OwnershipLostError, StorageErr
 
 _NOT_THE_MEMBERS_FAULT = (
     *(StorageError, StorageFullError, OwnershipLostError, DamagedChunkError),
-    UnsuitableModelError,
+    *(UnsuitableModelError, ModelChangedError),
 )
 
 logger = logging.getLogger(__name__)

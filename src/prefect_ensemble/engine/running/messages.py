@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.changes.scope import Scope
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.model.code import unpack
 from prefect_ensemble.model.failures import Failure
@@ -43,6 +44,7 @@ class Plan:
     checkpoint: Checkpointing
     keeps_state: bool
     assimilation: Assimilation | None
+    scope: Scope = field(default_factory=Scope)
 
     @property
     def selection(self) -> NDArray[np.bool_]:

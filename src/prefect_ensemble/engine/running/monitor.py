@@ -1,12 +1,11 @@
-"""What a batch's members do that the probe did not: open files, draw numbers, change constants."""
+"""What a batch's members do besides computing: use files, draw numbers, change shared objects."""
 
 import contextlib
 import copy
-import logging
+import functools
 from collections.abc import Iterator
 
-from prefect_ensemble.changes.files import Observer
-from prefect_ensemble.changes.reach import SharedState
+from prefect_ensemble.changes.guard import Guard
 from prefect_ensemble.changes.record import Watched
 from prefect_ensemble.engine.running.messages import Batch, BatchResult, Plan
 from prefect_ensemble.engine.simulation.global_generators import GlobalGenerators, UnseededDrawError
@@ -14,16 +13,15 @@ from prefect_ensemble.store.opened_notes import add_note
 
 _COSTLY_SECONDS = 0.005
 """Beside a member of this cost, seeding is nothing, and repeating work would be much."""
-logger = logging.getLogger(__name__)
 
 
 class SideEffectMonitor:
     def __init__(self, batch: Batch, plan: Plan) -> None:
-        catalog = self._catalog = plan.catalog
-        self._writer, self._spec = batch.writer, plan.spec
-        watched = self._watched = catalog.watched or Watched(folder="/")
-        known = [str(watched.path_of(name)) for name in (*watched.files, *watched.written)]
-        self.files = Observer(plan.spec.code, known)
+        catalog, spec = plan.catalog, plan.spec
+        note = functools.partial(add_note, batch.writer, catalog)
+        self.files = Guard(spec.code, spec.classes, catalog.watched or Watched(), plan.scope, note)
+        if batch.plan_digest:
+            self.files.require_same_constants()
         # In the user's own process, other threads may need the generators.
         is_costly = batch.plan_digest and catalog.seconds_per_member > _COSTLY_SECONDS
         draws = catalog.behaviour is None or catalog.behaviour.draws_globally
@@ -32,16 +30,8 @@ class SideEffectMonitor:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        constants = self._catalog.behaviour.constants if self._catalog.behaviour else {}
-        shared = SharedState(self._spec.classes if constants else ())
-        with self.files, self._generators:
+        with self.files.watching(), self._generators:
             yield
-        if changed := sorted(shared.changed() & constants.keys()):
-            logger.warning(
-                "Members share state: the model changes %s, so a member's numbers may depend on "
-                "those that ran before it. Give each its own copy in initialize.",
-                ", ".join(changed),
-            )
 
     def before_commit(self, result: BatchResult) -> None:
         """If the work since the last commit has to be repeated, it is taken out of `result`."""
@@ -52,8 +42,4 @@ class SideEffectMonitor:
             raise
         self._committed = copy.copy(result)
         self._committed.failures = dict(result.failures)
-        opened, watched = self.files.take(), self._watched
-        written = opened.written - {str(watched.path_of(name)) for name in watched.written}
-        if opened.read or written:
-            news = Watched(folder=watched.folder).with_opened(opened.read, written)
-            add_note(self._writer, self._catalog, news)
+        self.files.before_commit()

@@ -10,7 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from prefect_ensemble.study.identity import Keys, mix
+from prefect_ensemble.io.digests import mix
+from prefect_ensemble.study.identity import Keys
 
 State = tuple[Any, Any]
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from prefect_ensemble.study.identity import Keys, mix
+from prefect_ensemble.io.digests import mix
+from prefect_ensemble.study.identity import Keys
 
 _GOLDEN = 0x9E3779B97F4A7C15
 # The distributions that draw one number at a time, by how many arguments come before `size`.

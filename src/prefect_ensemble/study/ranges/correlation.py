@@ -16,7 +16,7 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve_triangular
 from scipy.spatial import KDTree
 
-from prefect_ensemble.study.identity import mix
+from prefect_ensemble.io.digests import mix
 
 Floats = NDArray[np.float64]
 

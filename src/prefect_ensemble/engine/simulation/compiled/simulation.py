@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble._compat.numpy import pcg64_memory
-from prefect_ensemble.changes.files import Observer
+from prefect_ensemble.changes.observing.observer import Observer
 from prefect_ensemble.engine.simulation.casting import Caster
 from prefect_ensemble.engine.simulation.cohort import Cohort
 from prefect_ensemble.engine.simulation.compiled.checkpoint import State
