@@ -28,7 +28,7 @@ _FIELDS = {
     "Localization": "half_width period",
     "Variable": "kind dims units description attrs encoding groups default bounds choices varies "
     "compute type",
-    "FunctionModel": f"{_ADAPTER} function outputs",
+    "FunctionModel": "varying_indexes function outputs",
     "ExternalProgram": f"{_ADAPTER} command results templates files parameters outputs stdin "
     "environment time_limit keep_in",
     "BmiModel": f"{_ADAPTER} component config parameters inputs templates files checkpointable "
