@@ -88,7 +88,8 @@ def simulate(
     setup = Setup(study.replace(checkpoint={"every_wall": 1e9}), in_memory())
     executor = _executor_for(setup, workers)
     with contextlib.ExitStack() as stack:
-        if executor.is_isolated:
+        # Restart files may be too large for memory.
+        if executor.is_isolated or getattr(setup.experiment.loaded.adapter, "restart", None):
             folder = stack.enter_context(scratch_folder("ensemble-"))
             setup.place = locate(folder / "store.zarr")
         _run(setup, executor, keeps_state=False)

@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,12 @@ from prefect_ensemble.engine.simulation.compiled.compilation import compile_mode
 from prefect_ensemble.engine.simulation.pickling import UnsavableError
 from prefect_ensemble.engine.simulation.simulation import Simulation
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
+from prefect_ensemble.engine.step_check import compare_steps, is_stepped_program
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.model.failures import user_traceback
+from prefect_ensemble.model.site import ScratchShelf
 from prefect_ensemble.processes.child import WorkerDiedError, call_in_child
+from prefect_ensemble.processes.scratch import scratch_folder
 from prefect_ensemble.store.checkpoints import Saved
 from prefect_ensemble.store.place import in_memory
 from prefect_ensemble.study.members import Members
@@ -109,7 +112,16 @@ def check(
 
 def check_model(study: Study, member: int | None, tolerance: float) -> Verdict:
     setup = Setup(study, in_memory())
-    members, spec = setup.experiment.members, setup.spec()
+    spec = setup.spec()
+    # Large restart files pass from one process to the next through this folder.
+    with scratch_folder("ensemble-check-") as folder:
+        spec.site = replace(spec.site, shelf=ScratchShelf(folder))
+        return _check_members(spec, setup.experiment.members, member, tolerance)
+
+
+def _check_members(
+    spec: SimulationSpec, members: Members, member: int | None, tolerance: float
+) -> Verdict:
     member = len(members) // 2 if member is None else member
     one = one_member(members, member)
 
@@ -130,6 +142,8 @@ def check_model(study: Study, member: int | None, tolerance: float) -> Verdict:
         verdicts.append(check_vectorization(run, spec, members, tolerance))
     if spec.compiled:
         verdicts.append(check_compilation(run, spec, one, tolerance))
+    if is_stepped_program(spec):
+        verdicts.append(Verdict(*compare_steps(spec, one, tolerance)))
     lines = [f"Member {member} ({members.describe(member)})", *(each.text for each in verdicts)]
     return Verdict(all(each.passed for each in verdicts), "\n".join(lines))
 

@@ -67,7 +67,8 @@ class Run:
         except BaseException:
             self.close()
             raise
-        self.members, rules = revision.members, (study.retries, study.timeout, study.checkpoint)
+        self.members = revision.members
+        rules = study.retries, study.timeout, self.experiment.checkpoint
         scope = scope_of(self.experiment, setup.place)
         self.plan = Plan(
             revision.spec, self.catalog, revision.selected, *rules, keeps_state, assimilation, scope

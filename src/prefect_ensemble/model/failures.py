@@ -46,6 +46,8 @@ def user_traceback(error: BaseException) -> Failure:
     headline = "\n".join([headline, *(note for note in notes if isinstance(note, Moment))])
     has_more = report.stack or isinstance(error, SyntaxError) or "\n" in str(error)
     frames = redacted_message("".join(report.format()))
+    if not (report.stack or report.__notes__ or report.__cause__ or isinstance(error, SyntaxError)):
+        frames = frames.partition("\n")[2]  # its first line is the headline
     text = f"{headline}\n{frames[-_LONGEST:]}" if has_more else headline
     text = defused(text.rstrip()).encode(errors="replace").decode()
     places = [f"{frame.filename}:{frame.lineno}" for frame in report.stack[-1:]]

@@ -63,6 +63,8 @@ class Process:
     _snapshot_within_step: ClassVar[bool] = False
     # An adapter may seed NumPy's global generator, and keep it in its state, by itself.
     _keeps_global_generator: ClassVar[bool] = False
+    # Its members work in folders of their own, and so need to know their store.
+    _has_folder: ClassVar[bool] = False
 
     vectorized: ClassVar[bool] = False
     compiled: ClassVar[bool] = False

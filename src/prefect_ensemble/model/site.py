@@ -64,6 +64,8 @@ class Site:
     store: str = ""
     """The store's path or URL."""
     store_id: str = ""
+    run: str = ""
+    """What tells this run of the study from earlier ones."""
     first_member: int | None = None
     """The store's number for the first of these members."""
     must_stop: Callable[[], bool] = bool

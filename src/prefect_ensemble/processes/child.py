@@ -190,5 +190,14 @@ def usable_cores() -> int:
     return int(CPU_COUNT)
 
 
+def use_threads(count: int) -> None:
+    """In a child, which starts with one: give OpenMP, BLAS and Numba several threads."""
+    if count > 1:
+        import threadpoolctl
+
+        os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(count)))
+        threadpoolctl.threadpool_limits(count)
+
+
 def _environment() -> dict[str, str]:
     return dict.fromkeys(THREAD_VARIABLES, "1") | dict(os.environ)

@@ -15,7 +15,7 @@ from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.model.failures import user_traceback
 from prefect_ensemble.processes import output
 from prefect_ensemble.processes.channel import Call, Channel, Report
-from prefect_ensemble.processes.child import WorkerDiedError
+from prefect_ensemble.processes.child import WorkerDiedError, use_threads
 from prefect_ensemble.store.volumes.volume import StorageError
 
 RETRY_DELAYS = [1.0, 3.0, 10.0]
@@ -79,6 +79,7 @@ def work_on(batch: Batch, attempt: int, channel: Channel) -> BatchResult:
     volume.put(
         note, f"process {os.getpid()} on {socket.gethostname()}".encode(), batch.writer.grant
     )
+    use_threads(plan.spec.site.cores)
     return _execute(batch, plan, channel)
 
 

@@ -11,6 +11,7 @@ from prefect_ensemble.engine.run import Run
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.runtime.executors.executor import Executor, Needs
 from prefect_ensemble.runtime.parts import PartLostError, map_parts
+from prefect_ensemble.store.checkpoints import CheckpointIndex
 from prefect_ensemble.store.place import Writer
 
 _ATTEMPTS = 3
@@ -26,6 +27,8 @@ def legs(run: Run, executor: Executor) -> Iterator[tuple[Backlog, range]]:
         if backlog.settled < backlog.total:
             return
         discard(writer, but=step)
+        if plan.spec.has_folders:
+            CheckpointIndex(writer.place, plan.catalog).sweep(writer)
         spread = functools.partial(map_parts, executor, attempts=_ATTEMPTS, needs=Needs(writer))
         exchange, reached = Exchange.of(plan, step, InStore(writer, step)), step
         try:

@@ -265,7 +265,7 @@ class CheckpointIndex:
         spare = [file for file in spare if file.folder == self._place.checkpoints]
         # A file of several blocks may be the only one that names another block's bundles.
         own = [file for file in spare if file.members == files[0].members]
-        # In a filter, other blocks may have yet to copy these states. The owner sweeps up there.
+        # A filter saves states that reach no checkpoint, and another block may yet copy these.
         frees_bundles = self._has_bundles and not self._catalog.is_filtered
         bundles = bundles_of(own, self._catalog) if frees_bundles else set()
         for file in spare:
@@ -276,6 +276,16 @@ class CheckpointIndex:
             shelf = StoreShelf.of(writer, self._catalog.id)
             for bundle in bundles - bundles_of(files, self._catalog):
                 shelf.clear(bundle)
+        elif self._has_bundles and self._catalog.is_filtered and len(self._catalog.blocks) == 1:
+            self.sweep(writer)
+
+    def sweep(self, writer: Writer) -> None:
+        """Remove the bundles that no checkpoint needs. Every member must stand at one."""
+        shelf = StoreShelf.of(writer, self._catalog.id)
+        if not shelf.own.volume.is_vacant(shelf.own.folder):
+            writer.sync()
+            files = {file for each in self._by_block.values() for file in each}
+            shelf.sweep(bundles_of(files, self._catalog))
 
     def _read_or_warn(self, file: CheckpointFile) -> Checkpoint | None:
         try:

@@ -27,7 +27,7 @@ from prefect_ensemble.study.inputs.grids import check_grids
 from prefect_ensemble.study.inputs.source import Input, is_input, refuse_forcing
 from prefect_ensemble.study.loading import LoadedModel, load_model
 from prefect_ensemble.study.members import Members, build_members, fixed_values, parameter
-from prefect_ensemble.study.options import Encoding
+from prefect_ensemble.study.options import Checkpointing, Encoding
 from prefect_ensemble.study.outputs import Outputs, build_outputs
 from prefect_ensemble.study.revision_window import RevisionWindow
 from prefect_ensemble.study.section import under
@@ -83,6 +83,19 @@ class Experiment(Outline):
     @property
     def scalars(self) -> dict[str, Any]:
         return {name: value for name, value in self.fixed.items() if is_scalar(value)}
+
+    @property
+    def checkpoint(self) -> Checkpointing:
+        """The study's rules. Unless it says how often, each step of a stepped program is saved."""
+        rules = self.study.checkpoint
+        is_default = rules.every_steps is None and rules.every_wall == Checkpointing().every_wall
+        if is_default and self.is_stepped_program:
+            return rules.model_copy(update={"every_steps": 1})
+        return rules
+
+    @property
+    def is_stepped_program(self) -> bool:
+        return bool(getattr(self.loaded.adapter, "stepped", False))
 
     @property
     def states(self) -> list[tuple[str, list[str]]]:

@@ -127,6 +127,14 @@ def observations_of(
                 refusals.append(refusal)
         else:
             raise refusals[0]
+        if experiment.is_stepped_program and not (
+            experiment.study.start_from or observations.steps[0]
+        ):
+            raise InputError(
+                f"'{name}' is observed at the clock's start, but a stepped program has no results "
+                "before its first step.",
+                remedy=f"Add window: {{start: {experiment.clock.describe(1)}}} to the set.",
+            )
         found[name] = observations
     return found
 

@@ -8,6 +8,7 @@ from prefect_ensemble.store.opened_notes import delete_notes
 from prefect_ensemble.store.place import Writer
 from prefect_ensemble.store.reblock import reblock, remove_leftovers
 from prefect_ensemble.store.rewinding import before_rewinding, rewind
+from prefect_ensemble.store.shelf import clear_shelves
 from prefect_ensemble.store.status import FAILED, make_pending
 
 
@@ -34,6 +35,7 @@ def _clear(writer: Writer) -> None:
         writer.delete(key)
     for file in list_files(place.volume, place.checkpoints):
         place.volume.delete(file.key, writer.grant)
+    clear_shelves(writer)
 
 
 def _prepare_existing(

@@ -38,6 +38,7 @@ from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.engine.start_from.origin import origin_of
 from prefect_ensemble.errors import OVERWRITE, InputError
 from prefect_ensemble.format import Fingerprint
+from prefect_ensemble.model.site import Site
 from prefect_ensemble.store.catalog import (
     ROOT,
     Catalog,
@@ -175,6 +176,10 @@ class Setup:
             self.study.noise == "common",
             self._origin,
             code_may_differ,
+            site=Site(
+                self.study.cluster.threads,
+                other_shelves=self._origin.shelves if self._origin else (),
+            ),
         )
 
     @property

@@ -144,7 +144,10 @@ def _best_block(experiment: Experiment, catalog: Catalog) -> int:
     ]
     if experiment.is_scratch and members * catalog.seconds_per_member <= _UNDIVIDED_SECONDS:
         return max(int(min(members, BLOCK_BYTES / buffered, study.batch_size or math.inf)), 1)
-    if study.checkpoint.every_steps and study.checkpoint.every_steps <= catalog.clock.steps:
+    if (
+        experiment.checkpoint.every_steps
+        and experiment.checkpoint.every_steps <= catalog.clock.steps
+    ):
         # Each checkpoint is of a whole block, so keep that to the one instance that has moved.
         limits.append(catalog.piece or 1)
     # Powers of two, so that every old block lies within one new block when they grow.

@@ -10,6 +10,7 @@ from prefect_ensemble.engine.running.heartbeat import Heartbeat
 from prefect_ensemble.engine.running.legs import Barriers
 from prefect_ensemble.engine.running.messages import Batch, BatchResult, Plan
 from prefect_ensemble.engine.running.monitor import SideEffectMonitor
+from prefect_ensemble.engine.running.site import site_of
 from prefect_ensemble.engine.simulation.cohort import Cohort
 from prefect_ensemble.engine.simulation.global_generators import UnseededDrawError
 from prefect_ensemble.processes.channel import Channel
@@ -36,8 +37,9 @@ def execute(
     table = TableReader(place, catalog)
     with heartbeat, monitor.watching(), Pipeline() as pipeline:
         for position, block in enumerate(batch.blocks):
+            cohort = Cohort(spec, table.of_block(block), site_of(shared, block))
             try:
-                _run_block(barriers, shared, Cohort(spec, table.of_block(block)), pipeline, block)
+                _run_block(barriers, shared, cohort, pipeline, block)
             except StopBatch:
                 shared.result.unfinished = batch.blocks[position:]
                 break

@@ -13,6 +13,7 @@ from prefect_ensemble.engine.simulation.moments import note_moment
 from prefect_ensemble.engine.simulation.records import UnsuitableModelError
 from prefect_ensemble.engine.simulation.simulation import Simulation
 from prefect_ensemble.model.failures import Failure, user_traceback
+from prefect_ensemble.model.site import Interrupted
 from prefect_ensemble.processes.signals import shutting_down
 from prefect_ensemble.store.arrays import DamagedChunkError
 from prefect_ensemble.store.checkpoints import CheckpointIndex
@@ -70,6 +71,8 @@ def member_error(
         note_moment(error, simulation)
     if simulation:
         simulation.abandon()
+    if isinstance(error, Interrupted):
+        raise StopBatch from None
     if not is_members:
         raise error
     shared.monitor.files.settle(failed=True)

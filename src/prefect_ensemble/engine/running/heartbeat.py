@@ -71,6 +71,9 @@ class Heartbeat:
         """Report progress, and say whether the batch has been asked to stop."""
         self.alerted = False
         self.report(under_way)
+        return self.is_told_to_stop()
+
+    def is_told_to_stop(self) -> bool:
         if time.monotonic() - self._polled < _POLL_SECONDS:
             return shutting_down.is_set()
         self._polled = time.monotonic()

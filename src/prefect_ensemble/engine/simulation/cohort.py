@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.engine.simulation.streams import MemberStreams, generator_for
 from prefect_ensemble.model.context import Context
+from prefect_ensemble.model.site import Site
 from prefect_ensemble.model.values import is_scalar
 from prefect_ensemble.study.identity import Keys, keys_of
 from prefect_ensemble.study.members import Members
@@ -21,8 +22,8 @@ Setting = tuple[int, str, Any]
 class Cohort:
     """Some members of a study, from which simulations are made. Rows count from its first."""
 
-    def __init__(self, spec: SimulationSpec, members: Members) -> None:
-        self.spec, self.members = spec, members
+    def __init__(self, spec: SimulationSpec, members: Members, site: Site | None = None) -> None:
+        self.spec, self.members, self.site = spec, members, site or spec.site
         addresses = spec.addresses
         self._shared = [
             (*addresses[name], value)

@@ -56,6 +56,8 @@ class Simulation(ABC):
         self.cohort, self.rows, self.step = cohort, rows, 0
         self.ctx = Context(len(rows), spec.whole_clock, partial(cohort.make_rng, rows))
         self.ctx._reads_clock, self.ctx._unit = spec.spans_clock, spec.clock.unit
+        if spec.has_folders:
+            self.ctx._site, self.ctx._row = cohort.site, rows[0]
         self.statistics: dict[str, Running] = {}
         self.stops: dict[int, int] = {}
         """The rows that the model has stopped, each with its last step."""

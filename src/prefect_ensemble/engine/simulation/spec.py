@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,6 +12,7 @@ from prefect_ensemble.engine.simulation.records import Fields
 from prefect_ensemble.model.code import Code
 from prefect_ensemble.model.composition import STEP_STAGES, Model
 from prefect_ensemble.model.process import overrides
+from prefect_ensemble.model.site import Site
 from prefect_ensemble.redaction.values import remember_secrets
 from prefect_ensemble.study.clock import Clock, Steps
 from prefect_ensemble.study.inputs.source import Input
@@ -47,6 +48,8 @@ class SimulationSpec:
     """A change was accepted, so a checkpoint may lack attributes that the model now has."""
     record_fields: Fields | None = None
     """Of a compiled model, once a member has been tried."""
+    site: Site = field(default_factory=Site)
+    """That of a trial. A batch adds its store."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SimulationSpec, tuple(getattr(self, each.name) for each in fields(self))
@@ -73,6 +76,7 @@ class SimulationSpec:
         ]
         self.finalizers = [n for n, each in enumerate(self.classes) if overrides(each, "finalize")]
         self.has_hooks = [overrides(process, "save_state") for process in self.classes]
+        self.has_folders = any(process._has_folder for process in self.classes)
         self.checkpointable = all(process.checkpointable for process in self.classes)
         self.snapshot_within_step = any(each._snapshot_within_step for each in self.classes)
         self.spans_clock = any(along_clock(model, name) for name in model.variables)

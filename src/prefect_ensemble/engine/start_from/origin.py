@@ -9,7 +9,9 @@ from prefect_ensemble.engine.start_from.source import SourceStore
 from prefect_ensemble.engine.start_from.takeover import take_over
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.format import Fingerprint, Kind, Part
+from prefect_ensemble.store.checkpoints import shelves_of
 from prefect_ensemble.store.place import locate
+from prefect_ensemble.store.shelf import ShelfFolder
 from prefect_ensemble.store.status import DONE, is_whole, read_status
 from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.members import Members
@@ -44,6 +46,11 @@ class Origin:
     @property
     def fingerprint(self) -> Fingerprint:
         return {Part(Kind.ORIGIN): self._store.identity}
+
+    @property
+    def shelves(self) -> tuple[ShelfFolder, ...]:
+        """Where the large restart files of the other study are."""
+        return shelves_of(self._store.place, self._store.catalog)
 
     def start(self, simulation: Simulation) -> None:
         """Initialize, then take over the state that the other study's steps produced."""

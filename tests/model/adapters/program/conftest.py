@@ -1,5 +1,10 @@
+import os
 import textwrap
 from pathlib import Path
+
+import pytest
+
+from tests.conftest import ROOT, require
 
 
 def script(name, text):
@@ -13,3 +18,12 @@ def script(name, text):
 
 def lines_in(name):
     return Path(name).read_text().splitlines() if Path(name).exists() else []
+
+
+@pytest.fixture
+def modflow(monkeypatch):
+    """Put MODFLOW 6 and MPICH on the PATH, and give the folder that they are installed in."""
+    prefix = ROOT / "build" / "modflow"
+    require((prefix / "bin/mf6").exists(), "MODFLOW 6 and MPICH (.ci/install-modflow)")
+    monkeypatch.setenv("PATH", f"{prefix / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    return prefix

@@ -124,9 +124,10 @@ def test_replicates_get_their_own_seeds_and_kept_folders():
     study = Study(model=copier(files=["data"], keep_in="runs"), replicates=3)
     seeds = simulate(study).value.values.astype(int).tolist()
     assert simulate(study).value.values.tolist() == seeds
-    folders = list(Path("runs").iterdir())
+    folders = list(Path("runs").glob("*-member-*"))
+    assert len(folders) == 6
     written = {(folder / "in.csv").read_bytes() for folder in folders}
-    assert written >= {b"# \xb0C\r\nvalue\r\n%d\r\n" % seed for seed in seeds}
+    assert written == {b"# \xb0C\r\nvalue\r\n%d\r\n" % seed for seed in seeds}
     assert (folders[0] / "data" / "table.bin").read_bytes() == b"{{"
 
 

@@ -86,3 +86,18 @@ def test_a_store_that_recorded_no_helpers_goes_on_and_watches_them_from_then():
     script("solver", "echo 2 > out.json")
     with pytest.raises(InputError, match="- the program or script solver"):
         simulate(study, "a.zarr")
+
+
+def test_a_file_that_an_argument_names_counts_unless_the_program_adds_to_it():
+    script("solver", 'echo start >> "$2"; cp "${1#--in=}" out.json')
+    for name, text in {"north.txt": "1", "south.txt": "2", "log.txt": "older\n"}.items():
+        Path(name).write_text(text)
+    study = study_of("./solver", f"--in={Path.cwd()}/{{{{ site }}}}.txt", Path.cwd() / "log.txt")
+    study = study.replace(sweep={"site": ["north", "south"]})
+    for _ in range(2):
+        assert simulate(study, "a.zarr").out.values.tolist() == [1, 2]
+    Path("south.txt").write_text("3")
+    with pytest.raises(
+        InputError, match=r"What changed:\n  - the file \S*south\.txt, [^\n]*\nUndo"
+    ):
+        simulate(study, "a.zarr")

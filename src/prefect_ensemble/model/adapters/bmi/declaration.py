@@ -132,7 +132,7 @@ class _Bmi(Discoverable):
 
     # Slots stay out of checkpoints: each start of a member makes these anew.
     __slots__ = ("_fields", "_folder", "_is_open", "_labels", "_per_unit", "_unsent")
-    _is_selective = True
+    _has_folder = _is_selective = True
     _component: ClassVar[Any]
     _config: ClassVar[str]
     _built_in: ClassVar[frozenset[str]]

@@ -63,7 +63,6 @@ class Command:
         return parts
 
     def words(self, values: Mapping[str, Any], folder: Path) -> list[str]:
-        self.check()
         beside = {word: path for word, path in self._beside.items() if not (folder / word).exists()}
         arguments = (beside.get(each.text) or each.fill(values) for each in self._arguments)
         return list(map(str, (self._executable.path, *arguments)))

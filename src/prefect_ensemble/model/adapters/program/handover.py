@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from prefect_ensemble.model.adapters.program import restart
@@ -21,17 +21,20 @@ class Handover:
     """Keeps a member's restart files on the shelf while its program runs, and afterwards."""
 
     def __init__(
-        self, site: Site, member: int, start: str, folder: Path, patterns: Sequence[str]
+        self, site: Site, member: int | None, start: str, folder: Path, patterns: Sequence[str]
     ) -> None:
         """`start` is a digest of what the program is given. Files from another start are unused."""
-        self._site, self._folder, self._patterns = site, folder, patterns
-        self._key, self._start = member_key(member, "restart"), start.encode() + b"\n"
+        self._site, self._folder = site, folder
+        self._patterns = () if member is None else patterns  # a trial has no next try
+        self._key, self._start = member_key(member or 0, "restart"), start.encode() + b"\n"
         self._saved, self._due = b"", 0.0
-        self._saved_stamps: dict[str, tuple[int, int]] = {}
+        self._first_stamps = self._saved_stamps = dict[str, tuple[int, int]]()
 
     def restore(self) -> list[str]:
         """Put the last try's files into the folder, and return their names."""
-        self._saved, names = self._site.shelf.get(f"{self._key}/files") or b"", []
+        names: list[str] = []
+        if self._patterns:
+            self._saved = self._site.shelf.get(f"{self._key}/files") or b""
         if self._saved.startswith(self._start):
             # Beside the folder's own files only once they are all there.
             staging = self._folder / ".restart"
@@ -42,9 +45,25 @@ class Handover:
             restart.carry(staging, names, self._folder, keep=False)
         return names
 
-    def begin(self) -> None:
-        """Just before the start. The files that are there now are none of the program's work."""
-        self._saved_stamps = self._stamps()
+    @contextlib.contextmanager
+    def during_run(self) -> Iterator[None]:
+        """Keep the newest files if the program ends early, and none if it comes to its end."""
+        self._first_stamps = self._saved_stamps = self._stamps()
+        try:
+            yield
+        except BaseException:
+            if (stamps := self._stamps()) != self._saved_stamps:
+                self._save(stamps, is_running=False)
+            raise
+        # Even if a reader now rejects the run: from its last files, the next try would do nothing.
+        if self._saved:
+            self._site.shelf.clear(self._key)
+            self._drop(self._saved)
+        self._saved_stamps = self._first_stamps
+
+    def has_advanced(self) -> bool:
+        """Whether the next try will find other files than this one did."""
+        return self._saved_stamps != self._first_stamps
 
     def attend(self, pid: int) -> None:
         """Copy new files while the program runs, if it has finished writing them."""
@@ -58,17 +77,6 @@ class Handover:
                 if paths.isdisjoint(files_being_written(pid)):
                     self._save(stamps, is_running=True)
         self._due = began + (time.monotonic() - began) / _SHARE_OF_TIME
-
-    def save(self) -> bool:
-        """After the program has ended early. Returns whether it left any new files."""
-        if is_new := (stamps := self._stamps()) != self._saved_stamps:
-            self._save(stamps, is_running=False)
-        return is_new
-
-    def discard(self) -> None:
-        if self._saved:
-            self._site.shelf.clear(self._key)
-            self._drop(self._saved)
 
     def _save(self, stamps: dict[str, tuple[int, int]], *, is_running: bool) -> None:
         def heed_stop() -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from prefect_ensemble.io.digests import digest
 from prefect_ensemble.model.adapters.program import data_files
 from prefect_ensemble.model.adapters.program.command import Command
 from prefect_ensemble.model.adapters.program.result_files import ResultFormat, read_results
@@ -27,6 +28,9 @@ Prepare = Callable[[Path, Mapping[str, Any]], object]
 
 class ProgramError(Exception):
     """The program failed for one member."""
+
+    failure = ""
+    """How it ended, as the end of a sentence."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,7 @@ class Launcher:
                 attend(pid)
 
         words = self.command.words(values, folder)
+        self.command.check()
         with data_files.reporting(self.command.data_files(words)):
             failure = run_command(
                 words,
@@ -100,7 +105,14 @@ class Launcher:
 
     def error(self, folder: Path, failure: str) -> ProgramError:
         kept = f" Its folder is {folder}." if self.keep_in else ""
-        return ProgramError(f"{self.command.name} {failure}.{kept}\n{log_tail(folder / LOG)}")
+        error = ProgramError(f"{self.command.name} {failure}.{kept}\n{log_tail(folder / LOG)}")
+        error.failure = failure
+        return error
+
+    def conditions(self, folder: Path, values: Values) -> str:
+        """A digest of what may differ between two starts of a member, with no change refused."""
+        named = self.command.data_files(self.command.words(values, folder))
+        return digest(repr([values.digest(), self.time_limit, list(map(os.path.exists, named))]))
 
     def _inherited(self, folder: Path) -> list[str]:
         names = (name for name in self.results if name not in self.contents.templates)

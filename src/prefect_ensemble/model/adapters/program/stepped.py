@@ -6,6 +6,7 @@ from a checkpoint finds exactly what one that was never interrupted does.
 
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,11 +15,11 @@ import numpy as np
 from prefect_ensemble.model.adapters.adapter import Discoverable, parameter_values
 from prefect_ensemble.model.adapters.program import restart
 from prefect_ensemble.model.adapters.program.launcher import Launcher
+from prefect_ensemble.model.adapters.program.repeats import FailureRecord
 from prefect_ensemble.model.adapters.results import Result, take_results
 from prefect_ensemble.model.adapters.workspace.member_folder import MemberFolder
 from prefect_ensemble.model.adapters.workspace.templates import Values
 from prefect_ensemble.model.context import Context
-from prefect_ensemble.model.site import bundles_in
 from prefect_ensemble.model.variables import Variable
 
 
@@ -26,32 +27,33 @@ class SteppedProgram(Discoverable):
     """An external program that runs once for each step."""
 
     # Slots stay out of checkpoints: each start of a member makes these anew.
-    __slots__ = ("_ctx", "_folder", "_holder", "_is_packed", "_labels", "_names")
+    __slots__ = ("_ctx", "_failures", "_folder", "_holder", "_labels", "_names", "_uses_seed")
+    _has_folder = True
     _launcher: ClassVar[Launcher]
     _declared: ClassVar[dict[str, Variable]]
     _restart_files: bytes
     """As `restart.pack` gave them. This is the state, and is brought up to date before a save."""
+    _saved_by: str | None
+    """The store and member that packed them, or None if the program has run since."""
 
     def initialize(self, ctx: Context) -> None:
         self._ctx, self._labels = ctx, ctx._labels()
+        self._failures: FailureRecord | None = None
         self._folder: MemberFolder | None = None
         self._holder: Path | None = None
         """The folder in which the restart files are."""
         self._names: list[str] = []
-        self._restart_files, self._is_packed = b"", True
+        self._restart_files, self._saved_by = b"", None
         for name, variable in self._variables.items():
             if variable.kind == "index" and not variable.varies:
                 setattr(self, name, np.array(variable.default))
 
     def step(self, ctx: Context) -> None:
-        with self._member_folder().noting_failure():
-            results = self._advance(ctx, self._labels[ctx.step + 1 :][:1].tolist()[0])
-            for name, result in results.items():
-                self._require_same_labels(name, result.value)
-            take_results(self, results, bool(self._declared))
+        self._step_to(ctx, ctx.step + 1)
 
     def finalize(self, ctx: Context) -> None:
         if self._folder:
+            shutil.rmtree(self._folder.path / "restored", ignore_errors=True)
             self._folder.release(is_done=ctx.step == len(self._labels) - 1)
 
     def load_state(self, saved: Any) -> None:
@@ -62,9 +64,12 @@ class SteppedProgram(Discoverable):
         self._unpack()
 
     def _before_save(self) -> None:
-        if self._holder and not self._is_packed:
-            self._restart_files = restart.pack(self._holder, self._names, self._ctx._site.shelf)
-            self._is_packed = True
+        site = self._ctx._site
+        # Large files last only as long as the checkpoints of the member that saved them.
+        saver = f"{site.store_id}/{site.member(self._ctx._row)}"
+        if self._holder and self._saved_by != saver:
+            self._restart_files = restart.pack(self._holder, self._names, site.shelf)
+            self._saved_by = saver
 
     @classmethod
     def _why_not_assignable(cls, name: str) -> str | None:
@@ -76,7 +81,7 @@ class SteppedProgram(Discoverable):
         self.initialize(ctx)
         try:
             with self._member_folder().noting_failure():
-                results = self._advance(ctx, self._labels[1:2].tolist()[0])
+                results = self._advance(ctx, 1)
         finally:
             self.finalize(ctx)
         found = self._declared or {name: each.variable for name, each in results.items()}
@@ -88,31 +93,42 @@ class SteppedProgram(Discoverable):
             for name, each in found.items()
         }
 
-    def _advance(self, ctx: Context, stop: Any) -> dict[str, Result]:
-        """Run the program from `ctx.time` to `stop`."""
+    def _step_to(self, ctx: Context, end: int) -> None:
+        with self._member_folder().noting_failure():
+            results = self._advance(ctx, end)
+            for name, result in results.items():
+                self._require_same_labels(name, result.value)
+            take_results(self, results, bool(self._declared))
+
+    def _advance(self, ctx: Context, end: int) -> dict[str, Result]:
+        """Run the program from `ctx.time` to the clock's label number `end`."""
+        stop = self._labels[end : end + 1].tolist()[0]
         launcher, values = self._launcher, Values(parameter_values(self), ctx, stop)
         folder = self._new_folder(f"step-{ctx.step}")
         launcher.contents.place(folder, values)
         if self._holder:
             is_record = self._member_folder().is_kept and self._holder.name != "restored"
             restart.carry(self._holder, self._names, folder, keep=is_record)
-        self._holder, self._is_packed = folder, False
+        self._holder, self._saved_by = folder, None
         launcher.make_ready(folder, values)
-        launcher.run(folder, values, ctx._site)
-        results = launcher.read(folder)
-        self._names = restart.find(folder, launcher.restart)
-        if not self._names:
-            patterns = " or ".join(launcher.restart)
-            raise launcher.error(folder, f"left no restart file {patterns} for its next step")
+        self._failures = self._failures or FailureRecord(ctx)
+        with self._failures.guarding(partial(launcher.conditions, folder, values)):
+            launcher.run(folder, values, ctx._site)
+            results = launcher.read(folder)
+            self._names = restart.find(folder, launcher.restart)
+            if not self._names:
+                patterns = " or ".join(launcher.restart)
+                raise launcher.error(folder, f"left no restart file {patterns} for its next step")
+        self._uses_seed = "member_seed" in values.looked_up
         return _at_the_end(results)
 
     def _unpack(self) -> None:
+        if self._holder and not self._member_folder().is_kept:
+            shutil.rmtree(self._holder)
         self._holder, self._names = None, []
         if self._restart_files:
             self._holder = self._new_folder("restored")
             self._names = restart.unpack(self._restart_files, self._holder, self._ctx._site)
-        # A bundle lasts only as long as the checkpoints of the member that saved it.
-        self._is_packed = not bundles_in(self._restart_files)
 
     def _member_folder(self) -> MemberFolder:
         if self._folder is None:

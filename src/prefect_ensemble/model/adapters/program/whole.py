@@ -1,11 +1,13 @@
 """A program that runs each member in one go."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 from prefect_ensemble.model.adapters.adapter import parameter_values
 from prefect_ensemble.model.adapters.program.handover import Handover
 from prefect_ensemble.model.adapters.program.launcher import Launcher
+from prefect_ensemble.model.adapters.program.repeats import FailureRecord
 from prefect_ensemble.model.adapters.results import OneShot, Result
 from prefect_ensemble.model.adapters.workspace.member_folder import MemberFolder
 from prefect_ensemble.model.adapters.workspace.templates import Values
@@ -15,6 +17,7 @@ from prefect_ensemble.model.context import Context
 class WholeProgram(OneShot):
     """An external program."""
 
+    _has_folder = True
     _launcher: ClassVar[Launcher]
 
     def _run(self, ctx: Context) -> Any:
@@ -29,19 +32,11 @@ class WholeProgram(OneShot):
 
     def _start(self, folder: Path, values: Values, ctx: Context) -> dict[str, Result]:
         launcher, site = self._launcher, ctx._site
+        handover = Handover(site, site.member(ctx._row), values.digest(), folder, launcher.restart)
         launcher.contents.place(folder, values)
-        if not launcher.restart or (member := site.member(ctx._row)) is None:
-            launcher.make_ready(folder, values)
-            launcher.run(folder, values, site)
-            return launcher.read(folder)
-        handover = Handover(site, member, values.digest(), folder, launcher.restart)
         launcher.make_ready(folder, values, resumed=handover.restore())
-        handover.begin()
-        try:
-            launcher.run(folder, values, site, handover.attend)
-        except BaseException:
-            handover.save()
-            raise
-        # Even if a reader now rejects the run: from its last files, the next try would do nothing.
-        handover.discard()
-        return launcher.read(folder)
+        conditions = partial(launcher.conditions, folder, values)
+        with FailureRecord(ctx).guarding(conditions, handover.has_advanced):
+            with handover.during_run():
+                launcher.run(folder, values, site, handover.attend)
+            return launcher.read(folder)

@@ -16,6 +16,10 @@ _TEMPLATE_SUFFIXES = (".j2", ".jinja", ".template")
 _SETTLED_SECONDS = 2
 
 
+class FileChangedError(Exception):
+    """A file is no longer as set-up found it."""
+
+
 @dataclass(frozen=True)
 class PinnedFile:
     """A file that may be too large to travel, with the content that set-up found."""
@@ -37,7 +41,7 @@ class PinnedFile:
 
     def checked(self) -> Path:
         if _stamp(self.path) != self.stamp and file_digest(self.path) != self.digest:
-            raise RuntimeError(f"{self.path} was changed after the run began. Restore it.")
+            raise FileChangedError(f"{self.path} was changed after the run began. Restore it.")
         return self.path
 
 

@@ -50,6 +50,7 @@ class Values(dict[str, Any]):
         """Without `stop`, the model runs to the end of the clock."""
         super().__init__(parameters)
         self._ctx, self._stop = ctx, stop
+        self.looked_up: set[str] = set()
         self.supplied = {
             "member_seed": int(ctx.rng.integers(1, 2**31)),
             "member_cores": ctx._site.cores,
@@ -58,6 +59,7 @@ class Values(dict[str, Any]):
         }
 
     def __missing__(self, name: str) -> Any:
+        self.looked_up.add(name)
         if name != "clock_stop":
             return self.supplied[name]
         # Not before it is wanted: a member that has read the whole clock depends on it.
