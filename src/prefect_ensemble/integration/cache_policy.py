@@ -120,7 +120,7 @@ def _of_validation(spec: ValidationSet, experiment: Experiment) -> list[Any]:
         other = rerun_study(study, spec.rerun).replace(store=None, validation=[alone])
         return [spec.rerun.best, _of_study(other)]
     return [
-        repr(spec.model_dump(exclude={"file", "data", "metrics"})),
+        repr(spec.model_dump(exclude={"file", "data", "reader", "metrics"})),
         list(map(metric_name, spec.metrics)),
         [metric.digest for metric in load_own_metrics(spec, study.folder)],
         [each.digest for each in observations_of(spec, experiment, {}).values()],

@@ -26,6 +26,8 @@ _ZONES: dict[str, float] = {"Z": 0, "UT": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST
 _ZONES |= {"CEST": 2, "MEZ": 1, "MESZ": 2, "EET": 2, "EEST": 3, "JST": 9, "AWST": 8, "ACST": 9.5}
 _ZONES |= {"AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13, "HST": -10, "HDT": -9, "AKST": -9}
 _ZONES |= {"AKDT": -8, "PST": -8, "PDT": -7, "MST": -7, "MDT": -6, "CDT": -5, "EST": -5, "EDT": -4}
+_ZONES |= {"MET": 1, "MEST": 2}
+ZONE_ABBREVIATIONS = frozenset(_ZONES)
 _ROUND_SECONDS = (1, 10, 60, 300, 900, 3600, 86400)
 
 
@@ -105,6 +107,15 @@ def add_months(date: Any, months: int) -> Any:
     first = date.replace(year=year, month=month + 1, day=1)
     days = getattr(first, "daysinmonth", None) or gregorian.monthrange(year, month + 1)[1]
     return first.replace(day=min(date.day, days))
+
+
+def later(dates: NDArray[Any], seconds: NDArray[Any]) -> NDArray[Any]:
+    """Add whole seconds to each date, whether that is a datetime64 or cftime's."""
+    if not seconds.any():
+        return dates
+    lengths = np.round(seconds).astype("m8[s]")
+    moved: NDArray[Any] = dates + (lengths if dates.dtype.kind == "M" else lengths.astype(object))
+    return moved
 
 
 def spell_date(date: Any) -> str:

@@ -1,6 +1,8 @@
 """Counts and values as messages, reports and pictures show them."""
 
 import datetime
+import json
+import re
 
 import numpy as np
 
@@ -14,6 +16,15 @@ def counted(count: int, noun: str) -> str:
 def some_of(some: int, total: int) -> str:
     """As in 20 of 500, or 500 alone if those are all."""
     return f"{some:,} of " * (some < total) + f"{total:,}"
+
+
+def as_yaml(text: object) -> str:
+    """Spell a name or a label so that it means the same when it is pasted into a study."""
+    text = str(text)
+    is_word = re.fullmatch(r"(?!(true|false|null)$)[^\W\d][\w./-]*( [\w./-]+)*", text, re.I)
+    is_number = re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d*[1-9])?", text)
+    is_date = re.fullmatch(r"\d{4}-\d\d-\d\d", text)
+    return text if is_word or is_number or is_date else json.dumps(text, ensure_ascii=False)
 
 
 def with_units(name: str, units: object) -> str:

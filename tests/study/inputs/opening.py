@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -57,3 +58,13 @@ def column(path, name, clock=None, variable=None, **options):
     given = {"file": str(path), "variable": name, **options}
     members = frozenset({"replicate", "level"})
     return open_input("rain", variable or declared(), given, clock or days(), Path(), members)
+
+
+def monthly_means(place=0.5):
+    """Each month's number, with CF bounds, and stamped at this share of the month."""
+    edges = pd.date_range("2012-01-01", periods=8, freq="MS")
+    stamps = edges[:-1] + place * (edges[1:] - edges[:-1])
+    return xr.Dataset(
+        {"rain": ("time", np.arange(1, 8)), "edges": (("time", "n"), np.c_[edges[:-1], edges[1:]])},
+        {"time": ("time", stamps, {"bounds": "edges"})},
+    )

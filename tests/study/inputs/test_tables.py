@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.io.tables import reader as tables
+from prefect_ensemble.io.tables import limits
 from tests.study.inputs.opening import column, days, declared, numbers, opened, refusal, series
 
 RAIN = [1.5, 0.0, 1234.25]
@@ -209,5 +209,5 @@ def test_many_tables_are_joined(table, tmp_path):
 def test_a_table_past_the_limit_is_not_read(tmp_path):
     path = tmp_path / "sparse.csv"
     with path.open("wb") as file:
-        file.truncate(tables.MAX_TABLE_BYTES + 1)
+        file.truncate(limits.MAX_TABLE_BYTES + 1)
     assert "the limit is 256 MiB" in refusal(path)

@@ -5,7 +5,7 @@ import unicodedata
 
 MISSING = frozenset(
     {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "?", "na", "n/a", "n.a.", "#n/a", "nan"}
-    | {"-nan", "null", "none", "missing", "--:--"}
+    | {"-nan", "null", "none", "missing", "--:--", "---"}
 )
 _NUMBER = re.compile(
     r"[-+\N{MINUS SIGN}]?[.,]?\d+(?:[.,'\s]\d{3})*(?:[.,]\d*)?(?:[ed][-+]?\d+)?|\d+/\d+"
@@ -21,6 +21,7 @@ _DATE = re.compile(
     (?:[T,\ ]+\d\d?:\d\d[\d:.]*\ ?(?:[ap]m)?\ ?(?:[a-z]{{1,4}}|[-+][\d:]+)?)?""",
     re.IGNORECASE | re.VERBOSE,
 )
+_INTERVAL = re.compile(r"(\d{4}-\d\d[^/]*?) ?/ ?(?:\d{4}-\d\d[^/]*|P[\dTYMWDHS.]+)")
 _UNITS_IN_HEADER = re.compile(r"\s*[\[({]([^\[({]*)[\])}]$")
 
 
@@ -34,7 +35,13 @@ def is_number(cell: str) -> bool:
 
 
 def is_date(cell: str) -> bool:
-    return _DATE.fullmatch(cell) is not None
+    return _DATE.fullmatch(start_of(cell)) is not None
+
+
+def start_of(cell: str) -> str:
+    """The start of an interval that ISO 8601 writes as `start/end`. Any other cell is kept."""
+    interval = _INTERVAL.fullmatch(cell) if "/" in cell else None
+    return interval[1] if interval else cell
 
 
 def is_time_of_day(cell: str) -> bool:
@@ -53,8 +60,8 @@ def split_units(header: str) -> tuple[str, str | None]:
 
 
 def loosely(name: str) -> str:
-    """A name without its case, padding and word separators."""
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
+    """A name without its case, padding and word separators, or the marker of a header."""
+    return re.sub(r"^@|[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def bare_name(header: str) -> str:

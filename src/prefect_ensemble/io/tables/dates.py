@@ -3,7 +3,7 @@
 import contextlib
 import datetime
 import re
-import zoneinfo
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,15 +15,16 @@ from prefect_ensemble.io.dates import (
     STANDARD_CALENDAR,
     Date,
     as_dates,
+    later,
     month_number,
     months_as_dates,
     parse_date,
     split_time_of_day,
-    zone_offset,
 )
-from prefect_ensemble.io.tables.cells import bare_name, is_date, split_units
+from prefect_ensemble.io.tables.cells import bare_name, is_date, split_units, start_of
 from prefect_ensemble.io.tables.parts import RANGES, Parts
 from prefect_ensemble.io.tables.table import Table
+from prefect_ensemble.io.zones import ZONE_EXAMPLES, parse_zone, to_utc
 
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,\s]+", re.IGNORECASE)
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d\d|\d{4})")
@@ -34,14 +35,19 @@ _ISO_WEEK = re.compile(r"(\d{4})-?W(\d\d)")
 _YEAR_AND_NUMBER = re.compile(r"(\d{4})[-/_ ]?[wW]?(\d\d?)")
 _WEEKS = re.compile(r"week|wk|woche|kw$|semaine|semana")
 _OTHER_PERIODS = re.compile(r"quart|qtr|trimest|semest|dekad|pentad")
-_OWN_OFFSET = re.compile(r".*:\d\d(\.\d+)? ?([-+][\d:]+|(?![ap]m)[a-z]+)", re.IGNORECASE)
+_OWN_OFFSET = re.compile(
+    r".*(:\d\d(\.\d+)?( ?[ap]m)? ?([-+][\d:]+|(?![ap]m)[a-z]+)|\dZ)", re.IGNORECASE
+)
 _SECONDS = {"hour": 3600, "minute": 60, "second": 1}
 # Elsewhere these names are ambiguous. The USGS's column tz_cd means the zones of the USA.
 _USGS_ZONES = {"CST": "-6", "AST": "-4", "ADT": "-3", "SST": "-11", "GST": "+10", "ChST": "+10"}
 
 
 def read_times(table: Table, parts: Parts, calendar: str | None) -> NDArray[Any]:
-    """Each row's label: a number, a datetime64 in UTC, or a cftime date where none fits."""
+    """Each row's label: a number, a datetime64, or a cftime date where none fits.
+
+    A time is in UTC if its cell holds an offset. Others are still in the table's own zone.
+    """
     for column in parts.values():
         if (empty := table.cells[:, column] == "").any():
             place = table.place(int(empty.argmax()), column)
@@ -64,13 +70,37 @@ def read_times(table: Table, parts: Parts, calendar: str | None) -> NDArray[Any]
         days = _dates(table, column, cells, pattern, calendar)
         parts = {part: at for part, at in parts.items() if part == "zone"}
     elif "date" in parts:
-        days = _dates(table, column, table.cells[:, column].tolist(), pattern, calendar)
+        cells = table.cells[:, column].tolist()
+        cells = cells if start_of(cells[0]) == cells[0] else list(map(start_of, cells))
+        days = _dates(table, column, cells, pattern, calendar)
     else:
         days = _from_parts(table, parts, calendar)
-    times = _later(days, _seconds_of_day(table, parts))
-    if "zone" not in parts or _OWN_OFFSET.fullmatch(table.first(parts.get("time", column))):
-        return times
-    return _later(times, -_zone_offsets(table, parts["zone"], times))
+    return later(days, _seconds_of_day(table, parts))
+
+
+def has_own_offsets(table: Table, parts: Parts) -> bool:
+    """Whether the cells of the times say how far they are from UTC."""
+    cell = table.first(parts.get("time", parts.get("date", parts.get("year", 0))))
+    return bool(_OWN_OFFSET.fullmatch(start_of(cell))) or "%z" in (table.form.date_format or "")
+
+
+def by_column_of_zones(
+    table: Table, column: int, local: NDArray[Any], series: Sequence[NDArray[Any]]
+) -> NDArray[Any]:
+    """Convert each row's time to UTC from the zone that this column names."""
+    cells, times = table.cells[:, column], local.copy()
+    aliases = _USGS_ZONES if bare_name(table.names[column]) == "tzcd" else {}
+    for name in set(cells.tolist()):
+        rows = cells == name
+        try:
+            zone = parse_zone(aliases.get(name, name))
+        except InputError:
+            raise InputError(
+                f"{table.place(int(rows.argmax()), column)}: the time zone {name!r:.60} gives no "
+                f"single offset from UTC. Add ignore: [{table.key(column)}], and {ZONE_EXAMPLES}."
+            ) from None
+        times[rows] = to_utc(local[rows], zone, [labels[rows] for labels in series])
+    return times
 
 
 def _refuse_other_than_months(table: Table, column: int) -> None:
@@ -88,19 +118,11 @@ def _refuse_other_than_months(table: Table, column: int) -> None:
 
 
 def _which_weeks(table: Table, *columns: int) -> InputError:
-    year, week = (table.names[column] or column + 1 for column in columns)
+    year, week = map(table.key, columns)
     return InputError(
         f"weeks are counted in two ways. Add time: {{year: {year}, isoweek: {week}}} if they "
         f"start on Monday, or time: {{year: {year}, epiweek: {week}}} if on Sunday (MMWR)."
     )
-
-
-def _later(dates: NDArray[Any], seconds: NDArray[Any]) -> NDArray[Any]:
-    if not seconds.any():
-        return dates
-    lengths = np.round(seconds).astype("m8[s]")
-    later: NDArray[Any] = dates + (lengths if dates.dtype.kind == "M" else lengths.astype(object))
-    return later
 
 
 def _part(table: Table, parts: Parts, part: str) -> NDArray[Any]:
@@ -152,7 +174,7 @@ def _from_parts(table: Table, parts: Parts, calendar: str) -> NDArray[Any]:
     # The days of a year are counted in the clock's calendar, where it may have 360 or 365.
     own = "doy" in parts and calendar in ("360_day", "noleap") and extra.max() < 365
     moments = _moments(table.take(first_rows), parts["year"], spelt, dates, calendar, own)
-    return _later(moments[rows], extra * 86400)
+    return later(moments[rows], extra * 86400)
 
 
 def _seconds_of_day(table: Table, parts: Parts) -> NDArray[Any]:
@@ -170,28 +192,6 @@ def _seconds_of_day(table: Table, parts: Parts) -> NDArray[Any]:
             raise InputError(f"{place}: {cell!r:.60} is no time of day. Write one such as 06:30.")
         seconds += [read[cell][1] for cell in cells]
     return seconds
-
-
-def _zone_offsets(table: Table, column: int, local: NDArray[Any]) -> NDArray[Any]:
-    cells, offsets = table.cells[:, column], np.zeros(len(local))
-    aliases = _USGS_ZONES if bare_name(table.names[column]) == "tzcd" else {}
-    for zone in set(cells.tolist()):
-        rows = cells == zone
-        try:
-            if "/" in zone:
-                zoned = pd.DatetimeIndex(local[rows]).tz_localize(
-                    zoneinfo.ZoneInfo(zone), ambiguous="infer"
-                )
-                offsets[rows] = (zoned.tz_localize(None) - zoned.tz_convert(None)).total_seconds()
-            else:
-                offsets[rows] = zone_offset(aliases.get(zone, zone))
-        except (ValueError, LookupError, TypeError):
-            raise InputError(
-                f"{table.place(int(rows.argmax()), column)}: the time zone {zone!r:.60} gives no "
-                "single offset from UTC. Write the offset, as in +01:00; or list the column under "
-                "ignore, and correct the times with shift."
-            ) from None
-    return offsets
 
 
 def _counted_from(units: str, counts: NDArray[Any], calendar: str) -> NDArray[Any]:

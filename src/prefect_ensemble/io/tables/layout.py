@@ -16,6 +16,7 @@ SAMPLED_ROWS = 500
 _ONE_COLUMN = "\x1f"
 _MARKS = ("\t", ";", "|", ",")
 """In order of preference, for when several fit equally well."""
+_HEADER_MARKERS = ("@", "!", "$", ";", ">")
 _STILL_JOINED = re.compile(r"\d+[ \t;]+\d+(\s|;|$)|.*[,;]$")
 _CUT_AFTER_A_MARK = re.compile(r"^\S*\d[,;] [-\d,;]")
 _FIELD_WIDTH = re.compile(r"\d+[sdn]")
@@ -38,6 +39,8 @@ class Layout:
     value_columns: frozenset[int] = frozenset()
     headings: Sequence[list[str]] = ()
     """The header and the rows of units, which come again where files were joined end to end."""
+    last_line: int | None = None
+    """Where the table ends, if notes follow it."""
 
 
 def find_layout(lines: list[str], form: TableFormat, purpose: Purpose) -> Layout:
@@ -80,6 +83,7 @@ def _lenient_layout(
     if has_header is None:
         candidates = [row for row in rows if separator != " " or not _is_spread(lines, row, body)]
         header = _find_header(candidates, width, known, separator)
+        header = header or _header_above_remarks(candidates, known, separator)
     if header is None:
         width = max(len(row.cells) for row in body)
         full = (row for row in rows if len(row.cells) == width and any(map(is_value, row.cells)))
@@ -99,6 +103,8 @@ def _lenient_layout(
     }
     units = list(itertools.takewhile(lambda row: _holds_units(row, value_columns), below[:3]))
     headings = [row.cells for row in (header, *units)]
+    # As it was typed, with any marker before it.
+    headings += [row.cells for row in rows if row.line == header.line and row != header]
     return Layout(separator, names, [header, *units][-1].line + 1, rows, value_columns, headings)
 
 
@@ -218,6 +224,8 @@ def _find_header(rows: list[Row], width: int, expected: set[str], separator: str
         # NumPy and many loggers write the header as a comment.
         if separator == " " and cells[0] == "#" and len(cells) > width:
             cells = _with_units_joined(cells)
+        if separator == " " and cells[0] in _HEADER_MARKERS and len(cells) > width:
+            cells = cells[1:]
         is_a_name = cells[0] == "#" and (
             len(cells) == width if separator == " " else len(cells) != width + 1
         )
@@ -240,6 +248,18 @@ def _find_header(rows: list[Row], width: int, expected: set[str], separator: str
         if rank > best_rank:
             best, best_rank = Row(line, cells, written), rank
     return best
+
+
+def _header_above_remarks(rows: list[Row], known: set[str], separator: str) -> Row | None:
+    """A known header that the next rows fit, though long remarks make the last ones wider."""
+    for row, *below in zip(rows, rows[1:], rows[2:], strict=False):
+        is_named = any(bare_name(cell) in known for cell in row.cells)
+        fits = any(
+            len(each.cells) == len(row.cells) > 1 and is_value(each.cells[-1]) for each in below
+        )
+        if is_named and fits and not any(map(is_value, row.cells)):
+            return _find_header([row], len(row.cells), known, separator)
+    return None
 
 
 def _with_units_joined(cells: list[str]) -> list[str]:

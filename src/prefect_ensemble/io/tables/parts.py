@@ -32,11 +32,11 @@ RANGES = {"year": (0, 9999), "month": (1, 12), "day": (1, 31), "doy": (1, 366.99
 RANGES |= dict.fromkeys(("isoweek", "epiweek", "week"), (1, 53))
 RANGES |= {"hour": (0, 24), "hhmm": (0, 2400), "minute": (0, 59), "second": (0, 59.999)}
 _IN_ORDER = ("year", "month", "day", "hour", "minute", "second")
-_OF_A_DAY = ("time", "hour", "hhmm")
+OF_A_DAY = ("time", "hour", "hhmm")
 _FINER = {
     "year": ("month", "doy", "isoweek", "epiweek", "week"),
     "month": ("day", "doy"),
-    **dict.fromkeys(("date", "day", "doy"), _OF_A_DAY),
+    **dict.fromkeys(("date", "day", "doy"), OF_A_DAY),
     "hour": ("minute",),
     "minute": ("second",),
 }
@@ -45,7 +45,14 @@ _RARER_WORDS = ("timestampend", "yyyymm", "yyyymmddhh", "yyyymmddhhmm", "datum",
 _COUNTERS = ("t", "step", *_IN_ORDER, *(f"{part}s" for part in _IN_ORDER))
 TIME_NAMES = (*_TIME_WORDS, *_RARER_WORDS, *_COUNTERS, "yr", "yy", "yyyy", "doy")
 _COMPACT = re.compile(r"\d{8}(?![.,])")
-_WITH_A_TIME = re.compile(r".*\d:\d\d.*|\d{10,14}|\d{8}[T ]\d+Z?")
+# As in "Time of maximum gust", which is measured like the gust itself.
+_OF_AN_EVENT = re.compile(
+    r"max|minim|t_?min|min\w*[ _](?:time|temp)|time[ _]min|peak|gust|highest|lowest"
+    r"|sun(?:rise|set)|duration"
+    r"|time[ _]of[ _](?!(?:the[ _])?(?:day|obs|meas|sampl|read|record|collect))",
+    re.IGNORECASE,
+)
+WITH_A_TIME = re.compile(r".*\d:\d\d.*|\d{10,14}|\d{8}[T ]\d+Z?")
 
 
 def find_parts(table: Table, taken: Collection[int], dated: bool) -> Parts:
@@ -73,7 +80,7 @@ def find_parts(table: Table, taken: Collection[int], dated: bool) -> Parts:
             "Give the clock dates, or name a column that counts its steps, with time."
         )
     if len(found) > 1:
-        alone = [table.names[at] for at in found if not table.repeats([at])]
+        alone = [table.key(at) for at in found if not table.repeats([at])]
         example = "time: {year: A, month: B, day: C} or time: {year: A, doy: B}"
         if alone and not (dated and set(years) & set(found)):
             example = f"time: {alone[0]}"
@@ -125,7 +132,8 @@ def _completed(
     """With the finer parts that stand beside these, and their time zone."""
     parts = dict(parts)
     free = [at for at in range(len(table.names)) if at not in {*taken, *parts.values()}]
-    has_time = "date" in parts and _WITH_A_TIME.fullmatch(table.first(parts["date"]))
+    free.sort(key=lambda at: bool(_OF_AN_EVENT.search(table.names[at])))
+    has_time = "date" in parts and WITH_A_TIME.fullmatch(table.first(parts["date"]))
     finest = max(parts.keys() - {"zone"}, key=["date", *_SPELLINGS, "time"].index)
     while not has_time and (not only_if_needed or table.repeats(parts.values())):
         options = ((part, at) for part in _FINER.get(finest, ()) for at in free)
@@ -134,7 +142,7 @@ def _completed(
             break
         finest, parts[finest] = found[0], found[1]
         free.remove(found[1])
-    if has_time or parts.keys() & set(_OF_A_DAY):
+    if has_time or parts.keys() & set(OF_A_DAY):
         zones = [at for at in free if _is_called(bare_name(table.names[at]), "zone")]
         # A column called zone more often holds a region.
         for at in (at for at in zones if bare_name(table.names[at]) != "zone"):
@@ -145,7 +153,10 @@ def _completed(
 def _gives(table: Table, part: str, column: int, coarser: Parts) -> bool:
     name = bare_name(table.names[column])
     if part == "time":
-        return is_time_of_day(table.first(column))
+        is_measured = _OF_AN_EVENT.search(table.names[column])
+        return is_time_of_day(table.first(column)) and (
+            not is_measured or _is_log_of_events(table, column, coarser)
+        )
     if not _is_called(name, part) or name == part:
         return name == part
     if name == "time" and not re.fullmatch(r"\d{4}", table.first(column)):
@@ -159,6 +170,13 @@ def _gives(table: Table, part: str, column: int, coarser: Parts) -> bool:
     values, (low, high) = table.numbers(column), RANGES[part]
     fits = (low <= values) & (values <= high) & ((values % 1 == 0) | (part in ("doy", "hour")))
     return bool(np.mean(fits) > 0.9)
+
+
+def _is_log_of_events(table: Table, column: int, day: Parts) -> bool:
+    """Whether a day has several rows, and nothing but this column tells them apart."""
+    others = (at for at in range(len(table.names)) if at != column and not table.holds_numbers(at))
+    has_hours = any(_is_called(bare_name(name), "hour") for name in table.names)
+    return not has_hours and table.repeats([*day.values(), *others])
 
 
 def _is_called(name: str, part: str) -> bool:

@@ -1,9 +1,10 @@
 """The one reader of tables: forcing, cases, observations, programs' results and graphs."""
 
 import contextlib
+import functools
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,28 +14,46 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.missing import Marks, declared_marks
-from prefect_ensemble.io.tables.cells import is_number, is_value
+from prefect_ensemble.io.tables.cells import is_missing, is_number, is_value
 from prefect_ensemble.io.tables.layout import SAMPLED_ROWS, Layout, find_layout
+from prefect_ensemble.io.tables.limits import (
+    MAX_LINE_LENGTH,
+    MAX_TABLE_BYTES,
+    MAX_TABLE_ROWS,
+    SPLIT_IT,
+    require_size,
+)
+from prefect_ensemble.io.tables.notes import count_rows_alike, first_note
 from prefect_ensemble.io.tables.options import Purpose, TableFormat
 from prefect_ensemble.io.tables.rows import COMMENT, Row, split_rows, without_remarks
 from prefect_ensemble.io.tables.source import Source
-from prefect_ensemble.io.tables.table import Table, column_of
+from prefect_ensemble.io.tables.table import Table
 
-MAX_TABLE_BYTES = 256 * 2**20
-MAX_TABLE_ROWS = 10_000_000
-MAX_TABLE_CELLS = 100_000_000
 # Few enough cells to be gone before the garbage collector starts to walk them.
 _BLOCK_BYTES = 2**13
+_LAST_LINES = 300
+_SAMPLED_CHARACTERS = 2**21
+_FOOTNOTE = re.compile(r"(?<!\S)[(\"']?([*#])[)\"']?(?:[,.;:]|\s|$)")
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 _ZERO_PADDED = re.compile(r"0(?<!\d0)\d")
 # Whatever takes more than cutting at the separator: quotes, comments, rules and odd spaces.
-_SPECIAL = ('"', "#", "%", "//", "---", "===", "___", "***", "+++", "```", "\xa0", "\u202f")
+_SPECIAL = ('"', "#", "%", "//", "---", "===", "___", "*", "+++", "```", "\xa0", "\u202f")
 
 
 class Block(NamedTuple):
     cells: NDArray[Any]
     lines: NDArray[np.int64]
     share_read: float
+
+
+class Survey(NamedTuple):
+    """What one quick pass over a file's lines shows."""
+
+    rows: int = 0
+    """The lines that are neither blank nor comments."""
+    tail: Sequence[str] = ()
+    """The last lines."""
+    before_tail: int = 0
 
 
 @dataclass(frozen=True)
@@ -46,18 +65,20 @@ class TableFile:
     layout: Layout
     marks: Marks
     """Those that the user lists, and those that the lines above the table declare."""
+    above: Sequence[str] = ()
+    """The lines before the first row of data, skipped ones included."""
 
     @classmethod
-    def open(cls, source: Source, purpose: Purpose) -> "TableFile":
+    def open(cls, source: Source, purpose: Purpose, survey: Survey | None = None) -> "TableFile":
+        """Notes below the table are passed over if there is a `survey` to find them in."""
         source.require_table()
         form = source.form
         if source.is_typed:
             has_header = True if source.format == "Parquet" else form.header
             form = form.model_copy(update={"separator": ",", "header": has_header})
-        count = SAMPLED_ROWS + (form.skip if isinstance(form.skip, int) else 0)
-        with source.lines() as (lines, _):
-            sample = [purpose.rewrite(line) for line in itertools.islice(lines, count)]
-        layout = find_layout(sample, form, purpose)
+        sample = _sample(source, purpose)
+        layout = _layout_above_notes(sample, survey, form, purpose) if survey else None
+        layout = layout or find_layout(sample, form, purpose)
         with replace(source, form=form.model_copy(update={"skip": 0})).lines() as (lines, _):
             above = list(itertools.islice(lines, layout.first_line - 1))
         declared = declared_marks(above)
@@ -65,7 +86,7 @@ class TableFile:
         if not form.decimal and any(f"{mark:.3f}" in line for mark in declared for line in above):
             source = replace(source, form=source.form.model_copy(update={"decimal": "."}))
         marks = Marks(() if form.trusts_numbers else (*form.missing_numbers, *declared))
-        return cls(source, purpose, layout, marks)
+        return cls(source, purpose, layout, marks, above)
 
     def blocks(self, size: int, compact: bool = False) -> Iterator[Block]:
         """The rows of data, about `size` bytes of text at a time.
@@ -79,7 +100,7 @@ class TableFile:
         )
         count, number = int(size / max(line_bytes, 1)) + 1, self.layout.first_line
         with self.source.lines() as (lines, share_read):
-            rest = itertools.islice(lines, number - 1, None)
+            rest = itertools.islice(lines, number - 1, self.layout.last_line)
             while batch := list(itertools.islice(rest, count)):
                 text = "".join(batch)
                 # A quoted cell may go on in the next line.
@@ -148,20 +169,53 @@ class TableFile:
             if cells in self.layout.headings or (not strict and self._is_comment(cells)):
                 continue
             if len(cells) > width:
-                raise InputError(
-                    f"line {line} has {len(cells)} cells, but the table has {width} columns. Name "
-                    "every column (in R, write with row.names = FALSE), and put quotes around a "
-                    f"cell that holds {separator!r}. Or name the columns with columns, or pass "
-                    "over the line with skip."
-                )
+                if not self._ends_in_remark(cells):
+                    raise InputError(
+                        f"line {line} has {len(cells)} cells, but the table has {width} columns. "
+                        + self._remedy_for_long_row()
+                    )
+                del cells[width:]
             if written < width and (strict or (separator == " " and written > 1)):
+                is_first = line == self.layout.first_line and not self.layout.headings
                 raise InputError(
                     f"line {line} has {written} cells for {width} columns. It may be cut short, or "
                     "two numbers may have run together. Write NA in an empty cell, put quotes "
                     "around a name that holds a space, and start a line that is no data with #."
+                    + (f" If the table begins below this line, add skip: {line}." * is_first)
                 )
             cells += [""] * (width - len(cells))
             yield row
+
+    @functools.cached_property
+    def _full_rows(self) -> list[list[str]]:
+        """The sampled rows of data that have no more cells than the table has columns."""
+        first, width = self.layout.first_line, len(self.layout.names)
+        rows = (row for row in self.layout.sample if row.line >= first)
+        return [row.cells for row in rows if len(row.cells) <= width <= row.written]
+
+    def _ends_in_remark(self, cells: list[str]) -> bool:
+        """Whether words follow a full row's last number. Other rows must do without them."""
+        if self.purpose.strict or not self._full_rows:
+            return False
+        width = len(self.layout.names)
+        lasts = [cell for row in (cells, self._full_rows[0]) for cell in row[width - 1 : width]]
+        values = [cells[at] for at in self.layout.value_columns if at < width]
+        is_in_place = all(
+            is_value(cell.rstrip("*#")) or is_missing(cell) for cell in (*lasts, *values)
+        )
+        remark = next(filter(None, cells[width:]))
+        return is_in_place and not (is_value(remark) or is_missing(remark))
+
+    def _remedy_for_long_row(self) -> str:
+        if self._full_rows:
+            return (
+                f"Put quotes around a cell that holds {self.layout.separator!r}, or start the line "
+                "with # if it is no data."
+            )
+        return (
+            "Name every column (in R, write with row.names = FALSE). Or add skip: "
+            f"{self.layout.first_line - 1} and header: false, and give the columns by number."
+        )
 
     def _is_comment(self, cells: list[str]) -> bool:
         mark = COMMENT.match(cells[0])
@@ -169,6 +223,11 @@ class TableFile:
             return False
         # In a full row that starts with text, #3 or #ff0000 is data.
         is_short = len(cells) < len(self.layout.names)
+        if mark[0].startswith("*"):
+            # Stars also flag a row, or stand for a number that was too wide.
+            is_flag = not cells[0].strip("*") and 2 * sum(map(is_value, cells)) >= len(cells)
+            is_flag &= len(cells) >= len(self.layout.names)
+            return not is_flag and (is_short or " " in mark[0] or 0 in self.layout.value_columns)
         return mark[0] != "#" or is_short or 0 in self.layout.value_columns
 
 
@@ -179,42 +238,100 @@ def whole_source(path: Path, form: TableFormat) -> Source:
 
 def read_table(source: Source, purpose: Purpose, most_rows: int = MAX_TABLE_ROWS) -> Table:
     """A whole table, in memory. The caller names the file in errors."""
-    file = TableFile.open(source, purpose)
-    names = file.layout.names
-    if not names:
+    source.require_table()
+    # Parquet has been checked by its own description, and holds nothing but the table.
+    survey = Survey() if source.format == "Parquet" else _survey(source, most_rows)
+    file = TableFile.open(source, purpose, None if purpose.strict else survey)
+    layout = file.layout
+    if not layout.names:
         raise InputError("the file is empty. Give it a header and rows of data.")
-    most_rows = min(most_rows, MAX_TABLE_CELLS // len(names))
-    too_long = InputError(
-        f"the table has more than {most_rows:,} rows, which is the limit. Split it, or shorten it."
-    )
-    if not source.is_typed and _has_more_rows_than(source, most_rows + SAMPLED_ROWS):
-        raise too_long
+    notes = survey.tail[layout.last_line - survey.before_tail :] if layout.last_line else []
+    require_size(survey.rows - _count_rows([*file.above, *notes]), len(layout.names), most_rows)
     blocks, count = [], 0
     for block in file.blocks(_BLOCK_BYTES):
         blocks.append(block)
-        if (count := count + len(block.lines)) > most_rows:
-            raise too_long
+        require_size(count := count + len(block.lines), len(layout.names), most_rows)
     if not blocks:
         raise InputError("the table has no rows of data. Add some below the header.")
     cells = np.concatenate([block.cells for block in blocks])
-    ignored = [column_of(names, name) for name in source.form.ignore]
-    cells[:, ignored] = ""
-    for word in source.form.missing or ():
-        if isinstance(word, str):
-            cells[cells == word] = ""
-    names = ["" if at in ignored else name for at, name in enumerate(names)]
+    if not purpose.strict:
+        last_comments = (line for line in survey.tail if line.startswith("*"))
+        _drop_footnote_marks(cells, file.above, [*notes, *last_comments])
     lines = np.concatenate([block.lines for block in blocks])
-    table = Table(names, cells, lines, file.layout.separator, file.source, file.marks, cells)
+    heading_lines = (row.line for row in layout.sample if row.cells in layout.headings)
+    above = file.above[: next(heading_lines, layout.first_line) - 1]
+    table = Table(
+        layout.names,
+        cells,
+        lines,
+        layout.separator,
+        file.source,
+        file.marks,
+        cells,
+        above,
+        layout.headings,
+    ).without_unwanted()
     if not file.purpose.strict and source.format != "Parquet" and _ends_in_summary(table):
         return table.take(slice(-1))
     return table
 
 
-def _has_more_rows_than(source: Source, count: int) -> bool:
-    """A quick count of the lines that are neither blank nor comments."""
+def _survey(source: Source, most_rows: int) -> Survey:
+    rows = count = 0
+    tail: list[str] = []
     with source.lines() as (lines, _):
-        rows = (line for line in lines if line.strip(",;\t \n") and line[0] != "#")
-        return next(itertools.islice(rows, count, None), None) is not None
+        while batch := list(itertools.islice(lines, 2**14)):
+            if (length := max(map(len, batch))) > MAX_LINE_LENGTH:
+                raise InputError(
+                    f"a line has {length:,} characters, and the limit is {MAX_LINE_LENGTH:,}. "
+                    + SPLIT_IT
+                )
+            rows, count = rows + _count_rows(batch), count + len(batch)
+            tail = (tail + batch)[-_LAST_LINES:]
+            require_size(rows - SAMPLED_ROWS - _LAST_LINES, 1, most_rows)
+    return Survey(rows, tail, count - len(tail))
+
+
+def _count_rows(lines: Iterable[str]) -> int:
+    return sum(1 for line in lines if line.strip(',;"\t \n') and line[0] != "#")
+
+
+def _sample(source: Source, purpose: Purpose) -> list[str]:
+    """The first lines. Of very long ones a few will do."""
+    skipped = source.form.skip if isinstance(source.form.skip, int) else 0
+    sample, size = [], 0
+    with source.lines() as (lines, _):
+        for line in itertools.islice(lines, SAMPLED_ROWS + skipped):
+            sample.append(purpose.rewrite(line))
+            if (size := size + len(line)) > _SAMPLED_CHARACTERS and len(sample) > skipped + 3:
+                break
+    return sample
+
+
+def _layout_above_notes(
+    sample: list[str], survey: Survey, form: TableFormat, purpose: Purpose
+) -> Layout | None:
+    """None if the table runs to the end of the file."""
+    alike = count_rows_alike(survey.tail)
+    if not _count_rows(survey.tail[alike:]):
+        return None
+    end = survey.before_tail + alike
+    try:
+        layout = find_layout(sample[:end], form, purpose)
+    except InputError:
+        return None
+    first = first_note(survey.tail[alike:], layout)
+    return None if first is None else replace(layout, last_line=end + first)
+
+
+def _drop_footnote_marks(cells: NDArray[Any], above: Sequence[str], notes: Sequence[str]) -> None:
+    """Read 41.0* as 41.0, if a line around the table explains the mark."""
+    prose = [*(line.lstrip("#* \t") if line[:2] != "* " else line for line in above), *notes]
+    marks = {mark for line in prose for mark in _FOOTNOTE.findall(line[:500])}
+    for mark in marks | {"*" for line in notes if line.startswith("*")}:
+        for place in zip(*np.nonzero(np.strings.endswith(cells, mark)), strict=True):
+            if is_number(number := cells[place].rstrip(mark + " ")):
+                cells[place] = number
 
 
 def _ends_in_summary(table: Table) -> bool:

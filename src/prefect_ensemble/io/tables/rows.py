@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from prefect_ensemble.errors import InputError
 
-COMMENT = re.compile(r"(?:#(?!N/A|[A-Z/0]+[!?])|//|%\s)[#\s]*")
+COMMENT = re.compile(r"(?:#(?!N/A|[A-Z/0]+[!?])|//|%\s|\*+)[#\s]*")
 # What a program means as a comment: a whole line, or the end of one, outside quotation marks.
 _REMARK = re.compile(r'^[ \t]*(?:#|%|//).*|[ \t]#(?:[ \t][^"\n]*)?$', re.MULTILINE)
 _RULE = re.compile(r"[-=_*+:` ]{3,}")

@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.io.tables.extents import check_sheets
+from prefect_ensemble.io.tables.limits import SPLIT_IT, most_unpacked, require_expansion
 from prefect_ensemble.io.tables.options import TableFormat
-from prefect_ensemble.io.tables.typed import parquet_lines, workbook_lines
+from prefect_ensemble.io.tables.typed import check_parquet, parquet_lines, workbook_lines
 from prefect_ensemble.io.text import find_encoding, read_lines
 
 _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
@@ -50,6 +52,8 @@ _FORMATS = {
     "a Zstandard archive": rb"\x28\xb5\x2f\xfd",
 }
 _STREAMED_SAMPLE_BYTES = 2**16
+FRAME = "a DataFrame"
+"""The format of a file that the user's own function has read."""
 
 
 @dataclass(frozen=True)
@@ -71,20 +75,26 @@ class Source:
             found = next(named, "text")
             if form.sheet is not None and found != "a workbook":
                 raise InputError(f"sheet is for workbooks, and this is {found}. Remove it.")
+            size = path.stat().st_size
+            if found == "a workbook":
+                check_sheets(stream, form.sheet, size)
+            elif found == "Parquet" and most_bytes is not None:
+                check_parquet(stream, size)
             if found not in ("text", "JSON"):
                 return cls(path, form, found)
             if most_bytes is None:
                 content += stream.readline(_STREAMED_SAMPLE_BYTES)
                 # A line feed may be only the start of a wide character.
                 content += stream.read(-len(content) % 4 if b"\0" in content else 0)
-            elif (
-                path.stat().st_size > most_bytes
-                or len(content := content + stream.read(most_bytes)) > most_bytes
-            ):
-                raise InputError(
-                    f"the table is too large: the limit is {most_bytes // 2**20} MiB. Split it, or "
-                    "save it as NetCDF or Zarr."
-                )
+            else:
+                if size <= most_bytes:
+                    content += stream.read(min(most_bytes, most_unpacked(size)))
+                if max(size, len(content)) > most_bytes:
+                    raise InputError(
+                        f"the table is too large: the limit is {most_bytes // 2**20} MiB. "
+                        + SPLIT_IT
+                    )
+                require_expansion(len(content), size)
         unknown = f"in an unknown format, which starts with {content[:8]!r}"
         try:
             encoding = form.encoding or find_encoding(content)
@@ -99,6 +109,11 @@ class Source:
     def is_typed(self) -> bool:
         """Whether its lines are our own spelling of it: with commas, and decimal points."""
         return self.format in _TYPED
+
+    @property
+    def row_word(self) -> str:
+        """What messages call a row."""
+        return "row" if self.format == FRAME else "line"
 
     def require_table(self) -> None:
         if self.format != "text" and not self.is_typed:

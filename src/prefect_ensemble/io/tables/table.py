@@ -20,6 +20,7 @@ from prefect_ensemble.io.tables.numbers import (
 )
 from prefect_ensemble.io.tables.options import TableFormat
 from prefect_ensemble.io.tables.source import Source
+from prefect_ensemble.io.wording import as_yaml
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,10 @@ class Table:
     marks: Marks
     every_row: NDArray[Any]
     """Rows that were not selected still show how the file spells its numbers and dates."""
+    above: Sequence[str] = ()
+    """The lines before the header."""
+    headings: Sequence[Sequence[str]] = ()
+    """The header and the rows of units, as the file has them."""
 
     @property
     def form(self) -> TableFormat:
@@ -43,6 +48,16 @@ class Table:
 
     def take(self, rows: Any) -> "Table":
         return replace(self, cells=self.cells[rows], lines=self.lines[rows])
+
+    def without_unwanted(self) -> "Table":
+        """Empty the columns that the user ignores, and the cells that they call missing."""
+        ignored = [column_of(self.names, name) for name in self.form.ignore]
+        self.cells[:, ignored] = ""
+        for word in self.form.missing or ():
+            if isinstance(word, str):
+                self.cells[self.cells == word] = ""
+        names = ["" if at in ignored else name for at, name in enumerate(self.names)]
+        return replace(self, names=names)
 
     def find(self, name: str) -> int | None:
         return find_column(self.names, name)
@@ -90,7 +105,12 @@ class Table:
 
     def place(self, row: int, column: int) -> str:
         name = f"'{self.names[column]}'" if self.names[column] else column + 1
-        return f"line {self.lines[row]}, column {name}"
+        return f"{self.source.row_word} {self.lines[row]}, column {name}"
+
+    def key(self, column: int) -> str:
+        """How a study names this column."""
+        name = self.names[column]
+        return as_yaml(name if name and list(self.names).count(name) == 1 else column + 1)
 
     def _decimal_mark(self, column: int) -> str:
         cells = self.cells[:, column]

@@ -3,23 +3,57 @@
 import csv
 import io
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO, Any
 
 from prefect_ensemble.errors import InputError, import_extra, suggest
+from prefect_ensemble.io.tables.limits import require_expansion, require_size
 from prefect_ensemble.io.tables.options import TableFormat
 
 _ROWS_AT_ONCE = 8192
 
 
 def parquet_lines(stream: IO[bytes], form: TableFormat) -> Iterator[str]:
-    parquet = import_extra("pyarrow.parquet", "parquet", "Reading Parquet")
-    import pyarrow
-
-    try:
+    with _parquet() as parquet:
         file = parquet.ParquetFile(stream)
         yield from _lines([list(map(_heading, file.schema_arrow))])
         for batch in file.iter_batches(_ROWS_AT_ONCE):
             yield from _lines(zip(*(column.to_pylist() for column in batch.columns), strict=True))
+
+
+def check_parquet(stream: IO[bytes], file_bytes: int) -> None:
+    """Refuse a file that is too large to hold as a table, without expanding its values."""
+    with _parquet() as parquet:
+        import pyarrow.compute
+
+        metadata = parquet.ParquetFile(stream).metadata
+        require_size(metadata.num_rows, metadata.num_columns)
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        chunks = [group.column(at) for group in groups for at in range(group.num_columns)]
+        size = sum(max(2 * chunk.num_values, chunk.total_uncompressed_size) for chunk in chunks)
+        require_expansion(size, file_bytes)
+        # A dictionary holds a long text once, however many rows have it.
+        texts = {
+            chunk.path_in_schema
+            for chunk in chunks
+            if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page
+        }
+        file = parquet.ParquetFile(stream, read_dictionary=texts)
+        flat = sorted(texts.intersection(file.schema_arrow.names))
+        for batch in file.iter_batches(columns=flat) if flat else ():
+            for column in (each for each in batch.columns if hasattr(each, "dictionary")):
+                lengths = pyarrow.compute.binary_length(column.dictionary).take(column.indices)
+                size += lengths.sum().as_py() or 0
+            require_expansion(size, file_bytes)
+
+
+@contextmanager
+def _parquet() -> Iterator[Any]:
+    parquet = import_extra("pyarrow.parquet", "parquet", "Reading Parquet")
+    import pyarrow
+
+    try:
+        yield parquet
     except pyarrow.ArrowException as error:
         raise InputError(f"this Parquet file cannot be read ({error}). Write it again.") from None
 

@@ -17,14 +17,16 @@ from prefect_ensemble.io.missing import Tally
 from prefect_ensemble.model.values import accepts_missing, cast_column
 from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.study.clock import Clock
+from prefect_ensemble.study.inputs.advice import OWN_READER
 from prefect_ensemble.study.inputs.digest import digest_values
 from prefect_ensemble.study.inputs.dims import assign_roles
 from prefect_ensemble.study.inputs.files import missing_marks, open_array
 from prefect_ensemble.study.inputs.labels import LabelIndex
+from prefect_ensemble.study.inputs.own_reader import offering_a_reader
 from prefect_ensemble.study.inputs.reading import Reading, origin_of
 from prefect_ensemble.study.inputs.rows import KIND, told_apart
 from prefect_ensemble.study.inputs.spec import InputSpec, Wanted
-from prefect_ensemble.study.inputs.times import Timeline
+from prefect_ensemble.study.inputs.timeline import Timeline
 
 PIECE_BYTES = 8 * 2**20
 MAX_VALUE_BYTES = 2 * 2**30
@@ -41,6 +43,25 @@ class Request:
     paths: tuple[Path, ...]
     clock: Clock
     member_names: frozenset[str]
+    folder: Path
+    array: xr.DataArray | None = None
+    """What the user's reader gave, if one has been called."""
+
+    @property
+    def wanted(self) -> Wanted:
+        return Wanted(
+            self.name.rpartition("__")[2],
+            self.clock.calendar if self.clock.origin is not None else None,
+            list(dict.fromkeys(dim for dims in self.variable.dims for dim in dims)),
+            sorted(self.member_names - {self.name}),
+            self.variable.type,
+            self.clock.is_daily,
+        )
+
+    def open(self) -> xr.DataArray:
+        if self.array is not None:
+            return self.array
+        return open_array(self.spec, self.paths, self.wanted, self.folder)
 
 
 class Aligned:
@@ -48,21 +69,11 @@ class Aligned:
 
     def __init__(self, request: Request) -> None:
         self._request = request
-        variable, clock = request.variable, request.clock
-        wanted = Wanted(
-            request.name.rpartition("__")[2],
-            clock.calendar if clock.origin is not None else None,
-            list(dict.fromkeys(dim for dims in variable.dims for dim in dims)),
-            sorted(request.member_names - {request.name}),
-            variable.type,
-            clock.is_daily,
-        )
-        self._array, self.selectors, self.dims = assign_roles(
-            open_array(request.spec, request.paths, wanted),
-            variable,
-            wanted.selectors,
-            has_clock=clock.spec is not None,
-        )
+        clock, array = request.clock, request.open()
+        with offering_a_reader(request.spec):
+            self._array, self.selectors, self.dims = assign_roles(
+                array, request.variable, request.wanted.selectors, has_clock=clock.spec is not None
+            )
         self._marks = missing_marks(self._array, request.spec)
         self._tally: Tally | None = None
         self._present: NDArray[np.bool_] | None = None
@@ -259,6 +270,9 @@ class Aligned:
             remedy = ", or ask for fill: hold or fill: interpolate" if values.ndim == 1 else ""
             if self.selectors:
                 remedy = ", or list the labels that are used under select"
+            elif self._request.spec.select and blank[step:].all() and len(blank[step:]) > 1:
+                # Filling cannot continue a series that has gone on under another label.
+                remedy = f", or, if select leaves it out, combine the labels with {OWN_READER}"
             place = self._place(first + step, chosen, positions)
             raise InputError(
                 f"the value for {place} is missing. Add it{remedy}. Infinity counts as missing."

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import xarray as xr
 
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.io.wording import as_yaml
 from prefect_ensemble.model.variables import SCALAR_TYPES, Dims, Variable
-from prefect_ensemble.study.inputs.files import matching
+from prefect_ensemble.study.inputs.files import matching, spell_choice
 
 
 class Roles(NamedTuple):
@@ -68,13 +69,15 @@ def _mismatch(array: xr.DataArray, present: list[str], options: tuple[Dims, ...]
             "column of it, give variable and time as numbers of columns, from 1."
         )
     if surplus > 0:
-        picks = ", ".join(f"{dim}: {array[dim].values[0]}" for dim in extra[:surplus])
+        # A short dimension is more likely a level or a version than an axis of the grid.
+        picked = sorted(extra, key=array.sizes.__getitem__)[:surplus]
+        picks = ", ".join(f"{as_yaml(dim)}: {spell_choice(array[dim])}" for dim in picked)
         remedy = (
             f"Pick one label, as in select: {{{picks}}}, or rename the dimension after the "
             "parameter that picks it."
         )
     elif surplus == 0:
-        pairs = ", ".join(f"{old}: {new}" for old, new in zip(extra, lacking, strict=True))
+        pairs = ", ".join(f"{as_yaml(old)}: {new}" for old, new in zip(extra, lacking, strict=True))
         remedy = f"Say which is which, as in rename: {{{pairs}}}."
     else:
         remedy = "Add what is lacking, or change dims in the model."

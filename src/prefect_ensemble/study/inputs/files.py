@@ -2,30 +2,35 @@
 
 import glob
 import re
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
+from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.io.dates import parse_date
 from prefect_ensemble.io.missing import Marks
 from prefect_ensemble.io.tables.cells import loosely
 from prefect_ensemble.io.tables.reader import whole_source
+from prefect_ensemble.io.tables.source import FRAME, Source
+from prefect_ensemble.io.wording import as_yaml
+from prefect_ensemble.study.inputs.axes import decode_times, with_bounds, with_stated_times
 from prefect_ensemble.study.inputs.gridded import (
     MARKS,
-    decode_times,
     is_gridded,
     open_gridded,
     pick_variable,
 )
 from prefect_ensemble.study.inputs.labels import LabelIndex, label_key
+from prefect_ensemble.study.inputs.own_reader import Returned, loaded, offering_a_reader, read_files
 from prefect_ensemble.study.inputs.rasters import read_raster
 from prefect_ensemble.study.inputs.rows import FILE, KIND
 from prefect_ensemble.study.inputs.spec import InputSpec, Wanted
-from prefect_ensemble.study.inputs.table import LISTED, SELECTED, read_column
+from prefect_ensemble.study.inputs.table import LISTED, SELECTED, column_of_frame, read_column
 from prefect_ensemble.study.inputs.times import find_time_dim, holds_dates
 from prefect_ensemble.study.section import under
 
@@ -63,20 +68,33 @@ def _remedy(absent: Path) -> str:
     return f"Relative paths start at the study. {hint}"
 
 
-def open_array(spec: InputSpec, paths: Sequence[Path], wanted: Wanted) -> xr.DataArray:
+def open_array(
+    spec: InputSpec, paths: Sequence[Path], wanted: Wanted, folder: Path
+) -> xr.DataArray:
     """The variable, selected and renamed, with its time axis (if it has one) named `time`.
 
     NetCDF and Zarr are read only when values are asked for. `shift`, `fill` and `missing` are left
-    to whoever matches those values to a clock.
+    to whoever matches those values to a clock. A reader's file is looked for in `folder`.
     """
+    if spec.reader is not None:
+        with read_files(spec.reader, paths, folder) as results:
+            return _from_reader(dict(zip(paths, results, strict=True)), spec, wanted)
     if not paths:
-        array = _from_object(spec, wanted)
-    elif all(map(is_gridded, paths)):
-        array = open_gridded(paths, spec, wanted)
-    else:
-        array = _from_tables(paths, spec, wanted)
-        left = {k: v for k, v in spec.select.items() if k not in array.attrs.get(SELECTED, ())}
-        spec = spec.model_copy(update={"time": [], "select": left})
+        return _arranged(_from_object(spec.data, spec, wanted), spec, wanted)
+    with offering_a_reader(spec):
+        if all(map(is_gridded, paths)):
+            array = open_gridded(paths, spec, wanted)
+        else:
+            array = _from_files(paths, spec, wanted)
+    return _arranged(array, spec, wanted)
+
+
+def _arranged(array: xr.DataArray, spec: InputSpec, wanted: Wanted) -> xr.DataArray:
+    if SELECTED in array.attrs:
+        # A table has seen to these itself.
+        left = {k: v for k, v in spec.select.items() if k not in array.attrs[SELECTED]}
+        done: dict[str, Any] = {"time": [], "zone": None, "date_format": None}
+        spec = spec.model_copy(update=done | {"select": left})
     array = _with_named_dims(array, [*spec.select, *spec.rename, *wanted.selectors])
     for name, labels in spec.select.items():
         with under("select"):
@@ -89,7 +107,8 @@ def open_array(spec: InputSpec, paths: Sequence[Path], wanted: Wanted) -> xr.Dat
         array = _rename(array, {_dimension(array, old): new for old, new in spec.rename.items()})
     named = [spec.rename.get(name, name) for name in spec.time_names]
     time = find_time_dim(array, named, wanted.dims)
-    return array if time is None else _rename(array, {time: "time"})
+    array = array if time is None else _rename(array, {time: "time"})
+    return with_stated_times(array, spec, wanted)
 
 
 def missing_marks(array: xr.DataArray, spec: InputSpec) -> tuple[Marks, ...]:
@@ -105,30 +124,82 @@ def matching(name: Hashable, known: Iterable[Hashable]) -> Hashable | None:
     return name if name in options else alike[0] if len(alike) == 1 else None
 
 
-def _from_object(spec: InputSpec, wanted: Wanted) -> xr.DataArray:
-    if isinstance(spec.data, xr.Dataset):
-        array = pick_variable(spec.data, spec.variable, wanted.name)
-    elif isinstance(spec.data, xr.DataArray):
-        array = spec.data
-    elif isinstance(spec.data, xr.Variable):
-        array = xr.DataArray(spec.data)
+def spell_choice(labels: xr.DataArray) -> str:
+    """The first label, as `select` takes it."""
+    values = labels.to_numpy()[:1]
+    return as_yaml(_date_keys(values)[0] if holds_dates(values) else label_key(values[0]))
+
+
+def _from_reader(results: dict[Path, Returned], spec: InputSpec, wanted: Wanted) -> xr.DataArray:
+    def column(path: Path) -> xr.DataArray:
+        frame = results[path]
+        assert isinstance(frame, pd.DataFrame)
+        return column_of_frame(frame, Source(path, spec, FRAME), spec, wanted)
+
+    paths = list(results)
+    if all(isinstance(each, pd.DataFrame) for each in results.values()):
+        array = _joined_tables(paths, column) if paths[1:] else column(paths[0])
+        return _arranged(array, spec, wanted)
+    arrays = []
+    for path, returned in results.items():
+        with under(path.name if paths[1:] else None):
+            array = _from_object(returned, spec, wanted)
+            if paths[1:] and "time" in array.coords and not array["time"].ndim:
+                array = array.expand_dims("time")  # one file for each moment
+            arrays.append(loaded(_arranged(array, spec, wanted)))
+    return _joined_arrays(arrays, spec) if paths[1:] else arrays[0]
+
+
+def _joined_arrays(arrays: list[xr.DataArray], spec: InputSpec) -> xr.DataArray:
+    if any("time" not in array.indexes for array in arrays):
+        raise InputError("there is no time axis to join the files along. Name one with time.")
+    if len({array.attrs.get("units") for array in arrays}) > 1:
+        raise InputError("the files have different units. Let the reader make them alike.")
+    # Each file may mark its missing values in its own way.
+    arrays = [
+        array.copy(data=missing_marks(array, spec)[0].apply(array.to_numpy())) for array in arrays
+    ]
+    try:
+        joined = xr.concat(arrays, "time", coords="minimal", compat="override", join="exact")
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            f"what the reader returned for the files cannot be joined along time ({error})."
+        ) from None
+    return joined.assign_attrs({MARKS: Marks()})
+
+
+def _from_object(data: object, spec: InputSpec, wanted: Wanted) -> xr.DataArray:
+    if isinstance(data, xr.Dataset):
+        array = with_bounds(pick_variable(data, spec.variable, wanted.name), data, spec.time_names)
+    elif isinstance(data, xr.DataArray):
+        array = data
+    elif isinstance(data, xr.Variable):
+        array = xr.DataArray(data)
     else:
-        raise InputError(f"a {type(spec.data).__name__} is no input. Give an xarray DataArray.")
+        raise InputError(f"a {type(data).__name__} is no input. Give an xarray DataArray.")
     marks = Marks.of_variable(array.attrs, array.encoding, is_netcdf="source" in array.encoding)
     return decode_times(array.assign_attrs({MARKS: marks}), spec.time_names)
 
 
-def _from_tables(paths: Sequence[Path], spec: InputSpec, wanted: Wanted) -> xr.DataArray:
+def _from_files(paths: Sequence[Path], spec: InputSpec, wanted: Wanted) -> xr.DataArray:
     if len(paths) == 1:
         source = whole_source(paths[0], spec)
         raster = read_raster(source, spec, wanted)
         return read_column(source, spec, wanted) if raster is None else raster
+
+    def column(path: Path) -> xr.DataArray:
+        if is_gridded(path):
+            raise InputError("the pattern matches both this and text files. Narrow it.")
+        return read_column(whole_source(path, spec), spec, wanted)
+
+    return _joined_tables(paths, column)
+
+
+def _joined_tables(paths: Sequence[Path], column: Callable[[Path], xr.DataArray]) -> xr.DataArray:
     arrays = []
     for path in paths:
         with under(path.name):
-            if is_gridded(path):
-                raise InputError("the pattern matches both this and text files. Narrow it.")
-            array = read_column(whole_source(path, spec), spec, wanted)
+            array = column(path)
             if "time" not in array.dims:
                 raise InputError("there is no time column to join the files along. Add one.")
             if KIND not in array.coords:
@@ -162,11 +233,14 @@ def _select(array: xr.DataArray, dim: Hashable, chosen: Any) -> xr.DataArray:
     several = isinstance(chosen, list | tuple | np.ndarray)
     choices = list(chosen) if several else [chosen]
     if holds_dates(labels):
-        dates = labels.astype("M8[s]") if labels.dtype.kind == "M" else labels
-        labels = np.array([_date_key(date) for date in dates])
+        labels = np.array(_date_keys(labels))
         choices = [_date_key(choice) for choice in choices]
     positions = LabelIndex(str(dim), labels).find_all(choices)
     return array.isel({dim: positions if several else positions[0]}, drop=True)
+
+
+def _date_keys(dates: NDArray[Any]) -> list[str]:
+    return list(map(_date_key, dates.astype("M8[s]") if dates.dtype.kind == "M" else dates))
 
 
 def _date_key(date: object) -> str:

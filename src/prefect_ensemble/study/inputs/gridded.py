@@ -18,11 +18,11 @@ from numpy.typing import NDArray
 
 from prefect_ensemble._compat.xarray import LazyArray
 from prefect_ensemble.errors import InputError, import_extra, suggest
-from prefect_ensemble.io.dates import as_dates
 from prefect_ensemble.io.missing import Marks
 from prefect_ensemble.model.netcdf_lock import NETCDF_LOCK
+from prefect_ensemble.study.inputs.axes import decode_times, with_bounds
 from prefect_ensemble.study.inputs.spec import InputSpec, Wanted
-from prefect_ensemble.study.inputs.times import find_time_dim
+from prefect_ensemble.study.inputs.times import END, START, find_time_dim
 from prefect_ensemble.study.section import under
 
 _CLASSIC = (b"CDF\x01", b"CDF\x02")
@@ -48,19 +48,6 @@ def pick_variable(dataset: xr.Dataset, variable: str | None, default: str) -> xr
     raise InputError(f"say which variable to read, with variable. {suggest(default, names)}")
 
 
-def decode_times(array: xr.DataArray, named: Sequence[str]) -> xr.DataArray:
-    """Decode this variable's dates only, so that an odd axis elsewhere in the file does no harm."""
-    time = named[0] if named else "time"
-    if time in array.coords and time not in array.dims and array[time].ndim == 1:
-        array = array.swap_dims({array[time].dims[0]: time})
-    for name, coordinate in list(array.coords.items()):
-        if coordinate.ndim <= 1 and " since " in str(coordinate.attrs.get("units")):
-            dates = as_dates(coordinate.to_numpy(), {"calendar": "standard", **coordinate.attrs})
-            if dates is not None:
-                array = array.assign_coords({name: (coordinate.dims, dates)})
-    return array
-
-
 def open_gridded(paths: Sequence[Path], spec: InputSpec, wanted: Wanted) -> xr.DataArray:
     parts = []
     for path in paths:
@@ -74,10 +61,12 @@ def open_gridded(paths: Sequence[Path], spec: InputSpec, wanted: Wanted) -> xr.D
             _check_alike(first, part)
         parts = [part for part in parts if part.sizes[part.time]] or [first]
         parts.sort(key=lambda part: part.coords[part.time].values[:1].tolist())
-        times = [part.coords[part.time].values for part in parts]
-        coords[first.time] = xr.Variable(
-            [first.time], np.concatenate(times), first.coords[first.time].attrs
-        )
+        for name in (first.time, START, END):
+            if all(name in part.coords for part in parts):
+                times = np.concatenate([part.coords[name].values for part in parts])
+                coords[name] = xr.Variable([first.time], times, first.coords[name].attrs)
+            else:
+                coords.pop(name, None)
         shape[first.time] = coords[first.time].size
     lazy = _Joined(parts, shape).as_data()
     return xr.DataArray(xr.Variable(list(shape), lazy, first.attrs), coords, name=first.name)
@@ -160,7 +149,8 @@ def _as_slice(positions: NDArray[Any]) -> slice | NDArray[Any]:
 
 def _describe(path: Path, spec: InputSpec, wanted: Wanted) -> _Part:
     with _opened(path) as dataset:
-        array = decode_times(pick_variable(dataset, spec.variable, wanted.name), spec.time_names)
+        array = pick_variable(dataset, spec.variable, wanted.name)
+        array = decode_times(with_bounds(array, dataset, spec.time_names), spec.time_names)
         sizes = dict(array.sizes)
         coords = {
             name: coordinate.variable.to_base_variable().load()
@@ -171,14 +161,13 @@ def _describe(path: Path, spec: InputSpec, wanted: Wanted) -> _Part:
         if time is None and "time" in coords and not coords["time"].ndim and spec.is_pattern:
             # One file for each moment.
             time, sizes = "time", {"time": 1, **sizes}
-            coords["time"] = xr.Variable(
-                ["time"], coords["time"].values[None], coords["time"].attrs
-            )
+            for name in coords.keys() & {"time", START, END}:
+                coords[name] = coords[name].set_dims(["time"])
         # Other coordinates along time would not fit once files are joined.
         coords = {
             name: labels
             for name, labels in coords.items()
-            if name == time or labels.dims not in [(), (time,)]
+            if labels.dims not in [(), (time,)] or (labels.dims and name in (time, START, END))
         }
         marks = Marks.of_variable(array.attrs, array.encoding, is_netcdf=not path.is_dir())
         marks = Marks() if spec.trusts_numbers else marks

@@ -4,7 +4,7 @@ import functools
 import time
 import uuid
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -43,8 +43,12 @@ def open_input(
     source = str(spec.file or "")
     with under(source):
         paths = tuple(find_files(spec, folder))
-        stamp = _stamp(paths)
-        request = Request(name, variable, spec, paths, clock, member_names)
+        request = Request(name, variable, spec, paths, clock, member_names, folder)
+        if spec.reader is not None:
+            # Workers get what the reader gave, and need neither its code nor the files.
+            by_name = spec.model_copy(update={"reader": str(spec.reader)})
+            request = replace(request, spec=by_name, paths=(), array=request.open())
+        stamp = _stamp(request.paths)
         aligned = Aligned(request)
         is_large = aligned.steps * aligned.step_bytes > MAX_BYTES_IN_MEMORY
         with aligned.surveyed():

@@ -14,12 +14,16 @@ from numpy.typing import NDArray
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.tables.cells import is_date
 from prefect_ensemble.io.tables.table import Table
+from prefect_ensemble.io.wording import as_yaml
 from prefect_ensemble.study.inputs.labels import LabelIndex, label_key
 
 KIND = "__kind"
-"""A coordinate along time, where times repeat: what kind of row each is, as `Region: North`."""
+"""A coordinate along time, where times repeat: what kind of row each is, as `Region: North`.
+
+Its two parts are spelled as a study must spell them."""
 FILE = " (a file)"
 """Ends the kind of a row that only its file tells apart."""
+_KEY_AND_LABEL = re.compile(r'^("(?:[^"\\]|\\.)*"|[^:]*): ')
 _LEADING_ZERO = re.compile(r"0\d")
 
 
@@ -82,8 +86,9 @@ def kinds_of_rows(
             best, most = column, told
     if best is None:
         return None
-    name = table.names[best] or best + 1
-    return np.array([f"{name}: {cell or repr(cell)}" for cell in table.cells[:, best]], object)
+    codes, texts = pd.factorize(table.text(best))
+    kinds = np.array([f"{table.key(best)}: {as_yaml(text)}" for text in texts], object)
+    return np.asarray(kinds[codes])
 
 
 def refuse_pooling(array: xr.DataArray, rows: NDArray[np.intp]) -> None:
@@ -105,10 +110,12 @@ def told_apart(first: str, second: str, may_repeat: bool = True) -> str:
     if first.endswith(FILE):
         files = " and ".join(kind.removesuffix(FILE) for kind in (first, second))
         return f"They are in {files}. Narrow the pattern, or join the files into one."
-    column, _, label = first.partition(": ")
+    column, label = _KEY_AND_LABEL.split(first)[1:3]
     finer = f" If it is a part of the time, say which, as in time: {{date: A, hour: {column}}}."
     pooled = f" If they are repeats of one measurement, add ignore: [{column}]."
+    is_number = label.strip('"').isdecimal()
+    name = column if column.startswith('"') else f"'{column}'"
     return (
-        f"The column '{column}' tells them apart ({first}; {second}). Pick one, as in "
-        f"select: {{{first}}}.{finer if label.isdecimal() else ''}{pooled if may_repeat else ''}"
+        f"The column {name} tells them apart ({first}; {second}). Pick one, as in "
+        f"select: {{{first}}}.{finer * is_number}{pooled * may_repeat}"
     )

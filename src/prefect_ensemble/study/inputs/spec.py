@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
 from prefect_ensemble.io.tables.options import Names, TableFormat, as_names
+from prefect_ensemble.io.zones import parse_zone
 from prefect_ensemble.study.notation import Label
 from prefect_ensemble.study.section import Section
+
+_KEYS_OF_TEXT = ("separator", "decimal", "encoding", "sheet", "entry", "skip", "header", "columns")
 
 
 def _time_columns(given: object) -> object:
@@ -44,6 +47,12 @@ class InputSpec(Section, TableFormat):
         "`rain_*.nc` for many. `{date}` in it stands for the date of a scheduled run.",
     )
     data: Any = Field(default=None, description="From Python, an xarray object in place of `file`.")
+    reader: Annotated[Any, WithJsonSchema({"type": "string"})] = Field(
+        default=None,
+        description="Your own function that reads the file, as `file.py:name` or "
+        "`package.module:name`. It takes a `Path`, and returns a pandas DataFrame or an xarray "
+        "object.",
+    )
     variable: str | None = Field(
         default=None,
         coerce_numbers_to_str=True,
@@ -55,6 +64,13 @@ class InputSpec(Section, TableFormat):
         description="The time dimension, or the columns that give the time, where that is not "
         "detected. Several columns are a list such as `[2, 3, 4]`, or a mapping such as "
         "`{year: YR, doy: N}`.",
+    )
+    zone: str | None = Field(
+        default=None,
+        coerce_numbers_to_str=True,
+        description="The time zone of times that do not give their own offset, such as "
+        "`Europe/Berlin` (with summer time) or `UTC-05:00`. By default it is the one that the file "
+        "declares, or else UTC.",
     )
     fill: Literal["hold", "interpolate"] | None = Field(
         default=None,
@@ -87,6 +103,26 @@ class InputSpec(Section, TableFormat):
     def _one_source(self) -> Self:
         if (self.file is None) == (self.data is None):
             raise ValueError("give either a file, or an xarray object as data.")
+        return self
+
+    @field_validator("zone")
+    @classmethod
+    def _known_zone(cls, zone: str | None) -> str | None:
+        if zone is not None:
+            parse_zone(zone)
+        return zone
+
+    @model_validator(mode="after")
+    def _fit_reader(self) -> Self:
+        if self.reader is None:
+            return self
+        if not (callable(self.reader) or (isinstance(self.reader, str) and ":" in self.reader)):
+            raise ValueError("reader must name a function, as in reader: readers.py:read.")
+        if self.file is None:
+            raise ValueError("reader is for a file. Remove it, or give file in place of data.")
+        for key in _KEYS_OF_TEXT:
+            if getattr(self, key) != TableFormat.model_fields[key].default:
+                raise ValueError(f"{key} has no effect beside reader. Let your function see to it.")
         return self
 
     @property

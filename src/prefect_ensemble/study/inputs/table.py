@@ -11,11 +11,14 @@ from numpy.typing import NDArray
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.tables.cells import bare_name, is_missing, loosely, split_units
 from prefect_ensemble.io.tables.dates import read_times
+from prefect_ensemble.io.tables.frames import table_of_frame
+from prefect_ensemble.io.tables.limits import MAX_TABLE_CELLS
 from prefect_ensemble.io.tables.options import Purpose
 from prefect_ensemble.io.tables.parts import TIME_NAMES, Parts, find_parts, named_parts
-from prefect_ensemble.io.tables.reader import MAX_TABLE_CELLS, read_table
+from prefect_ensemble.io.tables.reader import read_table
 from prefect_ensemble.io.tables.source import Source
 from prefect_ensemble.io.tables.table import Table
+from prefect_ensemble.io.zones import spell_zone
 from prefect_ensemble.study.inputs.reading import ORIGIN
 from prefect_ensemble.study.inputs.rows import (
     KIND,
@@ -26,6 +29,8 @@ from prefect_ensemble.study.inputs.rows import (
     told_apart,
 )
 from prefect_ensemble.study.inputs.spec import InputSpec, Wanted
+from prefect_ensemble.study.inputs.times import DOUBT
+from prefect_ensemble.study.inputs.zones import in_utc
 from prefect_ensemble.study.section import under
 
 LISTED = "__listed"
@@ -36,13 +41,30 @@ SELECTED = "__selected"
 
 
 def read_column(source: Source, spec: InputSpec, wanted: Wanted) -> xr.DataArray:
-    """The column's dimensions are the time and the other columns that label its rows."""
+    """Read one column of a file. Its dimensions are the time and the columns that label rows."""
     dims, name = [*spec.select, *spec.rename, *wanted.dims], spec.variable or wanted.name
     expected = [name, *spec.time_names, *dims, *wanted.selectors]
     expected = [each for each in expected if not each.isdecimal()]
     table = read_table(source, Purpose(expected, usual=TIME_NAMES))
     if not any(table.names) and spec.variable is None and not spec.time:
         return _grid(table)
+    return _column(table, spec, wanted)
+
+
+def column_of_frame(
+    frame: pd.DataFrame, source: Source, spec: InputSpec, wanted: Wanted
+) -> xr.DataArray:
+    """Take one column of a DataFrame as from a file. An index of dates is its time."""
+    table, dates = table_of_frame(frame, source)
+    if len(dates) == 1 and not spec.time and wanted.calendar:
+        spec = spec.model_copy(
+            update={"time": {"date": table.names[dates[0]] or str(dates[0] + 1)}}
+        )
+    return _column(table, spec, wanted)
+
+
+def _column(table: Table, spec: InputSpec, wanted: Wanted) -> xr.DataArray:
+    dims, name = [*spec.select, *spec.rename, *wanted.dims], spec.variable or wanted.name
     table, picked = _selected(melted(table, name), spec)
     column = table.column(spec.variable) if spec.variable else table.find(wanted.name)
     named = [table.column(each) for each in spec.time_names]
@@ -66,6 +88,12 @@ def read_column(source: Source, spec: InputSpec, wanted: Wanted) -> xr.DataArray
         if key is not None and key not in taken and _selects(table, key, labels, wanted):
             labels[selector] = _labels(table, key)
             taken.append(key)
+    zone = None
+    if parts:
+        series = [each for dim, each in labels.items() if dim != "time"]
+        labels["time"], zone = in_utc(table, parts, labels["time"], series, spec, wanted)
+    elif spec.zone:
+        raise InputError("zone needs a column of times. Name one with time, or remove it.")
     column = _only_column(table, taken) if column is None else column
     measured = [table.find(each) for each in wanted.measured]
     used = [*taken, column, *(key for key in measured if key is not None)]
@@ -73,8 +101,14 @@ def read_column(source: Source, spec: InputSpec, wanted: Wanted) -> xr.DataArray
     if len(parts) == 1 and array["time"].dtype.kind in "iuf":
         header, time_units = split_units(table.names[next(iter(parts.values()))])
         array["time"].attrs["units"] = time_units or header
+    if parts.keys() == {"date", "time"} and not spec.time and not table.repeats([parts["date"]]):
+        array["time"].attrs[DOUBT] = (
+            f"If the column {table.key(parts['time'])} is no part of each row's time, add time: "
+            f"{table.key(parts['date'])}."
+        )
     header, units = split_units(table.names[column])
-    array.attrs = {ORIGIN: _origin(table, column, parts), SELECTED: list(picked)}
+    origin = _origin(table, column, parts) + (f" in {spell_zone(zone)}" if zone else "")
+    array.attrs = {ORIGIN: origin, SELECTED: list(picked)}
     return array.rename(header or name).assign_attrs({"units": units} if units else {})
 
 
@@ -196,7 +230,7 @@ def _spread(
         if kinds is not None and kinds[first] != kinds[again]:
             remedy = told_apart(kinds[first], kinds[again], may_repeat=False)
         raise InputError(
-            f"lines {table.lines[first]} and {table.lines[again]} have the same "
+            f"{table.source.row_word}s {table.lines[first]} and {table.lines[again]} have the same "
             f"{' and '.join(labels)}. {remedy}"
         )
     if len(cells) == math.prod(shape):

@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.dates import spell_date
 from prefect_ensemble.study.clock import Clock, ClockSpec, Steps
+from prefect_ensemble.study.inputs.advice import Misfit
+from prefect_ensemble.study.inputs.axes import decode_times
 from prefect_ensemble.study.inputs.files import matching
-from prefect_ensemble.study.inputs.gridded import decode_times
+from prefect_ensemble.study.inputs.intervals import Intervals, follows_stamps, intervals_of
 from prefect_ensemble.study.inputs.labels import label_key
 from prefect_ensemble.study.inputs.times import (
     label_positions,
@@ -85,7 +87,10 @@ def with_dims_of(array: xr.DataArray, variable: str, axes: Axes) -> xr.DataArray
     return array.squeeze(extra, drop=True)
 
 
-def match_times(times: xr.DataArray, spec: ValidationSet, clock: Clock, saved: Steps) -> Pairs:
+def match_times(
+    times: xr.DataArray, spec: ValidationSet, clock: Clock, saved: Steps, ends: Steps | None = None
+) -> Pairs:
+    """Pair times with snapshots, or with the intervals of a statistic if those have `ends`."""
     positions, labels = label_positions(times, clock), clock.positions(saved)
     with under("window"):
         start, stop = (
@@ -94,17 +99,81 @@ def match_times(times: xr.DataArray, spec: ValidationSet, clock: Clock, saved: S
         )
     slack = time_slack(times, clock, labels)
     rows = np.flatnonzero(~((positions < start - slack) | (positions > stop + slack)))
-    shifted = positions[rows] + shift_offset(spec.shift, clock)
-    found = nearest_within(shifted, labels, slack + tolerance_of(spec, clock))
+    moved, intervals = compared_at(times, spec, clock, saved, ends)
+    found = nearest_within(moved[rows], labels, slack + tolerance_of(spec, clock))
+    remedy = "Change window, shift or tolerance, the clock, or how often the output is saved."
+    if ends is not None and rows.size:
+        edges = np.append(labels, clock.positions(ends)[-1])
+        advice = "" if intervals else _shift_advice(moved[rows], edges, spec, clock)
+        remedy = f"{remedy} {advice}".rstrip()
+        pairs = _pairs(rows, found)
+        _refuse_other_intervals(times, moved, intervals, clock.direction, edges, pairs, advice)
     if (found < 0).all():
         within = "" if len(rows) == len(positions) else " within the window"
         first, last = clock.describe(saved[0]), clock.describe(saved[-1])
         raise InputError(
             f"no time{within} is one at which the output is saved. The observations run from "
-            f"{_span(times.to_numpy())}, and the output from {first} to {last}. "
-            "Change window, shift or tolerance, the clock, or how often the output is saved."
+            f"{_span(times.to_numpy())}, and the output from {first} to {last}. {remedy}"
         )
     return _pairs(rows, found)
+
+
+def compared_at(
+    times: xr.DataArray, spec: ValidationSet, clock: Clock, saved: Steps, ends: Steps | None
+) -> tuple[NDArray[np.float64], Intervals | None]:
+    """Return the position at which each row is compared, and its interval if that decided it."""
+    stamps, shift = label_positions(times, clock), shift_offset(spec.shift, clock)
+    if ends is None:
+        return stamps + shift, None
+    step = clock.positions(np.array([saved[0], ends[0]]))
+    intervals = intervals_of(times, stamps, clock, step)
+    if intervals and not intervals.are_declared and 0 < shift < step[1] - step[0]:
+        raise InputError(
+            "its times are the last days of months, and shift would move each into the next "
+            "month. Remove shift: a mean that is stamped at a month's end is compared with that "
+            "month."
+        )
+    slack = time_slack(times, clock, step) + tolerance_of(spec, clock)
+    if not intervals or spec.shift is not None or follows_stamps(step[0], stamps, intervals, slack):
+        return stamps + shift, None
+    return intervals.starts, intervals
+
+
+def _shift_advice(
+    positions: NDArray[np.float64], edges: NDArray[Any], spec: ValidationSet, clock: Clock
+) -> str:
+    rows = np.unique(clock.direction * positions[np.isfinite(positions)])
+    misfit = Misfit(rows, clock.direction * edges, clock, shift_offset(spec.shift, clock))
+    return misfit.shift_to_starts() if rows.size else ""
+
+
+def _refuse_other_intervals(
+    times: xr.DataArray,
+    positions: NDArray[np.float64],
+    intervals: Intervals | None,
+    direction: int,
+    edges: NDArray[Any],
+    pairs: Pairs,
+    advice: str,
+) -> None:
+    """Refuse a row that was paired with a statistic of another interval than its own."""
+    rows, found = pairs.observed, pairs.simulated
+    lengths = np.abs(np.diff(edges))[found]
+    if intervals:
+        own = Intervals(intervals.starts[rows], intervals.ends[rows], intervals.are_declared)
+        wrong = ~own.last_about(lengths) & (np.abs(own.ends - own.starts) > 0)
+        fault = (
+            "covers an interval of another length than the output's. Save the statistic over "
+            "intervals like those of the file."
+        )
+    else:
+        wrong = direction * (edges[found] - positions[rows]) > lengths / 4
+        fault = "would be compared with the interval after its own. " + (
+            advice or "Give a smaller tolerance."
+        )
+    if wrong.any():
+        time = spell_label(times.to_numpy()[rows[wrong][0]])
+        raise InputError(f"the observation at {time} {fault}")
 
 
 def match_dimension(

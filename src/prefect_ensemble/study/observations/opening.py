@@ -12,21 +12,19 @@ from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.missing import Tally
 from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.inputs.files import find_files, missing_marks, open_array
+from prefect_ensemble.study.inputs.own_reader import offering_a_reader
 from prefect_ensemble.study.inputs.reading import Reading, origin_of
 from prefect_ensemble.study.inputs.rows import refuse_pooling
 from prefect_ensemble.study.inputs.spec import Wanted
 from prefect_ensemble.study.inputs.table import LISTED
-from prefect_ensemble.study.inputs.times import (
-    label_positions,
-    shift_offset,
-    tolerance_of,
-)
+from prefect_ensemble.study.inputs.times import tolerance_of
 from prefect_ensemble.study.observations.errors import ErrorModel
 from prefect_ensemble.study.observations.matched import Observations, Positions, Sought, Source
 from prefect_ensemble.study.observations.matching import (
     Axes,
     Pairs,
     clock_of_time,
+    compared_at,
     match_dimension,
     match_times,
     spell_label,
@@ -58,7 +56,9 @@ def open_observations(
     )
     with under(spec.file):
         named = spec.model_copy(update={"variable": column})
-        array = with_dims_of(open_array(named, find_files(spec, folder), wanted), variable, axes)
+        array = open_array(named, find_files(spec, folder), wanted, folder)
+        with offering_a_reader(spec):
+            array = with_dims_of(array, variable, axes)
         places, own_labels = _match_places(array, spec, axes, timer)
         if "time" in array.dims and "time" not in places:
             row_dim = "time"
@@ -68,7 +68,7 @@ def open_observations(
                     f"the clock stops within the first interval of '{variable}', so there is no "
                     "whole one to compare. Let it run on, or compare a statistic with at: end."
                 )
-            rows = match_times(array["time"], spec, clock, saved)
+            rows = match_times(array["time"], spec, clock, saved, axes.ends)
             steps = np.asarray(saved if axes.ends is None else axes.ends)[rows.simulated]
             _refuse_finer(array, spec, axes, np.setdiff1d(rows.sought, rows.observed))
         else:
@@ -99,7 +99,7 @@ def open_observations(
             with under("error"):
                 if not isinstance(spec.data, xr.Dataset | None):
                     raise InputError(f"data holds no '{scale_column}'. Give a Dataset with both.")
-                beside = open_array(named, find_files(spec, folder), wanted)
+                beside = open_array(named, find_files(spec, folder), wanted, folder)
             taken = {dim: each.observed for dim, each in pairs.items()}
             taken[row_dim] = taken[row_dim][kept]
             scales = _scales(with_dims_of(beside, variable, axes), array, taken)
@@ -193,7 +193,7 @@ def _refuse_finer(array: xr.DataArray, spec: ValidationSet, axes: Axes, spare: P
         return
     clock, times = axes.clock, array["time"]
     low, high = np.sort(clock.positions(np.array([axes.steps[0], axes.ends[-1]])))
-    positions = label_positions(times, clock)[spare] + shift_offset(spec.shift, clock)
+    positions = compared_at(times, spec, clock, axes.steps, axes.ends)[0][spare]
     slack = time_slack(times, clock, np.array([low, high])) + tolerance_of(spec, clock)
     inside = spare[(low + slack < positions) & (positions < high - slack)]
     if not inside.size:
