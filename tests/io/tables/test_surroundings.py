@@ -41,7 +41,7 @@ def test_the_table_is_found(tmp_path, content):
 
 
 def test_notes_below_a_sheet(tmp_path):
-    rows = [line.split(",") for line in (PLAIN + "\nMeasured by hand").splitlines()]
+    rows = [line.split(",") for line in (PLAIN + ",,\nMeasured by hand,,").splitlines()]
     pd.DataFrame(rows).to_excel(path := tmp_path / "rain.xlsx", header=False, index=False)
     assert series(path) == [1.5, 0, 4]
 

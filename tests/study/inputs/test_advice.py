@@ -78,7 +78,7 @@ def test_a_row_is_spelled_as_select_takes_it(table, label):
 
 def test_rows_that_the_header_does_not_fit_are_read_by_number(table):
     path = table("A run\n\n day area gis rainSNOW\nREACH 0 3 0 1.5 7\nREACH 1 3 0 2.5 8\n")
-    assert followed(path, numbers(stop=2), time=2, variable=5) == [1.5, 2.5]
+    assert followed(path, numbers(stop=2), time=2, ignore=[1, 3, 4, 6]) == [1.5, 2.5]
 
 
 def test_a_line_of_numbers_above_the_table_is_skipped(table):
