@@ -28,6 +28,8 @@ def hourly(heading="time", above=""):
         ("Local time (Europe/Berlin)", "", 14),
         ("time (CST, UTC-6)", "", 6),
         ("time", "Time zone: Eastern Standard Time (EST)\n", 7),
+        ("time (-03:00)", "", 9),
+        ("time", "Dates are from the local archive\n", 12),
         ("met time", "", 12),
         ("time", "# Time zone: UTC-5\n", 7),
         ("time", "# timezone = America/Denver\n", 6),
@@ -58,6 +60,7 @@ def test_a_zone_may_head_the_times_of_day_or_stand_among_the_units(table):
     ("heading", "above", "name"),
     [
         ("Date/Time (LST)", "", "LST"),
+        ("time", "UTC offset (min): -300\n", "'-300'"),
         ("time (CST)", "", "CST"),
         ("Time (CET/CEST)", "", "CET or CEST"),
         ("time", "Time zone: Eastern\n", "Eastern"),

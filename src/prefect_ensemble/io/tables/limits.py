@@ -8,7 +8,7 @@ MAX_TABLE_CELLS = 100_000_000
 MAX_LINE_LENGTH = 2**21
 MAX_EXPANSION = 250
 """How many times its size a file may unpack to. Measured data stays far below this."""
-_ALWAYS_ALLOWED_BYTES = 8 * 2**20
+_ALWAYS_ALLOWED_BYTES = 2 * 2**20
 SPLIT_IT = "Split it, or save it as NetCDF or Zarr."
 
 

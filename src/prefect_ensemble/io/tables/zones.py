@@ -17,7 +17,9 @@ _NAME = rf"""(?<![A-Za-z]) (?:
   | (?:Africa|America|Antarctica|Asia|Atlantic|Australia|Europe|Indian|Pacific|US|Canada|Etc)
     /[\w/+-]+
   | {_ABBREVIATIONS}
-  | (?i: local (?:\ standard|\ solar)? (?:\ time)? | [a-z]+\ (?:standard|daylight|summer)\ time
+  | (?<=[(\[]) [-+]\d\d:\d\d
+  | (?i: local (?:\ standard|\ solar)? (?:[\ _]?(?:date|time)+ | (?=\W*$))
+       | [a-z]+\ (?:standard|daylight|summer)\ time
        | (?:eastern|central|mountain|pacific|european)\ time )
 ) (?![A-Za-z])"""
 _IN_A_HEADING = re.compile(_NAME, re.VERBOSE | re.IGNORECASE)
@@ -80,4 +82,6 @@ def _names_above(above: Sequence[str], separator: str) -> Iterator[str]:
 def _names_in(value: str) -> list[str]:
     """Whatever stands after the key `time zone` is a zone, whether or not we know it."""
     value = value.strip(' \t\n",;')
+    if re.fullmatch(r"[-+]?\d{3}", value):
+        return [f"'{value}'"]  # hours and minutes, or minutes alone
     return _IN_A_HEADING.findall(value) or ([] if value.lower() in _NONE else [value])

@@ -244,8 +244,9 @@ class Aligned:
         """Yearly files often both hold the new year's first day. That is fine if they agree."""
         assert self._timeline is not None
         firsts, repeats = self._timeline.repeats(rows)
-        for start in range(0, len(firsts), len(rows)):
-            batch = slice(start, start + len(rows))
+        length = max(len(rows), PIECE_BYTES // self.step_bytes)
+        for start in range(0, len(firsts), length):
+            batch = slice(start, start + length)
             one, other = (self._read_rows(chosen, each[batch]) for each in (firsts, repeats))
             differ = (one != other) & ~(pd.isna(one) & pd.isna(other))
             if differ.any():
