@@ -158,12 +158,13 @@ def test_a_librarys_own_settings_do_not_count(project, tmp_path, monkeypatch):
 
 
 def test_a_file_that_is_saved_before_its_first_use_is_still_an_input(project, user):
-    save = "(self.r, ctx.step) == (1, 3) and user.edit('k.txt'.upper(), 2)"
-    read = late("open('k.txt'.upper()).read()")
-    project.write(f"({save}) or ({read})", top="import user", K_TXT=1)
+    save = "(self.r, ctx.step) == (1, 3) and user.edit('k.txt', 2)"
+    project.write(
+        f"({save}) or ({late('np.loadtxt(NAME)')})", top="import user\nNAME = 'k.txt'", k_txt=1
+    )
     assert project.run() == [4, 8]
-    project.edit(K_TXT=3)
-    assert "K.TXT" in project.refusal()
+    project.edit(k_txt=3)
+    assert "the file k.txt, which the model reads" in project.refusal()
 
 
 @pytest.mark.parametrize("read", ["open('k.txt').read()", "peek('k.txt')"])

@@ -34,6 +34,7 @@ from prefect_ensemble.errors import InputError
 
 RELEASED = "released "
 """Starts the machine of a record whose constants were kept with a model's first steps."""
+_MOST_SHOWN = 10
 _UNDESCRIBED = "undescribed "
 
 
@@ -66,6 +67,8 @@ class Dependencies:
             before = self.relevant(before.but(variables=unset | before.variables))
         now = self._present(before)
         changes = list(_changes(before, now))
+        if len(changes) > _MOST_SHOWN + 1:
+            changes[_MOST_SHOWN:] = [f"{len(changes) - _MOST_SHOWN:,} more files or variables"]
         listed = {k: each for k, each in now.listed.items() if self._stays_listed(k, before, now)}
         now = self._completed(self.including(now.but(listed=listed), self.at_import))
         # Constants mostly follow from those files and variables, and would only repeat the news.

@@ -69,7 +69,7 @@ class Mentions:
         return {pattern: set(filter(_is_data, paths)) for pattern, paths in named.items()}
 
     def _scan(self, tree: ast.AST, *, has_run: bool) -> None:
-        texts, uses_environment = set[str](), False
+        texts, visible, uses_environment = set[str](), set[str](), False
         for node in ast.walk(tree):
             match node:
                 case ast.Constant(str(text)):
@@ -78,7 +78,9 @@ class Mentions:
                     uses_environment = True
                 case ast.Call() if _writes(node):
                     self._outputs.update(map(_template, ast.walk(node)))
-            if "\0" in (template := _template(node)):
+                case ast.Call(ast.Name("open"), [path, *_]):
+                    visible.add(_template(path))
+            if "\0" in (template := _template(node)) and template not in visible:
                 pattern = re.sub("\0+", "*", glob.escape(template)).removeprefix("*/")
                 if _is_fit(pattern) and _SUFFIX.search(pattern):
                     self._patterns.update([] if template in self._outputs else [pattern])

@@ -64,8 +64,10 @@ class Ledger:
         elif self.has("files", path):
             self.check(path)
         elif os.path.isfile(path):  # noqa: PTH113
-            if self.has("named", path):
-                self.check(path)
+            # Its use is plain to see after all, so what counts is what it holds now.
+            self._known["named"].pop(path, None)
+            self._new["named"].pop(path, None)
+            self.changed.discard(path)
             self._add_file("files", path)
             self._updatable.update([path] if may_write else [])
         elif may_write and presence_of(path) == ABSENT:
