@@ -29,7 +29,8 @@ def fetch_data(when: datetime.datetime) -> None:
 # A study is checked when it becomes a flow, so the weather of `nightly` must be there.
 fetch_data(datetime.datetime.now(datetime.UTC))
 nightly = study_flow(HERE / "forecast/nightly.yaml", advance=True)
-outlook = study_flow(HERE / "forecast/outlook.yaml")
+# Its members take the recession that the filter has found, once `nightly` has made its store.
+outlook = study_flow(HERE / "forecast/outlook.yaml", locked=["recession"])
 
 
 @nightly.on_running

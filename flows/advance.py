@@ -1,6 +1,7 @@
 """The flow that moves a store forward in time."""
 
 import functools
+from dataclasses import replace
 
 from prefect_ensemble.engine.planning.destination import place_of
 from prefect_ensemble.engine.planning.setup import Setup
@@ -14,6 +15,7 @@ from prefect_ensemble.integration.schedules.advancing import (
     advancing_clock,
     choose_stop,
     clock_until,
+    ends_early,
     refuse_future,
     remember_stop,
     take_turn,
@@ -78,6 +80,7 @@ def advance(
             clock = clock_until(spec, stop)
             if follows_calendar:
                 refuse_future(clock)
+                run_context = replace(run_context, is_behind=ends_early(clock))
         study = study.replace(clock=clock.spec)
         setup = first_fitting(study) if run_context.is_what_if else Setup(study)
         setup.check(wait=True)

@@ -12,20 +12,21 @@ from prefect_ensemble.engine.planning.destination import place_of
 from prefect_ensemble.engine.summary import Summary
 from prefect_ensemble.flows.advance import advance
 from prefect_ensemble.flows.ensemble import run_in_flow
+from prefect_ensemble.integration.exports import RunExport
 from prefect_ensemble.integration.flow_defaults import ensemble_flow
 from prefect_ensemble.integration.forms.form import Form
 from prefect_ensemble.integration.forms.grids import refuse_other_grids
 from prefect_ensemble.integration.forms.settings import DeploymentSettings
 from prefect_ensemble.integration.forms.variant_stores import (
     as_what_if,
-    first_fitting,
-    in_own_store,
+    own_members,
+    set_up_variant,
 )
 from prefect_ensemble.integration.forms.wording import in_form_words
 from prefect_ensemble.integration.reports.markdown import escape
 from prefect_ensemble.integration.run_context import RunContext
 from prefect_ensemble.integration.run_names import first_name, name_run
-from prefect_ensemble.integration.schedules.dates import dated, scheduled
+from prefect_ensemble.integration.schedules.dates import scheduled
 from prefect_ensemble.study.study import Study
 
 
@@ -37,6 +38,10 @@ def study_flow(
     store_block: str | None = None,
     cluster_block: str | None = None,
     free_text: Collection[str] = (),
+    locked: Collection[str] = (),
+    export_to: str | os.PathLike[str] | None = None,
+    export_format: str = "csv",
+    export_url: str | None = None,
 ) -> Flow[..., Summary]:
     """Make a flow to deploy, which runs one study with the values on its Run form.
 
@@ -51,6 +56,10 @@ def study_flow(
         cluster_block: The name of an `EnsembleCluster` block, in place of the study's `cluster`.
         free_text: Text parameters that the form may set to any value. Name none that the model
             takes for a path, a module or a command.
+        locked: Parameters to leave off the form.
+        export_to: A folder, or s3://bucket/prefix, in which each run leaves its members' results.
+        export_format: The format of those files: csv, parquet or nc.
+        export_url: The web address at which `export_to` is served, for the links in the report.
 
     Example:
         >>> from prefect_ensemble import Study
@@ -61,7 +70,14 @@ def study_flow(
     """
     source = study if isinstance(study, Study) else Path(study).expanduser().absolute()
     settings = DeploymentSettings(
-        source, advance or by is not None, by, store_block, cluster_block, tuple(free_text)
+        source,
+        advance or by is not None,
+        by,
+        store_block,
+        cluster_block,
+        tuple(free_text),
+        tuple(locked),
+        RunExport.checked(export_to, export_format, export_url),
     )
     study = settings.load()
     signature = settings.signature(study)
@@ -87,22 +103,26 @@ def _run(settings: DeploymentSettings, values: dict[str, Any]) -> Summary:
         study = scheduled(written)
         if study.cluster.address or study.cluster.adapt:
             values.pop("workers", None)
-        form = Form(study, settings.free_text, settings.advances)
+        form = Form(study, settings.free_text, settings.advances, locked=settings.locked)
         with in_form_words(study):
             variant = form.read(values)
-            what_if = as_what_if(variant) if settings.advances else None
-            run_context = RunContext(tuple(variant.details), is_what_if=what_if is not None)
-            run_context = run_context.warned(*variant.doubts)
             refuse_other_grids(variant, form.usual_values)
+            own = functools.partial(own_members, study, advances=settings.advances)
+            run_context = RunContext(
+                tuple(variant.details),
+                own_members=own if variant.is_what_if else None,
+                advances=settings.advances,
+                export=settings.export,
+            )
             if settings.advances:
                 return advance(
-                    what_if or study.replace(cluster=variant.study.cluster),
+                    as_what_if(variant) or study.replace(cluster=variant.study.cluster),
                     by if to is None else None,
                     to,
                     run_context,
                     beside=place_of(study),
                     follows_calendar=settings.by is None,
                 )
-            setup = first_fitting(dated(in_own_store(variant)))
+            setup = set_up_variant(variant, study)
             name_run(setup, run_context)
             return run_in_flow(setup, run_context, wait=True)

@@ -1,29 +1,34 @@
 """The main flow."""
 
+import datetime
 from collections.abc import Callable
 
 from prefect import get_run_logger
 from prefect.context import FlowRunContext
-from prefect.runtime import deployment
+from prefect.runtime import deployment, flow_run
 
 from prefect_ensemble.engine.planning.probe import ModelError
 from prefect_ensemble.engine.planning.revision import Revision
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
 from prefect_ensemble.engine.summary import Summary, require_success
+from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.integration.events import announce
+from prefect_ensemble.integration.exports import RunExport
 from prefect_ensemble.integration.flow_defaults import ensemble_flow
 from prefect_ensemble.integration.reports.live_scores import LiveScoreReport
+from prefect_ensemble.integration.reports.markdown import artifact_key
 from prefect_ensemble.integration.reports.progress import progress_artifact
-from prefect_ensemble.integration.reports.run import prepare_to_draw, publish_report
+from prefect_ensemble.integration.reports.run import export_notice, prepare_to_draw, publish_report
 from prefect_ensemble.integration.reports.startup_failure import report_startup_failure
-from prefect_ensemble.integration.reports.story import ignored_stop
+from prefect_ensemble.integration.reports.story import ignored_stop, own_members, under_way
 from prefect_ensemble.integration.run_context import AS_WRITTEN, RunContext
 from prefect_ensemble.integration.schedules.dates import dated
 from prefect_ensemble.integration.task_runner import flow_executor
 from prefect_ensemble.runtime.events import on_progress
 from prefect_ensemble.runtime.executors.executor import Executor
 from prefect_ensemble.study.study import Study, as_study
+from prefect_ensemble.tasks.export import export_run
 from prefect_ensemble.tasks.scoring import score_if_asked
 from prefect_ensemble.tasks.stages import TaskStages
 
@@ -112,9 +117,10 @@ class _FlowStages(TaskStages):
 
     def run_batches(self, run: Run) -> None:
         self._run_context = self._run_context.warned(*ignored_stop(run))
+        self._continued, subject = under_way(run), self._run_context.subject(run.study.name)
         if run.study.validation and run.to_run:
-            self.listeners.append(on_progress(LiveScoreReport(run)))
-        with progress_artifact(run.study.name):
+            self.listeners.append(on_progress(LiveScoreReport(run, subject)))
+        with progress_artifact(subject):
             super().run_batches(run)
 
     def score(self, run: Run) -> None:
@@ -122,10 +128,31 @@ class _FlowStages(TaskStages):
 
     def report(self, run: Run, summary: Summary) -> None:
         get_run_logger().info("%s. The results are in %s", summary, summary.store)
+        context, exported, failure = self._run_context, "", None
+        try:
+            if context.export and (summary.computed or summary.cached):
+                exported = _export(context.export, run, context.subject(run.study.name))
+        except EnsembleError as error:
+            failure = EnsembleError(f"The members are stored, but were not exported. {error}")
+            context = context.warned(str(failure))
         # At a terminal, the rerun of a finished study should be over at once.
-        publish_report(run, summary, self._run_context, draws=bool(run.to_run) or self._is_deployed)
-        if self._run_context.starts_others(summary):
-            announce(run.study.name, summary)
+        draws = bool(run.to_run) or self._is_deployed
+        publish_report(
+            run, summary, context, continued=self._continued, exported=exported, draws=draws
+        )
+        if context.starts_others(summary):
+            announce(run.study.name, summary, is_what_if=context.is_what_if)
+        if failure:
+            raise failure
+
+
+def _export(export: RunExport, run: Run, subject: str) -> str:
+    """Export the run's own members, and return what the report says of that."""
+    # A retry keeps its time and its identifier, and so replaces its own files alone.
+    when = flow_run.scheduled_start_time.astimezone(datetime.UTC)
+    folder = f"{artifact_key(subject)}/{when:%Y-%m-%dT%H%M%SZ}-{str(flow_run.id)[-8:]}"
+    members = None if run.plan.selected is None else own_members(run).tolist()
+    return export_notice(export, folder, export_run(export, folder, run.place.location, members))
 
 
 def _is_deployed() -> bool:

@@ -1,6 +1,7 @@
 """The task that writes a store's results in another format."""
 
 import contextlib
+import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,14 @@ from prefect.context import FlowRunContext
 from prefect_dask.task_runners import DaskTaskRunner
 
 from prefect_ensemble.integration.assets import materialized
+from prefect_ensemble.integration.exports import RunExport
 from prefect_ensemble.integration.task_defaults import ensemble_task
 from prefect_ensemble.integration.task_runner import flow_executor
 from prefect_ensemble.runtime.dask.connect import Connection
 from prefect_ensemble.runtime.executors.dask import DaskExecutor, is_on_a_worker
 from prefect_ensemble.runtime.executors.executor import Executor
 from prefect_ensemble.runtime.executors.inline import InlineExecutor
+from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.study.cluster import Cluster
 
@@ -63,3 +66,12 @@ def _executor() -> contextlib.AbstractContextManager[Executor]:
     context = FlowRunContext.get()
     has_dask = context is not None and isinstance(context.task_runner, DaskTaskRunner)
     return flow_executor(Cluster()) if has_dask else InlineExecutor()
+
+
+def export_run(export: RunExport, folder: str, store: str, members: list[int] | None) -> list[str]:
+    """Export a run's members into a folder of their own, and return the names of the files."""
+    files = export.files(read_catalog(locate(store)))
+    for name, variables in files.items():
+        options = {"variables": variables, "members": members, "overwrite": True}
+        export.put(folder, name, functools.partial(export_results, store, **options))
+    return list(files)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-_ADAPTER = "varying_indexes folder"
+_FILE_ADAPTER = "varying_indexes folder"
 _FIELDS = {
     "Catalog": "id provenance arrays outputs members members_digest columns scalars sweep "
     "clock_spec schedules main_clock_dim block usual_sizes rigid_dims index_digests labels derived "
@@ -29,11 +29,11 @@ _FIELDS = {
     "Variable": "kind dims units description attrs encoding groups default bounds choices varies "
     "compute type",
     "FunctionModel": "varying_indexes function outputs",
-    "ExternalProgram": f"{_ADAPTER} command results templates files parameters outputs stdin "
+    "ExternalProgram": f"{_FILE_ADAPTER} command results templates files parameters outputs stdin "
     "environment time_limit keep_in",
-    "BmiModel": f"{_ADAPTER} component config parameters inputs templates files checkpointable "
+    "BmiModel": f"{_FILE_ADAPTER} component config parameters inputs templates files checkpointable "
     "keep_in",
-    "SimlabModel": f"{_ADAPTER} model hooks validate integer_clock label attrs",
+    "SimlabModel": "varying_indexes model hooks validate integer_clock label attrs",
     "Watched": "folder files listed written",
     "Behaviour": "member steps seconds machine variables constants unsteady shared reads_clock "
     "draws_globally",

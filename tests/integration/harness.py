@@ -94,6 +94,11 @@ class Api:
     def artifact(self, run_id, kind):
         return next(iter(self.artifacts(run_id, kind)), None)
 
+    def markdown(self, run_id, ending):
+        """The one artifact of a run whose key ends so."""
+        (found,) = [a for a in self.artifacts(run_id, "markdown") if a["key"].endswith(ending)]
+        return found
+
     def events(self, study):
         wanted = {"resource": {"id": [f"prefect-ensemble.study.{study}"]}}
         return self.call("POST", "/events/filter", filter=wanted)["events"]

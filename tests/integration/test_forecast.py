@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from prefect_ensemble import Study, cli, open_results, simulate
-from prefect_ensemble.analysis.plots.sample import StoreSample
+from prefect_ensemble.analysis.overview import Overview
 from prefect_ensemble.flows import advance_ensemble, run_ensemble
 from prefect_ensemble.integration.reports.thresholds import thresholds_report
 from prefect_ensemble.store.place import locate
@@ -56,7 +56,7 @@ def test_a_late_reading_is_taken_in_and_the_outlook_goes_on_from_there(tmp_path)
     np.testing.assert_array_equal(first, nightly.flow[:, -1])
 
     place = locate(store)
-    report = thresholds_report(place, StoreSample(place, by="demand"), "demand").replace("\\", "")
+    report = thresholds_report(Overview(place, outlook.member.values, ["demand"])).replace("\\", "")
     peaks = outlook.flow.max("time").values[outlook.demand.values == 1.4]
     full, flooded = (peaks > 20).sum(), (peaks > 40).sum()
     assert flooded < full

@@ -7,17 +7,18 @@ import numpy as np
 import pytest
 from prefect.utilities.callables import parameter_schema
 
-from prefect_ensemble import InputError, Study, open_results
+from prefect_ensemble import InputError, Study, open_results, simulate
 from prefect_ensemble.flows import study_flow
 from prefect_ensemble.integration.forms.form import Form
 from prefect_ensemble.integration.forms.variant_stores import (
     as_what_if,
-    first_fitting,
     in_own_store,
+    set_up_variant,
 )
 from prefect_ensemble.integration.serving import deployment_names
+from tests.engine.assimilation.models import tank
 from tests.integration.harness import EXAMPLES, forecast_example, write_study
-from tests.support import run_here
+from tests.support import contents, run_here
 
 
 @pytest.fixture
@@ -26,7 +27,8 @@ def file(tmp_path):
 
 
 def set_up(file, **values):
-    return first_fitting(in_own_store(Form(Study.from_file(file)).read(values)))
+    study = Study.from_file(file)
+    return set_up_variant(Form(study).read(values), study)
 
 
 def press_run(file, **values):
@@ -68,15 +70,46 @@ def test_an_untouched_form_is_valid_and_is_the_study_itself(example, tmp_path):
     assert (variant.study, variant.changes) == (study, {})
 
 
-def test_more_members_and_a_later_stop_grow_the_same_store(file):
+def test_more_members_grow_the_same_store(file):
     assert press_run(file) == ("decay.zarr", 2, 0)
     assert press_run(file, sweep={"rate": "linspace(0, 0.5, 3)"}) == ("decay.zarr", 1, 2)
     assert press_run(file, sweep={"start": "8, 16"}) == ("decay.zarr", 2, 2)
     assert press_run(file, parameters={"rate": 0.5}, workers=1) == ("decay.zarr", 0, 1)
-    assert press_run(file, clock={"stop": 6}) == ("decay.zarr", 2, 0)
-    assert press_run(file) == ("decay.zarr", 0, 2)
-    mass = open_results(file.parent / "results/decay.zarr").mass
-    np.testing.assert_array_equal(mass[1], 8 * 0.5 ** np.arange(7))
+
+
+def masses(file, store):
+    return open_results(file.parent / "results" / store).mass.values
+
+
+@pytest.mark.parametrize("stop", [2, 6])
+def test_a_run_goes_to_its_own_stop_and_leaves_the_studys_store_alone(file, stop):
+    press_run(file)
+    before = contents(file.parent / "results/decay.zarr")
+    store, *counts = press_run(file, clock={"stop": stop})
+    assert counts == [2, 0]
+    np.testing.assert_array_equal(masses(file, store)[1], 8 * 0.5 ** np.arange(stop + 1))
+    assert contents(file.parent / "results/decay.zarr") == before
+    assert press_run(file, clock={"stop": stop}) == (store, 0, 2)
+    assert press_run(file, sweep={"rate": "0, 0.5"}) == ("decay.zarr", 1, 1)
+    assert masses(file, "decay.zarr").shape == (3, 5)
+
+
+def test_a_later_stop_goes_on_from_the_studys_members(tmp_path):
+    file = write_study(tmp_path, "Gated", parameters={"folder": str(tmp_path)})
+    file.write_text(file.read_text().replace("stop: 4", "stop: 8"))
+    press_run(file)
+    setup = set_up(file, clock={"stop": 12})
+    (tmp_path / "steps").write_text("")
+    store = run_here(setup).store
+    assert (tmp_path / "steps").read_text().split()[::2][:4] == ["8", "9", "10", "11"]
+    straight = simulate(Study.from_file(file, ["clock.stop=12"]))
+    np.testing.assert_array_equal(open_results(store).position, straight.position)
+
+
+def test_a_store_that_was_taken_beyond_the_studys_stop_is_passed_over(file):
+    simulate(Study.from_file(file, ["clock.stop=40"]), file.parent / "results/decay.zarr")
+    assert press_run(file) == ("decay-2.zarr", 2, 0)
+    assert masses(file, "decay-2.zarr").shape == (2, 5)
 
 
 def test_any_other_change_has_a_store_of_its_own_which_the_same_values_find_again(file):
@@ -145,7 +178,6 @@ def test_a_sweep_may_be_written_in_several_ways(file, sweep):
         ({"parameters": {"rate": 1}, "sweep": {"rate": "1, 2"}}, "both a value and a new sweep"),
         ({"parameters": 3}, "expected names with values"),
         ({"sweep": {"rate": "1, two"}}, "takes a number, not 'two'"),
-        ({"sweep": {"start": "0,45"}}, "read as 2 values: 0 and 45.* must be more than 0"),
         ({"sweep": {"rate": "linspace(0, 9, 3)"}}, "less than 5"),
         ({"sweep": {"rate": "linspace(0, 1)"}}, "first, last, count"),
         ({"clock": {"stop": 4.5}}, "do not land on stop"),
@@ -183,20 +215,52 @@ def test_a_typing_mistake_is_shown_the_accepted_forms(file, typed, hint):
 
 
 @pytest.mark.parametrize(
-    ("typed", "read"),
+    ("name", "typed", "as_one", "apart"),
     [
-        ("0,4", "0 and 4"),
-        ("0,4, 1,3", "0 and 4 and 1 and 3"),
-        ("0.1,0.2", None),
-        ("1,2,3", None),
-        ("0, 4", None),
+        ("start", "0,45", "0.45", "0, 45"),
+        ("start", "0,4, 1,3", "0.4", "0, 4"),
+        ("start", "1,5,2,5", "1.5, 2.5", "1, 5, 2, 5"),
+        ("start", "1,000", "1.000 or 1000", "1, 000"),
+        ("halvings", "1,000", "1000", "1, 000"),
     ],
 )
-def test_a_comma_that_may_be_a_decimal_mark_is_doubted(file, typed, read):
-    doubts = Form(Study.from_file(file)).read({"sweep": {"rate": typed}}).doubts
-    assert [each.partition("values: ")[2].partition(". ")[0] for each in doubts] == [read] * bool(
-        read
-    )
+def test_a_comma_with_two_readings_is_refused_with_both(file, name, typed, as_one, apart):
+    with pytest.raises(InputError) as raised:
+        set_up(file, sweep={name: typed})
+    assert raised.value.remedy.startswith(f"If you mean {as_one}, write")
+    assert raised.value.remedy.endswith(f": {apart}.")
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "read"),
+    [
+        ("rate", "0.1,0.2", [0.1, 0.2]),
+        ("rate", "1,2,3", [1, 2, 3]),
+        ("rate", " 0, 4\n", [0, 4]),
+        ("halvings", "0,4", [0, 4]),
+    ],
+)
+def test_a_comma_with_one_reading_separates_values(file, name, typed, read):
+    assert Form(Study.from_file(file)).read({"sweep": {name: typed}}).study.sweep[name] == read
+
+
+def test_what_a_filter_has_estimated_is_not_on_the_form(tmp_path):
+    simulate(tank(3), tmp_path / "tank.zarr")
+    clock = {"start": 3, "stop": 5, "step": 1}
+    form = Form(Study(model=tank().model, clock=clock, start_from=tmp_path / "tank.zarr"))
+    assert "leak" not in form.schemas()["parameters"]["properties"]
+    # A form that was made before that store still has the field.
+    usual = tank().model._variables["leak"].default
+    assert not form.read({"parameters": {"leak": usual}}).is_what_if
+    with pytest.raises(InputError, match="takes 'leak' from the store"):
+        form.read({"parameters": {"leak": 0.77}})
+
+
+def test_a_locked_parameter_is_not_on_the_form(file):
+    form = parameter_schema(study_flow(file, locked=["start"])).properties
+    assert "start" not in form["parameters"]["properties"] | form["sweep"]["properties"]
+    with pytest.raises(InputError, match="Did you mean 'start'"):
+        study_flow(file, locked=["strat"])
 
 
 def test_only_other_members_or_values_make_a_what_if(file):
@@ -224,8 +288,8 @@ def test_only_other_members_or_values_make_a_what_if(file):
 def test_a_later_stop_at_which_members_fail_does_not_fail_the_unchanged_form(tmp_path):
     file = write_study(tmp_path, "Brittle", sweep={"lasts": [6, 20]}, retries=0)
     assert press_run(file) == ("brittle.zarr", 2, 0)
-    assert press_run(file, clock={"stop": 10}) == ("brittle.zarr", 1, 0)
-    assert press_run(file) == ("brittle-2.zarr", 2, 0)
+    assert press_run(file, clock={"stop": 10})[1:] == (1, 0)
+    assert press_run(file) == ("brittle.zarr", 0, 2)
 
 
 def test_text_is_limited_to_the_studys_own_unless_the_deployer_frees_it(tmp_path):

@@ -6,12 +6,13 @@ import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import pandas as pd
 import pytest
 from prefect import get_client
 from prefect.flow_engine import run_flow
 
 from prefect_ensemble import InputError, Study, open_results, simulate
-from prefect_ensemble.flows import advance_ensemble, study_flow
+from prefect_ensemble.flows import advance_ensemble, run_ensemble, study_flow
 from prefect_ensemble.integration.reports import progress
 from prefect_ensemble.integration.reports import run as reports
 from prefect_ensemble.integration.reports.artifacts import publish
@@ -38,8 +39,16 @@ class Pressed:
 
     @property
     def report(self):
-        (report,) = self._api.artifacts(self.id, "markdown")
-        return report["data"].replace("\\", "")
+        assert {key.rpartition("-")[2] for key in self.keys} <= {"report", "results"}
+        return self._api.markdown(self.id, "-report")["data"].replace("\\", "")
+
+    @property
+    def results(self):
+        return self._api.markdown(self.id, "-results")["data"]
+
+    @property
+    def keys(self):
+        return sorted(each["key"] for each in self._api.artifacts(self.id, "markdown"))
 
     def logs(self, level=0):
         wait_until(lambda: self._api.has_last_log_line(self.id))
@@ -65,25 +74,25 @@ def shape(file):
 
 def test_a_what_if_has_its_own_store_and_starts_nothing(api, nightly):
     flow = study_flow(nightly, advance=True)
-    tried = Pressed(api, flow, by="2d", sweep={"rate": "0,2"})
+    tried = Pressed(api, flow, by="2d", sweep={"rate": "0, 2"})
     assert tried.name == f"{nightly.stem}: what-if, 4 members, to {day(-3)}, rate=0, 2"
     assert re.search(r"decay-what-if-\w{8}\.zarr$", tried.state.result().store)
     assert shape(nightly) == (2, day(-5))
     assert "This is a what-if" in tried.report
-    assert all(
-        "read as 2 values: 0 and 2" in t for t in (tried.report, tried.logs(logging.WARNING))
-    )
 
     past = Pressed(api, flow, to=day(-7))
     assert past.name == f"{nightly.stem}: 2 members, already at {day(-5)}"
     assert "Advancing" not in past.logs()
     assert f"stopping at {day(-7)} has no effect" in past.logs(logging.WARNING)
 
+    # What follows an advance is made for today, so it could not start from an earlier day.
+    assert "has not reached the present" in Pressed(api, flow, to=day(-4)).report
+
     # A served form keeps its old values after the file is edited, and they are no departure.
     nightly.write_text(nightly.read_text().replace("replicates: 2", "replicates: 3"))
-    real = Pressed(api, flow, "dry-year", replicates=2, to=day(-1))
-    assert (real.name, shape(nightly)) == ("dry-year", (3, day(-1)))
-    assert f"continued the store from its state at {day(-5)}" in real.report
+    real = Pressed(api, flow, "dry-year", replicates=2, to=day(0))
+    assert (real.name, shape(nightly)) == ("dry-year", (3, day(0)))
+    assert f"continued 2 members from {day(-4)}, and began 1 afresh" in real.report
     (event,) = wait_until(lambda: api.events(nightly.stem))
     assert event["payload"]["members"] == 3
 
@@ -124,13 +133,15 @@ def test_one_report_has_the_best_of_this_run_and_of_the_store(api, tmp_path, mon
 
     def draw_and_note(sample, **options):
         drawn.extend(sample.groups)
-        publish("Scores so far", file.stem, "scores", "As a longer run would have left it")
+        publish(
+            "Scores so far", f"{file.stem} what-if", "scores", "As a longer run would have left it"
+        )
         return draw(sample, **options)
 
     monkeypatch.setattr(reports, "draw_ensemble", draw_and_note)
     monkeypatch.setattr(progress, "_LOG_SECONDS", (0, 0))
     run = Pressed(api, study_flow(file), "Sleek-Otter", sweep={"speed": "4, 6, 13"})
-    assert run.name == f"{file.stem}: 3 members, speed=4, 6, 13"
+    assert run.name == f"{file.stem}: what-if, 3 members, speed=4, 6, 13"
     assert drawn == ["speed = 4", "speed = 6"]
     assert "Progress: 0 of 3 members" in run.logs()
     report = run.report
@@ -143,6 +154,40 @@ def test_one_report_has_the_best_of_this_run_and_of_the_store(api, tmp_path, mon
         "| 4 | speed=13.0 |",
     ):
         assert part in report
+
+
+def test_any_departure_is_a_what_if_beside_the_studys_own_result(api, tmp_path):
+    file = write_study(tmp_path, "Talkative", sweep={"speed": [1, 2]})
+    flow = study_flow(file, export_to=tmp_path / "out", export_url="https://example.org/runs/")
+    own = Pressed(api, flow, "Small-Sweep")
+    assert own.name == "Small-Sweep"
+    assert own.keys == [f"{file.stem}-report", f"{file.stem}-results"]
+
+    tried = Pressed(api, flow, parameters={"head_start": 10}, clock={"stop": 3})
+    assert tried.keys == [f"{file.stem}-what-if-report", f"{file.stem}-what-if-results"]
+    assert "departs from the study: head_start=10; stop=3." in tried.report
+    assert "| distance (m): median at the end | speed = 2 | 8 | 16 | +8 |" in tried.report
+    assert "\n0\t1\tdone\t13\n1\t2\tdone\t16\n" in tried.results
+
+    (table,) = (tmp_path / "out" / f"{file.stem}-what-if").glob("*/by-time.csv")
+    assert pd.read_csv(table).distance.tolist() == [10, 11, 12, 13, 10, 12, 14, 16]
+    assert f"(<https://example.org/runs/{table.relative_to(tmp_path / 'out')}>)" in tried.report
+
+
+def test_a_report_tells_of_members_that_stop_short(api, tmp_path):
+    file = write_study(tmp_path, "Talkative", sweep={"speed": [1, 2, 3]})
+    simulate(file, tmp_path / "results/talkative.zarr")
+    study = Study.from_file(file, ["clock.stop=6", "sweep.speed=[3, 4]"])
+    report = Pressed(api, run_ensemble, study=study).report
+    assert "This run continued 1 member from 4, and began 1 afresh." in report
+    assert "The results of 2 members end at 4, as no run has taken them further." in report
+
+
+def test_an_export_that_fails_fails_the_run_after_its_report(api, tmp_path):
+    (tmp_path / "taken").touch()
+    run = Pressed(api, study_flow(write_study(tmp_path, "Walk"), export_to=tmp_path / "taken"))
+    assert run.state.is_failed()
+    assert "The members are stored, but were not exported." in run.report
 
 
 def test_cancelling_a_run_that_waits_is_no_crash(api, nightly):

@@ -63,11 +63,13 @@ def test_the_form_is_filled_in_and_the_report_is_displayed(api, served, page, tm
     response = wait_until(submit, what="the server's database")
     assert response.ok, response.text()
     run = api.ended(response.json()["id"])
-    assert run["name"] == f"{file.stem}: 6 members, head_start=100, speed=1, 2, 3, 4, 5, 13, stop=6"
+    asked = "head_start=100, speed=1, 2, 3, 4, 5, 13, stop=6"
+    assert run["name"] == f"{file.stem}: what-if, 6 members, {asked}"
     assert (run["state_type"], run["run_count"]) == ("FAILED", 1)
     assert run["state"]["message"].startswith("1 of 6 members failed.")
     (event,) = wait_until(lambda: api.events(file.stem))
     assert event["event"] == "prefect-ensemble.members.failed"
+    assert event["resource"]["prefect-ensemble.what-if"] == "true"
     assert event["payload"]["failures"][0]["parameters"] == "speed=13.0"
     distance = open_results(event["payload"]["store"]).distance
     assert distance[:5, -1].values.tolist() == [106, 112, 118, 124, 130]
@@ -75,7 +77,7 @@ def test_the_form_is_filled_in_and_the_report_is_displayed(api, served, page, tm
         wait_until(lambda line=line: line in api.logs(run["id"]), what=line)
 
     page.goto(f"{ui}/runs/flow-run/{run['id']}?tab=Artifacts")
-    page.get_by_text(f"{file.stem}-report").click()
+    page.get_by_text(f"{file.stem}-what-if-report").click()
     picture = page.get_by_role("img", name="The ensemble")
     expect(picture).to_have_js_property("naturalWidth", 640)
     error = page.get_by_role("row", name="speed=13.0").get_by_role("cell").last
@@ -119,7 +121,7 @@ def test_cancel_stops_the_workers_and_retry_resumes(api, served):
     assert api.ended(run_id)["state_type"] == "COMPLETED"
     taken = [int(step) for step in steps.read_text().split()[::2]]
     assert taken[:4] == [0, 1, 2, reached + 1]  # the check of the store comes first
-    assert api.artifact(run_id, "progress")["data"] == 100
+    assert [card["data"] for card in api.artifacts(run_id, "progress")] == [100]
     resumed = open_results(file.parent / "results/gated.zarr")
     xr.testing.assert_equal(resumed.position, simulate(file).position)
 

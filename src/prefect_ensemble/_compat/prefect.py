@@ -7,9 +7,11 @@ import json
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import httpx
+import prefect
 from prefect._internal.concurrency.services import _active_services
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.concurrency import services
@@ -99,3 +101,16 @@ def lend_client(runner: Any, client: object) -> None:
 def has_source(flow: Any) -> bool:
     """Whether it came from `from_source`, and so knows its entry point."""
     return flow._storage is not None
+
+
+def is_suggested_name(name: str) -> bool:
+    """Tell whether the UI's Custom run form could have suggested a name, such as Sleek-Otter.
+
+    Only the form's own script has its words. Without that, every name counts as typed.
+    """
+    adjective, _, animal = name.partition("-")
+    if not (adjective.istitle() and animal[:1].isupper() and "." not in animal):
+        return False
+    scripts = Path(prefect.__file__).parent.glob("server/ui-v2/assets/deployment_._id.run-*.js")
+    texts = (script.read_text(encoding="utf-8") for script in scripts)
+    return any(f"`{adjective}`" in text and f".{animal}." in text for text in texts)

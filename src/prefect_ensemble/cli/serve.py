@@ -35,6 +35,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="PARAMETER",
         help="let the form set this text parameter to anything",
     )
+    parser.add_argument(
+        "--lock",
+        action="append",
+        default=[],
+        metavar="PARAMETER",
+        help="leave this parameter off the form",
+    )
+    parser.add_argument(
+        "--export-to", metavar="FOLDER", help="export each run to this folder, or s3:// address"
+    )
+    parser.add_argument(
+        "--export-format",
+        default="csv",
+        metavar="FORMAT",
+        help="the format of those exports: csv, parquet or nc (default: csv)",
+    )
+    parser.add_argument(
+        "--export-url", metavar="URL", help="the web address of that folder, for the report's links"
+    )
     parser.add_argument("--limit", type=int, metavar="N", help="the most runs at once")
 
 
@@ -52,5 +71,9 @@ def execute(arguments: argparse.Namespace) -> int:
         store_block=arguments.store_block,
         cluster_block=arguments.cluster_block,
         free_text=arguments.free_text,
+        locked=arguments.lock,
+        export_to=arguments.export_to,
+        export_format=arguments.export_format,
+        export_url=arguments.export_url,
     )
     return 0

@@ -9,7 +9,7 @@ MEMBERS_FAILED = "prefect-ensemble.members.failed"
 _LONGEST_ERROR = 500
 
 
-def announce(name: str, summary: Summary) -> None:
+def announce(name: str, summary: Summary, *, is_what_if: bool) -> None:
     """One event a run: that every member is in the store, or that some failed."""
     counts = ("store", "members", "computed", "cached", "failed", "pending", "seconds")
     failures = [
@@ -21,6 +21,7 @@ def announce(name: str, summary: Summary) -> None:
         resource={
             "prefect.resource.id": f"prefect-ensemble.study.{name}",
             "prefect.resource.name": name,
+            "prefect-ensemble.what-if": str(is_what_if).lower(),
         },
         payload={key: getattr(summary, key) for key in counts} | {"failures": failures},
     )

@@ -13,6 +13,7 @@ from coolname.data import config as word_lists
 from prefect import get_client, get_run_logger
 from prefect.context import FlowRunContext
 
+from prefect_ensemble._compat.prefect import is_suggested_name
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.integration.run_context import RunContext
 from prefect_ensemble.integration.server.outage import ServerLostError
@@ -22,11 +23,6 @@ from prefect_ensemble.runtime.threads import in_thread
 
 _LONGEST = 100
 _PATIENCE_SECONDS = 20.0
-# What the Custom run form suggests. Should that change, its names are kept as if they were typed.
-_SUGGESTED = re.compile(
-    "(Awesome|Ergonomic|Fantastic|Generic|Gorgeous|Handcrafted|Handmade|Incredible|Intelligent"
-    "|Licensed|Practical|Refined|Rustic|Sleek|Small|Tasty|Unbranded)-[A-Z][A-Za-z' -]{1,5}"
-)
 
 
 def first_name(study_name: str, date: datetime.datetime | None = None) -> str:
@@ -74,7 +70,7 @@ def _typed_name(study_name: str) -> str | None:
         rf"{re.escape(study_name)}: (what-if, )?[\d,]+ member", name
     )
     is_prefects = adjective in _words("adj_any") and animal in _words("subj")
-    return None if is_ours or is_prefects or _SUGGESTED.fullmatch(name) else name
+    return None if is_ours or is_prefects or is_suggested_name(name) else name
 
 
 @functools.cache

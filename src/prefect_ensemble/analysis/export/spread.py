@@ -12,10 +12,11 @@ import xarray as xr
 
 from prefect_ensemble.analysis.export.netcdf.engines import choose_engine
 from prefect_ensemble.analysis.export.source import CONVENTIONS
-from prefect_ensemble.analysis.export.tables import CSV_OPTIONS, never_a_formula, write_parquet
+from prefect_ensemble.analysis.export.tables import CSV_OPTIONS, write_parquet
 from prefect_ensemble.analysis.export.variables import export_attributes
 from prefect_ensemble.analysis.spread import STATISTICS, Spread
 from prefect_ensemble.errors import InputError, import_extra
+from prefect_ensemble.io.spreadsheets import never_a_formula
 
 
 class SpreadWriter:

@@ -6,7 +6,6 @@ Workers make the pieces of the table, and this process alone appends them, in or
 import itertools
 import json
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,12 +25,11 @@ from prefect_ensemble.analysis.export.source import (
 from prefect_ensemble.analysis.export.workers import Workers
 from prefect_ensemble.errors import InputError, import_extra
 from prefect_ensemble.io.dates import as_dates
+from prefect_ensemble.io.spreadsheets import never_a_formula
 
 CSV_OPTIONS: dict[str, Any] = {"index": False, "lineterminator": "\r\n"}
 _CELL_BYTES = 32
 _BOOKKEEPING = ("end_time", "error", "replicate", "status")
-# A cell may also begin after a semicolon, tab or line break: spreadsheets guess the separator.
-_FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
 
 
 @dataclass(frozen=True)
@@ -118,11 +116,6 @@ def write_parquet(path: Path, tables: Iterator[Any], attributes: dict[str, Any])
     with parquet.ParquetWriter(path, schema, compression="zstd") as file:
         for table in itertools.chain([first], tables):
             file.write_table(table)
-
-
-def never_a_formula(text: str) -> str:
-    """Put an apostrophe before whatever a spreadsheet would compute."""
-    return _FORMULA.sub(r"\1'", text)
 
 
 def _dims_of_table(data: list[ExportVariable]) -> list[str]:

@@ -1,7 +1,7 @@
 """Reading just enough of a store to draw it: some of its members, and all of their extremes."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,10 +10,17 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.analysis.plots.parts import COLOURS, curves_of, quantiles
 from prefect_ensemble.analysis.plots.thinning import at_extremes, pooled
-from prefect_ensemble.analysis.selection import choose_members, numeric_outputs, read_column
+from prefect_ensemble.analysis.selection import (
+    choose_members,
+    numeric_outputs,
+    read_column,
+    scenario_names,
+    scenarios,
+)
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.io.dates import STANDARD_CALENDAR
 from prefect_ensemble.io.wording import spell_value, with_units
+from prefect_ensemble.model.values import distinct
 from prefect_ensemble.store.arrays import Array, Picks
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.place import Place
@@ -67,7 +74,7 @@ class StoreSample:
     Args:
         among: Only these members.
         where: Only those with these values of parameters.
-        by: The parameter whose values divide them into groups.
+        by: The parameter, or several, whose values divide them into groups.
     """
 
     def __init__(
@@ -75,7 +82,7 @@ class StoreSample:
         place: Place,
         among: Positions | None = None,
         where: Mapping[str, Any] | None = None,
-        by: str | None = None,
+        by: str | Sequence[str] | None = None,
     ) -> None:
         self._place, self.catalog = place, read_catalog(place)
         reach = choose_members(place, self.catalog, None, where or {})
@@ -87,7 +94,9 @@ class StoreSample:
             for name, values in (where or {}).items()
         ]
         with under("by"):
-            self.groups = self._grouped(by) if by else {"": self._reach}
+            self.groups = (
+                self._grouped([by] if isinstance(by, str) else by) if by else {"": self._reach}
+            )
         self.drawable = numeric_outputs(self.catalog)
 
     def can_overlay(self, name: str) -> bool:
@@ -117,7 +126,7 @@ class StoreSample:
         units, codes, panels = str(array.attributes.get("units", "")), _codes(array), []
         for group, reach in samples.items():
             values, kept, thinning = _read(output, reach, picks, drawn)
-            axes = [self._axis(array.dims[at], each) for at, each in zip(drawn, kept, strict=True)]
+            axes = [self.axis(array.dims[at], each) for at, each in zip(drawn, kept, strict=True)]
             for number, axis in enumerate(axes):
                 order = np.argsort(axis.values, kind="stable")
                 values = values.take(order, number + 1)
@@ -126,18 +135,19 @@ class StoreSample:
             panels.append(Panel(name, units, values, axes, where, codes, group, finished, thinning))
         return panels
 
-    def _grouped(self, by: str) -> dict[str, MemberProgress]:
-        column = read_column(self._place, self.catalog, by)[self.members]
-        values = np.unique(column).tolist()
+    def _grouped(self, by: Sequence[str]) -> dict[str, MemberProgress]:
+        name = by[0]
+        values = distinct(read_column(self._place, self.catalog, name)[self.members])
         if len(values) > len(COLOURS):
             raise InputError(
-                f"'{by}' has {len(values):,} values, and a picture can tell {len(COLOURS)} apart. "
-                f"Choose some, as in --where {by}={values[0]} --where {by}={values[-1]}."
+                f"'{name}' has {len(values):,} values, and a picture can tell {len(COLOURS)} "
+                "apart.",
+                remedy=f"Choose some, as in --where {name}={values[0]} "
+                f"--where {name}={values[-1]}.",
             )
-        texts = list(map(spell_value, values))
-        texts = texts if len(set(texts)) == len(texts) else list(map(str, values))
-        pairs = zip(texts, values, strict=True)
-        return {f"{by} = {text}": self._reach[column == value] for text, value in pairs}
+        groups = scenarios(self._place, self.catalog, self.members, by) if values else {}
+        pairs = zip(scenario_names(by, groups), groups.values(), strict=True)
+        return {name: self._reach[rows] for name, rows in pairs}
 
     def _some(self, reach: MemberProgress, array: Array, picks: list[range]) -> MemberProgress:
         """At random, as a regular choice could fall in step with the sweep; always the same."""
@@ -153,7 +163,8 @@ class StoreSample:
         most = min(MOST_MEMBERS, MOST_VALUES // points) // len(self.groups)
         return reach[np.sort(rng.permutation(rows)[: max(most, 1)])]
 
-    def _axis(self, dim: str, picks: Positions) -> Axis:
+    def axis(self, dim: str, picks: Positions) -> Axis:
+        """Label these positions along a dimension."""
         labels = self.catalog.arrays.get(dim)
         if labels is None or labels.dims != (dim,):
             return Axis(f"{dim} (position)", picks)
@@ -168,7 +179,7 @@ class StoreSample:
         return Axis(with_units(dim, units), values, units)
 
     def _label(self, dim: str, pick: Positions) -> str:
-        axis = self._axis(dim, pick)
+        axis = self.axis(dim, pick)
         return f"{axis.label} = {spell_value((axis.names or axis.values)[0])}"
 
 

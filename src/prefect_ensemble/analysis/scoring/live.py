@@ -12,7 +12,7 @@ from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.checkpoints import CheckpointIndex
 from prefect_ensemble.store.derived import read_derived
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.reader import read_reach
+from prefect_ensemble.store.reader import Mask, read_reach
 from prefect_ensemble.store.status import NO_RESULT, PENDING, Statuses, is_whole, read_status
 from prefect_ensemble.study.observations.matched import Floats, Positions
 from prefect_ensemble.study.observations.sections import COUNT, ScoreName
@@ -45,8 +45,11 @@ class Reading:
 class LiveScores:
     """Reads a block again only when it has moved on. Nothing is written."""
 
-    def __init__(self, place: Place, catalog: Catalog, study: Study) -> None:
-        self._place, self._catalog = place, catalog
+    def __init__(
+        self, place: Place, catalog: Catalog, study: Study, among: Mask | bool = True
+    ) -> None:
+        """`among` marks the members of the run, which alone are scored."""
+        self._place, self._catalog, self._among = place, catalog, among
         self._comparisons = [
             replace(each, observations=each.observations.thinned(spec.live_observations))
             for spec in study.validation
@@ -65,10 +68,10 @@ class LiveScores:
         """None if nothing is new. Blocks that `seconds` leaves no time for wait for the next."""
         place, catalog, deadline = self._place, self._catalog, time.monotonic() + seconds
         status = read_status(place, catalog)
-        whole, saved = is_whole(status), self._saved_steps(status)
+        whole, saved = is_whole(status) & self._among, self._saved_steps(status)
         # A member that is under way cannot be compared with one that has seen every observation.
         reached = np.where(whole, catalog.clock.steps, NO_RESULT if whole.any() else saved - 1)
-        moved = np.flatnonzero(reached > self._scored_to)
+        moved = np.flatnonzero((reached > self._scored_to) & self._among)
         if not moved.size:
             return None
         for block in np.unique(moved // catalog.block).tolist():

@@ -31,7 +31,9 @@ _ACCEPTED = (
     "them with linspace(first, last, count), as in linspace(1.2, 2.2, 11); geomspace and logspace "
     "work alike."
 )
-_MOST_SHOWN = 12
+# 0,45 and 0,4,0,5 could be decimals, and so could 1,05,2. Neither 1,2,3 nor 0.1,0.2 could.
+_DECIMAL_COMMAS = re.compile(r"[-+]?\d+,\d+(,[-+]?\d+,\d+)*|[-+\d,]*\d,0\d[-+\d,]*")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,30 +96,29 @@ class ParameterField:
             values = self._numbers(given) if self._takes_numbers else _items(given)
         if isinstance(values, Mapping) and self._takes_numbers:
             return dict(values)
-        try:
-            return list(map(self.read_value, values if isinstance(values, list) else [values]))
-        except InputError as error:
-            raise InputError(" ".join(filter(None, [self.doubt(given), str(error)]))) from None
+        return list(map(self.read_value, values if isinstance(values, list) else [values]))
 
-    def doubt(self, given: object) -> str | None:
-        """A warning, if a sweep that was read may have been meant otherwise."""
-        if not isinstance(given, str) or not self._takes_numbers or _SPACING.fullmatch(given):
-            return None
-        # 0,45 and 0,4,0,5 could be decimals, and 1,000 a thousand. 1,2,3 and 0.1,0.2 could not.
-        words = (word.strip(",[]") for word in given.split())
-        if not any(re.fullmatch(r"-?\d+,\d+(,-?\d+,\d+)*|\d+(,\d{3})+", w) for w in words):
-            return None
-        values = list(map(as_number, _items(given)))
-        shown = " and ".join(map(spell, values[:_MOST_SHOWN]))
-        return (
-            f"The sweep of {self.name}, '{given:.60}', was read as {len(values)} values: {shown}"
-            f"{' and more' * (len(values) > _MOST_SHOWN)}. A comma separates values. For a "
-            "decimal write a point, as in 0.45."
-        )
+    def _refuse_unclear_commas(self, text: str) -> None:
+        """Refuse a list in which a comma may be a decimal mark, or may set off thousands."""
+        for word in (each.strip(",[]") for each in text.split()):
+            if self.variable.type is not int and _DECIMAL_COMMAS.fullmatch(word):
+                meant = re.sub(r"(\d+),(\d+)", r"\1.\2", word).replace(",", ", ")
+                meant += f" or {word.replace(',', '')}" * bool(_THOUSANDS.fullmatch(word))
+            elif _THOUSANDS.fullmatch(word):
+                meant = word.replace(",", "")
+            else:
+                continue
+            raise InputError(
+                f"'{self.name}' cannot be swept over '{word:.60}', which has two readings.",
+                remedy=f"If you mean {meant:.70}, write it like that. For separate values, put a "
+                f"space after each comma: {word.replace(',', ', '):.70}.",
+            )
 
     def _numbers(self, text: str) -> list[str] | dict[str, list[Any]]:
         def refuse(why: str) -> InputError:
-            return InputError(f"'{self.name}' cannot be swept over '{text:.60}'. {why} {_ACCEPTED}")
+            return InputError(
+                f"'{self.name}' cannot be swept over '{text:.60}'. {why}", remedy=_ACCEPTED
+            )
 
         if spacing := _SPACING.fullmatch(text.strip()):
             kind, numbers = spacing[1].lower(), list(map(as_number, _items(spacing[2])))
@@ -128,6 +129,7 @@ class ParameterField:
             return {kind: numbers}
         if text.count("(") > text.count(")"):
             raise refuse("A closing bracket is missing.")
+        self._refuse_unclear_commas(text)
         for item in _items(text):
             if as_number(item) is None:
                 raise refuse(f"It takes a number, not '{item:.60}'.")

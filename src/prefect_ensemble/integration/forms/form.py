@@ -8,7 +8,11 @@ import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from prefect_ensemble.engine.planning.inherited_members import with_stored_cases
+from prefect_ensemble.engine.planning.inherited_members import (
+    with_inherited_members,
+    with_stored_cases,
+)
+from prefect_ensemble.engine.start_from.lineage import set_by
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.integration.forms.fields import (
     ParameterField,
@@ -21,10 +25,14 @@ from prefect_ensemble.integration.schedules.stops import period_of
 from prefect_ensemble.model.values import distinct
 from prefect_ensemble.redaction.text import redacted
 from prefect_ensemble.study.clock import Clock
+from prefect_ensemble.study.dating import filled
 from prefect_ensemble.study.experiment import Outline, prepare
 from prefect_ensemble.study.members import build_members
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
+
+STOP = "stop"
+"""Among a variant's changes. A store has one clock, so it cannot hold two stops."""
 
 _WHAT_IF = "A change makes the run a what-if: it has a store of its own, and starts no other run."
 
@@ -38,8 +46,11 @@ class Variant:
     """How its members differ: a sweep's values in order, however they were spelt, and counts."""
     details: list[str]
     """Every difference, for the name of the run."""
-    doubts: list[str]
-    """Warnings of what may have been read otherwise than it was meant."""
+
+    @property
+    def is_what_if(self) -> bool:
+        """Whether it departs from the deployed study in anything but where it runs."""
+        return bool(self.changes or self.members)
 
 
 class Form:
@@ -49,14 +60,21 @@ class Form:
         free_text: Collection[str] = (),
         advances: bool = False,
         check: Callable[[Study], Outline] = prepare,
+        locked: Collection[str] = (),
     ) -> None:
         """`advances` is for a study whose one store is moved forward, run after run."""
-        self._study, self._advances, experiment = study, advances, check(with_stored_cases(study))
+        inheriting = with_inherited_members(with_stored_cases(filled(study)))
+        self._study, self._advances, experiment = study, advances, check(inheriting)
         self._clock, self._parameters = experiment.clock, experiment.model.parameters
-        for name in set(free_text) - experiment.model.parameters.keys():
-            known = experiment.model.parameters
-            raise InputError(f"The model has no parameter '{name}'. {suggest(name, known)}")
-        fields = (_field(experiment, name, free_text) for name in experiment.model.parameters)
+        for name in {*free_text, *locked} - self._parameters.keys():
+            hint = suggest(name, self._parameters)
+            raise InputError(f"The model has no parameter '{name}'.", remedy=hint)
+        # Another value than a filter's estimate would match no member of the store it starts from.
+        self._inherited = experiment.members.columns.keys() - {*set_by(study), "replicate"}
+        if study.cases is not None:
+            self._inherited = set()
+        offered = (name for name in self._parameters if name not in locked)
+        fields = (_field(experiment, name, free_text) for name in offered)
         self._fields = {field.name: field for field in fields if field}
         fixed = {name: each.value for name, each in self._fields.items() if each.value is not None}
         self.usual_values = experiment.members.take([0]).with_constants(fixed).columns
@@ -65,11 +83,11 @@ class Form:
     def schemas(self) -> dict[str, Schema]:
         """The JSON schema of each of the flow's parameters."""
         study, fields = self._study, self._fields.values()
-        of_parameters = "Changing one gives the results a store of their own."
-        of_sweep = "Members that are already stored are not computed again."
+        of_parameters = "A change makes the run a what-if, with a store of its own."
+        of_sweep = "A change makes the run a what-if. Stored members are not computed again."
         if self._advances:
             of_parameters = of_sweep = _WHAT_IF
-        also = " A change makes the run a what-if." * self._advances
+        also = " A change makes the run a what-if."
         schemas = {
             "parameters": _card(
                 f"The same for every member. {of_parameters}",
@@ -83,7 +101,8 @@ class Form:
             ),
             "clock": not self._advances
             and _card(
-                "A later stop continues the stored members from where they ended.",
+                "A change makes the run a what-if, with a store of its own. A later stop continues "
+                "from where the study's members ended.",
                 self._clock_schemas(),
             ),
             "samples": study.sample
@@ -100,10 +119,10 @@ class Form:
     def read(self, values: Mapping[str, Any]) -> Variant:
         """Whatever is absent or empty stays as the study has it."""
         study, schemas = self._study, self.schemas()
-        given = _filled(values, schemas)
+        given = _entered(self._without_inherited(values), schemas)
         for name in given.keys() & {"parameters", "sweep", "clock"}:
             with under(name):
-                given[name] = _filled(given[name], schemas[name]["properties"])
+                given[name] = _entered(given[name], schemas[name]["properties"])
         keys, changes = self._read_parameters(given.get("parameters", {}), given.get("sweep", {}))
         keys |= {name: given[name] for name in ("replicates", "seed") if name in given}
         if study.clock and "clock" in given:
@@ -124,11 +143,29 @@ class Form:
             shown[name] = (
                 ", ".join(map(spell, members[name])) if is_list else spell_sweep(varied.sweep[name])
             )
-        if study.clock and varied.clock and varied.clock.stop != study.clock.stop:
-            shown["stop"] = varied.clock.stop
+        if STOP in shown:
+            shown[STOP] = shown.pop(STOP)  # last, as on the form
         details = [f"{key}={spell(value)}" for key, value in redacted(shown).items()]
-        doubts = [self._fields[name].doubt(text) for name, text in given.get("sweep", {}).items()]
-        return Variant(varied, changes, members, details, list(filter(None, doubts)))
+        return Variant(varied, changes, members, details)
+
+    def _without_inherited(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Drop the untouched fields of a form that was made before the store to start from."""
+        given = values.get("parameters")
+        if not isinstance(given, Mapping):
+            return values
+        untouched = {
+            n for n in self._inherited if given.get(n) in (None, self._parameters[n].default)
+        }
+        for name in self._inherited.intersection(given) - untouched:
+            with under("parameters"):
+                raise InputError(
+                    f"each member takes '{name}' from the store that the study starts from.",
+                    remedy="Leave this field as it was.",
+                )
+        return {
+            **values,
+            "parameters": {n: each for n, each in given.items() if n not in untouched},
+        }
 
     def _other_members(self, varied: Study) -> dict[str, Any]:
         study, differences = self._study, dict[str, Any]()
@@ -205,27 +242,27 @@ def _essentials(study: Study) -> dict[str, Any]:
     essentials: dict[str, Any] = {"seed": study.seed}
     if study.sample and study.sample.method == "lhs":
         essentials["samples"] = study.sample.n
-    spec = study.clock
+    spec = filled(study).clock
     if spec and spec.step is not None:
         clock, step = Clock(spec), spec.step
         if clock.origin is not None:
             months, seconds = period_of(clock, step)
             step = f"{months}mo" if months else f"{seconds / 86_400:.10g}d"
         essentials |= {"clock.start": clock.describe(0), "clock.step": step}
+        essentials[STOP] = clock.describe(clock.steps)
     return essentials
 
 
-def _filled(given: object, known: Collection[str]) -> dict[str, Any]:
+def _entered(given: object, known: Collection[str]) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         raise InputError(f"expected names with values, not {given!r:.60}.")
-    filled = {
-        name: value
-        for name, value in given.items()
-        if value is not None and not (isinstance(value, str) and not value.strip())
+    trimmed = {
+        name: each.strip() if isinstance(each, str) else each for name, each in given.items()
     }
-    for name in filled.keys() - set(known):
-        raise InputError(f"'{name}' is not on this form. {suggest(name, known)}")
-    return filled
+    entered = {name: each for name, each in trimmed.items() if each is not None and each != ""}
+    for name in entered.keys() - set(known):
+        raise InputError(f"'{name}' is not on this form.", remedy=suggest(name, known))
+    return entered
 
 
 def _card(description: str, fields: dict[str, Schema]) -> Schema | None:

@@ -11,6 +11,7 @@ from pydantic import WithJsonSchema
 
 from prefect_ensemble.blocks import EnsembleCluster, EnsembleStore
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.integration.exports import RunExport
 from prefect_ensemble.integration.forms.fields import Schema
 from prefect_ensemble.integration.forms.form import Form
 from prefect_ensemble.integration.schedules.advancing import check_advance
@@ -23,7 +24,7 @@ AnyBlock = TypeVar("AnyBlock", EnsembleStore, EnsembleCluster)
 
 @dataclasses.dataclass(frozen=True)
 class DeploymentSettings:
-    """None of this is a parameter, so the Run button cannot change it."""
+    """What the deployer decided. None of it is a parameter, so the Run button cannot change it."""
 
     source: Study | Path
     advances: bool
@@ -31,6 +32,8 @@ class DeploymentSettings:
     store_block: str | None
     cluster_block: str | None
     free_text: tuple[str, ...]
+    locked: tuple[str, ...] = ()
+    export: RunExport | None = None
 
     def load(self) -> Study:
         study = as_study(self.source)
@@ -40,7 +43,7 @@ class DeploymentSettings:
         """Prefect builds a deployment's form from its flow's signature."""
         # Today's file may come later, and a worker makes the flow anew for the runs of any date.
         check = outline if reads_dated_files(study) else prepare
-        schemas = Form(study, self.free_text, self.advances, check).schemas()
+        schemas = Form(study, self.free_text, self.advances, check, self.locked).schemas()
         if self.cluster_block and "workers" in schemas:
             schemas["workers"]["default"] = 0
         if self.advances:
@@ -59,12 +62,10 @@ class DeploymentSettings:
         )
 
     def entered(self, values: dict[str, Any], signature: inspect.Signature) -> dict[str, Any]:
-        """For an advance, without what was left as the form showed it.
+        """Drop the values that were left as the form showed them.
 
         Once the study's file is edited, those old values would make a what-if of every night's run.
         """
-        if not self.advances:
-            return values
         shown = {name: each.default for name, each in signature.parameters.items() if name != "by"}
         return _without(values, shown)
 

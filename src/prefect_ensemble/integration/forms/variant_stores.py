@@ -1,24 +1,34 @@
 """Which store the values on a form belong in."""
 
+import contextlib
 import hashlib
 import itertools
 import json
 import logging
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
 
 from prefect_ensemble.engine.planning.growth import StudyChangedError, merge_members
 from prefect_ensemble.engine.planning.setup import Setup
-from prefect_ensemble.integration.forms.form import Variant
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.integration.cancellation import wait_for
+from prefect_ensemble.integration.forms.form import STOP, Variant
+from prefect_ensemble.integration.schedules.dates import dated
 from prefect_ensemble.runtime.probing import isolated_prober
 from prefect_ensemble.store.catalog import find_catalog
-from prefect_ensemble.store.lease import current_owner
-from prefect_ensemble.store.status import FAILED, is_whole, read_status
+from prefect_ensemble.store.copying import copy_store
+from prefect_ensemble.store.place import Place
+from prefect_ensemble.store.status import PENDING, read_status
+from prefect_ensemble.study.observations.matched import Positions
 from prefect_ensemble.study.study import Study
 
 logger = logging.getLogger(__name__)
 
 
 def in_own_store(variant: Variant) -> Study:
-    """The study's own store if only members or stop differ; else one named after the changes."""
+    """Keep the study's own store if only members differ, and else name one after the changes."""
     if not variant.changes:
         return variant.study
     return _suffixed(variant.study, _short_digest(variant.changes))
@@ -39,38 +49,81 @@ def _short_digest(values: object) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:8]
 
 
+def set_up_variant(variant: Variant, usual: Study) -> Setup:
+    """Find the store of a run that does not advance. `usual` is the study as it was deployed.
+
+    The store for a later stop begins as a copy of the one that ends at the study's own stop, so
+    its members go on from there, and nobody else's run has to follow them.
+    """
+    setup = first_fitting(dated(in_own_store(variant)))
+    if STOP not in variant.changes or find_catalog(setup.place):
+        return setup
+    assert usual.clock is not None and variant.study.clock is not None
+    clock = dict(variant.study.clock) | {"stop": usual.clock.stop}
+    changes = {key: value for key, value in variant.changes.items() if key != STOP}
+    with contextlib.suppress(InputError):  # the usual stop may not suit another start or step
+        shorter = replace(variant, study=variant.study.replace(clock=clock), changes=changes)
+        source = _first(dated(in_own_store(shorter)), _compare_files).place
+        catalog = find_catalog(source)
+        # Two stores in one archive would remove each other's checkpoints.
+        if catalog and not catalog.archive and catalog.clock.steps < setup.experiment.clock.steps:
+            wait_for(source)
+            copy_store(source, setup.place)
+            logger.info("The members go on from a copy of %s.", source.location)
+            return first_fitting(dated(in_own_store(variant)))
+    return setup
+
+
 def first_fitting(study: Study) -> Setup:
-    """Pass over stores that were made before the model, its inputs or the study's file changed."""
+    """Pass over stores that go beyond the study's stop, or that hold another study's results."""
+    return _first(study, lambda setup: setup.confirm(isolated_prober(study.timeout)))
+
+
+def own_members(study: Study, *, advances: bool) -> tuple[Place, Positions] | None:
+    """Find the study's store and its members there. None unless they have all been run."""
+    try:
+        if advances:
+            _compare_files(setup := Setup(study))
+        else:
+            setup = _first(dated(study), _compare_files)
+    except StudyChangedError:
+        return None
+    if (catalog := find_catalog(setup.place)) is None:
+        return None
+    members, selected = merge_members(setup.experiment, setup.place, catalog)
+    own = np.arange(len(members)) if selected is None else np.flatnonzero(selected)
+    if len(members) > catalog.members or (read_status(setup.place, catalog)[own] == PENDING).any():
+        return None
+    return setup.place, own
+
+
+def _compare_files(setup: Setup) -> None:
+    """Refuse a store that does not fit, as far as that shows without starting the model."""
+    setup.check(wait=True)
+
+
+def _first(study: Study, compare: Callable[[Setup], object]) -> Setup:
     candidate = study
     for number in itertools.count(2):
         setup = Setup(candidate)
         try:
-            setup.confirm(isolated_prober(study.timeout))
-            finding = _failed_extension(setup)
+            if not (problem := _later_stop(setup)):
+                compare(setup)
+                break
         except StudyChangedError as error:
-            finding = error.problem
-        if not finding:
-            break
-        logger.info("%s\nThat store is left as it is, and another is used.", finding)
+            problem = error.problem
+        logger.info("%s\nThat store is left as it is, and another is used.", problem)
         candidate = _suffixed(study, str(number))
     return setup
 
 
-def _failed_extension(setup: Setup) -> str | None:
-    """A store has one clock, so a later stop that went wrong would burden every run after it."""
-    catalog, experiment = find_catalog(setup.place), setup.experiment
-    if catalog is None or catalog.clock.steps <= experiment.clock.steps:
+def _later_stop(setup: Setup) -> str | None:
+    """Say so if a store goes beyond the study's stop, as all its members have to."""
+    catalog = find_catalog(setup.place)
+    if catalog is None or catalog.clock.steps <= setup.experiment.clock.steps:
         return None
-    if current_owner(setup.place):  # it may be getting there now
-        return None
-    status = read_status(setup.place, catalog)
-    _, selected = merge_members(experiment, setup.place, catalog)
-    own = status if selected is None else status[selected[: len(status)]]
-    if is_whole(status).any() and not (own == FAILED).any():
-        return None
-    end = catalog.clock.describe(catalog.clock.steps)
     return (
-        f"{setup.place.location} was given the later stop {end}, and its members did not get there."
+        f"{setup.place.location} has the later stop {catalog.clock.describe(catalog.clock.steps)}."
     )
 
 

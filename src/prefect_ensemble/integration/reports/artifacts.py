@@ -15,13 +15,21 @@ logger = logging.getLogger(__name__)
 
 
 def publish(markdown: str, study_name: str, kind: str, description: str) -> None:
-    """The store has the results, so no fault here may fail a run."""
+    """Leave an artifact. The store has the results, so no fault here may fail a run."""
+    withdraw_earlier_tries(study_name, kind)
     try:
         create_markdown_artifact(markdown, artifact_key(study_name, kind), description)
     except ServerLostError:
         pass  # which the run says once
     except Exception as error:
         logger.warning("The %s could not be published: %s", kind, error)
+
+
+def withdraw_earlier_tries(study_name: str, kind: str) -> None:
+    """If this flow run is a retry, delete what it has published of a kind."""
+    context = FlowRunContext.get()
+    if context and context.flow_run and context.flow_run.run_count > 1:
+        withdraw(study_name, kind)
 
 
 def withdraw(study_name: str, kind: str) -> None:

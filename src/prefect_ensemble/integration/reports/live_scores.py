@@ -19,9 +19,9 @@ logger = logging.getLogger(__name__)
 class LiveScoreReport:
     """A listener for `run_batches`, which reports as checkpoints and batches complete."""
 
-    def __init__(self, run: Run) -> None:
-        self._name = run.study.name
-        self._scores = LiveScores(run.place, run.catalog, run.study)
+    def __init__(self, run: Run, subject: str) -> None:
+        self._name = subject
+        self._scores = LiveScores(run.place, run.catalog, run.study, run.plan.selection)
         self._board = Board(run.study, run.catalog.id)
         self._pauses = Backoff(1, 60, growth=1.05)
         self._due = time.monotonic() + self._pauses.advance()

@@ -9,6 +9,7 @@ from uuid import UUID
 from prefect import get_run_logger
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
+from prefect_ensemble.integration.reports.artifacts import withdraw_earlier_tries
 from prefect_ensemble.integration.reports.markdown import artifact_key, escape
 from prefect_ensemble.io.backoff import Backoff
 from prefect_ensemble.runtime.events import Progress, listening
@@ -62,5 +63,6 @@ class _Bar:
             if self._id:
                 update_progress_artifact(self._id, percent, escape(text))
             else:
+                withdraw_earlier_tries(self._name, "progress")
                 key = artifact_key(self._name, "progress")
                 self._id = cast(UUID, create_progress_artifact(percent, key, escape(text)))

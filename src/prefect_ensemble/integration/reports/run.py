@@ -1,32 +1,48 @@
 """The report that a run leaves in the Prefect UI."""
 
 import contextlib
+import functools
 import importlib
 import shlex
 from collections.abc import Callable
 
-import numpy as np
-
+from prefect_ensemble.analysis.overview import Overview
 from prefect_ensemble.analysis.plots.ensemble import draw_ensemble, usual_variables
-from prefect_ensemble.analysis.plots.parts import to_png
+from prefect_ensemble.analysis.plots.parts import COLOURS, to_png
 from prefect_ensemble.analysis.plots.sample import StoreSample
 from prefect_ensemble.analysis.scoring.scorecard import picture_place, read_scorecard
+from prefect_ensemble.analysis.selection import scenario_parameters
 from prefect_ensemble.engine.run import Run
 from prefect_ensemble.engine.summary import Summary
+from prefect_ensemble.integration.exports import RunExport
 from prefect_ensemble.integration.reports.artifacts import publish, withdraw
-from prefect_ensemble.integration.reports.markdown import code_block, escape, image, table
+from prefect_ensemble.integration.reports.markdown import (
+    artifact_key,
+    code_block,
+    escape,
+    image,
+    table,
+)
+from prefect_ensemble.integration.reports.results import results_text
 from prefect_ensemble.integration.reports.scores import best_of_run, filter_report
-from prefect_ensemble.integration.reports.story import settings, story
+from prefect_ensemble.integration.reports.story import (
+    estimates,
+    own_members,
+    settings,
+    stopping_short,
+    story,
+)
 from prefect_ensemble.integration.reports.thresholds import thresholds_report
+from prefect_ensemble.integration.reports.what_if import comparison
 from prefect_ensemble.integration.run_context import RunContext
 from prefect_ensemble.io.durations import spell_duration
 from prefect_ensemble.io.wording import counted
-from prefect_ensemble.model.values import distinct
-from prefect_ensemble.study.observations.matched import Positions
+from prefect_ensemble.study.observations.matched import Floats
 
-_MOST_GROUPS = 6
+_MOST_SCENARIOS = 24
 _MOST_VARIABLES = 40
 _LONGEST_ERROR = 300
+_SETTINGS = ("Setting", "Value", "Units")
 _NO_PICTURE = "Nothing new was computed, so no picture was drawn."
 
 
@@ -37,72 +53,105 @@ def prepare_to_draw(done: float, total: int) -> None:
         importlib.import_module("matplotlib.backends.backend_agg")
 
 
-def publish_report(run: Run, summary: Summary, run_context: RunContext, *, draws: bool) -> None:
-    """One artifact, which takes the place of the scores that were shown along the way."""
+def publish_report(
+    run: Run,
+    summary: Summary,
+    context: RunContext,
+    *,
+    continued: dict[int, int],
+    exported: str,
+    draws: bool,
+) -> None:
+    """Publish a run's numbers, and the report that takes the place of the scores so far."""
     name, store = run.study.name, summary.store
+    subject, title = context.subject(name), name + ": what-if" * context.is_what_if
     opening = f"from prefect_ensemble import open_results\n\nds = open_results({store!r})"
     has_results = bool(summary.computed or summary.cached)
+    estimated = functools.cache(lambda: estimates(run))
     parts = [
-        f"# {escape(name)}{': what-if' * run_context.is_what_if}",
-        *_notices(run_context),
-        _safely("description", lambda: escape(story(run))),
+        f"# {escape(title)}",
+        *_notices(context),
+        _safely("description", lambda: escape(story(run, continued))),
         _counts(summary),
         f"> **Warning.** {escape(summary.describe_nonfinite())}" * bool(summary.nonfinite),
-        _safely("scores", lambda: _scores(run, summary)) if run.study.validation else "",
-        _safely("probabilities", lambda: _probabilities(run)) if has_results and draws else "",
-        "## This run's members" * has_results,
-        (_safely("picture", lambda: _picture(run)) if draws else _NO_PICTURE)
-        if has_results
-        else "",
+    ]
+    if has_results:
+        results = _safely("results", lambda: _results(run, title, estimated()))
+        publish(results, subject, "results", "Results, to paste into a spreadsheet")
+        key = artifact_key(subject, "results")
+        parts.append(f"The numbers are in this run's artifact `{key}`, ready for a spreadsheet.")
+    parts.append(exported)
+    if has_results and (find_own := context.own_members):
+        what_if, by = (run.place, own_members(run)), _scenarios(run, len(COLOURS))
+        parts.append(_safely("comparison", lambda: comparison(run.study, what_if, find_own(), by)))
+    if run.study.validation:
+        parts.append(_safely("scores", lambda: _scores(run, summary)))
+    if has_results and draws:
+        parts.append(_safely("probabilities", lambda: _probabilities(run)))
+        parts += ["## This run's members", _safely("picture", lambda: _picture(run))]
+    parts += [
+        _NO_PICTURE * (has_results and not draws),
         *_failures(summary),
         "## The store",
         escape(f"{store} holds {counted(run.catalog.members, 'member')}."),
+        _safely("ends of the members", lambda: escape(stopping_short(run))),
         _variables(run),
         "To open it in Python:",
         code_block(opening, "python"),
         "To draw it to a file:",
         code_block(f"prefect-ensemble plot {shlex.quote(store)}"),
         "## Settings",
-        table(["Setting", "Value", "Units"], settings(run)),
+        _safely("settings", lambda: table(_SETTINGS, settings(run, estimated()))),
     ]
     if run.study.validation:
-        withdraw(name, "scores")
-    description = escape(f"{'What-if' if run_context.is_what_if else 'Report'}. {summary}")
-    publish("\n\n".join(filter(None, parts)), name, run_context.report_kind, description)
+        withdraw(subject, "scores")
+    description = escape(f"{'What-if' if context.is_what_if else 'Report'}. {summary}")
+    publish("\n\n".join(filter(None, parts)), subject, "report", description)
+
+
+def export_notice(export: RunExport, folder: str, names: list[str]) -> str:
+    """Say where a run was exported to, with a link to each file if the folder is served."""
+    files = [
+        f"[{escape(name)}](<{link}>)" if (link := export.link(folder, name)) else escape(name)
+        for name in names
+    ]
+    location = code_block(f"{export.root}/{folder}")
+    return f"This run is exported as {', '.join(files)}, in:\n\n{location}"
 
 
 def _safely(what: str, write: Callable[[], str]) -> str:
-    """The results are safe by now, so no fault here may fail the run."""
+    """Write a part of a report. The results are safe by now, so no fault may fail the run."""
     try:
         return write()
     except Exception as error:
         return f"The {what} could not be shown: {escape(error)}"
 
 
-def _notices(run_context: RunContext) -> list[str]:
-    notices = [f"> **Warning.** {escape(each)}" for each in run_context.warnings]
-    if run_context.is_what_if:
-        notices.append(
-            "> **This is a what-if.** It has a store of its own. The study's store is as it was, "
-            "and no other run follows from this one."
-        )
-    return notices + [escape(f"Asked for: {'; '.join(run_context.details)}.")] * bool(
-        run_context.details
-    )
+def _notices(context: RunContext) -> list[str]:
+    notices = [f"> **Warning.** {escape(each)}" for each in context.warnings]
+    if context.is_what_if:
+        alone = " It has a store of its own, and no other run follows from it." * context.advances
+        details = escape("; ".join(context.details))
+        notices.append(f"> **This is a what-if,** which departs from the study: {details}.{alone}")
+    elif context.is_behind:
+        notices.append("> The store has not reached the present, so no other run follows this one.")
+    return notices
 
 
-def _own_members(run: Run) -> Positions | None:
-    """None if they are all that the store has."""
-    return None if run.plan.selected is None else np.flatnonzero(run.plan.selected)
+def _results(run: Run, title: str, estimated: dict[str, Floats]) -> str:
+    overview = Overview(run.place, own_members(run), _scenarios(run, _MOST_SCENARIOS))
+    # A filter's own store has its estimates among its outputs.
+    estimated = {} if run.catalog.is_filtered else estimated
+    return results_text(f"{title}: results", overview, run.study, estimated)
 
 
 def _scores(run: Run, summary: Summary) -> str:
-    card, own = read_scorecard(run.place, run.study), _own_members(run)
+    card, own = read_scorecard(run.place, run.study), own_members(run)
     picture = picture_place(run.place)
     png = picture.volume.get(picture.name) if card.picture else None
     if run.study.assimilate:
         return filter_report(card, run.study.assimilate, summary.replaced, png)
-    ours = card if own is None else read_scorecard(run.place, run.study, among=own)
+    ours = card if run.plan.selected is None else read_scorecard(run.place, run.study, among=own)
     return best_of_run(ours, card, png)
 
 
@@ -137,34 +186,32 @@ def _counts(summary: Summary) -> str:
 
 
 def _probabilities(run: Run) -> str:
-    """Not of a filter's course, which is the past."""
-    attributes = (run.catalog.arrays[name].attributes for name in run.catalog.outputs)
-    if run.study.assimilate or not any("thresholds" in each for each in attributes):
+    if not any("thresholds" in run.catalog.arrays[name].attributes for name in run.catalog.outputs):
         return ""
-    by = _scenario(run)
-    return thresholds_report(run.place, StoreSample(run.place, _own_members(run), by=by), by)
+    return thresholds_report(Overview(run.place, own_members(run), _scenarios(run, len(COLOURS))))
 
 
 def _picture(run: Run) -> str:
-    sample = StoreSample(run.place, _own_members(run), by=_scenario(run))
+    by = _scenarios(run, len(COLOURS))
+    sample = StoreSample(run.place, own_members(run), by=by)
     if not sample.drawable:
         return "No output holds real numbers, so there is no picture."
     # The UI shows a report in a narrow column.
     picture = image(to_png(draw_ensemble(sample, most_columns=2)), "The ensemble")
     if others := sample.drawable[len(usual_variables(sample)) :]:
         picture += f"\n\nNot drawn: {escape(', '.join(others))}."
+    if by and (pooled := [name for name in _varied(run) if name not in by]):
+        picture += f"\n\nEach group pools all its values of {escape(', '.join(pooled))}."
     return picture
 
 
-def _scenario(run: Run) -> str | None:
-    """The parameter that the study varies over the fewest values, if those are few."""
-    counts = {
-        name: len(distinct(column))
-        for name, column in run.experiment.members.columns.items()
-        if name != "replicate" and column.ndim == 1
-    }
-    few = [name for name, count in counts.items() if 1 < count <= _MOST_GROUPS]
-    return min(few, key=counts.__getitem__, default=None)
+def _scenarios(run: Run, most: int) -> list[str]:
+    return scenario_parameters(run.study, run.experiment.members, most)
+
+
+def _varied(run: Run) -> list[str]:
+    columns = run.experiment.members.columns
+    return [name for name in run.study.sweep if (columns[name] != columns[name][:1]).any()]
 
 
 def _failures(summary: Summary) -> list[str]:

@@ -26,6 +26,8 @@ def report_startup_failure(setup: Setup, error: ModelError, run_context: RunCont
         failures=(Failure(0, members.describe(0), error.reason),),
     )
     if run_context.starts_others(summary):
-        announce(name, summary)
+        announce(name, summary, is_what_if=run_context.is_what_if)
     parts = [f"# {escape(name)}", escape(story), code_block(error.reason), "Nothing was stored."]
-    publish("\n\n".join(parts), name, run_context.report_kind, "Report. The model failed at once.")
+    publish(
+        "\n\n".join(parts), run_context.subject(name), "report", "Report. The model failed at once."
+    )

@@ -73,6 +73,12 @@ def refuse_future(clock: Clock) -> None:
         )
 
 
+def ends_early(clock: Clock) -> bool:
+    """Tell whether a clock ends before the time that the run was scheduled for."""
+    assert clock.spec is not None
+    return clock.steps < clock_until(clock.spec, stop_at(clock, scheduled_time())).steps
+
+
 def _stored_clock(place: Place, clock: Clock) -> Clock | None:
     """The store's clock, if it reaches at least as far as this one."""
     catalog = find_catalog(place)
