@@ -29,8 +29,8 @@ _FIELDS = {
     "Variable": "kind dims units description attrs encoding groups default bounds choices varies "
     "compute type",
     "FunctionModel": "varying_indexes function outputs",
-    "ExternalProgram": f"{_FILE_ADAPTER} command results templates files parameters outputs stdin "
-    "environment time_limit keep_in",
+    "ExternalProgram": f"{_FILE_ADAPTER} command results templates files parameters outputs "
+    "stdin environment time_limit keep_in",
     "BmiModel": f"{_FILE_ADAPTER} component config parameters inputs templates files checkpointable "
     "keep_in",
     "SimlabModel": "varying_indexes model hooks validate integer_clock label attrs",

@@ -10,7 +10,6 @@ from typing import Any
 
 from prefect_ensemble.engine.planning.inherited_members import (
     with_inherited_members,
-    with_stored_cases,
 )
 from prefect_ensemble.engine.start_from.lineage import set_by
 from prefect_ensemble.errors import InputError, suggest
@@ -63,7 +62,7 @@ class Form:
         locked: Collection[str] = (),
     ) -> None:
         """`advances` is for a study whose one store is moved forward, run after run."""
-        inheriting = with_inherited_members(with_stored_cases(filled(study)))
+        inheriting = with_inherited_members(filled(study))
         self._study, self._advances, experiment = study, advances, check(inheriting)
         self._clock, self._parameters = experiment.clock, experiment.model.parameters
         for name in {*free_text, *locked} - self._parameters.keys():
