@@ -31,8 +31,8 @@ _FIELDS = {
     "FunctionModel": "varying_indexes function outputs",
     "ExternalProgram": f"{_FILE_ADAPTER} command results templates files parameters outputs "
     "stdin environment time_limit keep_in",
-    "BmiModel": f"{_FILE_ADAPTER} component config parameters inputs templates files checkpointable "
-    "keep_in",
+    "BmiModel": f"{_FILE_ADAPTER} component config parameters inputs templates files "
+    "checkpointable keep_in",
     "SimlabModel": "varying_indexes model hooks validate integer_clock label attrs",
     "Watched": "folder files listed written",
     "Behaviour": "member steps seconds machine variables constants unsteady shared reads_clock "

@@ -17,7 +17,7 @@ from prefect_ensemble.graph.values import text_feature, typed_feature
 from prefect_ensemble.io.tables.layout import Layout
 from prefect_ensemble.io.tables.options import Purpose
 from prefect_ensemble.io.tables.reader import TableFile
-from prefect_ensemble.io.tables.source import Source
+from prefect_ensemble.io.tables.source import TableSource
 from prefect_ensemble.io.tables.table import column_of
 
 # What networkx.write_edgelist appends to each line by default.
@@ -59,7 +59,7 @@ class TableReader:
         rewrite = _as_a_table if arrange is node_layout else _as_an_edge_list
         try:
             file = TableFile.open(
-                Source.of(path, self.options.form(of_edge_list)),
+                TableSource.of(path, self.options.form(of_edge_list)),
                 Purpose(strict=True, rewrite=rewrite),
             )
             layout, id_columns = arrange(file.layout)

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.missing import Marks
 from prefect_ensemble.io.tables.limits import require_size
-from prefect_ensemble.io.tables.source import Source
+from prefect_ensemble.io.tables.source import TableSource
 from prefect_ensemble.io.tables.table import Table
 
 
-def table_of_frame(frame: pd.DataFrame, source: Source) -> tuple[Table, list[int]]:
+def table_of_frame(frame: pd.DataFrame, source: TableSource) -> tuple[Table, list[int]]:
     """Return the table, and those of its columns that come from an index of dates.
 
     The index follows the frame's own columns, which so keep their numbers. It is left out where it

@@ -26,7 +26,7 @@ from prefect_ensemble.io.tables.limits import (
 from prefect_ensemble.io.tables.notes import count_rows_alike, first_note
 from prefect_ensemble.io.tables.options import Purpose, TableFormat
 from prefect_ensemble.io.tables.rows import COMMENT, Row, split_rows, without_remarks
-from prefect_ensemble.io.tables.source import Source
+from prefect_ensemble.io.tables.source import TableSource
 from prefect_ensemble.io.tables.table import Table
 
 # Few enough cells to be gone before the garbage collector starts to walk them.
@@ -60,7 +60,7 @@ class Survey(NamedTuple):
 class TableFile:
     """A table whose layout is known. The caller names the file in errors."""
 
-    source: Source
+    source: TableSource
     purpose: Purpose
     layout: Layout
     marks: Marks
@@ -69,7 +69,9 @@ class TableFile:
     """The lines before the first row of data, skipped ones included."""
 
     @classmethod
-    def open(cls, source: Source, purpose: Purpose, survey: Survey | None = None) -> "TableFile":
+    def open(
+        cls, source: TableSource, purpose: Purpose, survey: Survey | None = None
+    ) -> "TableFile":
         """Notes below the table are passed over if there is a `survey` to find them in."""
         source.require_table()
         form = source.form
@@ -231,12 +233,12 @@ class TableFile:
         return mark[0] != "#" or is_short or 0 in self.layout.value_columns
 
 
-def whole_source(path: Path, form: TableFormat) -> Source:
+def whole_source(path: Path, form: TableFormat) -> TableSource:
     """A file that is to be held in memory."""
-    return Source.of(path, form, MAX_TABLE_BYTES)
+    return TableSource.of(path, form, MAX_TABLE_BYTES)
 
 
-def read_table(source: Source, purpose: Purpose, most_rows: int = MAX_TABLE_ROWS) -> Table:
+def read_table(source: TableSource, purpose: Purpose, most_rows: int = MAX_TABLE_ROWS) -> Table:
     """A whole table, in memory. The caller names the file in errors."""
     source.require_table()
     # Parquet has been checked by its own description, and holds nothing but the table.
@@ -276,7 +278,7 @@ def read_table(source: Source, purpose: Purpose, most_rows: int = MAX_TABLE_ROWS
     return table
 
 
-def _survey(source: Source, most_rows: int) -> Survey:
+def _survey(source: TableSource, most_rows: int) -> Survey:
     rows = count = 0
     tail: list[str] = []
     with source.lines() as (lines, _):
@@ -296,7 +298,7 @@ def _count_rows(lines: Iterable[str]) -> int:
     return sum(1 for line in lines if line.strip(',;"\t \n') and line[0] != "#")
 
 
-def _sample(source: Source, purpose: Purpose) -> list[str]:
+def _sample(source: TableSource, purpose: Purpose) -> list[str]:
     """The first lines. Of very long ones a few will do."""
     skipped = source.form.skip if isinstance(source.form.skip, int) else 0
     sample, size = [], 0

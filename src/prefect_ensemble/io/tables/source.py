@@ -57,7 +57,7 @@ FRAME = "a DataFrame"
 
 
 @dataclass(frozen=True)
-class Source:
+class TableSource:
     path: Path
     form: TableFormat
     format: str
@@ -65,7 +65,7 @@ class Source:
     encoding: str = "utf-8"
 
     @classmethod
-    def of(cls, path: Path, form: TableFormat, most_bytes: int | None = None) -> "Source":
+    def of(cls, path: Path, form: TableFormat, most_bytes: int | None = None) -> "TableSource":
         """A file of any size, with `most_bytes` None, is judged by its first lines."""
         with _unpacked(path, form.entry) as (stream, _):
             content = stream.read(_STREAMED_SAMPLE_BYTES)

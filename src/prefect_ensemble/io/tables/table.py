@@ -19,7 +19,7 @@ from prefect_ensemble.io.tables.numbers import (
     usual_decimal_mark,
 )
 from prefect_ensemble.io.tables.options import TableFormat
-from prefect_ensemble.io.tables.source import Source
+from prefect_ensemble.io.tables.source import TableSource
 from prefect_ensemble.io.wording import as_yaml
 
 
@@ -33,7 +33,7 @@ class Table:
     lines: NDArray[np.int64]
     """The line of the file on which each row starts."""
     separator: str
-    source: Source
+    source: TableSource
     marks: Marks
     every_row: NDArray[Any]
     """Rows that were not selected still show how the file spells its numbers and dates."""

@@ -34,7 +34,7 @@ _MOST_STEPS_IN_A_PIECE = 100_000
 
 
 @dataclass(frozen=True)
-class Request:
+class InputRequest:
     """All that a process needs to open an input."""
 
     name: str
@@ -67,7 +67,7 @@ class Request:
 class Aligned:
     """Pieces have the axes (step, *selectors, *dims), and hold values of the declared type."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: InputRequest) -> None:
         self._request = request
         clock, array = request.clock, request.open()
         with offering_a_reader(request.spec):

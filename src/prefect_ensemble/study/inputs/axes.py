@@ -11,7 +11,7 @@ from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.dates import as_dates
 from prefect_ensemble.io.tables.dates import read_times
 from prefect_ensemble.io.tables.frames import table_of_frame
-from prefect_ensemble.io.tables.source import FRAME, Source
+from prefect_ensemble.io.tables.source import FRAME, TableSource
 from prefect_ensemble.io.zones import parse_zone, to_utc
 from prefect_ensemble.study.inputs.labels import label_key
 from prefect_ensemble.study.inputs.spec import InputSpec, Wanted
@@ -69,7 +69,7 @@ def with_stated_times(array: xr.DataArray, spec: InputSpec, wanted: Wanted) -> x
     if spec.date_format and wanted.calendar and not holds_dates(times):
         spelt = pd.DataFrame({"time": list(map(label_key, times))})
         form = InputSpec(file=Path(), date_format=spec.date_format)
-        table, _ = table_of_frame(spelt, Source(Path(), form, FRAME))
+        table, _ = table_of_frame(spelt, TableSource(Path(), form, FRAME))
         times = read_times(table, {"date": 0}, wanted.calendar)
         array = array.drop_vars([START, END], errors="ignore").assign_coords(time=times)
     if not spec.zone or _HAD_A_ZONE in array["time"].attrs:

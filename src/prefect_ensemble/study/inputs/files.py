@@ -16,7 +16,7 @@ from prefect_ensemble.io.dates import parse_date
 from prefect_ensemble.io.missing import Marks
 from prefect_ensemble.io.tables.cells import loosely
 from prefect_ensemble.io.tables.reader import whole_source
-from prefect_ensemble.io.tables.source import FRAME, Source
+from prefect_ensemble.io.tables.source import FRAME, TableSource
 from prefect_ensemble.io.wording import as_yaml
 from prefect_ensemble.study.inputs.axes import decode_times, with_bounds, with_stated_times
 from prefect_ensemble.study.inputs.gridded import (
@@ -134,7 +134,7 @@ def _from_reader(results: dict[Path, Returned], spec: InputSpec, wanted: Wanted)
     def column(path: Path) -> xr.DataArray:
         frame = results[path]
         assert isinstance(frame, pd.DataFrame)
-        return column_of_frame(frame, Source(path, spec, FRAME), spec, wanted)
+        return column_of_frame(frame, TableSource(path, spec, FRAME), spec, wanted)
 
     paths = list(results)
     if all(isinstance(each, pd.DataFrame) for each in results.values()):

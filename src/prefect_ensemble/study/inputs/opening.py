@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from prefect_ensemble.errors import OVERWRITE, InputError
 from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.study.clock import Clock
-from prefect_ensemble.study.inputs.aligned import PIECE_BYTES, Aligned, Request
+from prefect_ensemble.study.inputs.aligned import PIECE_BYTES, Aligned, InputRequest
 from prefect_ensemble.study.inputs.files import find_files
 from prefect_ensemble.study.inputs.labels import label_key
 from prefect_ensemble.study.inputs.memory import InputInMemory, Outline, OutlinedInput
@@ -43,7 +43,7 @@ def open_input(
     source = str(spec.file or "")
     with under(source):
         paths = tuple(find_files(spec, folder))
-        request = Request(name, variable, spec, paths, clock, member_names, folder)
+        request = InputRequest(name, variable, spec, paths, clock, member_names, folder)
         if spec.reader is not None:
             # Workers get what the reader gave, and need neither its code nor the files.
             by_name = spec.model_copy(update={"reader": str(spec.reader)})
@@ -75,7 +75,7 @@ def open_input(
 class _Checked:
     """An input as set-up found it. Its copies are equal, so a worker opens it only once."""
 
-    request: Request = field(compare=False)
+    request: InputRequest = field(compare=False)
     stamp: int = field(compare=False)
     digest: str = field(compare=False)
     token: uuid.UUID = field(default_factory=uuid.uuid4)

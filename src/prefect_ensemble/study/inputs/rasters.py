@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from prefect_ensemble.errors import InputError, import_extra
 from prefect_ensemble.io.missing import Marks
 from prefect_ensemble.io.tables.numbers import decimal_mark, read_numbers
-from prefect_ensemble.io.tables.source import Source
+from prefect_ensemble.io.tables.source import TableSource
 from prefect_ensemble.study.inputs.spec import InputSpec, Wanted
 
 MAX_RASTER_CELLS = 2**28
@@ -24,7 +24,7 @@ _KEY = re.compile(
 _MOST_KEYS = 8
 
 
-def read_raster(source: Source, spec: InputSpec, wanted: Wanted) -> xr.DataArray | None:
+def read_raster(source: TableSource, spec: InputSpec, wanted: Wanted) -> xr.DataArray | None:
     """None for a file that is no raster."""
     if source.format == "TIFF":
         array = _geotiff(source.path)
@@ -42,14 +42,14 @@ def read_raster(source: Source, spec: InputSpec, wanted: Wanted) -> xr.DataArray
     return array.rename({dim: f"dim_{axis}" for axis, dim in enumerate(plane)})
 
 
-def _ascii_header(source: Source) -> dict[str, str]:
+def _ascii_header(source: TableSource) -> dict[str, str]:
     with source.lines() as (lines, _):
         keys = itertools.takewhile(bool, map(_KEY.fullmatch, itertools.islice(lines, _MOST_KEYS)))
         header = {key[1].lower(): key[2] for key in keys if key}
     return header if {"ncols", "nrows"} <= header.keys() else {}
 
 
-def _ascii_grid(source: Source, header: dict[str, str]) -> xr.DataArray:
+def _ascii_grid(source: TableSource, header: dict[str, str]) -> xr.DataArray:
     with source.lines() as (lines, _):
         rows = [line.split() for line in itertools.islice(lines, len(header), None)]
     cells = np.array([*header.values(), *itertools.chain(*rows)], np.dtypes.StringDType())

@@ -16,7 +16,7 @@ from prefect_ensemble.io.tables.limits import MAX_TABLE_CELLS
 from prefect_ensemble.io.tables.options import Purpose
 from prefect_ensemble.io.tables.parts import TIME_NAMES, Parts, find_parts, named_parts
 from prefect_ensemble.io.tables.reader import read_table
-from prefect_ensemble.io.tables.source import Source
+from prefect_ensemble.io.tables.source import TableSource
 from prefect_ensemble.io.tables.table import Table
 from prefect_ensemble.io.zones import spell_zone
 from prefect_ensemble.study.inputs.reading import ORIGIN
@@ -40,7 +40,7 @@ SELECTED = "__selected"
 """An attribute: the keys of `select` that are already done with."""
 
 
-def read_column(source: Source, spec: InputSpec, wanted: Wanted) -> xr.DataArray:
+def read_column(source: TableSource, spec: InputSpec, wanted: Wanted) -> xr.DataArray:
     """Read one column of a file. Its dimensions are the time and the columns that label rows."""
     dims, name = [*spec.select, *spec.rename, *wanted.dims], spec.variable or wanted.name
     expected = [name, *spec.time_names, *dims, *wanted.selectors]
@@ -52,7 +52,7 @@ def read_column(source: Source, spec: InputSpec, wanted: Wanted) -> xr.DataArray
 
 
 def column_of_frame(
-    frame: pd.DataFrame, source: Source, spec: InputSpec, wanted: Wanted
+    frame: pd.DataFrame, source: TableSource, spec: InputSpec, wanted: Wanted
 ) -> xr.DataArray:
     """Take one column of a DataFrame as from a file. An index of dates is its time."""
     table, dates = table_of_frame(frame, source)

@@ -17,7 +17,7 @@ from prefect_ensemble.io.tables.cells import is_missing, is_number
 from prefect_ensemble.io.tables.numbers import decimal_mark
 from prefect_ensemble.io.tables.options import Purpose, TableFormat
 from prefect_ensemble.io.tables.reader import read_table, whole_source
-from prefect_ensemble.io.tables.source import Source
+from prefect_ensemble.io.tables.source import TableSource
 from prefect_ensemble.io.tables.table import Table
 from prefect_ensemble.model.adapters.results import Result, split
 from prefect_ensemble.model.netcdf_lock import NETCDF_LOCK
@@ -153,7 +153,7 @@ def _read(path: Path, form: ResultFormat) -> "xr.Dataset":
     return dataset
 
 
-def _read_json(source: Source, form: ResultFormat) -> "xr.Dataset":
+def _read_json(source: TableSource, form: ResultFormat) -> "xr.Dataset":
     import xarray as xr
 
     with source.lines() as (lines, _):
@@ -201,7 +201,7 @@ def _json_array(name: str, value: Any, form: ResultFormat) -> NDArray[Any]:
     return Marks(form.missing_numbers).apply(np.array(value, float))
 
 
-def _read_table(source: Source, form: ResultFormat) -> "xr.Dataset":
+def _read_table(source: TableSource, form: ResultFormat) -> "xr.Dataset":
     import xarray as xr
 
     table = read_table(source, Purpose(strict=True, rewrite=_without_trailing_remarks))
