@@ -11,7 +11,7 @@ from prefect_ensemble.engine.planning.probe import ModelError
 from prefect_ensemble.engine.planning.revision import Revision
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
-from prefect_ensemble.engine.summary import Summary, require_success
+from prefect_ensemble.engine.summary import MembersFailedError, Summary, require_success
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.integration.events import announce
 from prefect_ensemble.integration.exports import RunExport
@@ -31,6 +31,8 @@ from prefect_ensemble.study.study import Study, as_study
 from prefect_ensemble.tasks.export import export_run
 from prefect_ensemble.tasks.scoring import score_if_asked
 from prefect_ensemble.tasks.stages import TaskStages
+
+__all__ = ["MembersFailedError", "Summary", "run_ensemble", "run_in_flow"]
 
 
 @ensemble_flow("run-ensemble")

@@ -1,0 +1,14 @@
+from .advance import advance_ensemble as advance_ensemble
+from .deployable import study_flow as study_flow
+from .ensemble import MembersFailedError as MembersFailedError
+from .ensemble import Summary as Summary
+from .ensemble import run_ensemble as run_ensemble
+from .graph import load_graph as load_graph
+from .scoring import score as score
+from .searches import calibrate as calibrate
+from .searches import calibration_flow as calibration_flow
+from .searches import posterior as posterior
+from .searches import posterior_flow as posterior_flow
+from .searches import sensitivity as sensitivity
+from .searches import sensitivity_flow as sensitivity_flow
+from .serving import serve as serve
