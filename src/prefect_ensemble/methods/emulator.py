@@ -30,10 +30,11 @@ MEMBERS = 200
 
 _POWERS = (0.03, 0.15, 0.5)
 """The last is kept. It reaches further than the posterior, so that the tails are learnt too."""
-_PARTICLES, _SUBSETS = 500, 300
+_PARTICLES, _SUBSETS = 250, 300
 _FEWEST_TO_LEARN_FROM, _MOST_TO_LEARN_FROM = 4, 300
 _READY, _RIGHT = 0.97, 0.9
-"""The effective share of reweighed members at which to try final members, and to accept them."""
+"""The effective share of reweighed members at which to spend the last of the budget on final
+members, and that at which they are accepted."""
 _LARGEST_SHIFT = 0.15
 """How far reweighing may move a mean, in deviations."""
 _FARTHEST = 8.0
@@ -74,7 +75,9 @@ def emulator(problem: Problem, rng: np.random.Generator) -> Rounds:
             rounds.append((yield Round(problem.draw(spare, rng), note="the priors")))
             left -= spare
             continue
-        is_ready = len(trials) >= len(_POWERS) and trials[-1].effective_share >= _READY
+        enough = _RIGHT if left >= 2 * members else _READY
+        is_ready = len(trials) >= len(_POWERS) and trials[-1].effective_share >= enough
+        is_ready = is_ready and trials[-1].power < 1
         is_final = is_ready or not spare
         power = 1.0 if is_final else _POWERS[min(len(trials), len(_POWERS) - 1)]
         best_first = np.argsort(runs.losses[:, 0], kind="stable")[: runs.ok.sum()]

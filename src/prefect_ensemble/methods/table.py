@@ -25,6 +25,8 @@ class Method:
     """It learns from the members that the store holds already."""
     finds_fronts: bool = False
     """It takes several objectives."""
+    needs_fixed_errors: bool = False
+    """It takes only normal errors whose size depends on neither the model nor a range."""
 
 
 OPTIMISERS: dict[str, dict[str, bool]] = {
@@ -33,7 +35,7 @@ OPTIMISERS: dict[str, dict[str, bool]] = {
 }
 SAMPLERS: dict[str, dict[str, bool]] = {
     "smc": {},
-    "smoother": {"needs_values": True},
+    "smoother": {"needs_values": True, "needs_fixed_errors": True},
     "emulator": {"needs_values": True},
 }
 DESIGNS = {"sobol": "Sobol", "morris": "Morris"}

@@ -175,10 +175,18 @@ def _sets(study: Study) -> list[ValidationSet]:
             raise InputError(
                 f"the set '{name}' needs an error, as in error: {{normal: 2.0}}, and no rerun."
             )
-        if section.method == "kalman" and error.kind not in ("normal", "lognormal"):
-            raise InputError(
-                f"a Kalman filter cannot take {error.kind} errors. Use method: particle."
-            )
+        for form, words in error.forms().items():
+            if form in ("own", "ar1"):
+                raise InputError(
+                    f"a filter weighs each time's observations alone, so it cannot take {words}.",
+                    remedy=f"Give the set '{name}' independent errors, as in {{normal: 2.0}}.",
+                )
+            if section.method == "kalman":
+                raise InputError(
+                    f"a Kalman filter cannot take {words}.", remedy="Use method: particle."
+                )
+        if isinstance(error.relative, str):
+            raise InputError(f"relative in '{name}' is a name.", remedy="Give a number.")
         if isinstance(error.scale, str) and not study.scale_column(known[name]):
             raise InputError(f"the scale of '{name}' is a prior. Give a number or a column.")
     return [known[name] for name in dict.fromkeys(section.observations)]

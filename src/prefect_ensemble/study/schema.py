@@ -16,7 +16,7 @@ from prefect_ensemble.study.cases import CasesStore
 from prefect_ensemble.study.inputs.case_table import CasesFile
 from prefect_ensemble.study.inputs.spec import InputSpec
 from prefect_ensemble.study.notation import SPACINGS, listed
-from prefect_ensemble.study.observations.errors import KINDS_OF_ERROR
+from prefect_ensemble.study.observations.errors import FORMS_OF_ERROR, KINDS_OF_ERROR
 from prefect_ensemble.study.ranges.distributions import CORRELATION, DISTRIBUTIONS, TRUNCATIONS
 from prefect_ensemble.study.study import Study
 
@@ -145,8 +145,10 @@ def _distribution() -> Schema:
 
 
 def _error(description: str) -> Schema:
-    section = _section(description, KINDS_OF_ERROR, {"type": ["number", "string", "null"]})
-    return section | {"type": ["object", "string"], "pattern": "^poisson$", "maxProperties": 1}
+    section = _section(
+        description, KINDS_OF_ERROR | FORMS_OF_ERROR, {"type": ["number", "string", "null"]}
+    )
+    return section | {"type": ["object", "string"], "pattern": "^poisson$|:"}
 
 
 def _graph(reading: Schema, in_redis: Schema) -> Schema:

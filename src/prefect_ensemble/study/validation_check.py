@@ -13,8 +13,9 @@ from prefect_ensemble.study.experiment import Experiment, check_study
 from prefect_ensemble.study.inputs.reading import Reading
 from prefect_ensemble.study.objectives import LIKELIHOOD, parse_objectives
 from prefect_ensemble.study.observations.matched import Observations
-from prefect_ensemble.study.observations.own_metrics import load_own_metrics
+from prefect_ensemble.study.observations.own_metrics import load_likelihood, load_own_metrics
 from prefect_ensemble.study.observations.sections import Rerun, ScoreName, ValidationSet
+from prefect_ensemble.study.observations.succession import succession_of
 from prefect_ensemble.study.schedules import whole_ends_of
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
@@ -41,6 +42,7 @@ def check_validation(
             objective_of(study)
     for spec in study.validation:
         with under(study.file), under(f"validation.{spec.name}"):
+            load_likelihood(spec, study.folder)
             for metric in load_own_metrics(spec, study.folder):
                 is_objective = objective_of(study)[::2] == (spec.name, metric.name)
                 if is_objective and metric.higher_is_better is None and not indexes:
@@ -122,6 +124,8 @@ def observations_of(
             try:
                 column = experiment.study.scale_column(spec)
                 observations = open_observations(spec, name, experiment.study.folder, axes, column)
+                if spec.error and spec.error.ar1:
+                    succession_of(observations, experiment.clock, dims)
                 break
             except InputError as refusal:
                 refusals.append(refusal)

@@ -16,6 +16,8 @@ from tests.support import write
 PEERS = [
     ({"normal": 2}, lambda m: stats.norm(m, 2)),
     ({"lognormal": "2e-1"}, lambda m: stats.lognorm(0.2, scale=m)),
+    ({"normal": 0.5, "relative": 0.2}, lambda m: stats.norm(m, 0.5 + 0.2 * m)),
+    ({"normal": 0, "relative": 0.2}, lambda m: stats.norm(m, 0.2 * m)),
     ("poisson", stats.poisson),
     ({"negative_binomial": 0.25}, lambda m: stats.nbinom(4, 4 / (4 + m))),
 ]
@@ -60,6 +62,14 @@ def test_a_column_of_scales_is_matched_as_the_observations_are(tmp_path):
         ("normal", (1, 2), "needs a scale"),
         ({"poisson": 1}, (1, 2), "has no scale"),
         ({"norml": 1}, (1, 2), "Did you mean 'normal'"),
+        ({"relative": 0.1}, (1, 2), "give one kind"),
+        ({"normal": 1, "relativ": 0.1}, (1, 2), "Did you mean 'relative'"),
+        ({"normal": 1, "relative": -0.1}, (1, 2), "0 or more"),
+        ({"lognormal": 1, "relative": 0.1}, (1, 2), "goes with normal alone"),
+        ({"normal": 1, "ar1": 1}, (1, 2), "above -1 and below 1"),
+        ({"normal": 1, "ar1": True}, (1, 2), "ar1 is one number or a name"),
+        ({"negative_binomial": 1, "ar1": 0.5}, (1, 2), "goes with normal or lognormal"),
+        ("absent.py:mine", (1, 2), "error: .*absent.py"),
         ({"normal": "sd"}, (1, 2), "error: .*sd"),
     ],
 )

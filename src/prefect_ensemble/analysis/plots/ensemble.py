@@ -39,9 +39,16 @@ def usual_variables(sample: StoreSample) -> list[str]:
 
 
 def draw_ensemble(
-    sample: StoreSample, variables: Sequence[str] = (), most_columns: int = 3
+    sample: StoreSample,
+    variables: Sequence[str] = (),
+    most_columns: int = 3,
+    *,
+    is_log: bool = False,
 ) -> "Figure":
-    """A pair of axes for each variable, or for each group where they cannot share one."""
+    """A pair of axes for each variable, or for each group where they cannot share one.
+
+    With `is_log`, series are drawn on a logarithmic scale.
+    """
     if not len(sample.members):
         raise InputError("No member has finished, so there is nothing to draw. Run the study.")
     names = list(dict.fromkeys(variables)) or usual_variables(sample)
@@ -68,6 +75,8 @@ def draw_ensemble(
             _map(axes, first, *limits[first.name])
         else:
             (_bands if first.axes else _histogram)(axes, panels)
+            if is_log and first.axes:
+                axes.set_yscale("log")
         axes.set_title(_title(panels), fontsize=10, loc="left")
         legend |= {
             label: each for each, label in zip(*axes.get_legend_handles_labels(), strict=True)

@@ -1,4 +1,4 @@
-"""A posterior's pictures: each prior against it, pairs of parameters, and predictive bands."""
+"""A posterior's pictures: its parameters alone and in pairs, its predictions and its residuals."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -7,18 +7,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.analysis.designs import beside
+from prefect_ensemble.analysis.plots.fields import draw_fields, varied_arrays
 from prefect_ensemble.analysis.plots.parts import (
     COLOUR,
     draw_bands,
+    draw_observed,
     label_x,
     legend_beside,
     literal,
+    logarithmic_ranges,
     new_figure,
     quantiles,
+    spread_logarithmically,
     to_png,
 )
+from prefect_ensemble.analysis.plots.residuals import draw_residuals
 from prefect_ensemble.analysis.scoring.comparison import compare
 from prefect_ensemble.analysis.scoring.likelihood import Term, open_terms
+from prefect_ensemble.analysis.scoring.residuals import Residuals
 from prefect_ensemble.analysis.scoring.traces import times_of
 from prefect_ensemble.analysis.search.posterior.inference import Inference
 from prefect_ensemble.analysis.search.posterior.result import PosteriorResult
@@ -27,9 +33,10 @@ from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.derived import read_derived
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import Place
+from prefect_ensemble.store.posterior import LOG_LIKELIHOOD
 from prefect_ensemble.store.table import read_members
 from prefect_ensemble.study.members import Columns
-from prefect_ensemble.study.observations.matched import evenly
+from prefect_ensemble.study.observations.matched import Positions, evenly
 from prefect_ensemble.study.study import Study
 
 if TYPE_CHECKING:
@@ -45,6 +52,9 @@ _BINS = 30
 _PRIOR_DRAWS = 30_000
 """With only as many as there are members, a flat prior would look ragged."""
 _PRIOR_COLOUR = "#999999"
+_WIDE_RATIO = 10
+_NARROW = 0.2
+"""A posterior that takes less than this share of its prior's width is shown alone."""
 
 
 def add_pictures(
@@ -57,30 +67,40 @@ def add_pictures(
         stored = {name: each.values for name, each in read_derived(place, catalog).items()}
         stored |= read_members(place, catalog).columns
         draws = {name: stored[name] for name in result.parameters}
-        pictures = {"marginals": _marginals(inference.prior(_PRIOR_DRAWS), draws)}
-        if len(draws) > 1:
-            pictures["pairs"] = _pairs(draws)
-        pictures["predictive"] = _predictive(_fits(inference.study, place, catalog), draws)
+        members = np.flatnonzero(np.isfinite(stored[LOG_LIKELIHOOD]))
+        singles = {name: each[members] for name, each in draws.items() if each.ndim == 1}
+        logarithmic, pictures = logarithmic_ranges(inference.study), {}
+        if singles:
+            pictures["marginals"] = _marginals(inference.prior(_PRIOR_DRAWS), singles, logarithmic)
+        if len(singles) > 1:
+            pictures["pairs"] = _pairs(singles, logarithmic)
+        if arrays := [name for name in varied_arrays(catalog) if name in draws]:
+            pictures["fields"] = to_png(draw_fields(place, catalog, arrays, members))
+        fits = _fits(inference.study, place, catalog)
+        pictures["predictive"] = _predictive(fits, members, singles)
+        terms = [each for each in open_terms(inference.study, place, catalog) if not each.own]
+        if found := [Residuals.of(term, members, draws) for term in terms[:MOST_FITS]]:
+            pictures["residuals"] = to_png(draw_residuals(found))
         places = {kind: beside(place, f"{kind}.png") for kind in pictures}
         for kind, target in places.items():
             target.volume.put(target.name, pictures[kind], writer.grant)
     return replace(result, pictures={k: each.location for k, each in places.items()}), pictures
 
 
-def _marginals(prior: Columns, draws: Columns) -> bytes:
+def _marginals(prior: Columns, draws: Columns, logarithmic: set[str]) -> bytes:
     names = list(draws)[:MOST_MARGINALS]
     columns, rows = min(len(names), _COLUMNS), -(-len(names) // _COLUMNS)
     figure = new_figure(3 * columns + 0.5, 2.4 * rows + 0.4)
     for cell, name in enumerate(names, 1):
         axes = figure.add_subplot(rows, columns, cell)
-        _draw_marginal(axes, draws[name], prior[name])
+        _draw_marginal(axes, draws[name], prior[name], is_log=name in logarithmic)
         axes.set(xlabel=literal(name), yticks=[])
     handles, labels = figure.axes[0].get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside upper center", ncols=2, frameon=False)
     return to_png(figure)
 
 
-def _draw_marginal(axes: "Axes", draws: NDArray[Any], prior: NDArray[Any]) -> None:
+def _draw_marginal(axes: "Axes", draws: NDArray[Any], prior: NDArray[Any], *, is_log: bool) -> None:
     series = (prior, _PRIOR_COLOUR, "prior"), (draws, COLOUR, "posterior")
     if (
         len(options := np.unique(np.r_[prior, draws])) <= _BINS // 2
@@ -92,19 +112,33 @@ def _draw_marginal(axes: "Axes", draws: NDArray[Any], prior: NDArray[Any]) -> No
         axes.set_xticks(np.arange(len(options)), list(map(literal, options)))
         return
     low, high = np.quantile(prior, [0.01, 0.99])
-    is_log = min(prior.min(), draws.min()) > 0 and high > 20 * np.median(prior) - 19 * low
+    is_log |= min(prior.min(), draws.min()) > 0 and high > 20 * np.median(prior) - 19 * low
+    own = np.quantile(draws, [0.002, 0.998])
     for values, colour, label in series:
         inner = np.log(values) if is_log else values
-        counts, edges = np.histogram(inner, _BINS, tuple(np.quantile(inner, [0.002, 0.998])))
+        # The prior reaches as far as the posterior does, which may lie at its very edge.
+        ends = np.quantile(values, [0.002, 0.998]), own
+        span = np.array([np.min(ends), np.max(ends)])
+        bins = min(_BINS, int(1.5 * len(values) ** 0.5))
+        counts, edges = np.histogram(inner, bins, tuple(np.log(span) if is_log else span))
         # Each to its own height: on one scale a wide prior would be a flat line.
         edges = np.exp(edges) if is_log else edges
         # The outline shows a peak that is narrower than a pixel.
         heights = counts / counts.max()
         axes.stairs(heights, edges, fill=True, fc=colour, ec=colour, lw=0.8, alpha=0.7, label=label)
-    axes.set_xscale("log" if is_log else "linear")
+    spans = np.array([own, [low, high]])
+    own_width, prior_width = np.ptp(np.log(spans) if is_log else spans, axis=1)
+    if 0 < own_width < _NARROW * prior_width:
+        margins = np.array([-0.3, 0.3]) * own_width
+        axes.set_xlim(own * np.exp(margins) if is_log else own + margins)
+        axes.set_title(f"98% of the prior: {low:.3g} to {high:.3g}", fontsize="small", loc="left")
+    if is_log:
+        spread_logarithmically(axes, "x")
+    else:
+        axes.locator_params("x", nbins=4)
 
 
-def _pairs(draws: Columns) -> bytes:
+def _pairs(draws: Columns, logarithmic: set[str]) -> bytes:
     names = list(draws)[:MOST_PAIRED]
     shown = {
         name: column if column.dtype.kind in "iuf" else np.array(list(map(literal, column)))
@@ -120,6 +154,9 @@ def _pairs(draws: Columns) -> bytes:
             continue
         axes.plot(shown[x][some], shown[y][some], "o", color=COLOUR, ms=3, alpha=0.3, mew=0)
         axes.set(xlabel=literal(x), ylabel=literal(y))
+        for axis, name in (("x", x), ("y", y)):
+            if name in logarithmic:
+                spread_logarithmically(axes, axis)
         axes.label_outer()
     return to_png(figure)
 
@@ -141,48 +178,43 @@ def _fits(study: Study, place: Place, catalog: Catalog) -> list[tuple[str, Term]
     return fits[:MOST_FITS]
 
 
-def _predictive(fits: list[tuple[str, Term]], draws: Columns) -> bytes:
-    figure = new_figure(9, 3.4 * len(fits))
+def _predictive(fits: list[tuple[str, Term]], members: Positions, draws: Columns) -> bytes:
+    figure, some = new_figure(9, 3.4 * len(fits)), evenly(len(members), _MOST_MEMBERS)
+    draws = {name: column[some] for name, column in draws.items()}
     for row, (title, term) in enumerate(fits, 1):
-        _draw_predictive(figure.add_subplot(len(fits), 1, row), title, term, draws)
+        _draw_predictive(figure.add_subplot(len(fits), 1, row), title, term, members[some], draws)
     return to_png(figure)
 
 
-def _draw_predictive(axes: "Axes", title: str, term: Term, draws: Columns) -> None:
-    """The model at the observations, and what might have been observed: the model with errors."""
+def _draw_predictive(
+    axes: "Axes", title: str, term: Term, members: Positions, draws: Columns
+) -> None:
+    """Draw the model at the observations, and what might have been observed: it with errors."""
     observations = term.comparison.observations.thinned(_MOST_OBSERVATIONS)
-    comparison = replace(term.comparison, observations=observations)
-    output, everywhere = comparison.output, slice(None)
-    members = evenly(output.catalog.members, _MOST_MEMBERS)
-    values = observations.source.read(everywhere)
-    present = ~np.isnan(values)
-    simulated = np.block(
-        [
-            [
-                comparison.simulated_at(block, rows)[:, present[rows]]
-                for rows in output.windows(observations.snapshots)
-            ]
-            for block in output.by_block(members)
-        ]
-    )
-    scale = replace(term, comparison=comparison).scale(everywhere, draws, members)
-    if scale is not None:
-        scale = scale[present] if observations.scales else scale[:, 0]
-    possible = term.error.draw(simulated, np.random.default_rng(0), scale)
-    low, high = quantiles(possible, [0.05, 0.95])
-    observed, is_series = values[present], observations.points == 1 < len(observations.steps)
+    term = replace(term, comparison=replace(term.comparison, observations=observations))
+    output, observed = term.comparison.output, term.observed
+    simulated = term.comparison.at_observations(members)
     x, x_label = np.arange(len(observed)), "observation"
-    if is_series:
+    if observations.points == 1 < len(observations.steps):
         x, x_label = times_of(output.catalog.clock, output.steps[observations.snapshots])
-    label = "with errors, 90%"
+    if term.can_draw(draws):
+        low, high = quantiles(term.draw(simulated, draws, np.random.default_rng(0)), [0.05, 0.95])
+        style: Any = {"color": _PRIOR_COLOUR, "alpha": 0.4, "label": "with errors, 90%"}
+        if len(x) > 1:
+            axes.fill_between(x, low, high, lw=0, **style)
+        else:
+            axes.vlines(x, low, high, lw=20, **style)
+        inside = np.mean((low <= observed) & (observed <= high))
+        title += f": {inside:.0%} of the observations lie in the grey band"
     if len(x) > 1:
-        axes.fill_between(x, low, high, color=_PRIOR_COLOUR, alpha=0.3, lw=0, label=label)
         draw_bands(axes, x, simulated)
     else:
-        axes.vlines(x, low, high, color=_PRIOR_COLOUR, alpha=0.5, lw=20, label=label)
-    axes.plot(x, observed, "o", color="black", ms=1.5 if len(x) > 100 else 5, label="observed")
-    inside = np.mean((low <= observed) & (observed <= high))
-    title += f": {inside:.0%} of the observations lie in the grey band"
+        axes.plot(x.repeat(len(simulated)), simulated, "_", color=COLOUR, ms=20)
+    draw_observed(axes, x, observed)
+    # Errors that are a share of the value make a band of even width on this scale.
+    if term.error.kind == "lognormal" and observed.max() > _WIDE_RATIO * observed.min() > 0:
+        axes.set_yscale("log")
+        axes.set_ylim(bottom=max(axes.get_ylim()[0], observed.min() / _WIDE_RATIO))
     axes.set_title(literal(title), loc="left")
     axes.set_ylabel(literal(with_units(output.name, output.array.attributes.get("units"))))
     label_x(axes, x, x_label)

@@ -12,10 +12,13 @@ from prefect_ensemble.analysis.plots.parts import (
     FEWEST_FOR_BANDS,
     curves_of,
     draw_bands,
+    draw_observed,
     label_x,
     legend_beside,
     literal,
+    logarithmic_ranges,
     new_figure,
+    spread_logarithmically,
     to_png,
 )
 from prefect_ensemble.analysis.plots.thinning import at_extremes
@@ -88,7 +91,15 @@ def update_picture(
         else:
             members = read_members(place, catalog)
             fits = _fits(place, study, members.take([best]), runner)
-            figure = _draw(fits, catalog, members, objective, scores[str(objective)], best)
+            figure = _draw(
+                fits,
+                catalog,
+                members,
+                objective,
+                scores[str(objective)],
+                best,
+                logarithmic_ranges(study),
+            )
         png = to_png(figure, comment=key)
         target.volume.put(target.name, png, writer.grant)
     return png
@@ -146,6 +157,7 @@ def _draw(
     objective: ScoreName,
     scores: Derived,
     best: int,
+    logarithmic: set[str],
 ) -> "Figure":
     columns = {
         name: column.astype(str) if column.dtype.kind == "O" else column
@@ -164,6 +176,8 @@ def _draw(
         for cell, name in enumerate(names[first : first + _COLUMNS]):
             axes = figure.add_subplot(cells[cell])
             _draw_scores(axes, columns[name], scores.values, goal, best)
+            if name in logarithmic and columns[name].min() > 0:
+                spread_logarithmically(axes, "x")
             units = catalog.arrays[catalog.columns[name]].attributes.get("units")
             axes.set_xlabel(literal(with_units(name, units)))
             axes.set_ylabel("" if cell else literal(f"{objective.metric} on {objective.set}"))
@@ -181,8 +195,7 @@ def _draw_fit(axes: "Axes", fit: _Fit) -> None:
         style = "-" if len(trace.x) > 1 else "*"
         width = 1 if is_dense else 1.8
         axes.plot(trace.x, best, style, color=_BEST_COLOUR, lw=width, label="best member")
-    size = 1.2 if is_dense else 5
-    axes.plot(trace.observed_x, trace.observed, "o", color="black", ms=size, label="observed")
+    draw_observed(axes, trace.observed_x, trace.observed)
     axes.set_title(literal(fit.title), loc="left")
     axes.set_ylabel(literal(fit.y_label))
     label_x(axes, trace.x, trace.x_label)

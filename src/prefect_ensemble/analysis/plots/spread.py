@@ -24,7 +24,7 @@ MOST_PANELS = 12
 _STYLES = ("-", "--", ":", "-.")
 
 
-def draw_spread(spread: Spread, by: str | None) -> "Figure":
+def draw_spread(spread: Spread, by: str | None, *, is_log: bool = False) -> "Figure":
     dataset = spread.dataset()
     panels: list[tuple[str, xr.DataArray]] = []
     for name in spread.variables:
@@ -41,6 +41,8 @@ def draw_spread(spread: Spread, by: str | None) -> "Figure":
     for row, (name, array) in enumerate(panels, 1):
         axes = figure.add_subplot(len(panels), 1, row)
         _draw(axes, name, array.compute(scheduler="synchronous"), by)
+        if is_log and "quantile" in array.dims:
+            axes.set_yscale("log")
     return figure
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.scoring.comparison import Comparison
+from prefect_ensemble.analysis.scoring.likelihood import Term
 from prefect_ensemble.store.reader import OutputReader
 from prefect_ensemble.study.observations.errors import ErrorModel
 from prefect_ensemble.study.observations.matched import Floats, Positions
@@ -81,9 +82,6 @@ def verify(
     if output.name != comparison.variable:
         updated = OutputReader(output.place, output.catalog, comparison.variable)
         analysis = read(replace(comparison, output=updated))
-    if error and (observations.scales or not isinstance(error.scale, str)):
-        scales = observations.scales.read(slice(None))[is_present] if observations.scales else None
-        is_sound = np.isfinite(forecast)
-        possible = np.where(is_sound & ((forecast > 0) | (error.kind == "normal")), forecast, 0)
-        predicted = np.where(is_sound, error.draw(possible, rng, scales), np.nan)
+    if error and (term := Term(comparison, error)).can_draw(()):
+        predicted = term.draw(forecast, {}, rng)
     return Verification(comparison, observed[is_present], forecast, analysis, predicted)

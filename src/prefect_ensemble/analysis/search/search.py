@@ -10,7 +10,7 @@ import numpy as np
 
 from prefect_ensemble.analysis.designs import beside, model_parameters, search_place, search_space
 from prefect_ensemble.analysis.runner import AnalysisRunner
-from prefect_ensemble.analysis.scoring.likelihood import sets_with_errors
+from prefect_ensemble.analysis.scoring.likelihood import describe_errors, sets_with_errors
 from prefect_ensemble.analysis.search.driver import Driver
 from prefect_ensemble.analysis.search.evaluator import Evaluator
 from prefect_ensemble.analysis.search.journal import Header, Journal, read_header
@@ -20,7 +20,7 @@ from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.digests import digest
 from prefect_ensemble.methods.protocol import Problem
 from prefect_ensemble.model.composition import RESERVED_NAMES
-from prefect_ensemble.model.variables import Variable
+from prefect_ensemble.model.values import cast_column
 from prefect_ensemble.store.lease import Lease, refuse_if_in_use
 from prefect_ensemble.study import searches
 from prefect_ensemble.study.experiment import Experiment
@@ -33,7 +33,6 @@ from prefect_ensemble.study.validation_check import observations_of
 MODEL = "the model or its inputs"
 MOST_VALUES = 2**27
 """How many values at the observations a method may hold, in all its rounds."""
-_SCALE = Variable("param", type=float, bounds={"gt": 0})
 _TRIAL_CASES = 4
 
 Result = TypeVar("Result", bound=SearchResult, covariant=True)
@@ -66,12 +65,21 @@ class Search(ABC, Generic[Result]):
         """The names in the errors of some sets may have ranges too, beside the parameters."""
         self.study, self._ranged = study, spec
         self._overwrite, self._accept_change = overwrite, accept_change
-        self._in_errors = {n for each in with_errors if each.error for n in each.error.names}
+        self._with_errors = with_errors = list(with_errors)
+        self._in_errors = {
+            name: variable
+            for each in with_errors
+            for name, variable in (each.error.names if each.error else {}).items()
+        }
         with under(study.file):
             self._parameters = model_parameters(study)
-            self._scales = sorted(self._in_errors & spec.ranges.keys() - self._parameters.keys())
+            self._scales = sorted(
+                self._in_errors.keys() & spec.ranges.keys() - self._parameters.keys()
+            )
             with under(self.section):
-                known = dict.fromkeys(self._scales, _SCALE) | dict(self._parameters)
+                known = {name: self._in_errors[name] for name in self._scales} | dict(
+                    self._parameters
+                )
                 self._space = search_space(study, spec, known)
                 points = self._space.random(_TRIAL_CASES, self._generator(0))
         self.trial_cases = self._space.cases(points)
@@ -117,10 +125,17 @@ class Search(ABC, Generic[Result]):
         taken = {*RESERVED_NAMES, *experiment.model.variables, *experiment.outputs.schedules}
         for name in taken.intersection(self._scales):
             raise InputError(f"the store would need the name '{name}' twice. Rename one of them.")
-        ends = self._space.cases(np.array([[0.0], [1.0]]).repeat(self._space.dimensions, axis=1))
-        for name in self._in_errors & cases.keys():
-            if ends[name].dtype.kind not in "iuf" or ends[name].ndim > 1 or (ends[name] < 0).any():
-                raise InputError(f"'{name}' is the scale of an error. Give it a prior above 0.")
+        for spec in self._with_errors:
+            unknown = spec.error.names.keys() - cases.keys() if spec.error else set()
+            for name in unknown - {self.study.scale_column(spec)}:
+                raise InputError(
+                    f"the error of '{spec.name}' names '{name}', which has no range here.",
+                    remedy="Add it to ranges, or write a number in its place.",
+                )
+        ends = np.array([[1e-12], [1 - 1e-12]]).repeat(self._space.dimensions, axis=1)
+        for name in self._in_errors.keys() & cases.keys():
+            with under("as part of an error"):
+                cast_column(name, self._in_errors[name], self._space.values(name, ends))
 
     def _scratch(self, name: str, replicates: int, *, grows: bool = False) -> Evaluator:
         """Make an evaluator for a store in the journal's folder, with few outputs."""
@@ -166,7 +181,7 @@ class Search(ABC, Generic[Result]):
             "the seed": self.study.seed,
             "the clock": (clock.describe(0), digest(clock.positions(range(clock.steps + 1)))),
             "the priors": self._ranged.describe_ranges(),
-            "the errors": [spec.error.describe(self.study.folder) for spec in sets if spec.error],
+            "the errors": [describe_errors(spec, self.study.folder) for spec in sets if spec.error],
             "the compared outputs": [
                 (saved_as[name], name in outputs.statistics and outputs.schedules.get(dim or ""))
                 for spec in sets
@@ -207,7 +222,11 @@ class Search(ABC, Generic[Result]):
 
     def _outcome(self, driver: Driver, computed_before: int) -> dict[str, Any]:
         """Give the fields that every result has, apart from its members and warnings."""
-        declared = {name: self._parameters.get(name, _SCALE).units for name in self._space.names}
+        declared = {
+            name: each.units
+            for name, each in self._parameters.items()
+            if name in self._ranged.ranges
+        }
         return {
             "store": self.place.location,
             "method": self.method,

@@ -11,6 +11,8 @@ _CAPTIONS = {
     "indices": "How much each parameter matters, with confidence intervals.",
     "marginals": "Each parameter's posterior against its prior.",
     "pairs": "The parameters in pairs. A slanted cloud means that one can make up for the other.",
+    "fields": "The mean and the spread of each array parameter.",
+    "residuals": "The residuals, which show no pattern if the errors are as declared.",
     "predictive": "The predictions over the observations. The grey band includes their error.",
 }
 

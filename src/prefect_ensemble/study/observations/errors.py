@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -10,65 +9,120 @@ from pydantic import model_validator
 
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.io.numbers import as_number
+from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.study.observations.matched import Floats
 from prefect_ensemble.study.section import Section
 
-Kind = Literal["normal", "lognormal", "poisson", "negative_binomial"]
+Kind = Literal["normal", "lognormal", "poisson", "negative_binomial", "own"]
+Form = Literal["own", "counts", "relative", "ar1", "estimated"]
+Setting = Floats | float | None
+"""The value of a name in an error. None stands for the number that the study gives."""
+
 KINDS_OF_ERROR = {
     "normal": "The observation is normal, with the mean m and the standard deviation s.",
     "lognormal": "It is above 0, with the median m. Its logarithm has the standard deviation s.",
     "poisson": "It is a count with the mean m. There is no scale, so write `error: poisson`.",
     "negative_binomial": "It is a count with the mean m and the variance m + s m².",
 }
+FORMS_OF_ERROR = {
+    "relative": "Beside `normal`, a share r of the simulated value: the deviation is s + r |m|.",
+    "ar1": "Beside `normal` or `lognormal`, the correlation of errors that lie one interval of the "
+    "observations apart. Over a gap of n intervals it is that to the power n.",
+}
+_LARGEST_COUNT = 1e15
+_ESTIMABLE = {
+    "scale": Variable("param", type=float, bounds={"gt": 0}),
+    "relative": Variable("param", type=float, bounds={"ge": 0}),
+    "ar1": Variable("param", type=float, bounds={"gt": -1, "lt": 1}),
+}
 
 
 class ErrorModel(Section):
     """How an observation scatters about the simulated value m, as in `error: {normal: 2.0}`.
 
-    The scale s is a number, a name in `posterior.ranges`, which is then estimated too, or else a
-    column of the observations' file. Errors are independent of each other.
+    The scale s is a number, a name in the search's `ranges`, which is then estimated too, or else a
+    column of the observations' file. `relative` and `ar1` are numbers or names in `ranges`. In
+    place of all this, `file.py:name` is a function of the simulated and the observed values that
+    returns their log likelihood.
     """
 
     kind: Kind
     scale: float | str | None = None
     """A number, or the name of a column or of a prior."""
+    relative: float | str | None = None
+    ar1: float | str | None = None
+    function: Any = None
+    """The user's own likelihood, or where to find it."""
 
     @model_validator(mode="before")
     @classmethod
     def _as_written(cls, given: Any) -> Any:
+        if callable(given) or (isinstance(given, str) and ":" in given):
+            return {"kind": "own", "function": given}
         if isinstance(given, str):
             given = {given: None}
         if not isinstance(given, dict) or "kind" in given:
             return given
-        if len(given) != 1:
-            raise ValueError("give one kind with its scale, as in {normal: 2.0}.")
-        [(kind, scale)] = given.items()
-        if kind not in KINDS_OF_ERROR:
-            raise ValueError(f"there is no kind of error '{kind}'. {suggest(kind, KINDS_OF_ERROR)}")
-        if not isinstance(scale, str | None) and as_number(scale) is None:
-            raise ValueError(f"the scale is one number or a name, not {scale!r:.60}.")
-        return {"kind": kind, "scale": scale if as_number(scale) is None else as_number(scale)}
+        kinds = [key for key in given if key not in FORMS_OF_ERROR]
+        for key in (each for each in kinds if each not in KINDS_OF_ERROR):
+            hint = suggest(key, KINDS_OF_ERROR | (FORMS_OF_ERROR if len(kinds) > 1 else {}))
+            raise ValueError(f"there is no kind of error '{key}'. {hint}")
+        if len(kinds) != 1:
+            raise ValueError(
+                "give one kind with its scale, as in {normal: 2.0} or {normal: 0, relative: 0.1}."
+            )
+        keys = {"scale" if key in kinds else key: value for key, value in given.items()}
+        return {"kind": kinds[0]} | {key: _number_or_name(key, each) for key, each in keys.items()}
 
     @model_validator(mode="after")
-    def _usable_scale(self) -> Self:
+    def _usable(self) -> Self:
         if self.kind == "poisson" and self.scale is not None:
             raise ValueError(
                 "poisson has no scale. Write error: poisson, or use negative_binomial."
             )
-        if self.kind != "poisson" and self.scale is None:
+        if self.kind not in ("poisson", "own") and self.scale is None:
             raise ValueError(f"{self.kind} needs a scale, as in {{{self.kind}: 0.2}}.")
-        if isinstance(self.scale, float) and not 0 < self.scale < math.inf:
+        if (self.kind == "own") != (callable(self.function) or isinstance(self.function, str)):
+            raise ValueError("write a likelihood of your own as error: file.py:function.")
+        if self.relative is not None and self.kind != "normal":
+            raise ValueError("relative goes with normal alone. Remove it, or use normal.")
+        if self.ar1 is not None and not self.is_normal:
+            raise ValueError("ar1 goes with normal or lognormal. Remove it, or use one of those.")
+        is_all_relative = self.scale == 0 and self.relative
+        if isinstance(self.scale, float) and not (0 < self.scale < math.inf or is_all_relative):
             raise ValueError(f"the scale must be more than 0, not {self.scale:g}.")
+        if isinstance(self.relative, float) and not 0 <= self.relative < math.inf:
+            raise ValueError(f"relative must be 0 or more, not {self.relative:g}.")
+        if isinstance(self.ar1, float) and not -1 < self.ar1 < 1:
+            raise ValueError(f"ar1 is a correlation, above -1 and below 1, not {self.ar1:g}.")
         return self
 
     @property
-    def names(self) -> list[str]:
-        """The names that it uses, each of which is that of a range or of a column."""
-        return [self.scale] if isinstance(self.scale, str) else []
+    def is_normal(self) -> bool:
+        """Whether the errors, or those of the logarithms, are normal."""
+        return self.kind in ("normal", "lognormal")
 
-    def describe(self, folder: Path) -> tuple[object, ...]:
-        """Give all that decides the likelihood. A search's journal records a digest of this."""
-        return self.kind, self.scale
+    @property
+    def names(self) -> dict[str, Variable]:
+        """The names that it uses, of ranges or of a column, with the values that each may take."""
+        given = {key: getattr(self, key) for key in _ESTIMABLE}
+        return {name: _ESTIMABLE[key] for key, name in given.items() if isinstance(name, str)}
+
+    def describe(self) -> tuple[object, ...]:
+        """Give the settings that decide the likelihood. A search's journal has a digest of them."""
+        forms = [(key, getattr(self, key)) for key in FORMS_OF_ERROR if getattr(self, key)]
+        return self.kind, self.scale, *forms
+
+    def forms(self, estimated: Collection[str] = ()) -> dict[Form, str]:
+        """Name what it has beyond independent normal errors of a known size, for a refusal."""
+        has: dict[Form, tuple[object, str]] = {
+            "own": (self.kind == "own", "a likelihood of your own"),
+            "counts": (not self.is_normal and self.kind != "own", f"{self.kind} errors"),
+            "relative": (self.relative, "relative errors"),
+            "ar1": (self.ar1, "errors with ar1"),
+            "estimated": (self.names.keys() & {*estimated}, "errors whose settings have a range"),
+        }
+        return {form: words for form, (is_used, words) in has.items() if is_used}
 
     def column(self, estimated: Collection[str] = ()) -> str | None:
         """The column that holds the scale, unless that is a number or one of the `estimated`."""
@@ -98,16 +152,16 @@ class ErrorModel(Section):
 
     @np.errstate(all="ignore")
     def log_likelihood(
-        self, observed: Floats, simulated: Floats, scale: Floats | float | None = None
+        self, observed: Floats, simulated: Floats, scale: Setting = None, relative: Setting = None
     ) -> Floats:
-        """The log-density of each observation. The arguments broadcast against each other.
+        """The log-density of each observation alone. The arguments broadcast against each other.
 
-        `scale` is needed where the study gives a name. A missing observation gives 0. A simulated
-        value that is NaN, or that could not lead to the observation, gives minus infinity.
+        A missing observation gives 0. A simulated value that is NaN, or that could not lead to the
+        observation, gives minus infinity.
         """
         from scipy.special import betaln, gammaln, xlogy
 
-        y, m, s = observed, simulated, self._scale(scale)
+        y, m, s = observed, simulated, self._scale(scale, simulated, relative)
         if self.kind == "normal":
             density = _log_normal(y - m, s)
         elif self.kind == "lognormal":
@@ -122,27 +176,66 @@ class ErrorModel(Section):
             )
         return np.where(np.isnan(y), 0.0, np.where(np.isnan(density), -np.inf, density))
 
-    def draw(
-        self, simulated: Floats, rng: np.random.Generator, scale: Floats | float | None = None
+    @np.errstate(all="ignore")
+    def standardized(
+        self, observed: Floats, simulated: Floats, scale: Setting = None, relative: Setting = None
     ) -> Floats:
-        """Observations that these simulated values, which must be possible, might lead to."""
-        m, s = simulated, self._scale(scale)
-        if self.kind == "normal":
-            return np.asarray(rng.normal(m, s))
+        """Give each observation's distance from the model, in standard deviations of its error."""
+        y, m, s = observed, simulated, self._scale(scale, simulated, relative)
         if self.kind == "lognormal":
-            return np.asarray(m * np.exp(s * rng.standard_normal(m.shape)))
-        return np.asarray(
-            rng.poisson(m if self.kind == "poisson" else rng.gamma(1 / s, s * m)), float
-        )
+            return np.asarray((np.log(y) - np.log(m)) / s)
+        variance = m if self.kind == "poisson" else m + s * m**2
+        deviation = s if self.kind == "normal" else np.sqrt(variance)
+        return np.where(y == m, 0, (y - m) / deviation)
+
+    def draw(
+        self,
+        simulated: Floats,
+        rng: np.random.Generator,
+        scale: Setting = None,
+        relative: Setting = None,
+    ) -> Floats:
+        """Draw an observation that each simulated value might lead to. NaN stays NaN.
+
+        The draws are independent, so with `ar1` they are right only one by one.
+        """
+        is_sound = np.isfinite(simulated)
+        m = np.where(is_sound & ((simulated > 0) | (self.kind == "normal")), simulated, 0)
+        s = self._scale(scale, m, relative)
+        if self.kind == "normal":
+            drawn = rng.normal(m, s)
+        elif self.kind == "lognormal":
+            drawn = m * np.exp(s * rng.standard_normal(m.shape))
+        else:
+            mean = m if self.kind == "poisson" else rng.gamma(1 / s, s * m)
+            drawn = np.where(
+                mean < _LARGEST_COUNT, rng.poisson(mean.clip(max=_LARGEST_COUNT)), mean
+            )
+        return np.where(is_sound, drawn, np.nan)
 
     def deviation(self, simulated: Floats, scale: Floats) -> Floats:
         """Roughly how far observations scatter."""
-        if self.kind in ("normal", "lognormal"):
-            return scale * (np.abs(simulated) if self.kind == "lognormal" else 1)
+        if self.kind == "normal":
+            return self._scale(scale, simulated, None)
+        if self.kind == "lognormal":
+            return scale * np.abs(simulated)
         return np.sqrt(np.maximum(simulated + scale * simulated**2, 1))
 
-    def _scale(self, given: Floats | float | None) -> Floats:
-        return np.asarray(self.scale if given is None else given, float)
+    def _scale(self, given: Setting, simulated: Floats, relative: Setting) -> Floats:
+        scale = np.asarray(self.scale if given is None else given, float)
+        if not self.relative:
+            return scale
+        share = np.asarray(self.relative if relative is None else relative, float)
+        return np.asarray(scale + share * np.abs(simulated))
+
+
+def _number_or_name(key: str, given: Any) -> float | str | None:
+    if (number := as_number(given)) is not None:
+        return number
+    if isinstance(given, str) or (given is None and key == "scale"):
+        return given
+    name = "the scale" if key == "scale" else key
+    raise ValueError(f"{name} is one number or a name, not {given!r:.60}.")
 
 
 def _log_normal(distance: Floats, deviation: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""Metrics that users write: finding them, telling when they change, and sending them away."""
+"""Metrics and likelihoods that users write: finding them, and telling when they change."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from prefect_ensemble.model.code import Code, collect
 from prefect_ensemble.model.failures import user_traceback
 from prefect_ensemble.model.user_functions import import_function
 from prefect_ensemble.study.observations.sections import Metric, ValidationSet, metric_name
+from prefect_ensemble.study.section import under
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,8 @@ class OwnMetric:
             return float(self.function(simulated.copy(), observed.copy()))
         except Exception as error:
             raise EnsembleError(
-                f"The metric {self.name}(simulated, observed) must return one number. Mend it and "
-                f"run again; finished members are kept.\n{user_traceback(error)}"
+                f"The function {self.name}(simulated, observed) must return one number. Mend it "
+                f"and run again; finished members are kept.\n{user_traceback(error)}"
             ) from None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -53,6 +54,12 @@ def _restore(name: str, known_digest: str, code: Code, function: bytes) -> OwnMe
 
 def load_own_metrics(spec: ValidationSet, folder: Path) -> list[OwnMetric]:
     return [_load(metric, folder) for metric in spec.metrics if callable(metric) or ":" in metric]
+
+
+def load_likelihood(spec: ValidationSet, folder: Path) -> OwnMetric | None:
+    """Load the function that a set's `error` names, if it names one."""
+    with under("error"):
+        return _load(spec.error.function, folder) if spec.error and spec.error.function else None
 
 
 def _load(metric: Metric, folder: Path) -> OwnMetric:

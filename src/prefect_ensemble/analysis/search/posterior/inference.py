@@ -9,7 +9,8 @@ from functools import partial
 import numpy as np
 
 from prefect_ensemble.analysis.runner import AnalysisRunner
-from prefect_ensemble.analysis.scoring.likelihood import sets_with_errors
+from prefect_ensemble.analysis.scoring.likelihood import open_terms, sets_with_errors
+from prefect_ensemble.analysis.scoring.residuals import Residuals
 from prefect_ensemble.analysis.scoring.scores import update_scores
 from prefect_ensemble.analysis.search.choice import fewest_runs, require_budget
 from prefect_ensemble.analysis.search.driver import ArrayFit, Driver
@@ -72,6 +73,7 @@ class Inference(Search[PosteriorResult]):
                 raise InputError(
                     f"the store would need the name '{LOG_LIKELIHOOD}' twice. Rename one of them."
                 )
+            self._check_forms()
             self._plan_runs()
         members = self._spec.members or (None if self._method.needs_values else smc.MEMBERS)
         more: dict[str, object] = {"the number of members": members}
@@ -94,6 +96,16 @@ class Inference(Search[PosteriorResult]):
         points = self._generator(2).random((tries, space.dimensions))
         allowed = points[space.allows(points)]
         return space.cases(np.r_[space.random(min(tries, 100), self._generator(0)), allowed])
+
+    def _check_forms(self) -> None:
+        for spec in self._sets if self._method.needs_fixed_errors else ():
+            forms = spec.error.forms(self._spec.ranges) if spec.error else {}
+            for words in (words for form, words in forms.items() if form != "ar1"):
+                raise InputError(
+                    f"the {self.method} cannot take {words}, as in the set '{spec.name}'.",
+                    remedy="Give it normal or lognormal errors whose scale is a number or a "
+                    "column, or use method: emulator or smc.",
+                )
 
     def _plan_runs(self) -> None:
         spec = self._spec
@@ -266,6 +278,9 @@ class Inference(Search[PosteriorResult]):
             )
         drawn = {name: cases[name][ok] for name in self._spec.ranges}
         distinct = int((earlier_copies(keys_of(drawn, int(ok.sum()))) == 0).sum())
+        possible = np.flatnonzero(np.isfinite(likelihood))
+        for term in open_terms(self.study, self.place, read_catalog(self.place)):
+            warnings += Residuals.of(term, possible, cases).warnings()
         return PosteriorResult(
             **self._outcome(driver, computed_before),
             members=int(ok.sum()),
