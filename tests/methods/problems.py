@@ -43,7 +43,9 @@ def search(method, answer, seed=0, **problem):
         rounds.append(answer(points))
         return rounds[-1]
 
-    return rounds, solve(method(Problem(**problem), np.random.default_rng(seed)), recorded)
+    return rounds, solve(
+        method(Problem(seed=seed, **problem), np.random.default_rng(seed)), recorded
+    )
 
 
 def fitted(method, fit, seed=0, **problem):

@@ -8,7 +8,9 @@ the t-preconditioned Crank-Nicolson one (Karamanis and Seljak 2024): an independ
 Student t that is fitted to the particles, shortened where too few such draws are accepted.
 """
 
+import logging
 import math
+from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -17,6 +19,7 @@ from scipy.optimize import brentq
 from scipy.special import logsumexp, ndtr, ndtri
 
 from prefect_ensemble.errors import EnsembleError
+from prefect_ensemble.methods.evidence import Evidence, Proposals, weigh_evidence
 from prefect_ensemble.methods.protocol import Answers, Floats, Problem, Report, Round, Rounds
 
 MEMBERS = 1000
@@ -34,6 +37,10 @@ _CORRELATION, _LAST_CORRELATION = 0.3, 0.05
 _FEWEST_ROUNDS = 10
 _MEMBERS_PER_PARAMETER = 10
 _FAR_DEVIATIONS = 5
+_WEIGHED_ROUNDS = 10
+_VALUES_AT_ONCE, _ENOUGH_PASSED = 2**18, 1000
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -61,13 +68,27 @@ def smc(problem: Problem, rng: np.random.Generator) -> Rounds:
     sampler = Sampler(first, rng)
     yield from sampler.run()
     yield Round(sampler.points, is_final=True, expected=-sampler.log_likelihood[:, None])
+    warnings = list(_warnings(sampler, problem.names))
+    if (evidence := sampler.evidence(*_allowed_share(problem, rng))) is None:
+        logger.info("The evidence could not be estimated with a known error. Raise members for it.")
     return Report(
         converged=True,
-        warnings=list(_warnings(sampler, problem.names)),
-        log_evidence=sampler.log_evidence,
-        log_evidence_error=sampler.log_evidence_error,
+        warnings=warnings,
+        log_evidence=evidence.log if evidence else None,
+        log_evidence_error=evidence.error if evidence else None,
         stages=sampler.stages,
     )
+
+
+def _allowed_share(problem: Problem, rng: np.random.Generator) -> tuple[float, float]:
+    """Estimate the share of the priors that meets the constraints, and its relative error."""
+    size, passed, drawn = max(_VALUES_AT_ONCE // problem.dimensions, 1), 0, 0
+    if not problem.is_constrained:
+        return 1.0, 0.0
+    while passed < _ENOUGH_PASSED:
+        passed += int(problem.allows(rng.random((size, problem.dimensions))).sum())
+        drawn += size
+    return passed / drawn, math.sqrt(1 / passed - 1 / drawn)
 
 
 class Sampler:
@@ -78,20 +99,23 @@ class Sampler:
         self._rng, self._places = rng, _places_of(points)
         self.log_likelihood = np.zeros(len(points))
         self.stages: list[Stage] = []
-        self.log_evidence = 0.0
+        self._tempered_evidence, self._proposals = 0.0, deque[Proposals](maxlen=_WEIGHED_ROUNDS)
         self._power, self._stride, self._factor = 0.0, 1.0, np.eye(points.shape[1])
 
     @property
     def points(self) -> Floats:
         return np.asarray(ndtr(self._places))
 
-    @property
-    def log_evidence_error(self) -> float:
-        """Its standard error, if every stage has mixed."""
+    def evidence(self, allowed: float = 1.0, allowed_error: float = 0.0) -> Evidence | None:
+        """Estimate the evidence under the share of the priors that the constraints allow."""
+        if (found := weigh_evidence(self._proposals)) is None:
+            return None
+        found = Evidence(found.log - math.log(allowed), math.hypot(found.error, allowed_error))
         count = len(self._places)
-        return math.sqrt(
-            sum(max(1 / each.effective_members - 1 / count, 0) for each in self.stages)
-        )
+        variance = sum(max(1 / each.effective_members - 1 / count, 0) for each in self.stages)
+        # Tempering errs on the low side. If it saw much more, a peak has been lost on the way.
+        is_lost = self._tempered_evidence - found.log > 1 + 4 * math.sqrt(variance)
+        return None if is_lost else found
 
     def run(self) -> Generator[Round, Answers, None]:
         """Temper from the prior to the posterior. At least one particle must have a likelihood."""
@@ -132,7 +156,7 @@ class Sampler:
         count, is_possible = len(self._places), np.isfinite(self.log_likelihood)
         logs = np.full(count, -np.inf)
         logs[is_possible] = (power - self._power) * self.log_likelihood[is_possible]
-        self.log_evidence += float(logsumexp(logs)) - math.log(count)
+        self._tempered_evidence += float(logsumexp(logs)) - math.log(count)
         weights = np.exp(logs - logs.max())
         edges = np.cumsum(weights)
         chosen = np.searchsorted(
@@ -170,6 +194,17 @@ class Sampler:
         inside = (np.abs(proposed) <= FARTHEST).all(axis=1)
         likelihood = np.full(count, -np.inf)
         proposed[inside], likelihood[inside] = yield from self._evaluate(proposed[inside])
+        if self._power == 1:
+            log_priors = -(_squares(proposed) + size * math.log(math.tau)) / 2
+            self._proposals.append(
+                Proposals(
+                    math.sqrt(1 - stride**2) * white,
+                    stride**2 * (_DEGREES + _squares(white)),
+                    _DEGREES + size,
+                    moved,
+                    likelihood + log_priors + np.log(self._factor.diagonal()).sum(),
+                )
+            )
         log_ratio = (
             self._power * (likelihood - self.log_likelihood)
             + (_squares(places) - _squares(proposed)) / 2
@@ -225,7 +260,7 @@ def _warnings(sampler: Sampler, names: Sequence[str]) -> Iterator[str]:
     if stuck := [stage for stage in sampler.stages if not stage.has_mixed]:
         yield (
             f"The members hardly moved in {len(stuck)} of {len(sampler.stages)} stages, as happens "
-            "with separate peaks, thin ridges or a noisy model. The intervals and the evidence may "
+            "with separate peaks, thin ridges or a noisy model. The intervals may "
             "be wrong: compare with another seed."
         )
     middles = np.abs(ndtri(np.median(sampler.points, axis=0)))

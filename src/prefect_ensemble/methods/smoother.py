@@ -60,7 +60,7 @@ def smoother(problem: Problem, rng: np.random.Generator) -> Rounds:
         )
     count = problem.size or MEMBERS
     rounds = min((problem.budget or _MOST_ROUNDS * count) // count, _MOST_ROUNDS)
-    first = ndtr(_targets(problem, count, 0, rng)[0])
+    first = ndtr(_from_prior(problem, count, rng))
     ensemble = _Ensemble(problem, (yield Round(first, note="the priors")), rng)
     steps = [ensemble.describe(1, None)]
     inflations, gain = _inflations(steps[0].misfit, rounds - 1), 1.0
@@ -85,19 +85,22 @@ def _inflations(misfit: float, steps: int) -> list[float]:
     return [first ** max(1 - step / inflated, 0) for step in range(steps)]
 
 
-def _targets(
-    problem: Problem, count: int, observations: int, rng: np.random.Generator
-) -> tuple[Floats, Floats]:
-    """Draw each member's place in the prior and its errors, with as little chance as can be."""
-    normals = rng.standard_normal((count, problem.dimensions + observations))
-    normals -= normals.mean(axis=0)
-    if normals.shape[1] < count:
-        left, _, right = np.linalg.svd(normals, full_matrices=False)
-        normals = np.sqrt(count - 1) * left @ right
-    places, errors = np.split(normals, [problem.dimensions], axis=1)
-    if not problem.allows(ndtr(places)).all():
-        places = _places_of(problem.draw(count, rng))
-    return places, errors
+def _from_prior(problem: Problem, count: int, rng: np.random.Generator) -> Floats:
+    places = _balanced(rng.standard_normal((count, problem.dimensions)), np.empty((count, 0)))
+    return places if problem.allows(ndtr(places)).all() else _places_of(problem.draw(count, rng))
+
+
+def _balanced(normals: Floats, others: Floats) -> Floats:
+    """Take the chance out of a sample's mean and, if it has enough rows, out of its covariance.
+
+    Its columns are then uncorrelated with those of the others too.
+    """
+    count, taken = len(normals), np.c_[np.ones(len(normals)), others]
+    if normals.shape[1] + taken.shape[1] > count:
+        return np.asarray(normals - normals.mean(axis=0))
+    normals = normals - taken @ np.linalg.lstsq(taken, normals)[0]
+    left, _, right = np.linalg.svd(normals, full_matrices=False)
+    return np.asarray(np.sqrt(count - 1) * left @ right)
 
 
 class _Ensemble:
@@ -110,7 +113,8 @@ class _Ensemble:
         stand_ins = np.where(ok, np.arange(len(ok)), rng.choice(np.flatnonzero(ok), len(ok)))
         self._places, self._residuals = places[stand_ins], residuals[stand_ins]
         # These are not the first round's places, so that the second shows other directions.
-        self._anchors, self._errors = _targets(problem, *residuals.shape, rng)
+        self._anchors = _from_prior(problem, len(ok), rng)
+        self._errors = _balanced(rng.standard_normal(residuals.shape), self._anchors)
         self._strides = np.ones((len(ok), 1))
         self._has_stepped = False
 
@@ -120,6 +124,8 @@ class _Ensemble:
         at_origin = self._residuals @ left - self._places @ right.T * singular
         if not self._has_stepped:
             at_origin = np.median(at_origin, axis=0)
+            felt = self._errors @ left
+            self._errors = self._errors + (_balanced(felt, self._anchors) - felt) @ left.T
         at_anchors = at_origin + self._anchors @ right.T * singular + self._errors @ left
         goals = self._anchors - at_anchors * singular / (singular**2 + inflation) @ right
         steps = self._strides * (goals.clip(-_FARTHEST, _FARTHEST) - self._places)

@@ -90,7 +90,7 @@ def test_two_peaks_get_their_shares():
     sampler = Sampler(rng.random((2000, 1)), rng)
     solve(sampler.run(), lambda points: Answers(points, -log_likelihood(points)[:, None]))
     assert (sampler.points < 0.45).mean() == pytest.approx(0.25, abs=0.04)
-    assert sampler.log_evidence == pytest.approx(0, abs=0.15)
+    assert sampler.evidence().log == pytest.approx(0, abs=0.15)
 
 
 def test_the_manuals_example_is_the_boarding_schools_posterior(tmp_path):
