@@ -102,7 +102,7 @@ def test_the_manuals_example_is_the_boarding_schools_posterior(tmp_path):
     forecast = simulate(Study.from_file(tmp_path / "flu.yaml").replace(validation=[], **later))
     assert_is_the_schools(map(vars, result.parameters.values()), result.runs)
     np.testing.assert_array_equal(forecast.recovered[:, 0], stored.recovered[:, -1])
-    assert [Path(each).read_bytes()[:4] for each in result.pictures.values()] == [PNG] * 3
+    assert [Path(each).read_bytes()[:4] for each in result.pictures.values()] == [PNG] * 4
     assert float(stored.dispersion.mean()) == pytest.approx(result.parameters["dispersion"].mean)
 
 
@@ -117,7 +117,7 @@ def test_the_boarding_school_on_other_seeds(tmp_path, seed):
 def test_the_command_and_its_report(tmp_path, prefect_api):
     result = json.loads(command("posterior", SCHOOL, "--store", tmp_path / "p.zarr", "--json"))
     assert_is_the_schools(result["parameters"].values(), result["runs"])
-    assert latest_artifact("boarding-school-posterior").count("image/png") == 3
+    assert latest_artifact("boarding-school-posterior").count("image/png") == 4
 
 
 def test_a_flow_to_deploy_is_refused_at_once_without_priors_or_errors():
