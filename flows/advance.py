@@ -3,6 +3,7 @@
 import functools
 from dataclasses import replace
 
+from prefect_ensemble.engine.planning.comparison import check_store
 from prefect_ensemble.engine.planning.destination import place_of
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.summary import Summary
@@ -83,7 +84,7 @@ def advance(
                 run_context = replace(run_context, is_behind=ends_early(clock))
         study = study.replace(clock=clock.spec)
         setup = first_fitting(study) if run_context.is_what_if else Setup(study)
-        setup.check(wait=True)
+        check_store(setup, wait=True)
         run_context = tell_move(setup, run_context)
         remember = (lambda: None) if by is None else functools.partial(remember_stop, stop)
         return run_in_flow(setup, run_context, wait=True, on_accepted=remember)

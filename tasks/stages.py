@@ -11,6 +11,7 @@ from prefect import get_run_logger
 from prefect.states import Completed, Crashed
 
 from prefect_ensemble.analysis.runner import AnalysisRunner
+from prefect_ensemble.engine.planning.decision import decide
 from prefect_ensemble.engine.planning.revision import Revision
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
@@ -97,7 +98,7 @@ class TaskStages(BatchTaskStages):
     """A run whose every stage is a task run."""
 
     def set_up(self, setup: Setup) -> Revision:
-        return store.set_up(setup).decide()
+        return decide(store.set_up(setup))
 
     def create_store(self, setup: Setup, wait: bool, keeps_state: bool) -> Run:
         if wait:

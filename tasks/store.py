@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 from prefect import get_run_logger
 
+from prefect_ensemble.engine.planning.decision import decide
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
 from prefect_ensemble.engine.running.messages import BatchResult
 from prefect_ensemble.engine.summary import Summary
 from prefect_ensemble.integration.assets import materialized
 from prefect_ensemble.integration.task_defaults import ensemble_task
-from prefect_ensemble.runtime.probing import isolated_prober
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.study.study import Study, as_study
 
@@ -46,7 +46,7 @@ def set_up(
     """
     if not isinstance(study, Setup):
         study = Setup(as_study(study), overwrite=overwrite, accept_change=accept_change)
-    study.decide(isolated_prober(study.study.timeout))
+    decide(study)
     return study
 
 

@@ -16,6 +16,7 @@ import dask.config
 import pytest
 from hypothesis import HealthCheck, settings
 
+from prefect_ensemble.engine.audit import audit
 from prefect_ensemble.runtime.dask_settings import UNWATCHED
 
 ROOT = Path(__file__).parents[1]
@@ -97,6 +98,18 @@ def _libraries_with_their_own_generators():
     for name in DRAWING_IN_THE_BACKGROUND:
         if getattr(sys.modules.get(name), "random", None) is random:
             sys.modules[name].random = random.Random()
+
+
+@pytest.fixture
+def audited():
+    """Ask for this to have members replayed, as they are for a user."""
+
+
+@pytest.fixture(autouse=True)
+def _without_replays(request, monkeypatch):
+    """A new process for each of thousands of runs would take too long. Commands keep theirs."""
+    if "audited" not in request.fixturenames and "ENSEMBLE_TEST_AUDIT" not in os.environ:
+        monkeypatch.setattr(audit, "MOST_MEMBERS", 0)
 
 
 @pytest.fixture(autouse=True)

@@ -43,7 +43,7 @@ _FIELDS = {
 }
 _ADDED = {
     "Catalog": "watched behaviour nonfinite versions recent_inputs rewinds converts_time "
-    "complete_lengths working_block",
+    "start_seconds draws_globally complete_lengths working_block",
     "Variable": "saved read_only",
     "ExternalProgram": "links prepare restart stepped",
     "Behaviour": "mentioned",

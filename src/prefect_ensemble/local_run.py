@@ -12,6 +12,7 @@ from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
 from prefect_ensemble.engine.summary import MembersFailedError
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.processes.child import warm_up
 from prefect_ensemble.processes.scratch import scratch_folder
 from prefect_ensemble.runtime.executors.executor import Executor
 from prefect_ensemble.runtime.executors.inline import InlineExecutor
@@ -91,7 +92,7 @@ def simulate(
         # Restart files may be too large for memory.
         if executor.is_isolated or getattr(setup.experiment.loaded.adapter, "restart", None):
             folder = stack.enter_context(scratch_folder("ensemble-"))
-            setup.place = locate(folder / "store.zarr")
+            setup = setup.but(place=locate(folder / "store.zarr"))
         _run(setup, executor, keeps_state=False)
         place = setup.place
         if store is not None:
@@ -298,6 +299,8 @@ def _executor_for(setup: Setup, workers: int) -> Executor:
 
 
 def _run(setup: Setup, executor: Executor, *, keeps_state: bool) -> None:
+    if setup.study.watch.repeat_within:
+        warm_up()  # so that the audit need not wait for its process
     with notebook_bar() as conclude, executor:
         summary = LocalStages(executor).run(setup, keeps_state=keeps_state)
         conclude(str(summary))

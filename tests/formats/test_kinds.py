@@ -99,6 +99,8 @@ WITH_NEW_FIELDS = """
 import importlib.metadata, sys
 from pathlib import Path
 from prefect_ensemble.engine.planning.setup import Setup
+from prefect_ensemble.engine.planning.decision import decide
+from prefect_ensemble.engine.planning.comparison import check_store, compare
 from prefect_ensemble.format import stored_json
 from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.store.place import locate
@@ -107,7 +109,7 @@ from tests.formats.golden import study_of
 assert Variable("state").novelty is None
 importlib.metadata.version = {"numpy": "2.4.6"}.get
 for name in sys.argv[1:]:
-    revision = Setup(study_of(Path.cwd(), name), locate(f"{name}.zarr")).decide()
+    revision = decide(Setup(study_of(Path.cwd(), name), locate(f"{name}.zarr")), here=True)
     assert revision.cached == 2
     print(stored_json(revision.before))
 """

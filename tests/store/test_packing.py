@@ -9,6 +9,7 @@ import xarray as xr
 
 from prefect_ensemble import Process, Study, param, state
 from prefect_ensemble.cli import main
+from prefect_ensemble.engine.planning.decision import decide
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.planning.sizing import choose_blocking
 from prefect_ensemble.store.catalog import find_catalog, read_catalog
@@ -54,12 +55,12 @@ def test_plan_counts_the_files_and_a_finished_store_has_fewer_than_members(tmp_p
 def test_a_packed_store_is_divided_for_much_work_and_continues_from_its_last_states():
     run(tanks(), place := in_memory())
     assert read_catalog(place).is_packed
-    assert Setup(tanks(), place).decide().blocking is None
-    assert Setup(tanks(65), place).decide().blocking is None
-    assert Setup(tanks(66), place).decide().blocking.block == 1
+    assert decide(Setup(tanks(), place), here=True).blocking is None
+    assert decide(Setup(tanks(65), place), here=True).blocking is None
+    assert decide(Setup(tanks(66), place), here=True).blocking.block == 1
     assert run(tanks(65), place).computed == 1
     setup = Setup(tanks(65, stop=12), place)
-    assert setup.decide().blocking.block == 1
+    assert decide(setup, here=True).blocking.block == 1
     calls.clear()
     run(tanks(65, stop=12), place)
     assert 65 * 10 <= calls["steps"] < 65 * 11
@@ -92,5 +93,5 @@ def test_a_kill_at_any_write_of_packing_loses_nothing(monkeypatch):
 
 def test_very_many_slow_members_share_blocks_from_the_start():
     setup = Setup(tanks().replace(batch_size=None), in_memory())
-    catalog = setup.decide().after.but(members=100_000, seconds_per_member=60.0)
+    catalog = decide(setup, here=True).after.but(members=100_000, seconds_per_member=60.0)
     assert choose_blocking(setup.experiment, catalog).block == 16

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from prefect_ensemble.engine.planning.comparison import compare
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.summary import Summary
 from prefect_ensemble.errors import EnsembleError
@@ -11,7 +12,6 @@ from prefect_ensemble.processes.channel import Result
 from prefect_ensemble.runtime.executors.executor import Executor, Needs
 from prefect_ensemble.runtime.executors.inline import InlineExecutor
 from prefect_ensemble.runtime.parts import Part, PartLostError, map_parts
-from prefect_ensemble.runtime.probing import prober_for
 from prefect_ensemble.runtime.stages import Stages
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.study.observations.matched import Positions
@@ -41,7 +41,7 @@ class AnalysisRunner:
 
     def confirm(self, setup: Setup) -> bool:
         """Refuse a store that is not the study's. False if it must go back for a revised input."""
-        comparison = setup.confirm(prober_for(self.executor, setup.study.timeout))
+        comparison = compare(setup, here=not self.executor.is_isolated)
         return comparison is None or comparison.rewinds_to is None
 
     def run(self, setup: Setup, *, keeps_state: bool = True) -> Summary:

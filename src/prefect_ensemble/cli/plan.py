@@ -11,6 +11,8 @@ from rich import filesize
 
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import add_json, add_study, read_study
+from prefect_ensemble.engine.planning.comparison import check_store
+from prefect_ensemble.engine.planning.decision import decide
 from prefect_ensemble.engine.planning.inherited_members import with_stored_cases
 from prefect_ensemble.engine.planning.revision import Revision
 from prefect_ensemble.engine.planning.setup import Setup
@@ -20,7 +22,6 @@ from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.durations import spell_duration
 from prefect_ensemble.io.wording import counted
 from prefect_ensemble.model.variables import REQUIRED
-from prefect_ensemble.runtime.probing import isolated_prober
 from prefect_ensemble.runtime.queues.script import example_script
 from prefect_ensemble.store.packing import count_files
 from prefect_ensemble.store.place import in_memory
@@ -49,9 +50,9 @@ def execute(arguments: argparse.Namespace) -> int:
         searches = _searches(study, arguments.overwrite)
         study = _with_ranged_values(study, searches)
         setup = Setup(study, nowhere, overwrite=arguments.overwrite)
-        setup.check(wait=True)
+        check_store(setup, wait=True)
         with terminal.progress_bar("Trying the model"):
-            revision = setup.decide(isolated_prober(study.timeout))
+            revision = decide(setup)
         catalog, members = revision.after, len(setup.experiment.members)
         catalog = catalog.but(block=revision.blocking.block) if revision.blocking else catalog
         packed = packed_blocking(setup.experiment, catalog)
@@ -75,7 +76,8 @@ def execute(arguments: argparse.Namespace) -> int:
         inputs = {name: source.reading for name, source in setup.experiment.inputs.items()}
         if setup.experiment.members.reading:
             inputs["cases"] = setup.experiment.members.reading
-        read = {"inputs": inputs, "observations": setup.observations}
+        observations = revision.observations or setup.observations
+        read = {"inputs": inputs, "observations": observations}
         for key, readings in read.items():
             if readings:
                 plan[key] = {name: asdict(reading) for name, reading in readings.items()}
@@ -101,7 +103,7 @@ def execute(arguments: argparse.Namespace) -> int:
             ("Varied", ", ".join(varied) or "nothing"),
             ("Steps", f"{catalog.clock.steps:,}, to {catalog.clock.describe(catalog.clock.steps)}"),
             *(("Input", f"{name} from {each}") for name, each in inputs.items()),
-            *(("Observed", f"{name} from {each}") for name, each in setup.observations.items()),
+            *(("Observed", f"{name} from {each}") for name, each in observations.items()),
             *(("Output", f"{array.name} ({_sizes(array.dims, array.shape)})") for array in outputs),
             ("Store", f"{plan['store']}, {filesize.decimal(plan['bytes'])} before compression"),
             ("Files", files),

@@ -75,6 +75,7 @@ def _scorecard(study: "Study", summary: "Summary") -> "Scorecard | None":
 def _run(
     study: "Study", arguments: argparse.Namespace, start: "Start"
 ) -> "tuple[Summary, Exception | None]":
+    from prefect_ensemble.engine.planning.comparison import check_store
     from prefect_ensemble.engine.planning.probe import ModelError
     from prefect_ensemble.engine.planning.setup import Setup
     from prefect_ensemble.engine.summary import MembersFailedError, Summary, require_success
@@ -82,7 +83,7 @@ def _run(
     options = {"overwrite": arguments.overwrite, "accept_change": arguments.accept_change}
     # Before Prefect is loaded, so that a mistake is reported at once.
     setup = Setup(study, redo=arguments.redo, **options)
-    setup.check(wait=arguments.wait)
+    check_store(setup, wait=arguments.wait)
     try:
         return require_success(start(setup, arguments)), None
     except MembersFailedError as error:

@@ -8,8 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from prefect_ensemble.engine.audit.audit import Audit, AuditError
+from prefect_ensemble.engine.audit.replicates import are_alike
 from prefect_ensemble.engine.backlog import Backlog
 from prefect_ensemble.engine.nonfinite import NonfiniteTally
+from prefect_ensemble.engine.planning.decision import decide
 from prefect_ensemble.engine.planning.provenance import with_provenance
 from prefect_ensemble.engine.planning.revise import apply
 from prefect_ensemble.engine.planning.setup import Setup
@@ -30,7 +33,7 @@ from prefect_ensemble.store.archive import archive_checkpoints
 from prefect_ensemble.store.catalog import ROOT, disown
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import Writer
-from prefect_ensemble.store.status import PENDING, is_whole, read_status
+from prefect_ensemble.store.status import NO_RESULT, PENDING, is_whole, make_failed, read_status
 from prefect_ensemble.store.volumes.access import withholding_secrets
 from prefect_ensemble.store.volumes.volume import StorageError
 from prefect_ensemble.study.assimilation import Assimilation, open_assimilation
@@ -44,7 +47,10 @@ class Run:
 
     _is_lost = False
 
-    def __init__(self, setup: Setup, *, wait: bool = False, keeps_state: bool = True) -> None:
+    def __init__(
+        self, setup: Setup, *, wait: bool = False, keeps_state: bool = True, here: bool = False
+    ) -> None:
+        """`here` says that the members will run in this process."""
         study = self.study = setup.study
         self.experiment, self._started = setup.experiment, time.monotonic()
         try:
@@ -54,7 +60,8 @@ class Run:
                 raise InputError(f"{setup.place.location} cannot be written. {error}") from None
         self.writer, self._packs = self._lease.writer, keeps_state and not setup.is_round
         try:
-            revision = setup.decide()
+            revision = self._revision = decide(setup, here=here)
+            self.experiment = self.experiment if revision.before else revision.experiment
             self.former = revision.before
             """The catalog that the run found, or None if it made the store."""
             after = with_provenance(revision, self.experiment, setup.place)
@@ -82,6 +89,7 @@ class Run:
         self.cached = int(is_whole(status)[self.plan.selection].sum())
         self.to_run = self.backlog.total
         pending = (status == PENDING) & self.plan.selection
+        self._setup, self._here, self._unaudited = setup, here, pending
         self._nonfinite = NonfiniteTally(revision, self.catalog, pending)
         for members, step in revision.rewinds:
             count, when = members.sum(), self.catalog.clock.describe(step)
@@ -158,16 +166,40 @@ class Run:
         """Ask every batch to take a checkpoint and return."""
         self.place.volume.delete(self._own(GO_ON), self.writer.grant)
 
-    def archive(self) -> tuple[int, int]:
+    def audit(self) -> None:
+        """Check the members that this run has finished, and withdraw them all if one differs."""
         self._require_store()
+        if not self._unaudited.any():
+            return
+        self.catalog = record_run(self.writer, self.experiment, self.catalog)
+        setup, revision, status = self._setup, self._revision, read_status(self.place, self.catalog)
+        new, self._unaudited = self._unaudited & is_whole(status), np.zeros(len(status), bool)
+        if setup.is_confirmed:
+            return
+        arguments = self.place, self.catalog, self.members
+        audit = Audit(revision.experiment, revision.spec, *arguments, self._here)
+        seconds = self.study.watch.repeat_within - setup.memo.audit_seconds
+        if mismatch := audit.run(status, new, max(seconds, 0)):
+            error = AuditError(f"The results cannot be reproduced: {mismatch}")
+            # What a later stop has added to still holds as far as it was audited before.
+            was_sound = revision.outdated & ~revision.rewound()
+            reached = np.where(was_sound, self.former.clock.steps if self.former else 0, NO_RESULT)
+            make_failed(self.writer, self.catalog, new, f"AuditError: {error}", reached)
+            raise error
+        if self.study.replicates > 1 and are_alike(*arguments, new):
+            logger.warning(
+                "The replicates all come out alike, so they show no noise. If the model should be "
+                "random, let it draw from ctx.rng, or from a function's argument rng."
+            )
+
+    def archive(self) -> tuple[int, int]:
+        self.audit()
         rule = self.study.checkpoint
-        if self.to_run:
-            self.catalog = record_run(self.writer, self.experiment, self.catalog)
         self.catalog = tidy(self.writer, self.experiment, self._nonfinite, packs=self._packs)
         return archive_checkpoints(self.writer, self.catalog, rule.keep_last, rule.keep_every)
 
     def summary(self) -> Summary:
-        self._require_store()
+        self.audit()
         catalog = self._nonfinite.record(self.writer)
         seconds, selection = time.monotonic() - self._started, self.plan.selection
         summary = summarize(

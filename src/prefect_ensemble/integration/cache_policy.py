@@ -9,10 +9,10 @@ from typing import Any
 from prefect.cache_policies import INPUTS, TASK_SOURCE, CachePolicy
 from prefect.context import TaskRunContext
 
+from prefect_ensemble.engine.planning.decision import decide
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.summary import Summary
 from prefect_ensemble.errors import EnsembleError
-from prefect_ensemble.runtime.probing import isolated_prober
 from prefect_ensemble.store.catalog import ROOT, read_catalog
 from prefect_ensemble.store.place import Place, in_memory, locate
 from prefect_ensemble.store.status import read_status
@@ -98,8 +98,10 @@ def _of_store(place: Place) -> str:
 
 def _of_study(study: Study) -> list[Any]:
     setup = Setup(study, None if study.store else in_memory())
-    catalog = setup.decide(isolated_prober(study.timeout)).after
-    watched, behaviour = catalog.watched, catalog.behaviour
+    catalog = decide(setup).after
+    watched = catalog.watched and catalog.watched.model_dump(
+        exclude={"folder", "written", "machine"}
+    )
     searches = [
         each and (each.describe_ranges(), each.model_dump(exclude={"ranges"}))
         for each in (study.calibrate, study.sensitivity, study.posterior)
@@ -107,7 +109,7 @@ def _of_study(study: Study) -> list[Any]:
     return [
         study.store and _of_store(setup.place),
         repr([catalog.fingerprint, catalog.output_fingerprint, catalog.scalars, catalog.schedules]),
-        repr([watched and (watched.files, watched.listed), behaviour and behaviour.variables]),
+        repr(watched),
         repr([setup.study.clock, setup.experiment.members.digest(), searches]),
         [_of_validation(spec, setup.experiment) for spec in setup.study.validation],
     ]

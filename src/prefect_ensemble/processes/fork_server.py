@@ -28,7 +28,7 @@ from prefect_ensemble.processes.channel import NOTE_BYTES, Channel
 from prefect_ensemble.processes.output import Output
 from prefect_ensemble.processes.signals import STOP_SIGNALS, shutting_down
 
-_PRELOAD = ("prefect_ensemble.runtime.batches", "prefect_ensemble.runtime.probing", "numpy.ma")
+_PRELOAD = ("prefect_ensemble.runtime.batches", "numpy.ma")
 
 
 class Answer(NamedTuple):

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Sequence
 
+from prefect_ensemble.engine.planning.decision import decide
 from prefect_ensemble.engine.planning.revision import Revision
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
@@ -13,7 +14,6 @@ from prefect_ensemble.runtime.attempts import RETRY_DELAYS, Assignment
 from prefect_ensemble.runtime.batches import run_members
 from prefect_ensemble.runtime.events import Listener
 from prefect_ensemble.runtime.executors.executor import Executor
-from prefect_ensemble.runtime.probing import prober_for
 from prefect_ensemble.store.volumes.volume import StorageError
 
 
@@ -29,6 +29,7 @@ class Stages:
             self.executor.reach()  # before the store is touched, so a wrong address changes nothing
         with self.create_store(setup, wait, keeps_state) as run:
             self.run_batches(run)
+            self.audit(run)
             self.archive_checkpoints(run)
             self.score(run)
             summary = self.finalize_store(run)
@@ -36,10 +37,10 @@ class Stages:
         return summary
 
     def set_up(self, setup: Setup) -> Revision:
-        return setup.decide(prober_for(self.executor, setup.study.timeout))
+        return decide(setup, here=not self.executor.is_isolated)
 
     def create_store(self, setup: Setup, wait: bool, keeps_state: bool) -> Run:
-        return Run(setup, wait=wait, keeps_state=keeps_state)
+        return Run(setup, wait=wait, keeps_state=keeps_state, here=not self.executor.is_isolated)
 
     def run_batches(self, run: Run) -> None:
         """Take every batch through `run_batch` and `write_results`."""
@@ -55,6 +56,9 @@ class Stages:
 
     def write_results(self, run: Run, results: list[BatchResult]) -> None:
         run.write_results(results)
+
+    def audit(self, run: Run) -> None:
+        run.audit()
 
     def archive_checkpoints(self, run: Run) -> None:
         run.archive()

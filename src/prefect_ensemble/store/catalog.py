@@ -94,6 +94,10 @@ class Catalog(BaseModel, frozen=True):
     state_bytes: int
     piece: int
     """How many members one instance of the model steps."""
+    start_seconds: float | None = None
+    """How long a member takes to the end of its first step, which a replay cannot cut short."""
+    draws_globally: bool | None = None
+    """Whether the first steps drew from a global random generator, if that is known."""
 
     # History
     fingerprint: dict[Annotated[Part, PlainValidator(Part.parse)], str]
@@ -108,6 +112,7 @@ class Catalog(BaseModel, frozen=True):
     watched: Watched | None = None
     """None in a store of the first release, until its next run."""
     behaviour: Behaviour | None = None
+    """Only in a store of the second release, until its next run."""
     recent_inputs: dict[int, str] = {}
     """For some of the last steps: a digest of all that varies in time, up to that step."""
     rewinds: int = 0

@@ -103,6 +103,25 @@ def make_pending(
     writer.sync()
 
 
+def make_failed(
+    writer: Writer,
+    catalog: Catalog,
+    chosen: NDArray[np.bool_],
+    error: str,
+    last_steps: NDArray[Any],
+) -> None:
+    """Mark whole members as failed, with results that reach only to their `last_steps`."""
+    for block in np.unique(np.flatnonzero(chosen) // catalog.block).tolist():
+        members, record = catalog.members_of(block), BlockStatus.read(writer.place, catalog, block)
+        rows = np.flatnonzero(chosen[members.start : members.stop])
+        record.status[rows], record.error[rows] = FAILED, error
+        for step in np.unique(steps := last_steps[members.start + rows]).tolist():
+            record.end_at(catalog, rows[steps == step].tolist(), step)
+        for name in ("error", "status", "end_time"):
+            record.put(name, writer, catalog, block)
+            writer.sync()
+
+
 @dataclass
 class BlockStatus:
     """One block's share of the three arrays."""

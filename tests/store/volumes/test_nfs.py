@@ -11,6 +11,7 @@ import pytest
 import xarray as xr
 
 from prefect_ensemble import InputError, open_results, simulate
+from prefect_ensemble.engine.planning.comparison import check_store
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
 from prefect_ensemble.engine.running.batch import execute
@@ -85,7 +86,7 @@ def test_a_file_that_is_replaced_during_a_read_is_read_again(tmp_path, monkeypat
 def test_another_machines_lease_and_store_are_respected(server, node):
     (server / NAME).parent.mkdir()
     assert current_owner(locate(node / NAME)) is None
-    Setup(walk(), locate(node / NAME)).check(wait=False)
+    check_store(Setup(walk(), locate(node / NAME)), wait=False)
     with Lease(locate(server / NAME)), pytest.raises(StoreInUseError):
         Lease(locate(node / NAME))
     run(walk(), server / NAME)

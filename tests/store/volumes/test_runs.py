@@ -11,6 +11,7 @@ import xarray as xr
 from prefect_ensemble import InputError, open_results, simulate
 from prefect_ensemble.analysis.export.request import Export
 from prefect_ensemble.cli import main
+from prefect_ensemble.engine.planning.comparison import check_store
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
 from prefect_ensemble.engine.running.batch import execute
@@ -138,7 +139,7 @@ def test_a_local_store_continues_from_an_archive_at_a_url(url, folder, tmp_path)
 def test_an_archive_in_no_bucket_is_refused_before_any_work(url, tmp_path):
     misspelt = study(checkpoint={"archive": "s3://misspelt/archive"})
     with pytest.raises(InputError, match="no such bucket"):
-        Setup(misspelt, locate(tmp_path / "store.zarr")).check(wait=False)
+        check_store(Setup(misspelt, locate(tmp_path / "store.zarr")), wait=False)
     assert not list(tmp_path.iterdir())
 
 

@@ -16,6 +16,7 @@ from prefect_ensemble.analysis.scoring.comparison import Comparison, compare
 from prefect_ensemble.analysis.scoring.live import final_reading
 from prefect_ensemble.analysis.scoring.metrics import ranked_by
 from prefect_ensemble.analysis.scoring.tensorboard import Board
+from prefect_ensemble.engine.planning.comparison import compare as compare_with_store
 from prefect_ensemble.engine.planning.destination import place_of
 from prefect_ensemble.engine.planning.growth import StudyChangedError
 from prefect_ensemble.engine.planning.probe import ModelError
@@ -23,7 +24,6 @@ from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.summary import MembersFailedError
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.io.digests import digest
-from prefect_ensemble.runtime.probing import isolated_prober
 from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.derived import Derived, read_derived, replace_derived
 from prefect_ensemble.store.lease import Lease
@@ -54,7 +54,7 @@ def store_to_score(study: Study) -> Place:
     if any(spec.rerun for spec in study.validation):
         # Or the scores of one model would be stored on the members of another.
         try:
-            Setup(study, place).confirm(isolated_prober(study.timeout))
+            compare_with_store(Setup(study, place))
         except StudyChangedError as error:
             raise InputError(
                 error.problem,

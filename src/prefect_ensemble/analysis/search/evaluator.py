@@ -11,6 +11,7 @@ from prefect_ensemble.analysis.search.journal import Evaluation
 from prefect_ensemble.analysis.search.measures import Measures
 from prefect_ensemble.changes.record import Watched
 from prefect_ensemble.engine.planning import watching
+from prefect_ensemble.engine.planning.comparison import check_store
 from prefect_ensemble.engine.planning.growth import Change, refuse
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.summary import MembersFailedError, Summary
@@ -60,12 +61,13 @@ class Evaluator:
             accept_change=self.accept_change,
             is_confirmed=self.is_confirmed,
         )
-        self.setup.experiment = replace(self.setup.experiment, is_scratch=self._is_passing)
+        experiment = replace(self.setup.experiment, is_scratch=self._is_passing)
+        self.setup = self.setup.but(experiment=experiment)
         return self.setup.experiment
 
     def check_store(self) -> None:
         """Refuse a store that is in use, or whose study has visibly changed."""
-        self.setup.check(wait=False)
+        check_store(self.setup, wait=False)
 
     def confirm(self, runner: AnalysisRunner) -> bool:
         """Refuse a store whose model acts differently. False if a revised input sends it back."""

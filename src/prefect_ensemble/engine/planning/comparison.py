@@ -1,38 +1,37 @@
-"""Holding a study against its store: first by what can be read, then by what the model does."""
+"""Comparing a study with its store: first by all that can be read, and then by replay."""
 
-import functools
-import logging
+import time
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.changes.record import Watched
-from prefect_ensemble.engine.planning import watching
-from prefect_ensemble.engine.planning.growth import Change
-from prefect_ensemble.engine.planning.probe import (
-    MANY_MEMBERS,
-    STEPS,
-    Findings,
-    ModelError,
-    Prober,
-    Request,
-    candidates_among,
-    probe,
-    probe_member,
+from prefect_ensemble.engine.audit.audit import Audit
+from prefect_ensemble.engine.planning import growth, watching
+from prefect_ensemble.engine.planning.destination import (
+    archive_of,
+    check_archive,
+    check_writable,
+    existing_catalog,
+    holds_no_results,
 )
-from prefect_ensemble.engine.simulation.spec import SimulationSpec
-from prefect_ensemble.store.catalog import Catalog
-from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.watched import Behaviour
-from prefect_ensemble.study.experiment import Experiment
+from prefect_ensemble.engine.planning.growth import Change
+from prefect_ensemble.engine.planning.probe import probe
+from prefect_ensemble.engine.planning.setup import Setup
+from prefect_ensemble.errors import InputError
+from prefect_ensemble.store.catalog import ROOT, Catalog
+from prefect_ensemble.store.lease import refuse_if_in_use
+from prefect_ensemble.store.opened_notes import note_names
+from prefect_ensemble.store.status import FAILED, read_status
+from prefect_ensemble.study.experiment import Experiment, prepare
 from prefect_ensemble.study.members import Members
+from prefect_ensemble.study.section import under
 
 _TIME_UNIT = (
     "the model's unit of time, which is not the clock's. The release that made the store did not "
     "convert it, so its results are for other times than their labels say"
 )
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,81 +40,101 @@ class Comparison:
 
     catalog: Catalog
     experiment: Experiment
+    """The study's, with the store's clock if that is longer."""
     changes: list[Change]
+    """Those that the user has accepted."""
     members: Members
     selected: NDArray[np.bool_] | None
     watched: Watched
-    behaviour: Behaviour | None
-    seconds_per_member: float | None = None
-    """If it has been measured again."""
-    has_run: bool = False
-    rewinds_to: int | None = None
+    rewinds_to: int | None
     """The step from which recent inputs may differ, if they have been revised."""
+    is_audited: bool = False
 
 
-def run_probe(
-    experiment: Experiment,
-    spec: SimulationSpec,
-    prober: Prober,
-    members: Members,
-    total: int,
-    expected: Behaviour | None = None,
-) -> Findings:
-    study, is_here = experiment.study, prober is probe_member
-    candidates = [expected.member] if expected else candidates_among(members)
-    request = Request(total, study.watch.repeat_within, expected)
-    findings = probe(prober, spec, request, members, candidates, study.retries)
-    if is_here:
-        experiment.loaded.refresh_fingerprint()
-    return findings
+def check_store(setup: Setup, *, wait: bool) -> Comparison | None:
+    """Refuse whatever can be refused without running the model. None is for a fresh start."""
+    if not wait:
+        refuse_if_in_use(setup.place)
+    with under(setup.study.file):
+        check_writable(setup.place)
+        stamp = setup, setup.place.get(ROOT), note_names(setup.place)
+        if setup.memo.comparison[0] != stamp:
+            setup.memo.comparison = stamp, _compare(setup)
+        check_archive(archive_of(setup.study, setup.place))
+    comparison: Comparison | None = setup.memo.comparison[1]
+    return comparison
 
 
-def with_behaviour(
-    comparison: Comparison, place: Place, spec: SimulationSpec, prober: Prober
-) -> Comparison:
-    """Repeat the steps that the store has on record, and renew the record where that is due."""
-    catalog, experiment, members = comparison.catalog, comparison.experiment, comparison.members
-    study, recorded = experiment.study, comparison.behaviour
-    run = functools.partial(run_probe, experiment, spec, prober, members)
-    has_outgrown_cost = len(members) > max(4 * catalog.members, MANY_MEMBERS)
-    total, changes, findings = len(members) * has_outgrown_cost, list(comparison.changes), None
-    is_longer = experiment.clock.steps > catalog.clock.steps
-    # Members that read the whole clock start again under a longer one, so nothing old is kept.
-    if recorded and recorded.reads_clock and is_longer:
-        recorded = None
-    if recorded and recorded.seconds <= study.watch.repeat_within:
-        member = f"member {recorded.member} ({members.describe(recorded.member)})"
-        try:
-            findings = run(total, recorded)
-        except ModelError as error:
-            changes.append(Change(f"the model's behaviour: {member} fails with {error.reason}"))
-        else:
-            if names := [n for n in findings.differences if not watching.is_ignored(study, n)]:
-                changes.append(Change(_difference(member, names)))
-    is_short = recorded and recorded.steps < min(STEPS, experiment.clock.steps)
-    if recorded is None or is_short or (findings is None and (total or comparison.changes)):
-        try:
-            findings = run(total)
-        except ModelError as error:
-            if total:
-                raise
-            logger.warning("The model's behaviour is unwatched, as it fails with %s", error.reason)
-    if findings is None:
-        return replace(comparison, changes=changes, behaviour=None if changes else recorded)
-    if catalog.watched is None and findings.first.converts_time:
-        changes.append(Change(_TIME_UNIT, can_be_harmless=False))
-    return replace(
-        comparison,
-        changes=changes,
-        watched=watching.including(experiment, place, comparison.watched, findings.observed),
-        behaviour=findings.behaviour if recorded is None or is_short or changes else recorded,
-        seconds_per_member=findings.first.seconds_per_member if total else None,
+def compare(setup: Setup, *, here: bool = False) -> Comparison | None:
+    """Also refuse a store whose model no longer gives its numbers. None is for a fresh start.
+
+    `here` says that the members will run in this process.
+    """
+    comparison = check_store(setup, wait=True)
+    if comparison and not (comparison.is_audited or setup.is_confirmed):
+        audited = _audited(setup, comparison, here)
+        comparison = audited if _goes_on(setup, audited.changes, audited.catalog) else None
+        setup.memo.comparison = setup.memo.comparison[0], comparison
+    return comparison
+
+
+def _compare(setup: Setup) -> Comparison | None:
+    experiment, place = setup.experiment, setup.place
+    before = existing_catalog(place, setup.overwrite)
+    if before is None:
+        watching.dependencies(experiment, place)  # which refuses what could not be watched
+        return None
+    if experiment.clock.steps < before.clock.steps and experiment.clock.agrees_with(before.clock):
+        experiment = _with_clock_of(setup, before)
+    variables = experiment.model.variables
+    experiment = experiment.with_growing(
+        name for name in before.outputs if name in variables and variables[name].kind == "index"
     )
+    changes = growth.find_changes(experiment, before, setup.origin_fingerprint)
+    recorded = watching.recorded(experiment, place, before)
+    watched, others = watching.compare(experiment, place, recorded)
+    changes += map(Change, others)
+    changes, step = setup.memo.recent_inputs.sort_out(experiment, before, changes)
+    if not _goes_on(setup, changes, before):
+        return None
+    members, selected = growth.merge_members(experiment, place, before)
+    return Comparison(before, experiment, changes, members, selected, watched, step)
 
 
-def _difference(member: str, names: list[str]) -> str:
-    return (
-        f"the model's behaviour: in its first steps, {member} has other values of "
-        f"{watching.listing(names)}. Look for an environment variable, a value that is set from "
-        "outside, or a file that compiled code reads"
-    )
+def _audited(setup: Setup, comparison: Comparison, here: bool) -> Comparison:
+    """Add the change that a replay shows, unless an accepted one would explain it."""
+    catalog, experiment, changes = comparison.catalog, comparison.experiment, [*comparison.changes]
+    spec, watched = setup.spec(experiment, bool(catalog.accepted_changes)), comparison.watched
+    if catalog.watched is None:  # the first release did not observe the model
+        first = probe(experiment, spec, comparison.members, here=here)
+        watched = watching.including(experiment, setup.place, watched, first.observed)
+        changes += [Change(_TIME_UNIT, can_be_harmless=False)] * first.converts_time
+    if not changes:
+        started, status = time.monotonic(), read_status(setup.place, catalog)
+        stored = comparison.members.take(np.arange(catalog.members))
+        audit = Audit(experiment, spec, setup.place, catalog, stored, here)
+        seconds = setup.study.watch.repeat_within
+        if mismatch := audit.run(status, status != FAILED, seconds, comparison.rewinds_to):
+            changes.append(Change(f"the model's behaviour: {mismatch}"))
+        setup.memo.audit_seconds = time.monotonic() - started
+    return replace(comparison, changes=changes, watched=watched, is_audited=True)
+
+
+def _goes_on(setup: Setup, changes: list[Change], catalog: Catalog) -> bool:
+    """Tell whether the store goes on, or else starts afresh. Raises if it can do neither."""
+    if changes and holds_no_results(setup.place, catalog):
+        return False
+    if changes and not (setup.accept_change and all(each.can_be_harmless for each in changes)):
+        raise growth.refuse(changes, setup.place)
+    return True
+
+
+def _with_clock_of(setup: Setup, catalog: Catalog) -> Experiment:
+    """Lengthen the study's clock: a store has one, so members that are added run to its end."""
+    try:
+        return prepare(setup.study.replace(clock=catalog.clock_spec), setup.experiment.loaded)
+    except InputError as error:
+        raise InputError(
+            f"{error}\nThe clock of {setup.place.location} runs to "
+            f"{catalog.clock.describe(catalog.clock.steps)}, so the inputs must reach that far."
+        ) from None

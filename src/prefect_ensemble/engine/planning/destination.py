@@ -12,7 +12,7 @@ from prefect_ensemble.store.catalog import (
 )
 from prefect_ensemble.store.checkpoints import CheckpointIndex
 from prefect_ensemble.store.place import Place, locate
-from prefect_ensemble.store.status import is_whole, read_status
+from prefect_ensemble.store.status import FAILED, is_whole, read_status
 from prefect_ensemble.study.dating import date_of
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.store_date import fill_date
@@ -66,11 +66,13 @@ def existing_catalog(place: Place, overwrite: bool) -> Catalog | None:
 
 
 def holds_no_results(place: Place, catalog: Catalog) -> bool:
-    """After a run in which every member failed, a mended model needs no --overwrite."""
-    if catalog.was_extended or is_whole(read_status(place, catalog)).any():
+    """Tell whether every member has failed, so that a mended model needs no --overwrite."""
+    if catalog.was_extended or is_whole(status := read_status(place, catalog)).any():
         return False
     checkpoints = CheckpointIndex(place, catalog)
-    return not any(checkpoints.latest(block).groups for block in catalog.blocks)
+    groups = (group for block in catalog.blocks for group in checkpoints.latest(block).groups)
+    # Members that reached their end and yet have failed are those that the audit refused.
+    return all(group.closed and status[group.members[0]] == FAILED for group in groups)
 
 
 def archive_of(study: Study, place: Place) -> str | None:

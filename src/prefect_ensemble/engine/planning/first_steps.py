@@ -1,15 +1,13 @@
 """One run of a member's first steps, with all that can be seen from outside."""
 
-import contextlib
 import time
-from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.engine.planning.samples import Course
+from prefect_ensemble.changes.trial import Observed
 from prefect_ensemble.engine.running.trial import trial
 from prefect_ensemble.engine.simulation.casting import (
     OutputError,
@@ -53,10 +51,13 @@ class FirstSteps:
     """Members to an instance of a vectorized model, or 0."""
     growing_indexes: list[str]
     """Those of saved outputs whose length changed within the steps that were tried."""
-    courses: dict[str, Course]
-    reads_clock: bool
+    seconds: float
+    """How long all this took."""
+    start_seconds: float
+    """How long it took up to the end of the first step."""
     draws_globally: bool
     converts_time: bool
+    observed: Observed = field(default_factory=Observed)
 
 
 def take_first_steps(cohort: Cohort, steps: int) -> FirstSteps:
@@ -64,25 +65,16 @@ def take_first_steps(cohort: Cohort, steps: int) -> FirstSteps:
     variables = spec.model.variables
     seen = {name: Seen() for name in spec.outputs.sources}
 
-    # Compiled code, as is common in an adapter's model, leaves parts of its arrays unset.
-    states = [name for name, each in variables.items() if each.kind in ("state", "index")]
-    unsaved = [] if spec.snapshot_within_step else [name for name in states if name not in seen]
-    courses: dict[str, Course] = defaultdict(Course)
-
     def look(diagnostics: bool) -> None:
         for name in seen:
             if diagnostics or not variables[name].compute:
                 value = simulation.reader(name)()
                 _note(seen[name], name, variables[name], value, count * simulation.has_member_axis)
-                # Before the first step, only what is saved then need have a meaningful value.
-                is_saved = spec.outputs.clock_of.get(name) and not spec.snapshot_within_step
-                if value is not None and (is_saved or simulation.step or not spec.clock.steps):
-                    courses[name].add(value)
 
-    started = time.perf_counter()
+    began = time.perf_counter()
     with trial(cohort) as simulation:
         assert isinstance(simulation, PlainSimulation)
-        setup_seconds, step_seconds = time.perf_counter() - started, []
+        setup_seconds, step_seconds = time.perf_counter() - began, []
         indexes = {
             name: _labels(name, simulation.reader(name)())
             for name, variable in variables.items()
@@ -101,10 +93,6 @@ def take_first_steps(cohort: Cohort, steps: int) -> FirstSteps:
             for name, labels in indexes.items()
             if name in saved_dims and np.shape(simulation.reader(name)()) != labels.shape
         ]
-        for name in unsaved:
-            with contextlib.suppress(Exception):  # no other part of a run asks for it
-                if (values := np.asanyarray(simulation.reader(name)())).dtype.kind in "biufc":
-                    courses[name].add(values)
         draws = simulation.drawn_globally() is not None
         sizes = [
             value.nbytes // count
@@ -125,8 +113,8 @@ def take_first_steps(cohort: Cohort, steps: int) -> FirstSteps:
         sum(sizes) + 64,
         max(piece, 1) if simulation.has_member_axis else 0,
         growing,
-        dict(courses),
-        simulation.ctx._reads_clock,
+        time.perf_counter() - began,
+        setup_seconds + sum(step_seconds[:1]),
         draws,
         simulation.ctx._converts_time,
     )

@@ -90,6 +90,8 @@ def design(experiment: Experiment, findings: FirstSteps) -> Catalog:
         fingerprint={},
         output_fingerprint=experiment.output_fingerprint(),
         converts_time=findings.converts_time,
+        start_seconds=findings.start_seconds,
+        draws_globally=findings.draws_globally,
     )
     blocking = choose_blocking(experiment, catalog)
     arrays = status_arrays(catalog.members, blocking.block, clock)

@@ -1,29 +1,27 @@
-"""A few steps of one member, for the shapes, types, cost and behaviour that a store records."""
-
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
+"""Trying a few steps of one member, for the shapes, types and cost that a store is laid out by."""
 
 import numpy as np
 
-from prefect_ensemble.changes.trial import Observed, observe
+from prefect_ensemble.changes.trial import observe
 from prefect_ensemble.engine.planning.first_steps import FirstSteps, take_first_steps
-from prefect_ensemble.engine.planning.samples import MACHINE, differing
 from prefect_ensemble.engine.running.block import RETRY_PAUSES
+from prefect_ensemble.engine.running.heartbeat import timeout_message
 from prefect_ensemble.engine.simulation.cohort import Cohort
-from prefect_ensemble.engine.simulation.global_generators import GlobalGenerators
 from prefect_ensemble.engine.simulation.records import UnsuitableModelError
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.io.backoff import Backoff
 from prefect_ensemble.model.failures import user_traceback
-from prefect_ensemble.store.watched import Behaviour
+from prefect_ensemble.processes.child import WorkerDiedError, call_in_child
+from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.members import Members
 
 STEPS = 3
 CANDIDATES = 16
 MANY_MEMBERS = 64
 """From here on the cost decides the layout, so it is measured again once imports are warm."""
+
+_LOADING_SECONDS = _LONGEST_REMEASURED_SECONDS = 5.0
 
 
 class ModelError(EnsembleError):
@@ -32,30 +30,33 @@ class ModelError(EnsembleError):
     tried, reason = 1, ""
 
 
-@dataclass(frozen=True)
-class Request:
-    total: int
-    """The number of members in the study, or 0 if the cost is not wanted."""
-    repeat_within: float
-    """Steps that take more seconds than this are not repeated."""
-    expected: Behaviour | None = None
-
-
-@dataclass
-class Findings:
-    first: FirstSteps
-    behaviour: Behaviour
-    differences: list[str]
-    """What is not as the request expected."""
-    observed: Observed
-
-
-Prober = Callable[[SimulationSpec, Members, Request], Findings | str]
-"""Runs `probe_member`, perhaps in a process that may die."""
+def probe(
+    experiment: Experiment, spec: SimulationSpec, members: Members, *, here: bool
+) -> FirstSteps:
+    """Take the first steps of the first candidate that does not fail."""
+    study, candidates = experiment.study, candidates_among(members)
+    errors, backoff = dict[int, str](), Backoff(*RETRY_PAUSES)
+    for number, member in enumerate(candidates + candidates[:1] * study.retries):
+        if number >= len(candidates):
+            backoff.wait()
+        one = members.take([member])
+        outcome = try_member(spec, one, total=len(members), here=here, timeout=study.timeout)
+        if here:
+            experiment.loaded.refresh_fingerprint()
+        if isinstance(outcome, FirstSteps):
+            return outcome
+        errors.setdefault(member, outcome)
+    tried = f"each of the {len(candidates)} members tried" if len(candidates) > 1 else "its member"
+    error = ModelError(
+        f"The model failed for {tried}, so the run stopped before it began. "
+        f"With {members.describe(min(errors))}:\n{errors[min(errors)]}"
+    )
+    error.tried, error.reason = len(candidates), errors[min(errors)]
+    raise error
 
 
 def candidates_among(members: Members) -> list[int]:
-    """From all over the table, since its corners are where models tend to fail.
+    """Choose members from all over the table, since its corners are where models tend to fail.
 
     First comes one with no parameter at zero, as a factor of zero would hide any change.
     """
@@ -68,74 +69,42 @@ def candidates_among(members: Members) -> list[int]:
     return list(dict.fromkeys(rows))[:CANDIDATES]
 
 
-def probe(
-    prober: Prober,
+def try_member(
     spec: SimulationSpec,
-    request: Request,
-    members: Members,
-    candidates: list[int],
-    retries: int,
-) -> Findings:
-    """The findings of the first candidate that does not fail."""
-    errors, backoff = dict[int, str](), Backoff(*RETRY_PAUSES)
-    for number, member in enumerate(candidates + candidates[:1] * retries):
-        if number >= len(candidates):
-            backoff.wait()
-        outcome = prober(spec, members.take([member]), request)
-        if isinstance(outcome, Findings):
-            outcome.behaviour = outcome.behaviour.model_copy(update={"member": member})
-            return outcome
-        errors.setdefault(member, outcome)
-    tried = f"each of the {len(candidates)} members tried" if len(candidates) > 1 else "its member"
-    error = ModelError(
-        f"The model failed for {tried}, so the run stopped before it began. "
-        f"With {members.describe(min(errors))}:\n{errors[min(errors)]}"
-    )
-    error.tried, error.reason = len(candidates), errors[min(errors)]
-    raise error
+    member: Members,
+    *,
+    timeout: float | None,
+    steps: int = STEPS,
+    total: int = 1,
+    here: bool = False,
+) -> FirstSteps | str:
+    """Give a member's first steps, or its error. `total` is the number of members in the study.
 
-
-def probe_member(spec: SimulationSpec, member: Members, request: Request) -> Findings | str:
-    """The findings, or the error. Members that follow in this process find it as it was."""
+    It runs in a process of its own, since a model may crash or hang, unless the members run `here`.
+    """
+    arguments = spec, member, min(steps, spec.clock.steps), total
+    if here:
+        return _try(*arguments)
     try:
-        with GlobalGenerators(seeds=True):
-            return _examine(Cohort(spec, member), request)
+        limit = timeout and timeout + min(timeout, _LONGEST_REMEASURED_SECONDS) + _LOADING_SECONDS
+        return call_in_child(spec.code.as_call(_try, *arguments), limit)
+    except WorkerDiedError as death:
+        return f"WorkerDied: the model crashed. {death}"
+    except TimeoutError:
+        return f"TimeoutError: {timeout_message(timeout or 0)}"
+
+
+def _try(spec: SimulationSpec, member: Members, steps: int, total: int) -> FirstSteps | str:
+    try:
+        with observe(spec.code, spec.classes) as seen:
+            first = take_first_steps(Cohort(spec, member), steps)
+            if total > MANY_MEMBERS and first.seconds <= _LONGEST_REMEASURED_SECONDS:
+                copies = member.take([0] * min(first.piece or 1, total))
+                warm = take_first_steps(Cohort(spec, copies), steps)
+                first.seconds_per_member = warm.seconds_per_member
     except UnsuitableModelError:
         raise
     except (Exception, SystemExit) as error:
         return user_traceback(error)
-
-
-def _examine(cohort: Cohort, request: Request) -> Findings:
-    spec, expected = cohort.spec, request.expected
-    steps = expected.steps if expected else min(STEPS, spec.clock.steps)
-    with observe(spec.code, spec.classes) as seen:
-        started = time.perf_counter()
-        first = take_first_steps(cohort, steps)
-        seconds = time.perf_counter() - started
-        variables = {name: course.sample for name, course in first.courses.items()}
-        differences = []
-        if expected:
-            differences = differing(expected.variables, first.courses, expected.machine)
-        unsteady = []
-        if (not expected or differences) and seconds <= request.repeat_within:
-            again = take_first_steps(cohort, steps)
-            unsteady = differing(variables, again.courses)
-            if request.total > MANY_MEMBERS:
-                first.seconds_per_member = again.seconds_per_member
-        if request.total > MANY_MEMBERS and first.piece > 1:
-            copies = cohort.members.take([0] * min(first.piece, request.total))
-            together = take_first_steps(Cohort(spec, copies), steps)
-            first.seconds_per_member = together.seconds_per_member
-    behaviour = Behaviour(
-        member=0,
-        steps=steps,
-        seconds=seconds,
-        machine=MACHINE,
-        variables={name: each for name, each in variables.items() if name not in unsteady},
-        constants={},
-        unsteady=unsteady,
-        reads_clock=first.reads_clock,
-        draws_globally=first.draws_globally,
-    )
-    return Findings(first, behaviour, differences, seen.observed)
+    first.observed = seen.observed
+    return first

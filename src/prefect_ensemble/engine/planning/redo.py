@@ -4,15 +4,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from prefect_ensemble.engine.planning.comparison import Comparison
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.ranges import parse_ranges
 from prefect_ensemble.store.catalog import Catalog
-from prefect_ensemble.store.losses import lost_members
 from prefect_ensemble.store.nonfinite import find_nonfinite
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.reader import Mask
-from prefect_ensemble.store.rewinding import beyond, with_companions
+from prefect_ensemble.store.rewinding import with_companions
 from prefect_ensemble.store.status import FAILED, Statuses
 from prefect_ensemble.study.section import under
 
@@ -40,26 +38,13 @@ def numbered(terms: list[str], members: int) -> Mask:
         return parse_ranges([term for term in terms if term not in _WORDS], members)
 
 
-def rewinds_of(
-    place: Place, comparison: Comparison, status: Statuses, terms: list[str]
-) -> tuple[Rewind, ...]:
-    catalog = comparison.catalog
-    again = _asked_for(place, catalog, status, terms, comparison.selected)
-    if comparison.changes and not comparison.experiment.assimilation:
-        # Their checkpoints are of the code that made them fail. A filter replaces them instead.
-        again |= status[: catalog.members] == FAILED
-    if (lost := lost_members(place, catalog)).any():
-        again |= True if catalog.is_filtered else lost  # a filter's members depend on each other
-    rewinds = [(again, 0)] if again.any() else []
-    if (step := comparison.rewinds_to) is not None:
-        rewinds.append((beyond(place, catalog, step), step))
-    return tuple(rewinds)
-
-
-def _asked_for(
+def asked_for(
     place: Place, catalog: Catalog, status: Statuses, terms: list[str], selected: Mask | None
 ) -> Mask:
-    """Of the store's present members. `status` and `selected` have the new ones too."""
+    """Find those of the store's members that `redo` names.
+
+    `status` and `selected` have the new ones too.
+    """
     chosen = numbered(terms, len(status))[: catalog.members]
     own = np.ones(catalog.members, bool) if selected is None else selected[: catalog.members]
     if (others := np.flatnonzero(chosen & ~own)).size:

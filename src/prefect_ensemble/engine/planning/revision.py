@@ -28,6 +28,8 @@ class Revision:
     """None if the store starts afresh."""
     after: Catalog
     labels: Labels
+    experiment: Experiment
+    """The study's, with the store's clock and with all indexes that turned out to grow."""
     spec: SimulationSpec
     members: Members
     selected: NDArray[np.bool_] | None
@@ -38,6 +40,8 @@ class Revision:
     blocking: Blocking | None = None
     """The layout to copy the store to, if growth has made the present one poor."""
     rewinds: tuple[Rewind, ...] = ()
+    observations: dict[str, str] | None = None
+    """How the observations were read, if the model's own labels have changed that."""
 
     def rewound(self, step: float = math.inf) -> NDArray[np.bool_]:
         """The members that go back to this step, or further."""

@@ -10,7 +10,7 @@ from prefect_ensemble.changes.inspection import Inspection
 from prefect_ensemble.changes.mentions import texts_in
 from prefect_ensemble.changes.reach import Reach
 from prefect_ensemble.changes.record import VARIABLE, Watched
-from prefect_ensemble.changes.refusals import SHARED_REMEDY, changed_in_run, listing
+from prefect_ensemble.changes.refusals import changed_in_run
 from prefect_ensemble.changes.scope import Scope
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.opened_notes import delete_notes, read_notes
@@ -18,9 +18,6 @@ from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.watched import Behaviour
 from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.study import Study
-
-__all__ = ["SHARED_REMEDY", "listing"]
-UNSEEDED_REMEDY = "Draw from ctx.rng, and let nothing depend on the time of day."
 
 
 def is_ignored(study: Study, name: str) -> bool:
@@ -69,27 +66,6 @@ def record_run(writer: Writer, experiment: Experiment, catalog: Catalog) -> Cata
     if mixed:
         raise changed_in_run(mixed, is_mixed=True)
     return catalog
-
-
-def warnings_of(study: Study, behaviour: Behaviour, *, vectorized: bool) -> Iterator[str]:
-    if behaviour.seconds > study.watch.repeat_within > 0:
-        yield (
-            f"The model is too costly to check by repeating: its first steps took "
-            f"{behaviour.seconds:.2g} s. To check it all the same, raise watch.repeat_within."
-        )
-    if unsteady := [name for name in behaviour.unsteady if not is_ignored(study, name)]:
-        cause = f"Members share state or draw unseeded numbers. {UNSEEDED_REMEDY} {SHARED_REMEDY}"
-        if behaviour.shared:
-            cause = f"Members share state, in {listing(behaviour.shared)}. {SHARED_REMEDY}"
-        yield (
-            f"One member, run twice, differs in {listing(unsteady)}, so its numbers cannot be "
-            f"reproduced. {cause}"
-        )
-    if vectorized and behaviour.draws_globally:
-        yield (
-            "This vectorized model draws from a global generator, so a member's numbers depend on "
-            "its companions. Draw from ctx.rng."
-        )
 
 
 def _dependencies(experiment: Experiment, place: Place) -> Dependencies:

@@ -24,7 +24,7 @@ class SideEffectMonitor:
             self.files.require_same_constants()
         # In the user's own process, other threads may need the generators.
         is_costly = batch.plan_digest and catalog.seconds_per_member > _COSTLY_SECONDS
-        draws = catalog.behaviour is None or catalog.behaviour.draws_globally
+        draws = catalog.draws_globally is not False
         self._generators = GlobalGenerators(seeds=bool(draws or is_costly))
         self._committed = BatchResult()
 

@@ -30,6 +30,8 @@ class Kind(NamedTuple):
     """What steps a trial member, whose attributes a debugger can see."""
     likely_cause: str = ""
     """Why a member of a run may differ from the same member in a trial."""
+    agreement: str = ""
+    """How `check` says that it does not."""
 
 
 _PLAIN = Kind(PlainSimulation, PlainSimulation)
@@ -38,11 +40,13 @@ _VECTORIZED = Kind(
     VectorizedSimulation,
     "The model is vectorized, so its members may mix with their companions. Look for a sum, mean "
     "or maximum that crosses the member axis, and draw random numbers from ctx.rng alone.",
+    "{count} members give the same together as alone, within {within:g}.",
 )
 _COMPILED = Kind(
     CompiledSimulation,
     InterpretedSimulation,
     "The compiled code may differ from the interpreter. Remove compiled = True to find out.",
+    "The compiled run is the same as the interpreted one, within {within:g}.",
 )
 
 

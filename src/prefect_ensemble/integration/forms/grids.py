@@ -6,13 +6,13 @@ own members could never be added.
 
 import numpy as np
 
-from prefect_ensemble.engine.planning.probe import Findings, Request
+from prefect_ensemble.engine.planning.first_steps import FirstSteps
+from prefect_ensemble.engine.planning.probe import try_member
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.simulation.recorder import index_digest
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.integration.forms.fields import spell
 from prefect_ensemble.integration.forms.form import Variant
-from prefect_ensemble.runtime.probing import isolated_prober
 from prefect_ensemble.study.members import Columns, Members
 
 _MOST_TRIED = 4
@@ -27,13 +27,13 @@ def refuse_other_grids(variant: Variant, usual: Columns) -> None:
     variables = setup.experiment.model.variables.values()
     if not any(each.kind == "index" and not each.varies for each in variables):
         return
-    spec, prober = setup.spec(), isolated_prober(variant.study.timeout)
+    spec, timeout = setup.spec(), variant.study.timeout
     member = setup.experiment.members.take([0]).columns | {name: usual[name] for name in swept}
 
     def grid(changes: Columns) -> dict[str, str]:
         """Empty if the model fails, which the run will report."""
-        found = prober(spec, Members(member | changes), Request(total=0, repeat_within=0))
-        indexes = found.first.indexes if isinstance(found, Findings) else {}
+        found = try_member(spec, Members(member | changes), timeout=timeout)
+        indexes = found.indexes if isinstance(found, FirstSteps) else {}
         return {name: index_digest(name, labels) for name, labels in indexes.items()}
 
     expected = grid({})

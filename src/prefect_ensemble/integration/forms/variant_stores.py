@@ -10,13 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from prefect_ensemble.engine.planning.comparison import compare
 from prefect_ensemble.engine.planning.growth import StudyChangedError, merge_members
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.integration.cancellation import wait_for
 from prefect_ensemble.integration.forms.form import STOP, Variant
 from prefect_ensemble.integration.schedules.dates import dated
-from prefect_ensemble.runtime.probing import isolated_prober
 from prefect_ensemble.store.catalog import find_catalog
 from prefect_ensemble.store.copying import copy_store
 from prefect_ensemble.store.place import Place
@@ -76,7 +76,7 @@ def set_up_variant(variant: Variant, usual: Study) -> Setup:
 
 def first_fitting(study: Study) -> Setup:
     """Pass over stores that go beyond the study's stop, or that hold another study's results."""
-    return _first(study, lambda setup: setup.confirm(isolated_prober(study.timeout)))
+    return _first(study, lambda setup: compare(setup))
 
 
 def own_members(study: Study, *, advances: bool) -> tuple[Place, Positions] | None:

@@ -55,7 +55,7 @@ def test_code_is_compiled_once_and_again_only_when_it_changes(tmp_path, monkeypa
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("stop", "code", "text"),
-    [(5, 0, "the same as the interpreted one, bit for bit"), (70, 1, "integer beyond 64 bits")],
+    [(5, 0, "the same as the interpreted one, within 1e-09"), (70, 1, "integer beyond 64 bits")],
 )
 def test_check_compares_with_the_interpreter(tmp_path, capfd, stop, code, text):
     assert cli.main(["check", project(tmp_path, stop=stop)]) == code

@@ -1,0 +1,177 @@
+"""Members are replayed: a model that cannot give its numbers again is refused, and no other."""
+
+import numpy as np
+import pytest
+
+from prefect_ensemble import EnsembleError, Study, open_results, simulate
+from prefect_ensemble.cli import main
+from tests.changes.support import late
+
+UNSEEDED = late("np.random.default_rng().random()")
+# Another program reads the variable, under a name that the model's code does not hold.
+HIDDEN = "os.popen('echo $' + 'tes_'[::-1].upper()).read()"
+VECTORIZED = "    vectorized = True"
+
+
+def refused(project, **keys):
+    with pytest.raises(EnsembleError) as caught:
+        project.run(**keys)
+    return str(caught.value)
+
+
+def test_late_unseeded_numbers_fail_every_member_until_the_model_is_mended(project):
+    project.write(UNSEEDED)
+    for _ in range(2):
+        message = refused(project)
+        assert "member 1 (r=2.0) has other values of 'x' at 5" in message
+        assert "unseeded numbers" in message
+        found = open_results(project.store)
+        assert found.status.values.tolist() == [2, 2]
+        assert found.x.isnull().all()
+    project.write("1")
+    assert project.run() == [6, 12]
+
+
+def test_an_exempt_output_may_differ_and_is_not_computed_again(project):
+    body = "    @diagnostic()\n    def took(self) -> float: return random.SystemRandom().random()"
+    project.write("print(file=open('calls.log', 'a')) or 1", body=body)
+    outputs = {"outputs": ["x", "took"]}
+    assert "list it under watch.ignore" in refused(project, **outputs)
+    before = project.calls
+    assert project.run(watch={"ignore": "took", "repeat_within": 0}, **outputs) == [6, 12]
+    assert project.calls == before
+    assert project.run(watch={"ignore": "took"}, **outputs) == [6, 12]
+
+
+@pytest.mark.parametrize("keys", [{}, {"stop": 8}, {"r": [1, 2, 3]}])
+def test_a_store_is_neither_served_nor_extended_after_a_change_that_only_shows_late(
+    project, monkeypatch, keys
+):
+    project.write(late(HIDDEN))
+    monkeypatch.setenv("_SET", "1")
+    assert project.run() == [2, 4]
+    monkeypatch.setenv("_SET", "1.000001")
+    assert "has other values of 'x' at 5" in project.refusal(**keys)
+    monkeypatch.setenv("_SET", repr(1 + 2**-51))
+    assert project.run() == [2, 4]
+
+
+def test_members_from_before_an_accepted_change_are_replayed_only_from_there(project, monkeypatch):
+    project.write(late(HIDDEN))
+    monkeypatch.setenv("_SET", "1")
+    project.run()
+    monkeypatch.setenv("_SET", "10")
+    keys = {"stop": 7, "checkpoint": {"keep_last": 2}}
+    assert project.run(options={"accept_change": True}, **keys) == project.run(**keys) == [12, 24]
+    monkeypatch.setenv("_SET", "100")
+    assert "has other values of 'x' at 7" in project.refusal(**keys)
+
+
+@pytest.mark.parametrize("rate", ["self.r.mean()", "np.random.normal(size=len(self.r))[-1]"])
+def test_members_that_mix_with_their_companions_are_refused(project, rate):
+    project.write(late(rate), body=VECTORIZED)
+    assert "mix with their companions" in refused(project)
+
+
+def test_state_that_a_library_keeps_between_members_is_refused(project):
+    project.write(late("vars(np).setdefault('first_' + os.path.basename(HERE), self.r)"))
+    assert "Members share state" in refused(project)
+
+
+def test_a_setting_of_the_users_own_process_is_no_reason_to_refuse(project, monkeypatch):
+    project.write("getattr(math, 'depth', 1)")
+    monkeypatch.setattr("math.depth", 2, raising=False)
+    assert project.run() == project.run() == [12, 24]
+
+
+def test_a_member_that_is_too_long_is_replayed_only_as_far_as_the_time_allows(project):
+    project.write("print(file=open('calls.log', 'a')) or time.sleep(0.01) or 1", top="import time")
+    keys = {"stop": 100, "r": [1]}
+    project.run(watch={"repeat_within": 0}, **keys)
+    before = project.calls
+    project.run(watch={"repeat_within": 1e-9}, **keys)
+    assert project.calls == before
+    project.run(watch={"repeat_within": 0.5}, **keys)
+    assert before < project.calls <= before + 51
+
+
+LORENZ = """
+import numpy as np
+from prefect_ensemble import Process, param, state
+
+class Lorenz(Process):
+    vectorized = True
+    rho: float = param()
+    leak: float = param(0.0)
+    xyz: np.ndarray = state(dims="axis")
+    wing: int = state()
+
+    def initialize(self, ctx):
+        self.xyz, self.wing = np.ones((len(self.rho), 3)), np.zeros(len(self.rho), int)
+
+    def step(self, ctx):
+        x, y, z = self.xyz.T
+        change = np.stack([10 * (y - x), x * (self.rho - z) - y, x * y - 8 / 3 * z], axis=1)
+        # As a matrix product does, it rounds differently for one row and for many.
+        self.xyz = self.xyz + (change * 0.01 if len(x) > 1 else change / 100)
+        self.xyz += self.leak[:, None] * self.xyz.mean()
+        self.wing = (self.xyz[:, 0] > 0).astype(int)
+"""
+
+
+@pytest.mark.parametrize("outputs", [None, {"variables": ["wing", "xyz"], "at": "end"}])
+def test_chaos_that_grows_out_of_rounding_is_allowed_for(project, outputs):
+    project.edit(lorenz_py=LORENZ)
+    study = Study(model="lorenz.py:Lorenz", clock={"stop": 5000, "step": 1}, outputs=outputs)
+    together, alone = (simulate(study.replace(sweep={"rho": rho})) for rho in ([27, 28], [28]))
+    assert np.abs(together.xyz[1] - alone.xyz[0]).max() > 1
+
+
+def test_chaos_hides_no_real_difference(project):
+    project.edit(lorenz_py=LORENZ)
+    keys = {"sweep": {"rho": [27, 28]}, "parameters": {"leak": 1e-4}}
+    with pytest.raises(EnsembleError, match="companions"):
+        simulate(Study(model="lorenz.py:Lorenz", clock={"stop": 5000, "step": 1}, **keys))
+
+
+@pytest.mark.parametrize("first", [0, 2])
+def test_a_filters_model_is_audited_between_its_updates_and_without_them(project, first):
+    keys = {
+        "validation": {"name": "g", "file": "g.csv", "compare": "x", "error": {"normal": 1}},
+        "assimilate": {"observations": "g", "update": "x"},
+        "r": [1, 2, 3],
+    }
+    project.write("ctx.rng.normal()", g_csv=f"time,x\n{first},1\n3,2\n4,2\n")
+    project.run(stop=3, **keys)
+    assert project.run(**keys) == project.run(**keys)
+    project.write(UNSEEDED)
+    assert "unseeded numbers" in refused(project, options={"overwrite": True}, **keys)
+
+
+@pytest.mark.parametrize(("rate", "is_said"), [("1", True), ("ctx.rng.normal()", False)])
+def test_replicates_that_all_come_out_alike_are_told_of(project, caplog, rate, is_said):
+    project.write(rate)
+    project.run(replicates=3, watch={"repeat_within": 0})
+    assert ("replicates all come out alike" in caplog.text) == is_said
+
+
+@pytest.mark.parametrize(
+    ("model", "finding"),
+    [
+        (
+            {
+                "top": "U = np.zeros(2)",
+                "start": "self.u = U",
+                "rate": late("self.u.__iadd__(1)[0]"),
+            },
+            "Members share state",
+        ),
+        ({"rate": UNSEEDED}, "draws unseeded numbers"),
+        ({"rate": late("self.r.mean()"), "body": VECTORIZED}, "mix with their companions"),
+    ],
+)
+def test_check_fails_such_models(project, capfd, model, finding):
+    project.write(**model)
+    project.edit(s_yaml="model: m.py:M\nclock: {stop: 6, step: 1}\nsweep: {r: [1, 2]}")
+    assert main(["check", "s.yaml"]) == 1
+    assert finding in capfd.readouterr().out
