@@ -155,9 +155,9 @@ CHECKED = """
         ("Forgetful", 1, "Restored at step 5, the run differs in 'x' at step 6"),
         ("Unseeded", 1, "Two runs from the start differ in 'x'"),
         ("Apart", 0, "3 members give the same together as alone"),
-        ("Mixed", 1, "differs from a run on its own in 'x' at step 1"),
-        ("Shared", 1, "in 'x' after finalize"),
-        ("Impatient", 1, "in the step at which it stops"),
+        ("Mixed", 1, "has other values of 'x' at 1"),
+        ("Shared", 1, "has other values of 'x' at 10"),
+        ("Impatient", 1, "stops at another time"),
     ],
 )
 def test_check_names_the_first_variable_that_differs(tmp_path, capfd, model, code, message):

@@ -1,5 +1,8 @@
 """Members are replayed: a model that cannot give its numbers again is refused, and no other."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -8,9 +11,14 @@ from prefect_ensemble.cli import main
 from tests.changes.support import late
 
 UNSEEDED = late("np.random.default_rng().random()")
-# Another program reads the variable, under a name that the model's code does not hold.
-HIDDEN = "os.popen('echo $' + 'tes_'[::-1].upper()).read()"
+# Of a file, only the content counts as evidence.
+HIDDEN = "os.stat('dial').st_mtime"
 VECTORIZED = "    vectorized = True"
+
+
+def turn_dial(value):
+    Path("dial").touch()
+    os.utime("dial", (value, value))
 
 
 def refused(project, **keys):
@@ -45,25 +53,25 @@ def test_an_exempt_output_may_differ_and_is_not_computed_again(project):
 
 @pytest.mark.parametrize("keys", [{}, {"stop": 8}, {"r": [1, 2, 3]}])
 def test_a_store_is_neither_served_nor_extended_after_a_change_that_only_shows_late(
-    project, monkeypatch, keys
+    project, keys
 ):
     project.write(late(HIDDEN))
-    monkeypatch.setenv("_SET", "1")
+    turn_dial(1)
     assert project.run() == [2, 4]
-    monkeypatch.setenv("_SET", "1.000001")
+    turn_dial(1.000001)
     assert "has other values of 'x' at 5" in project.refusal(**keys)
-    monkeypatch.setenv("_SET", repr(1 + 2**-51))
+    turn_dial(1)
     assert project.run() == [2, 4]
 
 
-def test_members_from_before_an_accepted_change_are_replayed_only_from_there(project, monkeypatch):
+def test_members_from_before_an_accepted_change_are_replayed_only_from_there(project):
     project.write(late(HIDDEN))
-    monkeypatch.setenv("_SET", "1")
+    turn_dial(1)
     project.run()
-    monkeypatch.setenv("_SET", "10")
+    turn_dial(10)
     keys = {"stop": 7, "checkpoint": {"keep_last": 2}}
     assert project.run(options={"accept_change": True}, **keys) == project.run(**keys) == [12, 24]
-    monkeypatch.setenv("_SET", "100")
+    turn_dial(100)
     assert "has other values of 'x' at 7" in project.refusal(**keys)
 
 

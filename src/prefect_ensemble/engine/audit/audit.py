@@ -26,6 +26,7 @@ from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.checkpoints import CheckpointIndex, Saved
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.reader import Mask, MemberProgress, OutputReader, read_reach
+from prefect_ensemble.store.checkpoints import shelves_of
 from prefect_ensemble.store.status import STOPPED, Statuses, is_whole
 from prefect_ensemble.study.assimilation import Assimilation
 from prefect_ensemble.study.experiment import Experiment
@@ -123,9 +124,11 @@ class Audit:
             limit=seconds,
             leisure=leisure,
         )
-        finding = examine(self._examiner())
+        # A run would go back from a checkpoint that does not load, so that is no difference.
+        resumes = any(each.replay.saved for each in stretches)
+        finding = examine(self._examiner(resumes=resumes))
         if finding and self.here and not finding.cause:
-            finding = examine(self._examiner(here=True))
+            finding = examine(self._examiner(here=True, resumes=resumes))
         return finding and self._mismatch(stretches[finding.replay].member, finding)
 
     def _without_updates(self, candidates: list[int], seconds: float) -> Mismatch | None:
@@ -203,12 +206,14 @@ class Audit:
                 }
         return replace(stored, outputs=outputs, step=replay.until, is_closed=True)
 
-    def _examiner(self, *, here: bool = False) -> Examiner:
+    def _examiner(self, *, here: bool = False, resumes: bool = False) -> Examiner:
         outputs = replace(self.spec.outputs, schedules=self.catalog.schedules)
-        spec = replace(self.spec, clock=self.catalog.clock, outputs=outputs)
+        shelves = (*shelves_of(self.place, self.catalog), *self.spec.site.other_shelves)
+        site = replace(self.spec.site, other_shelves=shelves * self.spec.has_folders)
+        spec = replace(self.spec, clock=self.catalog.clock, outputs=outputs, site=site)
         replayer, ignored = Replayer(spec, self.catalog, here), self.experiment.study.watch.ignore
         # A filter replaces a member that fails, so its stored course says nothing against that.
-        return Examiner(replayer, ignored, allows_errors=self.assimilation is not None)
+        return Examiner(replayer, ignored, allows_errors=resumes or self.assimilation is not None)
 
     def _mismatch(self, member: int, finding: Finding) -> Mismatch:
         who, difference = f"member {member} ({self.members.describe(member)})", finding.difference
