@@ -52,9 +52,7 @@ def test_an_exempt_output_may_differ_and_is_not_computed_again(project):
 
 
 @pytest.mark.parametrize("keys", [{}, {"stop": 8}, {"r": [1, 2, 3]}])
-def test_a_store_is_neither_served_nor_extended_after_a_change_that_only_shows_late(
-    project, keys
-):
+def test_a_store_is_neither_served_nor_extended_after_a_change_that_only_shows_late(project, keys):
     project.write(late(HIDDEN))
     turn_dial(1)
     assert project.run() == [2, 4]

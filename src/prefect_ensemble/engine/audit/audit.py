@@ -23,10 +23,9 @@ from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.processes.child import WorkerDiedError
 from prefect_ensemble.store.arrays import DamagedChunkError
 from prefect_ensemble.store.catalog import Catalog
-from prefect_ensemble.store.checkpoints import CheckpointIndex, Saved
+from prefect_ensemble.store.checkpoints import CheckpointIndex, Saved, shelves_of
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.reader import Mask, MemberProgress, OutputReader, read_reach
-from prefect_ensemble.store.checkpoints import shelves_of
 from prefect_ensemble.store.status import STOPPED, Statuses, is_whole
 from prefect_ensemble.study.assimilation import Assimilation
 from prefect_ensemble.study.experiment import Experiment

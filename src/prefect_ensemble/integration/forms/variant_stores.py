@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from prefect_ensemble.engine.planning.comparison import compare
+from prefect_ensemble.engine.planning.comparison import check_store, compare
 from prefect_ensemble.engine.planning.growth import StudyChangedError, merge_members
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.errors import InputError
@@ -76,7 +76,7 @@ def set_up_variant(variant: Variant, usual: Study) -> Setup:
 
 def first_fitting(study: Study) -> Setup:
     """Pass over stores that go beyond the study's stop, or that hold another study's results."""
-    return _first(study, lambda setup: compare(setup))
+    return _first(study, compare)
 
 
 def own_members(study: Study, *, advances: bool) -> tuple[Place, Positions] | None:
@@ -99,7 +99,7 @@ def own_members(study: Study, *, advances: bool) -> tuple[Place, Positions] | No
 
 def _compare_files(setup: Setup) -> None:
     """Refuse a store that does not fit, as far as that shows without starting the model."""
-    setup.check(wait=True)
+    check_store(setup, wait=True)
 
 
 def _first(study: Study, compare: Callable[[Setup], object]) -> Setup:
