@@ -217,18 +217,20 @@ def posterior_flow(study: _Source) -> Flow[..., PosteriorResult]:
 def _deployable(section: str, study: _Source) -> Flow[..., Any]:
     source = study if isinstance(study, Study) else Path(study).expanduser().absolute()
     loaded = as_study(source)
+    signature = search_signature(loaded, section)
 
     def run(**entered: Any) -> Any:
         return _run(section, with_entered(as_study(source), section, entered))
 
-    run.__signature__ = search_signature(loaded, section)  # type: ignore[attr-defined]
+    run.__signature__ = signature  # type: ignore[attr-defined]
     run.__doc__ = (
         f"Runs `{section}` for the study {escape(loaded.name)}. Choose **Custom run** to change "
         "its values. The report is under each run's **Artifacts**."
     )
 
     def name() -> str:
-        entered = [f"{key} {value}" for key, value in flow_run.parameters.items() if value]
+        usual = {key: each.default for key, each in signature.parameters.items()}
+        entered = [f"{k} {v}" for k, v in flow_run.parameters.items() if v != usual.get(k)]
         return first_name(", ".join([f"{loaded.name}: {SEARCHES[section][0].ending}", *entered]))
 
     flow = ensemble_flow(section)(run)

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 
 from prefect_ensemble import InputError, Study, calibrate, open_results, simulate
 from prefect_ensemble.analysis.search.calibration import Calibrator
 from tests.analysis.search.test_calibration import calibrated, search
-from tests.analysis.support import Line, gauge
+from tests.analysis.support import Line, Plane, gauge
 from tests.analysis.test_commands import PNG
 
 SLOPES = {"slope": {"choice": [0, 1, 2, 3, 4, 5]}}
@@ -68,6 +69,15 @@ def test_several_variables_are_fitted_together_or_refused(tmp_path):
     assert Calibrator(among_slopes(tmp_path, ONE, FOUR)).objectives.names == ["one__height__rmse"]
     with pytest.raises(InputError, match=r"\[one__height__rmse, steps__whole__rmse\] for a Pareto"):
         Calibrator(among_slopes(tmp_path, ONE | error, STEPS))
+
+
+def test_sets_at_different_places_are_not_taken_for_one_that_is_held_back(tmp_path):
+    def well(y):
+        depth = xr.DataArray([[[1.0]]], {"time": [1], "y": [y], "x": [0]}, name="depth")
+        return {"name": f"well{y}", "data": depth, "compare": "depth"}
+
+    with pytest.raises(InputError, match="2 variables or places are compared"):
+        Calibrator(among_slopes(tmp_path, well(0), well(1)).replace(model=Plane))
 
 
 @pytest.mark.parametrize(

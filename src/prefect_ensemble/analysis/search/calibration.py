@@ -10,6 +10,7 @@ import numpy as np
 
 from prefect_ensemble.analysis.designs import model_parameters
 from prefect_ensemble.analysis.runner import AnalysisRunner
+from prefect_ensemble.analysis.scoring.likelihood import sets_with_errors
 from prefect_ensemble.analysis.scoring.live import final_reading
 from prefect_ensemble.analysis.scoring.scorecard import Scorecard, brief
 from prefect_ensemble.analysis.scoring.scores import member_scores_only, update_scores
@@ -116,19 +117,17 @@ class Calibrator(Search[CalibrationResult]):
     ) -> None:
         written = self.section_of(study)
         with under(study.file):
-            with under("calibrate.objective"):
-                self.objectives = Objectives(study)
             self._spec = spec = _with_range_for_each(study, written)
-        with_errors = self.objectives.sets if LIKELIHOOD in self.objectives.measures else ()
+        with_errors = sets_with_errors(study)
         super().__init__(study, spec, with_errors, overwrite=overwrite, accept_change=accept_change)
         self._prepare(study)
         self._axis = self._space.axes[spec.for_each].start if spec.for_each else None
         self._searches = 1 if self._axis is None else self._space.choices[self._axis]
         self._points = spec.budget // study.replicates
         with under(study.file), under("calibrate.objective"):
-            self.objectives.check_outputs(self.experiment)
+            self.objectives = Objectives(study, self.experiment)
         with under(study.file), under("calibrate"):
-            self._refuse_unranged_scales()
+            self._check_scales()
             self._choose_method()
         self.tried: tuple[Positions, Floats] = np.empty(0, int), np.empty((0, 0))
         """Once it has run: each member, and its score on each objective."""
@@ -206,7 +205,7 @@ class Calibrator(Search[CalibrationResult]):
         for entry, evaluation in driver.run(self._rounds_of(problem)):
             tried.append((entry, replace(evaluation, values=None)))
             losses = objectives.losses(evaluation.measured)[:, 0]
-            if driver.rounds == 1:
+            if driver.rounds == 1 and journal.read(2) is None:
                 self._refuse_one_path(
                     _take(entry.cases, losses.argsort()[:1]),
                     evaluation,
@@ -322,7 +321,14 @@ class Calibrator(Search[CalibrationResult]):
                 "likelihood is the mean of that many."
             )
 
-    def _refuse_unranged_scales(self) -> None:
+    def _check_scales(self) -> None:
+        if LIKELIHOOD not in self.objectives.measures:
+            for name in self._scales:
+                raise InputError(
+                    f"ranges: '{name}' belongs to an error, which this objective does not use.",
+                    remedy="Remove its range, or set objective: likelihood.",
+                )
+            return
         priors = self.study.posterior.ranges if self.study.posterior else {}
         for name in self._in_errors & priors.keys() - self._spec.ranges.keys():
             raise InputError(f"ranges: the likelihood needs '{name}'. Give it a range here too.")

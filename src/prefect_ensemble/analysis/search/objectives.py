@@ -14,7 +14,7 @@ from prefect_ensemble.study.observations.matched import Floats
 from prefect_ensemble.study.observations.own_metrics import load_own_metrics
 from prefect_ensemble.study.observations.sections import LOG_NSE, ScoreName, ValidationSet
 from prefect_ensemble.study.study import Study
-from prefect_ensemble.study.validation_check import objective_of
+from prefect_ensemble.study.validation_check import objective_of, observations_of
 
 _CHOICES_SHOWN = 3
 
@@ -22,12 +22,12 @@ _CHOICES_SHOWN = 3
 class Objectives:
     """Each objective is a weighted sum of measures, every one of them in its own sense."""
 
-    def __init__(self, study: Study) -> None:
-        assert study.calibrate is not None
-        given = study.calibrate.objective
-        self._study, self._aims = study, parse_objectives(given or _default(study))
+    def __init__(self, study: Study, experiment: Experiment) -> None:
+        given = study.calibrate and study.calibrate.objective
+        self._study, self._aims = study, parse_objectives(given or _default(study, experiment))
         aims = [aim for each in self._aims for aim in each]
         self.measures: list[Measure] = [self._measure(aim) for aim in aims]
+        self._check_outputs(experiment)
         self.sets = [spec for spec in study.validation if self._counts(spec)]
         """The validation sets that steer the search."""
         own = {(s.name, m.name): m for s in self.sets for m in load_own_metrics(s, study.folder)}
@@ -42,7 +42,7 @@ class Objectives:
     def describe(self) -> object:
         return self.names, self._goals, [each and each.digest for each in self._own]
 
-    def check_outputs(self, experiment: Experiment) -> None:
+    def _check_outputs(self, experiment: Experiment) -> None:
         known = numeric_outputs(experiment)
         for name in (each.variable for each in self.measures if isinstance(each, Quantity)):
             if name not in known:
@@ -111,7 +111,7 @@ def _name(aim: Aim, terms: int) -> str:
     return f"{aim.weight:g} {name}" if terms > 1 else name
 
 
-def _default(study: Study) -> str:
+def _default(study: Study, experiment: Experiment) -> str:
     """Choose the first score, unless that would ignore something else that is observed."""
     if not study.validation:
         raise InputError(
@@ -119,14 +119,15 @@ def _default(study: Study) -> str:
             "observed.csv, compare: {output: column}}], or give objective: {minimize: output}."
         )
     first, sets = objective_of(study), [spec for spec in study.validation if not spec.rerun]
-    if len(_targets(sets)) == 1:
+    targets = _targets(sets, experiment)
+    if len(targets) == 1:
         return str(first)
-    if _targets(sets_with_errors(study)).keys() == _targets(sets).keys():
+    if _targets(sets_with_errors(study), experiment).keys() == targets.keys():
         return LIKELIHOOD
-    scores = [str(score) for score in _targets(sets).values()]
+    scores = [str(score) for score in targets.values()]
     shown, more = scores[:_CHOICES_SHOWN], ", ..." * (len(scores) > _CHOICES_SHOWN)
     raise InputError(
-        f"{len(scores)} variables are compared, so say what a good fit is. Choose one of these:\n"
+        f"{len(scores)} variables or places are compared, so say what a good fit is. Choose one of these:\n"
         "  objective: likelihood, once every set has an error such as {normal: 2.0}\n"
         f"  objective: {{{', '.join(f'{each}: 1' for each in shown)}{more}}} for a weighted sum\n"
         f"  objective: [{', '.join(shown)}{more}] for a Pareto front\n"
@@ -134,10 +135,12 @@ def _default(study: Study) -> str:
     )
 
 
-def _targets(sets: Sequence[ValidationSet]) -> dict[tuple[str, str], ScoreName]:
-    """Give the first score of each thing that is observed. Another window of it is held back."""
-    targets: dict[tuple[str, str], ScoreName] = {}
+def _targets(sets: Sequence[ValidationSet], experiment: Experiment) -> dict[str, ScoreName]:
+    """Give the first score of each variable and place. A later set for the same is held back."""
+    targets: dict[str, ScoreName] = {}
     for spec in sets:
+        opened = observations_of(spec, experiment, {})
         for score in spec.member_scores:
-            targets.setdefault((score.variable, repr(spec.select)), score)
+            places = [each.tolist() for each in opened[score.variable].places]
+            targets.setdefault(repr((score.variable, spec.select, places)), score)
     return targets

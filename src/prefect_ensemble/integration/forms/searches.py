@@ -18,21 +18,18 @@ _SEED = "seed", "Seed", "A search with another seed than the study's gets a stor
 
 
 def search_signature(study: Study, section: str) -> inspect.Signature:
-    """Give the parameters of a search's flow. One that is left empty is as the study says."""
+    """Give the parameters of a search's flow, with the study's values as their defaults."""
     spec = SEARCHES[section][0].section_of(study)
-    fields = [(spec, *_SIZES.get(section, _BUDGET)), (study, *_SEED)]
-    return inspect.Signature(
-        [
-            inspect.Parameter(
-                key,
-                inspect.Parameter.KEYWORD_ONLY,
-                default=None,
-                annotation=Annotated[
-                    int, Field(title=title, description=text + _usual(owner, key))
-                ],
-            )
-            for owner, key, title, text in fields
-        ]
+    fields = [_field(spec, *_SIZES.get(section, _BUDGET)), _field(study, *_SEED)]
+    return inspect.Signature(fields)
+
+
+def _field(owner: object, key: str, title: str, description: str) -> inspect.Parameter:
+    default = getattr(owner, key)
+    kind: Any = int | None if default is None else int
+    annotation = Annotated[kind, Field(title=title, description=description)]
+    return inspect.Parameter(
+        key, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
     )
 
 
@@ -51,8 +48,3 @@ def with_entered(study: Study, section: str, entered: Mapping[str, Any]) -> Stud
         place = beside(search_place(study, spec, kind.ending), f"{'-'.join(endings)}.zarr")
         changed = changed.model_copy(update={"store": place.location})
     return study.replace(seed=seed, **{section: changed})
-
-
-def _usual(owner: object, key: str) -> str:
-    value = getattr(owner, key)
-    return "" if value is None else f" If this is empty, it is the study's, which is {value:,}."
