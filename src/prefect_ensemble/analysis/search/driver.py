@@ -132,7 +132,9 @@ class Driver:
                 entry = replace(entry, cases=chooses_paths(entry.cases))
             self.journal.write(self.rounds, entry)
         if (evaluation := entry.evaluation) is None:
-            with as_part(self.runs, max(self.expected_runs, self.runs + runs + 1)):
+            # Beyond the estimate, another round is taken to follow, so that no bar says done.
+            is_overdue = self.runs + runs > self.expected_runs
+            with as_part(self.runs, self.runs + 2 * runs if is_overdue else self.expected_runs):
                 evaluation = evaluator.evaluate(entry.cases, self.measures, self.runner)
             self._check(entry, evaluation, asked, evaluator)
             if evaluator.is_scratch and (watched := evaluator.watched()):
