@@ -80,7 +80,7 @@ def objective_of(study: Study) -> ScoreName:
     for name in (each for each in names if each not in (*scores, LIKELIHOOD)):
         raise InputError(
             f"calibrate.objective: no score is '{name}'. {suggest(name, [*scores, LIKELIHOOD])} "
-            "For an output, write {minimize: name} or {maximize: name}."
+            f"For an output, write {{minimize: {name}}} or {{maximize: {name}}}."
         )
     return next(scores[name] for name in (*names, *scores) if name in scores)
 

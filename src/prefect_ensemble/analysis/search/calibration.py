@@ -22,13 +22,13 @@ from prefect_ensemble.analysis.search.choice import (
     one_round,
 )
 from prefect_ensemble.analysis.search.coordinates import every_point, points_of
-from prefect_ensemble.analysis.search.driver import ArrayFit, Driver
+from prefect_ensemble.analysis.search.driver import Driver
 from prefect_ensemble.analysis.search.journal import KNOWN, Entry, Evaluation, Journal
 from prefect_ensemble.analysis.search.measures import Measures
 from prefect_ensemble.analysis.search.noise import Trials
 from prefect_ensemble.analysis.search.objectives import Objectives
 from prefect_ensemble.analysis.search.result import SearchResult, Table
-from prefect_ensemble.analysis.search.search import MOST_VALUES, Search
+from prefect_ensemble.analysis.search.search import MODEL, MOST_VALUES, Search
 from prefect_ensemble.engine.planning.inherited_members import with_stored_cases
 from prefect_ensemble.errors import EnsembleError, InputError, suggest
 from prefect_ensemble.io.digests import digest
@@ -133,23 +133,37 @@ class Calibrator(Search[CalibrationResult]):
         """Once it has run: each member, and its score on each objective."""
 
     def _choose_method(self) -> None:
-        spec, count = self._spec, len(self.objectives.names)
+        spec, objectives = self._spec, self.objectives
+        more = {
+            "the objective": objectives.describe(),
+            "the rounds": (spec.population, spec.tolerance),
+            "the replicates": self.study.replicates,
+        }
+        self._subject = self._describe(objectives.sets, **more)
         is_own = bool(spec.method and ":" in spec.method)
         self._all = None if is_own else every_point(self._space, self._points * self._searches)
         if self._all is not None:
             self.method, self.expected_runs = EXHAUSTIVE, len(self._all) * self.study.replicates
-            self._method, self._code = one_round(self._all), ""
+            self._method = one_round(self._all)
             return
-        dimensions = self._space.dimensions - bool(spec.for_each)
-        begun = self._header.method if self._header else self._method_without_journal()
-        self.method = choose_optimiser(spec, dimensions, count, self.study.replicates, begun)
-        self._method, self._code = load_optimiser(self.method, self.study.folder)
+        self.method = choose_optimiser(
+            spec,
+            self._space.dimensions - bool(spec.for_each),
+            len(objectives.names),
+            self.study.replicates,
+            None if spec.method else self._begun_method(),
+        )
+        self._method, code = load_optimiser(self.method, self.study.folder)
+        self._subject |= {"the method's code": code} if code else {}
         self.expected_runs = spec.budget * self._searches
 
-    def _method_without_journal(self) -> str | None:
-        """Recognize the first round of CMA-ES, in a store from before there were journals."""
-        stored = self._evaluator.stored_cases(self._space.names)
-        if stored is None or self._spec.method or self._spec.for_each:
+    def _begun_method(self) -> str | None:
+        """Name the method with which this very search was begun, if it was."""
+        if self._header:
+            before = dict(self._header.subject, **{MODEL: self._subject[MODEL]})
+            return self._header.method if before == self._subject else None
+        # Before there were journals, a store shows it by holding the first point of CMA-ES.
+        if self._spec.for_each or not (stored := self._evaluator.stored_cases(self._space.names)):
             return None
         try:
             problem = self._problem(budget=2**31, size=self._spec.population)
@@ -160,20 +174,8 @@ class Calibrator(Search[CalibrationResult]):
 
     def _run(self, journal: Journal, runner: AnalysisRunner) -> CalibrationResult:
         objectives, computed_before = self.objectives, runner.computed
-        more = {
-            "the objective": objectives.describe(),
-            "the rounds": (self._spec.population, self._spec.tolerance, self._code),
-            "the replicates": self.study.replicates,
-        }
-        subject = self._describe(objectives.sets, **more)
-        is_current = self._resume(journal, subject, runner)
         measures = Measures(self.study, objectives.measures, self.place, self._gives_values())
-        if self._header is None and self._method.needs_known and is_current:
-            self._note_known(journal, measures, runner)
-        self._declare(journal, subject)
-        known = journal.read(KNOWN)
-        tried = [(known, known.evaluation)] if known and known.evaluation else []
-        tried = [each for each in tried if each[1].store == self._evaluator.store_id()]
+        tried = self._open(journal, measures, runner)
         hopeless = (
             f"No member of the first round has a value for {' and '.join(objectives.names)}: they "
             "stop before the last observation, or give NaN. Narrow the ranges or the window."
@@ -196,34 +198,37 @@ class Calibrator(Search[CalibrationResult]):
             size=self._spec.population,
             objectives=len(objectives.names),
             tolerance=self._spec.tolerance,
-            fit=ArrayFit(self._space, measures, objectives.losses)
-            if measures.keeps_values
-            else None,
+            fit=driver.fit,
             known=driver.answers(*tried[0]) if tried else None,
         )
-        least, best = np.inf, np.nan
         for entry, evaluation in driver.run(self._rounds_of(problem)):
             tried.append((entry, replace(evaluation, values=None)))
-            losses = objectives.losses(evaluation.measured)[:, 0]
             if driver.rounds == 1 and journal.read(2) is None:
-                self._refuse_one_path(
-                    _take(entry.cases, losses.argsort()[:1]),
-                    evaluation,
-                    self._trials(journal, runner),
-                )
-            if losses.min() < least:
-                least, best = (
-                    losses.min(),
-                    objectives.scores(evaluation.measured)[losses.argmin(), 0],
-                )
+                self._refuse_one_path(entry, evaluation, self._trials(journal, runner))
             if runner.computed > computed_before and not self._spec.for_each:
-                logger.info(
-                    "Round %d: the best %s is %.6g.", driver.rounds, objectives.names[0], best
-                )
+                self._log_best(driver.rounds, np.concatenate([each.measured for _, each in tried]))
             if self.study.tensorboard:
                 self._store_scores(runner)
         self._store_scores(runner)
         return self._result(tried, driver, computed_before)
+
+    def _open(
+        self, journal: Journal, measures: Measures, runner: AnalysisRunner
+    ) -> list[tuple[Entry, Evaluation]]:
+        """Begin or resume the journal. Returns its round of members from before, if it has one."""
+        is_current = self._resume(journal, self._subject, runner)
+        if self._header is None and self._method.needs_known and is_current:
+            self._note_known(journal, measures, runner)
+        self._declare(journal, self._subject)
+        known = journal.read(KNOWN)
+        if known and known.evaluation and known.evaluation.store == self._evaluator.store_id():
+            return [(known, known.evaluation)]
+        return []
+
+    def _log_best(self, number: int, measured: Floats) -> None:
+        objectives = self.objectives
+        best = objectives.scores(measured)[objectives.losses(measured)[:, 0].argmin(), 0]
+        logger.info("Round %d: the best %s is %.6g.", number, objectives.names[0], best)
 
     def _rounds_of(self, problem: Problem) -> Rounds:
         run: Callable[[Problem, np.random.Generator], Rounds] = self._method.run
@@ -310,11 +315,12 @@ class Calibrator(Search[CalibrationResult]):
             found += rows[np.sort(np.unique(members[rows], return_index=True)[1])].tolist()
         return np.array(found)
 
-    def _refuse_one_path(self, case: Columns, found: Evaluation, trials: Trials) -> None:
+    def _refuse_one_path(self, entry: Entry, found: Evaluation, trials: Trials) -> None:
         """Refuse to take one path of a noisy model for its likelihood."""
         is_at_risk = LIKELIHOOD in self.objectives.measures and self.study.replicates == 1
         is_cheap = 2 * found.seconds <= self.study.watch.repeat_within
-        if is_at_risk and is_cheap and trials.are_noisy(case):
+        best = self.objectives.losses(found.measured)[:, 0].argsort()[:1]
+        if is_at_risk and is_cheap and trials.are_noisy(_take(entry.cases, best)):
             raise InputError(
                 "calibrate.objective: the model draws random numbers, so one run does not give the "
                 "likelihood of its parameters. Add replicates, as in replicates: 100, and each "

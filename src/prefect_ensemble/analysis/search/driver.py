@@ -80,6 +80,12 @@ class Driver:
     first_failure: str = field(default="", init=False)
     report: Report = field(default_factory=Report, init=False)
 
+    @property
+    def fit(self) -> ArrayFit | None:
+        """What a method that learns from the values at the observations judges them with."""
+        is_offered = self.measures.keeps_values
+        return ArrayFit(self.space, self.measures, self.losses_of) if is_offered else None
+
     def run(self, method: Rounds) -> Iterator[tuple[Entry, Evaluation]]:
         """Yield each round once it has run, and then keep the method's `report`."""
         answers, note, self._store = None, "", self.evaluator.store_id()
