@@ -322,22 +322,20 @@ class Calibrator(Search[CalibrationResult]):
         best = self.objectives.losses(found.measured)[:, 0].argsort()[:1]
         if is_at_risk and is_cheap and trials.are_noisy(_take(entry.cases, best)):
             raise InputError(
-                "calibrate.objective: the model draws random numbers, so one run does not give the "
-                "likelihood of its parameters. Add replicates, as in replicates: 100, and each "
-                "likelihood is the mean of that many."
+                "calibrate.objective: the model draws random numbers, so one run does not give "
+                "the likelihood of its parameters.",
+                remedy="Add replicates, as in replicates: 100, and each likelihood is the mean of "
+                "that many.",
             )
 
     def _check_scales(self) -> None:
-        if LIKELIHOOD not in self.objectives.measures:
-            for name in self._scales:
-                raise InputError(
-                    f"ranges: '{name}' belongs to an error, which this objective does not use.",
-                    remedy="Remove its range, or set objective: likelihood.",
-                )
-            return
-        priors = self.study.posterior.ranges if self.study.posterior else {}
-        for name in self._in_errors & priors.keys() - self._spec.ranges.keys():
-            raise InputError(f"ranges: the likelihood needs '{name}'. Give it a range here too.")
+        if LIKELIHOOD in self.objectives.measures:
+            self._require_ranges_of_errors()
+        elif self._scales:
+            raise InputError(
+                f"ranges: '{self._scales[0]}' belongs to an error, and the objective uses none.",
+                remedy="Remove its range, or set objective: likelihood.",
+            )
 
     def _store_scores(self, runner: AnalysisRunner) -> None:
         if self.study.validation:
@@ -358,7 +356,7 @@ def _with_range_for_each(study: Study, spec: Calibration) -> Calibration:
     columns = build_members(with_stored_cases(study), parameters).columns
     with under("calibrate.for_each"):
         if name in spec.ranges:
-            raise InputError(f"'{name}' has a range too. Remove one of the two.")
+            raise InputError(f"'{name}' has a range too.", remedy="Remove one of the two.")
         if name not in (varied := columns.keys() - {"replicate"}) or columns[name].ndim > 1:
             raise InputError(
                 f"the study sweeps no single value '{name}'. {suggest(name, varied)} List its "

@@ -28,14 +28,17 @@ def choose_optimiser(
     """Name a calibration's method. One that is `begun` is kept, unless the study names another."""
     if spec.method and spec.method not in OPTIMISERS:
         if spec.budget < replicates:
-            raise InputError(f"budget: one set of parameters takes {replicates} runs. Raise it.")
+            raise InputError(
+                f"budget: one set of parameters takes {replicates} runs.", remedy="Raise it."
+            )
         return spec.method
     able = [name for name in OPTIMISERS if objectives == 1 or load_method(name).finds_fronts]
     needs = fewest_runs(able, dimensions, spec.population, replicates)
     if spec.method and spec.method not in able:
         raise InputError(
-            f"method: {spec.method} takes one objective. Use method: {able[0]}, or weigh the "
-            "objectives, as in objective: {one: 0.5, other: 0.5}."
+            f"method: {spec.method} takes one objective.",
+            remedy=f"Use method: {able[0]}, or weigh the objectives, as in objective: {{one: 0.5, "
+            "other: 0.5}.",
         )
     fits_cmaes = "cmaes" in needs and _CMAES_ROUNDS * needs["cmaes"] <= spec.budget
     default = "cmaes" if fits_cmaes else able[-1]
@@ -58,7 +61,8 @@ def require_budget(name: str, budget: int, needs: dict[str, int], size_key: str)
         remedy = f"use method: {others}, which fits" if others else f"lower {size_key}"
         raise InputError(
             f"{name} needs at least {needs[name]:,} runs here, which is more than the budget of "
-            f"{budget:,}. Raise budget to that, or {remedy}."
+            f"{budget:,}.",
+            remedy=f"Raise budget to that, or {remedy}.",
         )
 
 
@@ -69,7 +73,9 @@ def load_optimiser(name: str, folder: Path) -> tuple[Method, str]:
     with under("method"):
         search, code = import_function(name, folder)
         for verb in (each for each in ("ask", "tell") if not hasattr(search, each)):
-            raise InputError(f"{name} has no '{verb}'. Give it ask(n) and tell(points, losses).")
+            raise InputError(
+                f"{name} has no '{verb}'.", remedy="Give it ask(n) and tell(points, losses)."
+            )
     sources = [digest(each.text) for _, each in sorted(code.modules.items())]
     run = functools.partial(_explained, name, search)
     return Method(run, lambda *_: 1, finds_fronts=True), digest(repr(sources))

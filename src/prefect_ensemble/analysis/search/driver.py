@@ -13,7 +13,7 @@ from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.search.evaluator import Evaluator
 from prefect_ensemble.analysis.search.journal import Entry, Evaluation, Journal
 from prefect_ensemble.analysis.search.measures import Measures
-from prefect_ensemble.errors import EnsembleError
+from prefect_ensemble.errors import OVERWRITE, EnsembleError
 from prefect_ensemble.io.digests import digest
 from prefect_ensemble.methods.protocol import Answers, Floats, Report, Round, Rounds
 from prefect_ensemble.runtime.events import Broadcast, Progress, as_part
@@ -130,8 +130,9 @@ class Driver:
         if self.runs + runs > self.budget:
             raise EnsembleError(
                 f"The search has used {self.runs:,} runs of its budget of {self.budget:,}, and "
-                f"its next round takes {runs:,}. Raise budget, and it goes on from here; or "
-                "choose a method that needs fewer runs."
+                f"its next round takes {runs:,}.",
+                remedy="Raise budget, and it goes on from here; or choose a method that needs "
+                "fewer runs.",
             )
         if entry is proposed:
             if chooses_paths:
@@ -177,17 +178,16 @@ class Driver:
             raise EnsembleError(self.hopeless)
         if asked.expected is not None and not np.allclose(losses, asked.expected[entry.allowed]):
             differing = ~np.isclose(losses, asked.expected[entry.allowed]).all(axis=1)
-            cause = f"The first failure: {found.failure}" if found.failure else _UNSTEADY
+            cause = f" The first failure: {found.failure}" * bool(found.failure)
             raise EnsembleError(
                 f"{differing.sum():,} of the {len(losses):,} final members fit differently when "
-                f"they were run again, so the posterior is not stored. {cause}"
+                f"they were run again, so the posterior is not stored.{cause}",
+                remedy=(
+                    "If the model draws random numbers, draw them from ctx.rng. Start again with ",
+                    OVERWRITE,
+                    ", unless a failure was a passing one.",
+                ),
             )
-
-
-_UNSTEADY = (
-    "If the model has changed, start again with --overwrite. If it draws random numbers, draw them "
-    "from ctx.rng."
-)
 
 
 def are_alike(one: Columns, other: Columns) -> bool:

@@ -13,7 +13,7 @@ from prefect_ensemble.analysis.scoring.comparison import Comparison, compare
 from prefect_ensemble.analysis.scoring.likelihood import Term, log_likelihood, open_terms
 from prefect_ensemble.analysis.scoring.metrics import Moments
 from prefect_ensemble.analysis.search.reductions import reduce_output
-from prefect_ensemble.store.catalog import Catalog, read_catalog
+from prefect_ensemble.store.catalog import Catalog, find_catalog, read_catalog
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.reader import OutputReader, read_reach
 from prefect_ensemble.study.members import Columns
@@ -44,6 +44,8 @@ class Measures:
         The result is by case, replicate and measure.
         """
         catalog, flat = read_catalog(place), members.ravel()
+        if place != self.home and find_catalog(self.home) is None:
+            self.home = place  # the rounds are over, and their store has been deleted
         found = np.full((catalog.members, len(self.wanted)), np.nan)
         # A member that failed has no score, even if it got past the last observation.
         whole = np.unique(flat[read_reach(place, catalog).has_end[flat]])

@@ -81,8 +81,9 @@ class Trials:
         chosen = max(math.ceil(variance / _CHOSEN_VARIANCE), _FEWEST_PARTICLES)
         if given and given < max(variance / _MOST_VARIANCE, 2):
             raise InputError(
-                f"posterior.particles: the model draws random numbers, and the mean over {given:,} "
-                f"of its paths is too unsteady a likelihood. Raise it to {chosen:,}, or remove it."
+                "posterior.particles: the model draws random numbers, and the mean over "
+                f"{given:,} of its paths is too unsteady a likelihood.",
+                remedy=f"Raise it to {chosen:,}, or remove it.",
             )
         return given or chosen
 

@@ -73,8 +73,8 @@ class Objectives:
         if name == LIKELIHOOD and not aim.sense:
             if not sets_with_errors(study):
                 raise InputError(
-                    "the likelihood needs a validation set that says how its observations "
-                    "scatter. Give one an error, as in error: {normal: 2.0}."
+                    "the likelihood needs a validation set that says how its observations scatter.",
+                    remedy="Give one an error, as in error: {normal: 2.0}.",
                 )
             return "likelihood"
         scores = {
@@ -115,8 +115,9 @@ def _default(study: Study, experiment: Experiment) -> str:
     """Choose the first score, unless that would ignore something else that is observed."""
     if not study.validation:
         raise InputError(
-            "there is nothing to score against. Add a set, as in validation: [{name: site, file: "
-            "observed.csv, compare: {output: column}}], or give objective: {minimize: output}."
+            "there is nothing to score against.",
+            remedy="Add a set, as in validation: [{name: site, file: observed.csv, compare: "
+            "{output: column}}], or give objective: {minimize: output}.",
         )
     first, sets = objective_of(study), [spec for spec in study.validation if not spec.rerun]
     targets = _targets(sets, experiment)
@@ -127,7 +128,8 @@ def _default(study: Study, experiment: Experiment) -> str:
     scores = [str(score) for score in targets.values()]
     shown, more = scores[:_CHOICES_SHOWN], ", ..." * (len(scores) > _CHOICES_SHOWN)
     raise InputError(
-        f"{len(scores)} variables or places are compared, so say what a good fit is. Choose one of these:\n"
+        f"{len(scores)} variables or places are compared, so say what a good fit is. Choose "
+        "one of these:\n"
         "  objective: likelihood, once every set has an error such as {normal: 2.0}\n"
         f"  objective: {{{', '.join(f'{each}: 1' for each in shown)}{more}}} for a weighted sum\n"
         f"  objective: [{', '.join(shown)}{more}] for a Pareto front\n"

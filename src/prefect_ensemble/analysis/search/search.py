@@ -112,7 +112,9 @@ class Search(ABC, Generic[Result]):
         self._evaluator = Evaluator(study, self.place, self._scales, **flags | options)
         with under(study.file), under(self.section):
             if len(self._scales) == len(self._space.names):
-                raise InputError("no parameter of the model has a range. Give at least one.")
+                raise InputError(
+                    "no parameter of the model has a range.", remedy="Give at least one."
+                )
         self.experiment = self._evaluator.prepare(self.trial_cases)
         self.setup = self._evaluator.setup
         with under(study.file), under(self.section):
@@ -124,18 +126,23 @@ class Search(ABC, Generic[Result]):
         experiment = self.experiment
         taken = {*RESERVED_NAMES, *experiment.model.variables, *experiment.outputs.schedules}
         for name in taken.intersection(self._scales):
-            raise InputError(f"the store would need the name '{name}' twice. Rename one of them.")
+            raise InputError(
+                f"the store would need the name '{name}' twice.", remedy="Rename one of them."
+            )
+        ends = np.array([[1e-12], [1 - 1e-12]]).repeat(self._space.dimensions, axis=1)
+        for name in self._in_errors.keys() & cases.keys():
+            with under("as part of an error"):
+                cast_column(name, self._in_errors[name], self._space.values(name, ends))
+
+    def _require_ranges_of_errors(self) -> None:
+        """Refuse a name in an error for which the likelihood would have no value."""
         for spec in self._with_errors:
-            unknown = spec.error.names.keys() - cases.keys() if spec.error else set()
+            unknown = spec.error.names.keys() - self._ranged.ranges.keys() if spec.error else set()
             for name in unknown - {self.study.scale_column(spec)}:
                 raise InputError(
                     f"the error of '{spec.name}' names '{name}', which has no range here.",
                     remedy="Add it to ranges, or write a number in its place.",
                 )
-        ends = np.array([[1e-12], [1 - 1e-12]]).repeat(self._space.dimensions, axis=1)
-        for name in self._in_errors.keys() & cases.keys():
-            with under("as part of an error"):
-                cast_column(name, self._in_errors[name], self._space.values(name, ends))
 
     def _scratch(self, name: str, replicates: int, *, grows: bool = False) -> Evaluator:
         """Make an evaluator for a store in the journal's folder, with few outputs."""

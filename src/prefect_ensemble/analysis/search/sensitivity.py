@@ -138,12 +138,14 @@ class SensitivityAnalysis(Search[SensitivityResult]):
         for name in self._space.correlations:
             raise InputError(
                 f"the indices need values that vary independently, and the elements of '{name}' "
-                "have a correlation. Remove it."
+                "have a correlation.",
+                remedy="Remove it.",
             )
         most = min(MAX_MEMBERS, MAX_VALUES // self._space.dimensions)
         if self.expected_runs > most:
             raise InputError(
-                f"that makes {self.expected_runs:,} members, and the limit is {most:,}. Lower n."
+                f"that makes {self.expected_runs:,} members, and the limit is {most:,}.",
+                remedy="Lower n.",
             )
 
     def _chosen_quantities(self) -> list[Quantity]:
@@ -155,9 +157,9 @@ class SensitivityAnalysis(Search[SensitivityResult]):
             raise InputError(f"no numeric output or score is '{name}'. {suggest(name, known)}")
         for name in (each.variable for each in quantities if each.over):
             if not self.experiment.outputs.clock_of.get(name):
-                raise InputError(f"'{name}' is not saved along a clock. Remove over.")
+                raise InputError(f"'{name}' is not saved along a clock.", remedy="Remove over.")
         if not quantities:
-            raise InputError("no output is a number. Save one that is.")
+            raise InputError("no output is a number.", remedy="Save one that is.")
         return quantities
 
     def _course(self, quantity: Quantity, members: Positions, runner: AnalysisRunner) -> Course:
@@ -184,8 +186,9 @@ class SensitivityAnalysis(Search[SensitivityResult]):
         if indices.samples < FEWEST_SAMPLES:
             raise EnsembleError(
                 f"Only {indices.samples} of {self._spec.n:,} base samples have a value of "
-                f"{quantity} for every member. Narrow the ranges; `prefect-ensemble status "
-                f"{self.place.location}` says why members failed."
+                f"{quantity} for every member.",
+                remedy=f"Narrow the ranges; `prefect-ensemble status {self.place.location}` says "
+                "why members failed.",
             )
         return indices
 

@@ -35,8 +35,8 @@ class Morris(Design):
         """Let the trajectories take turns to compare each option with the next."""
         if self.n < count - 1:
             raise InputError(
-                f"'{self.names[axis]}' has {count} options, and a trajectory compares two. Raise "
-                f"n to {count - 1} or more."
+                f"'{self.names[axis]}' has {count} options, and a trajectory compares two.",
+                remedy=f"Raise n to {count - 1} or more.",
             )
         turns = np.arange(len(self._grid)) // self.width
         pairs = np.sort([turns % count, (turns + 1) % count], axis=0)

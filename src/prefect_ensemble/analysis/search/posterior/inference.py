@@ -13,7 +13,7 @@ from prefect_ensemble.analysis.scoring.likelihood import open_terms, sets_with_e
 from prefect_ensemble.analysis.scoring.residuals import Residuals
 from prefect_ensemble.analysis.scoring.scores import update_scores
 from prefect_ensemble.analysis.search.choice import fewest_runs, require_budget
-from prefect_ensemble.analysis.search.driver import ArrayFit, Driver
+from prefect_ensemble.analysis.search.driver import Driver
 from prefect_ensemble.analysis.search.evaluator import Evaluator
 from prefect_ensemble.analysis.search.journal import (
     Entry,
@@ -26,7 +26,7 @@ from prefect_ensemble.analysis.search.measures import Measures, mean_likelihood
 from prefect_ensemble.analysis.search.noise import SURVEY_CASES, Trials
 from prefect_ensemble.analysis.search.posterior.result import Marginal, PosteriorResult
 from prefect_ensemble.analysis.search.search import MODEL, MOST_VALUES, Search
-from prefect_ensemble.errors import InputError
+from prefect_ensemble.errors import OVERWRITE, InputError
 from prefect_ensemble.methods import smc
 from prefect_ensemble.methods.protocol import Floats, Report
 from prefect_ensemble.methods.table import SAMPLERS, load_method
@@ -71,8 +71,10 @@ class Inference(Search[PosteriorResult]):
         with under(study.file), under("posterior"):
             if LOG_LIKELIHOOD in (*self._scales, *self.experiment.model.variables):
                 raise InputError(
-                    f"the store would need the name '{LOG_LIKELIHOOD}' twice. Rename one of them."
+                    f"the store would need the name '{LOG_LIKELIHOOD}' twice.",
+                    remedy="Rename one of them.",
                 )
+            self._require_ranges_of_errors()
             self._check_forms()
             self._plan_runs()
         members = self._spec.members or (None if self._method.needs_values else smc.MEMBERS)
@@ -111,7 +113,9 @@ class Inference(Search[PosteriorResult]):
         spec = self._spec
         needs = fewest_runs(SAMPLERS, self._space.dimensions, spec.members, 1)
         if spec.particles and self._method.needs_values:
-            raise InputError(f"particles: {self.method} runs each member once. Use method: smc.")
+            raise InputError(
+                f"particles: {self.method} runs each member once.", remedy="Use method: smc."
+            )
         self._budget = spec.budget
         if self._method.needs_values:
             self._budget = spec.budget or max(DEFAULT_BUDGET, needs[self.method])
@@ -125,8 +129,8 @@ class Inference(Search[PosteriorResult]):
         elif (count := self._count_observations(self._sets)) * self.expected_runs > MOST_VALUES:
             raise InputError(
                 f"{self.method} would hold {count:,} observations for each of "
-                f"{self.expected_runs:,} runs, and the limit is {MOST_VALUES:,} values. Lower "
-                "budget, compare fewer observations, or use method: smc."
+                f"{self.expected_runs:,} runs, and the limit is {MOST_VALUES:,} values.",
+                remedy="Lower budget, compare fewer observations, or use method: smc.",
             )
 
     def _refuse_changes(self) -> None:
@@ -135,8 +139,8 @@ class Inference(Search[PosteriorResult]):
             if find_catalog(self.place) and not self._overwrite:
                 raise InputError(
                     f"{self.place.location} holds results, but their rounds are not at "
-                    f"{self._rounds.location}. Choose another store, or replace it with "
-                    "--overwrite."
+                    f"{self._rounds.location}.",
+                    remedy=("Choose another store, or replace it with ", OVERWRITE, "."),
                 )
             return
         changes = self._changes(self._subject)
@@ -171,8 +175,7 @@ class Inference(Search[PosteriorResult]):
             else None,
             history=str(self._budget) * self._method.needs_values,
         )
-        fit = ArrayFit(self._space, measures, _losses) if measures.keeps_values else None
-        problem = self._problem(budget=self._budget, size=self._spec.members, fit=fit)
+        problem = self._problem(budget=self._budget, size=self._spec.members, fit=driver.fit)
         computed_before, misfits = runner.computed, list[dict[str, float]]()
         for entry, evaluation in driver.run(self._method.run(problem, self._generator(1))):
             if entry.is_final:
@@ -325,20 +328,25 @@ def _misfits(measures: Measures, cases: Columns, values: Floats) -> dict[str, fl
 def _check_study(study: Study) -> None:
     if not sets_with_errors(study):
         raise InputError(
-            "no validation set says how its observations scatter. Give one an error, as in "
-            "error: {normal: 2.0}."
+            "no validation set says how its observations scatter.",
+            remedy="Give one an error, as in error: {normal: 2.0}.",
         )
     for spec in (each for each in study.validation if each.error and each.rerun):
-        raise InputError(f"'{spec.name}' has a rerun, so it cannot have an error. Remove one.")
+        raise InputError(
+            f"'{spec.name}' has a rerun, so it cannot have an error.", remedy="Remove one."
+        )
     if study.assimilate:
-        raise InputError("assimilate would use the observations a second time. Remove it.")
+        raise InputError(
+            "assimilate would use the observations a second time.", remedy="Remove it."
+        )
     if study.noise == "common":
         raise InputError(
             "with noise: common, every member would be judged under the same random numbers, and "
-            "the intervals would be too narrow. Remove that key."
+            "the intervals would be too narrow.",
+            remedy="Remove that key.",
         )
     if study.replicates > 1:
         raise InputError(
-            "a posterior averages over the paths of a noisy model by itself. Remove replicates; "
-            "posterior.particles sets their number."
+            "a posterior averages over the paths of a noisy model by itself.",
+            remedy="Remove replicates; posterior.particles sets their number.",
         )
