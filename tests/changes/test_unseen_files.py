@@ -185,6 +185,12 @@ def test_a_file_that_appears_during_the_run_spoils_the_store(project, user):
     assert "k.txt, which changed while members were reading it" in project.refusal()
 
 
+def test_a_model_may_wait_for_a_file(project, user):
+    wait = "def wait():\n while not Path('go').exists():\n  user.edit('go', 1)\n return 1"
+    project.write(late("wait()"), top=f"import user\n{wait}")
+    assert project.run() == project.run() == [2, 4]
+
+
 def test_too_many_files_are_refused_until_their_folder_is_listed(project, data, monkeypatch):
     monkeypatch.setattr(comparison, "MOST_FILES", 1)
     project.write(late("open(HERE / 'data' / sorted(os.listdir('data'))[ctx.step - 4]).read()"))

@@ -79,6 +79,7 @@ def open_place(place: Place, *, grid: bool, mask: bool, **options: Any) -> "xr.D
 
 def _restore_types(dataset: "xr.Dataset") -> None:
     """Give values back as the study and the model gave them."""
+    restored = {}
     for name, variable in list(dataset.variables.items()):
         if variable.attrs.get("format") == MIXED:
             dataset.coords[name] = variable.copy(data=from_mixed_text(variable.to_numpy()))
@@ -88,7 +89,8 @@ def _restore_types(dataset: "xr.Dataset") -> None:
         elif (kind := variable.attrs.pop(GIVEN_AS, None)) and variable.size:
             with np.errstate(invalid="ignore"):
                 if (variable.astype(kind) == variable).all():
-                    dataset[name] = variable.astype(kind)
+                    restored[name] = variable.astype(kind)
+    dataset.update(restored)
 
 
 def _masked(dataset: "xr.Dataset", catalog: Catalog, place: Place) -> "xr.Dataset":
@@ -98,8 +100,9 @@ def _masked(dataset: "xr.Dataset", catalog: Catalog, place: Place) -> "xr.Datase
         return xr.Variable(dim, np.arange(dataset.sizes[dim]))
 
     reach = read_reach(place, catalog, status=dataset["status"].to_numpy())
+    masked = {}
     for name in catalog.outputs.keys() & dataset.variables.keys():
-        output, values = OutputReader(place, catalog, name), dataset[name].variable
+        output, values = OutputReader(place, catalog, name), dataset.variables[name]
         if values.dtype.kind in "TUO":  # before 2026.9, xarray announces text as objects
             values = values.astype(object)
         # The reader's own mask, but lazy.
@@ -111,12 +114,13 @@ def _masked(dataset: "xr.Dataset", catalog: Catalog, place: Place) -> "xr.Datase
             conditions.append(reached > (positions(output.clock_dim) if output.clock_dim else 0))
         for dim, lengths in zip(output.sizes, output.lengths, strict=False):
             if lengths.name in dataset.variables:
-                conditions.append(positions(dim) < dataset[lengths.name].variable)
+                conditions.append(positions(dim) < dataset.variables[lengths.name])
         attributes = values.attrs
         for valid in conditions:
             values = (values.astype(float) if values.dtype.kind == "b" else values).where(valid)
         values.attrs = attributes
-        dataset[name] = values
+        masked[name] = values
+    dataset.update(masked)  # at once, as each update copies every variable
     if not reach.has_results.all():
         has_results = xr.Variable("member", reach.has_results)
         dataset.coords["end_time"] = dataset["end_time"].variable.where(has_results)

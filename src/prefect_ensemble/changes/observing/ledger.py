@@ -86,7 +86,10 @@ class Ledger:
         elif presence_of(path) == ABSENT:
             self._awaited.add(path)
 
-    def look_for(self, path: str) -> None:
+    def look_for(self, path: str, *, is_awaited: bool) -> None:
+        """Note whether a file is there. A model that waits for it goes on only once it is."""
+        if is_awaited and presence_of(path) == ABSENT:
+            return
         if not (self._is_born_of_model(path) or self._is_in_own_folder(path)):
             self._add("sought", path, presence_of(path))
 

@@ -5,6 +5,7 @@ What a C library or another program opens is not seen. For those, `mentions` fin
 
 import contextlib
 import glob
+import linecache
 import os
 import re
 import sys
@@ -135,7 +136,7 @@ class Observer:
         call = call_of_model(frame)
         if call and call.library is None and self._is_news(path, call):
             if call.function in _QUESTIONS:
-                self.ledger.look_for(path)
+                self.ledger.look_for(path, is_awaited=_is_waiting(_caller(call, frame)))
             elif call.function == "getsize":
                 self.ledger.read(path)
 
@@ -177,13 +178,13 @@ class Observer:
     def _read_variable(self, name: object, frame: FrameType) -> None:
         if isinstance(name, str) and name not in self._variables_seen:
             call = call_of_model(frame)
-            if call and call.library is None and _caller(call, frame) not in self._copiers:
+            if call and call.library is None and _caller(call, frame).f_code not in self._copiers:
                 self._note_variable(name)
 
     def _copy_environment(self, frame: FrameType) -> None:
         """A function that goes through the whole environment does not depend on all of it."""
         if call := call_of_model(frame):
-            self._copiers.add(_caller(call, frame))
+            self._copiers.add(_caller(call, frame).f_code)
 
     def _note_variable(self, name: str) -> None:
         if not (self._scope.ignores_variable(name) or self.ledger.owns(VARIABLE + name)):
@@ -211,8 +212,13 @@ def forget_late_imports() -> None:
     _executed.clear()
 
 
-def _caller(call: Call, frame: FrameType) -> CodeType:
-    return ((call.helpers[-1].f_back if call.helpers else None) or frame).f_code
+def _caller(call: Call, frame: FrameType) -> FrameType:
+    return (call.helpers[-1].f_back if call.helpers else None) or frame
+
+
+def _is_waiting(frame: FrameType) -> bool:
+    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+    return line.lstrip().startswith("while not ")
 
 
 def _absolute(target: object) -> str | None:
