@@ -3,6 +3,7 @@
 from prefect import get_run_logger
 
 from prefect_ensemble.analysis.plots.scores import update_picture
+from prefect_ensemble.analysis.predictions import inherit_errors
 from prefect_ensemble.analysis.scoring.scorecard import Scorecard, read_scorecard
 from prefect_ensemble.analysis.scoring.scores import finish_scores
 from prefect_ensemble.engine.run import Run
@@ -36,6 +37,7 @@ def score_members(
 
 def score_if_asked(run: Run) -> None:
     """The run's own report shows the scores."""
+    inherit_errors(run.writer, run.study)
     if not run.study.validation:
         return
     try:

@@ -269,6 +269,10 @@ class LocalStages(Stages):
         self._draws = draws
 
     def score(self, run: Run) -> None:
+        if run.study.start_from:
+            from prefect_ensemble.analysis.predictions import inherit_errors
+
+            inherit_errors(run.writer, run.study)
         if not run.study.validation:
             return
         from prefect_ensemble.analysis.plots.scores import update_picture

@@ -8,6 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from prefect_ensemble.analysis.predictions import (
+    INCLUDES_ERROR,
+    MemberErrors,
+    recorded_error,
+    stored_errors,
+)
 from prefect_ensemble.analysis.selection import choose_members, numeric_outputs, read_column
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.numbers import as_number
@@ -44,6 +50,7 @@ class Spread:
         by: str | None = None,
         members: str | Iterable[int] | None = None,
         where: Mapping[str, Any] | None = None,
+        with_error: bool = False,
     ) -> None:
         catalog = read_catalog(place)
         self.place, self.catalog, self._by = place, catalog, by
@@ -54,6 +61,9 @@ class Spread:
         if wrong := [each for each in self._levels["quantile"] if not 0 <= each <= 1]:
             raise InputError(f"quantiles lie from 0 to 1, not at {wrong[0]:g}. Write 0.95 for 95%.")
         self.variables = list(variables) or numeric_outputs(catalog)
+        if with_error and not variables:
+            known = [name for name in self.variables if recorded_error(catalog, name)]
+            self.variables = known or self.variables
         if not self.variables or (exceeds is not None and not variables and self.variables[1:]):
             raise InputError("Name the output of real numbers that is meant, with --variables.")
         self._outputs = [OutputReader.of_numbers(place, catalog, name) for name in self.variables]
@@ -62,6 +72,8 @@ class Spread:
                 f"Members have their own labels for '{dim}', so their values cannot be pooled. "
                 "Choose other outputs with --variables."
             )
+        self.with_error = with_error
+        self._errors = {n: stored_errors(place, catalog, n) for n in self.variables if with_error}
         chosen = choose_members(place, catalog, members, where or {})
         reach = chosen[chosen.has_results]
         self.members, self.pooled, self.finished = len(chosen), len(reach), int(reach.has_end.sum())
@@ -95,7 +107,8 @@ class Spread:
             for kind, levels in self._levels.items():
                 if levels:
                     values, first = table[:, first : first + len(levels)], first + len(levels)
-                    attributes = units if kind == "quantile" else {}
+                    attributes = {INCLUDES_ERROR: "yes" if self.with_error else "no"}
+                    attributes |= units if kind == "quantile" else {}
                     arrays[f"{output.name}_{kind}"] = (
                         (by, STATISTICS[kind], *dims),
                         values,
@@ -116,7 +129,9 @@ class Spread:
             tile.insert(0, max(min(size, room // math.prod(tile)), 1))
         shape = len(groups), rows, *output.array.shape[1:]
         return dask.array.map_blocks(
-            functools.partial(_part, output, groups, *self._levels.values()),
+            functools.partial(
+                _part, output, self._errors.get(output.name), groups, *self._levels.values()
+            ),
             chunks=dask.array.core.normalize_chunks((1, rows, *tile), shape),
             meta=np.empty((0,) * len(shape)),
             name=f"spread-{output.name}-{uuid.uuid4().hex}",
@@ -126,6 +141,7 @@ class Spread:
 @np.errstate(invalid="ignore")
 def _part(
     output: OutputReader,
+    errors: MemberErrors | None,
     groups: list[MemberProgress],
     shares: list[float],
     thresholds: list[float],
@@ -133,6 +149,7 @@ def _part(
 ) -> Floats:
     (group, _), _, *spans = block_info[None]["array-location"]
     values = output.floats(groups[group], *(range(*span) for span in spans))
+    values = errors.add(values, groups[group].members) if errors else values
     count = np.count_nonzero(~np.isnan(values), axis=0)
     above = [np.count_nonzero(values > each, axis=0) / count for each in thresholds]
     return np.array([count, *quantiles(values, shares), *above], float)[None]

@@ -46,6 +46,11 @@ def add_spread(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--quantiles", metavar="0.05,0.95", help="give these exact quantiles over the members")
     add("--exceeds", metavar="X,Y", help="give the share of the members above each of these values")
+    add(
+        "--with-error",
+        action="store_true",
+        help="add the observations' error to the members, for those quantiles and shares",
+    )
 
 
 def split_names(*texts: str) -> list[str]:

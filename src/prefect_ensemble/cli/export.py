@@ -77,6 +77,7 @@ def execute(arguments: argparse.Namespace) -> int:
         quantiles=arguments.quantiles,
         exceeds=arguments.exceeds,
         by=arguments.by,
+        with_error=arguments.with_error,
         format=arguments.format,
         engine=arguments.engine,
         chunks=_chunks(arguments.chunks) if arguments.chunks else None,

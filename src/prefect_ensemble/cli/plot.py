@@ -62,10 +62,16 @@ def execute(arguments: argparse.Namespace) -> int:
         raise InputError(f"{file} names no kind of picture. End it in .png, .svg or .pdf.")
     names = split_names(*arguments.variables)
     chosen = {"where": read_where(arguments), "by": arguments.by}
+    if arguments.with_error and arguments.exceeds is None:
+        arguments.quantiles = arguments.quantiles or "0.05,0.5,0.95"
     if arguments.quantiles is None and arguments.exceeds is None:
         figure = _draw_members(place, StoreSample(place, **chosen), names, is_log=arguments.log)
     else:
-        levels = {"quantiles": arguments.quantiles, "exceeds": arguments.exceeds}
+        levels = {
+            "quantiles": arguments.quantiles,
+            "exceeds": arguments.exceeds,
+            "with_error": arguments.with_error,
+        }
         figure = draw_spread(
             Spread(place, names, **levels, **chosen), arguments.by, is_log=arguments.log
         )

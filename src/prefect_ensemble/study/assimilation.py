@@ -13,6 +13,7 @@ from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.format import stored
 from prefect_ensemble.io.digests import digest
 from prefect_ensemble.model.composition import STEP_STAGES, Model
+from prefect_ensemble.model.values import is_scalar
 from prefect_ensemble.study.clock import Clock, Steps
 from prefect_ensemble.study.loading import LoadedModel
 from prefect_ensemble.study.members import Members
@@ -238,8 +239,11 @@ def _read(
 
     dims = next(iter(model.variables[variable].dims), ())
 
+    parameters = {name: each for name, each in study.parameters.items() if is_scalar(each)}
+    parameters |= dict.fromkeys(study.sweep)
+
     def opened(steps: Steps) -> Observations:
-        axes = Axes(clock, steps, {dim: labels.get(dim) for dim in dims}, {})
+        axes = Axes(clock, steps, {dim: labels.get(dim) for dim in dims}, {}, parameters=parameters)
         return open_observations(spec, variable, study.folder, axes, study.scale_column(spec))
 
     found = opened(saved)

@@ -15,6 +15,7 @@ from prefect_ensemble.study.objectives import LIKELIHOOD, parse_objectives
 from prefect_ensemble.study.observations.matched import Observations
 from prefect_ensemble.study.observations.own_metrics import load_likelihood, load_own_metrics
 from prefect_ensemble.study.observations.sections import Rerun, ScoreName, ValidationSet
+from prefect_ensemble.study.observations.sites import Sites
 from prefect_ensemble.study.observations.succession import succession_of
 from prefect_ensemble.study.schedules import whole_ends_of
 from prefect_ensemble.study.section import under
@@ -106,6 +107,8 @@ def observations_of(
 
     outputs, variables = experiment.outputs, experiment.model.variables
     time_attributes = variables["time"].attributes if "time" in variables else {}
+    varied = {name for name, each in experiment.members.columns.items() if each.ndim == 1}
+    parameters = experiment.scalars | dict.fromkeys(varied - {"replicate"})
     found = {}
     for name in spec.compare:
         if name not in outputs.clock_of:
@@ -120,19 +123,22 @@ def observations_of(
         for dims in outputs.variables[name].dims or [()]:
             labels: dict[str, Any] = {each: indexes.get(each) for each in dims}
             own = {each: tuple for each in dims if each in variables and variables[each].varies}
-            axes = Axes(experiment.clock, steps, labels, time_attributes, ends, own)
+            axes = Axes(experiment.clock, steps, labels, time_attributes, ends, own, parameters)
             try:
                 column = experiment.study.scale_column(spec)
                 observations = open_observations(spec, name, experiment.study.folder, axes, column)
-                if spec.error and spec.error.ar1:
-                    succession_of(observations, experiment.clock, dims)
+                parts = [observations]
+                if isinstance(sites := observations.source, Sites):
+                    parts = [each for each, _ in sites.split(experiment.members.columns)]
+                for each in parts if spec.error and spec.error.ar1 else ():
+                    succession_of(each, experiment.clock, dims)
                 break
             except InputError as refusal:
                 refusals.append(refusal)
         else:
             raise refusals[0]
         if experiment.is_stepped_program and not (
-            experiment.study.start_from or observations.steps[0]
+            experiment.study.start_from or all(each.steps[0] for each in parts)
         ):
             raise InputError(
                 f"'{name}' is observed at the clock's start, but a stepped program has no results "

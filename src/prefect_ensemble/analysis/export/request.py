@@ -56,6 +56,7 @@ class Export:
         quantiles: Levels = None,
         exceeds: Levels = None,
         by: str | None = None,
+        with_error: bool = False,
         format: str | None = None,
         engine: str | None = None,
         chunks: Mapping[str, int] | None = None,
@@ -91,6 +92,7 @@ class Export:
                 quantiles=quantiles,
                 exceeds=exceeds,
                 by=by,
+                with_error=with_error,
                 members=members,
                 where=where,
             )
@@ -99,6 +101,8 @@ class Export:
             return
         if by:
             raise InputError("by groups the members for quantiles or exceeds. Give one of those.")
+        if with_error:
+            raise InputError("with_error is for quantiles or exceeds.", remedy="Give one of those.")
         chosen = choose_members(self._place, self._catalog, members, where or {})
         source = choose_variables(self._place, self._catalog, chosen, names, mask, with_source)
         self._writer = self._writer_of(source, names or [], engine, chunks or {}, consolidated)
@@ -186,6 +190,7 @@ def export_results(
         quantiles: Write these quantiles over the members, in place of the members.
         exceeds: Write the share of the members above each of these values, in place of them.
         by: The parameter for each of whose values `quantiles` and `exceeds` are worked out.
+        with_error: Add the observations' error to the members before those are worked out.
         format: NETCDF4, NETCDF4_CLASSIC, NETCDF3_64BIT, NETCDF3_CLASSIC, ZARR3, ZARR2, CSV or
             PARQUET, where the ending of `out` does not say it.
         engine: The library that writes NetCDF: netcdf4, h5netcdf or scipy.

@@ -22,6 +22,7 @@ from prefect_ensemble.analysis.plots.parts import (
     to_png,
 )
 from prefect_ensemble.analysis.plots.residuals import draw_residuals
+from prefect_ensemble.analysis.predictions import MemberErrors
 from prefect_ensemble.analysis.scoring.comparison import compare
 from prefect_ensemble.analysis.scoring.likelihood import Term, open_terms
 from prefect_ensemble.analysis.scoring.residuals import Residuals
@@ -198,7 +199,10 @@ def _draw_predictive(
     if observations.points == 1 < len(observations.steps):
         x, x_label = times_of(output.catalog.clock, output.steps[observations.snapshots])
     if term.can_draw(draws):
-        low, high = quantiles(term.draw(simulated, draws, np.random.default_rng(0)), [0.05, 0.95])
+        possible = MemberErrors(term.error, draws).add(
+            simulated, np.arange(len(members)), term.scales
+        )
+        low, high = quantiles(possible, [0.05, 0.95])
         style: Any = {"color": _PRIOR_COLOUR, "alpha": 0.4, "label": "with errors, 90%"}
         if len(x) > 1:
             axes.fill_between(x, low, high, lw=0, **style)

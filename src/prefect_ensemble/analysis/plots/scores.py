@@ -114,8 +114,11 @@ def _fits(place: Place, study: Study, best: Members, runner: AnalysisRunner) -> 
         (position,) = find(best.keys(), read_members(there, catalog).keys())
         for comparison in compare(there, catalog, spec, study.folder)[: MOST_FITS - len(fits)]:
             scored = np.flatnonzero(scores[str(comparison.name(COUNT))].values > 0)
+            # Where each site has observations of its own, that of the best member is shown.
+            sites = [(site, scored[rows]) for site, rows in comparison.by_site(scored)]
             if scored.size:
-                fits.append(_fit(comparison, scored, position, runner))
+                site, members = max(sites, key=lambda each: position in each[1])
+                fits.append(_fit(site, members, position, runner))
     return fits
 
 

@@ -37,7 +37,10 @@ def draw_spread(spread: Spread, by: str | None, *, is_log: bool = False) -> "Fig
             "--variables or --where, or use export."
         )
     figure = new_figure(9, 3.2 * len(panels) + 0.3)
-    figure.suptitle(f"From {spread.pooled:,} of {spread.members:,} members")
+    figure.suptitle(
+        f"From {spread.pooled:,} of {spread.members:,} members"
+        + ", with the observations' error" * spread.with_error
+    )
     for row, (name, array) in enumerate(panels, 1):
         axes = figure.add_subplot(len(panels), 1, row)
         _draw(axes, name, array.compute(scheduler="synchronous"), by)

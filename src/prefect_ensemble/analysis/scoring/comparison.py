@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.analysis.predictions import MemberErrors
+from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.scoring.metrics import (
     HIGHER_IS_BETTER,
     Goal,
@@ -21,6 +23,7 @@ from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.reader import MemberProgress, OutputReader
 from prefect_ensemble.store.status import PENDING
+from prefect_ensemble.store.table import read_members
 from prefect_ensemble.study.observations.matched import Floats, Observations, Positions
 from prefect_ensemble.study.observations.own_metrics import OwnMetric, load_own_metrics
 from prefect_ensemble.study.observations.sections import (
@@ -30,6 +33,7 @@ from prefect_ensemble.study.observations.sections import (
     ValidationSet,
     forecast_name,
 )
+from prefect_ensemble.study.observations.sites import Sites
 from prefect_ensemble.study.schedules import whole_ends_of
 from prefect_ensemble.study.section import under
 
@@ -58,6 +62,28 @@ class Comparison:
     def on(self, place: Place, catalog: Catalog) -> "Comparison":
         """For a store with the same outputs, without opening the observations again."""
         return replace(self, output=OutputReader(place, catalog, self.output.name))
+
+    def by_site(self, members: Positions) -> Iterator[tuple["Comparison", Positions]]:
+        """Split members by the observations that are theirs. Yields the rows among `members`."""
+        sites, output = self.observations.source, self.output
+        if not isinstance(sites, Sites):
+            yield self, np.arange(len(members))
+            return
+        columns = read_members(output.place, output.catalog).take(members).columns
+        with under(f"validation.{self.set_name}"):
+            parts = list(sites.split(columns))
+        for observations, rows in parts:
+            yield replace(self, observations=observations), rows
+
+    def score_members(self, members: Positions, runner: AnalysisRunner) -> dict[str, Floats]:
+        """Score members in rising order on the workers, each against its own observations."""
+        scores = {name: np.empty(len(members)) for name in (*self.metrics, COUNT)}
+        for site, rows in self.by_site(members):
+            block = self.output.catalog.block
+            parts = runner.map_members(site.score, members[rows], block, site.block_bytes)
+            for name, column in scores.items():
+                column[rows] = np.concatenate([part[name] for part in parts])
+        return scores
 
     def name(self, metric: str) -> ScoreName:
         return ScoreName(self.set_name, self.variable, metric)
@@ -126,7 +152,11 @@ class Comparison:
         ]
 
     def score_ensemble(
-        self, members: Positions, interval: float, piece: ObservationSlice
+        self,
+        members: Positions,
+        interval: float,
+        errors: MemberErrors | None,
+        piece: ObservationSlice,
     ) -> dict[str, float]:
         points, observed = self._observed(piece)
         simulated, done = np.empty((len(members), len(observed))), 0
@@ -134,6 +164,10 @@ class Comparison:
             values = self._at_points(block, piece.rows, points)
             simulated[done : done + len(values)] = values
             done += len(values)
+        if errors:
+            column = self.observations.scales
+            scales = column.read(piece.rows).ravel()[points] if column else None
+            simulated = errors.add(simulated, members, scales)
         return ensemble_sums(simulated, observed, interval)
 
     def at_observations(self, members: Positions) -> Floats:
@@ -201,6 +235,10 @@ def compare(
 
     comparisons = []
     time_attributes = catalog.arrays["time"].attributes if "time" in catalog.arrays else {}
+    varied = [
+        name for name, stored in catalog.columns.items() if not catalog.arrays[stored].dims[1:]
+    ]
+    parameters = dict(catalog.scalars) | dict.fromkeys({*varied} - {"replicate"})
     with under(f"validation.{spec.name}"):
         own_metrics = load_own_metrics(spec, folder)
         for variable in spec.compare:
@@ -216,7 +254,7 @@ def compare(
                 if dim in catalog.outputs
             }
             labels = _shared_labels(output) | dict.fromkeys(own)
-            axes = Axes(catalog.clock, steps, labels, time_attributes, ends, own)
+            axes = Axes(catalog.clock, steps, labels, time_attributes, ends, own, parameters)
             observations = open_observations(spec, variable, folder, axes, scale_column)
             comparisons.append(
                 Comparison(

@@ -1,7 +1,7 @@
 """The log-likelihood of a store's members, under the errors of a study's validation sets."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -39,7 +39,7 @@ class Term:
             found = np.full(len(values), np.nan)
             found[is_whole] = [self.own(row, observed) for row in values[is_whole]]
             return np.where(found == np.inf, np.nan, found)
-        settings = self._settings(estimated, self._scales)
+        settings = self._settings(estimated, self.scales)
         found = self.error.log_likelihood(observed, values, *settings).sum(axis=1)
         if self.error.ar1:
             scores = self.error.standardized(observed, values, *settings)
@@ -56,7 +56,7 @@ class Term:
         """
         if self.own:
             return np.full(values.shape, np.nan)
-        settings = self._settings(estimated, self._scales)
+        settings = self._settings(estimated, self.scales)
         scores = self.error.standardized(self.observed, values, *settings)
         if not self.error.ar1:
             return scores
@@ -70,7 +70,7 @@ class Term:
 
     def draw(self, values: Floats, estimated: Estimated, rng: np.random.Generator) -> Floats:
         """Add errors to each row of values at the observations."""
-        return self.error.draw(values, rng, *self._settings(estimated, self._scales))
+        return self.error.draw(values, rng, *self._settings(estimated, self.scales))
 
     def add_up(self, members: Positions, estimated: Estimated, some: Positions) -> Floats:
         """Judge each particle whose member is among `some`. `members`, one for each, rise."""
@@ -124,7 +124,8 @@ class Term:
         return scale, _value(self.error.relative, estimated)
 
     @cached_property
-    def _scales(self) -> Floats | None:
+    def scales(self) -> Floats | None:
+        """The scale of each present observation, if a column gives it."""
         column = self.comparison.observations.scales
         return self._present(column) if column else None
 
@@ -169,10 +170,13 @@ def log_likelihood(
     order = order[read_reach(output.place, output.catalog).has_end[members[order]]]
     found = np.full(len(members), np.nan)
     found[order] = 0
-    in_order = {name: column[order] for name, column in estimated.items()}
     for term in terms if order.size else ():
-        add_up = partial(term.add_up, members[order], in_order)
-        size = term.comparison.block_bytes
-        parts = runner.map_members(add_up, np.unique(members[order]), output.catalog.block, size)
-        found[order] += np.concatenate(parts)
+        for site, rows in term.comparison.by_site(members[order]):
+            some = order[rows]
+            theirs = {name: column[some] for name, column in estimated.items()}
+            add_up = partial(replace(term, comparison=site).add_up, members[some], theirs)
+            distinct, block = np.unique(members[some]), output.catalog.block
+            found[some] += np.concatenate(
+                runner.map_members(add_up, distinct, block, site.block_bytes)
+            )
     return found

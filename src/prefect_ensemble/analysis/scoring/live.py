@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prefect_ensemble.analysis.scoring.comparison import compare
+from prefect_ensemble.analysis.scoring.comparison import Comparison, compare
 from prefect_ensemble.analysis.scoring.metrics import Goal, goal_of, ranking
 from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.checkpoints import CheckpointIndex
@@ -50,12 +50,14 @@ class LiveScores:
     ) -> None:
         """`among` marks the members of the run, which alone are scored."""
         self._place, self._catalog, self._among = place, catalog, among
-        self._comparisons = [
-            replace(each, observations=each.observations.thinned(spec.live_observations))
-            for spec in study.validation
-            if spec.rerun is None
-            for each in compare(place, catalog, spec, study.folder)
-        ]
+        self._comparisons: list[Comparison] = []
+        self._sites: list[tuple[Comparison, Positions]] = []
+        for spec in (each for each in study.validation if each.rerun is None):
+            for comparison in compare(place, catalog, spec, study.folder):
+                self._comparisons.append(comparison)
+                for site, members in comparison.by_site(np.arange(catalog.members)):
+                    thinned = site.observations.thinned(spec.live_observations)
+                    self._sites.append((replace(site, observations=thinned), members))
         self._scores = {
             comparison.name(metric): np.full(catalog.members, np.nan)
             for comparison in self._comparisons
@@ -97,9 +99,10 @@ class LiveScores:
         reach = read_reach(self._place, self._catalog, members, status)
         # While its run goes on, a member's checkpoint vouches for the snapshots before it.
         reach = replace(reach, last_step=np.where(is_whole(status), reach.last_step, reached))
-        for comparison in self._comparisons:
-            for metric, values in comparison.score_so_far([reach]).items():
-                self._scores[comparison.name(metric)][members] = values
+        for site, its_members in self._sites:
+            if (rows := np.flatnonzero(np.isin(members, its_members))).size:
+                for metric, values in site.score_so_far([reach[rows]]).items():
+                    self._scores[site.name(metric)][members[rows]] = values
         self._scored_to[members] = reached
 
     def _saved_steps(self, status: Statuses) -> Positions:

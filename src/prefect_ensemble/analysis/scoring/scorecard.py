@@ -1,12 +1,13 @@
 """What a store's scores come to: the best members, and how each set was matched."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from prefect_ensemble.analysis.designs import beside
+from prefect_ensemble.analysis.predictions import INCLUDES_ERROR
 from prefect_ensemble.analysis.scoring.metrics import ranked_by
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.derived import Derived, read_derived
@@ -77,15 +78,22 @@ class Scorecard:
     picture: str | None
     is_filtered: bool = False
     """A filter moves its members, so the best one's first parameters would mislead."""
+    with_errors: list[str] = field(default_factory=list)
+    """Those of the ensemble's scores that add the observations' error to the members."""
 
     def __str__(self) -> str:
         lines = list(map(str, self.observations))
+        added = {name: each for name, each in self.ensemble.items() if name in self.with_errors}
+        ensemble = _lines(
+            "The ensemble", {n: v for n, v in self.ensemble.items() if n not in added}
+        )
+        ensemble += _lines("The ensemble with its errors", added)
         if self.is_filtered:
-            lines += _lines("The ensemble", self.ensemble)
+            lines += ensemble
         elif not self.best:
             lines.append(f"No member has a value for {self.objective}.")
         else:
-            lines += _lines("The ensemble", self.ensemble)
+            lines += ensemble
             lines += self.best[0].lines()
             lines.append(f"Best by {self.objective}: {self.best[0]}")
         return "\n".join(lines + [f"Picture: {self.picture}"] * bool(self.picture))
@@ -138,6 +146,9 @@ def read_scorecard(place: Place, study: Study, among: Positions | None = None) -
         observations=[_tally(name, scores) for name in counts if str(name) in scores],
         picture=picture_place(place).location if ranked.size or catalog.is_filtered else None,
         is_filtered=catalog.is_filtered,
+        with_errors=[
+            n for n, each in scores.items() if each.attributes.get(INCLUDES_ERROR) == "yes"
+        ],
     )
 
 
@@ -165,8 +176,10 @@ def _tally(name: ScoreName, scores: dict[str, Derived]) -> Tally:
     for key, each in scores.items():
         if key.startswith(prefix) and each is not counts and each.values.ndim:
             has_score |= np.isfinite(each.values)
+    is_whole = np.isin(counts.values, counts.attributes.get("observations_by_site", used))
+    is_short &= ~is_whole
     kinds = (
-        counts.values == used,
+        is_whole,
         is_short & ~has_score,
         np.isnan(counts.values),
         is_short & has_score,

@@ -11,6 +11,13 @@ from typing import Any
 import numpy as np
 
 from prefect_ensemble.analysis.designs import beside, provide, with_cases
+from prefect_ensemble.analysis.predictions import (
+    INCLUDES_ERROR,
+    MemberErrors,
+    error_attributes,
+    member_errors,
+    recorded_error,
+)
 from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.scoring.comparison import Comparison, compare
 from prefect_ensemble.analysis.scoring.live import final_reading
@@ -72,8 +79,9 @@ def update_scores(writer: Writer, study: Study, runner: AnalysisRunner) -> Catal
     scores = {name: stored[name] for name in posterior_arrays(catalog) if name in stored}
     for spec in study.validation:
         if spec.rerun is None:
-            for comparison in compare(place, catalog, spec, study.folder):
-                scores |= _score(comparison, spec, whole, stored, runner)
+            column = study.scale_column(spec) if _includes_error(spec, catalog) else None
+            for comparison in compare(place, catalog, spec, study.folder, column):
+                scores |= _score(comparison, spec, whole, stored, runner, study)
     ranked = ranked_by(objective, scores)
     for spec in study.validation:
         if spec.rerun and ranked.size:
@@ -107,6 +115,7 @@ def _score(
     members: Positions,
     stored: Scores,
     runner: AnalysisRunner,
+    study: Study,
 ) -> Scores:
     """Of these members, which rise; the others get NaN."""
     catalog = comparison.output.catalog
@@ -115,44 +124,86 @@ def _score(
     if all(known.values()):
         for metric in values:
             values[metric][members] = stored[str(comparison.name(metric))].values[members]
+    due = np.full(catalog.members, np.inf)
+    for site, rows in comparison.by_site(members):
+        due[members[rows]] = site.observations.used
     # One that lacked some observations may have gone on since.
-    if (new := members[values[COUNT][members] != comparison.observations.used]).size:
-        results = runner.map_members(comparison.score, new, catalog.block, comparison.block_bytes)
-        for metric, column in values.items():
-            column[new] = np.concatenate([result[metric] for result in results])
+    if (new := members[values[COUNT][members] != due[members]]).size:
+        for metric, column in comparison.score_members(new, runner).items():
+            values[metric][new] = column
     scores = {
         str(comparison.name(metric)): Derived(
             column, _attributes(comparison, metric, comparison.digest)
         )
         for metric, column in values.items()
     }
+    counted = scores[str(comparison.name(COUNT))].attributes
+    counted |= error_attributes(spec.error, comparison.variable)
+    if len(sizes := np.unique(due[members])) and sizes[0] < comparison.observations.used:
+        counted["observations_by_site"] = sizes.astype(int).tolist()
     # A filter replaces a member that fails, so one with a gap is still part of the ensemble.
-    least = 1 if catalog.is_filtered else comparison.observations.used
-    ensemble = np.flatnonzero(values[COUNT] >= least)
+    ensemble = np.flatnonzero(values[COUNT] >= (1 if catalog.is_filtered else due))
     if spec.ensemble_metrics and ensemble.size:
-        scores |= _score_ensemble(comparison, spec, ensemble, stored, runner)
+        errors = _errors_to_add(comparison, spec, study)
+        scores |= _score_ensemble(comparison, spec, ensemble, errors, stored, runner)
     return scores
+
+
+def _includes_error(spec: ValidationSet, catalog: Catalog) -> bool:
+    wanted = bool(posterior_arrays(catalog)) if spec.include_error is None else spec.include_error
+    return wanted and bool(spec.ensemble_metrics)
+
+
+def _errors_to_add(
+    comparison: Comparison, spec: ValidationSet, study: Study
+) -> MemberErrors | None:
+    """Find a set's error. One that has none takes that of another, or of the posterior."""
+    place, catalog, variable = (
+        comparison.output.place,
+        comparison.output.catalog,
+        comparison.variable,
+    )
+    if not _includes_error(spec, catalog):
+        return None
+    others = (each.error for each in study.validation if each.error and variable in each.compare)
+    error = spec.error or next(others, None) or recorded_error(catalog, variable)
+    column = study.scale_column(spec) if comparison.observations.scales else None
+    errors = member_errors(place, catalog, error, column) if error else None
+    if errors is None and spec.include_error:
+        raise InputError(
+            f"validation.{spec.name}: include_error needs an error whose size is known.",
+            remedy="Give the set one, as in error: {normal: 2.0}, or remove include_error.",
+        )
+    return errors
 
 
 def _score_ensemble(
     comparison: Comparison,
     spec: ValidationSet,
     members: Positions,
+    errors: MemberErrors | None,
     stored: Scores,
     runner: AnalysisRunner,
 ) -> Scores:
     key = digest(f"{comparison.digest} {digest(members)} {spec.interval}")
+    if errors:
+        named = [digest(each) for _, each in sorted(errors.named.items())]
+        key = digest(repr([key, errors.error.describe(), named]))
     known = {metric: _current(stored, comparison, metric, key) for metric in spec.ensemble_metrics}
     if all(known.values()):
         return {str(comparison.name(metric)): each for metric, each in known.items() if each}
-    score = functools.partial(comparison.score_ensemble, members, spec.interval)
-    size = comparison.block_bytes * len(comparison.output.catalog.blocks)
-    sums = runner.map(score, comparison.pieces(len(members)), size)
+    sums, used = list[dict[str, float]](), 0
+    for site, rows in comparison.by_site(members):
+        score = functools.partial(site.score_ensemble, members[rows], spec.interval, errors)
+        size = site.block_bytes * len(site.output.catalog.blocks)
+        sums += runner.map(score, site.pieces(len(rows)), size)
+        used += site.observations.used
     return {
         str(comparison.name(metric)): Derived(
-            np.array(sum(each[metric] for each in sums) / comparison.observations.used),
+            np.array(sum(each[metric] for each in sums) / used),
             _attributes(comparison, metric, key)
-            | {"members": len(members), "interval": spec.interval},
+            | {"members": len(members), "interval": spec.interval}
+            | {INCLUDES_ERROR: "yes" if errors else "no"},
         )
         for metric in spec.ensemble_metrics
     }
@@ -192,7 +243,7 @@ def _score_elsewhere(
         )
         scores: Scores = {}
         for comparison in compare(there, their_catalog, spec, study.folder):
-            scores |= _score(comparison, spec, whole, stored, runner)
+            scores |= _score(comparison, spec, whole, stored, runner, study)
         replace_derived(writer, their_catalog, scores)
     if failed := len(best) - len(whole):
         logger.warning("%d of the members rerun in %s failed.", failed, there.location)

@@ -241,6 +241,8 @@ class Calibrator(Search[CalibrationResult]):
         is_wanted = self._method.needs_values and self.objectives.follow_from_values
         if not is_wanted or self.study.replicates > 1 or self._spec.for_each:
             return False
+        if self._varied_sites(self.objectives.sets):
+            return False
         count = self._count_observations(self.objectives.sets)
         return count * (self.expected_runs + _MOST_KNOWN) <= MOST_VALUES
 

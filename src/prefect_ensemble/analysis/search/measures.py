@@ -118,9 +118,7 @@ class Measures:
     ) -> Floats:
         if isinstance(measure, ScoreName):
             comparison = self._compared[measure[:2]].on(place, catalog)
-            size = comparison.block_bytes
-            parts = runner.map_members(comparison.score, members, catalog.block, size)
-            return np.concatenate([part[measure.metric] for part in parts])
+            return comparison.score_members(members, runner)[measure.metric]
         output = OutputReader.of_numbers(place, catalog, measure.variable)
         reduce = functools.partial(reduce_output, output, measure.reduce)
         size = output.block_bytes(np.arange(len(output.steps)))

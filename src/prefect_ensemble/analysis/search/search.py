@@ -26,6 +26,7 @@ from prefect_ensemble.study import searches
 from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.members import Columns
 from prefect_ensemble.study.observations.sections import ValidationSet
+from prefect_ensemble.study.observations.sites import Sites
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
 from prefect_ensemble.study.validation_check import observations_of
@@ -169,6 +170,12 @@ class Search(ABC, Generic[Result]):
             fields=[(space.axes[name], each) for name, each in space.correlations.items()],
             **fields,
         )
+
+    def _varied_sites(self, sets: Iterable[ValidationSet]) -> list[str]:
+        """Name the varied parameters by which members have observations of their own."""
+        opened = (observations_of(spec, self.experiment, {}).values() for spec in sets)
+        sources = [observations.source for each in opened for observations in each]
+        return [name for each in sources if isinstance(each, Sites) for name in each.names]
 
     def _count_observations(self, sets: Iterable[ValidationSet]) -> int:
         opened = (observations_of(spec, self.experiment, {}).values() for spec in sets)

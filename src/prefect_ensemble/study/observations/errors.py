@@ -29,7 +29,7 @@ FORMS_OF_ERROR = {
     "ar1": "Beside `normal` or `lognormal`, the correlation of errors that lie one interval of the "
     "observations apart. Over a gap of n intervals it is that to the power n.",
 }
-_LARGEST_COUNT = 1e15
+_LARGEST_COUNT = 1e10
 _ESTIMABLE = {
     "scale": Variable("param", type=float, bounds={"gt": 0}),
     "relative": Variable("param", type=float, bounds={"ge": 0}),
@@ -195,23 +195,30 @@ class ErrorModel(Section):
         scale: Setting = None,
         relative: Setting = None,
     ) -> Floats:
-        """Draw an observation that each simulated value might lead to. NaN stays NaN.
+        """Draw an observation that each simulated value might lead to, as if there were no ar1."""
+        shares = rng.random(simulated.shape).clip(min=np.finfo(float).tiny)
+        return self.quantiles(simulated, shares, scale, relative)
 
-        The draws are independent, so with `ar1` they are right only one by one.
-        """
+    def quantiles(
+        self, simulated: Floats, shares: Floats, scale: Setting = None, relative: Setting = None
+    ) -> Floats:
+        """Give the observation below which each share of the possible ones lies. NaN stays NaN."""
+        from scipy import special, stats
+
         is_sound = np.isfinite(simulated)
         m = np.where(is_sound & ((simulated > 0) | (self.kind == "normal")), simulated, 0)
         s = self._scale(scale, m, relative)
-        if self.kind == "normal":
-            drawn = rng.normal(m, s)
-        elif self.kind == "lognormal":
-            drawn = m * np.exp(s * rng.standard_normal(m.shape))
+        if self.is_normal:
+            errors = s * special.ndtri(shares)
+            found = m + errors if self.kind == "normal" else m * np.exp(errors)
         else:
-            mean = m if self.kind == "poisson" else rng.gamma(1 / s, s * m)
-            drawn = np.where(
-                mean < _LARGEST_COUNT, rng.poisson(mean.clip(max=_LARGEST_COUNT)), mean
-            )
-        return np.where(is_sound, drawn, np.nan)
+            capped = m.clip(max=_LARGEST_COUNT)  # SciPy's search does not end for a huge mean
+            if self.kind == "poisson":
+                counts = stats.poisson.ppf(shares, capped)
+            else:
+                counts = stats.nbinom.ppf(shares, 1 / s, 1 / (1 + s * capped))
+            found = np.where(m > capped, counts * (m / _LARGEST_COUNT), counts)
+        return np.where(is_sound, found, np.nan)
 
     def deviation(self, simulated: Floats, scale: Floats) -> Floats:
         """Roughly how far observations scatter."""

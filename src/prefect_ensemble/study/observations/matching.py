@@ -43,6 +43,8 @@ class Axes:
     """For a statistic, where each whole interval ends. `steps` are the starts of all."""
     own: Mapping[str, LabelsOfMembers] = field(default_factory=dict)
     """The dimensions whose labels differ between members. Their `labels` are None."""
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    """The scalar parameters, by which observations may be labelled. Those that vary have None."""
 
 
 class Pairs(NamedTuple):

@@ -33,6 +33,7 @@ from prefect_ensemble.study.observations.matching import (
 )
 from prefect_ensemble.study.observations.own_labels import seek
 from prefect_ensemble.study.observations.sections import LOG_NSE, ValidationSet
+from prefect_ensemble.study.observations.sites import by_site
 from prefect_ensemble.study.section import under
 
 MAX_VALUES_IN_MEMORY = 2**19
@@ -42,21 +43,41 @@ def open_observations(
     spec: ValidationSet, variable: str, folder: Path, axes: Axes, scale_column: str | None = None
 ) -> Observations:
     """Refuses a set that has no value in common with the output, or one that its error forbids."""
-    clock, column = axes.clock, spec.compare[variable]
-    timer = clock_of_time(axes)
+    column, timer = spec.compare[variable], clock_of_time(axes)
     calendar = timer.calendar if timer and timer.origin else None
     wanted = Wanted(
         column,
         calendar,
         axes.labels,
-        (),
+        axes.parameters.keys() - axes.labels.keys(),
         float,
         bool(timer and timer.is_daily),
         [*spec.compare.values(), scale_column or column],
     )
     with under(spec.file):
         named = spec.model_copy(update={"variable": column})
-        array = open_array(named, find_files(spec, folder), wanted, folder)
+        array, beside = open_array(named, find_files(spec, folder), wanted, folder), None
+        if scale_column:
+            named = spec.model_copy(update={"variable": scale_column})
+            with under("error"):
+                if not isinstance(spec.data, xr.Dataset | None):
+                    raise InputError(f"data holds no '{scale_column}'. Give a Dataset with both.")
+                beside = open_array(named, find_files(spec, folder), wanted, folder)
+
+    def at_site(site: dict[str, int]) -> Observations:
+        scales = beside if beside is None else beside.isel(site, missing_dims="ignore", drop=True)
+        return _matched(spec, variable, axes, array.isel(site, drop=True), scales)
+
+    labels = {str(dim): array[dim].to_numpy() for dim in array.dims if dim in wanted.selectors}
+    return by_site(labels, axes.parameters, at_site, spec.file)
+
+
+def _matched(
+    spec: ValidationSet, variable: str, axes: Axes, array: xr.DataArray, beside: xr.DataArray | None
+) -> Observations:
+    """Match one site's observations, and the scales that lie `beside` them, to an output."""
+    clock, column, timer = axes.clock, spec.compare[variable], clock_of_time(axes)
+    with under(spec.file):
         with offering_a_reader(spec):
             array = with_dims_of(array, variable, axes)
         places, own_labels = _match_places(array, spec, axes, timer)
@@ -94,12 +115,7 @@ def open_observations(
         source = Source(values.isel({row_dim: kept}), source.dims, source.missing)
     with under(spec.file):
         scales = None
-        if scale_column:
-            named = spec.model_copy(update={"variable": scale_column})
-            with under("error"):
-                if not isinstance(spec.data, xr.Dataset | None):
-                    raise InputError(f"data holds no '{scale_column}'. Give a Dataset with both.")
-                beside = open_array(named, find_files(spec, folder), wanted, folder)
+        if beside is not None:
             taken = {dim: each.observed for dim, each in pairs.items()}
             taken[row_dim] = taken[row_dim][kept]
             scales = _scales(with_dims_of(beside, variable, axes), array, taken)

@@ -136,6 +136,11 @@ class ValidationSet(InputSpec):
     interval: Real = Field(
         0.9, gt=0, le=1, description="The central share of the members that `coverage` tests."
     )
+    include_error: bool | None = Field(
+        None,
+        description="Whether `crps` and `coverage` add the observations' error to the members. By "
+        "default they do for a posterior and for a study that starts from one.",
+    )
     live_observations: Count | None = Field(
         None,
         ge=1,

@@ -100,6 +100,12 @@ class Inference(Search[PosteriorResult]):
         return space.cases(np.r_[space.random(min(tries, 100), self._generator(0)), allowed])
 
     def _check_forms(self) -> None:
+        for name in self._varied_sites(self.study.validation):
+            raise InputError(
+                f"the observations differ by '{name}', and a posterior weighs all its members by "
+                "the same ones.",
+                remedy=f"Give '{name}' one value under parameters.",
+            )
         for spec in self._sets if self._method.needs_fixed_errors else ():
             forms = spec.error.forms(self._spec.ranges) if spec.error else {}
             for words in (words for form, words in forms.items() if form != "ar1"):
