@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 from prefect import Flow
@@ -12,6 +11,7 @@ from prefect_ensemble.engine.planning.destination import place_of
 from prefect_ensemble.engine.summary import Summary
 from prefect_ensemble.flows.advance import advance
 from prefect_ensemble.flows.ensemble import run_in_flow
+from prefect_ensemble.integration.deployed_file import source_of
 from prefect_ensemble.integration.exports import RunExport
 from prefect_ensemble.integration.flow_defaults import ensemble_flow
 from prefect_ensemble.integration.forms.form import Form
@@ -68,7 +68,7 @@ def study_flow(
         >>> list(flu.parameters.properties)
         ['parameters', 'sweep', 'clock', 'replicates', 'seed', 'workers']
     """
-    source = study if isinstance(study, Study) else Path(study).expanduser().absolute()
+    source = source_of(study)
     settings = DeploymentSettings(
         source,
         advance or by is not None,

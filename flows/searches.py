@@ -1,7 +1,6 @@
 """The flows that calibrate a study, sample its posterior, and find which parameters matter."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 from prefect import Flow, get_run_logger
@@ -12,6 +11,7 @@ from prefect_ensemble.analysis.search.posterior.result import PosteriorResult
 from prefect_ensemble.analysis.search.sensitivity import SensitivityResult
 from prefect_ensemble.analysis.searches import SEARCHES, check_search, run_search
 from prefect_ensemble.integration.assets import materialized
+from prefect_ensemble.integration.deployed_file import source_of
 from prefect_ensemble.integration.flow_defaults import ensemble_flow
 from prefect_ensemble.integration.forms.searches import search_signature, with_entered
 from prefect_ensemble.integration.reports.artifacts import publish
@@ -215,7 +215,7 @@ def posterior_flow(study: _Source) -> Flow[..., PosteriorResult]:
 
 
 def _deployable(section: str, study: _Source) -> Flow[..., Any]:
-    source = study if isinstance(study, Study) else Path(study).expanduser().absolute()
+    source = source_of(study)
     loaded = as_study(source)
     signature = search_signature(loaded, section)
 

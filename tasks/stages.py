@@ -1,13 +1,13 @@
 """The stages of a run as Prefect tasks."""
 
 import contextlib
+import logging
 import queue
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
 from typing import Any
 
-from prefect import get_run_logger
 from prefect.states import Completed, Crashed
 
 from prefect_ensemble.analysis.runner import AnalysisRunner
@@ -19,14 +19,15 @@ from prefect_ensemble.engine.running.messages import BatchResult
 from prefect_ensemble.engine.summary import Summary
 from prefect_ensemble.integration.cancellation import Cancellation, wait_for
 from prefect_ensemble.integration.limits import BATCH_TAG, BatchLimits
-from prefect_ensemble.integration.logs import log_line
+from prefect_ensemble.integration.logs import log_line, log_within
+from prefect_ensemble.integration.rate_limits import FAILURE_LINES, may_record_task_run
 from prefect_ensemble.integration.task_defaults import ensemble_task
 from prefect_ensemble.integration.task_runner import flow_executor
 from prefect_ensemble.processes.child import WorkerDiedError
 from prefect_ensemble.runtime.attempts import Assignment
 from prefect_ensemble.runtime.events import Listener
 from prefect_ensemble.runtime.executors.executor import Executor
-from prefect_ensemble.runtime.stages import Stages
+from prefect_ensemble.runtime.stages import Stages, with_retries
 from prefect_ensemble.runtime.threads import in_thread
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.study.study import Study
@@ -53,18 +54,25 @@ def _run_batch(batch: _BatchRun) -> Any:
 
     This runs in the flow's process, so a worker needs neither Prefect nor its server.
     """
+    outcome = _attend(batch)
+    if isinstance(death := outcome.exception(), WorkerDiedError):
+        # No retry: its members may have to be parted, so they return in new batches.
+        return Crashed(message=str(death), data=death)
+    outcome.result()
+    return None
+
+
+def _attend(batch: _BatchRun) -> Future[BatchResult]:
+    """Make one attempt, and log what it says until it ends."""
     heard = queue.SimpleQueue[object]()
     batch.assignment.show = heard.put
     batch.outcome = outcome = in_thread(batch.assignment.attempt)
     outcome.add_done_callback(heard.put)
     for line in iter(heard.get, outcome):
         log_line(line)
-    if isinstance(death := outcome.exception(), WorkerDiedError):
-        # No retry: its members may have to be parted, so they return in new batches.
-        return Crashed(message=str(death), data=death)
-    for member, text in outcome.result().failures.items():
-        get_run_logger().warning("Member %d failed. %s", member, text)
-    return None
+    for member, text in ({} if outcome.exception() else outcome.result().failures).items():
+        log_within(FAILURE_LINES, logging.WARNING, f"Member {member} failed. {text}")
+    return outcome
 
 
 @ensemble_task("{run.study.name}: {run.cached} finished members")
@@ -81,6 +89,10 @@ class BatchTaskStages(Stages):
 
     def run_batch(self, assignment: Assignment) -> BatchResult:
         batch = _BatchRun(assignment)
+        while not (may_record_task_run() or assignment.is_withdrawn):
+            if not self._limits.are_set:
+                return self._without_task_run(batch)
+            time.sleep(_POLL_SECONDS)  # only a task run can take one of a limit's slots
         # In a thread, because nothing interrupts a task run that waits for a slot.
         task_run = in_thread(
             self._limits.start, lambda: _run_batch(batch), lambda: not assignment.is_withdrawn
@@ -92,6 +104,10 @@ class BatchTaskStages(Stages):
         if not assignment.is_withdrawn:
             task_run.result()
         return BatchResult(unfinished=assignment.batch.blocks)
+
+    def _without_task_run(self, batch: _BatchRun) -> BatchResult:
+        """Run a batch as part of the flow itself, which gets its log."""
+        return with_retries(lambda: _attend(batch).result())
 
 
 class TaskStages(BatchTaskStages):
@@ -111,7 +127,7 @@ class TaskStages(BatchTaskStages):
         super().run_batches(run)
 
     def write_results(self, run: Run, results: list[BatchResult]) -> None:
-        store.write_results(run, results)
+        (store.write_results if may_record_task_run() else super().write_results)(run, results)
 
     def archive_checkpoints(self, run: Run) -> None:
         store.archive_checkpoints(run)

@@ -41,6 +41,11 @@ class BatchLimits:
         if time.monotonic() > self._asked_at + _POLL_SECONDS:
             self._ask()
 
+    @property
+    def are_set(self) -> bool:
+        self._first_answer.result()
+        return bool(self._limited)
+
     def start(self, task_run: Callable[[], Result], is_wanted: Callable[[], bool]) -> Result | None:
         """Start a batch's task run, and start it again while a limit's server is away."""
         self._first_answer.result()

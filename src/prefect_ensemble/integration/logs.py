@@ -8,6 +8,7 @@ from prefect.context import FlowRunContext
 from prefect.exceptions import MissingContextError
 
 from prefect_ensemble.errors import EnsembleError, RunCancelledError
+from prefect_ensemble.integration.rate_limits import MODEL_LINES, NOTICES, Allowance
 from prefect_ensemble.integration.server.outage import is_server_lost
 from prefect_ensemble.processes.channel import Line
 from prefect_ensemble.processes.output import show
@@ -46,9 +47,21 @@ def log_line(line: object) -> None:
     context = FlowRunContext.get()
     is_logged = isinstance(line, Line) and (line.logger or (context and context.log_prints))
     if isinstance(line, Line) and is_logged and not line.is_engines:
-        get_run_logger().log(line.level or logging.INFO, "%s", line.text)
+        log_within(MODEL_LINES, line.level or logging.INFO, line.text)
     else:
         show(line)
+
+
+def log_within(allowance: Allowance, level: int, text: str) -> None:
+    """Log a line, and keep it from the server if this minute's allowance is used up."""
+    logger = get_run_logger()
+    is_sent = logger.isEnabledFor(level) and allowance.take()
+    if logger.isEnabledFor(level) and not is_sent and NOTICES.take():
+        logger.warning(
+            "Over %d such lines in a minute: the rest go only to the flow's own output.",
+            allowance.count,
+        )
+    logger.log(level, "%s", text, extra={"send_to_api": is_sent})
 
 
 def _plainly(record: logging.LogRecord) -> bool:

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from prefect_ensemble.engine.planning.decision import decide
 from prefect_ensemble.engine.planning.revision import Revision
@@ -15,6 +15,15 @@ from prefect_ensemble.runtime.batches import run_members
 from prefect_ensemble.runtime.events import Listener
 from prefect_ensemble.runtime.executors.executor import Executor
 from prefect_ensemble.store.volumes.volume import StorageError
+
+
+def with_retries(attempt: Callable[[], BatchResult]) -> BatchResult:
+    """Make an attempt at a batch, and further ones after a storage fault."""
+    for delay in RETRY_DELAYS:
+        with contextlib.suppress(StorageError):
+            return attempt()
+        time.sleep(delay)
+    return attempt()
 
 
 class Stages:
@@ -48,11 +57,7 @@ class Stages:
 
     def run_batch(self, assignment: Assignment) -> BatchResult:
         """Run a batch, and try again after a storage fault. Several threads call this at once."""
-        for delay in RETRY_DELAYS:
-            with contextlib.suppress(StorageError):
-                return assignment.attempt()
-            time.sleep(delay)
-        return assignment.attempt()
+        return with_retries(assignment.attempt)
 
     def write_results(self, run: Run, results: list[BatchResult]) -> None:
         run.write_results(results)

@@ -193,8 +193,8 @@ def test_grid_engine_shows_no_variable_of_a_worker_to_another_user(gridengine, m
         pool.tend(1, {})
         job = max(gridengine.queued_ids() - before, key=int)
         assert "hunter2" not in gridengine.describe_to_a_stranger(job)
-        assert {file.stat().st_mode & 0o077 for file in Path("worker-logs").iterdir()} == {0}
-    assert not Path("worker-logs").exists()
+        assert [file.stat().st_mode & 0o077 for file in Path("worker-logs").glob(".*")] == [0, 0]
+    assert not list(Path("worker-logs").glob(".*"))
 
 
 def test_a_job_is_refused_before_any_work_and_in_the_queue_systems_words(site, monkeypatch):

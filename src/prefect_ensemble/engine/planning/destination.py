@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from prefect_ensemble._compat.prefect_folders import temporary_workspace_of
 from prefect_ensemble.errors import OVERWRITE, InputError
 from prefect_ensemble.store.catalog import (
     FORMAT_ATTRIBUTE,
@@ -28,12 +29,21 @@ def place_of(study: Study) -> Place:
 
 def check_writable(place: Place) -> None:
     """Only what shows without writing; taking the lease is the real test."""
+    _refuse_vanishing("store", Path(place.location))
     parents = Path(place.location).parents if Path(place.location).is_absolute() else ()
     nearest = next((folder for folder in parents if os.path.exists(folder)), None)  # noqa: PTH110
     if nearest and not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         raise InputError(
             f"store: {place.location} cannot be written, as {nearest} is not a folder that you "
             "may write in. Choose another path."
+        )
+
+
+def _refuse_vanishing(key: str, path: Path) -> None:
+    if path.is_absolute() and (workspace := temporary_workspace_of(path)):
+        raise InputError(
+            f"{key}: {path} would be lost, as Prefect deletes {workspace}, its copy of the code.",
+            remedy="Give an absolute path or an s3:// address, or deploy with a store_block.",
         )
 
 
@@ -81,6 +91,7 @@ def archive_of(study: Study, place: Place) -> str | None:
     if given is None or "://" in given:
         return given
     path = Path(study.locate(given)).resolve()
+    _refuse_vanishing("checkpoint.archive", path)
     if path.is_relative_to(place.location):
         raise InputError("checkpoint.archive: it cannot lie inside the store. Choose another.")
     if "://" in place.location or Path(given).expanduser().is_absolute():
