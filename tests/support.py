@@ -1,7 +1,7 @@
 """Running studies without Prefect, and a noisy model whose answer a plain loop can give."""
 
 import textwrap
-from collections import Counter
+from collections import UserDict
 
 import numpy as np
 import xarray as xr
@@ -19,17 +19,18 @@ from prefect_ensemble.store.results import open_place
 class Tally:
     """What the models of the tests have done in this process.
 
-    No dict, whose content would count as part of each model that uses it.
+    The counts lie in a library's object. Those in a dict would count as part of each model that
+    uses them, and as state that its members share.
     """
 
     def __init__(self):
         self.clear()
 
     def clear(self):
-        self._counts = Counter()
+        self._counts = UserDict()
 
     def __getitem__(self, what):
-        return self._counts[what]
+        return self._counts.get(what, 0)
 
     def __setitem__(self, what, count):
         self._counts[what] = count

@@ -6,7 +6,15 @@ import itertools
 import sys
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import (
+    CellType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any, NamedTuple, TypeVar
 
 from prefect_ensemble.changes.objects import is_importable
@@ -120,6 +128,8 @@ def _neighbours(name: str, value: Any) -> Iterator[tuple[str, object]]:
         yield from ((name, getattr(value, each, None)) for each in _WRAPPED)
     elif kind is SimpleNamespace or is_own_class(kind):
         yield from ((name, kind), (name, getattr(value, "__dict__", None)))
+        slots = (each for each in vars(kind).items() if type(each[1]) is MemberDescriptorType)
+        yield from ((f"{name}[{key!r}]", getattr(value, key, None)) for key, _ in slots)
     elif kind.__module__.startswith(("pandas", "xarray")):
         if hasattr(value, "data_vars") or hasattr(value, "columns"):
             yield from ((f"{name}[{key!r}]", each) for key, each in value.items())
@@ -132,13 +142,20 @@ def _neighbours(name: str, value: Any) -> Iterator[tuple[str, object]]:
 
 
 def _globals_of(function: FunctionType) -> Iterator[tuple[str, object]]:
-    """With those of the user's modules that it names, as in `settings.GRAVITY`."""
-    names, spaces = sorted(names_in(function.__code__)), [function.__globals__]
-    for space in spaces:
+    """Yield a function's globals, and those of the user's modules that it names, as in `a.B`."""
+    names, own = sorted(names_in(function.__code__)), function.__globals__
+    spaces = [("", own)]
+    # One that it imports as it runs may not be there yet, so its values get names of their own.
+    late = {name: sys.modules[name] for name in names if name in sys.modules and name not in own}
+    spaces += [(f"{name}.", vars(each)) for name, each in late.items() if _is_own_module(each)]
+    for prefix, space in spaces:
         for name in names:
-            if name in space or space is function.__globals__:
-                yield name, Global(space, name)
-            module = space.get(name, sys.modules.get(name))
-            is_new = isinstance(module, ModuleType) and all(vars(module) is not s for s in spaces)
-            if is_new and _is_own(module):
-                spaces.append(vars(module))
+            if name in space or space is own:
+                yield prefix + name, Global(space, name)
+            module = space.get(name)
+            if _is_own_module(module) and all(vars(module) is not each for _, each in spaces):
+                spaces.append((prefix, vars(module)))
+
+
+def _is_own_module(value: object) -> bool:
+    return isinstance(value, ModuleType) and _is_own(value)

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from prefect_ensemble.changes.record import MOST_FILES, VARIABLE, Watched
 from prefect_ensemble.changes.scope import Scope
-from prefect_ensemble.errors import InputError
+from prefect_ensemble.errors import OVERWRITE, InputError
 
 SHARED_REMEDY = "Give each member its own copy in initialize, as in self.u = U0.copy()."
+_IF_HARMLESS = "If no result depends on it, list it under watch.ignore."
 _NAMES_SHOWN = 5
 
 
@@ -28,32 +29,34 @@ def refuse_shared(leaks: Iterable[str], scope: Scope) -> None:
     if names:
         raise ModelChangedError(
             f"Members share state: the model changes {listing(names)}, so a member's numbers would "
-            f"depend on those that ran before it. {SHARED_REMEDY} Draw random numbers from "
-            "ctx.rng. If no result can depend on it, list it under watch.ignore."
+            "depend on those that ran before it.",
+            remedy=f"{SHARED_REMEDY} Draw random numbers from ctx.rng. {_IF_HARMLESS}",
         )
 
 
 def changed_in_run(names: Collection[str], *, is_mixed: bool) -> ModelChangedError:
-    shown = [re.sub(f"^\\{VARIABLE}", "the environment variable ", name) for name in sorted(names)]
-    outcome = (
-        "The store may hold results of both versions, so start again with --overwrite."
-        if is_mixed
-        else "Nothing that was computed since then has been kept. Undo the change and run again, "
-        "or start again with --overwrite."
-    )
+    shown = [
+        f"the environment variable {name[1:]}" if name.startswith(VARIABLE) else f"the file {name}"
+        for name in sorted(names)
+    ]
+    outcome, first = "Nothing that was computed since has been kept.", "Undo that, or start"
+    if is_mixed:
+        outcome, first = "The store may hold results of both versions.", "Start"
     return ModelChangedError(
-        f"{listing(shown)} changed during the run, or is not the same for the workers as it is "
-        f"here. {outcome} If the model itself writes it, or if it cannot affect the results, list "
-        "it under watch.ignore."
+        f"{listing(shown)} changed during the run, or differs on the workers. {outcome}",
+        remedy=(
+            *(f"{first} again with ", OVERWRITE, ". "),
+            "If the model writes it, or no result depends on it, list it under watch.ignore.",
+        ),
     )
 
 
 def not_on_workers(names: list[str]) -> ModelChangedError:
     return ModelChangedError(
         f"The workers have another value of {listing(names)} than this process, as they import the "
-        "model's files afresh. If you have set it from outside, make it a parameter or edit the "
-        "file. If it is drawn at random, give it a seed. If it cannot affect the results, list it "
-        "under watch.ignore."
+        "model's files afresh.",
+        remedy="If you have set it from outside, make it a parameter or edit the file. If it is "
+        f"drawn at random, give it a seed. {_IF_HARMLESS}",
     )
 
 
@@ -62,11 +65,11 @@ def too_many_files(watched: Watched) -> ModelChangedError:
         watched.files, watched.named, watched.sought, *watched.searched.values()
     )
     folders = Counter(str(Path(name).parent) for name in names)
-    example = f", as in watch: {{files: [{max(folders, key=folders.__getitem__, default='data')}]}}"
+    fullest = max(folders, key=folders.__getitem__, default="data")
     return ModelChangedError(
-        f"The model uses more than {MOST_FILES:,} files, which is more than a store records one by "
-        f"one. List their folder under watch.files{example}, and run again. Finished members are "
-        "kept."
+        f"The model uses more than {MOST_FILES:,} files, and a store cannot record each of them.",
+        remedy=f"List their folder, as in watch: {{files: [{fullest}]}}, and run again. Finished "
+        "members are kept.",
     )
 
 
