@@ -15,6 +15,14 @@ deployments:
     entrypoint: studies.py:boarding_school
     work_pool: *ensembles
 
+  - name: boarding_school_calibration
+    entrypoint: studies.py:boarding_school_calibration
+    work_pool: *ensembles
+
+  - name: boarding_school_sensitivity
+    entrypoint: studies.py:boarding_school_sensitivity
+    work_pool: *ensembles
+
   - name: boarding_school_posterior
     entrypoint: studies.py:boarding_school_posterior
     work_pool: *ensembles

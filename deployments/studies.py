@@ -9,11 +9,13 @@ from typing import Any
 from prefect import Flow, State
 from prefect.client.schemas import FlowRun
 
-from prefect_ensemble.flows import posterior_flow, study_flow
+from prefect_ensemble.flows import calibration_flow, posterior_flow, sensitivity_flow, study_flow
 
 HERE = Path(__file__).parent
 
 boarding_school = study_flow(HERE / "boarding_school/study.yaml")
+boarding_school_calibration = calibration_flow(HERE / "boarding_school/study.yaml")
+boarding_school_sensitivity = sensitivity_flow(HERE / "boarding_school/study.yaml")
 boarding_school_posterior = posterior_flow(HERE / "boarding_school/study.yaml")
 network_sir = study_flow(HERE / "network_sir/study.yaml")
 diffusion = study_flow(HERE / "diffusion/diffusion.yaml")

@@ -98,6 +98,8 @@ def serve_examples(page: str, password: str) -> None:
     )
     server = StudyServer()
     server.add("boarding_school", studies.boarding_school)
+    server.add("boarding_school_calibration", studies.boarding_school_calibration)
+    server.add("boarding_school_sensitivity", studies.boarding_school_sensitivity)
     server.add("boarding_school_posterior", studies.boarding_school_posterior)
     server.add("network_sir", studies.network_sir)
     server.add("diffusion", studies.diffusion)

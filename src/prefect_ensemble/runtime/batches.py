@@ -72,11 +72,8 @@ def _checkpoint_on_interrupt(
     can_resume = run.plan.keeps_state and run.plan.spec.checkpointable and run.catalog.clock.steps
     if executor.is_isolated or not can_resume:
         return contextlib.nullcontext()
-    return interrupt_deferred(_announce_stop)
-
-
-def _announce_stop() -> None:
-    logger.warning("Stopping after this step, with a checkpoint. Ctrl-C now stops at once.")
+    notice = "Stopping after this step, with a checkpoint. Interrupt again to stop now."
+    return interrupt_deferred(functools.partial(logger.warning, notice))
 
 
 class _Batches:
@@ -119,7 +116,7 @@ class _Batches:
 
     def stop(self) -> None:
         self._stopping.set()
-        _announce_stop()
+        logger.info("Stopping: the batches that are under way take a checkpoint.")
         with contextlib.suppress(EnsembleError):
             self._run.request_stop()
 
