@@ -38,19 +38,19 @@ def test_each_scenario_has_its_band_and_each_member_its_last_value(artifact):
     assert len(series) == 2 * 3 * 5
     decay = (1 - series["rate (1/d)"]) ** series.time / 2**series.halvings
     for name, start in {"5%": 6, "median": 51, "95%": 96}.items():
-        np.testing.assert_allclose(series[f"mass (kg), {name}"], start * decay)
-    assert set(series["mass, members"]) == {101}
+        np.testing.assert_allclose(series[f"mass (kg): {name}"], start * decay)
+    assert set(series["mass: members"]) == {101}
     expected = members["start (kg)"] * (1 - members["rate (1/d)"]) ** 4 / 2**members.halvings
-    np.testing.assert_allclose(members["mass (kg), last"], expected)
+    np.testing.assert_allclose(members["mass (kg): last"], expected)
 
 
 def test_a_field_counts_by_its_mean_and_extremes_and_flags_by_their_shares(artifact):
     _, series, members = artifact(Shapes, sweep={"last": [2, 9]}, outputs=["field", "cover"])
     assert members.status.tolist() == ["stopped", "done"]
     for kind, offset in {"lowest": 0, "mean": 6, "highest": 12}.items():
-        assert members[f"field, {kind} ($K$), last"].tolist() == [2 + offset, 4 + offset]
-    assert members["cover, share land, last"].tolist() == pytest.approx([2 / 3] * 2)
-    assert series["field, members"].tolist() == [1, 1, 1, 0, 0, 1, 1, 1, 1, 1]
+        assert members[f"field {kind} ($K$): last"].tolist() == [2 + offset, 4 + offset]
+    assert members["cover share land: last"].tolist() == pytest.approx([2 / 3] * 2)
+    assert series["field: members"].tolist() == [1, 1, 1, 0, 0, 1, 1, 1, 1, 1]
 
 
 def test_the_series_that_a_function_returns_has_a_band(artifact):
@@ -60,8 +60,8 @@ def test_the_series_that_a_function_returns_has_a_band(artifact):
 
     _, series, members = artifact(line, clock=None, sweep={"slope": list(range(9))})
     assert series.time.tolist() == ["2020-01-01", "2020-01-02", "2020-01-03"]
-    assert series["height, median"].tolist() == [0, 4, 8]
-    assert members["height, last"].tolist() == list(range(0, 18, 2))
+    assert series["height: median"].tolist() == [0, 4, 8]
+    assert members["height: last"].tolist() == list(range(0, 18, 2))
 
 
 def test_a_cut_is_told_and_keeps_the_last_time_and_the_best_members(artifact, monkeypatch):
@@ -85,6 +85,7 @@ def test_a_cut_is_told_and_keeps_the_last_time_and_the_best_members(artifact, mo
         (" @SUM(A1)", "'@SUM(A1)"),
         ('"=1+1"', '\'"=1+1"'),
         ("wet\t=1\n+2", "wet =1 +2"),
+        ("a,=1;=2", "a,'=1;'=2"),
         ("007", "'007"),
         ("dry year", "dry year"),
         (-1.5, "-1.5"),

@@ -86,7 +86,7 @@ def test_a_what_if_has_its_own_store_and_starts_nothing(api, nightly):
     assert f"stopping at {day(-7)} has no effect" in past.logs(logging.WARNING)
 
     # What follows an advance is made for today, so it could not start from an earlier day.
-    assert "has not reached the present" in Pressed(api, flow, to=day(-4)).report
+    assert "ends before the present" in Pressed(api, flow, to=day(-4)).report
 
     # A served form keeps its old values after the file is edited, and they are no departure.
     nightly.write_text(nightly.read_text().replace("replicates: 2", "replicates: 3"))

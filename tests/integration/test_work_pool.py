@@ -13,6 +13,8 @@ from tests.integration.harness import EXAMPLES, background
 pytestmark = pytest.mark.xdist_group("deploy")
 NAMES = [
     "boarding_school",
+    "boarding_school_calibration",
+    "boarding_school_sensitivity",
     "boarding_school_posterior",
     "network_sir",
     "diffusion",

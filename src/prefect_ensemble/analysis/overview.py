@@ -30,6 +30,12 @@ MOST_BYTES = 64_000_000
 MOST_VALUES = 4_000_000
 """Of one quantity, by member and time, that are held at once."""
 
+_OF_FIELDS: dict[str, Callable[..., Floats]] = {
+    "mean": np.nanmean,
+    "lowest": np.nanmin,
+    "highest": np.nanmax,
+}
+
 Scenario = tuple[Any, ...]
 """The values of the parameters by which the members are divided."""
 
@@ -63,12 +69,11 @@ class Quantities:
         elif "flag_values" in attributes:
             flags = str(attributes.get("flag_meanings", "")).split()[:MOST_FLAGS]
             self._reductions = {
-                f"{name}, share {flag}": functools.partial(_share, code)
+                f"{name} share {flag}": functools.partial(_share, code)
                 for code, flag in zip(attributes["flag_values"], flags, strict=False)
             }
         else:
-            kinds = {"mean": np.nanmean, "lowest": np.nanmin, "highest": np.nanmax}
-            self._reductions = {with_units(f"{name}, {k}", units): f for k, f in kinds.items()}
+            self._reductions = {with_units(f"{name} {k}", units): f for k, f in _OF_FIELDS.items()}
         self.names = list(self._reductions)
 
     def labels(self, times: Positions) -> list[str]:

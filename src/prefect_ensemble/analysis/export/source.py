@@ -61,7 +61,7 @@ class ExportVariable:
 
 
 @dataclass(frozen=True)
-class Region:
+class ExportPiece:
     """A region of one field. It is small, and can be read wherever the store can."""
 
     place: Place
@@ -136,11 +136,11 @@ class ExportSource:
         is_labelled = names and not field.is_coordinate
         return field.array.attributes | ({"coordinates": " ".join(names)} if is_labelled else {})
 
-    def piece(self, field: ExportVariable, region: Region) -> Region:
+    def piece(self, field: ExportVariable, region: Region) -> ExportPiece:
         span = dict(zip(field.dims, region, strict=True)).get("member", slice(0))
-        return Region(self.place, field, region, self.members[span])
+        return ExportPiece(self.place, field, region, self.members[span])
 
-    def pieces(self, field: ExportVariable, unit: Index | None = None) -> list[Region]:
+    def pieces(self, field: ExportVariable, unit: Index | None = None) -> list[ExportPiece]:
         """Each is made of whole units, and reads whole chunks of the store as far as it can."""
         extent = list(unit or field.chunks)
         for goal in (field.chunks, field.shape):
@@ -158,7 +158,7 @@ class ExportSource:
         if not (kind := attributes.pop(GIVEN_AS, None)):
             return field
         array = field.array.but(attributes=attributes)
-        shown = (values[valid] for values, valid in map(Region.read, self.pieces(field)))
+        shown = (values[valid] for values, valid in map(ExportPiece.read, self.pieces(field)))
         with np.errstate(invalid="ignore"):
             is_whole = all((values.astype(kind) == values).all() for values in shown)
         return replace(field, array=array.but(data_type=kind) if is_whole else array)

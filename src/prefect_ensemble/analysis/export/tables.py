@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.analysis.export.source import (
     PIECE_BYTES,
+    ExportPiece,
     ExportSource,
     ExportVariable,
-    Region,
     regions,
 )
 from prefect_ensemble.analysis.export.workers import Workers
@@ -39,7 +39,7 @@ class _Rows:
     sizes: dict[str, int]
     unlabelled: dict[str, range]
     """The dimensions without a coordinate, whose columns count positions."""
-    pieces: list[Region]
+    pieces: list[ExportPiece]
     names: list[str]
 
     def columns(self) -> dict[str, tuple[NDArray[Any], NDArray[np.bool_]]]:

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeVar
 
 from numpy.typing import NDArray
 
-from prefect_ensemble.analysis.export.source import ExportVariable, Region
+from prefect_ensemble.analysis.export.source import ExportPiece, ExportVariable, Region
 from prefect_ensemble.runtime.executors.executor import Executor
 from prefect_ensemble.runtime.parts import map_parts
 
@@ -38,14 +38,14 @@ class Workers(contextlib.ExitStack):
             yield result
             self._progress(done / len(jobs))
 
-    def copy(self, pieces: Sequence[Region], sink: Sink) -> None:
+    def copy(self, pieces: Sequence[ExportPiece], sink: Sink) -> None:
         jobs = [(piece, sink) for piece in pieces]
         for values, piece in zip(self.map(_copy, jobs), pieces, strict=True):
             if values is not None:
                 sink.write(piece.field, piece.region, values)
 
 
-def _copy(job: tuple[Region, Sink]) -> NDArray[Any] | None:
+def _copy(job: tuple[ExportPiece, Sink]) -> NDArray[Any] | None:
     """A worker that cannot see the file hands the values to the process that made it."""
     piece, sink = job
     values = piece.filled()

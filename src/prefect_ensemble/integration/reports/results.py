@@ -79,7 +79,9 @@ def _cell(value: object) -> str:
         return str(value)
     text = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(value)).split())
     text = text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}..."
-    return never_a_formula(f"'{text}" if _MISREAD.match(text) else text)
+    text = f"'{text}" if _MISREAD.match(text) else text
+    # Some spreadsheets divide pasted text at commas too.
+    return ",".join(map(never_a_formula, text.split(",")))
 
 
 def _over_time(overview: Overview, outputs: list[Quantities]) -> Iterator[str]:
@@ -88,8 +90,8 @@ def _over_time(overview: Overview, outputs: list[Quantities]) -> Iterator[str]:
     header = [_heading(catalog, name) for name in overview.by]
     header.append(with_units(str(first.time_dim), unit))
     for each in outputs:
-        header += [f"{name}, {kind}" for name in each.names for kind in _STATISTICS]
-        header.append(f"{each.output.name}, members")
+        header += [f"{name}: {kind}" for name in each.names for kind in _STATISTICS]
+        header.append(f"{each.output.name}: members")
     most = MOST_CELLS // len(header) // len(overview.scenarios)
     times = min((overview.some_times(each, most) for each in outputs), key=len)
     labels, rows, is_sampled = list(map(_Label, first.labels(times))), [header], False
@@ -133,7 +135,7 @@ def _members(overview: Overview, study: Study, estimates: Columns) -> Iterator[s
     for name, score in scores.items():
         columns.append((_heading(catalog, name), score.values[chosen.members].tolist()))
     for each in overview.outputs:
-        names = [name + ", last" * bool(each.time_dim) for name in each.names]
+        names = [name + ": last" * bool(each.time_dim) for name in each.names]
         columns += zip(names, each.last_values(chosen).tolist(), strict=True)
     yield "## Members"
     yield f"Each member's parameters{', scores' * bool(scores)} and last values."

@@ -134,7 +134,7 @@ def _notices(context: RunContext) -> list[str]:
         details = escape("; ".join(context.details))
         notices.append(f"> **This is a what-if,** which departs from the study: {details}.{alone}")
     elif context.is_behind:
-        notices.append("> The store has not reached the present, so no other run follows this one.")
+        notices.append("> This run ends before the present, so no other run follows from it.")
     return notices
 
 

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from prefect_ensemble.analysis.export.netcdf.engines import Definition, Engine, choose_engine
 from prefect_ensemble.analysis.export.source import (
     EXACT_IN_A_FLOAT,
+    ExportPiece,
     ExportSource,
     ExportVariable,
     Region,
@@ -123,7 +124,7 @@ def sole_writer(path: Path) -> Iterator[None]:
         mark.unlink()
 
 
-def _measure(piece: Region) -> tuple[int, int]:
+def _measure(piece: ExportPiece) -> tuple[int, int]:
     """The extremes of the values or, for text, of their lengths in bytes."""
     values = piece.filled()
     if values.dtype.kind == "O":
