@@ -198,11 +198,17 @@ def _fit(lines: list[str], separator: str, expected: set[str]) -> float:
     headers = (
         (1 + sum(bare_name(cell) in expected for cell in row.cells) / len(row.cells)) / 2
         for row in rows
-        if len(row.cells) >= widest
+        if (len(row.cells) >= widest or _heads_some(row, body, expected))
         and not COMMENT.match(row.cells[0])
         and not any(map(is_value, row.cells))
     )
     return sum(map(is_value, cells)) / max(len(cells), 1) + max(headers, default=0)
+
+
+def _heads_some(header: Row, body: list[Row], known: set[str]) -> bool:
+    """Whether a row has a known name and fits rows of values, though others end in a remark."""
+    fits = (len(row.cells) == len(header.cells) > 1 and is_value(row.cells[-1]) for row in body)
+    return any(fits) and any(bare_name(cell) in known for cell in header.cells)
 
 
 def _value_columns(body: list[Row]) -> frozenset[int]:
@@ -253,11 +259,7 @@ def _find_header(rows: list[Row], width: int, expected: set[str], separator: str
 def _header_above_remarks(rows: list[Row], known: set[str], separator: str) -> Row | None:
     """A known header that the next rows fit, though long remarks make the last ones wider."""
     for row, *below in zip(rows, rows[1:], rows[2:], strict=False):
-        is_named = any(bare_name(cell) in known for cell in row.cells)
-        fits = any(
-            len(each.cells) == len(row.cells) > 1 and is_value(each.cells[-1]) for each in below
-        )
-        if is_named and fits and not any(map(is_value, row.cells)):
+        if _heads_some(row, below, known) and not any(map(is_value, row.cells)):
             return _find_header([row], len(row.cells), known, separator)
     return None
 

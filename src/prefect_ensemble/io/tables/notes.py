@@ -59,11 +59,12 @@ def _values(cells: list[str], layout: Layout) -> list[bool]:
 
 
 def _is_data(cells: list[str], layout: Layout) -> bool:
-    """Whether a row has most of the table's values, or begins with a date as the others do."""
-    if 0 in layout.value_columns and is_date(cells[0]):
-        return True
-    is_filled = 2 * sum(_values(cells, layout)) > len(layout.value_columns)
-    return is_filled and any(map(is_value, cells))
+    """Whether a row has most of the table's values, or the first of them and gaps for others."""
+    columns = sorted(layout.value_columns)
+    present = [at for at in columns if at < len(cells) and is_value(cells[at])]
+    if columns[0] not in present:
+        return 2 * len(present) > len(columns)
+    return is_date(cells[columns[0]]) or 2 * sum(_values(cells, layout)) > len(columns)
 
 
 def _begins_notes(cells: list[str], layout: Layout, follows_gap: bool) -> bool:

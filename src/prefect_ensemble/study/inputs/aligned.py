@@ -265,7 +265,8 @@ class Aligned:
         """NaN may mark part of a field, such as land in an ocean. All NaN is a gap."""
         if accepts_missing(self._request.variable):
             return
-        blank = pd.isna(values).all(axis=tuple(range(1 + len(self.selectors), values.ndim)))
+        within = tuple(range(1 + len(self.selectors), values.ndim))
+        blank = np.asarray(pd.isna(values).all(axis=within))
         if blank.any():
             step, *positions = np.argwhere(blank)[0]
             remedy = ", or ask for fill: hold or fill: interpolate" if values.ndim == 1 else ""

@@ -28,7 +28,7 @@ def decode_times(array: xr.DataArray, named: Sequence[str]) -> xr.DataArray:
         array = array.swap_dims({array[time].dims[0]: time})
     for name, coordinate in list(array.coords.items()):
         if isinstance(coordinate.dtype, pd.DatetimeTZDtype) and coordinate.ndim == 1:
-            in_utc = coordinate.to_index().tz_convert(None)  # type: ignore[attr-defined]
+            in_utc = coordinate.to_index().tz_convert(None)
             array = array.assign_coords({name: (coordinate.dims, in_utc, {_HAD_A_ZONE: True})})
         elif coordinate.ndim <= 1 and " since " in str(coordinate.attrs.get("units")):
             dates = as_dates(coordinate.to_numpy(), {"calendar": "standard", **coordinate.attrs})

@@ -39,7 +39,8 @@ def intervals_of(
     # Running means and totals since a forecast's start overlap, and so belong to no one step.
     if not lengths.size or np.median(lengths) > 1.15 * _usual_spacing(stamps):
         return None
-    return Intervals(*(starts, ends)[:: clock.direction], are_declared=True)
+    starts, ends = (starts, ends)[:: clock.direction]
+    return Intervals(starts, ends, are_declared=True)
 
 
 def follows_stamps(
@@ -82,7 +83,7 @@ def _months_that_end_at(
 
 def _on_last_day(stamps: NDArray[np.float64], clock: Clock) -> NDArray[np.bool_]:
     days = (clock.label_at(each + _DAY).day if np.isfinite(each) else 0 for each in stamps.tolist())
-    return np.fromiter(days, int) == 1
+    return np.array([day == 1 for day in days], bool)
 
 
 def _usual_spacing(stamps: NDArray[np.float64]) -> float:
