@@ -73,7 +73,11 @@ def run_ensemble(
         study
         if isinstance(study, Setup)
         else Setup(
-            dated(as_study(study)), overwrite=overwrite, accept_change=accept_change, redo=redo
+            dated(as_study(study)),
+            overwrite=overwrite,
+            accept_change=accept_change,
+            redo=redo,
+            is_for_a_run=True,
         )
     )
     return run_in_flow(setup, wait=wait or _is_deployed())

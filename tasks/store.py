@@ -45,7 +45,9 @@ def set_up(
         'sir'
     """
     if not isinstance(study, Setup):
-        study = Setup(as_study(study), overwrite=overwrite, accept_change=accept_change)
+        study = Setup(
+            as_study(study), overwrite=overwrite, accept_change=accept_change, is_for_a_run=True
+        )
     decide(study)
     return study
 

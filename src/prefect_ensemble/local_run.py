@@ -80,7 +80,12 @@ def simulate(
     _check_workers(workers)
     if isinstance(store, str | os.PathLike):
         setup = Setup(
-            study, locate(store), overwrite=overwrite, accept_change=accept_change, redo=redo
+            study,
+            locate(store),
+            overwrite=overwrite,
+            accept_change=accept_change,
+            redo=redo,
+            is_for_a_run=True,
         )
         _run(setup, _executor_for(setup, workers), keeps_state=True)
         return open_results(store, grid=grid)

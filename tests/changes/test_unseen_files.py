@@ -205,3 +205,14 @@ def test_overwriting_forgets_the_outputs_that_were_found(project, monkeypatch):
     for name in ("flow", "level"):
         monkeypatch.setenv("JOB_ID", name)
         assert name in simulate(Study(model="f.py:f"), project.store, overwrite=True)
+
+
+def test_a_changed_function_is_refused_before_it_runs_to_show_its_outputs(project):
+    function = "def f(a=1.0):\n print(file=open('calls.log', 'a'), flush=True)\n return a * K"
+    project.edit(f_py=f"K = float(open('k.txt').read())\n{function}", k_txt=1)
+    simulate(study := Study(model="f.py:f"), project.store)
+    project.edit(k_txt=3)
+    calls = project.calls
+    with pytest.raises(ValueError, match=r"the file k\.txt"):
+        simulate(study, project.store)
+    assert project.calls == calls

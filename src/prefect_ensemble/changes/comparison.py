@@ -91,13 +91,7 @@ class Dependencies:
     def including(self, watched: Watched, *observed: Watched) -> Watched:
         """Add what runs have shown. Shared state is refused, and so are too many files."""
         for each in observed:
-            if isinstance(each, Observed):
-                refusals.refuse_shared(each.shared, self.scope)
-                # A trial does not see what compiled code writes, so look whether it did so again.
-                named = watched.suspected.keys() & watched.named.keys()
-                stamps = {name: stamp_of(watched.path_of(name)) for name in named}
-                recent = {name: when for name, when in stamps.items() if when > each.began}
-                watched = watched.merged(Watched(folder=watched.folder, suspected=recent))
+            refusals.refuse_shared(each.shared if isinstance(each, Observed) else (), self.scope)
             watched = watched.merged(each)
         watched = self.relevant(watched)
         if watched.size > MOST_FILES:
@@ -220,6 +214,14 @@ class Dependencies:
     def _stays_listed(self, entry: str, before: Watched, now: Watched) -> bool:
         """An entry that the study has dropped is watched until a change to it is accepted."""
         return entry in self.scope.listed or before.listed[entry] == now.listed[entry]
+
+
+def after_replays(watched: Watched, began: int) -> Watched:
+    """Take the suspected files for outputs, if they changed again in the replays since `began`."""
+    named = watched.suspected.keys() & watched.named.keys()
+    stamps = {name: stamp_of(watched.path_of(name)) for name in named}
+    recent = {name: when for name, when in stamps.items() if when > began}
+    return watched.merged(Watched(folder=watched.folder, suspected=recent)) if recent else watched
 
 
 def _changes(before: Watched, now: Watched) -> Iterator[str]:

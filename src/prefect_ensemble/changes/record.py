@@ -167,8 +167,6 @@ class Watched(BaseModel, frozen=True):
 class Observed(Watched, frozen=True):
     """What one trial of a model has shown."""
 
-    began: int = 0
-    """In nanoseconds, as the times of files are."""
     shared: list[str] = []
     """The objects outside its member that it changed, other than by filling a cache."""
 

@@ -1,7 +1,6 @@
 """Watching a trial run of a model, in the process where it runs."""
 
 import contextlib
-import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -23,13 +22,11 @@ class Observation:
 @contextlib.contextmanager
 def observe(code: Code, classes: Iterable[type]) -> Iterator[Observation]:
     """Note what the model uses, and put back what it does to objects that members share."""
-    seen, shared, began = Observation(), SharedState(classes), time.time_ns()
+    seen, shared = Observation(), SharedState(classes)
     try:
         with Observer(code) as observer:
             yield seen
-        seen.observed = Observed(
-            **dict(observer.take_trial()), began=began, shared=sorted(shared.leaks())
-        )
+        seen.observed = Observed(**dict(observer.take_trial()), shared=sorted(shared.leaks()))
         seen.changed = sorted(shared.changed())
     finally:
         shared.restore()

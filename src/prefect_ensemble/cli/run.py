@@ -82,7 +82,7 @@ def _run(
 
     options = {"overwrite": arguments.overwrite, "accept_change": arguments.accept_change}
     # Before Prefect is loaded, so that a mistake is reported at once.
-    setup = Setup(study, redo=arguments.redo, **options)
+    setup = Setup(study, redo=arguments.redo, is_for_a_run=True, **options)
     check_store(setup, wait=arguments.wait)
     try:
         return require_success(start(setup, arguments)), None

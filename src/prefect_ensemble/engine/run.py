@@ -16,7 +16,7 @@ from prefect_ensemble.engine.planning.decision import decide
 from prefect_ensemble.engine.planning.provenance import with_provenance
 from prefect_ensemble.engine.planning.revise import apply
 from prefect_ensemble.engine.planning.setup import Setup
-from prefect_ensemble.engine.planning.watching import record_run, scope_of
+from prefect_ensemble.engine.planning.watching import record_replays, record_run, scope_of
 from prefect_ensemble.engine.running.messages import (
     GO_ON,
     PLAN,
@@ -179,7 +179,9 @@ class Run:
         arguments = self.place, self.catalog, self.members
         audit = Audit(revision.experiment, revision.spec, *arguments, self._here)
         seconds = self.study.watch.repeat_within - setup.memo.audit_seconds
-        if mismatch := audit.run(status, new, max(seconds, 0)):
+        began, mismatch = time.time_ns(), audit.run(status, new, max(seconds, 0))
+        self.catalog = record_replays(self.writer, self.catalog, began)
+        if mismatch:
             error = AuditError(f"The results cannot be reproduced: {mismatch}")
             # What a later stop has added to still holds as far as it was audited before.
             was_sound = revision.outdated & ~revision.rewound()

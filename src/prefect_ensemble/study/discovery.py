@@ -1,6 +1,7 @@
 """Choosing the member from which a foreign model's outputs are learnt."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,10 +28,12 @@ def complete_outputs(
     fixed: dict[str, Any],
     inputs: dict[str, Input],
     afresh: bool,
+    before_running: Callable[[], None],
 ) -> LoadedModel:
     """Return the model with its outputs declared, as most are already.
 
-    Outputs that an earlier run found are taken as they were, unless `afresh`.
+    Outputs that an earlier run found are taken as they were, unless `afresh`. To find them, the
+    model has to run, which `before_running` may refuse.
     """
     process = loaded.undiscovered
     if process is None:
@@ -47,6 +50,7 @@ def complete_outputs(
     key = digest(json.dumps(stored([*model, first, walk.parts, *(wanted or ())]), sort_keys=True))
     if not afresh and (found := discovery.recall(key)):
         return loaded.with_outputs(discovery.as_variables(found))
+    before_running()
     errors = []
     for row in rows + rows[:1] * study.retries:
         values = _values(members, row, fixed, inputs)

@@ -52,6 +52,15 @@ class Outline:
     def model(self) -> Model:
         return self.loaded.model
 
+    def unwatched(self) -> dict[str, str]:
+        """The values that the fingerprint cannot describe, with their types."""
+        found = dict(self.loaded.unwatched)
+        for name, value in self.fixed.items():
+            if not isinstance(value, np.ndarray):
+                (walk := ObjectWalk()).digest(value, name)
+                found |= walk.unwatched
+        return found
+
 
 @dataclass(frozen=True)
 class Experiment(Outline):
@@ -135,15 +144,6 @@ class Experiment(Outline):
                 parts[Part(Kind.OBSERVATIONS, each.name)] = each.digest(steps)
         return self.loaded.fingerprint | parts
 
-    def unwatched(self) -> dict[str, str]:
-        """The values that the fingerprint cannot describe, with their types."""
-        found = dict(self.loaded.unwatched)
-        for name, value in self.fixed.items():
-            if not isinstance(value, np.ndarray):
-                (walk := ObjectWalk()).digest(value, name)
-                found |= walk.unwatched
-        return found
-
     def output_fingerprint(self) -> dict[str, str]:
         outputs = self.outputs
         firsts = {name: [each.first] for name, each in outputs.statistics.items()}
@@ -160,11 +160,21 @@ def _one_step_before(digest_at: Callable[[int], str], step: int) -> str:
     return digest_at(step - 1)
 
 
-def prepare(study: Study, loaded: LoadedModel | None = None, *, afresh: bool = False) -> Experiment:
-    """Check all that can be checked before a trial. `afresh` forgets the outputs found earlier."""
+def prepare(
+    study: Study,
+    loaded: LoadedModel | None = None,
+    *,
+    afresh: bool = False,
+    before_running: Callable[[Outline], None] = lambda known: None,
+) -> Experiment:
+    """Check all that can be checked before a trial.
+
+    A model that does not declare its outputs runs once to show them, after `before_running`. They
+    are remembered for later runs, unless those start `afresh`.
+    """
     study = filled(study)
     with LOADING, under(study.file):
-        return check_study(study, loaded, afresh)
+        return check_study(study, loaded, afresh, before_running)
 
 
 def outline(study: Study) -> Outline:
@@ -195,7 +205,12 @@ def _outline(study: Study, loaded: LoadedModel | None) -> Outline:
     return Outline(study, loaded, clock, members, fixed, unopened=unopened)
 
 
-def check_study(study: Study, loaded: LoadedModel | None, afresh: bool = False) -> Experiment:
+def check_study(
+    study: Study,
+    loaded: LoadedModel | None,
+    afresh: bool = False,
+    before_running: Callable[[Outline], None] = lambda known: None,
+) -> Experiment:
     """As `prepare`, but a refusal does not name the study's file."""
     known = _outline(study, loaded)
     study, loaded, clock, members = known.study, known.loaded, known.clock, known.members
@@ -204,7 +219,9 @@ def check_study(study: Study, loaded: LoadedModel | None, afresh: bool = False) 
     if runs_once:
         refuse_forcing(inputs)
     with under("model"):
-        loaded = complete_outputs(loaded, study, clock, members, fixed, inputs, afresh)
+        loaded = complete_outputs(
+            loaded, study, clock, members, fixed, inputs, afresh, partial(before_running, known)
+        )
     check_grids(loaded.model, inputs, {})
     if study.clock and "time" in loaded.model.variables:
         raise InputError("clock: this model returns times of its own. Remove the clock.")

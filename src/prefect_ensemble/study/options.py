@@ -1,8 +1,9 @@
 """The small sections of a study."""
 
+import os
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_serializer, model_validator
 
 from prefect_ensemble.study.notation import (
     Count,
@@ -17,11 +18,15 @@ from prefect_ensemble.study.notation import (
 from prefect_ensemble.study.ranges.section import Ranged
 from prefect_ensemble.study.section import Section, also_written_as
 
+_LONGEST_NAME = 255
+
 
 def _text(value: object) -> object:
     text = value.__fspath__() if hasattr(value, "__fspath__") else value
     if isinstance(text, str) and "\0" in text:
         raise ValueError(f"{text!r} is no path: it holds a NUL character. Remove that.")
+    if isinstance(text, str) and max(map(len, os.fsencode(text).split(b"/"))) > _LONGEST_NAME:
+        raise ValueError(f"'{text:.20}...' is too long for the name of a file. Correct it.")
     return text
 
 
@@ -77,6 +82,7 @@ class OutputSpec(Section):
     dim: str = Field(
         "time",
         pattern=r"^[^\W\d]\w*$",
+        max_length=60,
         description="The name of these times' dimension in the store.",
     )
     reduce: Listed[Reduction] = Field(
@@ -97,10 +103,17 @@ class OutputSpec(Section):
     def _name_alone(cls, given: Any) -> Any:
         return {"variables": [given]} if isinstance(given, str) else given
 
+    @field_serializer("reduce")
+    def _absent_if_empty(self, reduce: list[Reduction]) -> list[Reduction] | None:
+        """An empty list is refused, and a dumped study must load again."""
+        return reduce or None
+
     @model_validator(mode="after")
     def _one_schedule(self) -> Self:
         if self.every is not None and self.at is not None:
             raise ValueError("give either every or at, not both.")
+        if "reduce" in self.model_fields_set and not self.reduce:
+            raise ValueError("reduce lists no statistic. Name one, such as mean, or remove it.")
         if self.reduce and self.every is None and self.at != "end":
             raise ValueError("reduce needs intervals. Give every, or at: end for the whole run.")
         if self.from_ is not None and self.at is not None and not self.reduce:
@@ -193,12 +206,12 @@ class Watch(Section):
     files: Listed[PathText] = Field(
         [],
         description="Further files, folders or patterns such as `tables/*.nc`. List those that a C "
-        "library or another program opens, as Python does not see that.",
+        "library or another program opens, if the model does not name them.",
     )
     ignore: Listed[PathText] = Field(
         [],
         description="Files, folders and patterns whose changes do not matter. It also takes the "
-        "names of values and variables, as a refusal or a warning spells them.",
+        "names of values and variables, as a refusal spells them.",
     )
     repeat_within: Seconds = Field(
         5.0,

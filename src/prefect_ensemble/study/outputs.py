@@ -62,12 +62,22 @@ def build_outputs(study: Study, model: Model, clock: Clock) -> Outputs:
             outputs.clock_of[name], outputs.variables[name] = None, variable
     if not outputs.clock_of:
         raise InputError("outputs: there is nothing to save. Declare a variable with state().")
+    _require_free_dims(outputs)
     for name in study.encoding:
         if name not in outputs.clock_of:
             raise InputError(f"encoding: '{name}' is not saved. {suggest(name, outputs.clock_of)}")
     for name, variable in outputs.variables.items():
         outputs.encodings[name] = _encoding(study, variable, name)
     return outputs
+
+
+def _require_free_dims(outputs: Outputs) -> None:
+    """A clock's labels are an array of its name, so no other array may have that name."""
+    intervals = [dim for dim, each in outputs.schedules.items() if has_intervals(each)]
+    taken = {*outputs.statistics, *(f"{dim}_bounds" for dim in intervals)}
+    taken |= {f"{name}_{end}" for name in outputs.clock_of for end in ("initial", "forecast")}
+    for dim in sorted(outputs.schedules.keys() & (taken | {BOUNDS_DIM for _ in intervals})):
+        raise InputError(f"outputs: the name '{dim}' is taken. Choose another dim for this clock.")
 
 
 def along_clock(model: Model, name: str) -> bool:
@@ -132,6 +142,8 @@ def _add_schedule(
         raise InputError(f"the name '{spec.dim}' is taken. Choose another dim for this clock.")
     if spec.at == []:
         raise InputError("at lists no labels. List some, or write at: end.")
+    if str(spec.every).startswith("-") and clock.steps and clock.lengths(0, 1).item() > 0:
+        raise InputError("every is negative, and the clock runs forwards. Remove the minus sign.")
     schedule: Schedule = spec.every if spec.at is None else spec.at
     if spec.reduce or spec.from_ is not None:
         schedule = Spacing(every=spec.every, start=spec.from_, has_intervals=bool(spec.reduce))

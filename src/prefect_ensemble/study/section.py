@@ -1,5 +1,7 @@
 """The base of every part of a study, and the wording of what is wrong with one."""
 
+import itertools
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +12,8 @@ from pydantic_core import ErrorDetails
 from prefect_ensemble.errors import InputError, suggest
 
 _MOST_COMPLAINTS = 10
+# The others stand for the bytes of a file's name that are not UTF-8.
+_SURROGATE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 # By pydantic's types of error. Its own words speak of an "input", which here means a data file.
 _EXPECTED = {
     "greater_than": "greater than {gt}",
@@ -39,8 +43,19 @@ class Section(BaseModel):
         for key in given:
             if key not in keys and key not in cls.model_fields:
                 raise InputError(f"unknown key '{key}'.", remedy=suggest(key, keys))
+            with under(key):
+                _require_characters(given[key])
         # A key with nothing after it, as when its entries are commented out, counts as absent.
         return {key: value for key, value in given.items() if value is not None}
+
+
+def _require_characters(value: object) -> None:
+    """Refuse half of a character, which YAML or JSON can spell and no file can hold."""
+    if isinstance(value, str) and (half := _SURROGATE.search(value)):
+        raise InputError(f"{half[0]!a} is no character.", remedy="Remove it.")
+    if isinstance(value, dict | list):
+        for each in itertools.islice(value.values() if isinstance(value, dict) else value, 1000):
+            _require_characters(each)
 
 
 def also_written_as(kind: str) -> ConfigDict:

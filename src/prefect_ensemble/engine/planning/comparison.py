@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble.changes.comparison import after_replays
 from prefect_ensemble.changes.record import Watched
 from prefect_ensemble.engine.audit.audit import Audit
 from prefect_ensemble.engine.planning import growth, watching
@@ -113,9 +114,10 @@ def _audited(setup: Setup, comparison: Comparison, here: bool) -> Comparison:
         started, status = time.monotonic(), read_status(setup.place, catalog)
         stored = comparison.members.take(np.arange(catalog.members))
         audit = Audit(experiment, spec, setup.place, catalog, stored, here)
-        seconds = setup.study.watch.repeat_within
+        seconds, began = setup.study.watch.repeat_within, time.time_ns()
         if mismatch := audit.run(status, status != FAILED, seconds, comparison.rewinds_to):
             changes.append(Change(f"the model's behaviour: {mismatch}"))
+        watched = after_replays(watched, began)
         setup.memo.audit_seconds = time.monotonic() - started
     return replace(comparison, changes=changes, watched=watched, is_audited=True)
 

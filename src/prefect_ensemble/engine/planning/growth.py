@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.changes.format1 import in_format_1
-from prefect_ensemble.engine.planning.watching import is_ignored
+from prefect_ensemble.engine.planning.watching import compare, is_ignored, recorded
 from prefect_ensemble.engine.simulation.kinds import can_continue
 from prefect_ensemble.errors import ACCEPT_CHANGE, OVERWRITE, InputError, Wording
 from prefect_ensemble.format import Fingerprint, Kind, Part, stored
@@ -18,7 +18,7 @@ from prefect_ensemble.redaction.values import is_sealed, sealed
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.table import read_labels, read_members
-from prefect_ensemble.study.experiment import Experiment
+from prefect_ensemble.study.experiment import Experiment, Outline
 from prefect_ensemble.study.identity import find
 from prefect_ensemble.study.members import MAX_MEMBERS, Members
 from prefect_ensemble.study.schedules import steps_of
@@ -109,6 +109,22 @@ def find_changes(experiment: Experiment, catalog: Catalog, extra: Fingerprint) -
     ):
         changes.append(Change(f"the varied parameter {name}", can_be_harmless=False))
     return changes
+
+
+def file_changes(known: Outline, place: Place, catalog: Catalog) -> list[Change]:
+    """Find the changes to a model's code and files, which show before its outputs are known."""
+    before, kinds = (
+        catalog.fingerprint,
+        (Kind.MODULE, Kind.HELPER, Kind.PROGRAM, Kind.TEMPLATE, Kind.FILE),
+    )
+    changes = [
+        _WORDING[part.kind].format(name=part.name)
+        for part, now in known.loaded.fingerprint.items()
+        if part.kind in kinds and before.get(part, now) != now
+        if not is_ignored(known.study, part.name)
+    ]
+    changes += compare(known, place, recorded(known, place, catalog))[1]
+    return list(map(Change, changes))
 
 
 def refuse(changes: list[Change], place: Place) -> StudyChangedError:

@@ -6,7 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from prefect_ensemble.engine.planning import growth
-from prefect_ensemble.engine.planning.destination import place_of
+from prefect_ensemble.engine.planning.destination import (
+    existing_catalog,
+    holds_no_results,
+    place_of,
+)
 from prefect_ensemble.engine.planning.first_steps import FirstSteps
 from prefect_ensemble.engine.planning.inherited_members import with_inherited_members
 from prefect_ensemble.engine.planning.recent_changes import RecentInputs
@@ -19,7 +23,7 @@ from prefect_ensemble.format import Fingerprint
 from prefect_ensemble.model.site import Site
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.study.dating import filled
-from prefect_ensemble.study.experiment import Experiment, prepare
+from prefect_ensemble.study.experiment import Experiment, Outline, prepare
 from prefect_ensemble.study.study import Study
 from prefect_ensemble.study.validation_check import check_validation
 
@@ -75,9 +79,16 @@ class Setup:
         accept_change: bool = False,
         is_confirmed: bool = False,
         redo: Redo = None,
+        is_for_a_run: bool = False,
     ) -> None:
+        """`is_for_a_run` refuses a changed model before it is started to show its outputs."""
         study = with_inherited_members(filled(study))
-        experiment = prepare(study, afresh=overwrite)
+
+        def before_running(known: Outline) -> None:
+            if is_for_a_run and not (overwrite or accept_change):
+                _refuse_changed_files(known, place or place_of(study))
+
+        experiment = prepare(study, afresh=overwrite, before_running=before_running)
         vars(self).update(
             study=study,
             experiment=experiment,
@@ -146,3 +157,11 @@ class Setup:
                 self.study.cluster.threads, other_shelves=self.origin.shelves if self.origin else ()
             ),
         )
+
+
+def _refuse_changed_files(known: Outline, place: Place) -> None:
+    catalog = existing_catalog(place, overwrite=False)
+    if not (catalog and catalog.watched) or holds_no_results(place, catalog):
+        return
+    if changes := growth.file_changes(known, place, catalog):
+        raise growth.refuse(changes, place)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from prefect_ensemble.changes.comparison import RELEASED, Dependencies
+from prefect_ensemble.changes.comparison import RELEASED, Dependencies, after_replays
 from prefect_ensemble.changes.inspection import Inspection
 from prefect_ensemble.changes.mentions import texts_in
 from prefect_ensemble.changes.reach import Reach
@@ -16,7 +16,7 @@ from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.opened_notes import delete_notes, read_notes
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.watched import Behaviour
-from prefect_ensemble.study.experiment import Experiment
+from prefect_ensemble.study.experiment import Outline
 from prefect_ensemble.study.study import Study
 
 
@@ -25,12 +25,12 @@ def is_ignored(study: Study, name: str) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in study.watch.ignore)
 
 
-def dependencies(experiment: Experiment, place: Place, *observed: Watched) -> Watched:
+def dependencies(experiment: Outline, place: Place, *observed: Watched) -> Watched:
     """Return what the model depends on now, as the record of a new store."""
     return _dependencies(experiment, place).record(*observed)
 
 
-def recorded(experiment: Experiment, place: Place, catalog: Catalog) -> Watched:
+def recorded(experiment: Outline, place: Place, catalog: Catalog) -> Watched:
     """Return the store's record, with what its workers have noted since."""
     home = _home(experiment)
     watched = (catalog.watched or Watched(folder=home)).moved_to(home)
@@ -41,21 +41,29 @@ def recorded(experiment: Experiment, place: Place, catalog: Catalog) -> Watched:
     return watched
 
 
-def compare(experiment: Experiment, place: Place, before: Watched) -> tuple[Watched, list[str]]:
+def compare(experiment: Outline, place: Place, before: Watched) -> tuple[Watched, list[str]]:
     """Return the record as it would be now, and what has changed."""
     return _dependencies(experiment, place).compare(before)
 
 
-def including(experiment: Experiment, place: Place, watched: Watched, *more: Watched) -> Watched:
+def including(experiment: Outline, place: Place, watched: Watched, *more: Watched) -> Watched:
     """Add what trials or other runs have shown. This may refuse the model."""
     return _dependencies(experiment, place).including(watched.moved_to(_home(experiment)), *more)
 
 
-def scope_of(experiment: Experiment, place: Place) -> Scope:
+def scope_of(experiment: Outline, place: Place) -> Scope:
     return _inspection_of(experiment, place).scope
 
 
-def record_run(writer: Writer, experiment: Experiment, catalog: Catalog) -> Catalog:
+def record_replays(writer: Writer, catalog: Catalog, began: int) -> Catalog:
+    """Note the files that replays since the time `began` have shown to be the model's outputs."""
+    if catalog.watched and (watched := after_replays(catalog.watched, began)) != catalog.watched:
+        catalog = catalog.but(watched=watched)
+        catalog.publish(writer)
+    return catalog
+
+
+def record_run(writer: Writer, experiment: Outline, catalog: Catalog) -> Catalog:
     """Take in the batches' notes, and refuse the run if something has changed under it."""
     before = recorded(experiment, writer.place, catalog)
     watched, mixed = _dependencies(experiment, writer.place).conclude(before)
@@ -68,7 +76,7 @@ def record_run(writer: Writer, experiment: Experiment, catalog: Catalog) -> Cata
     return catalog
 
 
-def _dependencies(experiment: Experiment, place: Place) -> Dependencies:
+def _dependencies(experiment: Outline, place: Place) -> Dependencies:
     columns = (each for each in experiment.members.columns.values() if each.dtype.kind in "UO")
     varied = {each for column in columns for each in column.ravel().tolist() if type(each) is str}
     return Dependencies(
@@ -80,7 +88,7 @@ def _dependencies(experiment: Experiment, place: Place) -> Dependencies:
     )
 
 
-def _inspection_of(experiment: Experiment, place: Place) -> Inspection:
+def _inspection_of(experiment: Outline, place: Place) -> Inspection:
     study, loaded = experiment.study, experiment.loaded
     watch = tuple(study.watch.files), tuple(study.watch.ignore)
     scope = Scope(str(study.folder), *watch, place.location, loaded.loaded_at)
@@ -92,7 +100,7 @@ def _inspection_of(experiment: Experiment, place: Place) -> Inspection:
     return loaded.inspections[classes, scope]
 
 
-def _home(experiment: Experiment) -> str:
+def _home(experiment: Outline) -> str:
     return os.path.normpath(experiment.loaded.home)
 
 

@@ -1,6 +1,7 @@
 """From what a study names, in any format, to one labelled array."""
 
 import glob
+import os
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
@@ -44,7 +45,8 @@ def find_files(spec: InputSpec, folder: Path) -> list[Path]:
     if re.match(r"\w\w+:/", spec.file.as_posix()):
         raise InputError("inputs are not read from URLs. Download it, and give its path.")
     path = (folder / spec.file.expanduser()).absolute()
-    if path.is_file() or path.is_dir():
+    # Path's own tests raise an error for a name that is too long.
+    if os.path.isfile(path) or os.path.isdir(path):  # noqa: PTH112, PTH113
         return [path]
     # Unlike Path.glob, this takes absolute patterns and passes over hidden files.
     matches = glob.iglob(str(spec.file.expanduser()), root_dir=folder, recursive=True)  # noqa: PTH207
