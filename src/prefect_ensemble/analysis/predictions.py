@@ -44,7 +44,7 @@ class MemberErrors:
         ranks = (np.arange(len(members)) * _GOLDEN % 1).argsort().argsort()
         shape = -1, *[1] * (values.ndim - 1)
         scale, relative = (
-            self.named[name][members].reshape(shape) if name in self.named else None
+            self.named[str(name)][members].reshape(shape) if name in self.named else None
             for name in (self.error.scale, self.error.relative)
         )
         shares = ((ranks + 0.5) / len(members)).reshape(shape)

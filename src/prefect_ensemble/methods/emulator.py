@@ -105,7 +105,7 @@ def emulator(problem: Problem, rng: np.random.Generator) -> Rounds:
 def _spread_out(best_first: NDArray[np.intp]) -> NDArray[np.intp]:
     """Thin the runs evenly over their ranks, since the poor ones show where not to look."""
     count = min(len(best_first), _MOST_TO_LEARN_FROM)
-    return best_first[np.linspace(0, len(best_first) - 1, count).astype(int)]
+    return best_first[np.linspace(0, len(best_first) - 1, count, dtype=np.intp)]
 
 
 def _sample(

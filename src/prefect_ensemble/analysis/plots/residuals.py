@@ -1,8 +1,9 @@
 """A posterior's residuals: over time, against the simulated value, and against the one before."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from prefect_ensemble.analysis.plots.parts import COLOUR, label_x, literal, new_figure
 from prefect_ensemble.analysis.scoring.residuals import Residuals
@@ -51,7 +52,7 @@ def draw_residuals(found: list[Residuals]) -> "Figure":
     return figure
 
 
-def _scatter(axes: "Axes", x: Floats, y: Floats) -> None:
+def _scatter(axes: "Axes", x: NDArray[Any], y: Floats) -> None:
     some, is_dense = evenly(len(x), _MOST_DOTS), len(x) > 200
     axes.axhspan(-_NINETY_PERCENT, _NINETY_PERCENT, color="#999999", alpha=0.3, lw=0)
     axes.plot(x[some], y[some], "o", color=COLOUR, ms=2 if is_dense else 4, alpha=0.6, mew=0)

@@ -85,7 +85,7 @@ class Residuals:
             yield self._wrong_size("narrow")
         if not error.is_normal or not np.ptp(self.simulated):
             return
-        trend = spearmanr(np.abs(self.simulated), np.abs(self.mean)).statistic
+        trend = float(spearmanr(np.abs(self.simulated), np.abs(self.mean)).statistic)
         if abs(trend) > _least(effective):
             yield self._uneven(grows=trend > 0)
 

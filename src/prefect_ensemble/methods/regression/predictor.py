@@ -76,7 +76,8 @@ class Predictor:
     def _predict(self, points: Floats) -> Floats:
         losses = _usable(self._form.losses, points, self._process(self._inputs(points)))
         if not (ok := self._runs.ok).all():
-            distances = cdist(*(features(self._problem, p) for p in (points, self._runs.points)))
+            ours, theirs = (features(self._problem, each) for each in (points, self._runs.points))
+            distances = cdist(ours, theirs)
             losses[~ok[distances.argmin(axis=1)]] = np.inf
         return losses
 

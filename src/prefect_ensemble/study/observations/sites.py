@@ -71,8 +71,8 @@ def by_site(
         except InputError as refusal:
             parts[site] = refusal
     opened = {site: each for site, each in parts.items() if isinstance(each, Observations)}
-    for refusal in (each for each in parts.values() if not opened and isinstance(each, InputError)):
-        raise refusal
+    if not opened:
+        raise next(each for each in parts.values() if isinstance(each, InputError))
     contents = [
         ([index.keys[at] for index, at in zip(indexes, site, strict=True)], each.digest)
         for site, each in opened.items()

@@ -81,7 +81,7 @@ def _conditionals(labels: tuple[tuple[float, ...], ...]) -> tuple[NDArray[np.int
         weights = np.linalg.solve(among, own[..., None])[..., 0]
         deviations[cells] = np.sqrt(np.maximum(1 - (weights * own).sum(axis=1), 0))
         at = np.nonzero(is_used)[0], neighbours[is_used]
-        blocks.append(sparse.csr_array((_rounded(weights[is_used]), at), (len(cells), count)))
+        blocks.append(sparse.csr_array((_rounded(weights[is_used]), at), shape=(len(cells), count)))
         first += len(cells)
     system = sparse.eye_array(count) - sparse.vstack(blocks)
     return order, sparse.csc_array(system), _rounded(deviations)[:, None]
@@ -99,5 +99,5 @@ def _correlations(first: Floats, second: Floats) -> Floats:
     return np.asarray(np.exp(-np.sqrt(np.square(first - second).sum(axis=-1))))
 
 
-def _rounded(values: Floats) -> Floats:
+def _rounded(values: NDArray[Any]) -> Floats:
     return np.asarray(np.rint(values / _GRAIN) * _GRAIN)

@@ -102,7 +102,7 @@ class Choice:
         return np.minimum((shares * len(self.options)).astype(np.intp), len(self.options) - 1)
 
     def middles(self, shares: Shares) -> Shares:
-        return (self.positions(shares) + 0.5) / len(self.options)
+        return np.asarray((self.positions(shares) + 0.5) / len(self.options))
 
 
 @dataclass(frozen=True, repr=False)
