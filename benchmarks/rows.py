@@ -123,7 +123,7 @@ def one_round(folder: Path) -> Cost:
     (folder / "seen.csv").write_text(f"time,infected\n{rows}")
     costs = []
     for rounds in (5, 55):
-        search = {"ranges": {"value": [0.2, 2]}, "budget": 16 * rounds, "tolerance": 0}
+        search = {"ranges": {"value": [0.2, 2]}, "budget": 16 * rounds, "method": "cmaes"}
         cost = ours(
             "calibrate",
             folder,

@@ -26,7 +26,7 @@ sweep:
 store: snow.zarr
 validation: {name: site, file: observed.csv, compare: snow}
 tensorboard: logs
-calibrate: {ranges: {melt_factor: [3, 4]}, objective: site__snow__rmse, budget: 16}
+calibrate: {ranges: {melt_factor: [3, 4]}, objective: site__snow__rmse, budget: 16, method: cmaes}
 sensitivity: {ranges: {melt_factor: [3, 4]}, n: 16, of: [snow]}
 """
 

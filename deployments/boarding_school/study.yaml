@@ -21,6 +21,7 @@ validation:
 # For the commands of the same names.
 calibrate:
   ranges: {beta: [0.5, 3], gamma: [0.1, 1]}
+  budget: 480
 sensitivity:
   ranges: {beta: [1.2, 2.2], gamma: [0.3, 0.6]}
   of: [{variable: infected, reduce: max}, recovered]

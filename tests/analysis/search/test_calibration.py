@@ -29,7 +29,7 @@ def search(folder, *sets, sweep=None, parameters=None, **keys):
 
 
 def test_the_boarding_school(tmp_path):
-    study = Study.from_file(SCHOOL, ["clock.step=0.1", "calibrate.budget=480"])
+    study = Study.from_file(SCHOOL, ["clock.step=0.1"])
     study = study.replace(store=tmp_path / "flu.zarr")
     result = calibrated(study)
     assert result.parameters == pytest.approx({"beta": 1.6692, "gamma": 0.44345}, rel=0.01)

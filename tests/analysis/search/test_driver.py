@@ -164,7 +164,7 @@ def test_a_field_is_estimated_and_its_members_run_again_with_other_settings(tmp_
     np.testing.assert_allclose(members.depth.mean("member"), kriged, atol=0.35)
     cases = {"store": tmp_path / "s-posterior.zarr"}
     again = simulate(Study(model=Field, cases=cases, parameters={"gain": 3}))
-    np.testing.assert_allclose(again.head, 3 * members.depth)
+    np.testing.assert_allclose(again["head"], 3 * members.depth)
 
 
 def test_the_cases_of_a_store_leave_out_what_the_study_sets(tmp_path):
