@@ -239,7 +239,7 @@ def _deployable(section: str, study: _Source) -> Flow[..., Any]:
 
 
 def _run(section: str, study: Study | str, **options: bool) -> Any:
-    search = check_search(section, dated(as_study(study)), **options)
+    search = check_search(section, dated(as_study(study)), None, **options)
     name, logger = search.study.name, get_run_logger()
     with flow_runner(search.study, search.place) as runner, progress_artifact(name):
         result, pictures = run_search(search, runner)

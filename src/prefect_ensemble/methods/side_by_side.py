@@ -1,7 +1,7 @@
 """One search for each option of a choice, with the rounds of them all run together."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -17,6 +17,8 @@ class _Slice:
     axis: int
     option: int
     options: int
+    fit: Fit | None = field(compare=False)
+    """It takes whole points, and the values at this option's own observations."""
 
     def widen(self, points: Floats) -> Floats:
         return np.insert(points, self.axis, (self.option + 0.5) / self.options, axis=1)
@@ -26,7 +28,9 @@ class _Slice:
 
     def own(self, answers: Answers) -> Answers:
         rows = (answers.points[:, self.axis] * self.options).astype(int) == self.option
-        values = None if answers.values is None else answers.values[rows]
+        values = None
+        if self.fit and answers.values is not None:
+            values = answers.values[rows, : len(self.fit.observed)]
         return Answers(self.narrow(answers.points[rows]), answers.losses[rows], values)
 
     def of(self, problem: Problem) -> Problem:
@@ -36,7 +40,7 @@ class _Slice:
             dimensions=problem.dimensions - 1,
             names=[name for axis, name in enumerate(problem.names) if axis != self.axis],
             choices={a - (a > self.axis): n for a, n in problem.choices.items() if a != self.axis},
-            fit=problem.fit and _SliceFit(problem.fit, self),
+            fit=self.fit and _SliceFit(self.fit, self),
             known=known if known and len(known.points) else None,
             allows=lambda points: problem.allows(self.widen(points)),
             snap=lambda points: self.narrow(problem.snap(self.widen(points))),
@@ -62,10 +66,12 @@ class _SliceFit:
         return self.whole.residuals(self.part.widen(points), values)
 
 
-def side_by_side(run: Run, axis: int, problem: Problem, rng: np.random.Generator) -> Rounds:
+def side_by_side(
+    run: Run, axis: int, fits: Sequence[Fit | None], problem: Problem, rng: np.random.Generator
+) -> Rounds:
     """Run a method once for each option along an axis. Each search has the whole budget."""
     count = problem.choices[axis]
-    slices = [_Slice(axis, option, count) for option in range(count)]
+    slices = [_Slice(axis, option, count, fit) for option, fit in enumerate(fits)]
     searches = {
         part: run(part.of(problem), own) for part, own in zip(slices, rng.spawn(count), strict=True)
     }

@@ -99,9 +99,16 @@ def test_a_wrong_objective_is_refused(tmp_path, objective, message):
         Calibrator(search(tmp_path, objective=objective))
 
 
-@pytest.mark.parametrize("method", ["cmaes", "surrogate"])
-def test_for_each_value_there_is_a_search_in_the_same_rounds(tmp_path, method):
-    keys = {"for_each": "level", "method": method, "budget": 24}
+def test_the_surrogate_learns_from_each_sites_own_observations(tmp_path):
+    heights = [[1, 2, 3], [np.nan, np.nan, 22]]
+    data = xr.DataArray(heights, {"level": [0, 10], "time": [1, 2, 3]}, name="height")
+    keys = {"for_each": "level", "method": "surrogate", "population": 4, "budget": 12}
+    result = calibrated(search(tmp_path, gauge(data=data), sweep={"level": [0, 10]}, **keys))
+    assert [case["slope"] for case in result.cases] == pytest.approx([1, 4], abs=0.01)
+
+
+def test_for_each_value_there_is_a_search_in_the_same_rounds(tmp_path):
+    keys = {"for_each": "level", "budget": 24}
     study = search(tmp_path, gauge([8], [2]), sweep={"level": [0, 4]}, **keys)
     result = calibrated(study)
     expected = [

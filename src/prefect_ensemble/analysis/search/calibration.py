@@ -1,8 +1,6 @@
 """The search for the best parameters, in rounds that grow one store."""
 
-import functools
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,7 +20,7 @@ from prefect_ensemble.analysis.search.choice import (
     one_round,
 )
 from prefect_ensemble.analysis.search.coordinates import every_point, points_of
-from prefect_ensemble.analysis.search.driver import Driver
+from prefect_ensemble.analysis.search.driver import ArrayFit, Driver
 from prefect_ensemble.analysis.search.journal import KNOWN, Entry, Evaluation, Journal
 from prefect_ensemble.analysis.search.measures import Measures
 from prefect_ensemble.analysis.search.noise import Trials
@@ -198,10 +196,9 @@ class Calibrator(Search[CalibrationResult]):
             size=self._spec.population,
             objectives=len(objectives.names),
             tolerance=self._spec.tolerance,
-            fit=driver.fit,
             known=driver.answers(*tried[0]) if tried else None,
         )
-        for entry, evaluation in driver.run(self._rounds_of(problem)):
+        for entry, evaluation in driver.run(self._rounds_of(problem, driver.fit)):
             tried.append((entry, replace(evaluation, values=None)))
             if driver.rounds == 1 and journal.read(2) is None:
                 self._refuse_one_path(entry, evaluation, self._trials(journal, runner))
@@ -230,21 +227,24 @@ class Calibrator(Search[CalibrationResult]):
         best = objectives.scores(measured)[objectives.losses(measured)[:, 0].argmin(), 0]
         logger.info("Round %d: the best %s is %.6g.", number, objectives.names[0], best)
 
-    def _rounds_of(self, problem: Problem) -> Rounds:
-        run: Callable[[Problem, np.random.Generator], Rounds] = self._method.run
-        if self._axis is not None and self._all is None:
-            run = functools.partial(side_by_side, run, self._axis)
-        return run(problem, self._generator(1))
+    def _rounds_of(self, problem: Problem, fit: ArrayFit | None) -> Rounds:
+        if self._axis is None or self._all is not None:
+            return self._method.run(replace(problem, fit=fit), self._generator(1))
+        middles = (np.arange(self._searches)[:, None] + 0.5) / self._searches
+        sites = self._space.cases(middles.repeat(self._space.dimensions, axis=1))
+        fits = [
+            fit and replace(fit, measures=replace(fit.measures, site=_take(sites, row)))
+            for row in np.arange(self._searches)[:, None]
+        ]
+        return side_by_side(self._method.run, self._axis, fits, problem, self._generator(1))
 
     def _gives_values(self) -> bool:
         """Tell whether the method can learn from the values at the observations."""
         is_wanted = self._method.needs_values and self.objectives.follow_from_values
-        if not is_wanted or self.study.replicates > 1 or self._spec.for_each:
-            return False
-        if self._varied_sites(self.objectives.sets):
+        if not is_wanted or self.study.replicates > 1:
             return False
         count = self._count_observations(self.objectives.sets)
-        return count * (self.expected_runs + _MOST_KNOWN) <= MOST_VALUES
+        return count * (self.expected_runs + _MOST_KNOWN * self._searches) <= MOST_VALUES
 
     def _note_known(self, journal: Journal, measures: Measures, runner: AnalysisRunner) -> None:
         """Put the members that the store holds already into the journal, or the best of many."""

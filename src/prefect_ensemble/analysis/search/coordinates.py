@@ -18,7 +18,7 @@ _MOST_POINTS = 100_000
 def points_of(space: Space, cases: Columns) -> Floats:
     """Find the point of each case of single values. One outside the ranges gets NaN."""
     points = np.column_stack([_shares(space, name, cases[name]) for name in space.names])
-    inside = ~np.isnan(points).any(axis=1)
+    inside = np.asarray(~np.isnan(points).any(axis=1))
     points[inside] = space.snap(points[inside])
     inside[inside] = space.allows(points[inside])
     return np.where(inside[:, None], points, np.nan)

@@ -115,7 +115,7 @@ class Driver:
         measured = np.full((count, len(self.measures.wanted)), np.nan)
         measured[entry.allowed] = evaluation.measured
         if self.measures.keeps_values:
-            values = np.full((count, len(self.measures.observed)), np.nan)
+            values = np.full((count, self.measures.most_values), np.nan)
             values[entry.allowed] = np.nan if evaluation.values is None else evaluation.values
         return Answers(entry.points, self.losses_of(measured), values)
 
@@ -149,7 +149,8 @@ class Driver:
             self.journal.write(self.rounds, replace(entry, evaluation=evaluation))
         self.history = digest(self.history + digest(entry.points))
         self.runs += runs
-        self.failed += evaluator.count_runs(entry.cases, np.isnan(evaluation.measured).any(axis=1))
+        is_failed = np.asarray(np.isnan(evaluation.measured).any(axis=1))
+        self.failed += evaluator.count_runs(entry.cases, is_failed)
         self.first_failure = self.first_failure or evaluation.failure
         return entry, evaluation
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from prefect_ensemble.analysis.designs import with_cases, with_replicates
 from prefect_ensemble.analysis.runner import AnalysisRunner
@@ -72,7 +73,10 @@ class Evaluator:
     def confirm(self, runner: AnalysisRunner) -> bool:
         """Refuse a store whose model acts differently. False if a revised input sends it back."""
         is_current = runner.confirm(self.setup)
-        self.is_confirmed = bool(self.store_id()) and not (self.accept_change or self.overwrite)
+        # With no member to replay, the first round's new ones must be audited instead.
+        if self.store_id() and not self.accept_change:
+            status = read_status(self.place, read_catalog(self.place))
+            self.is_confirmed = bool(is_whole(status).any())
         return is_current
 
     def store_id(self) -> str:
@@ -150,9 +154,9 @@ class Evaluator:
         is_of_use = is_whole(read_status(self.place, catalog)[members[rows]]).any()
         return ({k: v[rows] for k, v in cases.items()}, members[rows]) if is_of_use else None
 
-    def count_runs(self, cases: Columns, among: np.ndarray | slice = slice(None)) -> int:
+    def count_runs(self, cases: Columns, among: NDArray[np.bool_] | None = None) -> int:
         """Count the members that some cases, or a selection of them, come to."""
-        copies = self.earlier_copies(cases)[among]
+        copies = self.earlier_copies(cases)[slice(None) if among is None else among]
         return (
             int(len(copies) if self.keeps_repeats else (copies == 0).sum()) * self.study.replicates
         )

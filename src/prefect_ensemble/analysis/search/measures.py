@@ -18,8 +18,9 @@ from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.reader import OutputReader, read_reach
 from prefect_ensemble.study.members import Columns
 from prefect_ensemble.study.objectives import LIKELIHOOD, Quantity
-from prefect_ensemble.study.observations.matched import Floats, Positions
+from prefect_ensemble.study.observations.matched import Floats, Observations, Positions
 from prefect_ensemble.study.observations.sections import LOG_NSE, ScoreName
+from prefect_ensemble.study.observations.sites import Sites
 from prefect_ensemble.study.study import Study
 
 Measure = ScoreName | Quantity | Literal["likelihood"]
@@ -35,6 +36,8 @@ class Measures:
     """The store against which the observations are matched, once a round has run there."""
     keeps_values: bool = False
     """Whether the method is given the values at the observations too."""
+    site: Columns | None = None
+    """One case, whose observations are those against which predicted values are judged."""
 
     def read(
         self, place: Place, members: Positions, cases: Columns, runner: AnalysisRunner
@@ -68,13 +71,25 @@ class Measures:
         return np.asarray(means)
 
     def values(self, place: Place, members: Positions, runner: AnalysisRunner) -> Floats:
-        """Read the members' values at the observations, with a row for each."""
-        catalog, (distinct, rows) = read_catalog(place), np.unique(members, return_inverse=True)
-        parts = []
-        for each in (comparison.on(place, catalog) for comparison in self._compared.values()):
-            read, size = each.at_observations, each.block_bytes
-            parts.append(np.concatenate(runner.map_members(read, distinct, catalog.block, size)))
-        return np.hstack(parts, dtype=float)[rows]
+        """Read the members' values at their observations, with a row for each.
+
+        Where a member's site has fewer observations than another, NaN fills the end of its row.
+        """
+        catalog, (distinct, repeats) = read_catalog(place), np.unique(members, return_inverse=True)
+        found = np.full((len(distinct), self.most_values), np.nan)
+        filled = np.zeros((len(distinct), 1), np.intp)
+        for comparison in self._compared.values():
+            for site, rows in comparison.on(place, catalog).by_site(distinct):
+                read, size = site.at_observations, site.block_bytes
+                parts = runner.map_members(read, distinct[rows], catalog.block, size)
+                columns = filled[rows] + np.arange(site.observations.used)
+                found[rows[:, None], columns] = np.concatenate(parts)
+                filled[rows] += site.observations.used
+        return found[repeats]
+
+    @cached_property
+    def most_values(self) -> int:
+        return sum(most_used(each.observations) for each in self._compared.values())
 
     @cached_property
     def observed(self) -> Floats:
@@ -131,7 +146,8 @@ class Measures:
     @cached_property
     def _terms(self) -> list[Term]:
         is_wanted = LIKELIHOOD in self.wanted
-        return open_terms(self.study, self.home, read_catalog(self.home)) if is_wanted else []
+        terms = open_terms(self.study, self.home, read_catalog(self.home)) if is_wanted else []
+        return [replace(term, comparison=self._at_site(term.comparison)) for term in terms]
 
     @cached_property
     def _compared(self) -> dict[tuple[str, str], Comparison]:
@@ -141,8 +157,23 @@ class Measures:
         for spec in self.study.validation:
             if any((spec.name, name) in scored - found.keys() for name in spec.compare):
                 opened = compare(self.home, read_catalog(self.home), spec, self.study.folder)
-                found |= {_key(each): each for each in opened if _key(each) in scored}
+                found |= {
+                    _key(each): self._at_site(each) for each in opened if _key(each) in scored
+                }
         return found
+
+    def _at_site(self, comparison: Comparison) -> Comparison:
+        if not (self.site and isinstance(sites := comparison.observations.source, Sites)):
+            return comparison
+        [(observations, _)] = sites.split(self.site)
+        return replace(comparison, observations=observations)
+
+
+def most_used(observations: Observations) -> int:
+    """Count the observations of the member that has most."""
+    if not isinstance(sites := observations.source, Sites):
+        return observations.used
+    return max(each.used for each in sites.parts.values() if isinstance(each, Observations))
 
 
 def mean_likelihood(logs: Floats) -> Floats:

@@ -44,7 +44,7 @@ class Trials:
     def log_likelihoods(self, cases: Columns, paths: int, *, repeats: bool = False) -> Floats:
         """Give those of each case, by path. With `repeats`, equal cases get other paths."""
         evaluator, computed = self.scratch(paths), self.runner.computed
-        evaluator.keeps_repeats = repeats
+        evaluator.keeps_repeats, evaluator.is_confirmed = repeats, True  # the rounds are audited
         evaluator.remove(self.writer)
         members = evaluator.run(cases, self.runner, retry_failed=True)
         measures = Measures(self.study, ["likelihood"], evaluator.place)

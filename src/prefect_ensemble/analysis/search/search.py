@@ -14,6 +14,7 @@ from prefect_ensemble.analysis.scoring.likelihood import describe_errors, sets_w
 from prefect_ensemble.analysis.search.driver import Driver
 from prefect_ensemble.analysis.search.evaluator import Evaluator
 from prefect_ensemble.analysis.search.journal import Header, Journal, read_header
+from prefect_ensemble.analysis.search.measures import most_used
 from prefect_ensemble.analysis.search.noise import Trials
 from prefect_ensemble.analysis.search.result import SearchResult
 from prefect_ensemble.errors import InputError
@@ -179,7 +180,7 @@ class Search(ABC, Generic[Result]):
 
     def _count_observations(self, sets: Iterable[ValidationSet]) -> int:
         opened = (observations_of(spec, self.experiment, {}).values() for spec in sets)
-        return sum(observations.used for each in opened for observations in each)
+        return sum(most_used(observations) for each in opened for observations in each)
 
     def _describe(self, sets: Iterable[ValidationSet], **more: object) -> dict[str, str]:
         """Digest all that decides the answers, by the words in which a change is reported.

@@ -30,10 +30,9 @@ def with_stored_cases(study: Study) -> Study:
             raise InputError(f"{place.location} is not finished. Run its study to the end first.")
         given = set_by(study)
         columns = {name: column for name, column in members.columns.items() if name not in given}
+        rows = first_of_each(keys_of(columns, len(members)))
         if is_posterior(catalog):
             rows = np.flatnonzero(status != FAILED)  # those are no draws
-        else:
-            rows = first_of_each(keys_of(columns, len(members)))
         del columns["replicate"]
         if not columns:
             raise InputError(

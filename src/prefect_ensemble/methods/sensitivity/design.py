@@ -41,7 +41,7 @@ class Design(ABC):
         """Estimate the indices of a quantity, which has a value for each point."""
         values = values.reshape(self.n, self.width)
         # The estimators pair the members of a base sample, so it counts whole or not at all.
-        kept = np.isfinite(values).all(axis=1)
+        kept = np.asarray(np.isfinite(values).all(axis=1))
         empty = Indices(quantity, {}, {}, {}, int(kept.sum()), int((~kept).sum()))
         if empty.samples < FEWEST_SAMPLES or not np.ptp(values[kept]):
             return empty
