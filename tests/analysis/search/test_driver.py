@@ -24,7 +24,7 @@ from prefect_ensemble.cli import main
 from prefect_ensemble.runtime.events import listening
 from tests.analysis.search.test_calibration import calibrated, search
 from tests.analysis.search.test_posterior import HEIGHTS, priors, sampled
-from tests.analysis.support import Line, gauge
+from tests.analysis.support import gauge
 from tests.support import write
 
 UNSEEDED = """
@@ -228,14 +228,19 @@ def test_the_plan_tells_the_runs_of_each_search(tmp_path, capfd):
     ]
 
 
-class Careless(Line):
-    def step(self, ctx):
-        super().step(ctx)
-        self.height += np.random.default_rng().normal()
-
-
 @pytest.mark.slow
 def test_a_search_is_refused_each_time_that_its_members_cannot_be_reproduced(tmp_path):
+    model = """
+        import numpy as np
+        from prefect_ensemble import Process, param, state
+        class Careless(Process):
+            slope: float = param(1.0)
+            height: float = state()
+            def initialize(self, ctx):
+                self.height = np.random.default_rng().normal()
+    """
+    write(tmp_path, careless_py=model)
+    keys = {"model": f"{tmp_path}/careless.py:Careless", "watch": {"repeat_within": 60}}
     for _ in range(2):
-        with pytest.raises(EnsembleError, match="height"):
-            calibrated(search(tmp_path).replace(model=Careless))
+        with pytest.raises(EnsembleError, match="cannot be reproduced"):
+            calibrated(search(tmp_path).replace(**keys))
