@@ -4,9 +4,18 @@ import pickle
 
 import numpy as np
 import pytest
+import xarray as xr
 
-from prefect_ensemble import EnsembleError, Process, Study, export_results, index, param, state
-from prefect_ensemble.analysis.export.request import Export
+from prefect_ensemble import (
+    EnsembleError,
+    Process,
+    Study,
+    export_results,
+    index,
+    param,
+    simulate,
+    state,
+)
 from prefect_ensemble.store import losses
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.lease import Lease
@@ -69,7 +78,7 @@ def test_whichever_chunk_is_lost_no_wrong_number_is_read_and_a_run_mends_it(fini
 
 
 @pytest.mark.parametrize("key", ["size/c/2/0", "ages_animal_length/c/2/0"])
-def test_lazy_reading_in_another_process_and_an_export_raise(tmp_path, key, monkeypatch):
+def test_lazy_reading_in_another_process_and_an_export_raise(tmp_path, key, monkeypatch, caplog):
     store = tmp_path / "s.zarr"
     run(herd(), store)
     opened = pickle.loads(pickle.dumps(open_results(store)))
@@ -78,10 +87,22 @@ def test_lazy_reading_in_another_process_and_an_export_raise(tmp_path, key, monk
     with pytest.raises(EnsembleError, match=r"missing.*run the study again"):
         opened.load()
     with pytest.raises(EnsembleError, match=key):
-        Export(store, tmp_path / "out.zarr").write()
+        export_results(store, tmp_path / "out.zarr")
     monkeypatch.setattr(losses, "_MOST_FILES_READ", 0)
     assert run(herd(), store).computed == 1
+    assert caplog.text.count("has lost results of 1 member") == 1
     assert export_results(store, tmp_path / "out.zarr").exists()
+
+
+def test_a_lost_score_is_neither_read_nor_exported(tmp_path):
+    store, counts = tmp_path / "s.zarr", xr.DataArray([2.0, 3.0], {"time": [1, 6]}, name="size")
+    scored = {"name": "count", "data": counts, "compare": "size", "metrics": ["rmse"]}
+    simulate(herd().replace(validation=scored), store)
+    (store / "count__size__rmse/c.0").unlink()
+    with pytest.raises(EnsembleError, match="missing"):
+        open_results(store).load()
+    with pytest.raises(EnsembleError, match="missing"):
+        export_results(store, tmp_path / "out.zarr")
 
 
 def test_members_that_come_later_have_all_their_lengths_too(finished):

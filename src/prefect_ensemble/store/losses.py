@@ -4,10 +4,11 @@ Zarr reads an absent chunk as its fill value, so absence alone shows nothing. A 
 members' statuses vouch for it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from prefect_ensemble.io.wording import counted
 from prefect_ensemble.store.arrays import Array, DamagedChunkError, Index, without_checksum
 from prefect_ensemble.store.buffers import Reliance
 from prefect_ensemble.store.catalog import Catalog
@@ -67,11 +68,13 @@ class Vouched:
         return False
 
 
-def lost_members(place: Place, catalog: Catalog) -> Mask:
-    """Find the members that share a chunk which is lost."""
+def lost_members(place: Place, catalog: Catalog, warn: Callable[[str], None]) -> Mask:
+    """Find the members that share a chunk which is lost, and warn of them."""
     vouched, sizes = Vouched(place, catalog), place.volume.sizes(place.name)
     is_small = len(sizes) <= _MOST_FILES_READ and sum(sizes.values()) <= _MOST_BYTES_READ
-    lost, faults = np.zeros(catalog.members, bool), dict(lost_lengths(place, catalog, vouched))
+    lost, faults = np.zeros(catalog.members, bool), {}
+    for block, fault in lost_lengths(place, catalog, vouched):
+        faults[block] = f"The chunk {fault}."
 
     def is_lost(key: str) -> bool:
         if sizes.get(key) and not is_small:
@@ -86,6 +89,11 @@ def lost_members(place: Place, catalog: Catalog) -> Mask:
             faults[block] = str(fault)
     for block in faults:
         lost[block * catalog.block : (block + 1) * catalog.block] = True
+    if faults:
+        warn(
+            f"{place.location} has lost results of {counted(int(lost.sum()), 'member')}, to be "
+            f"computed again. {faults[min(faults)]}"
+        )
     return lost
 
 

@@ -19,13 +19,17 @@ class VouchedStore(WrapperStore[Any]):
 
     async def get(self, key: str, *arguments: Any, **options: Any) -> Buffer | None:
         found: Buffer | None = await self._store.get(key, *arguments, **options)
-        return found if found else await asyncio.to_thread(self._unless_needed, key)
+        if not found:
+            await asyncio.to_thread(self._raise_if_needed, key)
+        return found or None
 
     def get_sync(self, key: str, **options: Any) -> Buffer | None:
         found: Buffer | None = self._store.get_sync(key, **options)
-        return found if found else self._unless_needed(key)
+        if not found:
+            self._raise_if_needed(key)
+        return found or None
 
-    def _unless_needed(self, key: str) -> None:
+    def _raise_if_needed(self, key: str) -> None:
         try:
             if not self._vouched.needs(key):
                 return

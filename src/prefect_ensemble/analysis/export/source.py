@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.store.arrays import GIVEN_AS, Array, Index, Picks, chunk_grid
+from prefect_ensemble.store.derived import members_written
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.reader import Mask, MemberProgress, OutputReader, gather
 from prefect_ensemble.store.table import shown_texts
@@ -82,7 +83,10 @@ class ExportPiece:
         elif field.name == "status":
             values = members.status
         else:
-            values = gather(self.place, field.array, picks, valid & field.is_always_written)
+            required = valid & field.is_always_written
+            if written := members_written(field.array):
+                required = members.members < written  # a score has none for later members
+            values = gather(self.place, field.array, picks, required)
         if field.dtype.kind == "O" and not field.output:
             values = shown_texts(field.name, values)  # an earlier release stored secrets
         values = getattr(values, field.part) if field.part else values

@@ -82,6 +82,11 @@ def _field(
         output = OutputReader(place, catalog, name)
         has_gaps = output.ends_early(members) or bool(output.lengths)
         return ExportVariable(name, array, shape, is_coordinate, True, output, has_gaps)
-    is_always_written = name in (*catalog.labels, *catalog.index_digests, "end_time")
+    is_always_written = name in (
+        *catalog.labels,
+        *catalog.index_digests,
+        *catalog.derived,
+        "end_time",
+    )
     has_gaps = name == "end_time" and not members.has_results.all()
     return ExportVariable(name, array, shape, is_coordinate, is_always_written, has_gaps=has_gaps)

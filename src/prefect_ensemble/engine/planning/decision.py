@@ -21,7 +21,7 @@ from prefect_ensemble.engine.simulation.kinds import compile_if_asked
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.letter_case import case_clash, refuse_case_clash
-from prefect_ensemble.store.losses import has_lost_an_index
+from prefect_ensemble.store.losses import has_lost_an_index, lost_members
 from prefect_ensemble.store.rewinding import before_rewinding, beyond
 from prefect_ensemble.store.status import FAILED, Statuses, read_status
 from prefect_ensemble.study.experiment import Experiment
@@ -118,6 +118,8 @@ def _rewinds(setup: Setup, comparison: Comparison, status: Statuses) -> tuple[Re
     if comparison.changes and not comparison.experiment.assimilation:
         # Their checkpoints are of the code that made them fail. A filter replaces them instead.
         again |= status[: catalog.members] == FAILED
+    if (lost := lost_members(place, catalog, setup.memo.warn_once)).any():
+        again |= True if catalog.is_filtered else lost  # a filter's members depend on each other
     rewinds = [(again, 0)] if again.any() else []
     if (step := comparison.rewinds_to) is not None:
         rewinds.append((beyond(place, catalog, step), step))

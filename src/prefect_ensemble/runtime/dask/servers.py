@@ -17,7 +17,10 @@ from prefect_ensemble.processes.scratch import scratch_folder
 from prefect_ensemble.runtime.dask_settings import UNWATCHED
 
 LOOPBACK = "127.0.0.1"
-_NO_PAGES = {"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []}
+_NO_PAGES: dict[str, Any] = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+}
 
 
 class Scheduler(distributed.Scheduler):
