@@ -7,7 +7,7 @@ from prefect import get_run_logger
 from prefect.context import FlowRunContext
 from prefect.runtime import deployment, flow_run
 
-from prefect_ensemble.engine.planning.probe import ModelError
+from prefect_ensemble.engine.planning.probe import ModelError, Trials
 from prefect_ensemble.engine.planning.revision import Revision
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
@@ -69,16 +69,17 @@ def run_ensemble(
         3 members: 1 computed, 2 cached, 0 failed
     """
     # The command line checks a study before it loads Prefect, and passes the result.
-    setup = (
-        study
-        if isinstance(study, Setup)
-        else Setup(
-            dated(as_study(study)),
-            overwrite=overwrite,
-            accept_change=accept_change,
-            redo=redo,
-            is_for_a_run=True,
-        )
+    if isinstance(study, Setup):
+        return run_in_flow(study, wait=wait or _is_deployed())
+    study = dated(as_study(study))
+    trials = Trials.on(study.cluster)
+    setup = Setup(
+        study,
+        overwrite=overwrite,
+        accept_change=accept_change,
+        redo=redo,
+        is_for_a_run=True,
+        trials=trials,
     )
     return run_in_flow(setup, wait=wait or _is_deployed())
 

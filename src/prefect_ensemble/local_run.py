@@ -7,6 +7,7 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 from prefect_ensemble.analysis.runner import AnalysisRunner
+from prefect_ensemble.engine.planning.probe import Trials
 from prefect_ensemble.engine.planning.redo import Redo
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
@@ -78,6 +79,7 @@ def simulate(
     """
     study = as_study(study)
     _check_workers(workers)
+    trials = Trials(here=workers == 1 and not study.timeout, width=int(workers))
     if isinstance(store, str | os.PathLike):
         setup = Setup(
             study,
@@ -86,12 +88,13 @@ def simulate(
             accept_change=accept_change,
             redo=redo,
             is_for_a_run=True,
+            trials=trials,
         )
         _run(setup, _executor_for(setup, workers), keeps_state=True)
         return open_results(store, grid=grid)
     if store is not None and not overwrite and (len(store) or store.attrs):
         raise InputError("The group is not empty. Give an empty one, or pass overwrite=True.")
-    setup = Setup(study.replace(checkpoint={"every_wall": 1e9}), in_memory())
+    setup = Setup(study.replace(checkpoint={"every_wall": 1e9}), in_memory(), trials=trials)
     executor = _executor_for(setup, workers)
     with contextlib.ExitStack() as stack:
         # Restart files may be too large for memory.

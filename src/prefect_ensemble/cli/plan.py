@@ -5,15 +5,19 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from rich import filesize
 
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import add_json, add_study, read_study
-from prefect_ensemble.engine.planning.comparison import check_store
 from prefect_ensemble.engine.planning.decision import decide
-from prefect_ensemble.engine.planning.inherited_members import with_stored_cases
+from prefect_ensemble.engine.planning.destination import place_of
+from prefect_ensemble.engine.planning.inherited_members import (
+    with_inherited_members,
+    with_stored_cases,
+)
+from prefect_ensemble.engine.planning.probe import TooCostlyError, nothing_costly
 from prefect_ensemble.engine.planning.revision import Revision
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.planning.sizing import packed_blocking
@@ -26,6 +30,7 @@ from prefect_ensemble.runtime.queues.script import example_script
 from prefect_ensemble.store.packing import count_files
 from prefect_ensemble.store.place import in_memory
 from prefect_ensemble.study.cluster import Cluster
+from prefect_ensemble.study.experiment import outline
 from prefect_ensemble.study.members import as_rows, build_members
 from prefect_ensemble.study.study import Study
 
@@ -44,15 +49,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    with terminal.results_only() as results:
+    with terminal.results_only() as results, nothing_costly():
         study = read_study(arguments)
         nowhere = None if study.store else in_memory("(none given)")
         searches = _searches(study, arguments.overwrite)
         study = _with_ranged_values(study, searches)
-        setup = Setup(study, nowhere, overwrite=arguments.overwrite)
-        check_store(setup, wait=True)
-        with terminal.progress_bar("Trying the model"):
-            revision = decide(setup)
+        try:
+            with terminal.progress_bar("Trying the model"):
+                setup = Setup(study, nowhere, overwrite=arguments.overwrite)
+                revision = decide(setup)
+        except TooCostlyError as error:
+            _print_outline(study, searches, error, results, as_json=arguments.json)
+            return 0
         catalog, members = revision.after, len(setup.experiment.members)
         catalog = catalog.but(block=revision.blocking.block) if revision.blocking else catalog
         packed = packed_blocking(setup.experiment, catalog)
@@ -119,6 +127,40 @@ def execute(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _print_outline(
+    study: Study,
+    searches: dict[str, "Search[Any] | InputError"],
+    reason: TooCostlyError,
+    file: TextIO,
+    *,
+    as_json: bool,
+) -> None:
+    """Print what is known of a new store without the model's outputs and cost."""
+    known = outline(with_inherited_members(study))
+    workers = min(_side_by_side(study.cluster), len(known.members))
+    plan: dict[str, Any] = {"members": len(known.members), "cached": 0, "continued": 0}
+    plan |= {"steps": known.clock.steps, "workers": workers, "untried": reason.problem}
+    plan |= {"store": place_of(study).location if study.store else None}
+    if searches:
+        plan["searches"] = {key: _plan_of(each, None) for key, each in searches.items()}
+    if study.cluster.queue_system:
+        plan["job_script"] = example_script(study.located_cluster)
+    if as_json:
+        print(json.dumps(plan), file=file)
+        return
+    varied = [name for name in known.members.columns if name != "replicate"]
+    rows = [
+        ("Members", f"{plan['members']:,} to run, on {counted(workers, 'worker')}"),
+        ("Varied", ", ".join(varied) or "nothing"),
+        ("Store", plan["store"] or "(none given)"),
+        ("Time", f"not known, and neither is the size. {reason.problem}"),
+        *((key.capitalize(), _in_words(each)) for key, each in plan.get("searches", {}).items()),
+    ]
+    print(terminal.table(rows), file=file)
+    if "job_script" in plan:
+        print(f"\nEach worker's job:\n\n{plan['job_script']}", end="", file=file)
+
+
 def _searches(study: Study, overwrite: bool) -> dict[str, "Search[Any] | InputError"]:
     """Check each of the study's searches. One that is refused does not hinder the study's run."""
     found: dict[str, Search[Any] | InputError] = {}
@@ -149,22 +191,24 @@ def _with_ranged_values(study: Study, searches: Mapping[str, "Search[Any] | Inpu
     return study
 
 
-def _plan_of(search: "Search[Any] | InputError", seconds_per_run: float) -> dict[str, Any]:
+def _plan_of(search: "Search[Any] | InputError", seconds_per_run: float | None) -> dict[str, Any]:
     if isinstance(search, InputError):
         return {"refused": str(search)}
     return {
         "method": search.method,
         "runs": search.expected_runs,
         "is_estimate": search.is_open_ended,
-        "seconds": search.expected_runs * seconds_per_run,
+        "seconds": seconds_per_run and search.expected_runs * seconds_per_run,
     }
 
 
 def _in_words(plan: Mapping[str, Any]) -> str:
     if "refused" in plan:
         return f"would be refused: {plan['refused']}"
-    time = f"about {spell_duration(plan['seconds'])}" if plan["seconds"] >= 1 else "under a second"
     count = f"{'roughly' if plan['is_estimate'] else 'at most'} {counted(plan['runs'], 'run')}"
+    if plan["seconds"] is None:
+        return f"{count} by {plan['method']}"
+    time = f"about {spell_duration(plan['seconds'])}" if plan["seconds"] >= 1 else "under a second"
     return f"{count} by {plan['method']}, with {time} of computing"
 
 

@@ -76,13 +76,15 @@ def _run(
     study: "Study", arguments: argparse.Namespace, start: "Start"
 ) -> "tuple[Summary, Exception | None]":
     from prefect_ensemble.engine.planning.comparison import check_store
-    from prefect_ensemble.engine.planning.probe import ModelError
+    from prefect_ensemble.engine.planning.probe import ModelError, Trials
     from prefect_ensemble.engine.planning.setup import Setup
     from prefect_ensemble.engine.summary import MembersFailedError, Summary, require_success
 
     options = {"overwrite": arguments.overwrite, "accept_change": arguments.accept_change}
     # Before Prefect is loaded, so that a mistake is reported at once.
-    setup = Setup(study, redo=arguments.redo, is_for_a_run=True, **options)
+    workers = getattr(arguments, "workers", None)
+    trials = Trials(width=workers) if workers else Trials.on(study.cluster)
+    setup = Setup(study, redo=arguments.redo, is_for_a_run=True, trials=trials, **options)
     check_store(setup, wait=arguments.wait)
     try:
         return require_success(start(setup, arguments)), None

@@ -69,6 +69,9 @@ class Run:
             origin = study.start_from.store if study.start_from else None
             self.place = setup.place.reaching(self.catalog.archive, origin)
             self.place.volume.put(self._own(GO_ON), b"", self.writer.grant)
+            for member, head_start in revision.head_starts.items():
+                head_start.leave(self.writer, member)
+            setup.trials.clear()
             status = read_status(self.place, self.catalog)
             assimilation = self._assimilation(revision.spec) if study.assimilate else None
         except BaseException:
@@ -80,6 +83,7 @@ class Run:
         self.plan = Plan(
             revision.spec, self.catalog, revision.selected, *rules, keeps_state, assimilation, scope
         )
+        self.plan = replace(self.plan, head_starts=frozenset(revision.head_starts))
         # Running a failed study again, unchanged, is the user insisting.
         owner, is_proven = (
             Writer(self.place, self.writer.grant),

@@ -81,6 +81,14 @@ class Code:
                     "connections in initialize, or move the model into a file of its own."
                 ) from None
 
+    def can_pack(self, payload: object) -> bool:
+        """Tell whether something can go to another process. `simulate` also takes what cannot."""
+        try:
+            self.pack(payload)
+        except InputError:
+            return False
+        return True
+
     def as_call(self, function: Callable[..., Result], *arguments: object) -> Call[Result]:
         """For another process, which has these modules by the time that it loads the arguments."""
         return functools.partial(_call, self.pack((function, arguments)))

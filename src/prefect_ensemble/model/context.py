@@ -38,7 +38,8 @@ class Context:
 
     __slots__ = (
         *("_alert", "_count", "_is_initializing", "_labels", "_make_rng", "_reads_clock"),
-        *("_converts_time", "_rng", "_row", "_site", "_stop", "_unit", "dt", "step", "time"),
+        *("_converts_time", "_results", "_rng", "_row", "_site", "_stop", "_unit"),
+        *("dt", "step", "time"),
     )
 
     time: Any
@@ -52,6 +53,8 @@ class Context:
         self._labels = labels
         self._make_rng = make_rng
         self._rng: Any = None
+        # Of a model that runs in one go. They are set beforehand if a trial has computed them.
+        self._results: Any = None
         self._unit: str | None = None
         self._site, self._row = _NO_SITE, 0
         self._reads_clock = self._is_initializing = self._converts_time = False

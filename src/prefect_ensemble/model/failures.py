@@ -25,6 +25,8 @@ class Failure(str):
     """The text of a member's error. It knows its kind, which errors that are alike share."""
 
     kind: str
+    is_general = False
+    """Whether it points to the model's declaration, and so will be every member's."""
 
     def __new__(cls, text: str, kind: str = "") -> "Failure":
         failure = super().__new__(cls, text)
@@ -52,7 +54,9 @@ def user_traceback(error: BaseException) -> Failure:
     text = defused(text.rstrip()).encode(errors="replace").decode()
     places = [f"{frame.filename}:{frame.lineno}" for frame in report.stack[-1:]]
     kind = " ".join([type(error).__name__, *places])
-    return Failure(text, kind)
+    failure = Failure(text, kind)
+    failure.is_general = getattr(error, "is_general", False)
+    return failure
 
 
 def split_failure(error: str) -> tuple[str, str]:

@@ -11,6 +11,11 @@ shutting_down = threading.Event()
 """Set once this process has had a stop signal, until a deferred interrupt has been raised."""
 
 
+def is_shutting_down() -> bool:
+    """Ask in whichever process this is called, since the event itself cannot be sent."""
+    return shutting_down.is_set()
+
+
 @contextlib.contextmanager
 def stop_signals_interrupt() -> Iterator[None]:
     """Take a queue system's stop signals as Ctrl-C. Only the main thread can."""

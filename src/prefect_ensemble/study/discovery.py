@@ -10,6 +10,7 @@ from prefect_ensemble.changes.objects import ObjectWalk
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.format import stored
 from prefect_ensemble.io.digests import digest
+from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.inputs.source import Input
 from prefect_ensemble.study.loading import LoadedModel
@@ -28,7 +29,7 @@ def complete_outputs(
     fixed: dict[str, Any],
     inputs: dict[str, Input],
     afresh: bool,
-    before_running: Callable[[], None],
+    find_outputs: Callable[[], dict[str, Variable] | None],
 ) -> LoadedModel:
     """Return the model with its outputs declared, as most are already.
 
@@ -50,7 +51,9 @@ def complete_outputs(
     key = digest(json.dumps(stored([*model, first, walk.parts, *(wanted or ())]), sort_keys=True))
     if not afresh and (found := discovery.recall(key)):
         return loaded.with_outputs(discovery.as_variables(found))
-    before_running()
+    if returned := find_outputs():
+        discovery.remember(key, found := discovery.describe(returned))
+        return loaded.with_outputs(discovery.as_variables(found))
     errors = []
     for row in rows + rows[:1] * study.retries:
         values = _values(members, row, fixed, inputs)

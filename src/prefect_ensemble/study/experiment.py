@@ -17,7 +17,7 @@ from prefect_ensemble.io.digests import digest
 from prefect_ensemble.model.code import LOADING
 from prefect_ensemble.model.composition import RESERVED_NAMES, STEP_STAGES, Model
 from prefect_ensemble.model.values import cast_value, is_scalar
-from prefect_ensemble.model.variables import REQUIRED
+from prefect_ensemble.model.variables import REQUIRED, Variable
 from prefect_ensemble.redaction.values import remember_secrets
 from prefect_ensemble.study.assimilation import Assimilation, open_assimilation, with_assimilation
 from prefect_ensemble.study.clock import Clock
@@ -155,6 +155,9 @@ class Experiment(Outline):
         }
 
 
+FindOutputs = Callable[[Outline, dict[str, Input]], dict[str, Variable] | None]
+
+
 def _one_step_before(digest_at: Callable[[int], str], step: int) -> str:
     """The state that is kept at a step is that from before the update there."""
     return digest_at(step - 1)
@@ -165,16 +168,16 @@ def prepare(
     loaded: LoadedModel | None = None,
     *,
     afresh: bool = False,
-    before_running: Callable[[Outline], None] = lambda known: None,
+    find_outputs: FindOutputs = lambda known, inputs: None,
 ) -> Experiment:
     """Check all that can be checked before a trial.
 
-    A model that does not declare its outputs runs once to show them, after `before_running`. They
-    are remembered for later runs, unless those start `afresh`.
+    A model that does not declare its outputs runs once to show them, unless `find_outputs` has a
+    better way. They are remembered for later runs, unless those start `afresh`.
     """
     study = filled(study)
     with LOADING, under(study.file):
-        return check_study(study, loaded, afresh, before_running)
+        return check_study(study, loaded, afresh, find_outputs)
 
 
 def outline(study: Study) -> Outline:
@@ -209,7 +212,7 @@ def check_study(
     study: Study,
     loaded: LoadedModel | None,
     afresh: bool = False,
-    before_running: Callable[[Outline], None] = lambda known: None,
+    find_outputs: FindOutputs = lambda known, inputs: None,
 ) -> Experiment:
     """As `prepare`, but a refusal does not name the study's file."""
     known = _outline(study, loaded)
@@ -220,7 +223,14 @@ def check_study(
         refuse_forcing(inputs)
     with under("model"):
         loaded = complete_outputs(
-            loaded, study, clock, members, fixed, inputs, afresh, partial(before_running, known)
+            loaded,
+            study,
+            clock,
+            members,
+            fixed,
+            inputs,
+            afresh,
+            partial(find_outputs, known, inputs),
         )
     check_grids(loaded.model, inputs, {})
     if study.clock and "time" in loaded.model.variables:

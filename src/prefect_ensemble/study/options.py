@@ -216,9 +216,8 @@ class Watch(Section):
     repeat_within: Seconds = Field(
         5.0,
         ge=0,
-        description="Each run repeats one member's first steps to compare them, if they took no "
-        "longer than this. Give seconds, or a duration such as `2min`. With 0 they are never "
-        "repeated.",
+        description="The time that a run may spend on running some members again, to compare them "
+        "with the store. Give seconds, or a duration such as `2min`. With 0 none is run again.",
     )
 
 

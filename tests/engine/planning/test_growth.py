@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 from prefect_ensemble import InputError, Process, Study, param, simulate, state
-from prefect_ensemble.engine.planning.probe import STEPS
+from prefect_ensemble.engine.planning.attempts import STEPS
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.place import locate
 from tests.support import (

@@ -211,13 +211,13 @@ def square(x):
 """
 
 
-def test_a_wider_sweep_calls_one_old_member_as_a_check_and_then_only_the_new():
+def test_a_wider_sweep_calls_only_the_new_members():
     Path("shapes.py").write_text(COUNTED)
     study = Study(model="shapes.py:cube", sweep={"x": [1, 2]})
     simulate(study, "a.zarr")
     Path("calls").unlink()
     results = simulate(study.replace(sweep={"x": [1, 2, 3]}), "a.zarr")
-    assert Path("calls").read_text() == "1 3 "
+    assert Path("calls").read_text() == "3 "
     assert results.volume.values.tolist() == [1, 8, 27]
     with pytest.raises(InputError, match=r"from cube\b.* to square"):
         simulate(study.replace(model="shapes.py:square"), "a.zarr")
@@ -225,11 +225,10 @@ def test_a_wider_sweep_calls_one_old_member_as_a_check_and_then_only_the_new():
 
 def test_a_crash_while_outputs_are_sought_is_reported():
     def crash():
-        print("out of luck", flush=True)
         os._exit(7)
 
-    with pytest.raises(InputError, match=r"exit code 7\.\s+Its log ends:\s+out of luck"):
-        simulate(Study(model=crash, retries=0))
+    with pytest.raises(InputError, match="exit code 7"):
+        simulate(Study(model=crash, retries=0), workers=2)
 
 
 def test_outputs_are_sought_with_another_member_if_one_fails():

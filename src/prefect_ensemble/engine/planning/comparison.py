@@ -18,7 +18,6 @@ from prefect_ensemble.engine.planning.destination import (
     holds_no_results,
 )
 from prefect_ensemble.engine.planning.growth import Change
-from prefect_ensemble.engine.planning.probe import probe
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.store.catalog import ROOT, Catalog
@@ -107,7 +106,7 @@ def _audited(setup: Setup, comparison: Comparison, here: bool) -> Comparison:
     catalog, experiment, changes = comparison.catalog, comparison.experiment, [*comparison.changes]
     spec, watched = setup.spec(experiment, bool(catalog.accepted_changes)), comparison.watched
     if catalog.watched is None:  # the first release did not observe the model
-        first = probe(experiment, spec, comparison.members, here=here)
+        first = setup.trials.probe(experiment, spec, comparison.members, here=here)
         watched = watching.including(experiment, setup.place, watched, first.observed)
         changes += [Change(_TIME_UNIT, can_be_harmless=False)] * first.converts_time
     if not changes:

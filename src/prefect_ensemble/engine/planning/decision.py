@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from prefect_ensemble.engine.planning import growth, watching
+from prefect_ensemble.engine.planning.attempts import MANY_MEMBERS, Attempt
 from prefect_ensemble.engine.planning.comparison import Comparison, compare
 from prefect_ensemble.engine.planning.destination import archive_of
 from prefect_ensemble.engine.planning.labels import Labels, with_labels
 from prefect_ensemble.engine.planning.layout import check_precision, design
-from prefect_ensemble.engine.planning.probe import MANY_MEMBERS, candidates_among, probe, try_member
+from prefect_ensemble.engine.planning.probe import SLOW_SECONDS, candidates_among
 from prefect_ensemble.engine.planning.redo import Rewind, asked_for, numbered
 from prefect_ensemble.engine.planning.revision import Revision, grown_catalog, outdated_members
 from prefect_ensemble.engine.planning.setup import Setup
@@ -50,17 +51,19 @@ def decide(setup: Setup, *, here: bool = False) -> Revision:
 
 
 def _fresh(setup: Setup, here: bool) -> Revision:
-    memo, members = setup.memo, setup.experiment.members
+    memo, trials, members = setup.memo, setup.trials, setup.experiment.members
     numbered(setup.redo, len(members))
     while True:
         experiment = setup.experiment.with_growing(memo.growing_indexes)
         spec = setup.spec(experiment)
-        first = memo.first_steps = memo.first_steps or probe(experiment, spec, members, here=here)
+        first = memo.first_steps = memo.first_steps or trials.probe(
+            experiment, spec, members, here=here
+        )
         if not first.growing_indexes:
             break
         memo.growing_indexes, memo.first_steps = memo.growing_indexes + first.growing_indexes, None
     observations = check_validation(experiment, first.indexes) if first.indexes else None
-    watched = watching.dependencies(experiment, setup.place, first.observed)
+    watched = watching.dependencies(experiment, setup.place, *trials.observed)
     with under(setup.study.file):
         check_grids(experiment.model, experiment.inputs, first.indexes)
         if cost := _compilation(setup, spec, here):
@@ -71,10 +74,12 @@ def _fresh(setup: Setup, here: bool) -> Revision:
                 state_bytes=cost.state_bytes,
             )
         catalog = design(experiment, first).but(watched=watched)
+    if head_starts := trials.kept_for(members, here):
+        catalog = catalog.but(id=trials.store_id)
     catalog, labels = _labelled(setup, experiment, catalog, members, first.indexes)
     status = np.zeros(len(members), np.int8)
     revision = Revision(None, catalog, labels, experiment, spec, members, None, status, status > 0)
-    return replace(revision, observations=observations)
+    return replace(revision, observations=observations, head_starts=head_starts)
 
 
 def _revised(setup: Setup, comparison: Comparison, here: bool) -> Revision:
@@ -88,8 +93,9 @@ def _revised(setup: Setup, comparison: Comparison, here: bool) -> Revision:
         after = after.but(accepted_changes=[*after.accepted_changes, record])
     spec, indexes = setup.spec(experiment, code_may_differ=bool(after.accepted_changes)), {}
     has_outgrown_cost = len(members) > max(4 * before.members, MANY_MEMBERS) and not setup.is_round
+    has_outgrown_cost &= (before.start_seconds or 0) < SLOW_SECONDS
     if has_outgrown_cost or has_lost_an_index(setup.place, before):
-        first = setup.memo.first_steps or probe(experiment, spec, members, here=here)
+        first = setup.memo.first_steps or setup.trials.probe(experiment, spec, members, here=here)
         setup.memo.first_steps, cost = first, _compilation(setup, spec, here) or first
         after, indexes = after.but(seconds_per_member=cost.seconds_per_member), first.indexes
     has_grown = (after.members, after.clock.steps) != (before.members, before.clock.steps)
@@ -133,8 +139,8 @@ def _try_origin(setup: Setup, here: bool) -> None:
     experiment = setup.experiment
     for member in setup.origin.telling_members(experiment):
         with under(setup.study.file), under("start_from"):
-            one = experiment.members.take([member])
-            try_member(setup.spec(), one, steps=0, here=here, timeout=setup.study.timeout)
+            attempt = Attempt(setup.spec(), experiment.members.take([member]), steps=0)
+            attempt.run() if here else attempt.run_in_child(setup.study.timeout)
     if doubt := setup.origin.doubt(experiment):
         setup.memo.warn_once(doubt)
     setup.memo.has_tried_origin = True

@@ -1,13 +1,17 @@
 """One run of a member's first steps, with all that can be seen from outside."""
 
+import contextlib
+import pickle
 import time
 from dataclasses import dataclass, field
 from typing import Any
 
+import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.changes.trial import Observed
+from prefect_ensemble.engine.running.head_start import HeadStart
 from prefect_ensemble.engine.running.trial import trial
 from prefect_ensemble.engine.simulation.casting import (
     OutputError,
@@ -18,11 +22,16 @@ from prefect_ensemble.engine.simulation.casting import (
     is_date,
 )
 from prefect_ensemble.engine.simulation.cohort import Cohort
+from prefect_ensemble.engine.simulation.pickling import UnsavableError
 from prefect_ensemble.engine.simulation.plain import PlainSimulation
+from prefect_ensemble.engine.simulation.simulation import Simulation
+from prefect_ensemble.model.site import bundles_in
 from prefect_ensemble.model.variables import Dims, Variable
+from prefect_ensemble.store.checkpoints import Saved
 
 _CACHE_BYTES = 65_536
 _LARGEST_PIECE_BYTES = 8_000_000
+_SLOW_STEP_SECONDS = 0.5
 _OVERHEAD_SECONDS = 2e-5
 # Entering the step loop, which a real run does once for thousands of steps.
 _LOOP_SECONDS = 3e-6
@@ -57,10 +66,16 @@ class FirstSteps:
     """How long it took up to the end of the first step."""
     draws_globally: bool
     converts_time: bool
+    head_start: HeadStart | None
+    returned: dict[str, Variable]
+    """The outputs that a model which runs in one go has given."""
     observed: Observed = field(default_factory=Observed)
 
 
-def take_first_steps(cohort: Cohort, steps: int) -> FirstSteps:
+def take_first_steps(
+    cohort: Cohort, steps: int, keeps_from: float | None = None, given: HeadStart | None = None
+) -> FirstSteps:
+    """Take some steps. If they are as slow as `keeps_from` seconds, they give a head start."""
     spec, count = cohort.spec, len(cohort.members)
     variables = spec.model.variables
     seen = {name: Seen() for name in spec.outputs.sources}
@@ -71,10 +86,19 @@ def take_first_steps(cohort: Cohort, steps: int) -> FirstSteps:
                 value = simulation.reader(name)()
                 _note(seen[name], name, variables[name], value, count * simulation.has_member_axis)
 
-    began = time.perf_counter()
-    with trial(cohort) as simulation:
+    def is_slow() -> bool:
+        return keeps_from is not None and time.perf_counter() - began >= keeps_from
+
+    def take_given(simulation: Simulation) -> None:
+        simulation.ctx._results = pickle.loads(given.results) if given and given.results else None
+
+    began, kept = time.perf_counter() - (given.seconds if given else 0), HeadStart()
+    with trial(cohort, adjust=take_given) as simulation:
         assert isinstance(simulation, PlainSimulation)
         setup_seconds, step_seconds = time.perf_counter() - began, []
+        if (results := simulation.ctx._results) and is_slow():
+            with contextlib.suppress(Exception):  # what cannot be pickled is computed again
+                kept = HeadStart(cloudpickle.dumps(results), seconds=setup_seconds)
         indexes = {
             name: _labels(name, simulation.reader(name)())
             for name, variable in variables.items()
@@ -86,6 +110,11 @@ def take_first_steps(cohort: Cohort, steps: int) -> FirstSteps:
             started = time.perf_counter()
             simulation.run_to(simulation.step + 1)
             step_seconds.append(time.perf_counter() - started)
+            if len(kept.states) == simulation.step - 1 and not results and is_slow():
+                kept.states += _saved(simulation)
+            # The first step may include compiling, so it takes two to show that steps are slow.
+            if len(kept.states) > 1 and min(step_seconds) > _SLOW_STEP_SECONDS:
+                break
         look(diagnostics=True)
         saved_dims = {dim for each in seen.values() for dim in each.dims or ()}
         growing = [
@@ -117,7 +146,20 @@ def take_first_steps(cohort: Cohort, steps: int) -> FirstSteps:
         setup_seconds + sum(step_seconds[:1]),
         draws,
         simulation.ctx._converts_time,
+        kept if kept.results or kept.states else None,
+        {name: result.variable for name, result in (results or {}).items()},
     )
+
+
+def _saved(simulation: Simulation) -> list[Saved]:
+    """Save a state that a run could go on from, if this is one."""
+    with contextlib.suppress(UnsavableError):
+        state, horizon = simulation.save(), simulation.spec.clock.steps
+        # Large restart files stay on the trial's own shelf.
+        if not (simulation.stops or bundles_in(state)):
+            horizon = horizon if simulation.ctx._reads_clock else -1
+            return [Saved((0,), simulation.step, state, False, (), horizon)]
+    return []
 
 
 def _labels(name: str, value: Any) -> NDArray[Any]:

@@ -1,7 +1,7 @@
 """The outcome of set-up: how a store changes, and which of its members are due."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from prefect_ensemble.engine.planning.labels import Labels
 from prefect_ensemble.engine.planning.redo import Rewind
 from prefect_ensemble.engine.planning.sizing import Blocking, unpacked_blocking
+from prefect_ensemble.engine.running.head_start import HeadStart
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.store.catalog import (
     Catalog,
@@ -42,6 +43,7 @@ class Revision:
     rewinds: tuple[Rewind, ...] = ()
     observations: dict[str, str] | None = None
     """How the observations were read, if the model's own labels have changed that."""
+    head_starts: dict[int, HeadStart] = field(default_factory=dict)
 
     def rewound(self, step: float = math.inf) -> NDArray[np.bool_]:
         """The members that go back to this step, or further."""

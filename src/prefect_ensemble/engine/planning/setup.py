@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from prefect_ensemble.engine.planning import growth
@@ -13,6 +13,7 @@ from prefect_ensemble.engine.planning.destination import (
 )
 from prefect_ensemble.engine.planning.first_steps import FirstSteps
 from prefect_ensemble.engine.planning.inherited_members import with_inherited_members
+from prefect_ensemble.engine.planning.probe import ModelError, TooCostlyError, Trials
 from prefect_ensemble.engine.planning.recent_changes import RecentInputs
 from prefect_ensemble.engine.planning.redo import Redo, terms_of
 from prefect_ensemble.engine.simulation.compiled.compilation import Compilation
@@ -21,9 +22,12 @@ from prefect_ensemble.engine.start_from.origin import Origin, origin_of
 from prefect_ensemble.errors import OVERWRITE, InputError
 from prefect_ensemble.format import Fingerprint
 from prefect_ensemble.model.site import Site
+from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.study.dating import filled
 from prefect_ensemble.study.experiment import Experiment, Outline, prepare
+from prefect_ensemble.study.inputs.source import Input
+from prefect_ensemble.study.outputs import Outputs
 from prefect_ensemble.study.study import Study
 from prefect_ensemble.study.validation_check import check_validation
 
@@ -68,6 +72,7 @@ class Setup:
     """Whether the model has just been audited on this store, so that it need not be again."""
     is_round: bool
     """Whether it continues a search, whose next round will add to the same store."""
+    trials: Trials
     memo: Memo
 
     def __init__(
@@ -80,15 +85,22 @@ class Setup:
         is_confirmed: bool = False,
         redo: Redo = None,
         is_for_a_run: bool = False,
+        trials: Trials | None = None,
     ) -> None:
         """`is_for_a_run` refuses a changed model before it is started to show its outputs."""
         study = with_inherited_members(filled(study))
+        # A study that names no store is refused only after its other faults.
+        place = place or (place_of(study) if study.store else None)
+        trials = replace(trials or Trials(), store=place.location if place else "")
+        if overwrite and not trials.is_for_plan:
+            trials.clear()
 
-        def before_running(known: Outline) -> None:
-            if is_for_a_run and not (overwrite or accept_change):
-                _refuse_changed_files(known, place or place_of(study))
+        def find_outputs(known: Outline, inputs: dict[str, Input]) -> dict[str, Variable] | None:
+            if place and is_for_a_run and not (overwrite or accept_change):
+                _refuse_changed_files(known, place)
+            return _outputs_by_trial(known, inputs, trials)
 
-        experiment = prepare(study, afresh=overwrite, before_running=before_running)
+        experiment = prepare(study, afresh=overwrite, find_outputs=find_outputs)
         vars(self).update(
             study=study,
             experiment=experiment,
@@ -100,6 +112,7 @@ class Setup:
             redo=terms_of(redo),
             is_confirmed=is_confirmed,
             is_round=False,
+            trials=trials,
             memo=Memo(),
         )
         if self.redo and study.assimilate:
@@ -142,21 +155,50 @@ class Setup:
         self, experiment: Experiment | None = None, code_may_differ: bool = False
     ) -> SimulationSpec:
         experiment = experiment or self.experiment
-        return SimulationSpec(
-            experiment.model,
-            experiment.loaded.code,
-            experiment.clock,
-            experiment.fixed,
-            experiment.inputs,
-            experiment.outputs,
-            self.study.seed,
-            self.study.noise == "common",
-            self.origin,
-            code_may_differ,
-            site=Site(
-                self.study.cluster.threads, other_shelves=self.origin.shelves if self.origin else ()
-            ),
+        return spec_of(experiment, self.origin, code_may_differ)
+
+
+def spec_of(
+    experiment: Experiment, origin: Origin | None = None, code_may_differ: bool = False
+) -> SimulationSpec:
+    return SimulationSpec(
+        experiment.model,
+        experiment.loaded.code,
+        experiment.clock,
+        experiment.fixed,
+        experiment.inputs,
+        experiment.outputs,
+        experiment.study.seed,
+        experiment.study.noise == "common",
+        origin,
+        code_may_differ,
+        site=Site(experiment.study.cluster.threads, other_shelves=origin.shelves if origin else ()),
+    )
+
+
+def _outputs_by_trial(
+    known: Outline, inputs: dict[str, Input], trials: Trials
+) -> dict[str, Variable] | None:
+    """Learn the outputs of a model that runs in one go from members whose results are kept."""
+    loaded, members = known.loaded, known.members
+    if trials.is_for_plan and loaded.adapter and loaded.adapter.is_program:
+        raise TooCostlyError(
+            "The model is a program, which a plan does not start.",
+            remedy="Declare its outputs, as in outputs=[...], to have its searches planned.",
         )
+    if not (loaded.adapter and loaded.adapter.runs_once):
+        return None
+    nothing = Outputs({}, {}, {}, {}, {})
+    bare = Experiment(known.study, loaded, known.clock, members, known.fixed, inputs, nothing)
+    here = trials.here or not loaded.code.can_pack(loaded.model)
+    try:
+        return trials.probe(bare, spec_of(bare), members, here=here).returned
+    except ModelError as error:
+        tried = f"each of the {error.tried} members tried" if error.tried > 1 else "its member"
+        raise InputError(
+            f"it failed for {tried}, so its outputs are unknown. "
+            f"With {error.member}:\n{error.reason}"
+        ) from None
 
 
 def _refuse_changed_files(known: Outline, place: Place) -> None:

@@ -45,6 +45,8 @@ class Plan:
     keeps_state: bool
     assimilation: Assimilation | None
     scope: Scope = field(default_factory=Scope)
+    head_starts: frozenset[int] = frozenset()
+    """The members for which set-up has left one."""
 
     @property
     def selection(self) -> NDArray[np.bool_]:

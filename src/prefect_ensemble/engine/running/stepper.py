@@ -1,9 +1,11 @@
 """Taking one instance through one leg: waking it, stepping it and closing it."""
 
+import pickle
 import time
 
 from prefect_ensemble.engine.running.batch_state import BatchState, StopBatch, member_error
 from prefect_ensemble.engine.running.block_commit import BlockCommit
+from prefect_ensemble.engine.running.head_start import HeadStart
 from prefect_ensemble.engine.running.instance import Instance
 from prefect_ensemble.engine.running.legs import Leg
 from prefect_ensemble.engine.simulation import global_generators
@@ -117,8 +119,22 @@ class Stepper:
                 "Members start again from the beginning, because the model "
                 + ("depends on the whole clock." if saved.state else "cannot be checkpointed.")
             )
-        simulation.begin()
+        self._begin(instance, simulation)
         return simulation
+
+    def _begin(self, instance: Instance, simulation: Simulation) -> None:
+        """Begin, and take up whatever set-up's trial of this member has computed."""
+        members, head_start = instance.members, None
+        if members[0] in self._plan.head_starts:
+            head_start = HeadStart.fetch(self._shared.batch.writer, members[0])
+        if head_start and head_start.results:
+            simulation.ctx._results = pickle.loads(head_start.results)
+        simulation.begin()
+        if head_start and head_start.states:
+            self._recorder.attach(simulation)
+            for saved in head_start.states:
+                self._recorder.skip_step(saved._replace(members=members), self._first)
+            self._shared.unsaved_steps += simulation.step
 
     def _step(self, instance: Instance, simulation: Simulation, leg: Leg) -> None:
         """Step as far as nothing needs attention."""

@@ -12,10 +12,11 @@ from prefect_ensemble.engine.simulation.casting import Caster, OutputError, as_a
 from prefect_ensemble.engine.simulation.pickling import IMMUTABLE
 from prefect_ensemble.engine.simulation.plain import PlainSimulation
 from prefect_ensemble.engine.simulation.simulation import Simulation
-from prefect_ensemble.engine.simulation.spec import SimulationSpec
+from prefect_ensemble.engine.simulation.spec import WINDOW, SimulationSpec
 from prefect_ensemble.io.digests import digest
 from prefect_ensemble.store.buffers import Rows
 from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.store.checkpoints import Saved
 from prefect_ensemble.store.status import NO_RESULT
 from prefect_ensemble.study.schedules import count_before
 
@@ -119,6 +120,15 @@ class Recorder:
         self._simulation.ctx._alert = False
         self._simulation.advance(stop, self.takers)
         self._note_stops()
+
+    def skip_step(self, saved: Saved, first: int) -> None:
+        """Take the snapshots that are due, and go to the state that the next step has given."""
+        window, offset = divmod(self._simulation.step, WINDOW)
+        *_, due = self._spec.ticks(window)[offset]
+        for clock in due:
+            self.takers[clock]()
+        self._simulation.restore(saved, first)
+        self.flush()
 
     def close(self) -> None:
         """Take the last snapshots, and finalize the simulation."""

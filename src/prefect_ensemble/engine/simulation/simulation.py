@@ -72,6 +72,10 @@ class Simulation(ABC):
     def resume(self, saved: Saved, first: int) -> None:
         """Go to a checkpoint of these members, or of more. `first` is the cohort's first member."""
         self.initialize()
+        self.restore(saved, first)
+
+    def restore(self, saved: Saved, first: int) -> None:
+        """Resume a simulation that has been initialized already."""
         # A parameter that was not saved had its given value, whatever `initialize` did to it.
         self.reset_parameters()
         if len(saved.members) == len(self.rows):

@@ -6,8 +6,8 @@ own members could never be added.
 
 import numpy as np
 
+from prefect_ensemble.engine.planning.attempts import Attempt
 from prefect_ensemble.engine.planning.first_steps import FirstSteps
-from prefect_ensemble.engine.planning.probe import try_member
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.simulation.recorder import index_digest
 from prefect_ensemble.errors import InputError
@@ -32,7 +32,7 @@ def refuse_other_grids(variant: Variant, usual: Columns) -> None:
 
     def grid(changes: Columns) -> dict[str, str]:
         """Empty if the model fails, which the run will report."""
-        found = try_member(spec, Members(member | changes), timeout=timeout)
+        found = Attempt(spec, Members(member | changes)).run_in_child(timeout)
         indexes = found.indexes if isinstance(found, FirstSteps) else {}
         return {name: index_digest(name, labels) for name, labels in indexes.items()}
 

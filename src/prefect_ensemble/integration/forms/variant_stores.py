@@ -12,6 +12,7 @@ import numpy as np
 
 from prefect_ensemble.engine.planning.comparison import check_store, compare
 from prefect_ensemble.engine.planning.growth import StudyChangedError, merge_members
+from prefect_ensemble.engine.planning.probe import Trials
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.integration.cancellation import wait_for
@@ -105,7 +106,7 @@ def _compare_files(setup: Setup) -> None:
 def _first(study: Study, compare: Callable[[Setup], object]) -> Setup:
     candidate = study
     for number in itertools.count(2):
-        setup = Setup(candidate)
+        setup = Setup(candidate, trials=Trials.on(study.cluster))
         try:
             if not (problem := _later_stop(setup)):
                 compare(setup)

@@ -67,6 +67,9 @@ class Adapter(ABC):
         """
         return False
 
+    is_program: ClassVar[bool] = False
+    """Each start is taken to be costly."""
+
     @abstractmethod
     def adapt(self) -> Adapted:
         """Make the process.

@@ -7,6 +7,7 @@ import contextlib
 import json
 import os
 from collections import deque
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -96,18 +97,22 @@ def _attempt(trial: Trial) -> Found | str:
         process._wanted = trial.wanted
         for name, value in trial.values.items():
             setattr(process, name, value.copy() if isinstance(value, np.ndarray) else value)
-        found = {
-            name: {
-                "kind": each.kind,
-                "dims": each.dims,
-                "attrs": each.attributes,
-                "read_only": each.read_only,
-                **({} if each.default is REQUIRED else {"labels": each.default}),
-            }
-            for name, each in process._discover(ctx).items()
-        }
+        return describe(process._discover(ctx))
     except (Exception, SystemExit) as error:
         return user_traceback(error)
+
+
+def describe(variables: Mapping[str, Variable]) -> Found:
+    found = {
+        name: {
+            "kind": each.kind,
+            "dims": each.dims,
+            "attrs": each.attributes,
+            "read_only": each.read_only,
+            **({} if each.default is REQUIRED else {"labels": each.default}),
+        }
+        for name, each in variables.items()
+    }
     return dict(json.loads(json.dumps(found, default=_plain)))
 
 

@@ -37,7 +37,9 @@ class OneShot(Discoverable):
         """The results, in any form that `split` takes."""
 
     def initialize(self, ctx: Context) -> None:
-        take_results(self, split(self._run(ctx), self._declared), bool(self._declared))
+        results = ctx._results = ctx._results or split(self._run(ctx), self._declared)
+        if not self._awaits_outputs:
+            take_results(self, results, bool(self._declared))
 
     def _discover(self, ctx: Context) -> dict[str, Variable]:
         return {name: result.variable for name, result in split(self._run(ctx), ()).items()}

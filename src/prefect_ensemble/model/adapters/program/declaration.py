@@ -89,6 +89,7 @@ class ExternalProgram(FileAdapter):
     environment: Mapping[str, str] = field(default_factory=dict)
     time_limit: float | None = field(default=None, metadata=HARMLESS)
     keep_in: str | Path | None = field(default=None, metadata=HARMLESS)
+    is_program = True
 
     @property
     def runs_once(self) -> bool:

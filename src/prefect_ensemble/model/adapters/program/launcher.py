@@ -96,7 +96,9 @@ class Launcher:
             if (folder / name).stat().st_mtime == _LONG_AGO
         ]
         if absent:
-            raise self.error(folder, f"did not write {', '.join(absent)}")
+            error = self.error(folder, f"did not write {', '.join(absent)}")
+            vars(error)["is_general"] = True  # most likely a name is misspelt
+            raise error
         if not (results := read_results(folder, self.results, self.outputs)):
             raise ValueError(
                 "No reader returned anything. Return a number, array, dict or Dataset."
