@@ -6,8 +6,8 @@ samples the posterior exactly. A round is one Gauss-Newton step of every member,
 are estimated from the runs of all recent rounds.
 
 Members live where the prior is a standard normal, so that no step leaves its support. The first
-steps inflate the errors' variance. A member whose step fails or fits worse goes back, and then
-takes half as long a step.
+step inflates the errors' variance. Later ones are damped as far as the member's fit is poor
+(Levenberg-Marquardt). A member whose step fails or fits worse goes back, and takes a shorter one.
 """
 
 from collections import deque
@@ -27,9 +27,9 @@ POOR_MISFIT = 3.0
 """The chi-square of an observation, which is 1 for a fit that is as close as the errors allow."""
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 20
-_MOST_INFLATED_STEPS = 3
 _FIRST_INFLATION = 0.03
 """As a share of the prior's misfit."""
+_DAMPING, _UNDAMPED_MISFIT = 0.2, 1.5
 _LEAST_GAIN = 0.02
 _REMEMBERED_ROUNDS, _REMEMBERED_RUNS = 5, 600
 _FARTHEST, _EDGE = 8.0, 5.0
@@ -40,8 +40,6 @@ _MOST_HALVINGS = 30
 @dataclass(frozen=True)
 class Step:
     round: int
-    inflation: float | None
-    """Of the errors' variance, in the step that led to this round."""
     members: int
     """Those that did not fail."""
     misfit: float
@@ -62,27 +60,18 @@ def smoother(problem: Problem, rng: np.random.Generator) -> Rounds:
     rounds = min((problem.budget or _MOST_ROUNDS * count) // count, _MOST_ROUNDS)
     first = ndtr(_from_prior(problem, count, rng))
     ensemble = _Ensemble(problem, (yield Round(first, note="the priors")), rng)
-    steps = [ensemble.describe(1, None)]
-    inflations, gain = _inflations(steps[0].misfit, rounds - 1), 1.0
-    for number, inflation in enumerate(inflations, 2):
+    steps, gain = [ensemble.describe(1)], 1.0
+    for number in range(2, rounds + 1):
         is_final = number == rounds or gain < _LEAST_GAIN
         note = f"from a misfit of {steps[-1].misfit:.3g} an observation, where 1 is right"
-        answers = yield Round(ensemble.propose(inflation), is_final=is_final, note=note)
-        gained = ensemble.learn(answers, inflation)
-        steps.append(ensemble.describe(number, inflation))
+        answers = yield Round(ensemble.propose(), is_final=is_final, note=note)
         # One poor step may be followed by a shorter and better one.
-        gain = max(gained, gain / 10) if inflation == 1 else 1.0
+        gain = max(ensemble.learn(answers), gain / 10)
+        steps.append(ensemble.describe(number))
         if is_final:
             break
     warnings = list(_warnings(answers, steps))
     return Report(converged=not warnings, warnings=warnings, stages=steps)
-
-
-def _inflations(misfit: float, steps: int) -> list[float]:
-    """Let the inflation fall geometrically, to none for about the last half of the steps."""
-    inflated = min((steps + 1) // 2 if steps > 4 else steps // 2, _MOST_INFLATED_STEPS)
-    first = max(_FIRST_INFLATION * misfit, 1)
-    return [first ** max(1 - step / inflated, 0) for step in range(steps)]
 
 
 def _from_prior(problem: Problem, count: int, rng: np.random.Generator) -> Floats:
@@ -118,28 +107,20 @@ class _Ensemble:
         self._strides = np.ones((len(ok), 1))
         self._has_stepped = False
 
-    def propose(self, inflation: float) -> Floats:
-        left, singular, right = self._slopes()
-        # What the residuals would be at each member's anchor, along the left singular vectors.
-        at_origin = self._residuals @ left - self._places @ right.T * singular
-        if not self._has_stepped:
-            at_origin = np.median(at_origin, axis=0)
-            felt = self._errors @ left
-            self._errors = self._errors + (_balanced(felt, self._anchors) - felt) @ left.T
-        at_anchors = at_origin + self._anchors @ right.T * singular + self._errors @ left
-        goals = self._anchors - at_anchors * singular / (singular**2 + inflation) @ right
-        steps = self._strides * (goals.clip(-_FARTHEST, _FARTHEST) - self._places)
+    def propose(self) -> Floats:
+        goals = (self._damped_step if self._has_stepped else self._first_step)(*self._slopes())
+        steps = goals.clip(-_FARTHEST, _FARTHEST) - self._places
         for _ in range(_MOST_HALVINGS):
             if not (is_forbidden := ~self._problem.allows(ndtr(self._places + steps))).any():
                 break
             steps[is_forbidden] /= 2
         return np.asarray(ndtr(self._places + steps))
 
-    def learn(self, answers: Answers, inflation: float) -> float:
+    def learn(self, answers: Answers) -> float:
         """Keep the steps that helped. Returns the share by which the members' cost fell."""
         places, residuals, ok = self._remember(answers)
-        before = self._costs(self._places, self._residuals, inflation)
-        after = np.where(ok, self._costs(places, residuals, inflation), np.inf)
+        before = self._costs(self._places, self._residuals)
+        after = np.where(ok, self._costs(places, residuals), np.inf)
         is_better = (after < before)[:, None]
         self._places = np.where(is_better, places, self._places)
         self._residuals = np.where(is_better, residuals, self._residuals)
@@ -147,13 +128,32 @@ class _Ensemble:
         self._has_stepped = True
         return float(1 - np.mean(np.minimum(after / before, 1)))
 
-    def describe(self, number: int, inflation: float | None) -> Step:
+    def describe(self, number: int) -> Step:
         residuals = self._runs[0][1]
         misfit = float(np.median(np.square(residuals).mean(axis=1)))
-        return Step(number, inflation, len(residuals), misfit)
+        return Step(number, len(residuals), misfit)
 
-    def _costs(self, places: Floats, residuals: Floats, inflation: float) -> Floats:
-        misfits = np.square(residuals + self._errors).sum(axis=1) / inflation
+    def _first_step(self, left: Floats, singular: Floats, right: Floats) -> Floats:
+        """Solve the linear problem for each anchor. Returns the places that this leads to."""
+        # Vectors along the singular directions stand in for those of all the observations.
+        errors = self._errors @ left
+        self._errors = self._errors + (_balanced(errors, self._anchors) - errors) @ left.T
+        at_origin = np.median(self._residuals @ left - self._places @ right.T * singular, axis=0)
+        at_anchors = at_origin + self._anchors @ right.T * singular + self._errors @ left
+        inflation = max(_FIRST_INFLATION * self.describe(1).misfit, 1)
+        return np.asarray(self._anchors - at_anchors * singular / (singular**2 + inflation) @ right)
+
+    def _damped_step(self, left: Floats, singular: Floats, right: Floats) -> Floats:
+        excess = np.square(self._residuals).mean(axis=1, keepdims=True) - _UNDAMPED_MISFIT
+        stiffness = (1 + _DAMPING * np.maximum(excess, 0)) / self._strides
+        homeward = self._anchors - self._places
+        seen, misfits = homeward @ right.T, (self._residuals + self._errors) @ left
+        along = (seen - misfits * singular) / (stiffness + singular**2)
+        steps = along @ right + (homeward - seen @ right) / stiffness
+        return np.asarray(self._places + self._strides * steps)
+
+    def _costs(self, places: Floats, residuals: Floats) -> Floats:
+        misfits = np.square(residuals + self._errors).sum(axis=1)
         return np.asarray(misfits + np.square(places - self._anchors).sum(axis=1))
 
     def _slopes(self) -> tuple[Floats, Floats, Floats]:
