@@ -70,7 +70,7 @@ def draw_ensemble(
     for number, panels in enumerate(cells, 1):
         axes, first = figure.add_subplot(rows, columns, number), panels[0]
         if first.codes:
-            _shares(axes, first)
+            _shares(axes, panels)
         elif len(first.axes) == 2:
             _map(axes, first, *limits[first.name])
         else:
@@ -130,11 +130,15 @@ def _histogram(axes: "Axes", panels: list[Panel]) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def _shares(axes: "Axes", panel: Panel) -> None:
-    """Codes have no order, so their median would mean nothing."""
-    total = max(np.isfinite(panel.values).sum(), 1)
-    shares = [100 * (panel.values == code).sum() / total for code in panel.codes]
-    axes.bar([literal(meaning) for meaning in panel.codes.values()], shares, color=COLOUR)
+def _shares(axes: "Axes", panels: list[Panel]) -> None:
+    """Draw the share of each code. Codes have no order, so their median would mean nothing."""
+    codes, width = panels[0].codes, 0.8 / len(panels)
+    for number, (panel, colour) in enumerate(zip(panels, COLOURS, strict=False)):
+        total = max(np.isfinite(panel.values).sum(), 1)
+        shares = [100 * (panel.values == code).sum() / total for code in codes]
+        places = np.arange(len(codes)) + (number - (len(panels) - 1) / 2) * width
+        axes.bar(places, shares, width, color=colour, label=literal(panel.group))
+    axes.set_xticks(range(len(codes)), [literal(meaning) for meaning in codes.values()])
     axes.set_ylabel("% of all values")
     axes.spines[["top", "right"]].set_visible(False)
 

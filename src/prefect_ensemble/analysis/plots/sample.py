@@ -100,9 +100,9 @@ class StoreSample:
         self.drawable = numeric_outputs(self.catalog)
 
     def can_overlay(self, name: str) -> bool:
-        """Whether the groups can share one pair of axes, as series and histograms can."""
+        """Whether the groups can share one pair of axes, as all but maps can."""
         output = OutputReader(self._place, self.catalog, name)
-        return len(output.sizes) < 2 and not _codes(output.array)
+        return len(output.sizes) < 2 or bool(_codes(output.array))
 
     def panels(self, name: str) -> list[Panel]:
         """One for each group."""

@@ -55,8 +55,8 @@ def results_text(title: str, overview: Overview, study: Study, estimates: Column
     omitted = [each.output.name for outputs in series[_MOST_CLOCKS:] for each in outputs]
     parts = [
         f"# {escape(title)}",
-        "Select a table's text, copy it, and paste it into a spreadsheet. Tabs separate the "
-        "columns, and decimals have a point.",
+        "Click before a table's first word, shift-click after its last, and copy. Paste that into "
+        "a spreadsheet as plain text, with Ctrl+Shift+V. Decimals have a point.",
         *(part for outputs in series[:_MOST_CLOCKS] for part in _over_time(overview, outputs)),
         *_members(overview, study, estimates),
     ]
