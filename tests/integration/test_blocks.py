@@ -11,6 +11,7 @@ from prefect_ensemble import InputError, Study, open_results
 from prefect_ensemble.blocks import EnsembleCluster, EnsembleStore
 from prefect_ensemble.flows import study_flow
 from prefect_ensemble.integration.forms.settings import load_block
+from prefect_ensemble.store.place import locate
 from tests.conftest import ROOT, wait_until
 from tests.integration.harness import write_study
 from tests.store.volumes.conftest import minio, no_settings_of_the_developer  # noqa: F401
@@ -133,12 +134,18 @@ def test_a_run_uses_its_blocks_and_shows_no_secret(api, minio, tmp_path):  # noq
     EnsembleCluster(cluster={"workers": 1}).save(name)
     assert EnsembleCluster.load(name).applied_to(Study(model="sir")).cluster.workers == 1
 
-    state = study_flow(file, store_block=name, cluster_block=name)(return_state=True)
+    blocks = {"store_block": name, "cluster_block": name}
+    flow = study_flow(file, export_to=f"s3://{BUCKET}/{name}/out", **blocks)
+    state = flow(return_state=True)
 
     summary, run_id = state.result(), str(state.state_details.flow_run_id)
     assert summary.store == f"s3://{BUCKET}/{name}/results/walk.zarr"
     with block.credentials():
         results = open_results(summary.store).load()
+        out = locate(f"s3://{BUCKET}/{name}/out")
+        files = {key.rpartition("/")[2]: out.get(key) for key in out.volume.sizes(out.name)}
+    assert sorted(files) == ["by-time.csv", "members.csv"]
+    assert len(files["by-time.csv"].splitlines()) == 1 + 2 * 5
     assert results.position.notnull().all()
     wait_until(lambda: "The results are in" in api.logs(run_id))
     (event,) = wait_until(lambda: api.events(file.stem))

@@ -310,3 +310,17 @@ def test_deployments_are_named_after_their_files():
     ]
     with pytest.raises(InputError, match="both be served as 'a-x'"):
         deployment_names(["a/x.yaml", "a/x.json"])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"export_to": "out", "export_format": "cvs"}, "Did you mean 'csv'"),
+        ({"export_to": "ftp://host/out"}, "no folder or bucket"),
+        ({"export_to": "out", "export_url": "files/out"}, "no web address"),
+        ({"export_url": "https://example.org"}, "needs a folder"),
+    ],
+)
+def test_a_wrong_export_is_refused_when_the_study_is_deployed(file, options, message):
+    with pytest.raises(InputError, match=message):
+        study_flow(file, **options)

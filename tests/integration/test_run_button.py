@@ -166,7 +166,8 @@ def test_any_departure_is_a_what_if_beside_the_studys_own_result(api, tmp_path):
     tried = Pressed(api, flow, parameters={"head_start": 10}, clock={"stop": 3})
     assert tried.keys == [f"{file.stem}-what-if-report", f"{file.stem}-what-if-results"]
     assert "departs from the study: head_start=10; stop=3." in tried.report
-    assert "| distance (m): median at the end | speed = 2 | 8 | 16 | +8 |" in tried.report
+    assert "They are compared up to 3." in tried.report
+    assert "| distance (m): median at the end | speed = 2 | 6 | 16 | +10 |" in tried.report
     assert "\n0\t1\tdone\t13\n1\t2\tdone\t16\n" in tried.results
 
     (table,) = (tmp_path / "out" / f"{file.stem}-what-if").glob("*/by-time.csv")

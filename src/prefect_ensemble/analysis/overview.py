@@ -54,7 +54,8 @@ class Band:
 class Quantities:
     """The single numbers that stand for one output of a member at one time."""
 
-    def __init__(self, output: OutputReader) -> None:
+    def __init__(self, output: OutputReader, until: int | None = None) -> None:
+        """With `until`, the only times are the snapshots and whole intervals up to that step."""
         self.output, catalog, attributes = output, output.catalog, output.array.attributes
         # A function or a program returns its series whole, as one snapshot.
         own_time = [dim for dim in output.sizes if dim in ("time", catalog.main_clock_dim)]
@@ -62,6 +63,8 @@ class Quantities:
         is_labelled = own_time and own_time[0] in catalog.arrays.keys() - catalog.outputs.keys()
         self.time_dim = own_time[0] if is_whole and is_labelled else output.clock_dim
         self.times = output.array.shape[1] if self.time_dim else 1
+        if until is not None:
+            self.times = snapshots_until(output, until)
         name, units = output.name, attributes.get("units")
         self._reductions: dict[str, Callable[..., Floats]]
         if len(output.array.dims) == 1 + bool(self.time_dim):
@@ -121,15 +124,18 @@ class Quantities:
 class Overview:
     """Some members of a store, divided into scenarios by their values of some parameters."""
 
-    def __init__(self, place: Place, members: Positions, by: Sequence[str] = ()) -> None:
-        self.place, self.catalog = place, read_catalog(place)
+    def __init__(
+        self, place: Place, members: Positions, by: Sequence[str] = (), until: int | None = None
+    ) -> None:
+        """With `until`, all that comes after that step is left out."""
+        self.place, self.catalog, self.until = place, read_catalog(place), until
         self.by = [name for name in by if name in self.catalog.columns]
         self.progress = read_reach(place, self.catalog, members)
         groups = scenarios(place, self.catalog, members, self.by)
         self.scenarios = {key: self.progress[rows] for key, rows in groups.items()}
         self.names = dict(zip(groups, scenario_names(self.by, groups), strict=True))
         readers = (OutputReader(place, self.catalog, n) for n in numeric_outputs(self.catalog))
-        every = list(map(Quantities, readers))
+        every = [each for output in readers if (each := Quantities(output, until)).times]
         self.outputs = [each for each in every if _is_affordable(each)][:MOST_OUTPUTS]
         self.left_out = [each.output.name for each in every if each not in self.outputs]
 
@@ -153,6 +159,14 @@ class Overview:
             levels = np.array([quantiles(each, BAND) for each in values])
             counts = np.count_nonzero(~np.isnan(values[0]), axis=0)
             yield scenario, Band(levels, counts, is_sampled=len(some) < len(group))
+
+
+def snapshots_until(output: OutputReader, step: int | None) -> int:
+    """Count an output's snapshots that are whole by a step, or all of them."""
+    if step is None:
+        return len(output.steps)
+    ends = output.catalog.interval_ends.get(output.clock_dim or "", output.steps)
+    return int(np.searchsorted(ends, step, side="right")) if output.clock_dim else 0
 
 
 def _is_affordable(quantities: Quantities) -> bool:

@@ -1,6 +1,7 @@
 """Exporting each run of a deployment to a folder or bucket of its owner's choice."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,6 @@ from prefect_ensemble.processes.scratch import scratch_folder
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import locate
-from prefect_ensemble.study.section import under
 
 _FORMATS = ("csv", "parquet", "nc")
 
@@ -44,9 +44,15 @@ class RunExport:
             import_extra("pyarrow.parquet", "parquet", "Writing Parquet")
         if url and not url.startswith(("https://", "http://")):
             raise InputError(f"'{url}' is no web address.", remedy="Start it with https://.")
-        with under("export_to"):
-            inside = locate(f"{root}/run").location
-        return cls(inside.removesuffix("/run"), format, url)
+        if "://" not in root:
+            return cls(str(Path(root).expanduser().resolve()), format, url)
+        # A bucket is not reached yet, because its credentials may come from a block.
+        if not re.fullmatch(r"s3://[\w.-]+(/.*)?", root):
+            raise InputError(
+                "export_to is no folder or bucket.", remedy="Write s3://bucket/prefix."
+            )
+        import_extra("obstore", "s3", "An export to s3://")
+        return cls(root.rstrip("/"), format, url)
 
     def files(self, catalog: Catalog) -> dict[str, list[str] | None]:
         """Name the files of a store's export, each with its variables. None stands for all."""

@@ -12,7 +12,7 @@ from prefect_ensemble.analysis.scoring.tensorboard import Board
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
 from prefect_ensemble.engine.running.batch import execute
-from prefect_ensemble.store.place import Place
+from prefect_ensemble.store.place import Place, locate
 from prefect_ensemble.store.volumes.memory import MemoryVolume
 from prefect_ensemble.study.observations.sections import ScoreName
 from tests.analysis.support import gauge, line
@@ -52,6 +52,14 @@ def test_checkpoints_are_scored_until_members_finish():
     # Steps in the store; best and median; members; observations.
     assert readings[:2] == [(2, 2, 2, 1, 2), (4, 6, 6, 1, 4)]
     assert readings[-2:] == [(6, 12, 12, 1, 7), (12, 6, 9, 2, 7)]
+
+
+def test_only_the_runs_own_members_count(tmp_path):
+    simulate(line(gauge(np.zeros(5), metrics="bias"), slopes=[0, 1, 3]), tmp_path / "s.zarr")
+    study = line(gauge(np.zeros(5), metrics="bias"), slopes=[1, 3])
+    with Run(Setup(study, locate(tmp_path / "s.zarr"))) as run:
+        (standing,) = LiveScores(run.place, run.catalog, study, run.plan.selection).read().standings
+    assert (standing.best, standing.median, standing.members) == (2, 4, 2)
 
 
 def test_the_cap_holds_while_running_and_not_afterwards():

@@ -142,7 +142,7 @@ def _results(run: Run, title: str, estimated: dict[str, Floats]) -> str:
     overview = Overview(run.place, own_members(run), _scenarios(run, _MOST_SCENARIOS))
     # A filter's own store has its estimates among its outputs.
     estimated = {} if run.catalog.is_filtered else estimated
-    return results_text(f"{title}: results", overview, run.study, estimated)
+    return results_text(f"Results of {title}", overview, run.study, estimated)
 
 
 def _scores(run: Run, summary: Summary) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from prefect_ensemble.analysis.overview import Overview
+from prefect_ensemble.analysis.overview import Overview, snapshots_until
 from prefect_ensemble.analysis.plots.parts import COLOURS, label_x, literal, new_figure, to_png
 from prefect_ensemble.analysis.plots.sample import StoreSample
 from prefect_ensemble.integration.reports.markdown import escape, image, table
@@ -46,9 +46,10 @@ def levels_of(output: OutputReader) -> dict[str, float]:
     return {f"above {level:g} {attributes.get('units', '')}".strip(): level for level in levels}
 
 
-def exceedance(output: OutputReader, members: Positions) -> Exceedance:
+def exceedance(output: OutputReader, members: Positions, until: int | None = None) -> Exceedance:
     """Count over all of these members, a chunk at a time."""
-    levels, times = np.array(list(levels_of(output).values())), np.arange(len(output.steps))
+    levels = np.array(list(levels_of(output).values()))
+    times = np.arange(snapshots_until(output, until))
     above, present = np.zeros((len(levels), len(times))), np.zeros(len(times))
     ever, total = np.zeros(len(levels), np.intp), 0
     for block in output.by_block(members):

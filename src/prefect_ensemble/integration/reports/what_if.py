@@ -14,6 +14,7 @@ from prefect_ensemble.integration.reports.thresholds import (
     series_with_thresholds,
 )
 from prefect_ensemble.io.wording import counted
+from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.study.observations.matched import Positions
 from prefect_ensemble.study.study import Study
@@ -32,9 +33,13 @@ def comparison(study: Study, what_if: Selection, own: Selection | None, by: Sequ
             f"{_HEADING}\n\nThe study itself has no finished result yet. Run it with an untouched "
             "form, and then this what-if again, which computes nothing twice."
         )
-    ours, theirs = Overview(*what_if, by), Overview(*own, by)
+    clock, other = (read_catalog(place).clock for place, _ in (what_if, own))
+    # Or a shorter run would seem to lower the chance of a flood.
+    is_cut = clock.steps != other.steps and clock.agrees_with(other)
+    until = min(clock.steps, other.steps) if is_cut else None
+    ours, theirs = Overview(*what_if, by, until), Overview(*own, by, until)
     if ours.names != theirs.names:
-        ours, theirs = Overview(*what_if), Overview(*own)
+        ours, theirs = Overview(*what_if, (), until), Overview(*own, (), until)
     before, after = (dict(_figures(study, each)) for each in (theirs, ours))
     rows = [
         [*key[: 1 + bool(ours.by)], brief(before[key]), brief(now), _difference(before[key], now)]
@@ -45,6 +50,7 @@ def comparison(study: Study, what_if: Selection, own: Selection | None, by: Sequ
     parts = [
         _HEADING,
         escape(f"The study has {_extent(theirs)}, and this what-if has {_extent(ours)}."),
+        *([] if until is None else [escape(f"They are compared up to {clock.describe(until)}.")]),
         table(header, rows[:_MOST_ROWS]),
         *[f"And {len(rows) - _MOST_ROWS:,} more rows."] * (len(rows) > _MOST_ROWS),
         escape(f"The study's own members are in {theirs.place.location}"),
@@ -60,13 +66,16 @@ def _extent(overview: Overview) -> str:
 def _figures(study: Study, overview: Overview) -> Iterator[tuple[tuple[str, str], float]]:
     """Yield the numbers to compare, each under what it measures and its scenario."""
     for output in series_with_thresholds(overview):
-        found = {k: exceedance(output, group.members) for k, group in overview.scenarios.items()}
+        found = {
+            key: exceedance(output, group.members, overview.until)
+            for key, group in overview.scenarios.items()
+        }
         for row, level in enumerate(levels_of(output)):
             for scenario, each in found.items():
                 share = 100 * each.ever[row] / each.members if each.members else math.nan
                 name = f"{output.name} ever {level} (% of members)"
                 yield (name, overview.names[scenario]), round(float(share), 1)
-    if study.validation and not overview.catalog.is_filtered:
+    if study.validation and not overview.catalog.is_filtered and overview.until is None:
         for scenario, group in overview.scenarios.items():
             card = read_scorecard(overview.place, study, among=group.members)
             for best in card.best[:1]:
