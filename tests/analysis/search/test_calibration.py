@@ -116,6 +116,7 @@ def test_failed_members_rank_last_and_are_counted(tmp_path):
     assert result.parameters["slope"] == pytest.approx(2, abs=0.2)
 
 
+@pytest.mark.slow
 def test_a_constraint_keeps_the_search_from_the_best_point_and_fails_no_member(tmp_path):
     ranges = {"slope": {"loguniform": [0.01, 10]}, "level": {"choice": [-5, 0]}}
     keys = {"ranges": ranges, "require": "slope < steepest", "budget": 180}

@@ -110,6 +110,7 @@ def test_cmaes_spends_what_is_left_on_restarts(tmp_path):
     assert result.parameters["slope"] == pytest.approx(2, abs=0.1)
 
 
+@pytest.mark.slow
 def test_the_surrogate_learns_from_the_store_and_keeps_its_method_when_the_budget_grows(tmp_path):
     study = search(tmp_path, method=None, population=None, budget=12)
     swept = study.replace(sweep={"slope": [0, 0.5, 1, 1.5, 2.5, 3, 4, 5, 99]})
@@ -229,7 +230,7 @@ def test_the_plan_tells_the_runs_of_each_search(tmp_path, capfd):
 
 
 @pytest.mark.slow
-def test_a_search_is_refused_each_time_that_its_members_cannot_be_reproduced(tmp_path):
+def test_a_search_is_refused_each_time_that_its_members_cannot_be_reproduced(tmp_path, audited):
     model = """
         import numpy as np
         from prefect_ensemble import Process, param, state

@@ -107,6 +107,7 @@ def test_the_surrogate_learns_from_each_sites_own_observations(tmp_path):
     assert [case["slope"] for case in result.cases] == pytest.approx([1, 4], abs=0.01)
 
 
+@pytest.mark.slow
 def test_for_each_value_there_is_a_search_in_the_same_rounds(tmp_path):
     keys = {"for_each": "level", "budget": 24}
     study = search(tmp_path, gauge([8], [2]), sweep={"level": [0, 4]}, **keys)

@@ -189,7 +189,7 @@ class Inference(Search[PosteriorResult]):
             if evaluation.values is not None:
                 misfits.append(_misfits(measures, entry.cases, evaluation.values))
                 shown = ", ".join(f"{name} {value:.3g}" for name, value in misfits[-1].items())
-                logger.info("Round %d: the misfit is %s; about 1 is right.", driver.rounds, shown)
+                logger.info("Its misfit, which should come near 1: %s.", shown)
         self._store(*final, driver.report, runner)
         if not scratch.grows:
             scratch.remove(journal.writer)
