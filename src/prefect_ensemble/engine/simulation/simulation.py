@@ -55,6 +55,7 @@ class Simulation(ABC):
         spec = self.spec = cohort.spec
         self.cohort, self.rows, self.step = cohort, rows, 0
         self.ctx = Context(len(rows), spec.whole_clock, partial(cohort.make_rng, rows))
+        self.ctx.step = 0
         self.ctx._reads_clock, self.ctx._unit = spec.spans_clock, spec.clock.unit
         if spec.has_folders:
             self.ctx._site, self.ctx._row = cohort.site, rows[0]

@@ -50,7 +50,7 @@ class CompiledSimulation(Simulation):
 
     def __init__(self, cohort: Cohort, rows: Sequence[int]) -> None:
         super().__init__(cohort, rows)
-        spec, self.ctx.step = self.spec, 0
+        spec = self.spec
         self._kernel = kernel_for(cohort)
         self.loop = loop = self._kernel.loop
         self.members: NDArray[Any] = np.zeros(len(rows), loop.dtype)
