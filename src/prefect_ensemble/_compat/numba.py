@@ -3,24 +3,63 @@
 from typing import Any
 
 from numba.core import ir
-from numba.core.compiler import CompilerBase, DefaultPassBuilder
-from numba.core.compiler_machinery import FunctionPass, register_pass
+from numba.core.analysis import compute_cfg_from_blocks
+from numba.core.compiler import CompilerBase, DefaultPassBuilder, run_frontend
+from numba.core.compiler_machinery import AnalysisPass, FunctionPass, register_pass
 from numba.core.ir_utils import build_definitions
-from numba.core.typed_passes import NopythonTypeInference
+from numba.core.typed_passes import IRLegalization, NopythonTypeInference
 from numba.core.untyped_passes import InlineClosureLikes
 
-__all__ = ["FunctionPass", "Pipeline", "build_definitions", "ir", "register_pass"]
+__all__ = [
+    "Pipeline",
+    "build_definitions",
+    "compute_cfg_from_blocks",
+    "infer_types_again",
+    "ir",
+    "run_frontend",
+]
+
+
+def _pass(method: str, base: type) -> Any:
+    """A pass that calls this method of the pipeline."""
+
+    def run_pass(self: Any, state: Any) -> bool:
+        getattr(state.pipeline, method)(state)
+        return base is FunctionPass
+
+    name = f"prefect_ensemble_{method}"
+    members = {"_name": name, "__init__": lambda self: base.__init__(self), "run_pass": run_pass}
+    register = register_pass(mutates_CFG=False, analysis_only=base is AnalysisPass)
+    return register(type(name, (base,), members))
+
+
+_PASSES = {
+    InlineClosureLikes: _pass("before_typing", FunctionPass),
+    NopythonTypeInference: _pass("after_typing", FunctionPass),
+    IRLegalization: _pass("before_lowering", AnalysisPass),
+}
 
 
 class Pipeline(CompilerBase):
-    """Numba's usual passes, with one of ours on either side of type inference."""
+    """Numba's usual passes, with three more for a subclass to define."""
 
-    before_typing: Any
-    after_typing: Any
+    def before_typing(self, state: Any) -> None: ...
+
+    def after_typing(self, state: Any) -> None: ...
+
+    def before_lowering(self, state: Any) -> None:
+        """Look at the function as it will run, with each variable deleted after its last use."""
 
     def define_pipelines(self) -> list[Any]:
         passes = DefaultPassBuilder.define_nopython_pipeline(self.state)
-        passes.add_pass_after(self.before_typing, InlineClosureLikes)
-        passes.add_pass_after(self.after_typing, NopythonTypeInference)
+        for theirs, ours in _PASSES.items():
+            passes.add_pass_after(ours, theirs)
         passes.finalize()
         return [passes]
+
+
+def infer_types_again(state: Any) -> Any:
+    """After a pass has changed a typed function. Returns the type of each variable."""
+    state.return_type = None
+    NopythonTypeInference().run_pass(state)
+    return state.typemap

@@ -15,12 +15,12 @@ PREAMBLE = "import numba\nfrom numba.extending import overload, register_jitable
 @pytest.fixture
 def key(tmp_path, monkeypatch):
     """The key of a function that uses a library, as that is installed with some text."""
-    monkeypatch.setattr(sources, "_LIBRARIES", (*sources._LIBRARIES, str(tmp_path)))
+    (installed := tmp_path / "site-packages").mkdir()
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.syspath_prepend(installed)
 
     def key(text, expression, installed_at=0):
-        os.utime(write(tmp_path, hydraulics_py=text), (installed_at, installed_at))
+        os.utime(write(installed, hydraulics_py=text), (installed_at, installed_at))
         importlib.invalidate_caches()
         library = importlib.import_module("hydraulics")
         space = {"hydraulics": library, "renamed": vars(library).get("rate")}

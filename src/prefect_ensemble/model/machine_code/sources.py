@@ -3,7 +3,6 @@
 import contextlib
 import secrets
 import sys
-import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
 from pathlib import Path
@@ -14,9 +13,9 @@ import numpy as np
 
 from prefect_ensemble._compat.numba_cache import extensions
 from prefect_ensemble.io.digests import digest
+from prefect_ensemble.model.places import is_local
 from prefect_ensemble.model.process import Process
 
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _PLAIN = (str, bytes, complex, float, int, np.generic, np.dtype, Enum, slice, range)
 # Their versions stand for them.
 _PLATFORM = sys.stdlib_module_names | {"numba", "numpy", "prefect_ensemble"}
@@ -50,9 +49,9 @@ class Sources:
         if _package_of(value) in self._packages:
             return True
         if isinstance(value, FunctionType):
-            return not value.__code__.co_filename.startswith((*_LIBRARIES, "<frozen"))
+            return not _is_installed(value.__code__.co_filename)
         file = getattr(value, "__file__", None)
-        return bool(file and not file.startswith(_LIBRARIES))
+        return bool(file and not _is_installed(file))
 
     def _describe(self, given: Any, *, is_compiled: bool = False) -> Any:
         """A library's function is entered only if it is known to be compiled."""
@@ -151,10 +150,15 @@ def _package_of(value: Any) -> str:
     return str(name or "builtins").partition(".")[0]
 
 
+def _is_installed(file: str) -> bool:
+    """A notebook's cell has a name that is no path."""
+    return file.startswith("<frozen") or (file.startswith("/") and not is_local(file))
+
+
 def _stamp(library: str) -> tuple[str, int] | None:
     """When a library was installed, which stands for whatever of it cannot be described."""
     file = getattr(sys.modules.get(library), "__file__", None) or ""
-    is_installed = file.startswith(_LIBRARIES) and Path(file).is_file()
+    is_installed = _is_installed(file) and Path(file).is_file()
     return (library, Path(file).stat().st_mtime_ns) if is_installed else None
 
 

@@ -2,10 +2,9 @@
 
 import json
 
-import numpy as np
 import pytest
 
-from prefect_ensemble import EnsembleError, Process, Study, check, cli, open_results, state
+from prefect_ensemble import cli, open_results
 from prefect_ensemble.engine.simulation.compiled.kernel import CACHE_VARIABLE
 from tests.support import contents, write
 
@@ -60,26 +59,6 @@ def test_code_is_compiled_once_and_again_only_when_it_changes(tmp_path, monkeypa
 def test_check_compares_with_the_interpreter(tmp_path, capfd, stop, code, text):
     assert cli.main(["check", project(tmp_path, stop=stop)]) == code
     assert text in "".join(capfd.readouterr())
-
-
-@pytest.mark.slow
-def test_check_finds_an_array_that_the_interpreter_shares_from_a_late_step():
-    class Sharing(Process):
-        compiled = True
-        total: float = state()
-
-        def initialize(self, ctx):
-            self.u, self.total = np.zeros(3), 0.0
-            self.inner = np.zeros(2)
-
-        def step(self, ctx):
-            if ctx.step == 150:
-                self.inner = self.u[1:]
-            self.u += 1
-            self.total = self.inner.sum()
-
-    with pytest.raises(EnsembleError, match="differs from the interpreted one in 'total'"):
-        check(Study(model=Sharing, clock={"stop": 200, "step": 1}))
 
 
 @pytest.mark.parametrize(("stop", "is_suggested"), [(5, False), (500_000_000, True)])

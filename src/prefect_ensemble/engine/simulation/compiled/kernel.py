@@ -52,20 +52,22 @@ def _compile(key: str, loop: Loop, spec: SimulationSpec, sources: Sources) -> di
     from filelock import FileLock
 
     from prefect_ensemble.engine.simulation.compiled import operations
+    from prefect_ensemble.engine.simulation.compiled.semantics.unbound import marker
     from prefect_ensemble.engine.simulation.compiled.translation import Translator
 
-    translate, path = Translator(spec, loop.fields, sources), _folder(key) / "loop.py"
+    translate, path = Translator(spec, loop, sources), _folder(key) / "loop.py"
     module = sys.modules[OWN_MODULE_PREFIX + key] = ModuleType(OWN_MODULE_PREFIX + key)
     space = vars(module)
     space |= {n: getattr(operations, n) for n in ("Context", "Date", "detach", "fill", "settle")}
-    space |= {name: translate(*each) for name, each in loop.functions.items()}
-    space["ndindex"] = np.ndindex
+    space |= translate.functions
+    space |= {"ndindex": np.ndindex, "mark_unset": marker(lambda: translate.program.doubtful)}
     with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            write_atomically(path, loop.text.encode())
-            _prune(path.parents[1])
-        exec(compile(loop.text, path, "exec"), space)
         try:
+            if not path.exists():  # so no machine code is kept for a model that is refused
+                translate.check_sharing(*_stage_signature(loop))
+                write_atomically(path, loop.text.encode())
+                _prune(path.parents[1])
+            exec(compile(loop.text, path, "exec"), space)
             return {
                 name: numba.njit(signature, cache=True, nogil=True)(space[name])
                 for name, signature in _signatures(loop).items()
@@ -77,6 +79,18 @@ def _compile(key: str, loop: Loop, spec: SimulationSpec, sources: Sources) -> di
         f"The model cannot be compiled. {translate.failures[0]}\n"
         "Change that line, or remove compiled = True."
     )
+
+
+def _stage_signature(loop: Loop) -> tuple[Any, Any]:
+    """The types of `self` and `ctx`."""
+    import numba
+
+    from prefect_ensemble.engine.simulation.compiled.operations import Context, Date
+
+    member = np.zeros(1, loop.dtype)[0]
+    now = Date._make([0] * len(Date._fields)) if loop.has_dates else 0.0
+    generator = np.random.default_rng(0) if loop.draws else None
+    return numba.typeof(member), numba.typeof(Context(now, 0.0, 0, generator, member))
 
 
 def _signatures(loop: Loop) -> dict[str, tuple[Any, ...]]:
@@ -125,5 +139,5 @@ def _prune(cache: Path) -> None:
 
 @functools.cache
 def _own_code() -> str:
-    files = [*sorted(Path(__file__).parent.glob("*.py")), Path(accumulators.__file__)]
+    files = [*sorted(Path(__file__).parent.rglob("*.py")), Path(accumulators.__file__)]
     return digest(b"".join(file.read_bytes() for file in files))

@@ -68,6 +68,9 @@ class Loop:
         self.diagnostics = [name for name in self.keys if spec.model.variables[name].compute]
         self.functions: dict[str, tuple[FunctionType, int, int | None]] = {}
         """What the text calls: each function, its process, and which argument is `self`."""
+        self.stages: dict[str, list[str]] = {}
+        """Which of them run together, in a step and in each of the `SINGLE_STAGES`."""
+        self.has_dates = self.reads_time and spec.clock.origin is not None
         self.dtype = np.dtype(self._record(), align=True)
         self.text = self._text()
 
@@ -89,7 +92,7 @@ class Loop:
             self._copy(name, f"m.{self.keys[name]}", f"forcing{number}[t, m.case{number}]")
             for number, name in enumerate(self.forced)
         ]
-        step += self._stages(spec.stages)
+        step += self._stages("step", spec.stages)
         for number in range(len(spec.outputs.statistics)):
             step += _under(f"if counts[{number}]:", self._accumulate(number))
         snapshots, diagnose = [], []
@@ -112,17 +115,19 @@ class Loop:
 
     def _single_stage(self, stage: str) -> str:
         calls = [(n, stage) for n, each in enumerate(self._spec.classes) if overrides(each, stage)]
-        body = self._stages(calls[::-1] if stage == "finalize" else calls)
+        body = ["mark_unset(m)"] * (stage == "initialize")
+        body += self._stages(stage, calls[::-1] if stage == "finalize" else calls)
         return _SINGLE_STAGE.format(stage=stage, body=_indented(body, 2))
 
-    def _stages(self, stages: list[tuple[int, str]]) -> list[str]:
+    def _stages(self, name: str, stages: list[tuple[int, str]]) -> list[str]:
+        self.stages[name] = [self._method(process, stage) for process, stage in stages]
         if not stages:
             return []
         time = "times[t, 0]"
-        if self.reads_time and self._spec.clock.origin is not None:
+        if self.has_dates:
             time = f"Date({', '.join(f'int(times[t, {n}])' for n in range(7))})"
         lines = [f"ctx = Context({time}, dts[t], m.step, rng, m)"]
-        lines += [f"{self._method(process, stage)}(m, ctx)" for process, stage in stages]
+        lines += [f"{method}(m, ctx)" for method in self.stages[name]]
         arrays = [key_of(at, self.fields) for at, field in self.fields.items() if field.shape]
         lines += [f"{key} = detach(m.{key}, m.{key}_slot)" for key in arrays]
         lines += [f"settle(m.{key}, m.{key}_slot, {key})" for key in arrays]

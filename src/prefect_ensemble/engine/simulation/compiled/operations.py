@@ -1,12 +1,10 @@
-"""What compiled code calls where Numba's own behaviour would differ from the interpreter's.
+"""What compiled code calls to use `ctx`, and the arrays in a member's record.
 
 An array attribute lives in the member's record. Assigning to it must not write there, as in
 `old = self.u; self.u = old + 1` that would change `old`. So until the step ends, a `slot` of two
 words refers to the new array: its address, and the owner of its memory.
 """
 
-import math
-import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -18,8 +16,6 @@ from numba.extending import overload, overload_method, register_jitable
 # Its annotations overlook that callers leave out the first argument.
 intrinsic: Callable[[Any], Any] = extending.intrinsic
 _RESIZED = "An array of a compiled model has a fixed shape, the same in every step and member"
-_TOO_LARGE = "A compiled model cannot hold an integer beyond 64 bits. Use a float"
-_BEYOND_INTEGERS = 2.0**63
 
 
 class Context(NamedTuple):
@@ -54,102 +50,6 @@ def _stop(ctx: Any, where: Any = True) -> Any:
 @overload_method(types.BaseNamedTuple, "timetuple")
 def _timetuple(date: Any) -> Any:
     return (lambda date: date) if date.instance_class is Date else None
-
-
-def power(base: Any, exponent: Any) -> Any:
-    return base**exponent
-
-
-def power_in_place(base: Any, exponent: Any) -> Any:
-    base **= exponent
-    return base
-
-
-@overload(power)
-def _power(base: Any, exponent: Any) -> Any:
-    return _power_of_numbers(base, exponent) or power
-
-
-@overload(power_in_place)
-def _power_in_place(base: Any, exponent: Any) -> Any:
-    return _power_of_numbers(base, exponent) or power_in_place
-
-
-def _power_of_numbers(base: Any, exponent: Any) -> Any:
-    def of_integers(base: Any, exponent: Any) -> Any:
-        if exponent < 0:
-            raise ValueError("A compiled model needs a float as the base of a negative power")
-        if abs(float(base)) ** exponent >= _BEYOND_INTEGERS:
-            raise OverflowError(_TOO_LARGE)
-        return base**exponent
-
-    def of_floats(base: Any, exponent: Any) -> Any:
-        if base == 0 and exponent < 0:
-            raise ZeroDivisionError("0.0 cannot be raised to a negative power")
-        return _c_pow(float(base), float(exponent))
-
-    if all(isinstance(each, types.Integer) for each in (base, exponent)):
-        return of_integers
-    are_real = all(isinstance(e, types.Integer) or e == types.float64 for e in (base, exponent))
-    return of_floats if are_real else None
-
-
-@intrinsic
-def _c_pow(typing: Any, base: Any, exponent: Any) -> Any:
-    """The C library's, as in Python. Multiplying out `x ** 3` would round differently."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType()] * 2)
-        function = builder.module.globals.get("pow") or ir.Function(builder.module, kind, "pow")
-        for attribute in ("nobuiltin", "readnone", "nounwind"):
-            function.attributes.add(attribute)
-        return builder.call(function, arguments)
-
-    return types.float64(types.float64, types.float64), generate
-
-
-def _checked(instruction: str) -> Any:
-    """An operation on integers that raises where Python's would outgrow 64 bits."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        outcome = getattr(builder, instruction)(*arguments)
-        with builder.if_then(builder.extract_value(outcome, 1), likely=False):
-            context.call_conv.return_user_exc(builder, OverflowError, (_TOO_LARGE,))
-        return builder.extract_value(outcome, 0)
-
-    return intrinsic(lambda typing, one, other: (types.int64(types.int64, types.int64), generate))
-
-
-@register_jitable
-def _shift_left(number: int, places: int) -> int:
-    if places < 0:
-        raise ValueError("negative shift count")
-    if number and (places > 63 or number << places >> places != number):
-        raise OverflowError(_TOO_LARGE)
-    return number and number << places
-
-
-CHECKED = {
-    operator.add: _checked("sadd_with_overflow"),
-    operator.sub: _checked("ssub_with_overflow"),
-    operator.mul: _checked("smul_with_overflow"),
-    operator.lshift: _shift_left,
-}
-ROUNDINGS = (int, round, math.floor, math.ceil, math.trunc)
-
-
-def roundable(value: Any) -> None:
-    """The argument of one of the `ROUNDINGS`, in compiled code only."""
-
-
-@overload(roundable)
-def _roundable(value: Any) -> Any:
-    def of_float(value: Any) -> Any:
-        if not abs(value) < _BEYOND_INTEGERS:
-            raise OverflowError(_TOO_LARGE)
-        return value
-
-    return of_float if isinstance(value, types.Float) else lambda value: value
 
 
 @intrinsic
@@ -196,7 +96,7 @@ def bind(storage: Any, slot: Any, value: Any) -> None:
     """`self.attribute = value`, in compiled code only."""
 
 
-@overload(bind)
+@overload(bind, strict=False)
 def _bind(storage: Any, slot: Any, value: Any) -> Any:
     def by_reference(storage: Any, slot: Any, value: Any) -> None:
         if value.shape != storage.shape:
@@ -210,8 +110,12 @@ def _bind(storage: Any, slot: Any, value: Any) -> Any:
 
     if not isinstance(value, types.Array) or value.ndim != storage.ndim:
         return lambda storage, slot, value: None  # refused once types are known, with its line
-    is_ready = value.mutable and value.layout == "C" and value.dtype == storage.dtype
-    return by_reference if is_ready else by_copy
+    return by_reference if is_kept_as_is(storage, value) else by_copy
+
+
+def is_kept_as_is(storage: Any, value: Any) -> bool:
+    """Whether an attribute can refer to an array of this type, and needs no copy of it."""
+    return bool(value.mutable and value.layout == "C" and value.dtype == storage.dtype)
 
 
 @register_jitable

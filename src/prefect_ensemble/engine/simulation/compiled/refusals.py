@@ -5,6 +5,7 @@ import re
 from types import FunctionType
 from typing import Any
 
+import numpy as np
 from numba import types
 
 _NUMBERS = {
@@ -45,6 +46,9 @@ def check_assignment(field: Any, value: Any, loc: Any) -> None:
             "as in 0.0 for 0.",
             loc,
         )
+    kept, stored = (np.dtype(str(types.unliteral(getattr(e, "dtype", e)))) for e in (field, value))
+    if not np.can_cast(stored, kept):
+        raise Refusal(f"It stores {stored} where {kept} is kept. Give both one type.", loc)
 
 
 def explain(error: Exception, function: FunctionType) -> str:

@@ -1,54 +1,61 @@
 """Compiling a process's unchanged methods, with the member's record in the place of `self`.
 
 No source is rewritten. One pass over Numba's own reading of the bytecode points each `self.name` at
-a field, a method or a constant. A second, once types are known, lets nothing be lost in silence: it
-refuses assignments that would cut a value down, and makes integers raise where they would wrap.
+a field, a method or a constant. A second, once types are known, applies Python's `semantics`. A
+third notes what the function does to arrays.
 """
 
+import contextlib
+import functools
 import inspect
-import operator
 import random
-from collections.abc import Callable
+from collections.abc import Sequence
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
-from prefect_ensemble._compat.numba import (
-    FunctionPass,
-    Pipeline,
-    build_definitions,
-    ir,
-    register_pass,
-)
+from prefect_ensemble._compat.numba import Pipeline, infer_types_again, ir, run_frontend
 from prefect_ensemble.engine.simulation.compiled import operations
-from prefect_ensemble.engine.simulation.compiled.refusals import (
-    Refusal,
-    check_assignment,
-    explain,
-)
-from prefect_ensemble.engine.simulation.records import Address, Fields, key_of
+from prefect_ensemble.engine.simulation.compiled.loop import Loop
+from prefect_ensemble.engine.simulation.compiled.refusals import Refusal, explain
+from prefect_ensemble.engine.simulation.compiled.semantics import guards, promotion, unbound
+from prefect_ensemble.engine.simulation.compiled.semantics.editor import Editor
+from prefect_ensemble.engine.simulation.compiled.semantics.program import Program
+from prefect_ensemble.engine.simulation.compiled.semantics.sharing import Outline, Sharing
+from prefect_ensemble.engine.simulation.records import Address, key_of
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.model.machine_code.sources import Sources, undecorated
 from prefect_ensemble.model.variables import Group
 
-_POWERS = {operator.pow: operations.power, operator.ipow: operations.power_in_place}
 _SELF, _SUPER = object(), object()
 
 
 class Translator:
     """Makes the compiled form of each function of one model."""
 
-    def __init__(self, spec: SimulationSpec, fields: Fields, sources: Sources) -> None:
-        self.spec, self.fields, self.sources = spec, fields, sources
+    def __init__(self, spec: SimulationSpec, loop: Loop, sources: Sources) -> None:
+        self.spec, self.fields, self.sources, self._loop = spec, loop.fields, sources, loop
         self.failures: list[str] = []
         """The innermost comes first, as a caller fails only after the function that it calls."""
+        self.names = {key_of(address, self.fields): address[1] for address in self.fields}
+        """The attribute in each field."""
+        self.scalars = {key for key in self.names if not loop.dtype[key].shape}
+        self.sharing = Sharing(self.names)
         self._compiled: dict[tuple[Any, ...], Any] = {}
+        self.functions = {name: self(*each) for name, each in loop.functions.items()}
+        """What the loop's text calls."""
 
-    def __call__(self, function: FunctionType, process: int = 0, own: int | None = None) -> Any:
-        """`own` is the number of the argument that is `self`, an instance of that process."""
-        key = (function, process, own)
+    def __call__(
+        self, function: FunctionType, process: int = 0, own: int | None = None, jitted: Any = None
+    ) -> Any:
+        """`own` is the number of the argument that is `self`, an instance of that process.
+
+        `jitted` is the user's own Numba function that the call comes from, if any.
+        """
+        jitted = self.sources.jitted.get(function, jitted)
+        key = (function, process, own, jitted)
         if key not in self._compiled:
             copy: Any = FunctionType(
                 function.__code__,
@@ -57,16 +64,57 @@ class Translator:
                 function.__defaults__,
                 function.__closure__,
             )
-            copy.__kwdefaults__, copy.scope = function.__kwdefaults__, _Scope(self, process, own)
+            copy.__kwdefaults__ = function.__kwdefaults__
+            copy.scope = _Scope(self, process, own, jitted)
             options: Any = {"boundscheck": True, "forceinline": True, "no_cpython_wrapper": True}
+            if jitted:
+                options["error_model"] = jitted.targetoptions.get("error_model", "python")
             self._compiled[key] = numba.njit(copy, pipeline_class=_Compiler, **options)
         return self._compiled[key]
+
+    @functools.cached_property
+    def program(self) -> Program:
+        editors: dict[Any, Editor] = {}
+        read = 0
+        while read < len(self._compiled):  # reading one function adds those that it calls
+            function, read = list(self._compiled.values())[read].py_func, read + 1
+            with contextlib.suppress(Exception):  # compiling it reports the fault
+                editor = Editor(run_frontend(function, inline_closures=True))
+                _Rewriter(editor, function).run()
+                editors[function] = editor
+        return Program(editors, self._given(), self._stages()["initialize"])
+
+    def check_sharing(self, record: Any, context: Any) -> None:
+        """Compile the stages for arguments of these types, and see that they share no arrays."""
+        for name in (name for names in self._loop.stages.values() for name in names):
+            self.functions[name].compile((record, context))
+        try:
+            self.sharing.check(self._stages(), (self._loop.keys[n] for n in self._loop.forced))
+        except Refusal as refusal:
+            self.failures.append(explain(refusal, refusal.loc.function))
+            raise
+
+    def _stages(self) -> dict[str, Sequence[Any]]:
+        stages = self._loop.stages.items()
+        return {stage: [self.functions[each].py_func for each in names] for stage, names in stages}
+
+    def _given(self) -> dict[str, Any]:
+        """The fields that hold a value before `initialize`, with their classes' defaults."""
+        spec, given = self.spec, {}
+        set_by_study = {spec.addresses[name] for name in (*spec.model.parameters, *spec.inputs)}
+        for address in self.fields:
+            default = getattr(spec.classes[address[0]], address[1], None)
+            if address in set_by_study or isinstance(default, int | float | complex | np.ndarray):
+                given[key_of(address, self.fields)] = default
+        return given
 
 
 class _Scope(NamedTuple):
     translator: Translator
     process: int
     own: int | None
+    jitted: Any
+    """Numba runs such a function in the plain model too, so it keeps Numba's ways."""
 
 
 class _Known(NamedTuple):
@@ -77,25 +125,26 @@ class _Known(NamedTuple):
 
 
 class _Rewriter:
-    def __init__(self, function_ir: Any, function: Any) -> None:
-        self._ir, self._function = function_ir, function
-        self._translator, self._process, self._own = function.scope
+    def __init__(self, editor: Editor, function: Any) -> None:
+        self._editor, self._function = editor, function
+        self._call, self._named = editor.call, editor.emit
+        self._translator, self._process, self._own, self._jitted = function.scope
         self._spec, self._fields = self._translator.spec, self._translator.fields
         self._class = self._spec.classes[self._process]
-        self._definitions = build_definitions(function_ir.blocks)
+
+    @property
+    def _loc(self) -> Any:
+        return self._editor.loc
 
     def run(self) -> None:
-        for block in self._ir.blocks.values():
-            self._scope, statements, block.body = block.scope, block.body, []
-            self._body = block.body
-            for statement in statements:
-                self._loc = statement.loc
-                if isinstance(statement, ir.Assign):
-                    statement = ir.Assign(self._value(statement.value), statement.target, self._loc)
-                elif isinstance(statement, ir.SetAttr) and self._meaning(statement.target) is _SELF:
-                    statement = self._store(statement.attr, statement.value)
-                block.body.append(statement)
-        self._ir._definitions = build_definitions(self._ir.blocks)
+        self._editor.rewrite(self._statement)
+
+    def _statement(self, statement: Any) -> Any:
+        if isinstance(statement, ir.Assign):
+            return ir.Assign(self._value(statement.value), statement.target, self._loc)
+        if isinstance(statement, ir.SetAttr) and self._meaning(statement.target) is _SELF:
+            return self._store(statement.attr, statement.value)
+        return statement
 
     def _value(self, value: Any) -> Any:
         meaning, operation = self._meaning(value), getattr(value, "op", None)
@@ -105,8 +154,6 @@ class _Rewriter:
             return self._constant(meaning, value)
         if operation == "getattr" and self._meaning(value.value) is _SELF:
             return self._load_own(value.attr)
-        if operation in ("binop", "inplace_binop") and value.fn in _POWERS:
-            return self._call(_POWERS[value.fn], value.lhs, value.rhs)
         return self._redirected(value) if operation == "call" else value
 
     def _redirected(self, call: Any) -> Any:
@@ -115,15 +162,13 @@ class _Rewriter:
             arguments = [self._self(), *call.args] if callee.takes_self else call.args
             meanings = [_SELF] * callee.takes_self + meanings
             own = next((n for n, each in enumerate(meanings) if each is _SELF), None)
-            function = self._global(self._translator(callee.value, self._process, own))
+            translated = self._translator(callee.value, self._process, own, self._jitted)
+            function = self._editor.as_variable(translated)
             return ir.Expr.call(function, arguments, call.kws, self._loc, vararg=call.vararg)
         called: Any = callee.value if isinstance(callee, _Known) else None
         # Numba would answer hasattr(self, ...) and its kin for the record, with other names in it.
         if isinstance(called, BuiltinFunctionType) and any(each is _SELF for each in meanings):
             raise Refusal("self can be passed only to your own functions.", self._loc)
-        has_one_argument = len(call.args) == 1 and not (call.kws or call.vararg)
-        if has_one_argument and any(called is each for each in operations.ROUNDINGS):
-            return self._call(called, self._named(self._call(operations.roundable, *call.args)))
         return call
 
     def _constant(self, known: _Known, original: Any) -> Any:
@@ -131,7 +176,7 @@ class _Rewriter:
         if isinstance(getattr(value, "__self__", None), np.random.RandomState | random.Random):
             raise Refusal("A global generator has no seed there. Draw from ctx.rng.", self._loc)
         if self._is_translated(known):
-            return ir.Global("function", self._translator(value), self._loc)
+            return ir.Global("function", self._translator(value, jitted=self._jitted), self._loc)
         owner = self._meaning(original.value) if isinstance(original, ir.Expr) else None
         is_of_process = isinstance(owner, _Known) and hasattr(owner.value, "_variables")
         if owner is _SELF or owner is _SUPER or is_of_process:
@@ -147,8 +192,7 @@ class _Rewriter:
     def _meaning(self, value: Any) -> Any:
         """_SELF, _SUPER, a _Known, or None for what only running can tell."""
         if isinstance(value, ir.Var):
-            roots = self._roots(value, set())
-            return self._meaning(roots[0]) if len(roots) == 1 else None
+            return self._meaning(self._editor.definition(value))
         if isinstance(value, ir.Arg):
             return _SELF if value.index == self._own else None
         if isinstance(value, ir.Global | ir.FreeVar):
@@ -179,17 +223,6 @@ class _Rewriter:
             return _Known(undecorated(found), takes_self=isinstance(found, FunctionType))
         return None
 
-    def _roots(self, variable: Any, passed: set[str]) -> list[Any]:
-        """What a variable may stand for, through any number of copies."""
-        if variable.name in passed:
-            return []
-        passed.add(variable.name)
-        return [
-            root
-            for each in self._definitions.get(variable.name, ())
-            for root in (self._roots(each, passed) if isinstance(each, ir.Var) else [each])
-        ]
-
     def _load_own(self, name: str) -> Any:
         for reader, attribute, sources in self._spec.links:
             if (reader, attribute) == (self._process, name):
@@ -214,7 +247,7 @@ class _Rewriter:
         if not self._fields[self._process, name].shape:
             return ir.SetAttr(self._self(), key, value, self._loc)
         call = self._call(operations.bind, *self._array(key), value)
-        return ir.Assign(call, self._scope.make_temp(self._loc), self._loc)
+        return ir.Assign(call, self._editor.temporary(), self._loc)
 
     def _key(self, address: Address) -> str:
         if address not in self._fields:
@@ -230,68 +263,37 @@ class _Rewriter:
         return [self._named(ir.Expr.getattr(self._self(), name, self._loc)) for name in names]
 
     def _self(self) -> Any:
-        return self._scope.get_or_define(self._ir.arg_names[self._own], self._loc)
-
-    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return ir.Expr.call(self._global(function), list(arguments), (), self._loc)
-
-    def _global(self, value: Any) -> Any:
-        return self._named(ir.Global("function", value, self._loc))
-
-    def _named(self, value: Any) -> Any:
-        variable = self._scope.redefine("$translated", self._loc)
-        self._body.append(ir.Assign(value, variable, self._loc))
-        return variable
-
-
-@register_pass(mutates_CFG=False, analysis_only=False)
-class _PointAtRecord(FunctionPass):
-    _name = "prefect_ensemble_point_at_record"
-
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-
-    def run_pass(self, state: Any) -> bool:
-        _Rewriter(state.func_ir, state.func_id.func).run()
-        return True
-
-
-@register_pass(mutates_CFG=False, analysis_only=False)
-class _GuardValues(FunctionPass):
-    _name = "prefect_ensemble_guard_values"
-
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-
-    def run_pass(self, state: Any) -> bool:
-        kind_of = state.typemap
-        for block in state.func_ir.blocks.values():
-            for store in block.find_insts(ir.SetAttr):
-                if isinstance(record := kind_of[store.target.name], numba.types.Record):
-                    check_assignment(
-                        record.typeof(store.attr), kind_of[store.value.name], store.loc
-                    )
-            for call in block.find_exprs("call"):
-                if getattr(kind_of[call.func.name], "typing_key", None) is operations.bind:
-                    storage, _, value = (kind_of[each.name] for each in call.args)
-                    check_assignment(storage, value, call.loc)
-            for expression in block.find_exprs():
-                if expression.op in ("binop", "inplace_binop"):
-                    _guard_overflow(expression, state.calltypes[expression])
-        return True
-
-
-def _guard_overflow(expression: Any, signature: Any) -> None:
-    """Only now, as it would slow compiling down to make a call of every sum of floats."""
-    key = "fn" if expression.op == "binop" else "immutable_fn"
-    checked = operations.CHECKED.get(getattr(expression, key))
-    if checked and signature.return_type == numba.int64:
-        setattr(expression, key, checked)
-        expression.static_lhs = expression.static_rhs = ir.UNDEFINED
+        return self._editor.variable(self._editor.ir.arg_names[self._own])
 
 
 class _Compiler(Pipeline):
-    before_typing, after_typing = _PointAtRecord, _GuardValues
+    def before_typing(self, state: Any) -> None:
+        editor, function = Editor(state.func_ir), state.func_id.func
+        _Rewriter(editor, function).run()
+        if not function.scope.jitted:
+            unbound.guard_locals(editor)
+
+    def after_typing(self, state: Any) -> None:
+        function, editor = state.func_id.func, Editor(state.func_ir, state.typemap)
+        if function.scope.jitted:
+            if editor.rewrite(functools.partial(guards.guard_index, editor)):
+                infer_types_again(state)
+            return
+        translator = function.scope.translator
+        origins = translator.program.trace(function, editor)
+        conversions = promotion.Promotion(origins)
+        while conversions.convert_next(editor):
+            editor.typemap = infer_types_again(state)
+        guards.check_stores(editor)
+        promotion.refuse_widening(editor, translator.program.loaded, state.return_type)
+        doubtful = {key: translator.names[key] for key in translator.program.doubtful}
+        if editor.rewrite(guards.Guards(editor, origins, doubtful).guard):
+            infer_types_again(state)
+        guards.guard_overflow(state.func_ir, state.calltypes)
+
+    def before_lowering(self, state: Any) -> None:
+        outline = Outline(Editor(state.func_ir, state.typemap))
+        state.func_id.func.scope.translator.sharing.add(outline)
 
     def compile_extra(self, function: Any) -> Any:
         try:

@@ -1,0 +1,146 @@
+"""Random models, made of the constructs for which Numba's own behaviour differs from Python's.
+
+A construct is a few statements that leave a number in `out`, or change `self.u`. Its holes are
+filled at random. Each member runs one construct, at a later step than set-up tries.
+"""
+
+import re
+
+HOLES = {
+    "python": ["self.x", "self.x * 0.5", "1.0 - self.x", "float(a[1])", "halved(self.x)"],
+    "numpy": ["a[1]", "self.u[0] * self.x", "np.float64(self.x)", "halved_again(a[1])"],
+    "whole": ["self.n", "self.n + 1", "2 - self.n", "self.n * 3"],
+    "update": ["+=", "-=", "*="],
+    "operator": ["+", "-", "*"],
+    "comparison": ["<", "<=", "==", ">"],
+    "short": ["np.uint8", "np.int8", "np.int16", "np.uint16"],
+}
+HOLES["real"] = HOLES["python"] + HOLES["numpy"]
+
+OF_NUMBERS = [
+    "out = max(0.0, math.sqrt({python}))",
+    "out = max(0.0, math.log({python}))",
+    "out = min(1.0, math.exp(900 * ({python})))",
+    "out = max(0.0, math.pow({python}, 0.5))",
+    "out = min(1.0, ({python}) ** 900)",
+    "out = round({python}, {whole})",
+    "out = round(self.x, 1) + round(self.x * 1000, -2)",
+    "out = int(round(({python}) * 10))",
+    "out = ({whole}) * 1000 >> 20 * self.n",
+    "out = (self.x > 0) + (self.n > 0) + ~(self.x > 1)",
+    "if self.x > 1:\n    melt = 2.0\nelif self.n > 0:\n    melt = 1.0\nout = melt",
+    "for last in range({whole}):\n    pass\nout = last",
+    "out = self.sometimes + 1",
+    "out = 2.0 if self.is_sometimes else 1.0",
+    "out = ctx.rng.normal(1.0, {python})",
+]
+OF_ARRAYS = [
+    "self.u[1:] {update} self.u[:-1]",
+    "self.u {update} self.u[::-1]",
+    "grid {update} grid.T\nself.u = grid.ravel()",
+    "grid {update} grid[0]\nself.u = grid.ravel()",
+    "np.add(self.u[:-1], self.u[1:], self.u[1:])",
+    "self.u[: {whole}] += a[:2]",
+    "self.u.flat[{whole}] += 1.0",
+    "out = grid.T.flat[-3] + grid.flat[{whole}]",
+    "out = self.u[a[: {whole}] > 0].sum()",
+    "grid[:, a[: {whole}] > 0] = 7.0\nself.u = grid.ravel()",
+    "out = np.median(a)",
+    "self.u = np.clip(self.u, {real}, 3.0)",
+    "out = self.some_array[1]",
+    "out = round({numpy}, 1)",
+    "out = max(0.0, ({numpy}) ** 0.5) + min(1.0, ({numpy}) ** 900)",
+    "out = max(-9.0, math.acos({real}))",
+    "counts = np.zeros(2, np.int64)\ncounts[0] = {real}\nout = counts[0]",
+    "counts = np.zeros(2, {short})\ncounts[:] = ({whole}) * 50\nout = float(counts[0])",
+    "counts = np.zeros(2, np.uint8)\ncounts[0] = np.int64({whole}) * 50\nout = float(counts[0])",
+    "out = (np.arange(1, 3) ** ({whole})).sum()",
+]
+OF_NARROW_TYPES = [
+    "self.u = (single {operator} ({python})).astype(np.float64)",
+    "self.u = (single * ({numpy})).astype(np.float64)",
+    "out = float(single[1] * 0.1 {operator} ({python}))",
+    "single *= {python}\nself.u = single.astype(np.float64)",
+    "out = (single {comparison} self.x).sum() + 10 * int(single[1] == self.x)",
+    "self.u = np.where(single > 1, single, 0.1).astype(np.float64)",
+    "self.u = np.maximum(single, {python}).astype(np.float64)",
+    "out = math.exp(single[0])",
+    "out = round(float(np.full(300_000, 288.15, np.float32).mean()), 2)",
+    "cells = np.full(4, 100, {short})\nself.u = (cells {operator} cells * 2) / 2",
+    "cells = np.full(4, 100, {short})\nout = float(cells[0] {operator} ({whole}) * 30)",
+    "cells = np.full(4, 200, np.uint8)\nout = float(sum(cells)) + float(-cells[0])",
+    "self.u = ((a > 0) + (a > 1)) * 1.0",
+    "out = int((a[0] > 0) + (a[1] > 0)) + int(~(a[1] > 0))",
+    "out = (a > 0).sum() + ((a > 0) & ~(a > 1)).sum() + (a[1] > 0) * self.n",
+]
+DRAWS = [
+    f"out = ctx.rng.{each}"
+    for each in (
+        *("binomial(10, {real})", "binomial(self.n + 0.5, p=0.3)", "poisson({real})"),
+        *("gamma(2.0, scale={real})", "exponential({real}, 2)[1]", "uniform(0.2, {real})"),
+        *(
+            "beta(0.1 * ({whole}), 0.5)",
+            "beta(self.given / 1000, 0.001, size=3).sum()",
+            "geometric({real})",
+        ),
+        *("lognormal(sigma={real})", "negative_binomial(3, {real})", "weibull({real})"),
+        "triangular(0.0, {real}, 1.0)",
+    )
+]
+
+VALUES = [(0.15, 1), (2.675, 2), (-1.5, -1), (0.0, 0), (0.25, 4), (0.5, 9)]
+"""Pairs of `given` and `n`. With the last, `x` is NaN."""
+
+_MODEL = """
+import math
+import numpy as np
+from prefect_ensemble import Process, param, state
+
+def halved(value):
+    return value / 2
+
+def halved_again(value):
+    return value / 2
+
+class Plain(Process):
+    construct: int = param()
+    given: float = param()
+    n: int = param()
+    out: float = state()
+    u: np.ndarray = state(dims="cell")
+
+    def initialize(self, ctx):
+        self.out, self.u = 0.0, np.arange(1.0, 5.0)
+        self.x = math.nan if self.n == 9 else self.given
+        if self.n > 0:
+            self.sometimes, self.is_sometimes, self.some_array = self.n, False, self.u + 1
+
+    def step(self, ctx):
+        if ctx.step < 4:
+            return
+{choices}
+{methods}
+
+class Compiled(Plain):
+    compiled = True
+"""
+_LOCALS = {
+    "a": "np.array([0.5, self.x, 3.0, 2.0])",
+    "grid": "self.u.copy().reshape(2, 2)",
+    "single": "a.astype(np.float32)",
+}
+
+
+def filled(construct, rng):
+    return re.sub(r"{(\w+)}", lambda hole: rng.choice(HOLES[hole[1]]), construct)
+
+
+def model_text(bodies):
+    choices, methods = [], []
+    for number, body in enumerate(bodies):
+        for name, value in reversed(_LOCALS.items()):
+            body = f"{name} = {value}\n{body}" if re.search(rf"\b{name}\b", body) else body
+        lines = ["out = 0", *body.splitlines(), "self.out = out"]
+        choices.append(f"        if self.construct == {number}:\n            self.m{number}(ctx)")
+        methods.append("\n        ".join([f"    def m{number}(self, ctx):", *lines]))
+    return _MODEL.format(choices="\n".join(choices), methods="\n".join(methods))
