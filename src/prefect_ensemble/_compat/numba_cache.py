@@ -58,7 +58,9 @@ def key_caches(caching: ModuleType, key_of: Callable[[FunctionType], str]) -> No
 
 def load_again(dispatcher: Any) -> None:
     """Do as `recompile` does, but leave the cache to serve what it has."""
-    signatures, could_compile = list(dispatcher.overloads), dispatcher._can_compile
+    could_compile = dispatcher._can_compile
+    # Signatures that the user has declared may name the type of the result too.
+    signatures = dispatcher.signatures if could_compile else dispatcher.nopython_signatures
     dispatcher._make_finalizer()()
     dispatcher._reset_overloads()
     dispatcher._can_compile = True

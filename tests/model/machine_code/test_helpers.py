@@ -62,7 +62,8 @@ def test_cached_helpers_follow_the_constants_and_functions_of_other_modules(tmp_
     write(tmp_path, helpers_py=HELPERS, lake_py=MODEL, run_py=script)
     assert level(0.5, 1.0) == 8 * 0.5 + 1
     assert level(0.25, 30.0) == 8 * 0.25 + 30
-    assert len(before := kept()) == 2
+    before = kept()
+    assert len({path.name.rsplit(".", 2)[0] for path in before}) == 2  # the old keys are gone
     assert level(0.25, 30.0) == 8 * 0.25 + 30
     assert kept() == before
 

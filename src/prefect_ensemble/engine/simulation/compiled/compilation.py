@@ -3,12 +3,10 @@
 import time
 from dataclasses import dataclass
 
-import numpy as np
-
 from prefect_ensemble.engine.simulation.cohort import Cohort
 from prefect_ensemble.engine.simulation.compiled.simulation import CompiledSimulation, kernel_for
 from prefect_ensemble.engine.simulation.compiled.trial import STEPS, Trial
-from prefect_ensemble.engine.simulation.records import CompileError, Fields
+from prefect_ensemble.engine.simulation.records import Fields
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.model.failures import user_traceback
@@ -63,18 +61,17 @@ def _compile(spec: SimulationSpec, member: Members) -> Compilation:
     spec.record_fields = trial.fields
     size = kernel_for(Cohort(spec, member)).loop.dtype.itemsize
     piece = min(max(_PIECE_BYTES // size, 1), _LARGEST_PIECE)
-    simulation, seconds = _first_steps(Cohort(spec, member))
-    _refuse_lost_aliases(trial, simulation)
+    seconds = _estimate_seconds(Cohort(spec, member))
     # Enough members to outweigh the cost of a call.
     copies = 1
     while copies < piece and seconds < _MEASURING_SECONDS * max(spec.clock.steps, 1):
         copies = min(16 * copies, piece)
-        seconds = _first_steps(Cohort(spec, member.take([0] * copies)))[1]
+        seconds = _estimate_seconds(Cohort(spec, member.take([0] * copies)))
     return Compilation(trial.fields, seconds / copies + _STORING_SECONDS, size, piece)
 
 
-def _first_steps(cohort: Cohort) -> tuple[CompiledSimulation, float]:
-    """And how long the whole clock would take, going by the quickest of them."""
+def _estimate_seconds(cohort: Cohort) -> float:
+    """How long the whole clock would take, going by the quickest of its first steps."""
     simulation, steps = CompiledSimulation(cohort, range(len(cohort.members))), []
     started = time.perf_counter()
     simulation.initialize()
@@ -82,16 +79,4 @@ def _first_steps(cohort: Cohort) -> tuple[CompiledSimulation, float]:
     while simulation.step < min(STEPS, cohort.spec.clock.steps) and simulation.ctx._stop is None:
         simulation.advance(simulation.step + 1, [])
         steps.append(simulation.call_seconds)
-    return simulation, seconds + min(steps, default=0) * cohort.spec.clock.steps
-
-
-def _refuse_lost_aliases(trial: Trial, simulation: CompiledSimulation) -> None:
-    """Two names for one array are harmless, unless it is changed through one of them."""
-    for address, expected in trial.last.items():
-        for names in (pair for pair in trial.aliases if address[1] in pair):
-            floor = 1e-6 * np.abs(expected[np.isfinite(expected)]).max(initial=0)
-            if not np.allclose(simulation.field(address)[0], expected, 1e-6, floor, equal_nan=True):
-                raise CompileError(
-                    f"The model cannot be compiled. '{names[0]}' and '{names[1]}' share memory, "
-                    "which in a compiled model they cannot. Keep only one of them, or make a copy."
-                )
+    return seconds + min(steps, default=0) * cohort.spec.clock.steps

@@ -1,6 +1,5 @@
 """A few interpreted steps of one member, which show the type and shape of every attribute."""
 
-import itertools
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,6 @@ class Trial:
     def __init__(self, cohort: Cohort) -> None:
         spec = self._spec = cohort.spec
         self.fields: dict[Address, Field] = {}
-        self.aliases: list[tuple[str, str]] = []
-        """Attributes that were seen to share memory, which in a record they cannot."""
-        self.last: dict[Address, Any] = {}
-        """The values before `finalize`."""
         for name in (n for n, each in cohort.members.columns.items() if each.dtype.hasobject):
             raise CompileError(f"In a compiled model '{name}' cannot be both text and numbers.")
         self._simulation = simulation = PlainSimulation(cohort, [0])
@@ -33,7 +28,6 @@ class Trial:
             while not simulation.has_reached(min(STEPS, spec.clock.steps)):
                 simulation.run_to(simulation.step + 1)
                 self._look()
-            self.last = {at: np.array(v) for at, v in self._attributes() if at in self.fields}
             for name in spec.outputs.sources:
                 if spec.model.variables[name].compute:
                     self._note(spec.addresses[name], simulation.reader(name)())
@@ -50,10 +44,6 @@ class Trial:
     def _look(self) -> None:
         for address, value in self._attributes():
             self._note(address, value)
-        arrays = [(at[1], each) for at, each in self._attributes() if isinstance(each, np.ndarray)]
-        for (first, one), (second, other) in itertools.combinations(arrays, 2):
-            if np.may_share_memory(one, other):
-                self.aliases.append((first, second))
 
     def _note(self, address: Address, value: Any) -> None:
         variable = self._spec.classes[address[0]]._variables.get(address[1])

@@ -52,6 +52,7 @@ def refusal_of(folder, late, always="self.x += self.level"):
         ("self.level = self.single[0]", "float32 is kept where one of type float64"),
         ("self.x = max(self.cells[0], 0) * 300", "uint8 is kept where one of type int64"),
         ("self.single = self.u + 1", "stores float64 where float32 is kept"),
+        ("self.u = np.arange(3); self.u[0] = 0.5", "Start with the wider type"),
         ("self.x = float(np.sqrt(self.cells[0]))", "in float16"),
         ("self.x = (self.u[0] > 0) - (self.u[1] > 0)", "NumPy refuses this"),
         ("self.x = np.argsort(self.u)[0]", "equal values in different orders"),

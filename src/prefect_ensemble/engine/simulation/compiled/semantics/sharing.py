@@ -48,6 +48,8 @@ _OUTPUT_POSITIONS = {"dot": 2, "round": 2, "around": 2, "outer": 2, "clip": 3}
 _FIELD = "."
 _STALE = "!"
 """Linked to each name that has missed a change."""
+_WIDENED = "~"
+"""Linked to each array that a field holds in a wider type than the interpreter does."""
 
 
 class Place(NamedTuple):
@@ -72,7 +74,7 @@ Links = frozenset[Link]
 
 
 class Effect(NamedTuple):
-    """What a statement does to arrays: read, write, bind, call or drop."""
+    """What a statement does to arrays: read, write, bind, widen, call or drop."""
 
     action: str
     name: str = ""
@@ -147,9 +149,10 @@ class Outline:
             storage, _, value = operands
             is_copy = not operations.is_kept_as_is(editor.kind(storage), editor.kind(value))
             field = _FIELD + editor.definition(storage).attr
-            yield Effect(
-                "bind", field, [value.name], is_copy, Place(self.function, target.loc.line)
-            )
+            place = Place(self.function, target.loc.line, (field,))
+            yield Effect("bind", field, [value.name], is_copy, place)
+            if editor.kind(storage).dtype != editor.kind(value).dtype:
+                yield Effect("widen", field, place=place)
         elif callee := translated(call):
             yield from self._enter(target, callee, call, used)
         elif call.is_method and isinstance(editor.kind(call.operands[0]), types.List):
@@ -229,7 +232,8 @@ class Sharing:
             links = self._run(method, links, ())
         links = frozenset(each for each in links if each.name[0] == _FIELD)
         self._refuse_stale(links)
-        return frozenset(each._replace(is_lost=True) for each in links if each.other[0] == _FIELD)
+        lasting = (each for each in links if each.other[0] in (_FIELD, _WIDENED))
+        return frozenset(each._replace(is_lost=True) for each in lasting)
 
     def _run(self, function: Any, links: Links, callers: tuple[Any, ...]) -> Links:
         """The links after a call. A local's name starts with its depth among the calls."""
@@ -267,7 +271,15 @@ class Sharing:
         if effect.action == "read":
             self._refuse_stale(each for each in links if each.name == name)
             return links
+        if effect.action == "widen":
+            return links | {Link(name, _WIDENED, is_lost=True, place=effect.place)}
         if effect.action == "write":
+            for link in (each for each in links if each[:2] == (name, _WIDENED)):
+                raise Refusal(
+                    "This array is changed in place, and its attribute later holds one of a wider "
+                    "type. Start with the wider type, as in np.arange(3.0) for np.arange(3).",
+                    link.place,
+                )
             lost = (each for each in links if each.other == name and each.is_lost)
             return links | {each._replace(other=_STALE) for each in lost}
         return _bound(links, name, set(map(full, effect.sources)), effect)
@@ -296,7 +308,7 @@ def _bound(links: Links, name: str, sources: set[str], effect: Effect) -> Links:
                 place = effect.place._replace(fields=fields)
             is_lost = link.is_lost or effect.is_copy
             new.add(Link(name, link.other, is_lost, place))
-            if link.other != _STALE:
+            if link.other not in (_STALE, _WIDENED):
                 new.add(Link(link.other, name, is_lost, place))
     return _without(links, {name}) | new
 
