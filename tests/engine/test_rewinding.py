@@ -7,7 +7,7 @@ import xarray as xr
 from prefect_ensemble import InputError, Process, Study, param, simulate, state
 from prefect_ensemble.store.catalog import find_catalog
 from prefect_ensemble.store.checkpoints import CheckpointIndex
-from prefect_ensemble.store.reader import OutputReader, read_reach
+from prefect_ensemble.store.reader import OutputReader, read_member_progress
 from prefect_ensemble.store.verify import find_faults
 from tests.engine.faults import Crash, dying
 from tests.support import assert_same_members, calls, copy_of, in_memory, results, run
@@ -120,7 +120,7 @@ def test_a_store_that_started_from_a_rewound_one_is_not_served(tmp_path):
 
 def water_of(place):
     catalog = find_catalog(place)
-    return OutputReader(place, catalog, "water").floats(read_reach(place, catalog))
+    return OutputReader(place, catalog, "water").floats(read_member_progress(place, catalog))
 
 
 @pytest.mark.parametrize(

@@ -142,7 +142,7 @@ def test_a_run_uses_its_blocks_and_shows_no_secret(api, minio, tmp_path):  # noq
     assert summary.store == f"s3://{BUCKET}/{name}/results/walk.zarr"
     with block.credentials():
         results = open_results(summary.store).load()
-        out = locate(f"s3://{BUCKET}/{name}/out")
+        out = locate(f"s3://{BUCKET}/{name}/out/{file.stem}")
         files = {key.rpartition("/")[2]: out.get(key) for key in out.volume.sizes(out.name)}
     assert sorted(files) == ["by-time.csv", "members.csv"]
     assert len(files["by-time.csv"].splitlines()) == 1 + 2 * 5

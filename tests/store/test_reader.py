@@ -7,7 +7,7 @@ from prefect_ensemble import Study, open_results, simulate
 from prefect_ensemble.store.arrays import DamagedChunkError
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.place import locate
-from prefect_ensemble.store.reader import OutputReader, read_reach
+from prefect_ensemble.store.reader import OutputReader, read_member_progress
 from tests.integration.models import Shapes
 
 
@@ -28,7 +28,7 @@ def test_scattered_picks_equal_what_zarr_reads(store, name):
     place, members, snapshots = locate(store), np.array([0, 1, 3, 4]), np.array([1, 2, 3, 5, 6])
     catalog = read_catalog(place)
     output = OutputReader(place, catalog, name)
-    values = output.floats(read_reach(place, catalog, members), snapshots)
+    values = output.floats(read_member_progress(place, catalog, members), snapshots)
     np.testing.assert_array_equal(values, open_results(store)[name][members, snapshots])
     assert np.isnan(values[0, 2:]).all() and not np.isnan(values[1].reshape(5, -1)[:, 0]).any()
 
@@ -36,7 +36,7 @@ def test_scattered_picks_equal_what_zarr_reads(store, name):
 def test_a_lost_chunk_is_a_fault_only_if_it_holds_results(store):
     place = locate(store)
     catalog = read_catalog(place)
-    output, reach = OutputReader(place, catalog, "height"), read_reach(place, catalog)
+    output, reach = OutputReader(place, catalog, "height"), read_member_progress(place, catalog)
     (store / output.array.key([0, 1])).unlink()
     np.testing.assert_array_equal(output.floats(reach[:1]), [[0, 1, 2, *[np.nan] * 4]])
     with pytest.raises(DamagedChunkError, match="verify --repair"):

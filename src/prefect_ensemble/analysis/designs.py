@@ -89,14 +89,16 @@ def with_replicates(cases: Columns, replicates: int) -> Members:
     return Members(columns | {"replicate": np.tile(np.arange(replicates), count)})
 
 
-def provide(setup: Setup, members: Members, runner: AnalysisRunner, *, insist: bool) -> Positions:
-    """Where these members of a study are in its store, once they have run or failed.
+def ensure_members(
+    setup: Setup, members: Members, runner: AnalysisRunner, *, retry_failed: bool
+) -> Positions:
+    """Run these members of a study, and give their positions in its store.
 
-    Unless we `insist`, a store that has them is not touched, and failed ones are not tried again.
+    A store that has them all is not touched, unless failed ones are to be tried again.
     A store in use is waited for: an analysis that has begun can no longer be refused.
     """
     is_current = runner.confirm(setup)
-    positions = _settled(setup, members) if is_current and not insist else None
+    positions = _settled(setup, members) if is_current and not retry_failed else None
     if positions is None:
         summary = runner.run(setup)
         positions = _settled(setup, members)

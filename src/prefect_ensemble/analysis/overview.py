@@ -19,7 +19,7 @@ from prefect_ensemble.io.wording import spell_value, with_units
 from prefect_ensemble.store.arrays import runs_by_chunk
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.reader import MemberProgress, OutputReader, read_reach
+from prefect_ensemble.store.reader import MemberProgress, OutputReader, read_member_progress
 from prefect_ensemble.study.observations.matched import Floats, Positions
 
 BAND = (0.5, 0.05, 0.95)
@@ -130,7 +130,7 @@ class Overview:
         """With `until`, all that comes after that step is left out."""
         self.place, self.catalog, self.until = place, read_catalog(place), until
         self.by = [name for name in by if name in self.catalog.columns]
-        self.progress = read_reach(place, self.catalog, members)
+        self.progress = read_member_progress(place, self.catalog, members)
         groups = scenarios(place, self.catalog, members, self.by)
         self.scenarios = {key: self.progress[rows] for key, rows in groups.items()}
         self.names = dict(zip(groups, scenario_names(self.by, groups), strict=True))

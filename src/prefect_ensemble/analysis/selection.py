@@ -12,7 +12,7 @@ from prefect_ensemble.io.wording import spell_value
 from prefect_ensemble.model.values import distinct
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.reader import Mask, MemberProgress, read_reach
+from prefect_ensemble.store.reader import Mask, MemberProgress, read_member_progress
 from prefect_ensemble.store.status import STATUS_NAMES, read_status
 from prefect_ensemble.study.members import Draws, Members
 from prefect_ensemble.study.observations.matched import Positions
@@ -47,7 +47,7 @@ def choose_members(
     rows = np.flatnonzero(wanted)
     if not len(rows):
         raise InputError("No member meets the selection. Widen it.")
-    return read_reach(place, catalog, rows, status[rows])
+    return read_member_progress(place, catalog, rows, status[rows])
 
 
 def read_column(place: Place, catalog: Catalog, name: str) -> NDArray[Any]:

@@ -100,7 +100,7 @@ def _of_study(study: Study) -> list[Any]:
     setup = Setup(study, None if study.store else in_memory())
     catalog = decide(setup).after
     watched = catalog.watched and catalog.watched.model_dump(
-        exclude={"folder", "written", "machine"}
+        exclude={"folder", "written", "machine", "suspected"}
     )
     searches = [
         each and (each.describe_ranges(), each.model_dump(exclude={"ranges"}))

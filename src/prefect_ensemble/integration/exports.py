@@ -75,8 +75,9 @@ class RunExport:
             return
         with scratch_folder("ensemble-export-") as scratch:
             write(scratch / name)
-            with Lease(locate(f"{self.root}/{folder}"), wait=True) as writer:
-                writer.put(name, (scratch / name).read_bytes())
+            study, _, run = folder.partition("/")  # a lock stays in a bucket, so runs share one
+            with Lease(locate(f"{self.root}/{study}"), wait=True) as writer:
+                writer.put(f"{run}/{name}", (scratch / name).read_bytes())
 
     def link(self, folder: str, name: str) -> str | None:
         """Give a file's web address, if it has one. A browser follows no link to a path."""

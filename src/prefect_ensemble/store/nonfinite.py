@@ -15,7 +15,7 @@ from prefect_ensemble.io.ranges import parse_ranges, spell_ranges
 from prefect_ensemble.store.arrays import DamagedChunkError
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.reader import Mask, MemberProgress, OutputReader, read_reach
+from prefect_ensemble.store.reader import Mask, MemberProgress, OutputReader, read_member_progress
 
 _NEVER = np.iinfo(np.intp).max
 
@@ -59,7 +59,7 @@ def find_nonfinite(
     known = recorded(catalog) if known is None else known
     found = np.zeros(catalog.members, bool) if known is None else known.copy()
     for block in catalog.blocks if known is None else doubtful:
-        reach = read_reach(place, catalog, np.array(catalog.members_of(block)))
+        reach = read_member_progress(place, catalog, np.array(catalog.members_of(block)))
         found[reach.members] = False
         for output in _outputs(place, catalog):
             reach = reach[~found[reach.members]]
@@ -69,7 +69,7 @@ def find_nonfinite(
 
 def describe_first(place: Place, catalog: Catalog, member: int) -> str:
     """The variable in which a member has its first such value, and the label."""
-    reach, firsts = read_reach(place, catalog, np.array([member])), []
+    reach, firsts = read_member_progress(place, catalog, np.array([member])), []
     for output in _outputs(place, catalog):
         (snapshot,) = _first_snapshots(output, reach)
         if snapshot < _NEVER:

@@ -13,7 +13,7 @@ from prefect_ensemble.redaction.source import redacted_code
 from prefect_ensemble.redaction.text import redacted
 from prefect_ensemble.store.catalog import Catalog, Version
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.reader import read_reach
+from prefect_ensemble.store.reader import read_member_progress
 
 FORMAT_VERSION = 1
 EXPORT_ATTRIBUTE = "provenance"
@@ -24,7 +24,7 @@ def report(place: Place, catalog: Catalog, *, source: bool = True) -> dict[str, 
 
     A store of the first release has no versions until it next computes.
     """
-    reach, changes = read_reach(place, catalog), []
+    reach, changes = read_member_progress(place, catalog), []
     for change in catalog.accepted_changes:
         earlier = change.get("computed_before", f"0-{change['members_before'] - 1}")
         before = parse_ranges(earlier, catalog.members)

@@ -1,8 +1,8 @@
 """Reading a store's outputs a chunk at a time, and telling results from all that is none.
 
-A value is a result if its member has reached its snapshot, which `read_reach` alone decides, and
-if it lies within the output's true lengths. Scores, pictures, exports and `open_results` all ask
-here.
+A value is a result if its member has reached its snapshot, which `read_member_progress` alone
+decides, and if it lies within the output's true lengths. Scores, pictures, exports and
+`open_results` all ask here.
 """
 
 import math
@@ -46,7 +46,7 @@ class MemberProgress:
         return self.last_step > NO_RESULT
 
 
-def read_reach(
+def read_member_progress(
     place: Place, catalog: Catalog, members: Positions | None = None, status: Statuses | None = None
 ) -> MemberProgress:
     """Of these rising members, or of all. Give their `status` if it has been read already."""
@@ -159,7 +159,7 @@ class OutputReader:
     def by_block(self, members: Positions) -> Iterator[MemberProgress]:
         """Rising members, cut into the runs that share a chunk."""
         for run in runs_by_chunk(members, self.catalog.block):
-            yield read_reach(self.place, self.catalog, members[run])
+            yield read_member_progress(self.place, self.catalog, members[run])
 
     def windows(self, snapshots: Positions) -> list[slice]:
         """Rising snapshots, cut into the runs that share a chunk."""

@@ -10,7 +10,7 @@ from prefect_ensemble.store.arrays import GIVEN_AS
 from prefect_ensemble.store.catalog import CATALOG_ATTRIBUTE, Catalog, read_catalog
 from prefect_ensemble.store.derived import read_derived
 from prefect_ensemble.store.place import Place, locate
-from prefect_ensemble.store.reader import OutputReader, read_reach
+from prefect_ensemble.store.reader import OutputReader, read_member_progress
 from prefect_ensemble.store.table import MIXED, as_mixed_text, from_mixed_text
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ def _masked(dataset: "xr.Dataset", catalog: Catalog, place: Place) -> "xr.Datase
     def positions(dim: str) -> "xr.Variable":
         return xr.Variable(dim, np.arange(dataset.sizes[dim]))
 
-    reach = read_reach(place, catalog, status=dataset["status"].to_numpy())
+    reach = read_member_progress(place, catalog, status=dataset["status"].to_numpy())
     masked = {}
     for name in catalog.outputs.keys() & dataset.variables.keys():
         output, values = OutputReader(place, catalog, name), dataset.variables[name]

@@ -10,7 +10,7 @@ import numpy as np
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.checkpoints import Checkpoint, CheckpointIndex, Saved
 from prefect_ensemble.store.place import Place, Writer
-from prefect_ensemble.store.reader import Mask, read_reach
+from prefect_ensemble.store.reader import Mask, read_member_progress
 from prefect_ensemble.store.shelf import StoreShelf
 from prefect_ensemble.store.status import NO_RESULT, BlockStatus, Statuses, make_pending
 
@@ -34,7 +34,7 @@ def before_rewinding(catalog: Catalog) -> Catalog:
 def beyond(place: Place, catalog: Catalog, step: int) -> Mask:
     """The members whose results or state depend on this step or a later one."""
     found, checkpoints = (
-        read_reach(place, catalog).last_step > step,
+        read_member_progress(place, catalog).last_step > step,
         CheckpointIndex(place, catalog),
     )
     for block in catalog.blocks:

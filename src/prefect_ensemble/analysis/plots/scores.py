@@ -33,7 +33,7 @@ from prefect_ensemble.io.wording import some_of, with_units
 from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.derived import Derived, read_derived
 from prefect_ensemble.store.place import Place, Writer
-from prefect_ensemble.store.reader import read_reach
+from prefect_ensemble.store.reader import read_member_progress
 from prefect_ensemble.store.table import read_members
 from prefect_ensemble.study.identity import find
 from prefect_ensemble.study.members import Members
@@ -79,7 +79,9 @@ def update_picture(
     scores = read_derived(place, catalog)
     ranked = ranked_by(objective, scores)
     is_filtered = catalog.is_filtered and study.assimilate is not None
-    if not (ranked.size or (is_filtered and read_reach(place, catalog).has_results.any())):
+    if not (
+        ranked.size or (is_filtered and read_member_progress(place, catalog).has_results.any())
+    ):
         return None
     contents = [(name, digest(each.values), each.attributes) for name, each in scores.items()]
     best = next(map(int, ranked), 0) if best is None else best

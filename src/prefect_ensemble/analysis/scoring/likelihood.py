@@ -11,9 +11,9 @@ from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.scoring.comparison import VALUES_AT_ONCE, Comparison, compare
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.reader import MemberProgress, read_reach
+from prefect_ensemble.store.reader import MemberProgress, read_member_progress
 from prefect_ensemble.study.observations.errors import ErrorModel
-from prefect_ensemble.study.observations.matched import Floats, Positions, Source
+from prefect_ensemble.study.observations.matched import Floats, ObservedValues, Positions
 from prefect_ensemble.study.observations.own_metrics import OwnMetric, load_likelihood
 from prefect_ensemble.study.observations.sections import ValidationSet
 from prefect_ensemble.study.observations.succession import Succession, succession_of
@@ -129,7 +129,7 @@ class Term:
         column = self.comparison.observations.scales
         return self._present(column) if column else None
 
-    def _present(self, source: Source) -> Floats:
+    def _present(self, source: ObservedValues) -> Floats:
         is_present = ~np.isnan(self.comparison.observations.source.read(slice(None)))
         return source.read(slice(None))[is_present]
 
@@ -167,7 +167,7 @@ def log_likelihood(
     NaN where that has failed, or has no number for some observation.
     """
     output, order = terms[0].comparison.output, np.argsort(members, kind="stable")
-    order = order[read_reach(output.place, output.catalog).has_end[members[order]]]
+    order = order[read_member_progress(output.place, output.catalog).has_end[members[order]]]
     found = np.full(len(members), np.nan)
     found[order] = 0
     for term in terms if order.size else ():

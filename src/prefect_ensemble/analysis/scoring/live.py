@@ -12,7 +12,7 @@ from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.checkpoints import CheckpointIndex
 from prefect_ensemble.store.derived import read_derived
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.reader import Mask, read_reach
+from prefect_ensemble.store.reader import Mask, read_member_progress
 from prefect_ensemble.store.status import NO_RESULT, PENDING, Statuses, is_whole, read_status
 from prefect_ensemble.study.observations.matched import Floats, Positions
 from prefect_ensemble.study.observations.sections import COUNT, ScoreName
@@ -96,7 +96,7 @@ class LiveScores:
         return Reading(steps, standings) if standings else None
 
     def _score(self, members: Positions, status: Statuses, reached: Positions) -> None:
-        reach = read_reach(self._place, self._catalog, members, status)
+        reach = read_member_progress(self._place, self._catalog, members, status)
         # While its run goes on, a member's checkpoint vouches for the snapshots before it.
         reach = replace(reach, last_step=np.where(is_whole(status), reach.last_step, reached))
         for site, its_members in self._sites:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from prefect_ensemble.analysis.designs import beside, provide, with_cases
+from prefect_ensemble.analysis.designs import beside, ensure_members, with_cases
 from prefect_ensemble.analysis.predictions import (
     INCLUDES_ERROR,
     MemberErrors,
@@ -36,7 +36,7 @@ from prefect_ensemble.store.derived import Derived, read_derived, replace_derive
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.posterior import posterior_arrays
-from prefect_ensemble.store.reader import read_reach
+from prefect_ensemble.store.reader import read_member_progress
 from prefect_ensemble.store.table import read_members
 from prefect_ensemble.study.observations.matched import Positions
 from prefect_ensemble.study.observations.sections import COUNT, Rerun, ValidationSet
@@ -75,7 +75,7 @@ def update_scores(writer: Writer, study: Study, runner: AnalysisRunner) -> Catal
     place, objective = writer.place, objective_of(study)
     catalog = read_catalog(place)
     stored = read_derived(place, catalog)
-    whole = np.flatnonzero(read_reach(place, catalog).has_results)
+    whole = np.flatnonzero(read_member_progress(place, catalog).has_results)
     scores = {name: stored[name] for name in posterior_arrays(catalog) if name in stored}
     for spec in study.validation:
         if spec.rerun is None:
@@ -231,7 +231,7 @@ def _score_elsewhere(
             logger.info("The inputs of '%s' have changed, so its members run again.", spec.name)
             setup = Setup(other, there, overwrite=True)
         try:
-            positions = provide(setup, members, runner, insist=is_outdated)
+            positions = ensure_members(setup, members, runner, retry_failed=is_outdated)
         except (MembersFailedError, ModelError) as error:
             # As they are, these would be taken for failures of the study's own members.
             raise EnsembleError(f"The rerun for '{spec.name}' failed. {error}") from None
@@ -239,7 +239,7 @@ def _score_elsewhere(
         their_catalog = read_catalog(there)
         stored = read_derived(there, their_catalog)
         whole = np.intersect1d(
-            positions, np.flatnonzero(read_reach(there, their_catalog).has_results)
+            positions, np.flatnonzero(read_member_progress(there, their_catalog).has_results)
         )
         scores: Scores = {}
         for comparison in compare(there, their_catalog, spec, study.folder):

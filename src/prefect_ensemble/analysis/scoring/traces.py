@@ -12,7 +12,7 @@ from prefect_ensemble.analysis.scoring.comparison import Comparison
 from prefect_ensemble.io.dates import STANDARD_CALENDAR, as_dates
 from prefect_ensemble.store.reader import MemberProgress
 from prefect_ensemble.study.clock import Clock
-from prefect_ensemble.study.observations.matched import Floats, Positions, Source
+from prefect_ensemble.study.observations.matched import Floats, ObservedValues, Positions
 
 _MOST_MEANS = 100_000
 
@@ -57,7 +57,7 @@ def _between_observations(comparison: Comparison) -> Comparison:
     snapshots = np.arange(first, last + 1)
     everywhere = replace(
         comparison.observations,
-        source=Source(np.zeros((len(snapshots), 1))),
+        source=ObservedValues(np.zeros((len(snapshots), 1))),
         snapshots=snapshots,
         steps=comparison.output.steps[snapshots],
     )

@@ -15,7 +15,7 @@ from prefect_ensemble.analysis.scoring.metrics import Moments
 from prefect_ensemble.analysis.search.reductions import reduce_output
 from prefect_ensemble.store.catalog import Catalog, find_catalog, read_catalog
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.reader import OutputReader, read_reach
+from prefect_ensemble.store.reader import OutputReader, read_member_progress
 from prefect_ensemble.study.members import Columns
 from prefect_ensemble.study.objectives import LIKELIHOOD, Quantity
 from prefect_ensemble.study.observations.matched import Floats, Observations, Positions
@@ -51,7 +51,7 @@ class Measures:
             self.home = place  # the rounds are over, and their store has been deleted
         found = np.full((catalog.members, len(self.wanted)), np.nan)
         # A member that failed has no score, even if it got past the last observation.
-        whole = np.unique(flat[read_reach(place, catalog).has_end[flat]])
+        whole = np.unique(flat[read_member_progress(place, catalog).has_end[flat]])
         for column, measure in enumerate(self.wanted if whole.size else ()):
             if not isinstance(measure, str):
                 found[whole, column] = self._read_one(measure, place, catalog, whole, runner)

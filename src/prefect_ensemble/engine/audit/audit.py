@@ -25,7 +25,7 @@ from prefect_ensemble.store.arrays import DamagedChunkError
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.checkpoints import CheckpointIndex, Saved, shelves_of
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.reader import Mask, MemberProgress, OutputReader, read_reach
+from prefect_ensemble.store.reader import Mask, MemberProgress, OutputReader, read_member_progress
 from prefect_ensemble.store.status import STOPPED, Statuses, is_whole
 from prefect_ensemble.study.assimilation import Assimilation
 from prefect_ensemble.study.experiment import Experiment
@@ -144,7 +144,10 @@ class Audit:
 
     def _stretch(self, member: int, seconds: float, until: int | None) -> _Stretch | None:
         """Choose the earliest start from which a member's stored results can be reached in time."""
-        catalog, reach = self.catalog, read_reach(self.place, self.catalog, np.array([member]))
+        catalog, reach = (
+            self.catalog,
+            read_member_progress(self.place, self.catalog, np.array([member])),
+        )
         accepted = catalog.accepted_changes[-1] if catalog.accepted_changes else {}
         earliest = accepted["steps_before"] if member < accepted.get("members_before", 0) else -1
         pace = catalog.seconds_per_member / max(catalog.clock.steps, 1)

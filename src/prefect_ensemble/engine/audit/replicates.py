@@ -5,7 +5,7 @@ import numpy as np
 from prefect_ensemble.engine.audit.rounding import distance
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place
-from prefect_ensemble.store.reader import Mask, OutputReader, read_reach
+from prefect_ensemble.store.reader import Mask, OutputReader, read_member_progress
 from prefect_ensemble.study.members import Members
 
 _MOST_REPLICATES = 32
@@ -19,7 +19,7 @@ def are_alike(place: Place, catalog: Catalog, members: Members, among: Mask) -> 
         for name, column in members.columns.items():
             if name != "replicate":
                 is_twin &= (column == column[member]).reshape(len(column), -1).all(axis=1)
-        reach = read_reach(place, catalog, np.flatnonzero(is_twin)[:_MOST_REPLICATES])
+        reach = read_member_progress(place, catalog, np.flatnonzero(is_twin)[:_MOST_REPLICATES])
         if len(reach) < 2:
             continue
         compared = True

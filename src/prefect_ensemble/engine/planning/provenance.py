@@ -26,7 +26,7 @@ from prefect_ensemble.redaction.text import redacted
 from prefect_ensemble.store.catalog import Catalog, Version
 from prefect_ensemble.store.place import Place, in_memory
 from prefect_ensemble.store.provenance import versions_of
-from prefect_ensemble.store.reader import read_reach
+from prefect_ensemble.store.reader import read_member_progress
 from prefect_ensemble.study.document import Document
 from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.notation import plain
@@ -68,7 +68,7 @@ def _with_members(revision: Revision, before: Catalog, place: Place) -> list[dic
             everyone = f"0-{change['members_before'] - 1}"
             members = parse_ranges(change.get("computed_before", everyone), before.members)
         else:
-            members = read_reach(place, before).has_results
+            members = read_member_progress(place, before).has_results
         changes.append(change | {"computed_before": spell_ranges(members & kept)})
     return changes
 

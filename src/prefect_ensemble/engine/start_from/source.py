@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from prefect_ensemble.engine.simulation.cohort import Cohort
 from prefect_ensemble.engine.simulation.simulation import Simulation
 from prefect_ensemble.engine.start_from.lineage import Lineage, overridden
-from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.errors import OVERWRITE, EnsembleError, InputError
 from prefect_ensemble.format import Kind, Part
 from prefect_ensemble.model.composition import Model
 from prefect_ensemble.model.values import cast_value
@@ -80,8 +80,8 @@ class SourceStore:
         saved = self._block[1].get(source)
         if saved is None or not (saved.closed and saved.state):
             raise InputError(
-                f"{self.place.location} has no final checkpoint for member {source}. Restore its "
-                "archive, or run its study again with --overwrite."
+                f"{self.place.location} has no final checkpoint for member {source}.",
+                remedy=("Restore its archive, or run its study again with ", OVERWRITE, "."),
             )
         if saved.step != self.catalog.clock.steps and not saved.stops:
             raise EnsembleError(f"{self.place.location} has moved on since this run began.")

@@ -12,7 +12,7 @@ from prefect_ensemble.io.wording import counted, spell_value
 from prefect_ensemble.model.values import distinct
 from prefect_ensemble.store.catalog import find_catalog
 from prefect_ensemble.store.place import locate
-from prefect_ensemble.store.reader import OutputReader, read_reach
+from prefect_ensemble.store.reader import OutputReader, read_member_progress
 from prefect_ensemble.store.status import FAILED, PENDING, STOPPED
 from prefect_ensemble.study.assimilation import estimate_name
 from prefect_ensemble.study.observations.matched import Floats, Positions
@@ -34,7 +34,7 @@ def under_way(run: Run) -> dict[int, int]:
     """Count the run's members that go on from an earlier stop, by its step. Ask before they run."""
     if run.former is None or not run.to_run:
         return {}
-    progress = read_reach(run.place, run.catalog, own_members(run))
+    progress = read_member_progress(run.place, run.catalog, own_members(run))
     steps = progress.last_step[(progress.status == PENDING) & progress.has_results]
     return dict(Counter(steps.tolist()))
 
@@ -57,7 +57,7 @@ def story(run: Run, continued: dict[int, int]) -> str:
 
 def stopping_short(run: Run) -> str:
     """Say which of the store's members do not reach the end of its clock, if any."""
-    progress, clock = read_reach(run.place, run.catalog), run.catalog.clock
+    progress, clock = read_member_progress(run.place, run.catalog), run.catalog.clock
     is_short, sentences = (progress.last_step < clock.steps) & progress.has_results, []
     for status, reason in _SHORT.items():
         if (steps := progress.last_step[is_short & (progress.status == status)]).size:
@@ -83,7 +83,9 @@ def estimates(run: Run) -> dict[str, Floats]:
     for name in catalog.columns if catalog.is_filtered else ():
         output = OutputReader(place, catalog, estimate_name(name))
         if output.name in catalog.outputs and not output.sizes:
-            found[name] = Quantities(output).last_values(read_reach(place, catalog))[0, sources]
+            found[name] = Quantities(output).last_values(read_member_progress(place, catalog))[
+                0, sources
+            ]
     return found
 
 

@@ -19,7 +19,7 @@ _FEWEST_TIMES = 16
 
 
 @dataclass(frozen=True)
-class Source:
+class ObservedValues:
     """The values, which stay in their file if they are large."""
 
     values: "xr.Variable | Floats"
@@ -47,7 +47,7 @@ class Sought(NamedTuple):
 
 @dataclass(frozen=True)
 class Observations:
-    source: Source
+    source: ObservedValues
     snapshots: Positions
     """The snapshot that each row is compared with. They never fall."""
     steps: Positions
@@ -64,7 +64,7 @@ class Observations:
     reading: Reading
     places: tuple[NDArray[Any], ...] = ()
     """The file's own labels for `positions`."""
-    scales: Source | None = None
+    scales: ObservedValues | None = None
     """The scale of each value's error, in the same rows and columns, if a column gives it."""
     own_labels: dict[str, Sought] = field(default_factory=dict)
     """Along these dimensions, `positions` count among the observed labels."""
@@ -90,8 +90,8 @@ class Observations:
         rows, values = rows[kept], values[kept]
         return replace(
             self,
-            source=Source(values),
-            scales=self.scales and Source(self.scales.read(rows)),
+            source=ObservedValues(values),
+            scales=self.scales and ObservedValues(self.scales.read(rows)),
             snapshots=self.snapshots[rows],
             steps=self.steps[rows],
             present=(~np.isnan(values)).sum(axis=1),

@@ -19,7 +19,12 @@ from prefect_ensemble.study.inputs.spec import Wanted
 from prefect_ensemble.study.inputs.table import LISTED
 from prefect_ensemble.study.inputs.times import tolerance_of
 from prefect_ensemble.study.observations.errors import ErrorModel
-from prefect_ensemble.study.observations.matched import Observations, Positions, Sought, Source
+from prefect_ensemble.study.observations.matched import (
+    Observations,
+    ObservedValues,
+    Positions,
+    Sought,
+)
 from prefect_ensemble.study.observations.matching import (
     Axes,
     Pairs,
@@ -99,7 +104,7 @@ def _matched(
         if "time" in pairs:
             refuse_pooling(array, pairs["time"].observed)
         values = array.variable.isel({dim: each.observed for dim, each in pairs.items()})
-        source = Source(values, tuple(pairs), missing_marks(array, spec))
+        source = ObservedValues(values, tuple(pairs), missing_marks(array, spec))
         present, content, tally = _scan(source, len(steps), values.size // len(steps))
         if not spec.trusts_numbers:
             _refuse_strays(tally, array, source, column)
@@ -110,9 +115,9 @@ def _matched(
                 "Check the window and the clock."
             )
     if values.size <= MAX_VALUES_IN_MEMORY:
-        source = Source(source.read(kept))
+        source = ObservedValues(source.read(kept))
     else:
-        source = Source(values.isel({row_dim: kept}), source.dims, source.missing)
+        source = ObservedValues(values.isel({row_dim: kept}), source.dims, source.missing)
     with under(spec.file):
         scales = None
         if beside is not None:
@@ -171,16 +176,18 @@ def _match_places(
     return places, own_labels
 
 
-def _scales(scales: xr.DataArray, observed: xr.DataArray, taken: dict[str, Positions]) -> Source:
+def _scales(
+    scales: xr.DataArray, observed: xr.DataArray, taken: dict[str, Positions]
+) -> ObservedValues:
     """From the same file as the observations, and so with the same labels."""
     values = scales.variable.set_dims(dict(observed.sizes)) if "__row" in taken else scales.variable
-    source = Source(values.isel(taken), tuple(taken))
+    source = ObservedValues(values.isel(taken), tuple(taken))
     is_small = math.prod(map(len, taken.values())) <= MAX_VALUES_IN_MEMORY
-    return Source(source.read(slice(None))) if is_small else source
+    return ObservedValues(source.read(slice(None))) if is_small else source
 
 
 def _check_errors(
-    error: ErrorModel, source: Source, scales: Source | None, rows: int, points: int
+    error: ErrorModel, source: ObservedValues, scales: ObservedValues | None, rows: int, points: int
 ) -> None:
     stride = max(MAX_VALUES_IN_MEMORY // points, 1)
     for first in range(0, rows, stride):
@@ -188,10 +195,10 @@ def _check_errors(
         error.check(source.read(some), scales.read(some) if scales else None)
 
 
-def _refuse_strays(tally: Tally, array: xr.DataArray, source: Source, column: str) -> None:
+def _refuse_strays(tally: Tally, array: xr.DataArray, source: ObservedValues, column: str) -> None:
     if tally.strays() and array.size <= MAX_VALUES_IN_MEMORY:
         # Rows that are not compared also show what is usual.
-        whole = Source(array.variable, tuple(map(str, array.dims)), source.missing)
+        whole = ObservedValues(array.variable, tuple(map(str, array.dims)), source.missing)
         tally = replace(Tally().add(whole.read(slice(None))), suspects=tally.suspects)
     tally.refuse_strays(column)
 
@@ -215,7 +222,7 @@ def _refuse_finer(array: xr.DataArray, spec: ValidationSet, axes: Axes, spare: P
     if not inside.size:
         return
     dims = "time", *(str(dim) for dim in array.dims if dim != "time")
-    source = Source(array.variable.isel(time=inside), dims, missing_marks(array, spec))
+    source = ObservedValues(array.variable.isel(time=inside), dims, missing_marks(array, spec))
     if (held := inside[_scan(source, len(inside), array[{"time": 0}].size)[0] > 0]).size:
         raise InputError(
             f"the output is a statistic of each interval, but the observation at "
@@ -224,7 +231,9 @@ def _refuse_finer(array: xr.DataArray, spec: ValidationSet, axes: Axes, spare: P
         )
 
 
-def _scan(source: Source, rows: int, points: int) -> "tuple[Positions, hashlib._Hash, Tally]":
+def _scan(
+    source: ObservedValues, rows: int, points: int
+) -> "tuple[Positions, hashlib._Hash, Tally]":
     """How many values each row has, a hash of the rows that have any, and their tally."""
     counts, content, tally = [], hashlib.sha256(), Tally()
     stride = max(MAX_VALUES_IN_MEMORY // points, 1)

@@ -11,12 +11,17 @@ from numpy.typing import NDArray
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.digests import digest
 from prefect_ensemble.study.inputs.labels import LabelIndex
-from prefect_ensemble.study.observations.matched import Floats, Observations, Positions, Source
+from prefect_ensemble.study.observations.matched import (
+    Floats,
+    Observations,
+    ObservedValues,
+    Positions,
+)
 from prefect_ensemble.study.section import under
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sites(Source):
+class Sites(ObservedValues):
     """Takes the place of the values where each member has observations of its own."""
 
     indexes: list[LabelIndex]
