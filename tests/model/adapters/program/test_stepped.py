@@ -141,9 +141,12 @@ class Tank(Process):
         self.level += int(self.inflow) * ctx.dt
 
 
-def test_a_particle_filter_copies_the_files(tank):
+@large
+@pytest.mark.parametrize("block", [4, 1], ids=["one block", "distributed"])
+def test_a_particle_filter_copies_the_files(tank, block):
     observed = xr.DataArray([7.0, 12.0], {"time": [2, 4]}, name="level")
     keys = {
+        "encoding": {"level": {"chunks": {"member": block}}},
         "sweep": {"inflow": [1.0, 3.0, 4.0, 9.0]},
         "validation": {"name": "g", "data": observed, "compare": "level", "error": {"normal": 1}},
         "assimilate": {"observations": ["g"], "method": "particle", "update": ["inflow"]},
