@@ -14,6 +14,14 @@ from prefect_ensemble.model.adapters.workspace.files import PinnedFile
 from prefect_ensemble.model.adapters.workspace.templates import Template
 from prefect_ensemble.processes.child import THREAD_VARIABLES
 
+# Open MPI 4 and 5 would bind every member to the same first cores, and count a job as one slot.
+_OPEN_MPI = {
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
+
 
 class Command:
     def __init__(
@@ -74,9 +82,9 @@ class Command:
     def environment(self, cores: int) -> dict[str, str]:
         """A command that spends its cores itself, as on MPI's ranks, gets one thread in each."""
         threads = 1 if "member_cores" in self.names else cores
-        return (
-            dict.fromkeys(THREAD_VARIABLES if cores > 1 else (), str(threads)) | self._environment
-        )
+        shares = dict.fromkeys(THREAD_VARIABLES if cores > 1 else (), str(threads))
+        unbound = {name: os.environ.get(name, each) for name, each in _OPEN_MPI.items()}
+        return unbound | shares | self._environment
 
     def data_files(self, words: list[str]) -> list[Path]:
         """The other paths outside the member's folder that these words or the environment name."""
