@@ -29,6 +29,7 @@ from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.engine.summary import Summary, summarize
 from prefect_ensemble.engine.tidying import tidy
 from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.model.adapters.program.declaration import ExternalProgram
 from prefect_ensemble.store.archive import archive_checkpoints
 from prefect_ensemble.store.catalog import ROOT, disown
 from prefect_ensemble.store.lease import Lease
@@ -165,6 +166,7 @@ class Run:
                     record.put(name, self.writer, self.catalog, block)
                 self.writer.sync()
             self._nonfinite.vouch(result.finite)
+            self._setup.memo.starts.count += result.starts
 
     def request_stop(self) -> None:
         """Ask every batch to take a checkpoint and return."""
@@ -183,7 +185,8 @@ class Run:
         arguments = self.place, self.catalog, self.members
         audit = Audit(revision.experiment, revision.spec, *arguments, self._here)
         seconds = self.study.watch.repeat_within - setup.memo.audit_seconds
-        began, mismatch = time.time_ns(), audit.run(status, new, max(seconds, 0))
+        with setup.memo.starts.counting():
+            began, mismatch = time.time_ns(), audit.run(status, new, max(seconds, 0))
         self.catalog = record_replays(self.writer, self.catalog, began)
         if mismatch:
             error = AuditError(f"The results cannot be reproduced: {mismatch}")
@@ -217,6 +220,8 @@ class Run:
             seconds,
             self.plan.assimilation,
         )
+        if isinstance(self.experiment.loaded.adapter, ExternalProgram):
+            summary = replace(summary, starts=self._setup.memo.starts.count)
         if summary.nonfinite:
             logger.warning("%s", summary.describe_nonfinite())
         return summary

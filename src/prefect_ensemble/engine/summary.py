@@ -42,6 +42,8 @@ class Summary:
         first_nonfinite: The first of those in words, with the variable and its first such label.
         replaced: How often, in the store's whole course, a filter has replaced a member that
             failed.
+        starts: How often this run started an external program, for its members and its checks. It
+            is None for other kinds of model.
 
     Example:
         >>> from prefect_ensemble import Study
@@ -63,6 +65,7 @@ class Summary:
     nonfinite: int = 0
     first_nonfinite: str = ""
     replaced: int = 0
+    starts: int | None = None
 
     def __str__(self) -> str:
         counts = {"computed": self.computed, "cached": self.cached, "failed": self.failed}
@@ -70,6 +73,8 @@ class Summary:
         counts |= {"replaced by the filter": self.replaced} if self.replaced else {}
         listed = ", ".join(f"{count:,} {word}" for word, count in counts.items())
         listed += f"; {self.nonfinite:,} with NaN or infinity" * bool(self.nonfinite)
+        if self.starts is not None:
+            listed += f"; {self.starts:,} start{'s' * (self.starts != 1)} of the program"
         return f"{self.members:,} member{'s' * (self.members != 1)}: {listed}"
 
     def describe_nonfinite(self) -> str:

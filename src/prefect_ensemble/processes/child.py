@@ -22,6 +22,7 @@ from prefect_ensemble.processes import fork_server
 from prefect_ensemble.processes.channel import NOTE_BYTES, NOTE_SECONDS, Call, Note, Report, Result
 from prefect_ensemble.processes.output import show
 from prefect_ensemble.processes.signals import STOP_SIGNALS, describe_exit
+from prefect_ensemble.processes.starts import note_starts
 
 # Members run side by side, so threads inside each would only compete.
 THREAD_VARIABLES = [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "NUMBA")]
@@ -115,6 +116,7 @@ class Child:
                     if isinstance(message := self._receive(), fork_server.Answer):
                         pass_note_on()
                         self.was_warned = message.was_warned
+                        note_starts(message.starts)
                         return message.outcome
                     report(message)
                 elif ready:

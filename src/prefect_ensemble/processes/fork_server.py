@@ -27,6 +27,7 @@ from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.processes.channel import NOTE_BYTES, Channel
 from prefect_ensemble.processes.output import Output
 from prefect_ensemble.processes.signals import STOP_SIGNALS, shutting_down
+from prefect_ensemble.processes.starts import Starts
 
 _PRELOAD = ("prefect_ensemble.runtime.batches", "numpy.ma")
 
@@ -35,6 +36,7 @@ class Answer(NamedTuple):
     outcome: bytes
     """A pickle of the value and the error, which only the original caller need be able to load."""
     was_warned: bool
+    starts: int
 
 
 def command(function: str, *arguments: object) -> list[str]:
@@ -110,9 +112,10 @@ def work(descriptor: int, scratch: int) -> None:
         os.environ.update(environment)
         os.chdir(folder)
         while True:
-            outcome = _attempt(pipe.recv_bytes(), channel)
+            with Starts().counting() as starts:
+                outcome = _attempt(pipe.recv_bytes(), channel)
             output.end_call()
-            pipe.send(Answer(outcome, shutting_down.is_set()))
+            pipe.send(Answer(outcome, shutting_down.is_set(), starts.count))
 
 
 def _attempt(packed: bytes, channel: Channel) -> bytes:

@@ -12,7 +12,7 @@ class Starts:
 
     @contextlib.contextmanager
     def counting(self) -> Iterator["Starts"]:
-        """Take the starts that this thread makes, itself or through `call_in_child`."""
+        """Take the starts that this thread makes, itself or through a `Child`."""
         token = _present.set(self)
         try:
             yield self

@@ -37,9 +37,10 @@ def decide(setup: Setup, *, here: bool = False) -> Revision:
 
     Ask again once the store is yours, as another run may have been there. Little is repeated.
     """
-    comparison = compare(setup, here=here)
-    _try_origin(setup, here)
-    revision = _revised(setup, comparison, here) if comparison else _fresh(setup, here)
+    with setup.memo.starts.counting():
+        comparison = compare(setup, here=here)
+        _try_origin(setup, here)
+        revision = _revised(setup, comparison, here) if comparison else _fresh(setup, here)
     _check_arrays(setup, revision.after)
     revision, selected = revision.unpacked(revision.experiment), revision.selected
     if revision.cached == (len(revision.status) if selected is None else selected.sum()):

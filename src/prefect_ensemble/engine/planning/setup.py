@@ -23,6 +23,7 @@ from prefect_ensemble.errors import OVERWRITE, InputError
 from prefect_ensemble.format import Fingerprint
 from prefect_ensemble.model.site import Site
 from prefect_ensemble.model.variables import Variable
+from prefect_ensemble.processes.starts import Starts
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.study.dating import filled
 from prefect_ensemble.study.experiment import Experiment, Outline, prepare
@@ -47,6 +48,7 @@ class Memo:
     """How much of `watch.repeat_within` has been spent."""
     comparison: tuple[object, Any] = (None, None)
     """The latest, with a stamp of the study and the store that it was of."""
+    starts: Starts = field(default_factory=Starts)
     said: set[str] = field(default_factory=set)
 
     def warn_once(self, warning: str) -> None:
@@ -100,7 +102,8 @@ class Setup:
                 _refuse_changed_files(known, place)
             return _outputs_by_trial(known, inputs, trials)
 
-        experiment = prepare(study, afresh=overwrite, find_outputs=find_outputs)
+        with (memo := Memo()).starts.counting():
+            experiment = prepare(study, afresh=overwrite, find_outputs=find_outputs)
         vars(self).update(
             study=study,
             experiment=experiment,
@@ -113,7 +116,7 @@ class Setup:
             is_confirmed=is_confirmed,
             is_round=False,
             trials=trials,
-            memo=Memo(),
+            memo=memo,
         )
         if self.redo and study.assimilate:
             raise InputError(

@@ -14,6 +14,7 @@ from prefect_ensemble.engine.running.site import site_of
 from prefect_ensemble.engine.simulation.cohort import Cohort
 from prefect_ensemble.engine.simulation.global_generators import UnseededDrawError
 from prefect_ensemble.processes.channel import Channel
+from prefect_ensemble.processes.starts import Starts
 from prefect_ensemble.store.arrays import DamagedChunkError
 from prefect_ensemble.store.checkpoints import CheckpointIndex
 from prefect_ensemble.store.pipeline import Pipeline
@@ -35,7 +36,7 @@ def execute(
     monitor = SideEffectMonitor(batch, plan)
     shared = BatchState(batch, plan, checkpoints, heartbeat, monitor)
     table = TableReader(place, catalog)
-    with heartbeat, monitor.watching(), Pipeline() as pipeline:
+    with heartbeat, monitor.watching(), Pipeline() as pipeline, Starts().counting() as starts:
         for position, block in enumerate(batch.blocks):
             cohort = Cohort(spec, table.of_block(block), site_of(shared, block))
             try:
@@ -44,7 +45,7 @@ def execute(
                 shared.result.unfinished = batch.blocks[position:]
                 break
         pipeline.drain()
-    shared.result.seconds = time.monotonic() - started
+    shared.result.seconds, shared.result.starts = time.monotonic() - started, starts.count
     return shared.result
 
 

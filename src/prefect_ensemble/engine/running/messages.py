@@ -154,6 +154,8 @@ class BatchResult:
     computed: int = 0
     failed: int = 0
     seconds: float = 0.0
+    starts: int = 0
+    """Of an external program."""
     failures: dict[int, Failure] = field(default_factory=dict)
     """The first few, each with its traceback."""
     unfinished: list[int] = field(default_factory=list)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from prefect_ensemble import Study, open_results, simulate
+from prefect_ensemble.errors import EnsembleError
 from tests.conftest import ROOT, wait_until
 from tests.model.adapters.program.conftest import lines_in, script
 
@@ -61,7 +62,7 @@ def test_steps_equal_one_run_after_a_kill_and_after_a_later_stop(aquifer, modflo
     Path("go").touch()
     for stop, steps in [(80, [2, 3]), (120, [4, 5])]:
         Path("starts").unlink()
-        simulate(aquifer(stop), "a.zarr")
+        subprocess.run([*command, "--set", f"clock.stop={stop}"], check=True)
         assert lines_in("starts") == [f"step-{step}" for step in steps]
         stepped, whole = open_results("a.zarr"), simulate(aquifer(stop, step=stop))
         for name in ("heads", "drawdown", "baseflow"):
@@ -72,7 +73,7 @@ def test_a_run_that_does_not_converge_fails_though_its_exit_code_is_0(aquifer):
     names, solver = Path("deck/mfsim.nam"), Path("deck/valley.ims")
     names.write_text(f"BEGIN OPTIONS\n  CONTINUE\nEND OPTIONS\n{names.read_text()}")
     solver.write_text(solver.read_text().replace("INNER_MAXIMUM 300", "INNER_MAXIMUM 1"))
-    with pytest.raises(Exception, match="RuntimeError: MODFLOW did not converge"):
+    with pytest.raises(EnsembleError, match="RuntimeError: MODFLOW did not converge"):
         simulate(aquifer(20, retries=0))
 
 

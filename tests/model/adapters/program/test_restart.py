@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from prefect_ensemble import ExternalProgram, Study, open_results, simulate
+from prefect_ensemble.cli import main
 from prefect_ensemble.model.adapters.program import restart
 from prefect_ensemble.model.site import ScratchShelf, Site
 from tests.conftest import wait_until
@@ -155,3 +156,14 @@ def test_large_files_are_streamed_in_parts(tmp_path, monkeypatch):
     next(Path("shelf").glob("*/3")).unlink()
     with pytest.raises(ValueError, match="missing or damaged"):
         restart.unpack(packed, Path("new"), site)
+
+
+@pytest.mark.slow
+def test_the_command_counts_every_start(counter, capfd, audited):
+    script("solver", 'echo >> "$HERE/starts"; echo $1 > out.json')
+    Path("model.py").write_text(DECLARATION.replace('outputs=["out"], ', ""))
+    Path("study.yaml").write_text("model: model.py:model\nsweep: {a: [1, 2, 3]}\nstore: a.zarr")
+    for _ in range(2):
+        Path("starts").write_text("")
+        assert main(["simulate", "study.yaml", "--workers", "2"]) == 0
+        assert f"0 failed; {len(lines_in('starts'))} start" in capfd.readouterr().out

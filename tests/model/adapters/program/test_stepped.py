@@ -17,7 +17,10 @@ from prefect_ensemble import (
     simulate,
     state,
 )
+from prefect_ensemble.engine.planning.setup import Setup
+from prefect_ensemble.engine.step_check import compare_steps
 from prefect_ensemble.errors import EnsembleError
+from prefect_ensemble.store.place import in_memory
 from tests.model.adapters.program.conftest import lines_in, script
 
 # The level rises by the inflow in each unit of time. The padding makes the state a large one.
@@ -174,8 +177,9 @@ def test_a_kalman_filter_cannot_move_results(tank):
 def test_check_tells_whether_two_steps_equal_one_run(tank):
     assert "Two steps give the same as one run of twice the length" in check(tank(2))
     script("tank", TANK.replace("$1 * ($3 - $2)", "$1"))
-    with pytest.raises(EnsembleError, match=r"give 'level' = 2\.0, but one run .* gives 1\.0"):
-        check(tank(2))
+    setup = Setup(tank(2), in_memory())
+    passed, text = compare_steps(setup.spec(), setup.experiment.members, 1e-9)
+    assert not passed and "'level' = 2.0, but one run of twice the length gives 1.0" in text
 
 
 @large

@@ -17,6 +17,7 @@ from prefect_ensemble.model.adapters.workspace.templates import Values
 from prefect_ensemble.model.site import Interrupted, Site
 from prefect_ensemble.processes.command import log_tail, run_command
 from prefect_ensemble.processes.signals import shutting_down
+from prefect_ensemble.processes.starts import note_starts
 
 LOG = "program.log"
 GRACE_SECONDS = 20.0
@@ -68,6 +69,7 @@ class Launcher:
 
         words = self.command.words(values, folder)
         self.command.check()
+        note_starts()
         with data_files.reporting(self.command.data_files(words)):
             failure = run_command(
                 words,
