@@ -29,11 +29,11 @@ from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.engine.summary import Summary, summarize
 from prefect_ensemble.engine.tidying import tidy
 from prefect_ensemble.errors import EnsembleError, InputError
-from prefect_ensemble.model.adapters.program.declaration import ExternalProgram
 from prefect_ensemble.store.archive import archive_checkpoints
 from prefect_ensemble.store.catalog import ROOT, disown
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import Writer
+from prefect_ensemble.store.shelf import StoreShelf
 from prefect_ensemble.store.status import NO_RESULT, PENDING, is_whole, make_failed, read_status
 from prefect_ensemble.store.volumes.access import withholding_secrets
 from prefect_ensemble.store.volumes.volume import StorageError
@@ -72,6 +72,8 @@ class Run:
             self.place.volume.put(self._own(GO_ON), b"", self.writer.grant)
             for member, head_start in revision.head_starts.items():
                 head_start.leave(self.writer, member)
+            if revision.before is None:
+                setup.trials.hand_over(StoreShelf.of(self.writer, self.catalog.id))
             setup.trials.clear()
             status = read_status(self.place, self.catalog)
             assimilation = self._assimilation(revision.spec) if study.assimilate else None
@@ -220,7 +222,7 @@ class Run:
             seconds,
             self.plan.assimilation,
         )
-        if isinstance(self.experiment.loaded.adapter, ExternalProgram):
+        if (adapter := self.experiment.loaded.adapter) and adapter.is_program:
             summary = replace(summary, starts=self._setup.memo.starts.count)
         if summary.nonfinite:
             logger.warning("%s", summary.describe_nonfinite())

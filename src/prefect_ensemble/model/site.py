@@ -2,11 +2,12 @@
 
 import re
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from prefect_ensemble.io.atomic import write_atomically
 from prefect_ensemble.processes.scratch import process_folder
 
 _BUNDLE = re.compile(rb"bundle-of-files-[0-9a-f]{32}")
@@ -42,11 +43,17 @@ class ScratchShelf:
 
     def put(self, key: str, data: bytes) -> None:
         self._path(key).parent.mkdir(parents=True, exist_ok=True)
-        self._path(key).write_bytes(data)
+        write_atomically(self._path(key), data)
 
     def clear(self, folder: str) -> None:
         for path in self._path(folder).glob("*"):
             path.unlink()
+
+    def items(self) -> Iterator[tuple[str, bytes]]:
+        """Yield each key with its content, the bundles before whatever may name them."""
+        for path in sorted(self._path("").rglob("[!.]*")):
+            if path.is_file():
+                yield path.relative_to(self._path("")).as_posix(), path.read_bytes()
 
     def _path(self, key: str) -> Path:
         return (self.folder or process_folder()) / key

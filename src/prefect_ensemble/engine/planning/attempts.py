@@ -5,6 +5,7 @@ import functools
 import pickle
 import threading
 from concurrent.futures import Future
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,7 +77,9 @@ class AttemptInChild:
         call = functools.partial(_announce_and_run, attempt.spec.code.pack(attempt))
         self.outcome, self.has_begun = Future[Outcome](), threading.Event()
         self.child, self._timeout = Child(), timeout
-        threading.Thread(target=self._wait, args=[cloudpickle.dumps(call)], daemon=True).start()
+        # In the caller's context, which counts the starts of a program.
+        arguments = self._wait, cloudpickle.dumps(call)
+        threading.Thread(target=copy_context().run, args=arguments, daemon=True).start()
 
     def _wait(self, call: bytes) -> None:
         try:

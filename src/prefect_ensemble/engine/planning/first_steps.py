@@ -25,7 +25,6 @@ from prefect_ensemble.engine.simulation.cohort import Cohort
 from prefect_ensemble.engine.simulation.pickling import UnsavableError
 from prefect_ensemble.engine.simulation.plain import PlainSimulation
 from prefect_ensemble.engine.simulation.simulation import Simulation
-from prefect_ensemble.model.site import bundles_in
 from prefect_ensemble.model.variables import Dims, Variable
 from prefect_ensemble.store.checkpoints import Saved
 
@@ -155,8 +154,7 @@ def _saved(simulation: Simulation) -> list[Saved]:
     """Save a state that a run could go on from, if this is one."""
     with contextlib.suppress(UnsavableError):
         state, horizon = simulation.save(), simulation.spec.clock.steps
-        # Large restart files stay on the trial's own shelf.
-        if not (simulation.stops or bundles_in(state)):
+        if not simulation.stops:
             horizon = horizon if simulation.ctx._reads_clock else -1
             return [Saved((0,), simulation.step, state, False, (), horizon)]
     return []

@@ -28,8 +28,10 @@ from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.format import stored
 from prefect_ensemble.io.backoff import Backoff
 from prefect_ensemble.io.digests import digest
+from prefect_ensemble.model.adapters.discovery import cache_folder
 from prefect_ensemble.model.failures import Failure
-from prefect_ensemble.model.site import ScratchShelf, Site
+from prefect_ensemble.model.site import ScratchShelf, Shelf, Site
+from prefect_ensemble.processes.scratch import process_folder
 from prefect_ensemble.processes.signals import is_shutting_down
 from prefect_ensemble.study.cluster import Cluster
 from prefect_ensemble.study.experiment import Experiment
@@ -79,6 +81,7 @@ class Trials:
     head_starts: dict[int, HeadStart] = field(default_factory=dict)
     observed: list[Observed] = field(default_factory=list)
     _subject: object = None
+    _shelf: ScratchShelf | None = None
 
     @classmethod
     def on(cls, cluster: Cluster) -> "Trials":
@@ -96,8 +99,22 @@ class Trials:
     def clear(self) -> None:
         """Drop what the trials have left, once a store has it or is to start again."""
         self.head_starts = {}
+        if self._shelf or Path(self.store).is_absolute() or "://" in self.store:
+            shutil.rmtree(self._folder(), ignore_errors=True)
+        self._shelf = None
+
+    def hand_over(self, shelf: Shelf) -> None:
+        """Give a new store the restart files and failures of the programs that were tried."""
+        for key, data in self._shelf.items() if self._shelf else ():
+            shelf.put(key, data)
+
+    def _folder(self) -> Path:
+        """Where programs leave their files until there is a store, so as to outlive a kill."""
         if Path(self.store).is_absolute():
-            shutil.rmtree(f"{self.store}.trials", ignore_errors=True)
+            return Path(f"{self.store}.trials")
+        if "://" in self.store:
+            return cache_folder() / "trials" / digest(self.store)
+        return process_folder() / self.store_id
 
     def probe(
         self, experiment: Experiment, spec: SimulationSpec, members: Members, *, here: bool
@@ -178,13 +195,19 @@ class Trials:
 
     def _site(self, experiment: Experiment, spec: SimulationSpec, member: int) -> Site:
         """Let a program run as the member that it will be. Its restart files outlive a kill."""
-        if not (_is_program(experiment) and self.store):
+        if not _is_program(experiment):
             return spec.site
-        site = replace(spec.site, store=self.store, store_id=self.store_id, first_member=member)
-        if getattr(experiment.loaded.adapter, "restart", ()) and Path(self.store).is_absolute():
-            model = digest(json.dumps(stored(experiment.loaded.fingerprint), sort_keys=True))
-            site = replace(site, shelf=ScratchShelf(Path(f"{self.store}.trials", model[:16])))
-        return replace(site, must_stop=is_shutting_down)
+        model = digest(json.dumps(stored(experiment.loaded.fingerprint), sort_keys=True))
+        self._shelf = ScratchShelf(self._folder() / model[:16])
+        return replace(
+            spec.site,
+            shelf=self._shelf,
+            store=self.store,
+            store_id=self.store_id,
+            run=self.store_id,
+            first_member=member if self.store else None,
+            must_stop=is_shutting_down,
+        )
 
 
 def candidates_among(members: Members) -> list[int]:

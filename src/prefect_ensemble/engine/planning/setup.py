@@ -94,7 +94,7 @@ class Setup:
         # A study that names no store is refused only after its other faults.
         place = place or (place_of(study) if study.store else None)
         trials = replace(trials or Trials(), store=place.location if place else "")
-        if overwrite and not trials.is_for_plan:
+        if (overwrite or terms_of(redo)) and not trials.is_for_plan:
             trials.clear()
 
         def find_outputs(known: Outline, inputs: dict[str, Input]) -> dict[str, Variable] | None:

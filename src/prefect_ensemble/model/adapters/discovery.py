@@ -83,9 +83,12 @@ def remember(key: str, found: Found) -> None:
         _cache_file(key).write_text(json.dumps(found))
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "prefect-ensemble")
+
+
 def _cache_file(key: str) -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(home, "prefect-ensemble", f"outputs-{FORMAT_VERSION}", f"{key}.json")
+    return cache_folder() / f"outputs-{FORMAT_VERSION}" / f"{key}.json"
 
 
 def _attempt(trial: Trial) -> Found | str:

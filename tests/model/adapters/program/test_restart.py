@@ -13,6 +13,7 @@ import pytest
 
 from prefect_ensemble import ExternalProgram, Study, open_results, simulate
 from prefect_ensemble.cli import main
+from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.model.adapters.program import restart
 from prefect_ensemble.model.site import ScratchShelf, Site
 from tests.conftest import wait_until
@@ -117,6 +118,23 @@ def test_a_failure_is_repeated_once_and_then_only_when_asked(counter):
     assert len(lines_in("began")) == 5
     mended = counter(restart=[], time_limit=600)
     assert simulate(mended, "a.zarr", redo="failed").out.values.tolist() == [0, 3, 0]
+
+
+def test_so_it_is_where_every_member_fails_and_there_is_no_store_yet(counter):
+    study = counter("exit 3", restart=[], retries=1).replace(sweep={"a": [2]})
+    for message in ("exit code 3", "not started again", "not started again"):
+        with pytest.raises(EnsembleError, match=message):
+            simulate(study, "a.zarr")
+    assert len(lines_in("began")) == 2
+    mended = counter(restart=[]).replace(sweep={"a": [2]})
+    assert simulate(mended, "a.zarr", redo="failed").out.values.tolist() == [3]
+    assert not Path("a.zarr.trials").exists()
+
+
+def test_the_files_of_a_member_that_set_up_tried_reach_the_store(counter):
+    study = counter("[ $n = 2 ] && exit 1").replace(sweep={"a": [2, 1]})
+    assert simulate(study, "a.zarr").out.values.tolist() == [3, 0]
+    assert lines_in("began") == ["0", "2"]
 
 
 def test_kept_folders_are_named_by_store_and_member_and_tell_the_status(counter):

@@ -70,6 +70,7 @@ def bundles(folder="a.zarr.checkpoints"):
 def test_a_later_stop_runs_only_the_new_steps(tank):
     sweep = {"inflow": [1, 10]}
     simulate(tank(3, sweep=sweep), "a.zarr")
+    assert len(lines_in("starts")) == 2 * 3
     results, starts = starts_during(lambda: simulate(tank(5, sweep=sweep), "a.zarr"))
     np.testing.assert_array_equal(results.level, np.outer([1, 10], [np.nan, 1, 2, 3, 4, 5]))
     assert starts == ["1 3", "1 4", "10 3", "10 4"]
@@ -90,13 +91,15 @@ def test_a_failure_repeats_one_step_and_only_the_last_files_stay(tank, monkeypat
 def test_files_are_thinned_while_the_member_runs(tank):
     counts = []
     program = {"prepare": lambda folder, values: counts.append(len(bundles()))}
-    simulate(tank(8, program=program, watch={"repeat_within": 0, "ignore": ["counts"]}), "a.zarr")
+    for stop in (1, 8):
+        simulate(tank(stop, program=program, watch={"ignore": ["counts"]}), "a.zarr")
     assert max(counts) == 2
 
 
 @large
 def test_damaged_files_cost_the_steps_since_the_checkpoint_before(tank, caplog):
-    simulate(tank(3, checkpoint={"keep_last": 2}), "a.zarr")
+    for stop in (2, 3):
+        simulate(tank(stop, checkpoint={"keep_last": 2}), "a.zarr")
     newest = max((each / "0" for each in bundles()), key=lambda part: part.stat().st_mtime_ns)
     newest.write_bytes(b"!" + newest.read_bytes()[1:])
     results, starts = starts_during(lambda: simulate(tank(4), "a.zarr"))

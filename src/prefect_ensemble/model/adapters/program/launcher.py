@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +33,8 @@ class ProgramError(Exception):
 
     failure = ""
     """How it ended, as the end of a sentence."""
+    is_general = False
+    """Whether it points to the declaration, and so will be every member's."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,7 @@ class Launcher:
         ]
         if absent:
             error = self.error(folder, f"did not write {', '.join(absent)}")
-            vars(error)["is_general"] = True  # most likely a name is misspelt
+            error.is_general = True  # most likely a name is misspelt
             raise error
         if not (results := read_results(folder, self.results, self.outputs)):
             raise ValueError(
@@ -116,7 +119,10 @@ class Launcher:
     def conditions(self, folder: Path, values: Values) -> str:
         """A digest of what may differ between two starts of a member, with no change refused."""
         named = self.command.data_files(self.command.words(values, folder))
-        return digest(repr([values.digest(), self.time_limit, list(map(os.path.exists, named))]))
+        # Other variables, such as a job's id, differ in every run.
+        settings = sorted(each for each in os.environ.items() if re.search("PATH|LICEN", each[0]))
+        given = values.digest(), self.time_limit, list(map(os.path.exists, named))
+        return digest(repr([given, settings]))
 
     def _inherited(self, folder: Path) -> list[str]:
         names = (name for name in self.results if name not in self.contents.templates)

@@ -20,6 +20,8 @@ _INCIDENTAL = re.compile(r"\S*[\d/]\S*")
 class RepeatedFailureError(Exception):
     """Earlier runs have shown that this start would fail."""
 
+    is_general = False
+
 
 class FailureRecord:
     """How a member's program last failed. `redo` and an accepted change remove the record."""
@@ -39,10 +41,12 @@ class FailureRecord:
         last = self._last
         is_settled = last.get("count", 0) >= MOST_ALIKE and last["run"] != self._site.run
         if is_settled and last["conditions"] == conditions():
-            raise RepeatedFailureError(
+            error = RepeatedFailureError(
                 f"After {last['count']} failures alike, the program is not started again until "
                 f"--redo failed asks for it. {last['error']}"
             )
+            error.is_general = last["is_general"]
+            raise error
         return self._noting(conditions, has_advanced)
 
     @contextlib.contextmanager
@@ -67,5 +71,5 @@ class FailureRecord:
         count = self._last["count"] if now.items() <= self._last.items() else 0
         # A program that has got further will go on from there, and so may well end otherwise.
         self._last = now | {"count": 0 if has_advanced else count + 1}
-        self._last |= {"run": self._site.run, "error": text}
+        self._last |= {"run": self._site.run, "error": text, "is_general": text.is_general}
         self._site.shelf.put(self._key, json.dumps(self._last).encode())
