@@ -60,7 +60,7 @@ class Kind:
 
 IN_TANK = {"start": "tank__start", "level": "tank__level"}
 IN_ONE_GO = {"has_clock": False, "has_checkpoints": False, "why_no_filter": "runs in one go"}
-QUICK = {"plain", "composed", "vectorized", "function"}
+QUICK = {"plain", "composed", "vectorized", "compiled", "function"}
 KINDS = {
     "plain": Kind("native.py:Plain"),
     "composed": Kind("native.py:composed", leak="hole__leak", **IN_TANK),

@@ -19,7 +19,7 @@ def summing(make, read, made_at=0, **declared):
             self.total, self.kept = 0 * self.rate, None
 
         def step(self, ctx):
-            if ctx.time >= made_at:
+            if ctx.step >= made_at:
                 before = 0 if self.kept is None else read(self.kept)
                 self.total = before + self.rate
                 self.kept = make(self.total)
@@ -44,13 +44,13 @@ def columns(total):
     [
         (summing(columns, lambda kept: kept[0]), 5),
         (summing(list, np.array), 5),
-        (summing(columns, lambda kept: kept[0], made_at=2, kept=1), 3),
-        (summing(list, np.array, made_at=2, kept=0), 3),
+        (summing(columns, lambda kept: kept[0], made_at=1, kept=1), 3),
+        (summing(list, np.array, made_at=1, kept=0), 3),
         (
             summing(
                 lambda total: {"sums": total, "gains": np.array([1, 2, 3])},
                 lambda kept: kept["sums"] * kept["gains"][0],
-                made_at=2,
+                made_at=1,
                 **{"kept": 0, "kept.gains": None},
             ),
             3,
@@ -64,8 +64,8 @@ def test_each_member_takes_its_own_share(tmp_path, model, steps):
 @pytest.mark.parametrize(
     ("model", "reason"),
     [
-        (summing(columns, lambda kept: kept[0], made_at=2), "is made after the first step"),
-        (summing(list, np.array, made_at=2), "is filled after the first step"),
+        (summing(columns, lambda kept: kept[0], made_at=1), "is made after the first step"),
+        (summing(list, np.array, made_at=1), "is filled after the first step"),
         (summing(lambda total: total.repeat(2), lambda kept: kept[::2]), "has no single axis"),
         (summing(np.diag, np.diag), "has no single axis"),
         (

@@ -166,7 +166,7 @@ class Audit:
             r for r in replays if (r.until - (r.saved.step if r.saved else 0)) * pace <= seconds
         )
         replay = next(fitting, replays[-1] if replays else None)
-        return replay and _Stretch(member, replay, reach)
+        return _Stretch(member, replay, reach) if replay else None
 
     def _states_of(self, member: int) -> list[Saved]:
         """List a member's checkpoints, newest first."""

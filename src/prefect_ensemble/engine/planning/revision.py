@@ -18,6 +18,7 @@ from prefect_ensemble.store.checkpoints import CheckpointIndex
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.status import DONE, STOPPED, Statuses, is_whole
 from prefect_ensemble.study.experiment import Experiment
+from prefect_ensemble.study.inputs.reading import Reading
 from prefect_ensemble.study.members import Members
 
 
@@ -41,7 +42,7 @@ class Revision:
     blocking: Blocking | None = None
     """The layout to copy the store to, if growth has made the present one poor."""
     rewinds: tuple[Rewind, ...] = ()
-    observations: dict[str, str] | None = None
+    observations: dict[str, Reading] | None = None
     """How the observations were read, if the model's own labels have changed that."""
     head_starts: dict[int, HeadStart] = field(default_factory=dict)
 

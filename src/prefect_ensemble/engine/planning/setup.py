@@ -27,6 +27,7 @@ from prefect_ensemble.processes.starts import Starts
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.study.dating import filled
 from prefect_ensemble.study.experiment import Experiment, Outline, prepare
+from prefect_ensemble.study.inputs.reading import Reading
 from prefect_ensemble.study.inputs.source import Input
 from prefect_ensemble.study.outputs import Outputs
 from prefect_ensemble.study.study import Study
@@ -65,8 +66,8 @@ class Setup:
     experiment: Experiment
     place: Place
     origin: Origin | None
-    observations: dict[str, str]
-    """How each set of observations was read, in words."""
+    observations: dict[str, Reading]
+    """How each set of observations was read."""
     overwrite: bool
     accept_change: bool
     redo: list[str]

@@ -191,7 +191,7 @@ class Dealer:
         axes = [at for at in range(base.ndim) if self._are_along(bases, at)]
         axes = [at for at in axes if size == 1 or base.strides[at] == first.strides[axis]]
         if len(axes) > 1:
-            shape = np.shape(getattr(path.probes[0], "base", None))
+            shape = getattr(getattr(path.probes[0], "base", None), "shape", ())
             axes = [at for at in axes if shape[at : at + 1] == PROBE_SIZES[:1]] or axes
         if not axes:
             return None
