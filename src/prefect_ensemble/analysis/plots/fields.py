@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure, SubFigure
 
 MOST_FIELDS = 6
-_MOST_OBLONG = 4
+_SIDE = 3.0
+"""The width of a map in inches. Its height follows from the cells, within limits."""
 
 
 def varied_arrays(catalog: Catalog) -> list[str]:
@@ -27,9 +28,12 @@ def varied_arrays(catalog: Catalog) -> list[str]:
 def draw_fields(place: Place, catalog: Catalog, names: list[str], members: Positions) -> "Figure":
     """Draw a row for each parameter. Of more than two dimensions it shows the first layer."""
     names = names[:MOST_FIELDS]
-    figure = new_figure(9, 3.6 * len(names))
-    for name, row in zip(names, figure.subfigures(len(names), squeeze=False).flat, strict=True):
-        array = catalog.arrays[catalog.columns[name]]
+    arrays = [catalog.arrays[catalog.columns[name]] for name in names]
+    ratios = [each.shape[-2] / each.shape[-1] if each.dims[2:] else 0.8 for each in arrays]
+    heights = _SIDE * np.clip(ratios, 0.4, 1.6) + 1
+    figure = new_figure(9, heights.sum())
+    rows = figure.subfigures(len(names), squeeze=False, height_ratios=heights)
+    for name, array, row in zip(names, arrays, rows.flat, strict=True):
         layers, dims = array.dims[1:-2], array.dims[1:][-2:]
         values = array.read(place)[(members, *[0] * len(layers))].astype(float)
         labels = [
@@ -59,8 +63,7 @@ def _draw_maps(
         cells = axes.pcolormesh(x, y, field, shading="nearest", cmap=colours, rasterized=True)
         row.colorbar(cells, ax=axes)
         axes.set(title=title, xlabel=across, ylabel=up)
-        if np.ptp(x) < _MOST_OBLONG * np.ptp(y) and np.ptp(y) < _MOST_OBLONG * np.ptp(x):
-            axes.set_aspect("equal")
+        axes.locator_params(integer=x.dtype.kind in "iu" and y.dtype.kind in "iu")
 
 
 def _draw_profile(

@@ -54,6 +54,8 @@ def label_x(axes: "Axes", x: NDArray[Any], label: object) -> None:
 
     if x.dtype.kind != "M":
         axes.set_xlabel(literal(label))
+        if x.dtype.kind in "iu":
+            axes.locator_params("x", integer=True, min_n_ticks=1)
         return
     locator = dates.AutoDateLocator(minticks=2, maxticks=6)  # type: ignore[no-untyped-call]
     axes.xaxis.set_major_locator(locator)
