@@ -8,6 +8,7 @@ import pytest
 from prefect import flow
 
 from prefect_ensemble import InputError, Study
+from prefect_ensemble.engine.planning.decision import decide
 from prefect_ensemble.engine.planning.setup import Setup
 from tests.integration.harness import EXAMPLES, background
 from tests.support import write
@@ -27,11 +28,11 @@ def test_only_what_would_be_kept_in_the_temporary_folder_is_refused(tmp_path):
     with tempfile.TemporaryDirectory(prefix="prefect-flow-run-", dir=tmp_path) as folder:
         study = Study.from_file(write(Path(folder), flu_yaml=STUDY))
         with pytest.raises(InputError, match=r"store: .* would be lost.*store_block"):
-            Setup(study).decide()
+            decide(Setup(study), here=True)
         study = study.replace(store=tmp_path / "flu.zarr")
-        assert Setup(study).decide().cached == 0
+        assert decide(Setup(study), here=True).cached == 0
         with pytest.raises(InputError, match=r"archive: .* would be lost"):
-            Setup(study.replace(checkpoint={"archive": "kept"})).decide()
+            decide(Setup(study.replace(checkpoint={"archive": "kept"})), here=True)
 
 
 @pytest.mark.slow

@@ -105,6 +105,23 @@ def test_a_lost_score_is_neither_read_nor_exported(tmp_path):
         export_results(store, tmp_path / "out.zarr")
 
 
+def test_a_filter_starts_again_as_a_whole():
+    counts = xr.DataArray([2.0, 3.0], {"time": [1, 2]}, name="infected")
+    study = Study(
+        model="sir",
+        clock=clock(3),
+        sweep={"beta": [0.2, 0.4, 0.6, 0.8]},
+        validation={"name": "ward", "data": counts, "compare": "infected", "error": {"normal": 1}},
+        assimilate={"observations": "ward", "update": ["infected"]},
+        encoding={"infected": {"chunks": {"member": 2}}},
+    )
+    run(study, place := in_memory())
+    expected = results(place)
+    del place.volume.contents[f"{place.name}/infected/c/1/0"]
+    assert run(study, place).computed == 4
+    assert results(place).equals(expected)
+
+
 def test_members_that_come_later_have_all_their_lengths_too(finished):
     place = copy_of(finished)
     run(herd(births=(0, 1, 2, 3)).replace(sweep={"births": [0]}, replicates=2), place)
