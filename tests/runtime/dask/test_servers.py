@@ -46,7 +46,6 @@ def test_the_workers_for_a_flows_own_tasks_admit_no_stranger(new_ports, monkeypa
 
 def test_a_cluster_class_gets_a_key_unless_its_options_say_otherwise(new_ports):
     options = {"n_workers": 1, "processes": False, "host": "127.0.0.1"}
-    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     with EnsembleTaskRunner(cluster_class=LocalCluster, cluster_kwargs=options) as runner:
         assert runner.client.submit(abs, -3).result() == 3
         assert what_admits_a_stranger(new_ports()) == []

@@ -64,6 +64,8 @@ def cluster_of_class(kind: Callable[..., Any], options: Mapping[str, Any]) -> It
     if not is_decided and _takes_security(kind):
         options = {**options, "security": True}
     has_pages = scheduler.get("dashboard_address") is not None
+    if not has_pages and distributed.LocalCluster in getattr(kind, "__mro__", ()):
+        options = {**options, "dashboard_address": f"{LOOPBACK}:0"}  # until it is closed below
     with dask.config.set({} if has_pages else _NO_PAGES):
         started = kind(**options)
     with started as cluster:
