@@ -11,6 +11,6 @@ parameters:
 sweep:
   demand: [0.8, 1.0, 1.4]
 replicates: 4
-seed: 1                             # not the noise that the nightly store began with
+noise: common                       # the three demands meet the same weather
 outputs: [flow, storage]
 store: results/outlook-{date}.zarr

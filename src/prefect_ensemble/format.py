@@ -6,7 +6,7 @@ earlier release would go wrong by ignoring it, it must raise `Catalog.format_ver
 """
 
 import dataclasses
-from enum import Enum
+from enum import Enum, StrEnum
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -43,12 +43,20 @@ _FIELDS = {
 }
 _ADDED = {
     "Catalog": "watched behaviour nonfinite versions recent_inputs rewinds converts_time "
-    "start_seconds draws_globally complete_lengths working_block",
+    "start_seconds draws_globally complete_lengths working_block rules generation "
+    "ends_unobserved",
     "Variable": "saved read_only",
     "ExternalProgram": "links prepare restart stepped",
     "Behaviour": "mentioned",
     "Watched": "named sought searched variables suspected constants machine",
 }
+
+
+class Rule(StrEnum):
+    """A mended default that changes numbers. A store that began without it goes on without it."""
+
+    OWN_PATHS = "own paths"
+    """Members that go on from another store's keep all its states, and draw new random numbers."""
 
 
 class Kind(Enum):

@@ -61,7 +61,7 @@ def test_a_dated_run_refuses_the_state_of_another_day(tmp_path, monkeypatch):
     outlook = Study(model=Bucket, clock=CLOCK, start_from=tmp_path / "s")
     past = {"start": "2024-01-01", "step": "1d"}
     run(Study(model=Bucket, clock=past | {"stop": "2024-01-10"}), tmp_path / "s")
-    with pytest.raises(InputError, match="is of 2024-01-10, but this run starts on 2024-01-31"):
-        dates.dated(outlook)
+    with pytest.raises(InputError, match=r"is of 2024-01-10, but .* starts at 2024-01-31"):
+        run(dates.dated(outlook), tmp_path / "outlook")
     run(Study(model=Bucket, clock=past | {"stop": "2024-01-31"}), tmp_path / "s")
     assert dates.dated(outlook).clock == filled(outlook.replace(run_date=WHEN)).clock

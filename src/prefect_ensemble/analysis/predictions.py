@@ -100,7 +100,10 @@ def inherit_errors(writer: Writer, study: Study) -> None:
         return
     if study.start_from.member is None:
         lineage = Lineage(
-            read_members(there, theirs), is_posterior(theirs), overridden(study, theirs)
+            read_members(there, theirs),
+            is_posterior(theirs),
+            overridden(study, theirs),
+            catalog.rules,
         )
         members = read_members(writer.place, catalog).with_constants(catalog.scalars)
         sources = lineage.sources(members.columns, catalog.members)

@@ -12,7 +12,7 @@ from pydantic import BaseModel, PlainValidator, ValidationError
 
 from prefect_ensemble.changes.record import Watched
 from prefect_ensemble.errors import OVERWRITE, InputError, require_format
-from prefect_ensemble.format import Kind, Part, stored_json
+from prefect_ensemble.format import Kind, Part, Rule, stored_json
 from prefect_ensemble.store.arrays import Array, Index
 from prefect_ensemble.store.letter_case import refuse_case_clash
 from prefect_ensemble.store.place import Place, Writer
@@ -20,7 +20,7 @@ from prefect_ensemble.store.watched import Behaviour
 from prefect_ensemble.study.clock import Clock, ClockSpec, Steps
 from prefect_ensemble.study.schedules import Schedule, Spacing, ends_of, steps_of
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FORMAT_ATTRIBUTE = "prefect_ensemble_format"
 CATALOG_ATTRIBUTE = "prefect_ensemble_catalog"
 ROOT = "zarr.json"
@@ -122,6 +122,11 @@ class Catalog(BaseModel, frozen=True):
     """A run's token, and the members that had NaN or infinity in their results as it ended."""
     converts_time: bool = False
     """The model counts time in another unit than the clock."""
+    rules: list[Rule] = []
+    generation: int = 0
+    """How many studies lie before this one, each of which the next has started from."""
+    ends_unobserved: bool = False
+    """Its filter is known to have had no observation at the last label."""
 
     def but(self, **changes: Any) -> Self:
         # Not model_copy, which would carry the cached properties over.
@@ -144,9 +149,11 @@ class Catalog(BaseModel, frozen=True):
 
     @property
     def format_version(self) -> int:
-        """1 unless the first release would fail to read the store, or continue it wrongly."""
+        """The earliest format whose release would read the store and continue it rightly."""
+        if self.rules:
+            return 3
         has_spacing = any(isinstance(each, Spacing) for each in self.schedules.values())
-        return FORMAT_VERSION if has_spacing or self.converts_time else 1
+        return 2 if has_spacing or self.converts_time else 1
 
     @property
     def is_filtered(self) -> bool:
@@ -263,7 +270,7 @@ def find_catalog(place: Place) -> Catalog | None:
     attributes = root_attributes(place) or {}
     if CATALOG_ATTRIBUTE not in attributes:
         return None
-    if (found := attributes.get(FORMAT_ATTRIBUTE)) != 1:
+    if (found := attributes.get(FORMAT_ATTRIBUTE)) not in range(1, FORMAT_VERSION):
         require_format(place.location, found, FORMAT_VERSION)
     try:
         catalog = Catalog.model_validate_json(attributes[CATALOG_ATTRIBUTE])

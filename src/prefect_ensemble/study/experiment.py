@@ -12,7 +12,7 @@ import numpy as np
 
 from prefect_ensemble.changes.objects import ObjectWalk
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.format import Fingerprint, Kind, Part, stored
+from prefect_ensemble.format import Fingerprint, Kind, Part, Rule, stored
 from prefect_ensemble.io.digests import digest
 from prefect_ensemble.model.code import LOADING
 from prefect_ensemble.model.composition import RESERVED_NAMES, STEP_STAGES, Model
@@ -69,6 +69,8 @@ class Experiment(Outline):
     assimilation: Assimilation | None = None
     is_scratch: bool = False
     """Its store lasts for one round of a search, so it will neither grow nor be asked about."""
+    rules: list[Rule] = field(default_factory=list)
+    """Those of its store, once set-up has looked at that."""
 
     def with_growing(self, indexes: Iterable[str]) -> "Experiment":
         """These indexes grow during a run, so each member's labels are saved at its end."""
@@ -83,7 +85,7 @@ class Experiment(Outline):
         """For a study that differs from this one only in the values of its cases."""
         with under(study.file):
             members = build_members(study, self.model.parameters)
-            labelled = members.with_constants(self.scalars).columns
+            labelled = _input_labels(study, members, self.scalars)
             for name, source in self.inputs.items():
                 with under(f"parameters.{name}"):
                     source.check_members({each: labelled[each] for each in source.selectors})
@@ -276,7 +278,7 @@ def _fixed_parameters(study: Study, model: Model, given: dict[str, Any]) -> dict
 def _open_inputs(known: Outline) -> dict[str, Input]:
     study, model, clock, members = known.study, known.model, known.clock, known.members
     fixed = known.fixed
-    labelled = members.with_constants({k: v for k, v in fixed.items() if is_scalar(v)}).columns
+    labelled = _input_labels(study, members, {k: v for k, v in fixed.items() if is_scalar(v)})
     selectable = frozenset(name for name, column in labelled.items() if column.ndim == 1)
     inputs: dict[str, Input] = {}
     for name, given in known.unopened.items():
@@ -289,6 +291,13 @@ def _open_inputs(known: Outline) -> dict[str, Input]:
             source.check_members({each: labelled[each] for each in source.selectors})
             inputs[name] = source
     return inputs
+
+
+def _input_labels(study: Study, members: Members, scalars: dict[str, Any]) -> dict[str, Any]:
+    """Give the values by which members choose their inputs."""
+    states = study.start_from._crossed_states if study.start_from else 1
+    columns = members.with_constants(scalars).columns
+    return columns | {"replicate": columns["replicate"] // states}
 
 
 def _open_graph(study: Study, spec: Mapping[str, Any]) -> object:

@@ -87,6 +87,10 @@ class Draws(list[dict[str, Any]]):
     """The replicate of each, where that has been chosen."""
 
 
+class Ensemble(Draws):
+    """The members of a posterior or a filter, each of which has a random path of its own."""
+
+
 def as_rows(columns: Columns) -> list[dict[str, Any]]:
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     return [dict(zip(columns, row, strict=True)) for row in rows]

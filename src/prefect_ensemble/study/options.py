@@ -3,7 +3,7 @@
 import os
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_serializer, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, field_serializer, model_validator
 
 from prefect_ensemble.study.notation import (
     Count,
@@ -299,6 +299,14 @@ class StartFrom(Section):
         description="The number of the one member from which all start. By default each starts "
         "from the member that has its values of the parameters that the other study varied.",
     )
+    spin_up: bool = Field(
+        False,
+        description="Whether the other study only settles the model, so that its state may stand "
+        "for any time. Otherwise this study's clock must start where that one's ends.",
+    )
+
+    _crossed_states: int = PrivateAttr(1)
+    """How many replicates of a filter each of the study's own is crossed with."""
 
     @model_validator(mode="before")
     @classmethod

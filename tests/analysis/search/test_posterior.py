@@ -265,8 +265,8 @@ def test_a_forecast_may_set_a_parameter_of_the_posterior(tmp_path, caplog, other
         heights = forecast.height.values[forecast.slope == slope, -1]
         np.testing.assert_array_equal(np.sort(heights), ends.repeat(2) + slope)
     assert not caplog.text
-    simulate(study.replace(**later))
-    assert "sets 'slope', so the posterior's values of it are not used" in caplog.text
+    with pytest.raises(InputError, match="sets 'slope', so the posterior's values of it would not"):
+        simulate(study.replace(**later))
 
 
 def test_a_collapse_is_reported(tmp_path):

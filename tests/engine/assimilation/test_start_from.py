@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from prefect_ensemble import Study, simulate
+from prefect_ensemble import InputError, Study, simulate
 from tests.engine.assimilation.models import FLOWS, Tank, Tanks, series, tank
 
 
@@ -21,7 +21,7 @@ KINDS = pytest.mark.parametrize(
 
 
 def outlook(model, origin, **keys):
-    keys |= {"clock": {"start": 8, "stop": 9, "step": 1}, "outputs": ["storage", "flow"]}
+    keys = {"clock": {"start": 8, "stop": 9, "step": 1}, "outputs": ["storage", "flow"]} | keys
     return Study(model=model, start_from=origin, **keys)
 
 
@@ -75,12 +75,15 @@ def test_members_that_differ_only_in_their_noise_are_all_taken(tmp_path):
     np.testing.assert_array_equal(found.storage[:, 0], nightly.storage[:, -1])
 
 
-@pytest.mark.parametrize(("first", "is_twice"), [(8, True), (9, False)])
-def test_an_observation_that_may_be_taken_in_twice_is_named(tmp_path, caplog, first, is_twice):
-    simulate(tank(8), store := tmp_path / "nightly.zarr")
-    later = tank(observed=series([1], [first]), start_from=store)
-    simulate(later.replace(clock={"start": 8, "stop": 9, "step": 1}))
-    assert ("taken in twice" in caplog.text) == is_twice
+def test_an_observation_that_would_be_taken_in_twice_is_refused(tmp_path):
+    for stop in (7, 8):  # the gauge has a reading at 8, and none at 7
+        simulate(tank(stop), store := tmp_path / "nightly.zarr")
+        later = tank(observed=series([1], [stop]), start_from=store)
+        later = later.replace(clock={"start": stop, "stop": 9, "step": 1})
+        if stop == 7:
+            assert simulate(later).storage.notnull().all()
+    with pytest.raises(InputError, match="in twice"):
+        simulate(later)
 
 
 class Dry(Tank):
@@ -101,6 +104,7 @@ def test_a_particle_goes_on_with_the_input_that_it_took_unless_that_is_changed(t
     keys = {"replicates": 3, "sweep": {}, "validation": gauge}
     keys["assimilate"] = {"observations": "g", "method": "particle"}
     simulate(tank(2, model, parameters={"leak": leaks}, **keys), store := tmp_path / "nightly.zarr")
+    store = {"store": store, "spin_up": True}
     for given, storages in ((leaks, [1, 1, 1]), (2 * leaks, [1.5, 0, 1])):
         found = simulate(outlook(model, store, parameters={"leak": given}, replicates=3))
         assert found.storage[:, -1].values.tolist() == storages

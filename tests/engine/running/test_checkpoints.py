@@ -470,7 +470,9 @@ def test_one_spin_up_feeds_many_scenarios(tmp_path, model):
 
 
 def test_a_spin_up_that_has_moved_on_is_a_change(tmp_path):
-    scenario = Study(model=Lake, clock=clock(1), start_from=tmp_path / "spin.zarr")
+    scenario = Study(
+        model=Lake, clock=clock(1), start_from={"store": tmp_path / "spin.zarr", "spin_up": True}
+    )
     with pytest.raises(InputError, match="start_from: There is no ensemble store"):
         run(scenario, tmp_path / "s.zarr")
     run(Study(model=Lake, clock=clock(2)), tmp_path / "spin.zarr")

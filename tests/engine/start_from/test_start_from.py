@@ -150,11 +150,36 @@ def test_the_hook_hands_parameters_and_the_generator_on(tmp_path):
     assert len(set(noisy.x[:, -1].values)) == 4
 
 
-def test_a_state_of_another_time_is_told_of_and_recorded(tmp_path, caplog):
-    assert "warning" not in scenario(tmp_path / "a", Tank).attrs
-    found = scenario(tmp_path / "b", Tank, {"clock": clock(2)})
-    assert "the state of 2 is taken for that of 4" in found.attrs["warning"]
-    assert found.attrs["warning"] in caplog.text
+def test_a_state_of_another_time_is_refused_unless_it_is_a_spin_up(tmp_path):
+    with pytest.raises(InputError, match=r"(?s)state is of 2, .* starts at 4.*spin_up: true"):
+        scenario(tmp_path, Tank, {"clock": clock(2)})
+    origin = {"store": tmp_path / "spin.zarr", "spin_up": True}
+    found = simulate(Study(model=Tank, clock=LATER, start_from=origin))
+    assert found.water.values.tolist() == [[2, 3, 4]]
+
+
+class Luck(Process):
+    rate: float = param(1.0)
+    is_scaled: bool = param(False)
+    x: float = state()
+
+    def initialize(self, ctx):
+        self.x, self.talent = 0.0, ctx.rng.random()
+        self.fund = ctx.rng.random() * (self.rate if self.is_scaled else 1)
+
+    def step(self, ctx):
+        self.x, self.fund = self.talent, self.fund + 1
+
+
+def test_a_helper_that_was_drawn_stays_with_its_member_in_every_scenario(tmp_path):
+    found = scenario(tmp_path, Luck, sweep={"rate": [1, 2]})
+    assert len(np.unique(found.x)) == 1
+
+
+def test_a_helper_that_began_from_a_changed_parameter_must_be_declared(tmp_path):
+    scaled = {"parameters": {"is_scaled": True}}
+    with pytest.raises(InputError, match=r"self\.fund would stay.*declare it with state"):
+        scenario(tmp_path, Luck, scaled, sweep={"rate": [2]}, **scaled)
 
 
 def test_a_table_as_long_as_the_members_is_not_dealt_out_to_them(tmp_path):

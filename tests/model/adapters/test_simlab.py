@@ -113,7 +113,10 @@ def test_start_from_takes_the_state_and_not_the_parameters():
     first = Study(model=models.rod, clock={"values": [0, 1]}, parameters=parameters)
     first = first.replace(outputs={"variables": "heat__value", "at": "end"})
     heat = simulate(first, "a.zarr").heat__value.values
-    second = first.replace(start_from="a.zarr", parameters=parameters | {"cooling__rate": 0.25})
+    second = first.replace(
+        start_from={"store": "a.zarr", "spin_up": True},
+        parameters=parameters | {"cooling__rate": 0.25},
+    )
     np.testing.assert_allclose(simulate(second).heat__value, 0.75 * heat + np.arange(6) * 0.05)
 
 

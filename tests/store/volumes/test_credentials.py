@@ -107,7 +107,9 @@ def test_secrets_travel_in_the_batch_and_nowhere_else(
 ):
     origin, store = f"{folder}/origin.zarr", tmp_path / "store.zarr" if store_is_local else url
     run(study(), origin)
-    continued = study(start_from={"store": origin}, checkpoint={"archive": f"{folder}/archive"})
+    continued = study(
+        start_from={"store": origin, "spin_up": True}, checkpoint={"archive": f"{folder}/archive"}
+    )
     with Run(Setup(continued, locate(store))) as owner:
         owner.share_plan()
         stored = everything(locate(url)) | everything(owner.place)

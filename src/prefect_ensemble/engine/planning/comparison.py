@@ -133,7 +133,8 @@ def _goes_on(setup: Setup, changes: list[Change], catalog: Catalog) -> bool:
 def _with_clock_of(setup: Setup, catalog: Catalog) -> Experiment:
     """Lengthen the study's clock: a store has one, so members that are added run to its end."""
     try:
-        return prepare(setup.study.replace(clock=catalog.clock_spec), setup.experiment.loaded)
+        longer = prepare(setup.study.replace(clock=catalog.clock_spec), setup.experiment.loaded)
+        return replace(longer, rules=setup.experiment.rules)
     except InputError as error:
         raise InputError(
             f"{error}\nThe clock of {setup.place.location} runs to "

@@ -20,6 +20,7 @@ from prefect_ensemble.engine.planning.sizing import better_blocking
 from prefect_ensemble.engine.simulation.compiled.compilation import Compilation
 from prefect_ensemble.engine.simulation.kinds import compile_if_asked
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
+from prefect_ensemble.format import Rule
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.letter_case import case_clash, refuse_case_clash
 from prefect_ensemble.store.losses import has_lost_an_index, lost_members
@@ -142,8 +143,6 @@ def _try_origin(setup: Setup, here: bool) -> None:
         with under(setup.study.file), under("start_from"):
             attempt = Attempt(setup.spec(), experiment.members.take([member]), steps=0)
             attempt.run() if here else attempt.run_in_child(setup.study.timeout)
-    if doubt := setup.origin.doubt(experiment):
-        setup.memo.warn_once(doubt)
     setup.memo.has_tried_origin = True
 
 
@@ -173,13 +172,17 @@ def _labelled(
     indexes: dict[str, Any],
 ) -> tuple[Catalog, Labels]:
     catalog, labels = with_labels(catalog, experiment, members, indexes)
-    doubt = setup.origin and setup.origin.doubt(setup.experiment)
+    assimilation = experiment.assimilation
     varied, steps = {*catalog.columns} - {"replicate"}, experiment.clock.steps
     return catalog.but(
         scalars=growth.recorded_scalars(experiment, varied, catalog.id),
         fingerprint=growth.fingerprint(experiment, steps, setup.origin_fingerprint),
         states=experiment.states,
+        rules=experiment.rules,
+        generation=setup.origin.generation
+        if setup.origin and Rule.OWN_PATHS in experiment.rules
+        else 0,
         recent_inputs=setup.memo.recent_inputs.record(experiment),
-        provenance=catalog.provenance | ({"warning": doubt} if doubt else {}),
+        ends_unobserved=bool(assimilation and not assimilation.is_observed_at(steps)),
         archive=archive_of(setup.study, setup.place) or catalog.archive,
     ), labels

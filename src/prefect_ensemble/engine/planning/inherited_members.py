@@ -1,11 +1,12 @@
 """Members that a study takes from another store, without listing them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from prefect_ensemble.engine.start_from.lineage import set_by
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.format import Rule
 from prefect_ensemble.store.catalog import find_catalog, read_catalog
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.store.posterior import is_posterior
@@ -13,7 +14,7 @@ from prefect_ensemble.store.status import FAILED, PENDING, read_status
 from prefect_ensemble.store.table import read_members
 from prefect_ensemble.study.cases import CasesStore
 from prefect_ensemble.study.identity import first_of_each, keys_of
-from prefect_ensemble.study.members import Draws, as_rows
+from prefect_ensemble.study.members import Columns, Draws, Ensemble, Members, as_rows
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
 
@@ -40,10 +41,11 @@ def with_stored_cases(study: Study) -> Study:
                 "open. Remove those from parameters and sweep, or remove this key."
             )
     kept = slice(None) if rows is None else rows
-    return study.replace(cases=Draws(as_rows({k: v[kept] for k, v in columns.items()})))
+    kind = Ensemble if is_posterior(catalog) or catalog.is_filtered else Draws
+    return study.replace(cases=kind(as_rows({k: v[kept] for k, v in columns.items()})))
 
 
-def with_inherited_members(study: Study) -> Study:
+def with_inherited_members(study: Study, rules: Collection[Rule] = tuple(Rule)) -> Study:
     """Give a forecast the members of the posterior or filter that it starts from.
 
     A study that lists its cases, or names a store for them, chooses for itself.
@@ -66,6 +68,8 @@ def with_inherited_members(study: Study) -> Study:
         return study.replace(cases=chosen) if chosen else study
     if catalog.is_filtered and given & catalog.columns.keys():
         return study
+    if catalog.is_filtered and Rule.OWN_PATHS in rules and _would_lose_states(study, members):
+        return _crossed(study, members, columns)
     if not columns:
         is_listed = (
             study.replicates > 1 if catalog.is_filtered else not study.replicates % len(members)
@@ -74,3 +78,21 @@ def with_inherited_members(study: Study) -> Study:
     # A filter's replicates have states of their own, so a study's are matched with them.
     is_matched = catalog.is_filtered and study.replicates > 1
     return study.replace(cases=as_rows(columns) if is_matched else Draws(as_rows(columns)))
+
+
+def _would_lose_states(study: Study, members: Members) -> bool:
+    """Tell whether the study's replicates cannot be dealt out evenly to those of a filter."""
+    counts = np.bincount(members.columns["replicate"])
+    return study.replicates > 1 and bool(study.replicates % len(counts) or np.ptp(counts))
+
+
+def _crossed(study: Study, members: Members, columns: Columns) -> Study:
+    """Give each of a filter's members all the study's replicates."""
+    assert study.start_from is not None
+    theirs, start_from = members.columns["replicate"], study.start_from.model_copy()
+    states = start_from._crossed_states = int(theirs.max()) + 1
+    if not columns:
+        return study.replace(start_from=start_from, replicates=study.replicates * states)
+    cases = Draws(as_rows(columns) * study.replicates)
+    cases.replicates = np.add.outer(states * np.arange(study.replicates), theirs).ravel()
+    return study.replace(start_from=start_from, cases=cases, replicates=1)

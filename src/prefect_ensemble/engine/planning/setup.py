@@ -16,19 +16,23 @@ from prefect_ensemble.engine.planning.inherited_members import with_inherited_me
 from prefect_ensemble.engine.planning.probe import ModelError, TooCostlyError, Trials
 from prefect_ensemble.engine.planning.recent_changes import RecentInputs
 from prefect_ensemble.engine.planning.redo import Redo, terms_of
+from prefect_ensemble.engine.planning.rules import rules_for
 from prefect_ensemble.engine.simulation.compiled.compilation import Compilation
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
+from prefect_ensemble.engine.simulation.streams import Noise
 from prefect_ensemble.engine.start_from.origin import Origin, origin_of
 from prefect_ensemble.errors import OVERWRITE, InputError
-from prefect_ensemble.format import Fingerprint
+from prefect_ensemble.format import Fingerprint, Rule
 from prefect_ensemble.model.site import Site
 from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.processes.starts import Starts
+from prefect_ensemble.store.catalog import find_catalog
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.study.dating import filled
 from prefect_ensemble.study.experiment import Experiment, Outline, prepare
 from prefect_ensemble.study.inputs.reading import Reading
 from prefect_ensemble.study.inputs.source import Input
+from prefect_ensemble.study.members import Ensemble
 from prefect_ensemble.study.outputs import Outputs
 from prefect_ensemble.study.study import Study
 from prefect_ensemble.study.validation_check import check_validation
@@ -91,9 +95,12 @@ class Setup:
         trials: Trials | None = None,
     ) -> None:
         """`is_for_a_run` refuses a changed model before it is started to show its outputs."""
-        study = with_inherited_members(filled(study))
+        study = filled(study)
         # A study that names no store is refused only after its other faults.
         place = place or (place_of(study) if study.store else None)
+        if (rules := rules_for(study)) and place and not overwrite:
+            rules = rules_for(study, find_catalog(place))
+        study = with_inherited_members(study, rules)
         trials = replace(trials or Trials(), store=place.location if place else "")
         if (overwrite or terms_of(redo)) and not trials.is_for_plan:
             trials.clear()
@@ -101,10 +108,11 @@ class Setup:
         def find_outputs(known: Outline, inputs: dict[str, Input]) -> dict[str, Variable] | None:
             if place and is_for_a_run and not (overwrite or accept_change):
                 _refuse_changed_files(known, place)
-            return _outputs_by_trial(known, inputs, trials)
+            return _outputs_by_trial(known, inputs, trials, rules)
 
         with (memo := Memo()).starts.counting():
             experiment = prepare(study, afresh=overwrite, find_outputs=find_outputs)
+        experiment = replace(experiment, rules=rules)
         vars(self).update(
             study=study,
             experiment=experiment,
@@ -173,7 +181,7 @@ def spec_of(
         experiment.inputs,
         experiment.outputs,
         experiment.study.seed,
-        experiment.study.noise == "common",
+        _noise_of(experiment, origin),
         origin,
         code_may_differ,
         site=Site(experiment.study.cluster.threads, other_shelves=origin.shelves if origin else ()),
@@ -181,7 +189,7 @@ def spec_of(
 
 
 def _outputs_by_trial(
-    known: Outline, inputs: dict[str, Input], trials: Trials
+    known: Outline, inputs: dict[str, Input], trials: Trials, rules: list[Rule]
 ) -> dict[str, Variable] | None:
     """Learn the outputs of a model that runs in one go from members whose results are kept."""
     loaded, members = known.loaded, known.members
@@ -193,7 +201,9 @@ def _outputs_by_trial(
     if not (loaded.adapter and loaded.adapter.runs_once):
         return None
     nothing = Outputs({}, {}, {}, {}, {})
-    bare = Experiment(known.study, loaded, known.clock, members, known.fixed, inputs, nothing)
+    bare = Experiment(
+        known.study, loaded, known.clock, members, known.fixed, inputs, nothing, rules=rules
+    )
     here = trials.here or not loaded.code.can_pack(loaded.model)
     try:
         return trials.probe(bare, spec_of(bare), members, here=here).returned
@@ -203,6 +213,17 @@ def _outputs_by_trial(
             f"it failed for {tried}, so its outputs are unknown. "
             f"With {error.member}:\n{error.reason}"
         ) from None
+
+
+def _noise_of(experiment: Experiment, origin: Origin | None) -> Noise:
+    study = experiment.study
+    is_common = study.noise == "common"
+    if Rule.OWN_PATHS not in experiment.rules:
+        return Noise(is_common)
+    names = {*(study.cases[0] if isinstance(study.cases, Ensemble) else ())}
+    if origin is None:
+        return Noise(is_common, names)
+    return Noise(is_common, names | origin.ensemble_names, origin.era)
 
 
 def _refuse_changed_files(known: Outline, place: Place) -> None:

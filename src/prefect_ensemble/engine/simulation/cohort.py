@@ -12,7 +12,7 @@ from prefect_ensemble.engine.simulation.streams import MemberStreams, generator_
 from prefect_ensemble.model.context import Context
 from prefect_ensemble.model.site import Site
 from prefect_ensemble.model.values import is_scalar
-from prefect_ensemble.study.identity import Keys, keys_of
+from prefect_ensemble.study.identity import Keys
 from prefect_ensemble.study.members import Members
 
 Setting = tuple[int, str, Any]
@@ -47,10 +47,15 @@ class Cohort:
 
     @cached_property
     def keys(self) -> Keys:
-        spec = self.spec
-        labels = {"replicate": self.labels["replicate"]} if spec.common_noise else self.labels
-        # No parameter can have this name, unlike `seed`.
-        return keys_of(labels | {"the seed": np.array([spec.seed])}, len(self.members))
+        noise, columns = self.spec.noise, self.members.columns
+        arrays = {name: columns[name] for name in noise.ensemble_names if name in columns}
+        labels = self.labels | arrays if noise.is_common else self.labels
+        return noise.keys(self.spec.seed, labels, len(self.members))
+
+    @cached_property
+    def _input_labels(self) -> dict[str, NDArray[Any]]:
+        states = self.spec.origin.crossed_states if self.spec.origin else 1
+        return self.labels | {"replicate": self.labels["replicate"] // states}
 
     def make_rng(self, rows: Sequence[int], ctx: Context) -> Any:
         keys = self.keys[:, list(rows)]
@@ -79,7 +84,7 @@ class Cohort:
         source = self.spec.inputs[name]
 
         def of_row(row: int) -> NDArray[Any]:
-            columns = ((each, self.labels[each]) for each in source.selectors)
+            columns = ((each, self._input_labels[each]) for each in source.selectors)
             return source.read({k: v.item(row % len(v)) for k, v in columns}, first, stop)
 
         if not self.spec.vectorized:

@@ -9,6 +9,7 @@ import numpy as np
 
 from prefect_ensemble.changes.reach import definitions
 from prefect_ensemble.engine.simulation.records import Fields
+from prefect_ensemble.engine.simulation.streams import Noise
 from prefect_ensemble.model.code import Code
 from prefect_ensemble.model.composition import STEP_STAGES, Model
 from prefect_ensemble.model.process import overrides
@@ -27,6 +28,9 @@ Tick = tuple[int, Any, float, tuple[int, ...]]
 
 
 class StartingState(Protocol):
+    crossed_states: int
+    """How many members in a row share a `replicate` of the inputs, each with another state."""
+
     def start(self, simulation: Any) -> None:
         """Initialize a simulation, and give it this state."""
 
@@ -42,7 +46,7 @@ class SimulationSpec:
     inputs: dict[str, Input]
     outputs: Outputs
     seed: int
-    common_noise: bool
+    noise: Noise
     origin: StartingState | None = None
     code_may_differ: bool = False
     """A change was accepted, so a checkpoint may lack attributes that the model now has."""

@@ -1,14 +1,14 @@
 """Random numbers that belong to a member, whichever worker or companions it has."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from prefect_ensemble.io.digests import mix
-from prefect_ensemble.study.identity import Keys
+from prefect_ensemble.study.identity import Keys, keys_of
 
 _GOLDEN = 0x9E3779B97F4A7C15
 # The distributions that draw one number at a time, by how many arguments come before `size`.
@@ -28,6 +28,24 @@ _ARGUMENTS = {
 }
 Size = int | tuple[int, ...] | None
 Draws = NDArray[np.float64]
+
+
+class Noise(NamedTuple):
+    """What tells a member's random numbers from those of others, besides the seed."""
+
+    is_common: bool = False
+    """Whether scenarios share them."""
+    ensemble_names: Collection[str] = ()
+    """The parameters that name the members of a posterior or a filter, which are no scenarios."""
+    era: str = ""
+    """Sets a study apart from the one that it starts from, and from that of another date."""
+
+    def keys(self, seed: int, labels: Mapping[str, NDArray[Any]], count: int) -> Keys:
+        own = {"replicate", *self.ensemble_names} if self.is_common else labels
+        # No parameter can have these names, unlike `seed`.
+        shared = {"the seed": seed} | ({"the era": self.era} if self.era else {})
+        columns = {name: labels[name] for name in own if name in labels}
+        return keys_of(columns | {k: np.array([v]) for k, v in shared.items()}, count)
 
 
 def generator_for(keys: Keys) -> np.random.Generator:

@@ -1,14 +1,13 @@
 """Telling whether a helper that is taken over from another study would keep that study's values.
 
 Three versions of it are compared, part by part: as `initialize` made it with the old parameters, as
-the old steps left it, and as `initialize` makes it now. A part that depends on what has changed,
-and that no step touched, is a setting and not state.
+the old steps left it, and as `initialize` makes it now. A part whose first value depends on a
+parameter that has changed may be a setting, so it is refused.
 """
 
-import logging
 import random
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -22,59 +21,60 @@ from prefect_ensemble.model.process import Process, overrides
 
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _NUMBERS = (bool, int, float, complex, np.number, np.ndarray)
-_REMEDY = "Define after_start_from(self, ctx), in which to hand on"
-logger = logging.getLogger(__name__)
 
 
-class Doubt(NamedTuple):
+class _Difference(NamedTuple):
     path: str
-    is_certain: bool
-    """Otherwise the steps have changed it, so it may be state whose first value merely differs."""
+    may_be_chance: bool = False
+    """Other random numbers would explain it as well as other parameters."""
+    has_stepped: bool = False
+    """It is a number that is not as it began, so it may be a state that was not declared."""
 
 
 def check_helper(
     process: type[Process],
     name: str,
-    old: Any,
-    saved: Any,
-    new: Any,
+    versions: tuple[Any, Any, Any],
     is_reseeded: bool,
-    said: set[str],
+    with_old_noise: Callable[[], Any],
 ) -> None:
-    """Refuse a helper that would keep a setting of the other study. `said` has past warnings."""
+    """Refuse a helper that would keep a setting of the other study.
+
+    `with_old_noise` gives it as `initialize` makes it now, but from the old random numbers.
+    """
+    old, saved, new = versions
     is_plain_state = name in process._variables and not _is_object(saved)
     if is_plain_state or overrides(process, "after_start_from"):
         return
-    what = f"the helper self.{name} of {process.__name__} is taken over"
-    for doubt in _doubts(f"self.{name}", old, saved, new, is_reseeded):
-        if doubt.is_certain:
-            raise UnsuitableModelError(
-                f"{what}, and {doubt.path} would stay that of the other study. {_REMEDY} this "
-                f"member's parameters and ctx.rng, as in {doubt.path} = ..."
-            )
-        if what not in said:
-            said.add(what)
-            logger.warning(
-                "start_from: %s, though its first value depends on what has changed. If it is "
-                "state, declare it as such. %s the new values otherwise.",
-                what,
-                _REMEDY,
-            )
+    found = list(_differences(f"self.{name}", old, saved, new, is_reseeded))
+    if any(each.may_be_chance for each in found):
+        found = [each for each in found if not each.may_be_chance]
+        found += _differences(f"self.{name}", old, saved, with_old_noise(), is_reseeded)
+    for each in sorted(found, key=lambda each: each.has_stepped):
+        raise UnsuitableModelError(
+            f"the helper self.{name} of {process.__name__} is taken over, and {each.path} would "
+            "stay that of the other study. Define after_start_from(self, ctx), in which to hand "
+            f"on this member's parameters and ctx.rng, as in {each.path} = ..."
+            + " If it is a state, and should stay, declare it with state()."
+            * each.has_stepped
+        )
 
 
-def _doubts(path: str, old: Any, saved: Any, new: Any, is_reseeded: bool) -> Iterator[Doubt]:
+def _differences(
+    path: str, old: Any, saved: Any, new: Any, is_reseeded: bool
+) -> Iterator[_Difference]:
     pending, seen = deque([(path, old, saved, new)]), set[int]()
     while pending:
         at, old, saved, new = pending.popleft()
         parts = _parts(saved)
         if isinstance(saved, Process | Context):
-            yield Doubt(at, True)  # that of the twin which read the checkpoint, and takes no step
+            yield _Difference(at)  # that of the twin which read the checkpoint, and takes no step
         elif isinstance(saved, (*GENERATORS, MemberStreams)):
             if is_reseeded or not is_same(old, new):
-                yield Doubt(at, True)
+                yield _Difference(at)
         elif parts is None:
             if not is_same(old, new):
-                yield Doubt(at, not isinstance(saved, _NUMBERS) or is_same(old, saved))
+                yield _Difference(at, True, isinstance(saved, _NUMBERS) and not is_same(old, saved))
         elif id(saved) not in seen:
             seen.add(id(saved))
             olds, news = _parts(old) or {}, _parts(new) or {}

@@ -30,8 +30,11 @@ class Origin:
             )
         place = locate(study.locate(study.start_from.store))
         store = self._store = SourceStore(place, experiment)
-        self._said: set[str] = set()
+        self.ensemble_names, self.generation = store.ensemble_names, store.catalog.generation + 1
+        self.crossed_states = self._crossed_states(experiment)
         self._refuse_other_model(experiment)
+        self._refuse_other_time(experiment)
+        self._refuse_leftovers(experiment)
         members, sources = self._matched(experiment)
         self._refuse_ignored(experiment, members, sources)
         sources = np.unique(sources)
@@ -45,7 +48,15 @@ class Origin:
 
     @property
     def fingerprint(self) -> Fingerprint:
-        return {Part(Kind.ORIGIN): self._store.identity}
+        crossing = ", with each replicate of the inputs" * (self.crossed_states > 1)
+        return {Part(Kind.ORIGIN): self._store.identity + crossing}
+
+    @property
+    def era(self) -> str:
+        """Names the handover for the random numbers. Stored results depend on this very text."""
+        clock = self._store.catalog.clock
+        (end,) = clock.labels(range(clock.steps, clock.steps + 1))
+        return f"{self.generation} {end}"
 
     @property
     def shelves(self) -> tuple[ShelfFolder, ...]:
@@ -60,7 +71,7 @@ class Origin:
             for name, each in cohort.labels.items()
         }
         sources = self._store.sources(own, len(rows)).tolist()
-        take_over(simulation, self._store, sources, self._said)
+        take_over(simulation, self._store, sources)
 
     def telling_members(self, experiment: Experiment) -> list[int]:
         """A few members that together differ from their sources in all that any member does."""
@@ -76,31 +87,46 @@ class Origin:
             differences = [each for each in differences if not each[chosen[-1]]]
         return chosen or [0]
 
-    def doubt(self, experiment: Experiment) -> str | None:
-        """A warning, if this study does not simply go on where the other ended."""
-        theirs, clock, assimilation = (
-            self._store.catalog.clock,
-            experiment.clock,
-            experiment.assimilation,
-        )
-        end, start = theirs.describe(theirs.steps), clock.describe(0)
-        if end != start and theirs.steps and clock.steps:
-            return (
-                f"start_from: the state of {end} is taken for that of {start}, where the clock "
-                "starts. If that is not meant, change clock.start."
+    def _refuse_other_time(self, experiment: Experiment) -> None:
+        catalog, clock, section = self._store.catalog, experiment.clock, experiment.study.start_from
+        end, start = catalog.clock.describe(catalog.clock.steps), clock.describe(0)
+        assert section is not None
+        if end != start and catalog.clock.steps and clock.steps and not section.spin_up:
+            raise InputError(
+                f"that store's state is of {end}, but this study's clock starts at {start}.",
+                remedy="Change clock.start, or advance that store. If it is a spin-up, whose time "
+                "does not matter, write start_from: {store: ..., spin_up: true}.",
             )
+        has_first = experiment.assimilation and experiment.assimilation.is_observed_at(0)
+        if has_first and end == start and catalog.is_filtered and not catalog.ends_unobserved:
+            raise InputError(
+                f"that store's filter has taken in observations at {end}, and this study would "
+                "take them in twice.",
+                remedy=f"Add window: {{start: {clock.describe(min(1, clock.steps))}}} to its sets.",
+            )
+
+    def _refuse_leftovers(self, experiment: Experiment) -> None:
+        """The study that found a posterior may still hold a first guess of what it estimated."""
         priors = experiment.study.posterior
         for name in (each for each in self._store.overridden if priors and each in priors.ranges):
-            return (
-                f"start_from: this study sets '{name}', so the posterior's values of it are not "
-                "used. If that is not meant, remove it from parameters, sweep or sample."
+            raise InputError(
+                f"this study sets '{name}', so the posterior's values of it would not be used.",
+                remedy="Remove it from parameters, sweep or sample. If you mean to replace those "
+                "values, remove the section posterior.",
             )
-        if self._store.catalog.is_filtered and assimilation and assimilation.is_observed_at(0):
-            return (
-                f"start_from: if that store's filter had the observations of {start}, they are "
-                "taken in twice. Let this study's observations begin after that."
+
+    def _crossed_states(self, experiment: Experiment) -> int:
+        """Count the states that share one replicate of the inputs, if inputs have replicates."""
+        assert experiment.study.start_from is not None
+        states = experiment.study.start_from._crossed_states
+        names = [name for name, each in experiment.inputs.items() if "replicate" in each.selectors]
+        if states > 1 and (own := [name for name in names if name in self._store.estimated]):
+            raise InputError(
+                f"each of the filter's {states} replicates has its own '{own[0]}', so they cannot "
+                "be crossed with this study's.",
+                remedy=f"Set replicates: {states}.",
             )
-        return None
+        return states if names else 1
 
     def _matched(self, experiment: Experiment) -> tuple[Members, NDArray[np.intp]]:
         """The study's members with all their scalars, and the source of each."""

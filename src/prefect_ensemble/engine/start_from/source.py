@@ -30,7 +30,7 @@ class SourceStore:
         """`experiment` is that of the new study."""
         study, model = experiment.study, experiment.model
         member = study.start_from.member if study.start_from else None
-        self.place, self.catalog = place, read_catalog(place)
+        self.place, self.catalog, self._rules = place, read_catalog(place), experiment.rules
         if (member or 0) >= self.catalog.members:
             raise InputError(
                 f"member must be below {self.catalog.members}, the number in that store."
@@ -40,7 +40,7 @@ class SourceStore:
         self.estimated = self._estimated(experiment) if self.catalog.is_filtered else []
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = ("place", "catalog", "_member", "arrays", "overridden", "estimated")
+        kept = ("place", "catalog", "_member", "_rules", "arrays", "overridden", "estimated")
         return {name: vars(self)[name] for name in kept}
 
     @property
@@ -58,6 +58,12 @@ class SourceStore:
     def parameters(self) -> dict[str, NDArray[Any]]:
         """A column for each, fixed or varied."""
         return self.members.with_constants(self.catalog.scalars).columns
+
+    @property
+    def ensemble_names(self) -> set[str]:
+        """The parameters that tell a posterior's or a filter's members apart."""
+        is_ensemble = is_posterior(self.catalog) or self.catalog.is_filtered
+        return set(self._lineage.names if is_ensemble and self._member is None else ())
 
     def sources(self, labels: dict[str, NDArray[Any]], count: int) -> NDArray[np.intp]:
         """For each of `count` new members with these labels, the member that it starts from."""
@@ -105,7 +111,7 @@ class SourceStore:
 
     @cached_property
     def _lineage(self) -> Lineage:
-        return Lineage(self.members, is_posterior(self.catalog), self.overridden)
+        return Lineage(self.members, is_posterior(self.catalog), self.overridden, self._rules)
 
     @cached_property
     def _checkpoints(self) -> CheckpointIndex:

@@ -6,22 +6,22 @@ initialized.
 """
 
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+from prefect_ensemble.engine.simulation.cohort import Cohort
 from prefect_ensemble.engine.simulation.copying import grouped
 from prefect_ensemble.engine.simulation.pickling import is_same
-from prefect_ensemble.engine.simulation.simulation import Simulation, States
+from prefect_ensemble.engine.simulation.simulation import Mask, Simulation, States
 from prefect_ensemble.engine.start_from.helpers import GENERATORS, check_helper
 from prefect_ensemble.engine.start_from.source import SourceStore
 from prefect_ensemble.model.process import Process
 from prefect_ensemble.store.checkpoints import Saved
 
 
-def take_over(
-    simulation: Simulation, store: SourceStore, sources: list[int], said: set[str]
-) -> None:
+def take_over(simulation: Simulation, store: SourceStore, sources: list[int]) -> None:
     """Initialize a simulation, and give each of its members the state of a member of the store."""
     spec = simulation.spec
     groups, picks = grouped([(store.saved(source), source) for source in sources])
@@ -39,7 +39,14 @@ def take_over(
     )
     is_reseeded = store.catalog.provenance["seed"] != str(spec.seed)
     simulation.initialize()
-    own = simulation.export_states()
+    own, alike = (
+        simulation.export_states(),
+        cache(partial(_with_old_noise, simulation, store, sources)),
+    )
+
+    def with_old_noise(at: int, name: str, chosen: Mask) -> Any:
+        return simulation.share_of(alike().processes[at].get(name), chosen)
+
     for at, process in enumerate(spec.classes):
         if spec.has_hooks[at]:
             simulation.import_process(at, last.processes[at])
@@ -49,7 +56,8 @@ def take_over(
             if name not in process._variables or process._variables[name].kind != "state":
                 chosen = simulation.differing(old, value)
             old, theirs, new = (simulation.share_of(each, chosen) for each in (old, value, new))
-            check_helper(process, name, old, theirs, new, is_reseeded, said)
+            again = partial(with_old_noise, at, name, chosen)
+            check_helper(process, name, (old, theirs, new), is_reseeded, again)
             simulation.import_attribute((at, name), value, chosen)
     for (at, name), chosen in estimated.items():
         simulation.import_attribute((at, name), last.processes[at][name], chosen)
@@ -62,6 +70,18 @@ def _courses(simulation: Simulation, store: SourceStore, saved: Saved) -> tuple[
     try:
         twin.initialize()
         return twin.read_states(saved, twin), twin.export_states()
+    finally:
+        twin.abandon()
+
+
+def _with_old_noise(simulation: Simulation, store: SourceStore, sources: list[int]) -> States:
+    """Give the states that the members would begin with if they drew as their sources' twins."""
+    cohort = Cohort(simulation.spec, simulation.cohort.members.take(list(simulation.rows)))
+    cohort.keys = store.cohort_of(sources, simulation).keys
+    twin = type(simulation)(cohort, range(len(sources)))
+    try:
+        twin.initialize()
+        return twin.export_states()
     finally:
         twin.abandon()
 

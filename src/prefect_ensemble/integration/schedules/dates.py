@@ -13,7 +13,6 @@ from prefect_ensemble.store.catalog import find_catalog
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.dating import date_of, filled
-from prefect_ensemble.study.section import under
 from prefect_ensemble.study.store_date import has_date
 from prefect_ensemble.study.study import Study
 
@@ -47,12 +46,10 @@ def dated(study: Study) -> Study:
     """The study with the scheduled date filled in, if the state that it starts from fits that."""
     follows_date = has_date(study.store or "") or (study.clock and has_date(str(study.clock.start)))
     study = filled(scheduled(study))
-    if follows_date and study.start_from:
+    if follows_date and study.start_from and not study.start_from.spin_up:
         origin = find_catalog(locate(study.locate(study.start_from.store)))
-        if origin and origin.clock.origin is not None:
-            if origin.was_extended:
-                _refuse_later_origin(origin.clock, date_of(study))
-            _refuse_gap(origin.clock, study)
+        if origin and origin.clock.origin is not None and origin.was_extended:
+            _refuse_later_origin(origin.clock, date_of(study))
     return study
 
 
@@ -64,16 +61,4 @@ def _refuse_later_origin(origin: Clock, when: datetime.datetime) -> None:
             f"start_from: this run is for {when:%Y-%m-%d %H:%M}, but that store has since been "
             f"advanced to {origin.describe(origin.steps)}. To make up for the date, advance "
             "another store to it, and start from that."
-        )
-
-
-def _refuse_gap(origin: Clock, study: Study) -> None:
-    """Nobody reads a warning at night, and the run that should have come first may have failed."""
-    with under(study.file), under("clock"):
-        clock = Clock(study.clock)
-    end, start = origin.describe(origin.steps), clock.describe(0)
-    if clock.origin is not None and end != start:
-        raise InputError(
-            f"start_from: that store's state is of {end}, but this run starts on {start}. "
-            "Advance the store to that date first, or change clock.start."
         )

@@ -97,7 +97,11 @@ def test_a_timeout_fails_members_between_calls():
 def test_start_from_takes_states_and_changed_helpers_and_follows_new_parameters(tmp_path):
     def forecast(model, name):
         run(catchment(model, stop="2012-01-20"), tmp_path / name)
-        return catchment(model, start_from=str(tmp_path / name), parameters={"soil__gain": 3})
+        return catchment(
+            model,
+            start_from={"store": tmp_path / name, "spin_up": True},
+            parameters={"soil__gain": 3},
+        )
 
     compiled = forecast(COMPILED, "compiled.zarr")
     assert_same_members(computed(compiled), computed(forecast(PLAIN, "plain.zarr")))
