@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from numba.core import ir
+from numba.core import cgutils, ir
 from numba.core.analysis import compute_cfg_from_blocks
 from numba.core.compiler import CompilerBase, DefaultPassBuilder, run_frontend
 from numba.core.compiler_machinery import AnalysisPass, FunctionPass, register_pass
 from numba.core.ir_utils import build_definitions
 from numba.core.typed_passes import IRLegalization, NopythonTypeInference
 from numba.core.untyped_passes import InlineClosureLikes
+from numba.np.arrayobj import extents_may_overlap, get_array_memory_extents
 
 __all__ = [
     "Pipeline",
@@ -16,6 +17,7 @@ __all__ = [
     "compute_cfg_from_blocks",
     "infer_types_again",
     "ir",
+    "may_overlap",
     "run_frontend",
 ]
 
@@ -63,3 +65,13 @@ def infer_types_again(state: Any) -> Any:
     state.return_type = None
     NopythonTypeInference().run_pass(state)
     return state.typemap
+
+
+def may_overlap(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
+    """Generate code that tells whether two arrays lie in the same stretch of memory."""
+    ends = []
+    for kind, value in zip(kinds, values, strict=True):
+        array = context.make_array(kind)(context, builder, value)
+        layout = (cgutils.unpack_tuple(builder, each) for each in (array.shape, array.strides))
+        ends += get_array_memory_extents(context, builder, kind, array, *layout, array.data)
+    return extents_may_overlap(context, builder, *ends)

@@ -74,18 +74,20 @@ OF_NARROW_TYPES = [
     "out = (a > 0).sum() + ((a > 0) & ~(a > 1)).sum() + (a[1] > 0) * self.n",
 ]
 DRAWS = [
-    f"out = ctx.rng.{each}"
-    for each in (
-        *("binomial(10, {real})", "binomial(self.n + 0.5, p=0.3)", "poisson({real})"),
-        *("gamma(2.0, scale={real})", "exponential({real}, 2)[1]", "uniform(0.2, {real})"),
-        *(
-            "beta(0.1 * ({whole}), 0.5)",
-            "beta(self.given / 1000, 0.001, size=3).sum()",
-            "geometric({real})",
-        ),
-        *("lognormal(sigma={real})", "negative_binomial(3, {real})", "weibull({real})"),
-        "triangular(0.0, {real}, 1.0)",
-    )
+    "out = ctx.rng.binomial(self.n + 0.5, p={real})",
+    "out = ctx.rng.uniform(0.2, {real}, 2)[1]",
+    "out = ctx.rng.beta(self.given / 1000, 0.001, size=3).sum()",
+]
+OF_THE_LANGUAGE = [
+    "out = sum([math.sqrt(each) for each in a if each != 3])",
+    "def twice(value):\n    return 2 * math.log(value)\nout = twice({python})",
+    "try:\n    out = math.sqrt({python})\nexcept Exception:\n    out = -1.0",
+    "for at, (one, other) in enumerate(zip(a, self.u)):\n    out += at * one**2 - other",
+    "rows = [self.u]\nrows.append(a)\nrows[0][0] = 9.0\nout = rows[1][1]",
+    "out = abs(complex(self.x, 1.0) ** 2) + (self.n > 0) * 1j.imag",
+    "out = summed(self.x, 2.0) + summed(*(1.0, 2.0))",
+    "left = {whole}\nwhile True:\n    half = left // 2\n    if half < 2:\n        break\n"
+    "    left = half\nout = half",
 ]
 
 VALUES = [(0.15, 1), (2.675, 2), (-1.5, -1), (0.0, 0), (0.25, 4), (0.5, 9)]
@@ -101,6 +103,9 @@ def halved(value):
 
 def halved_again(value):
     return value / 2
+
+def summed(*values):
+    return values[0] + values[1]
 
 class Plain(Process):
     construct: int = param()

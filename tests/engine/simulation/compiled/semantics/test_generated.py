@@ -45,6 +45,8 @@ def test_a_few_constructs_agree(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("group", ["OF_NUMBERS", "OF_ARRAYS", "OF_NARROW_TYPES", "DRAWS"])
+@pytest.mark.parametrize(
+    "group", ["OF_NUMBERS", "OF_ARRAYS", "OF_NARROW_TYPES", "DRAWS", "OF_THE_LANGUAGE"]
+)
 def test_all_constructs_agree(tmp_path, group):
     assert_agreement(tmp_path, getattr(generated, group), seed=1)

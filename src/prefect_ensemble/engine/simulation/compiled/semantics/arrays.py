@@ -6,32 +6,32 @@ import numpy as np
 from numba import types
 from numba.extending import overload, register_jitable
 
+from prefect_ensemble._compat.numba import may_overlap
+from prefect_ensemble.engine.simulation.compiled.operations import intrinsic
+
 
 @register_jitable
-def fitting(target: Any, operand: Any) -> Any:
-    """Pass on an operand, unless it cannot be broadcast to the array that takes the result."""
-    fits = operand.ndim <= target.ndim
-    for axis in range(-min(operand.ndim, target.ndim), 0):
-        fits &= operand.shape[axis] == target.shape[axis] or operand.shape[axis] == 1
+def check_fit(target: tuple[int, ...], operand: tuple[int, ...]) -> None:
+    """Raise unless an operand's shape can be broadcast to that of the array for the result."""
+    fits = len(operand) <= len(target)
+    for axis in range(-min(len(operand), len(target)), 0):
+        fits &= (operand[axis] == target[axis]) | (operand[axis] == 1)
     if not fits:
         raise ValueError("operands could not be broadcast together")
-    return operand
 
 
 @register_jitable
 def apart(target: Any, operand: Any) -> Any:
     """An operand, or a copy if writing to the target could change it before it is read."""
-    (start, stop), (its_start, its_stop) = _extent(target), _extent(operand)
-    return operand.copy() if start < its_stop and its_start < stop else operand
+    return operand.copy() if _may_overlap(target, operand) else operand
 
 
-@register_jitable
-def _extent(array: Any) -> tuple[int, int]:
-    start = stop = np.int64(array.ctypes.data)
-    for axis in range(array.ndim):
-        span = (array.shape[axis] - 1) * array.strides[axis]
-        start, stop = start + min(span, 0), stop + max(span, 0)
-    return int(start), int(stop + array.itemsize)
+@intrinsic
+def _may_overlap(typing: Any, one: Any, other: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return may_overlap(context, builder, signature.args, arguments)
+
+    return types.boolean(one, other), generate
 
 
 @register_jitable

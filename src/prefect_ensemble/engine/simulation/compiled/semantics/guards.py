@@ -132,11 +132,12 @@ class Guards:
 
     def _operand(self, target: Any, operand: Any, kind: Any) -> Any:
         """An operand of an operation that writes into `target`."""
-        if not _is_array(kind):
+        if not (_is_array(kind) and kind.ndim):
             return operand
         editor = self._editor
         is_new = operation_of(editor.definition(operand)) in ("binop", "unary")
-        operand = editor.apply(arrays.fitting, target, operand)
+        shapes = (ir.Expr.getattr(each, "shape", editor.loc) for each in (target, operand))
+        editor.apply(arrays.check_fit, *map(editor.emit, shapes))
         return operand if is_new else editor.apply(arrays.apart, target, operand)
 
     def _exponent(self, base: Any, exponent: Any) -> Any:
