@@ -7,6 +7,7 @@ from numba.core.analysis import compute_cfg_from_blocks
 from numba.core.compiler import CompilerBase, DefaultPassBuilder, run_frontend
 from numba.core.compiler_machinery import AnalysisPass, FunctionPass, register_pass
 from numba.core.ir_utils import build_definitions
+from numba.core.ir_utils import convert_code_obj_to_function as function_made_by
 from numba.core.typed_passes import IRLegalization, NopythonTypeInference
 from numba.core.untyped_passes import InlineClosureLikes
 from numba.np.arrayobj import extents_may_overlap, get_array_memory_extents
@@ -15,6 +16,7 @@ __all__ = [
     "Pipeline",
     "build_definitions",
     "compute_cfg_from_blocks",
+    "function_made_by",
     "infer_types_again",
     "ir",
     "may_overlap",
@@ -22,7 +24,7 @@ __all__ = [
 ]
 
 
-def _pass(method: str, base: type) -> Any:
+def _pass(method: str, base: Any) -> Any:
     """A pass that calls this method of the pipeline."""
 
     def run_pass(self: Any, state: Any) -> bool:
@@ -72,6 +74,6 @@ def may_overlap(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
     ends = []
     for kind, value in zip(kinds, values, strict=True):
         array = context.make_array(kind)(context, builder, value)
-        layout = (cgutils.unpack_tuple(builder, each) for each in (array.shape, array.strides))
-        ends += get_array_memory_extents(context, builder, kind, array, *layout, array.data)
+        shape, strides = (cgutils.unpack_tuple(builder, e) for e in (array.shape, array.strides))
+        ends += get_array_memory_extents(context, builder, kind, array, shape, strides, array.data)
     return extents_may_overlap(context, builder, *ends)

@@ -56,11 +56,15 @@ def key_caches(caching: ModuleType, key_of: Callable[[FunctionType], str]) -> No
     caching.Cache._load_overload, caching.Cache._save_overload = keyed_load, keyed_save
 
 
+def declared_signatures(dispatcher: Any) -> list[Any] | None:
+    """The types to which the user has confined a function, those of its results included."""
+    return None if dispatcher._can_compile else list(dispatcher.nopython_signatures)
+
+
 def load_again(dispatcher: Any) -> None:
     """Do as `recompile` does, but leave the cache to serve what it has."""
+    signatures = declared_signatures(dispatcher) or dispatcher.signatures
     could_compile = dispatcher._can_compile
-    # Signatures that the user has declared may name the type of the result too.
-    signatures = dispatcher.signatures if could_compile else dispatcher.nopython_signatures
     dispatcher._make_finalizer()()
     dispatcher._reset_overloads()
     dispatcher._can_compile = True

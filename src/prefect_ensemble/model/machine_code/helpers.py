@@ -29,7 +29,7 @@ def guard_caches() -> None:
         sys.meta_path.insert(0, _FINDER)
 
 
-def refresh_helpers(objects: Iterable[object]) -> None:
+def refresh_helpers(objects: Iterable[Any]) -> None:
     """Replace the machine code that these objects hold, unless it is known to be of their sources.
 
     A script may have called a helper before the cache was guarded, or changed a constant since.

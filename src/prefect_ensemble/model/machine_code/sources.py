@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from prefect_ensemble._compat.numba_cache import extensions
+from prefect_ensemble._compat.numba_cache import declared_signatures, extensions
 from prefect_ensemble.io.digests import digest
 from prefect_ensemble.model.places import is_local
 from prefect_ensemble.model.process import Process
@@ -139,10 +139,11 @@ def _is_numbas(value: Any) -> bool:
 
 
 def _options(function: Any) -> list[Any]:
-    """Those of Numba's options that change a function's numbers."""
+    """Those of Numba's options, and the declared types, that change a function's numbers."""
     options = getattr(function, "targetoptions", {})
     chosen = (options.get(name) for name in ("error_model", "fastmath"))
-    return [sorted(each) if isinstance(each, set) else each for each in chosen]
+    declared = declared_signatures(function) if hasattr(function, "nopython_signatures") else None
+    return [str(declared), *(sorted(each) if isinstance(each, set) else each for each in chosen)]
 
 
 def _package_of(value: Any) -> str:

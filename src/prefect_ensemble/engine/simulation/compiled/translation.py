@@ -16,7 +16,14 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from prefect_ensemble._compat.numba import Pipeline, infer_types_again, ir, run_frontend
+from prefect_ensemble._compat.numba import (
+    Pipeline,
+    function_made_by,
+    infer_types_again,
+    ir,
+    run_frontend,
+)
+from prefect_ensemble._compat.numba_cache import declared_signatures
 from prefect_ensemble.engine.simulation.compiled import operations
 from prefect_ensemble.engine.simulation.compiled.loop import Loop
 from prefect_ensemble.engine.simulation.compiled.refusals import Refusal, explain
@@ -69,7 +76,8 @@ class Translator:
             options: Any = {"boundscheck": True, "forceinline": True, "no_cpython_wrapper": True}
             if jitted:
                 options["error_model"] = jitted.targetoptions.get("error_model", "python")
-            self._compiled[key] = numba.njit(copy, pipeline_class=_Compiler, **options)
+            declared = declared_signatures(jitted) if function in self.sources.jitted else None
+            self._compiled[key] = numba.njit(declared, pipeline_class=_Compiler, **options)(copy)
         return self._compiled[key]
 
     @functools.cached_property
@@ -154,6 +162,9 @@ class _Rewriter:
             return self._constant(meaning, value)
         if operation == "getattr" and self._meaning(value.value) is _SELF:
             return self._load_own(value.attr)
+        if operation == "make_function":  # one that could not be written out in its caller
+            function = function_made_by(value, self._editor.ir)
+            return ir.Global("function", self._translator(function, jitted=self._jitted), self._loc)
         return self._redirected(value) if operation == "call" else value
 
     def _redirected(self, call: Any) -> Any:

@@ -85,6 +85,10 @@ OF_THE_LANGUAGE = [
     "for at, (one, other) in enumerate(zip(a, self.u)):\n    out += at * one**2 - other",
     "rows = [self.u]\nrows.append(a)\nrows[0][0] = 9.0\nout = rows[1][1]",
     "out = abs(complex(self.x, 1.0) ** 2) + (self.n > 0) * 1j.imag",
+    "out = applied(lambda value: max(0.0, math.sqrt(value)), {python})",
+    "out = as_whole(2.7)",
+    "last = 5\nout = sum([last for last in range({whole})]) + last",
+    "if self.n > 1:\n    item = 5\nout = sum([item for item in range(3)])",
     "out = summed(self.x, 2.0) + summed(*(1.0, 2.0))",
     "left = {whole}\nwhile True:\n    half = left // 2\n    if half < 2:\n        break\n"
     "    left = half\nout = half",
@@ -95,6 +99,7 @@ VALUES = [(0.15, 1), (2.675, 2), (-1.5, -1), (0.0, 0), (0.25, 4), (0.5, 9)]
 
 _MODEL = """
 import math
+import numba
 import numpy as np
 from prefect_ensemble import Process, param, state
 
@@ -106,6 +111,13 @@ def halved_again(value):
 
 def summed(*values):
     return values[0] + values[1]
+
+def applied(function, value):
+    return function(value)
+
+@numba.njit("int64(float64)")
+def as_whole(value):
+    return value
 
 class Plain(Process):
     construct: int = param()

@@ -114,6 +114,18 @@ class Editor:
         return kind.type if isinstance(kind, types.Optional) else kind
 
 
+def assigned_by(statement: Any) -> Any:
+    """What a statement assigns to a variable, if it does."""
+    return statement.value if isinstance(statement, ir.Assign) else None
+
+
+def variables_in(value: Any) -> list[Any]:
+    """Those that an expression reads."""
+    if isinstance(value, ir.Var):
+        return [value]
+    return list(value.list_vars()) if operation_of(value) else []
+
+
 def operation_of(value: Any) -> str | None:
     return value.op if isinstance(value, ir.Expr) else None
 

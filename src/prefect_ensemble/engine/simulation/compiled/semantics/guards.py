@@ -18,6 +18,7 @@ from prefect_ensemble.engine.simulation.compiled.semantics.draws import guard_dr
 from prefect_ensemble.engine.simulation.compiled.semantics.editor import (
     Call,
     Editor,
+    assigned_by,
     operation_of,
     package_of,
 )
@@ -182,7 +183,7 @@ class Guards:
             return value
         # NumPy's own integers wrap around on their way into an unsigned type.
         wraps = given in types.integer_domain and self._origins[value.name] == NUMPY
-        if np.can_cast(str(given), str(wanted)) or (wraps and not wanted.signed):
+        if np.can_cast(str(given), str(wanted)) or (wraps and wanted.minval == 0):
             return value
         return self._editor.apply(
             arithmetic.within, value, wanted.minval - 1.0, wanted.maxval + 1.0
@@ -191,7 +192,7 @@ class Guards:
 
 def guard_index(editor: Editor, statement: Any) -> Any:
     """Check the positions and masks that Numba's own check of bounds leaves out."""
-    access = statement.value if isinstance(statement, ir.Assign) else statement
+    access = assigned_by(statement) or statement
     is_store = isinstance(access, ir.SetItem | ir.StaticSetItem)
     if not (is_store or operation_of(access) in ("getitem", "static_getitem")):
         return statement
@@ -232,8 +233,8 @@ def check_stores(editor: Editor) -> None:
         if isinstance(record, types.Record):
             given = editor.typemap[statement.value.name]
             check_assignment(record.typeof(statement.attr), given, statement.loc)
-        call = statement.value if isinstance(statement, ir.Assign) else None
-        if call and operation_of(call) == "call" and editor.constant(call.func) is operations.bind:
+        call = assigned_by(statement)
+        if operation_of(call) == "call" and editor.constant(call.func) is operations.bind:
             storage, _, value = (editor.typemap[each.name] for each in call.args)
             check_assignment(storage, value, call.loc)
 

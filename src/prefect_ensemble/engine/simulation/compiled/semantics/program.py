@@ -8,7 +8,7 @@ only Python's gives way to a float32. So each number is traced to its `Origin`.
 import inspect
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import IntEnum
 from typing import Any
 
@@ -21,8 +21,10 @@ from prefect_ensemble.engine.simulation.compiled.semantics.editor import (
     UNKNOWN,
     Call,
     Editor,
+    assigned_by,
     operation_of,
     package_of,
+    variables_in,
 )
 
 
@@ -58,11 +60,13 @@ class Program:
             for name, each in inspect.signature(function).parameters.items():
                 if each.default is not each.empty:
                     self._origins[function, name] = _origins_of(each.default)
+        for function in (each for editor in functions.values() for each in _handed_on(editor)):
+            self._origins |= {(function, n): EITHER for n in inspect.signature(function).parameters}
         self.loaded = {
             key
             for each in functions.values()
             for statement in each.statements()
-            if isinstance(statement, ir.Assign) and (key := loaded_field(each, statement.value))
+            if (key := loaded_field(each, assigned_by(statement)))
         }
         """The fields that the model's code reads."""
         stored = (self._always_stored(each, set()) for each in initializers)
@@ -96,7 +100,7 @@ class Program:
         if isinstance(value, ir.Var):
             return found[value.name]
         if isinstance(value, ir.Arg):
-            return self._origins[function, value.name]
+            return self._origins[function, value.name] if function in self._functions else EITHER
         if (constant := editor.constant(value)) is not UNKNOWN:
             return _origins_of(constant)
         if key := loaded_field(editor, value):
@@ -115,13 +119,10 @@ class Program:
             return frozenset().union(*(found[each.name] for each in value.list_vars()))
         if operation == "call" and not value.vararg:
             return self._result(editor, editor.called(value), found)
-        if operation == "call" and (callee := translated(editor.called(value))):
-            for name in inspect.signature(callee).parameters:
-                self._origins[callee, name] = EITHER
         return EITHER
 
     def _result(self, editor: Editor, call: Call, found: dict[str, Origins]) -> Origins:
-        if callee := translated(call):
+        if callee := translated(call.function):
             for name, argument in arguments_of(callee, call):
                 self._origins[callee, name] |= found[argument.name]
             return EITHER if callee.scope.jitted else self._origins[callee]
@@ -153,7 +154,7 @@ class Program:
             for call in map(editor.called, block.find_exprs("call")):
                 if call.function is operations.bind:
                     stored.add(editor.definition(call.operands[0]).attr)
-                stored |= self._always_stored(translated(call), entered | {function})
+                stored |= self._always_stored(translated(call.function), entered | {function})
         return stored
 
 
@@ -168,9 +169,17 @@ def loaded_field(editor: Editor, value: Any) -> str | None:
     return None
 
 
-def translated(call: Call) -> Any:
-    """The function that is called, if it is one of the model's."""
-    function = getattr(call.function, "py_func", None)
+def _handed_on(editor: Editor) -> Iterator[Any]:
+    """The model's functions that are used as values, or called with arguments that are unpacked."""
+    for value in map(assigned_by, editor.statements()):
+        is_plain_call = operation_of(value) == "call" and not value.vararg
+        used = [*value.args, *dict(value.kws).values()] if is_plain_call else variables_in(value)
+        yield from filter(None, (translated(editor.constant(each)) for each in used))
+
+
+def translated(value: Any) -> Any:
+    """The Python function behind a value, if that is one of the model's compiled functions."""
+    function = getattr(value, "py_func", None)
     return function if hasattr(function, "scope") else None
 
 

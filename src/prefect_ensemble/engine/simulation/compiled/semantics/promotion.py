@@ -21,8 +21,10 @@ from prefect_ensemble.engine.simulation.compiled.semantics.editor import (
     UNKNOWN,
     Call,
     Editor,
+    assigned_by,
     operation_of,
     package_of,
+    variables_in,
 )
 from prefect_ensemble.engine.simulation.compiled.semantics.program import PYTHON, Origin, Origins
 
@@ -208,7 +210,7 @@ class Promotion:
         given = self._dtype(variable)
         if given == dtype:
             return variable
-        if dtype.kind in "iu" and not np.can_cast(given, dtype):
+        if dtype.kind in "iu" and not np.can_cast(np.dtype(given), dtype):
             bounds = np.iinfo(dtype)
             variable = self._editor.apply(within, variable, bounds.min - 1.0, bounds.max + 1.0)
         return self._editor.emit(self._conversion(variable, dtype))
@@ -251,7 +253,7 @@ def refuse_widening(editor: Editor, loaded: set[str], result: Any) -> None:
         for variable, kind in _kept(editor, statement, loaded, result):
             given, kept = _dtype_of(editor.kind(variable)), _dtype_of(kind)
             if given is not None and kept is not None and _is_narrow(given) and given != kept:
-                is_phi = operation_of(getattr(statement, "value", None)) == "phi"
+                is_phi = operation_of(assigned_by(statement)) == "phi"
                 raise Refusal(
                     f"A value of type {given} is kept where one of type {kept} may be. {_REMEDY}",
                     getattr(editor.definition(variable), "loc", None) if is_phi else statement.loc,
@@ -264,12 +266,12 @@ def _kept(editor: Editor, statement: Any, loaded: set[str], result: Any) -> list
         return [(editor.definition(statement.value).value, result)]
     if isinstance(statement, ir.SetAttr) and statement.attr in loaded:
         return [(statement.value, editor.kind(statement.target).typeof(statement.attr))]
-    value = statement.value if isinstance(statement, ir.Assign) else None
-    function = editor.constant(value.func) if value and operation_of(value) == "call" else None
-    if value and function is operations.bind:
+    value = assigned_by(statement)
+    function = editor.constant(value.func) if operation_of(value) == "call" else None
+    if function is operations.bind:
         return [(value.args[2], editor.kind(value.args[0]))]
-    if value and (operation_of(value) == "phi" or function is max or function is min):
-        return [(each, editor.kind(statement.target)) for each in value.list_vars()]
+    if operation_of(value) == "phi" or function is max or function is min:
+        return [(each, editor.kind(statement.target)) for each in variables_in(value)]
     return []
 
 

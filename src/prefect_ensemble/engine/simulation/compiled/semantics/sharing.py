@@ -21,6 +21,7 @@ from prefect_ensemble.engine.simulation.compiled.semantics.editor import (
     Editor,
     operation_of,
     package_of,
+    variables_in,
 )
 from prefect_ensemble.engine.simulation.compiled.semantics.program import arguments_of, translated
 
@@ -107,7 +108,7 @@ class Outline:
         elif isinstance(statement, ir.Assign):
             yield from self._assignment(statement.target, statement.value)
         elif isinstance(statement, ir.SetItem | ir.StaticSetItem):
-            yield from self._each("read", statement.list_vars())
+            yield from self._each("read", [statement.target, statement.value])
             if isinstance(self._editor.kind(statement.target), types.List):
                 yield from self._share(statement.target, [statement.target, statement.value])
             else:
@@ -115,7 +116,7 @@ class Outline:
 
     def _assignment(self, target: Any, value: Any) -> Iterator[Effect]:
         kind_of, operation = self._editor.kind, operation_of(value)
-        used = value.list_vars() if operation else []
+        used = variables_in(value) if operation else []
         yield from self._each("read", used)
         if isinstance(value, ir.Arg):
             yield from _paired(self._arrays(target), _arrays_in(f"<{value.name}>", kind_of(target)))
@@ -142,6 +143,7 @@ class Outline:
         editor, call = self._editor, self._editor.called(expression)
         # A method's owner may have been dropped by now, so the method stands for it.
         operands = [expression.func] * call.is_method + [*expression.args, *call.keywords.values()]
+        is_ufunc = hasattr(call.function, "nin")  # a user's too
         if call.function is operations.held:
             field = _FIELD + editor.definition(operands[0]).attr
             yield from (Effect("read", field), Effect("bind", target.name, [field]))
@@ -153,11 +155,11 @@ class Outline:
             yield Effect("bind", field, [value.name], is_copy, place)
             if editor.kind(storage).dtype != editor.kind(value).dtype:
                 yield Effect("widen", field, place=place)
-        elif callee := translated(call):
+        elif callee := translated(call.function):
             yield from self._enter(target, callee, call, used)
         elif call.is_method and isinstance(editor.kind(call.operands[0]), types.List):
             yield from (*self._share(call.operands[0], operands), *self._share(target, operands))
-        elif call.is_method or package_of(call.function) == "numpy":
+        elif call.is_method or is_ufunc or package_of(call.function) == "numpy":
             written = self._written(call, operands)
             yield from self._each("write", written)
             yield from self._share(target, operands if call.name in _VIEWS else written)
@@ -326,7 +328,8 @@ def _paired(names: list[str], sources: list[str]) -> Iterator[Effect]:
 def _arrays_in(name: str, kind: Any) -> list[str]:
     """A name for each array in a variable. An iterator, a list or a method counts as one."""
     if isinstance(kind, types.BaseTuple):
-        return [each for n, item in enumerate(kind) for each in _arrays_in(f"{name}#{n}", item)]
+        items: Any = kind
+        return [each for n, item in enumerate(items) for each in _arrays_in(f"{name}#{n}", item)]
     inner = ("this", "type", "array_type", "yield_type", "first_type", "dtype")
     parts = (getattr(kind, each, None) for each in inner)
     holds = isinstance(kind, types.Array | types.NumpyNdIterType) or any(

@@ -10,7 +10,7 @@ from numba.extending import overload, register_jitable
 
 from prefect_ensemble._compat.numba import compute_cfg_from_blocks, ir
 from prefect_ensemble.engine.simulation.compiled.operations import intrinsic
-from prefect_ensemble.engine.simulation.compiled.semantics.editor import Editor
+from prefect_ensemble.engine.simulation.compiled.semantics.editor import Editor, variables_in
 
 _MARK = (0x7FFD_5EED_0BAD_F00D).to_bytes(8, "little")
 """Its last bytes fill an attribute, or an array's first element, until that is given a value.
@@ -26,7 +26,8 @@ def guard_locals(editor: Editor) -> None:
     flags = {name: f"{name}_is_bound".replace(".", "_") for each in reads.values() for name in each}
     if not flags:
         return
-    first, assigned = next(editor.statements()), []
+    first = next(editor.statements())
+    assigned: list[str] = []
 
     def flag(name: str, value: bool) -> None:
         editor.emit(ir.Const(value, editor.loc, use_literal_type=False), editor.variable(name))
@@ -56,8 +57,7 @@ def _doubtful_reads(editor: Editor) -> dict[int, list[str]]:
         unset = set(unset_at[label := pending.pop()])
         for statement in blocks[label].body:
             is_assignment = isinstance(statement, ir.Assign)
-            value = statement.value if is_assignment else statement
-            used = [value] if isinstance(value, ir.Var) else getattr(value, "list_vars", list)()
+            used = variables_in(statement.value) if is_assignment else statement.list_vars()
             if doubtful := unset & {each.name for each in used}:
                 reads[id(statement)] = sorted(doubtful)
             unset -= {statement.target.name} if is_assignment else set()
