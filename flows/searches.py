@@ -1,6 +1,7 @@
 """The flows that calibrate a study, sample its posterior, and find which parameters matter."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from prefect import Flow, get_run_logger
@@ -13,10 +14,11 @@ from prefect_ensemble.analysis.searches import SEARCHES, check_search, run_searc
 from prefect_ensemble.integration.assets import materialized
 from prefect_ensemble.integration.deployed_file import source_of
 from prefect_ensemble.integration.flow_defaults import ensemble_flow
-from prefect_ensemble.integration.forms.searches import search_signature, with_entered
+from prefect_ensemble.integration.forms.searches import departures, search_signature, with_entered
 from prefect_ensemble.integration.reports.artifacts import publish
 from prefect_ensemble.integration.reports.markdown import escape
 from prefect_ensemble.integration.reports.progress import progress_artifact
+from prefect_ensemble.integration.reports.results import publish_store_results
 from prefect_ensemble.integration.reports.searches import search_report
 from prefect_ensemble.integration.run_names import first_name
 from prefect_ensemble.integration.schedules.dates import dated
@@ -220,7 +222,9 @@ def _deployable(section: str, study: _Source) -> Flow[..., Any]:
     signature = search_signature(loaded, section)
 
     def run(**entered: Any) -> Any:
-        return _run(section, with_entered(as_study(source), section, entered))
+        usual = as_study(source)
+        varied = with_entered(usual, section, entered)
+        return _run(section, varied, departures(usual, varied, section))
 
     run.__signature__ = signature  # type: ignore[attr-defined]
     run.__doc__ = (
@@ -238,12 +242,14 @@ def _deployable(section: str, study: _Source) -> Flow[..., Any]:
     return flow
 
 
-def _run(section: str, study: Study | str, **options: bool) -> Any:
+def _run(section: str, study: Study | str, what_if: Sequence[str] = (), **options: bool) -> Any:
+    """Run a search and report on it. `what_if` says how it departs from the deployed study."""
     search = check_search(section, dated(as_study(study)), None, **options)
-    name, logger = search.study.name, get_run_logger()
+    name, logger = search.study.name + " what-if" * bool(what_if), get_run_logger()
     with flow_runner(search.study, search.place) as runner, progress_artifact(name):
         result, pictures = run_search(search, runner)
-    title = search.ending.capitalize()
+    title = search.ending.capitalize() + f": what-if, {', '.join(what_if)}" * bool(what_if)
+    publish_store_results(f"{name} {search.ending}", search.place, search.study)
     publish(search_report(title, result, pictures), name, search.ending, title)
     materialized(result.store, [], {key: getattr(result, key) for key in _COUNTS})
     logger.info("%s", result)

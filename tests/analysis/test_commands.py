@@ -132,6 +132,7 @@ def test_a_deployed_search_takes_its_budget_and_seed_from_the_form(study):
     with get_client(sync_client=True) as client:
         name = client.read_flow_run(state.state_details.flow_run_id).name
     assert name == f"{study.stem}: calibration, budget 12, seed 3"
-    assert latest_artifact(f"{study.stem}-progress") == 100
-    report = latest_artifact(f"{study.stem}-calibration")
+    assert latest_artifact(f"{study.stem}-what-if-progress") == 100
+    assert "\n11\t" in latest_artifact(f"{study.stem}-what-if-calibration-results")
+    report = latest_artifact(f"{study.stem}-what-if-calibration")
     assert all(part in report for part in (result.store, "image/png", "| member | beta"))

@@ -48,3 +48,12 @@ def with_entered(study: Study, section: str, entered: Mapping[str, Any]) -> Stud
         place = beside(search_place(study, spec, kind.ending), f"{'-'.join(endings)}.zarr")
         changed = changed.model_copy(update={"store": place.location})
     return study.replace(seed=seed, **{section: changed})
+
+
+def departures(usual: Study, varied: Study, section: str) -> list[str]:
+    """Say how a search from the form differs from the study's own, as in `seed=3`."""
+    size = _SIZES.get(section, _BUDGET)[0]
+    before, after = (
+        {size: getattr(getattr(each, section), size), "seed": each.seed} for each in (usual, varied)
+    )
+    return [f"{key}={value}" for key, value in after.items() if value != before[key]]

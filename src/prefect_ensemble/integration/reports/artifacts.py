@@ -2,13 +2,14 @@
 
 import contextlib
 import logging
+from collections.abc import Callable
 
 from prefect import get_client
 from prefect.artifacts import create_markdown_artifact
 from prefect.client.schemas.filters import ArtifactFilter
 from prefect.context import FlowRunContext
 
-from prefect_ensemble.integration.reports.markdown import artifact_key
+from prefect_ensemble.integration.reports.markdown import artifact_key, escape
 from prefect_ensemble.integration.server.outage import ServerLostError
 
 logger = logging.getLogger(__name__)
@@ -42,3 +43,11 @@ def withdraw(study_name: str, kind: str) -> None:
             client = get_client(sync_client=True)
             for artifact in client.read_artifacts(artifact_filter=wanted):
                 client.delete_artifact(artifact.id)
+
+
+def safely(what: str, write: Callable[[], str]) -> str:
+    """Write a part of a report. The results are safe by now, so no fault may fail the run."""
+    try:
+        return write()
+    except Exception as error:
+        return f"The {what} could not be shown: {escape(error)}"

@@ -5,7 +5,7 @@ Prefect's UI offers no download, but a code block keeps its tabs.
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,14 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.analysis.overview import MOST_BYTES, Overview, Quantities
 from prefect_ensemble.analysis.scoring.metrics import ranked_by
+from prefect_ensemble.integration.reports.artifacts import publish, safely
 from prefect_ensemble.integration.reports.markdown import code_block, escape
 from prefect_ensemble.io.spreadsheets import never_a_formula
 from prefect_ensemble.io.wording import counted, with_units
 from prefect_ensemble.redaction.values import shown
-from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.derived import read_derived
+from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.status import STATUS_NAMES
 from prefect_ensemble.study.observations.matched import Positions
 from prefect_ensemble.study.study import Study
@@ -43,6 +45,20 @@ class _Label(str):
     """A label of the clock, which a spreadsheet should read as a number or a date."""
 
     __slots__ = ()
+
+
+def publish_results(subject: str, write: Callable[[], str]) -> None:
+    publish(safely("results", write), subject, "results", "Results, to paste into a spreadsheet")
+
+
+def publish_store_results(subject: str, place: Place, study: Study) -> None:
+    """Publish the results of all of a store's members, such as those of a search."""
+
+    def write() -> str:
+        everyone = Overview(place, np.arange(read_catalog(place).members))
+        return results_text(f"Results of {subject}", everyone, study, {})
+
+    publish_results(subject, write)
 
 
 def results_text(title: str, overview: Overview, study: Study, estimates: Columns) -> str:
@@ -119,7 +135,7 @@ def _members(overview: Overview, study: Study, estimates: Columns) -> Iterator[s
     scores = {name: each for name, each in derived.items() if each.values.ndim}
     width = 2 + len(named) + len(scores) + sum(len(each.names) for each in overview.outputs)
     order, which = np.arange(len(everyone)), "first"
-    if scores and not catalog.is_filtered:
+    if scores and not catalog.is_filtered and str(objective_of(study)) in scores:
         ranked = ranked_by(objective_of(study), scores)
         best = np.searchsorted(everyone, ranked[np.isin(ranked, everyone)])
         order, which = np.concatenate([best, np.setdiff1d(order, best)]), "best"

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import importlib
 import shlex
-from collections.abc import Callable
 
 from prefect_ensemble.analysis.overview import Overview
 from prefect_ensemble.analysis.plots.ensemble import draw_ensemble, usual_variables
@@ -15,7 +14,7 @@ from prefect_ensemble.analysis.selection import scenario_parameters
 from prefect_ensemble.engine.run import Run
 from prefect_ensemble.engine.summary import Summary
 from prefect_ensemble.integration.exports import RunExport
-from prefect_ensemble.integration.reports.artifacts import publish, withdraw
+from prefect_ensemble.integration.reports.artifacts import publish, safely, withdraw
 from prefect_ensemble.integration.reports.markdown import (
     artifact_key,
     code_block,
@@ -23,7 +22,7 @@ from prefect_ensemble.integration.reports.markdown import (
     image,
     table,
 )
-from prefect_ensemble.integration.reports.results import results_text
+from prefect_ensemble.integration.reports.results import publish_results, results_text
 from prefect_ensemble.integration.reports.scores import best_of_run, filter_report
 from prefect_ensemble.integration.reports.story import (
     estimates,
@@ -71,37 +70,36 @@ def publish_report(
     parts = [
         f"# {escape(title)}",
         *_notices(context),
-        _safely("description", lambda: escape(story(run, continued))),
+        safely("description", lambda: escape(story(run, continued))),
         _counts(summary),
         f"> **Warning.** {escape(summary.describe_nonfinite())}" * bool(summary.nonfinite),
     ]
     if has_results:
-        results = _safely("results", lambda: _results(run, title, estimated()))
-        publish(results, subject, "results", "Results, to paste into a spreadsheet")
+        publish_results(subject, lambda: _results(run, title, estimated()))
         key = artifact_key(subject, "results")
         parts.append(f"The numbers are in this run's artifact `{key}`, ready for a spreadsheet.")
     parts.append(exported)
     if has_results and (find_own := context.own_members):
         what_if, by = (run.place, own_members(run)), _scenarios(run, len(COLOURS))
-        parts.append(_safely("comparison", lambda: comparison(run.study, what_if, find_own(), by)))
+        parts.append(safely("comparison", lambda: comparison(run.study, what_if, find_own(), by)))
     if run.study.validation:
-        parts.append(_safely("scores", lambda: _scores(run, summary)))
+        parts.append(safely("scores", lambda: _scores(run, summary)))
     if has_results and draws:
-        parts.append(_safely("probabilities", lambda: _probabilities(run)))
-        parts += ["## This run's members", _safely("picture", lambda: _picture(run))]
+        parts.append(safely("probabilities", lambda: _probabilities(run)))
+        parts += ["## This run's members", safely("picture", lambda: _picture(run))]
     parts += [
         _NO_PICTURE * (has_results and not draws),
         *_failures(summary),
         "## The store",
         escape(f"{store} holds {counted(run.catalog.members, 'member')}."),
-        _safely("ends of the members", lambda: escape(stopping_short(run))),
+        safely("ends of the members", lambda: escape(stopping_short(run))),
         _variables(run),
         "To open it in Python:",
         code_block(opening, "python"),
         "To draw it to a file:",
         code_block(f"prefect-ensemble plot {shlex.quote(store)}"),
         "## Settings",
-        _safely("settings", lambda: table(_SETTINGS, settings(run, estimated()))),
+        safely("settings", lambda: table(_SETTINGS, settings(run, estimated()))),
     ]
     if run.study.validation:
         withdraw(subject, "scores")
@@ -117,14 +115,6 @@ def export_notice(export: RunExport, folder: str, names: list[str]) -> str:
     ]
     location = code_block(f"{export.root}/{folder}")
     return f"This run is exported as {', '.join(files)}, in:\n\n{location}"
-
-
-def _safely(what: str, write: Callable[[], str]) -> str:
-    """Write a part of a report. The results are safe by now, so no fault may fail the run."""
-    try:
-        return write()
-    except Exception as error:
-        return f"The {what} could not be shown: {escape(error)}"
 
 
 def _notices(context: RunContext) -> list[str]:
