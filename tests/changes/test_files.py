@@ -155,7 +155,7 @@ def test_a_study_may_exempt_a_file(project, pattern):
     project.write(late(READ), k_txt=1)
     project.run()
     project.edit(k_txt=3)
-    assert project.run(watch={"ignore": pattern}) == [2, 4]
+    assert project.run(watch={"ignore": pattern, "repeat_within": 0}) == [2, 4]
 
 
 @pytest.mark.parametrize("entry", ["tables", "tables/*.nc", "**/a.nc"])

@@ -97,6 +97,24 @@ def test_a_file_that_is_read_unseen_counts_by_its_name(project, data, model):
     assert "the file data/k_5.bin, which the model names" in project.refusal()
 
 
+@pytest.mark.parametrize(
+    "path",
+    [
+        "(HERE / 'data' / 'k').with_suffix('.nc')",
+        "max((HERE / 'data').iterdir(), key=lambda path: path.suffix)",
+        "open('files.cfg').read().split()[-1]",
+        "os.environ['RAIN']",
+    ],
+)
+def test_a_netcdf_file_counts_wherever_its_name_comes_from(project, data, monkeypatch, path):
+    monkeypatch.setenv("RAIN", "data/k.nc")
+    project.write(late(f"peek({path})"), top=UNSEEN, files_cfg="rain = data/k.nc")
+    (data / "k.nc").write_text("1")
+    assert project.run() == [2, 4]
+    (data / "k.nc").write_text("3")
+    assert "the file data/k.nc" in project.refusal()
+
+
 def test_a_parameter_may_name_the_file(project, data):
     project.write(late("peek(self.file)"), top=UNSEEN, body="    file: str = param()")
     study = project.study().replace(sweep={"file": ["data/k_4.bin", "data/k_5.bin"]})

@@ -157,7 +157,7 @@ def test_a_constant_that_a_call_defines_counts_too(project, top, rate, change):
 
 def test_a_table_that_is_drawn_without_a_seed_is_another_at_each_import(project):
     project.write(late("TABLE[5]"), top="TABLE = np.random.default_rng().random(9)")
-    project.run()
+    project.run(watch={"repeat_within": 0})
     assert "the value of TABLE" in project.refusal()
 
 

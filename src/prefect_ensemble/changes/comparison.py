@@ -1,11 +1,10 @@
 """What a model depends on now, and how that differs from a record. Nothing here runs the model."""
 
 import fnmatch
-import functools
 import glob
 import os
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from prefect_ensemble.changes import refusals
@@ -21,6 +20,7 @@ from prefect_ensemble.changes.contents import (
     value_of,
 )
 from prefect_ensemble.changes.inspection import Inspection
+from prefect_ensemble.changes.mentions import texts_met
 from prefect_ensemble.changes.record import (
     MIXED,
     MOST_FILES,
@@ -49,6 +49,7 @@ class Dependencies:
     """The study's own inputs, which are compared by the values that are taken from them."""
     undescribed: Mapping[str, str]
     at_import: Watched
+    _found: dict[frozenset[str], dict[str, set[str]]] = field(default_factory=dict)
 
     @property
     def scope(self) -> Scope:
@@ -180,13 +181,15 @@ class Dependencies:
         read = (name for name, each in watched.files.items() if each != ABSENT)
         seen = [Path(name).name for name in (*read, *watched.written)]
         hidden, visible = set[str](), set[str]()
-        for pattern, paths in self._mentioned.items():
+        for pattern, paths in self._mentioned(watched).items():
             (visible if fnmatch.filter(seen, Path(pattern).name) else hidden).update(paths)
         return hidden, visible - hidden
 
-    @functools.cached_property
-    def _mentioned(self) -> dict[str, set[str]]:
-        return self.model.mentions.files([self.model.home, str(Path.cwd())], self.texts)
+    def _mentioned(self, watched: Watched) -> dict[str, set[str]]:
+        if (met := texts_met(watched)) not in self._found:
+            homes = [self.model.home, str(Path.cwd())]
+            self._found[met] = self.model.mentions.files(homes, [*self.texts, *met])
+        return self._found[met]
 
     def _changed_constants(self, before: Watched, now: Watched) -> Iterator[str]:
         for name, kind in self.undescribed.items():

@@ -15,6 +15,7 @@ from pathlib import Path, PurePath
 
 from prefect_ensemble.changes.contents import matches_of
 from prefect_ensemble.changes.reach import Reach
+from prefect_ensemble.changes.record import Watched
 from prefect_ensemble.changes.source import nested_code, syntax_of
 from prefect_ensemble.changes.uses import top_level
 from prefect_ensemble.model.code import Code
@@ -22,17 +23,24 @@ from prefect_ensemble.model.places import is_local
 
 _SUFFIX = re.compile(r"\.[A-Za-z]\w*$")
 _HOLE = re.compile(r"\{[^{}]*\}|%[-\d.]*[sdifg]")
-_WRITER = re.compile(r"to_\w+|save\w*|write\w*|dump|tofile|FileHandler|basicConfig")
+_WRITER = re.compile(r"to_\w+|save\w*|tofile")
 _WRITE_MODE = re.compile(r"[wax][bts]?\+?")
 _VARIABLE = re.compile(r"[A-Za-z_]\w*")
 _DATASETS = (".zarr", ".parquet")
 """Folders that are read as one file."""
-_MOST_FOLDERS, _DEPTH = 100, 3
+_COMPILED_FORMATS = (*_DATASETS, ".nc", ".nc4", ".h5", ".hdf5", ".hdf", ".grib", ".grib2", ".grb")
+_COMPILED_FORMATS += (".tif", ".tiff", ".shp", ".gpkg", ".fits")
+"""What C libraries read. A slighter hint is enough for these."""
+_SETTINGS = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".nml", ".txt", ".csv")
+_WORD = re.compile(r"[^\s'\",;=:\[\]{}]+")
+_MOST_FOLDERS, _DEPTH = 100, 4
+_MOST_SETTINGS, _SETTINGS_BYTES = 100, 65_536
 
 
 class Mentions:
     def __init__(self, code: Code, reach: Reach) -> None:
         self.variables: set[str] = set()
+        self._uses_home = False
         self._texts, self._patterns, self._outputs = set[str](), set[str](), set[str]()
         for function in reach.own_functions:
             if tree := syntax_of(function.__code__, id(function.__code__)):
@@ -55,8 +63,15 @@ class Mentions:
         by_start = defaultdict[str, list[str]](list)
         for text in sorted(texts):
             by_start[text.partition("/")[0]].append(text)
+        homes = [*homes, str(Path.home())] if self._uses_home else homes
         folders = _folders(homes, by_start)
         named = {"": {path for each in folders for path in _joined(each, by_start)}}
+        # As in (folder / "rain").with_suffix(".nc").
+        for suffix in texts.intersection(_COMPILED_FORMATS):
+            found = (
+                Path(each, name) for each in folders for name in matches_of(f"*{suffix}", each)
+            )
+            named[""].update(str(each) for each in found if each.stem in texts)
         for pattern in self._patterns:
             # Beside the model, a bare *.nc would take in the study's exports and observations.
             is_bare = not pattern.rpartition(".")[0].strip("*/_-")
@@ -76,8 +91,10 @@ class Mentions:
                     texts.add(text)
                 case ast.Name("environ" | "getenv") | ast.Attribute(_, "environ" | "getenv"):
                     uses_environment = True
+                case ast.Attribute(_, "home") | ast.Call(_, [ast.Constant("~")]):
+                    self._uses_home = True
                 case ast.Call() if _writes(node):
-                    self._outputs.update(map(_template, ast.walk(node)))
+                    self._outputs.update(filter(_SUFFIX.search, map(_template, ast.walk(node))))
                 case ast.Call(ast.Name("open"), [path, *_]):
                     visible.add(_template(path))
             if "\0" in (template := _template(node)) and template not in visible:
@@ -87,8 +104,28 @@ class Mentions:
         self._texts |= texts
         if uses_environment:
             # What a function reads is seen as it runs, unless it reads a copy of the environment.
-            names = filter(_VARIABLE.fullmatch, texts)
+            names = list(filter(_VARIABLE.fullmatch, texts))
+            prefixes = tuple(each for each in names if each.endswith("_") and each.isupper())
+            names += [each for each in os.environ if each.startswith(prefixes)]
             self.variables.update(n for n in names if n in os.environ or (has_run and n.isupper()))
+
+
+def texts_met(watched: Watched) -> frozenset[str]:
+    """Return what a model has met in its runs and may have handed on to a C library.
+
+    That is the values of its variables, and the files that it has found or read the names of.
+    """
+    names = [*watched.sought, *(name for each in watched.searched.values() for name in each)]
+    texts = {str(watched.path_of(name)) for name in names}
+    settings = [name for name in watched.files if name.endswith(_SETTINGS)]
+    for path in map(watched.path_of, settings[:_MOST_SETTINGS]):
+        with contextlib.suppress(OSError), path.open(errors="replace") as file:
+            words = _WORD.findall(file.read(_SETTINGS_BYTES))
+            texts.update(
+                words, (str(path.parent / w) for w in words if w.endswith(_COMPILED_FORMATS))
+            )
+    values = filter(None, map(os.environ.get, watched.variables))
+    return frozenset([*values, *(each for each in texts if each.endswith(_COMPILED_FORMATS))])
 
 
 def texts_in(reach: Reach) -> set[str]:

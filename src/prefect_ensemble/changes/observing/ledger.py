@@ -178,7 +178,7 @@ class Ledger:
                 self.claim(path)  # a temporary file
         lasting = [n for n in self._written if n[0] == VARIABLE or presence_of(n) != ABSENT]
         new, self._new, self._written = self._new, {kind: {} for kind in _KINDS}, set()
-        return Watched(**new, written=sorted(lasting))  # type: ignore[arg-type]
+        return Watched(**new, written=sorted(lasting))
 
     def _add(self, kind: str, name: str, state: object) -> None:
         if not self.has(kind, name):

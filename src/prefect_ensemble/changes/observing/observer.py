@@ -24,7 +24,8 @@ from prefect_ensemble.model.code import Code
 from prefect_ensemble.model.places import is_local, is_local_data
 
 _WRITES = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
-_QUESTIONS = {"", "stat", "exists", "lexists", "isfile", "isdir", "is_file", "is_dir"}
+_QUESTIONS = {"exists", "lexists", "isfile", "isdir", "is_file", "is_dir"}
+_MEASURES = {"", "stat", "getsize", "getmtime"}
 _NO_FILES = ("/proc/", "/sys/", "/dev/")
 _WORD = re.compile(r"""(>\s*)?([^\s'"<>|;&=()`]+)""")
 _EXPANDED = re.compile(r"\$\{?([A-Za-z_]\w*)")
@@ -130,15 +131,17 @@ class Observer:
         self._open(file, os.O_RDONLY, frame)
 
     def _ask(self, target: object, frame: FrameType) -> None:
-        path = _absolute(target)
-        if not path or self.ledger.has("sought", path) or self.ledger.owns(path):
-            return
         call = call_of_model(frame)
-        if call and call.library is None and self._is_news(path, call):
-            if call.function in _QUESTIONS:
-                self.ledger.look_for(path, is_awaited=_is_waiting(_caller(call, frame)))
-            elif call.function == "getsize":
-                self.ledger.read(path)
+        if call is None or call.library or not (path := _absolute(target)):
+            return
+        if call.function in _MEASURES and self._is_news(path, call):
+            self.ledger.read(path)
+        elif (
+            call.function in _QUESTIONS
+            and not self.ledger.has("sought", path)
+            and self._is_news(path, call)
+        ):
+            self.ledger.look_for(path, is_awaited=_is_waiting(_caller(call, frame)))
 
     def _list(self, target: object, frame: FrameType) -> None:
         call = call_of_model(frame)

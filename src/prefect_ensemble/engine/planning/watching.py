@@ -120,6 +120,7 @@ def _with_released(watched: Watched, behaviour: Behaviour) -> Watched:
             variables[text.removeprefix(VARIABLE)] = content
         else:
             places = [watched.path_of(text), Path(text).absolute()]
-            named[os.path.normpath(next(filter(Path.exists, places), places[0]))] = content
+            found = next((each for each in places if each.exists()), places[0])
+            named[os.path.normpath(found)] = content
     watched = watched.merged(Watched(named=named, variables=variables))
     return watched.but(constants=behaviour.constants, machine=RELEASED + behaviour.machine)
