@@ -148,6 +148,14 @@ def test_what_compiled_code_writes_is_no_input(project, rate):
     assert project.run(r=[1, 2, 3], seed=1)[:2] == first
 
 
+def test_a_log_that_was_opened_before_the_run_is_no_input(project):
+    top = "NAME = 'diary.txt'\nDIARY = open(NAME, 'a')"
+    project.write("print(NAME, file=DIARY, flush=True) or 1", top=top)
+    with (module := project.as_module()).DIARY:
+        assert project.run(module.M) == [6, 12]
+        assert project.run(module.M, r=[1, 2, 3]) == [6, 12, 18]
+
+
 def test_a_file_that_compiled_code_makes_late_is_no_input(project):
     project.write(late("poke('last.bin', self.r)"), top=UNSEEN)
     assert project.run() == project.run() == [2, 4]

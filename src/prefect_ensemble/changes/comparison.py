@@ -13,6 +13,7 @@ from prefect_ensemble.changes.contents import (
     ABSENT,
     PRESENT,
     content_of,
+    files_being_written,
     folder_content,
     matches_of,
     presence_of,
@@ -166,7 +167,9 @@ class Dependencies:
         }
         stamps = {name: stamp_of(name) for name in new}
         variables = self.model.mentions.variables - watched.variables.keys()
+        logs = files_being_written() if new else set()
         mentioned = Watched(
+            written=[name for name in new if os.path.realpath(name) in logs],
             named={name: content_of(path) for name, path in new.items()},
             suspected={k: each for k, each in stamps.items() if each > self.scope.since * 1e9},
             variables={name: value_of(name) for name in variables},

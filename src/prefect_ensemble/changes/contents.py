@@ -6,6 +6,8 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+import psutil
+
 from prefect_ensemble.changes.source import text_digest
 from prefect_ensemble.io.digests import digest, file_digest
 
@@ -54,6 +56,12 @@ def matches_of(pattern: str, folder: str = "/") -> list[str]:
     """Return what a pattern matches, apart from hidden files and Python's own caches."""
     found = glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
     return sorted(os.path.normpath(each) for each in found if "__pycache__" not in each)
+
+
+def files_being_written() -> set[str]:
+    """Return the files that this process holds open for writing, as it does a log."""
+    files = psutil.Process().open_files()
+    return {each.path for each in files if getattr(each, "mode", "r")[0] in "wa"}
 
 
 def value_of(variable: str) -> str:

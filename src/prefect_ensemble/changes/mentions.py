@@ -185,4 +185,9 @@ def _inner_calls(call: ast.Call) -> Iterator[ast.Call]:
 
 def _is_data(path: str) -> bool:
     is_file = os.path.isfile(path) or (path.endswith(_DATASETS) and os.path.isdir(path))  # noqa: PTH112, PTH113
-    return is_file and is_local(path) and not path.startswith(("/proc/", "/sys/", "/dev/"))
+    return (
+        is_file
+        and is_local(path)
+        and not path.endswith(".log")
+        and not path.startswith(("/proc/", "/sys/", "/dev/"))
+    )
