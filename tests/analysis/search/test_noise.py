@@ -50,7 +50,11 @@ def test_the_posterior_and_its_paths_are_the_exact_ones(tmp_path):
 
 @pytest.mark.parametrize(
     ("keys", "message"),
-    [({"error": 0.01}, "no mean over paths gives"), ({"particles": 1}, "too unsteady")],
+    [
+        ({"error": 0.01}, "no mean over paths gives"),
+        ({"particles": 1}, "too unsteady"),
+        ({"method": "smoother"}, "method: smc"),
+    ],
 )
 def test_paths_that_cannot_give_the_likelihood_are_refused(tmp_path, keys, message):
     with pytest.raises(InputError, match=message):

@@ -23,7 +23,6 @@ from prefect_ensemble.analysis.search.coordinates import every_point, points_of
 from prefect_ensemble.analysis.search.driver import ArrayFit, Driver
 from prefect_ensemble.analysis.search.journal import KNOWN, Entry, Evaluation, Journal
 from prefect_ensemble.analysis.search.measures import Measures
-from prefect_ensemble.analysis.search.noise import Trials
 from prefect_ensemble.analysis.search.objectives import Objectives
 from prefect_ensemble.analysis.search.result import SearchResult, Table
 from prefect_ensemble.analysis.search.search import MODEL, MOST_VALUES, Search
@@ -47,6 +46,7 @@ from prefect_ensemble.study.study import Study
 
 _MOST_KNOWN = 400
 _ROWS_SHOWN = 30
+_ADD_REPLICATES = "Add replicates, as in replicates: 100. Each likelihood is then their mean."
 logger = logging.getLogger(__name__)
 
 
@@ -200,8 +200,8 @@ class Calibrator(Search[CalibrationResult]):
         )
         for entry, evaluation in driver.run(self._rounds_of(problem, driver.fit)):
             tried.append((entry, replace(evaluation, values=None)))
-            if driver.rounds == 1 and journal.read(2) is None:
-                self._refuse_one_path(entry, evaluation, self._trials(journal, runner))
+            if driver.rounds == 1 and LIKELIHOOD in objectives.measures:
+                self._refuse_one_path(entry, evaluation, driver, _ADD_REPLICATES)
             if runner.computed > computed_before and not self._spec.for_each:
                 self._log_best(driver.rounds, np.concatenate([each.measured for _, each in tried]))
             if self.study.tensorboard:
@@ -316,19 +316,6 @@ class Calibrator(Search[CalibrationResult]):
             rows = rows[:1] if losses.shape[1] == 1 else rows[front(losses[rows])]
             found += rows[np.sort(np.unique(members[rows], return_index=True)[1])].tolist()
         return np.array(found)
-
-    def _refuse_one_path(self, entry: Entry, found: Evaluation, trials: Trials) -> None:
-        """Refuse to take one path of a noisy model for its likelihood."""
-        is_at_risk = LIKELIHOOD in self.objectives.measures and self.study.replicates == 1
-        is_cheap = 2 * found.seconds <= self.study.watch.repeat_within
-        best = self.objectives.losses(found.measured)[:, 0].argsort()[:1]
-        if is_at_risk and is_cheap and trials.are_noisy(_take(entry.cases, best)):
-            raise InputError(
-                "calibrate.objective: the model draws random numbers, so one run does not give "
-                "the likelihood of its parameters.",
-                remedy="Add replicates, as in replicates: 100, and each likelihood is the mean of "
-                "that many.",
-            )
 
     def _check_scales(self) -> None:
         if LIKELIHOOD in self.objectives.measures:

@@ -13,11 +13,11 @@ from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.scoring.likelihood import describe_errors, sets_with_errors
 from prefect_ensemble.analysis.search.driver import Driver
 from prefect_ensemble.analysis.search.evaluator import Evaluator
-from prefect_ensemble.analysis.search.journal import Header, Journal, read_header
+from prefect_ensemble.analysis.search.journal import Entry, Evaluation, Header, Journal, read_header
 from prefect_ensemble.analysis.search.measures import most_used
 from prefect_ensemble.analysis.search.noise import Trials
 from prefect_ensemble.analysis.search.result import SearchResult
-from prefect_ensemble.errors import InputError
+from prefect_ensemble.errors import InputError, Wording
 from prefect_ensemble.io.digests import digest
 from prefect_ensemble.methods.protocol import Problem
 from prefect_ensemble.model.composition import RESERVED_NAMES
@@ -154,6 +154,26 @@ class Search(ABC, Generic[Result]):
 
     def _trials(self, journal: Journal, runner: AnalysisRunner) -> Trials:
         return Trials(self.study, partial(self._scratch, "trial.zarr"), journal.writer, runner)
+
+    def _refuse_one_path(
+        self, entry: Entry, found: Evaluation, driver: Driver, remedy: Iterable[str | Wording]
+    ) -> None:
+        """After the first round, refuse a model whose one run would pass for its likelihood.
+
+        That takes two more runs, so it is done only where `watch.repeat_within` allows them.
+        """
+        is_cheap = 2 * found.seconds <= self.study.watch.repeat_within
+        if not is_cheap or self.study.replicates > 1 or driver.journal.read(2):
+            return
+        best = driver.losses_of(found.measured)[:, 0].argsort()[:1]
+        case = {name: column[best] for name, column in entry.cases.items()}
+        if self._trials(driver.journal, driver.runner).are_noisy(case):
+            with under(self.study.file), under(self.section):
+                raise InputError(
+                    "the model draws random numbers, so one run does not give the likelihood of "
+                    "its parameters.",
+                    remedy=remedy,
+                )
 
     def _generator(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.study.seed, purpose])

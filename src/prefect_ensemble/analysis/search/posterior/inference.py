@@ -51,6 +51,7 @@ _HOPELESS = (
     "or give 0 or less where the errors forbid that. Check the priors, the window and the kind of "
     "error."
 )
+_USE_SMC = ("Start again with ", OVERWRITE, " and method: smc, which averages over many paths.")
 logger = logging.getLogger(__name__)
 
 
@@ -184,6 +185,8 @@ class Inference(Search[PosteriorResult]):
         problem = self._problem(budget=self._budget, size=self._spec.members, fit=driver.fit)
         computed_before, misfits = runner.computed, list[dict[str, float]]()
         for entry, evaluation in driver.run(self._method.run(problem, self._generator(1))):
+            if driver.rounds == 1 and self._method.needs_values:
+                self._refuse_one_path(entry, evaluation, driver, _USE_SMC)
             if entry.is_final:
                 final = entry.cases, evaluation.measured[:, 0]
             if evaluation.values is not None:
