@@ -23,10 +23,11 @@ def test_log_nse_is_spotpys_and_ranks_highest_first(tmp_path):
         simulate(line(gauge(metrics="log_nse")))
 
 
-def test_an_own_metric_says_that_higher_is_better_or_is_minimised_with_a_warning(tmp_path, caplog):
+def test_an_own_metric_must_say_which_way_is_better_to_steer_a_search(tmp_path, caplog):
     file = write(tmp_path, fit_py=METRIC)
     study = search(tmp_path, gauge(metrics=f"{file}:log_nse"))
-    assert abs(calibrated(study).parameters["slope"] - 2) > 1.5
+    with pytest.raises(InputError, match="does not say whether higher or lower is better"):
+        calibrated(study)
     assert "lowest log_nse count as best" in caplog.text
     caplog.clear()
     write(tmp_path, fit_py=METRIC + "log_nse.higher_is_better = True\n")

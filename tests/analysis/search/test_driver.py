@@ -245,3 +245,9 @@ def test_a_search_is_refused_each_time_that_its_members_cannot_be_reproduced(tmp
     for _ in range(2):
         with pytest.raises(EnsembleError, match="cannot be reproduced"):
             calibrated(search(tmp_path).replace(**keys))
+
+
+def test_cases_that_hold_large_arrays_are_not_spelled_out_in_the_record(tmp_path):
+    cases = [{"depth": np.full(6000, depth).tolist()} for depth in (1.0, 2.0)]
+    simulate(Study(model=Field, cases=cases), tmp_path / "s")
+    assert "<12000 values>" in (tmp_path / "s/zarr.json").read_text()

@@ -96,6 +96,12 @@ class Objectives:
         measure, own = self.measures[column], self._own[column]
         if aim.sense or not isinstance(measure, ScoreName):
             return "lowest" if aim.sense == "minimize" else "highest"
+        if own and own.higher_is_better is None:
+            raise InputError(
+                f"the metric {own.name} does not say whether higher or lower is better.",
+                remedy=f"Add {own.name}.higher_is_better = True or False after the function, or "
+                f"write objective: {{minimize: {measure}}}.",
+            )
         rises = own.higher_is_better if own else measure.metric == LOG_NSE
         return goal_of(measure.metric, {HIGHER_IS_BETTER: rises})
 

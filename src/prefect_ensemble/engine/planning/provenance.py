@@ -149,6 +149,17 @@ def _study_text(study: Study) -> tuple[str, bool]:
     return yaml.safe_dump(redacted(values), sort_keys=False, default_flow_style=None), False
 
 
+def _count(value: Any) -> int:
+    """Count a list's entries, or the elements of the largest array in each, as cases may hold."""
+    if isinstance(value, np.ndarray):
+        return value.size
+    if isinstance(value, Mapping):
+        return max(map(_count, value.values()), default=1)
+    if isinstance(value, list | tuple | range):
+        return len(value) * max(_count(value[0]), 1) if len(value) else 0
+    return 1
+
+
 def _as_data(value: Any) -> Any:
     if isinstance(value, BaseModel):
         given = {
@@ -162,8 +173,7 @@ def _as_data(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {str(key): _as_data(each) for key, each in value.items()}
     if isinstance(value, list | tuple | range | np.ndarray):
-        count = value.size if isinstance(value, np.ndarray) else len(value)
-        if count > MOST_VALUES:
+        if (count := _count(value)) > MOST_VALUES:
             return f"<{count} values>"
         return (
             _as_data(value.tolist())
