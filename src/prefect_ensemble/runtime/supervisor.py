@@ -41,7 +41,7 @@ class Workload(Protocol):
         """Ask the calls that are under way to return soon."""
 
 
-def supervise(workload: Workload, executor: Executor) -> Generator[None]:
+def supervise(workload: Workload, executor: Executor, extra_grace: float = 0) -> Generator[None]:
     """Yields whenever a call has ended, and at least twice a second.
 
     On an error, an interrupt or `close`, it waits for the calls that are under way. A second
@@ -64,7 +64,7 @@ def supervise(workload: Workload, executor: Executor) -> Generator[None]:
                 collect()
                 yield
         except BaseException:
-            deadline = time.monotonic() + GRACE_SECONDS
+            deadline = time.monotonic() + GRACE_SECONDS + extra_grace
             if running:
                 workload.stop()
             while running and time.monotonic() < deadline:
