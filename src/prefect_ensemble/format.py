@@ -57,6 +57,12 @@ class Rule(StrEnum):
 
     OWN_PATHS = "own paths"
     """Members that go on from another store's keep all its states, and draw new random numbers."""
+    JOINT_JITTER = "joint jitter"
+    """A particle filter's jitter has the covariance of the parameters."""
+    UPDATED_STATISTICS = "updated statistics"
+    """`reduce` takes the values that a filter's updates leave, as the snapshots do."""
+    AUTO_INFLATION = "auto inflation"
+    """A filter's inflation is `auto` by default, and not 1."""
 
 
 class Kind(Enum):

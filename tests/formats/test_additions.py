@@ -259,7 +259,7 @@ def test_a_compiled_state_of_a_later_format_is_not_loaded(golden):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["kalman_killed"])
-def test_a_meeting_of_another_format_is_held_again(folder, name):
+def test_an_exchange_of_another_format_is_made_again(folder, name):
     meetings = folder / f"{name}.zarr.checkpoints/meetings-1"
     meetings.rename(meetings.with_name("meetings-99"))
     simulate(study_of(folder, name, "then"), folder / f"{name}.zarr")

@@ -140,7 +140,7 @@ class Run:
         return self.plan.assimilation is not None and len(self.catalog.blocks) > 1
 
     def backlog_for(self, steps: range, *, until: int | None, is_checked: bool) -> Backlog:
-        """For one leg, which ends at a meeting or else at the end of the clock."""
+        """For one leg, which ends at an analysis step or else at the end of the clock."""
         owner, status = Writer(self.place, self.writer.grant), read_status(self.place, self.catalog)
         share = (len(steps) + 1) / (self.catalog.clock.steps + 1)
         leg = Backlog(self.study, owner, self.plan, status, is_proven=True, share=share)

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.format import stored
 from prefect_ensemble.io.digests import digest
+from prefect_ensemble.methods.filters.base import Comparison, Filter
+from prefect_ensemble.methods.filters.table import FILTERS
 from prefect_ensemble.model.composition import STEP_STAGES, Model
 from prefect_ensemble.model.values import is_scalar
 from prefect_ensemble.study.clock import Clock, Steps
@@ -83,7 +85,7 @@ class Assimilation:
 
     @functools.cached_property
     def steps(self) -> Positions:
-        """Those at which the members meet."""
+        """The analysis steps, at which something is observed."""
         return np.unique(np.concatenate([each.steps for each in self.observed]))
 
     @property
@@ -91,6 +93,30 @@ class Assimilation:
         """What decides the updates, other than the observations."""
         errors = [each.error.kind for each in self.observed]
         return json.dumps([stored(self.section), errors], sort_keys=True)
+
+    @property
+    def method(self) -> type[Filter]:
+        return FILTERS[self.section.method]
+
+    def at(self, step: int) -> Iterator[tuple[Observed, slice, slice]]:
+        """Yield each observed variable, its entries at a step, and their columns among all."""
+        first = 0
+        for each in self.observed:
+            entries = each.at(step)
+            yield each, entries, slice(first, first := first + entries.stop - entries.start)
+
+    def compare(self, step: int, forecasts: Floats) -> Comparison:
+        """Put a step's observations beside some members' forecasts of them."""
+        parts, logs = [], np.zeros(len(forecasts)) if self.method.resamples else None
+        for each, entries, columns in self.at(step):
+            values, scales, own = each.values[entries], each.scales[entries], forecasts[:, columns]
+            if logs is not None:
+                logs += each.error.log_likelihood(values, own, scales).sum(axis=1)
+            if each.error.forms():
+                scales = each.error.deviation(np.maximum(values, own.mean(axis=0)), scales)
+            parts.append((values, scales, np.full(len(values), each.error.kind == "lognormal")))
+        observed, deviations, in_logs = map(np.concatenate, zip(*parts, strict=True))
+        return Comparison(forecasts, observed, deviations, in_logs, logs)
 
     def is_observed_at(self, step: int) -> bool:
         return self.next_observed(step, step + 1) == step
@@ -121,7 +147,7 @@ def with_assimilation(
         with under("update"):
             _check_updated(name, model, members)
     varied = members.columns.keys() - {"replicate", *section.update}
-    if section.method == "particle" and varied:
+    if FILTERS[section.method].resamples and varied:
         raise InputError(
             f"a particle takes its parameters with it when it is resampled. Add {min(varied)} to "
             "update, or give it one value."
@@ -182,7 +208,7 @@ def _sets(study: Study) -> list[ValidationSet]:
                     f"a filter weighs each time's observations alone, so it cannot take {words}.",
                     remedy=f"Give the set '{name}' independent errors, as in {{normal: 2.0}}.",
                 )
-            if section.method == "kalman":
+            if not FILTERS[section.method].resamples:
                 raise InputError(
                     f"a Kalman filter cannot take {words}.", remedy="Use method: particle."
                 )
@@ -205,9 +231,6 @@ def _check_model(loaded: LoadedModel, members: Members) -> None:
         raise InputError("members wait for each other in checkpoints, and this model takes none.")
     if len(members) < 2:
         raise InputError("a filter needs an ensemble. Add replicates, or a sample.")
-    for name, column in members.columns.items():
-        if column.dtype.kind not in "biufc" and loaded.model._vectorized:
-            raise InputError(f"members that differ in the text '{name}' cannot be mixed. Fix it.")
 
 
 def _check_updated(name: str, model: Model, members: Members) -> None:

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, field_serializer, model_validator
 
+from prefect_ensemble.io.numbers import as_number
+from prefect_ensemble.methods.filters.table import FILTERS
 from prefect_ensemble.study.notation import (
     Count,
     Label,
@@ -33,6 +35,14 @@ def _text(value: object) -> object:
 def _end_or_labels(given: object) -> object:
     at = plain(given)
     return at if at == "end" else listed(at)
+
+
+def _inflation(given: object) -> object:
+    if given is None or (isinstance(given, str) and given == "auto"):
+        return given
+    if (number := as_number(given)) is None or not 1 <= number <= 10:
+        raise ValueError(f"give auto, or a number from 1 to 10, not {given!r:.60}.")
+    return float(number)
 
 
 PathText = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
@@ -251,18 +261,17 @@ class Assimilate(Section):
         description="The states, and the sampled or swept parameters, that may change. `kalman` "
         "needs at least one, and `particle` needs every parameter that varies.",
     )
-    method: Literal["kalman", "particle"] = Field(
+    method: Literal[*FILTERS] = Field(  # type: ignore[valid-type]
         "kalman",
         description="`kalman` is a square-root ensemble Kalman filter, for normal and lognormal "
         "errors. `particle` resamples whole members and takes any error, but needs many more "
         "members.",
     )
-    inflation: Real = Field(
-        1.0,
-        ge=1,
-        le=10,
-        description="After each update, every updated value's distance from the ensemble's mean is "
-        "multiplied by this. It lies between 1 and 10.",
+    inflation: Annotated[Literal["auto"] | float | None, BeforeValidator(_inflation)] = Field(
+        None,
+        description="With `auto`, a Kalman filter widens the ensemble before an update if the "
+        "observations lie clearly too far from it. A number from 1 to 10 multiplies the spread "
+        "after every update. By default it is `auto`, or 1 in a store that began with 1.",
     )
     localize: dict[str, Localization] = Field(
         {},
@@ -272,9 +281,10 @@ class Assimilate(Section):
 
     @model_validator(mode="after")
     def _suits_the_method(self) -> Self:
-        if self.method == "kalman" and not self.update:
+        resamples = FILTERS[self.method].resamples
+        if not resamples and not self.update:
             raise ValueError("say which states or parameters to update, as in update: [storage].")
-        if self.method == "particle" and self.localize:
+        if resamples and self.localize:
             raise ValueError("particles are resampled whole. Remove localize, or use kalman.")
         self.update = list(dict.fromkeys(self.update))
         return self

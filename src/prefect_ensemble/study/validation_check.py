@@ -1,7 +1,6 @@
 """What can be known of a study's validation sets before any member has run."""
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -17,6 +16,7 @@ from prefect_ensemble.study.observations.own_metrics import load_likelihood, loa
 from prefect_ensemble.study.observations.sections import Rerun, ScoreName, ValidationSet
 from prefect_ensemble.study.observations.sites import Sites
 from prefect_ensemble.study.observations.succession import succession_of
+from prefect_ensemble.study.observations.units import are_same
 from prefect_ensemble.study.schedules import whole_ends_of
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
@@ -156,13 +156,10 @@ def _check_overlap(
     for name, observations in observations_of(spec, experiment, indexes).items():
         readings[f"{spec.name}.{name}"] = observations.reading
         units = observations.units, outputs.variables[name].attributes.get("units")
-        # With `indexes` this is the second look.
-        if not indexes and all(units) and len(set(map(_letters, units))) > 1:
-            text = "validation.%s: the observations of '%s' are in %s, and the output is in %s."
-            logger.warning(f"{text} Units are not converted.", spec.name, name, *units)
+        if all(units) and not (spec.same_units or are_same(*units)):
+            raise InputError(
+                f"the observations of '{name}' are in {units[0]}, and the output is in {units[1]}.",
+                remedy="Convert the observations, or compare a diagnostic that is in their units. "
+                "If both name the same units, add same_units: true to the set.",
+            )
     return readings
-
-
-def _letters(units: object) -> str:
-    """So that l/s is L s-1."""
-    return re.sub("[^a-zµ]", "", str(units).lower())

@@ -20,6 +20,7 @@ from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.study.experiment import prepare
 from prefect_ensemble.study.observations import opening
+from prefect_ensemble.study.observations.units import are_same
 from prefect_ensemble.study.validation_check import check_validation
 from tests.analysis.support import Counting, Plane, gauge, line, series
 from tests.support import contents, run, write
@@ -252,10 +253,25 @@ def test_scattered_points_are_counted_by_their_rows(tmp_path):
     assert score.points__depth__rmse == 0
 
 
-@pytest.mark.parametrize(("units", "warns"), [("mm", True), ("M", False)])
-def test_other_units_give_a_warning(caplog, units, warns):
-    check_validation(prepare(line(gauge(data=series([0, 1]).assign_attrs(units=units)))))
-    assert ("Units are not converted" in caplog.text) == warns
+def test_other_units_are_refused():
+    def check(units, **keys):
+        check_validation(
+            prepare(line(gauge(data=series([0, 1]).assign_attrs(units=units), **keys)))
+        )
+
+    check("Metres")
+    check("m above datum", same_units=True)
+    for units in ("mm", "m2", "m/s"):
+        with pytest.raises(InputError, match=f"are in {units}, and the output is in m"):
+            check(units)
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [("l/s", "L s-1"), ("m³/s", "m^3 s**-1"), ("mm/day", "mm per d"), ("°C", "degrees_Celsius")],
+)
+def test_other_spellings_are_the_same_units(spellings):
+    assert are_same(*spellings)
 
 
 def test_a_rerun_that_fails_is_named_and_costs_no_other_score(tmp_path):

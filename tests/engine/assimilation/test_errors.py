@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 from prefect_ensemble import Process, Study, index, param, simulate, state
-from prefect_ensemble.engine.assimilation import meeting
+from prefect_ensemble.engine.assimilation import patches
 from tests.engine.assimilation.models import Levels, series
 
 
@@ -76,7 +76,7 @@ def test_a_field_is_updated_in_logarithms_where_observed_or_well_above_zero(
         def step(self, ctx):
             pass
 
-    monkeypatch.setattr(meeting, "PIECE_VALUES", piece)
+    monkeypatch.setattr(patches, "PATCH_VALUES", piece)
     z = np.array([np.log(1e-3), *np.linspace(-5, 5, 19)])  # the first is 0, and counts as this
     data = xr.DataArray([[1.0]], {"time": [1], "x": [3]})
     study = Study(

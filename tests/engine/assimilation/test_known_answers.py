@@ -5,8 +5,8 @@ import pytest
 import xarray as xr
 
 from prefect_ensemble import Process, Study, index, simulate, state
-from prefect_ensemble.engine.assimilation import meeting
-from prefect_ensemble.engine.assimilation.localization import gaspari_cohn
+from prefect_ensemble.engine.assimilation import patches
+from prefect_ensemble.methods.filters.localization import gaspari_cohn
 from tests.engine.assimilation.models import Levels, Lorenz96, runge_kutta, series
 
 
@@ -102,7 +102,7 @@ class Sheet(Process):
 @pytest.mark.parametrize("half_width", [None, 12.0])
 def test_each_cell_of_a_field_gets_the_kalman_update(monkeypatch, half_width, is_spread):
     """One observation, whose error grows by the taper where it is localized."""
-    monkeypatch.setattr(meeting, "PIECE_VALUES", 60)
+    monkeypatch.setattr(patches, "PATCH_VALUES", 60)
     seen = xr.DataArray([[[2.0]]], {"time": [1], "y": [10.0], "x": [20.0]}, ["time", "y", "x"])
     rule = {dim: {"half_width": half_width} for dim in "yx" if half_width}
     study = Study(

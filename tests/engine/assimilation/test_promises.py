@@ -188,14 +188,20 @@ def test_a_store_is_refused_to_other_members_and_other_past_observations(change,
 
 
 @KINDS
-def test_statistics_are_of_the_values_that_steps_leave(model):
+@pytest.mark.parametrize(("method", "block"), [("kalman", 4), ("particle", None), ("particle", 4)])
+def test_statistics_are_of_the_values_that_are_stored(model, method, block):
     outputs = [
-        {"variables": ["flow"]},
-        {"variables": ["flow"], "every": 3, "reduce": "max", "dim": "spell"},
+        "flow",
+        {"variables": ["flow"], "every": 2, "reduce": ["max", "sum"], "dim": "spell"},
     ]
-    found = simulate(tank(model=model, outputs=outputs, block=4))
-    left = found.gauge__flow__forecast.values[:, 1:].reshape(6, 3, 3)
-    np.testing.assert_array_equal(found.flow_max, left.max(axis=2))
+    keys = {"model": model, "method": method, "outputs": outputs, "block": block}
+    place = in_memory()
+    for stop in (4, 7, 8):  # at an update that ends a spell, and between both
+        run(tank(stop, **keys), place)
+    found = results(place)
+    spells = found.flow.values[:, 1:].reshape(6, 4, 2)
+    np.testing.assert_array_equal(found.flow_max, spells.max(axis=2))
+    np.testing.assert_allclose(found.flow_sum, spells.sum(axis=2))
 
 
 @KINDS
@@ -218,16 +224,22 @@ def test_a_particle_takes_along_the_inputs_that_are_constant_in_time(model, bloc
 
 
 @LAYOUTS
-@pytest.mark.parametrize(("dry_from", "is_named"), [(0, False), (0.9, True)])
-def test_cells_that_only_some_members_lack_are_named(caplog, block, dry_from, is_named):
+@pytest.mark.parametrize(("dry_from", "replaced"), [(0, 0), (0.9, 1), (0.4, None)])
+def test_cells_that_one_member_lacks_fail_it_and_those_that_many_lack_end_the_run(
+    block, dry_from, replaced
+):
     class Marsh(Tank):
         depth: np.ndarray = state(dims="pool")
 
         def step(self, ctx):
             self.depth = np.array([self.storage, np.nan if self.leak >= dry_from else 1])
 
-    simulate(tank(model=Marsh, block=block, observed=FLOWS[1:], **section(update="depth")))
-    assert caplog.text.count("At 2 'depth' is NaN or infinite in cells where other") == is_named
+    study = tank(3, Marsh, block=block, observed=FLOWS[1:2], **section(update="depth"))
+    if replaced is None:
+        with pytest.raises(EnsembleError, match="At 2 'depth' is NaN or infinite in cells where"):
+            run(study, in_memory())
+    else:
+        assert run(study, in_memory()).replaced == replaced
 
 
 @LAYOUTS
@@ -316,14 +328,44 @@ def test_members_keep_their_own_global_generators():
     assert_same(stored(tank(model=Drawing, block=1)), stored(tank(model=Drawing)))
 
 
-def test_a_helper_that_cannot_follow_its_parameter_is_named(caplog):
-    class Stale(Tank):
-        def initialize(self, ctx):
-            super().initialize(ctx)
-            self.kept = 1 - self.leak
+class Stale(Tank):
+    def initialize(self, ctx):
+        super().initialize(ctx)
+        self.kept = 1 - self.leak
 
-    simulate(tank(model=Stale))
-    assert "updates 'leak', but initialize derives Stale.kept from it" in caplog.text
+
+class StaleState(Stale):
+    kept: float = state()
+
+
+class StalePart(Tank):
+    def initialize(self, ctx):
+        super().initialize(ctx)
+        self.solver = {"kept": 1 - self.leak, "calls": 0}
+
+    def step(self, ctx):
+        self.solver["calls"] += 1
+
+
+class Renewed(Stale):
+    def step(self, ctx):
+        if ctx.time == 365:
+            self.renew()
+
+    def renew(self):
+        self.kept = 1 - self.leak
+
+
+@pytest.mark.parametrize("model", [Stale, StaleState, StalePart])
+def test_a_value_that_cannot_follow_its_parameter_is_refused_at_once(model, tmp_path):
+    with pytest.raises(InputError, match=r"updates 'leak', but initialize derives \S*kept\S* from"):
+        simulate(tank(model=model), tmp_path / "s.zarr")
+    assert not (tmp_path / "s.zarr/zarr.json").exists()
+
+
+def test_a_value_that_steps_or_updates_set_again_is_not_refused():
+    for study in (tank(2, Renewed), tank(2, StaleState, **section(update=["leak", "kept"]))):
+        assert run(study, in_memory()).computed == 6
 
 
 def section(**keys):

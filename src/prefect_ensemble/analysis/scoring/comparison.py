@@ -101,7 +101,8 @@ class Comparison:
         """Of all that decides a member's scores, other than the member."""
         own = [metric.digest for metric in self.own_metrics]
         store = self.output.catalog.id, len(self.output.catalog.accepted_changes)
-        return digest(repr([_SCORES_VERSION, store, self.observations.digest, own]))
+        forecast = [self.output.name] * (self.output.name != self.variable)
+        return digest(repr([_SCORES_VERSION, store, self.observations.digest, own, *forecast]))
 
     @property
     def block_bytes(self) -> int:
@@ -242,10 +243,10 @@ def compare(
     with under(f"validation.{spec.name}"):
         own_metrics = load_own_metrics(spec, folder)
         for variable in spec.compare:
-            forecast = forecast_name(spec.name, variable)
-            output = OutputReader.of_numbers(
-                place, catalog, forecast if forecast in catalog.outputs else variable
-            )
+            # Any set may repeat readings that a filter has taken in, so all meet the forecast.
+            forecasts = (n for n in catalog.outputs if n.endswith(forecast_name("", variable)))
+            name = next(forecasts, variable) if catalog.is_filtered else variable
+            output = OutputReader.of_numbers(place, catalog, name)
             steps = catalog.snapshot_steps[output.clock_dim] if output.clock_dim else None
             ends = whole_ends_of(catalog.schedules.get(output.clock_dim or ""), catalog.clock)
             own = {

@@ -2,9 +2,11 @@
 
 A small ensemble is a single block, which works out each analysis itself. A block of a distributed
 filter stops at the next analysis step, and the store's owner works that out. A checkpoint at an
-observed label is from before its update, unless it is closed.
+observed label is from before its update, unless it is closed. Statistics count the values of a
+barrier only as the members leave it, so a checkpoint that is not closed lacks those.
 """
 
+import copy
 import math
 from collections.abc import Generator, Iterator
 from functools import cached_property, partial
@@ -20,7 +22,6 @@ from prefect_ensemble.engine.assimilation.exchange import (
     InStore,
 )
 from prefect_ensemble.engine.assimilation.filters import Filters
-from prefect_ensemble.engine.assimilation.helpers import warn_of_stale_helpers
 from prefect_ensemble.engine.running.batch_state import BatchState
 from prefect_ensemble.engine.running.block_commit import BlockCommit
 from prefect_ensemble.engine.running.instance import Instance
@@ -29,6 +30,7 @@ from prefect_ensemble.engine.simulation.casting import OutputError
 from prefect_ensemble.engine.simulation.cohort import Cohort
 from prefect_ensemble.engine.simulation.copying import copy_members
 from prefect_ensemble.engine.simulation.simulation import Simulation
+from prefect_ensemble.format import Rule
 from prefect_ensemble.store.checkpoints import Saved
 from prefect_ensemble.store.table import read_members
 from prefect_ensemble.study.observations.matched import Floats
@@ -48,34 +50,40 @@ class AnalysisSteps(Barriers):
         self._members, self._end = commits.members, plan.catalog.clock.steps
         self._block = self._members[0] // plan.catalog.block
         self._filters = Filters(plan)
+        self._counts_late = Rule.UPDATED_STATISTICS in plan.catalog.rules and bool(
+            plan.spec.interval_starts
+        )
 
     def legs(self, instances: list[Instance]) -> Iterator[Leg]:
         saved, is_observed = instances[0].saved, self._assimilation.is_observed_at
         step, is_updated = (saved.step, saved.closed) if saved else (0, False)
-        if saved is None and self._block == 0:
-            warn_of_stale_helpers(self._cohort, self._assimilation.section.update)
         if is_updated and is_observed(step):
             self._pin_forecasts(step, None)
-        leg = Leg(step, step)
+        forecast = None
+        if is_observed(step) and not is_updated:
+            forecast = yield from self._forecast(Leg(step, step), instances)
         while True:
-            if is_observed(leg.stop) and not is_updated:
-                step, forecast = leg.stop, (yield from self._forecast(leg, instances))
-                if step == self._shared.batch.until:
-                    self._exchange(step).put_forecast(self._block, forecast)
-                    self._shared.result.computed += len(self._members)
-                    return
-                analysis = self._analysis(step, forecast, instances)
-                self._pin_forecasts(step, forecast)
-                leg = Leg(
-                    step, step, depart=partial(self._update, analysis), revived=analysis.donors
-                )
-            elif leg.start < leg.stop:
-                yield leg
-                leg = Leg(leg.stop, leg.stop)
-            if leg.start == self._end:
-                yield leg._replace(closes=True)
+            analysis = Analysis({})
+            if forecast and step == self._shared.batch.until:
+                self._exchange(step).put_forecast(self._block, forecast)
+                self._shared.result.computed += len(self._members)
                 return
-            leg, is_updated = leg._replace(stop=self._next_pause(leg.start)), False
+            if forecast:
+                analysis = self._analysis(step, forecast, instances)
+                for values in forecast.values.values():
+                    values[[member - self._members[0] for member in analysis.left_out]] = np.nan
+                self._pin_forecasts(step, forecast)
+            stop = step if step == self._end else self._next_pause(step)
+            depart = partial(self._depart, analysis, not is_updated, stop)
+            leg = Leg(step, stop, step == self._end, depart, revived=analysis.donors)
+            if not leg.closes and is_observed(stop):
+                forecast = yield from self._forecast(leg, instances)
+            else:
+                forecast = None
+                yield leg
+            if leg.closes:
+                return
+            step, is_updated = stop, False
 
     def _next_pause(self, step: int) -> int:
         """Give the next barrier. Members also wait for checkpoints, and to share their chunks."""
@@ -137,14 +145,30 @@ class AnalysisSteps(Barriers):
             exchange.analyse(self._filters, states_of)
         return exchange.analysis(self._block)
 
-    def _update(self, analysis: Analysis, instance: Instance, simulation: Simulation) -> None:
+    def _depart(
+        self,
+        analysis: Analysis,
+        is_new: bool,
+        stop: int,
+        instance: Instance,
+        simulation: Simulation,
+    ) -> None:
+        """Apply an analysis, if any. `is_new` is false where a closed checkpoint has it all."""
         if any(member in analysis.donors for member in instance.members):
             # An instance of several members was saved just before it departed.
             own: Any = instance.saved
             donors = [analysis.donors.get(member, (own, member)) for member in instance.members]
+            keeps = self._counts_late and not (own and Instance(instance.members, own).error)
+            statistics = copy.deepcopy(simulation.statistics)
             copy_members(simulation, donors, self._everyone)
+            if keeps:  # they are of the member's own stored course
+                simulation.import_statistics(statistics)
         for name, values in analysis.values.items():
             simulation.assign(name, values[simulation.rows])
+        if self._counts_late:
+            if is_new and simulation.step:
+                simulation.count_last_step()
+            simulation.uncounted = stop - 1
 
     @cached_property
     def _everyone(self) -> Cohort:

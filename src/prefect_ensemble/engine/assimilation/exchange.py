@@ -1,6 +1,6 @@
 """One analysis step: the blocks leave their forecasts, and each fetches its share of the update.
 
-The update is worked out piece by piece, in the same way for one block as for many. A single block
+The update is worked out patch by patch, in the same way for one block as for many. A single block
 exchanges through memory. Many use files beside their checkpoints, which are kept until every block
 has reached the next label.
 """
@@ -15,8 +15,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from prefect_ensemble.engine.assimilation.filters import Filters
-from prefect_ensemble.engine.assimilation.meeting import Filter, Piece, pieces_of
+from prefect_ensemble.engine.assimilation.filters import Filters, Update
+from prefect_ensemble.engine.assimilation.patches import Patch, patches_of
 from prefect_ensemble.engine.running.messages import Plan
 from prefect_ensemble.engine.simulation.copying import Donor, grouped
 from prefect_ensemble.errors import EnsembleError
@@ -38,6 +38,18 @@ class Forecast:
     """Of the updated and the observed variables."""
     errors: dict[int, str]
 
+    def profiles(self, names: Iterable[str]) -> Floats:
+        """Give, by member and variable, the largest magnitude and the count of missing numbers."""
+        count, names = len(self.at_observations), list(names)
+        found = np.zeros((count, len(names), 2))
+        for at, name in enumerate(names):
+            if name in self.values:
+                values = self.values[name].reshape(count, -1)
+                is_finite = np.isfinite(values)
+                found[:, at, 0] = np.abs(values).max(axis=1, initial=0, where=is_finite)
+                found[:, at, 1] = (~is_finite).sum(axis=1)
+        return found
+
 
 @dataclass
 class Analysis:
@@ -45,6 +57,8 @@ class Analysis:
 
     values: dict[str, Floats]
     donors: dict[int, Donor] = field(default_factory=dict)
+    left_out: Sequence[int] = ()
+    """Those whose forecasts did not count."""
 
 
 class InMemory:
@@ -100,7 +114,7 @@ class InStore:
 
 @dataclass(frozen=True)
 class Exchange:
-    """It holds nothing of the model's code, so that any worker can update a piece."""
+    """It holds nothing of the model's code, so that any worker can update a patch."""
 
     shelf: InMemory | InStore
     step: int
@@ -117,49 +131,57 @@ class Exchange:
 
     def put_forecast(self, block: int, forecast: Forecast) -> None:
         shapes = {name: values.shape[1:] for name, values in forecast.values.items()}
-        for piece in self._pieces(shapes):
-            values = forecast.values[piece.name]
-            cells = values.reshape(len(values), -1)[:, piece.columns]
-            self.shelf.put(f"forecast-{block}-{piece.key}", cells)
-        self.shelf.put(f"forecast-{block}", forecast.at_observations, [shapes, forecast.errors])
+        for patch in self._patches(shapes):
+            values = forecast.values[patch.name]
+            cells = values.reshape(len(values), -1)[:, patch.columns]
+            self.shelf.put(f"forecast-{block}-{patch.key}", cells)
+        header = [shapes, forecast.errors, forecast.profiles(self.updated).tolist()]
+        self.shelf.put(f"forecast-{block}", forecast.at_observations, header)
         self.shelf.sync()
 
     def analyse(
         self,
         filters: Filters,
         states_of: Callable[[set[int]], Mapping[int, Saved]],
-        spread: Callable[[Callable[[Piece], bool], Sequence[Piece]], Iterable[bool]] = map,
+        spread: Callable[[Callable[[Patch], bool], Sequence[Patch]], Iterable[bool]] = map,
     ) -> None:
         """Work out the update from every block's forecast, and leave each block its share.
 
-        `states_of` gives the saved instances of some members, and `spread` maps over the pieces.
+        `states_of` gives the saved instances of some members, and `spread` maps over the patches.
         """
-        forecasts, shapes, errors = self._forecasts()
-        made, pieces = filters.at(self.step, forecasts, errors), self._pieces(shapes)
-        for piece in compress(pieces, list(spread(partial(self._update, made), pieces))):
-            filters.warn_of_gaps(piece.name, made.label)
+        forecasts, shapes, errors, profiles = self._forecasts()
+        update, patches = filters.at(self.step, forecasts, errors, profiles), self._patches(shapes)
+        for patch in compress(patches, list(spread(partial(self._update, update), patches))):
+            raise EnsembleError(
+                f"At {update.label} '{patch.name}' is NaN or infinite in cells where other members "
+                "have a number, so the filter cannot update it.",
+                remedy="Give those cells a number in every member, or take it out of update.",
+            )
+        donors, alive = update.filter.donors, set(update.filter.alive.tolist())
         for block, members in enumerate(self._blocks):
-            chosen = {member: made.donors[member] for member in members if member in made.donors}
+            chosen = {member: donors[member] for member in members if member in donors}
             saved = states_of(set(chosen.values())) if chosen else {}
             groups = grouped([(saved[donor], donor) for donor in chosen.values()])[0]
             described = [(each.members, len(each.state), each.horizon) for each in groups]
             states = np.frombuffer(b"".join(each.state for each in groups), np.uint8)
-            self.shelf.put(f"analysis-{block}", states, [shapes, described, chosen])
+            left_out = [member for member in members if member not in alive]
+            self.shelf.put(f"analysis-{block}", states, [shapes, described, chosen, *left_out])
         self.shelf.sync()
 
     def analysis(self, block: int) -> Analysis:
-        states, (shapes, described, chosen) = self.shelf.get(f"analysis-{block}")
+        states, (shapes, described, chosen, *left_out) = self.shelf.get(f"analysis-{block}")
         stream, saved = io.BytesIO(states.tobytes()), dict[int, Saved]()
         for members, length, horizon in described:
             group = Saved(tuple(members), self.step, stream.read(length), False, (), horizon)
             saved |= dict.fromkeys(members, group)
         parts: dict[str, list[Floats]] = {}
-        for piece in self._pieces(shapes):
-            values = self.shelf.get(f"analysis-{block}-{piece.key}")[0]
-            parts.setdefault(piece.name, []).append(values)
+        for patch in self._patches(shapes):
+            values = self.shelf.get(f"analysis-{block}-{patch.key}")[0]
+            parts.setdefault(patch.name, []).append(values)
         return Analysis(
             {name: np.hstack(each).reshape(-1, *shapes[name]) for name, each in parts.items()},
             {int(member): (saved[donor], donor) for member, donor in chosen.items()},
+            left_out,
         )
 
     @property
@@ -167,37 +189,42 @@ class Exchange:
         everyone, size = range(self.members), self.block_size
         return [everyone[first : first + size] for first in everyone[::size]]
 
-    def _pieces(self, shapes: dict[str, Any]) -> list[Piece]:
+    def _patches(self, shapes: dict[str, Any]) -> list[Patch]:
         return [
-            piece
+            patch
             for name, variable in self.updated.items()
             if name in shapes
-            for piece in pieces_of(name, variable, tuple(shapes[name]), self.members)
+            for patch in patches_of(name, variable, tuple(shapes[name]), self.members)
         ]
 
-    def _forecasts(self) -> tuple[Floats, dict[str, Any], dict[int, str]]:
-        """Gather every member at the observations, the shapes of the variables, and the errors."""
+    def _forecasts(self) -> tuple[Floats, dict[str, Any], dict[int, str], Floats]:
+        """Gather every member at the observations, the variables' shapes, errors and profiles."""
         rows, shapes, errors = [], dict[str, Any](), dict[int, str]()
-        for block in range(len(self._blocks)):
-            values, (own_shapes, own_errors) = self.shelf.get(f"forecast-{block}")
+        profiles = np.zeros((self.members, len(self.updated), 2))
+        for block, members in enumerate(self._blocks):
+            values, (own_shapes, own_errors, *own) = self.shelf.get(f"forecast-{block}")
             rows.append(values)
+            if own and self.updated:  # an earlier release left none
+                profiles[members.start : members.stop] = own[0]
             for name, shape in own_shapes.items():
                 if shapes.setdefault(name, shape) != shape:
                     raise EnsembleError(f"Members differ in the shape of '{name}'. Give them one.")
             errors |= {int(member): text for member, text in own_errors.items()}
-        return np.concatenate(rows), shapes, errors
+        return np.concatenate(rows), shapes, errors, profiles
 
-    def _update(self, made: Filter, piece: Piece) -> bool:
-        """Update one piece of every block, and tell whether some cells were passed over."""
-        values, size = np.full((made.count, len(piece.cells)), np.nan), self.block_size
+    def _update(self, update: Update, patch: Patch) -> bool:
+        """Update one patch of every block, and tell whether it could not be."""
+        made = update.filter
+        values, size = np.full((made.count, len(patch.cells)), np.nan), self.block_size
         for block in np.unique(made.alive // size).tolist():
             rows = slice(block * size, (block + 1) * size)
-            values[rows] = self.shelf.get(f"forecast-{block}-{piece.key}")[0]
-        updated = made.analyse(piece, values)
+            values[rows] = self.shelf.get(f"forecast-{block}-{patch.key}")[0]
+        if (updated := update.apply(patch, values)) is None:
+            return True
         for block, members in enumerate(self._blocks):
-            self.shelf.put(f"analysis-{block}-{piece.key}", updated[members.start : members.stop])
+            self.shelf.put(f"analysis-{block}-{patch.key}", updated[members.start : members.stop])
         self.shelf.sync()
-        return made.passes_over(values)
+        return False
 
 
 def discard(writer: Writer, but: int | None = None) -> None:

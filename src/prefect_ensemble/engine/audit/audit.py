@@ -197,6 +197,8 @@ class Audit:
         start, outputs = replay.saved.step if replay.saved else -1, {}
         forecasts = {each.forecast for each in self.assimilation.observed}
         for name, snapshots in stored.outputs.items():
+            if replay.saved and name in self.spec.outputs.statistics:
+                continue  # a filter's checkpoint may not have counted its own step yet
             if dim := self.catalog.outputs[name].clock:
                 steps = self.catalog.interval_ends.get(dim, self.catalog.snapshot_steps[dim])
                 last = replay.until if name in forecasts else replay.until - 1

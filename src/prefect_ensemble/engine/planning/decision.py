@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from prefect_ensemble.engine.assimilation.helpers import check_filter
 from prefect_ensemble.engine.planning import growth, watching
 from prefect_ensemble.engine.planning.attempts import MANY_MEMBERS, Attempt
 from prefect_ensemble.engine.planning.comparison import Comparison, compare
@@ -41,6 +42,7 @@ def decide(setup: Setup, *, here: bool = False) -> Revision:
     with setup.memo.starts.counting():
         comparison = compare(setup, here=here)
         _try_origin(setup, here)
+        _try_filter(setup, here)
         revision = _revised(setup, comparison, here) if comparison else _fresh(setup, here)
     _check_arrays(setup, revision.after)
     revision, selected = revision.unpacked(revision.experiment), revision.selected
@@ -144,6 +146,16 @@ def _try_origin(setup: Setup, here: bool) -> None:
             attempt = Attempt(setup.spec(), experiment.members.take([member]), steps=0)
             attempt.run() if here else attempt.run_in_child(setup.study.timeout)
     setup.memo.has_tried_origin = True
+
+
+def _try_filter(setup: Setup, here: bool) -> None:
+    study, members = setup.study, setup.experiment.members
+    if study.assimilate and not setup.memo.has_tried_filter:
+        with under(study.file), under("assimilate"):
+            check_filter(setup.spec(), members, study.assimilate.update, study.timeout, here)
+        if here:
+            setup.experiment.loaded.refresh_fingerprint()
+        setup.memo.has_tried_filter = True
 
 
 def _compilation(setup: Setup, spec: SimulationSpec, here: bool) -> Compilation | None:

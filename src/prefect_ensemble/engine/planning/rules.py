@@ -15,6 +15,9 @@ def rules_for(study: Study, catalog: Catalog | None = None) -> list[Rule]:
             study.start_from or (takes_draws and study.noise == "common"),
             Kind.ORIGIN,
         ),
+        Rule.JOINT_JITTER: (study.assimilate, Kind.FILTER),
+        Rule.UPDATED_STATISTICS: (study.assimilate, Kind.FILTER),
+        Rule.AUTO_INFLATION: (study.assimilate, Kind.FILTER),
     }
     return [
         rule
@@ -22,3 +25,11 @@ def rules_for(study: Study, catalog: Catalog | None = None) -> list[Rule]:
         if is_concerned
         if catalog is None or rule in catalog.rules or Part(kind) not in catalog.fingerprint
     ]
+
+
+def with_defaults(study: Study, rules: list[Rule]) -> Study:
+    """Fill in the keys whose default depends on the rules."""
+    if study.assimilate is None or study.assimilate.inflation:
+        return study
+    inflation = "auto" if Rule.AUTO_INFLATION in rules else 1.0
+    return study.replace(assimilate=study.assimilate.model_copy(update={"inflation": inflation}))

@@ -16,7 +16,7 @@ from prefect_ensemble.engine.planning.inherited_members import with_inherited_me
 from prefect_ensemble.engine.planning.probe import ModelError, TooCostlyError, Trials
 from prefect_ensemble.engine.planning.recent_changes import RecentInputs
 from prefect_ensemble.engine.planning.redo import Redo, terms_of
-from prefect_ensemble.engine.planning.rules import rules_for
+from prefect_ensemble.engine.planning.rules import rules_for, with_defaults
 from prefect_ensemble.engine.simulation.compiled.compilation import Compilation
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.engine.simulation.streams import Noise
@@ -49,6 +49,7 @@ class Memo:
     growing_indexes: list[str] = field(default_factory=list)
     compilation: Compilation | None = None
     has_tried_origin: bool = False
+    has_tried_filter: bool = False
     audit_seconds: float = 0.0
     """How much of `watch.repeat_within` has been spent."""
     comparison: tuple[object, Any] = (None, None)
@@ -100,7 +101,7 @@ class Setup:
         place = place or (place_of(study) if study.store else None)
         if (rules := rules_for(study)) and place and not overwrite:
             rules = rules_for(study, find_catalog(place))
-        study = with_inherited_members(study, rules)
+        study = with_inherited_members(with_defaults(study, rules), rules)
         trials = replace(trials or Trials(), store=place.location if place else "")
         if (overwrite or terms_of(redo)) and not trials.is_for_plan:
             trials.clear()

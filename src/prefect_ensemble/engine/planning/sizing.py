@@ -117,10 +117,10 @@ def _chosen_block(experiment: Experiment) -> int | None:
     return next(iter(chosen.values()), None)
 
 
-def _fits_one_task(catalog: Catalog, meetings: int) -> bool:
-    """Whether a filter's members are better kept together than sent to workers at each meeting."""
+def _fits_one_task(catalog: Catalog, updates: int) -> bool:
+    """Whether a filter's members are better kept together than sent to workers at each update."""
     size = catalog.state_bytes + sum(snapshot_bytes(catalog, name) for name in catalog.outputs)
-    seconds = catalog.members * catalog.seconds_per_member / meetings
+    seconds = catalog.members * catalog.seconds_per_member / updates
     return catalog.members * size <= 2 * BLOCK_BYTES and seconds <= BLOCK_SECONDS
 
 

@@ -77,6 +77,8 @@ class Stepper:
             leg.depart(instance, simulation)
         self._heartbeat.follow(simulation.ctx)
         self._recorder.attach(simulation)
+        if leg.depart and simulation.statistics:
+            self._recorder.flush()  # the departure may have completed an interval
         while not simulation.has_reached(leg.stop):
             self._step(instance, simulation, leg)
         if self._in_lockstep and simulation.stops:

@@ -94,17 +94,21 @@ class Cohort:
         shared = of_row(rows[0])
         return np.broadcast_to(shared[:, None], (len(shared), len(rows), *shared.shape[1:]))
 
+    def dividing_names(self) -> list[str]:
+        """Name the varied parameters that companions must share, as text has no member axis."""
+        columns = self.members.columns if self.spec.vectorized else {}
+        return [name for name, column in columns.items() if column.dtype.kind not in "biufc"]
+
     def pieces(self, rows: list[int], size: int) -> list[list[int]]:
-        """Split rows among instances. Text has no member axis, so companions must share it."""
+        """Split rows among instances."""
         alike = [rows]
-        for column in self.members.columns.values():
-            if column.dtype.kind not in "biufc" and self.spec.vectorized:
-                texts = column.tolist()
-                by_text: dict[object, list[int]] = {}
-                for number, group in enumerate(alike):
-                    for row in group:
-                        by_text.setdefault((number, repr(texts[row])), []).append(row)
-                alike = list(by_text.values())
+        for name in self.dividing_names():
+            texts = self.members.columns[name].tolist()
+            by_text: dict[object, list[int]] = {}
+            for number, group in enumerate(alike):
+                for row in group:
+                    by_text.setdefault((number, repr(texts[row])), []).append(row)
+            alike = list(by_text.values())
         return [group[at : at + size] for group in alike for at in range(0, len(group), size)]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from prefect_ensemble.engine.simulation import global_generators, pickling
-from prefect_ensemble.engine.simulation.accumulators import EMPTY, accumulating
+from prefect_ensemble.engine.simulation.accumulators import EMPTY
 from prefect_ensemble.engine.simulation.casting import Caster, as_array, in_declared_order
 from prefect_ensemble.engine.simulation.cohort import Cohort
 from prefect_ensemble.engine.simulation.pickling import IMMUTABLE, is_same, own_copy
@@ -97,9 +97,10 @@ class PlainSimulation(Simulation):
         ctx, spec = self.ctx, self.spec
         accumulators: list[Stage] = []
         if spec.interval_starts:
-            counting, beginning, edge = spec.intervals_at(self.step)
+            counting, beginning, edge = self.intervals()
             self.statistics |= dict.fromkeys(beginning, EMPTY)
-            stop, accumulators = min(stop, edge), list(map(self._accumulator, counting))
+            stop = min(stop, edge)
+            accumulators = [self._accumulator(name, self.statistics) for name in counting]
         window, offset = divmod(self.step, WINDOW)
         ticks = spec.ticks(window)
         count = min(stop - self.step, len(ticks) - offset, self._stride)
@@ -199,11 +200,6 @@ class PlainSimulation(Simulation):
         if any(process._keeps_global_generator for process in self.processes):
             of_numpy = None
         return (of_numpy, of_random) if of_numpy or of_random else None
-
-    def _accumulator(self, name: str) -> Stage:
-        spec, statistic = self.spec, self.spec.outputs.statistics[name]
-        read, dims = self.reader(statistic.source), spec.outputs.variables[name].dims
-        return accumulating(statistic, read, dims, self.statistics, self.has_member_axis)
 
     def _finalize(self, positions: list[int]) -> None:
         if positions:

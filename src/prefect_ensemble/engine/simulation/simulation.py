@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.engine.simulation.accumulators import Running
+from prefect_ensemble.engine.simulation.accumulators import Running, accumulating
 from prefect_ensemble.engine.simulation.casting import Caster
 from prefect_ensemble.engine.simulation.cohort import Cohort
 from prefect_ensemble.engine.simulation.records import Address
@@ -62,6 +62,8 @@ class Simulation(ABC):
         self.statistics: dict[str, Running] = {}
         self.stops: dict[int, int] = {}
         """The rows that the model has stopped, each with its last step."""
+        self.uncounted = -1
+        """A step that the statistics leave to `count_last_step`."""
 
     def begin(self) -> None:
         """Go to the start of the clock, which may have the state of another study."""
@@ -116,6 +118,33 @@ class Simulation(ABC):
             zip(rows[chosen].tolist(), self.last_steps()[chosen].tolist(), strict=True)
         )
         return chosen if chosen.any() else None
+
+    def intervals(self) -> tuple[list[str], list[str], int]:
+        """Name the statistics that count this step and those that begin, and say for how long."""
+        counting, beginning, edge = self.spec.intervals_at(self.step)
+        if self.step == self.uncounted:
+            return [], beginning, self.step + 1
+        return (
+            counting,
+            beginning,
+            min(edge, self.uncounted) if self.step < self.uncounted else edge,
+        )
+
+    def count_last_step(self) -> None:
+        """Add the present values to the statistics, as those that the last step left."""
+        ctx, running = self.ctx, dict(self.statistics)
+        ctx.step, ctx.time, ctx.dt = self.spec.moment(self.step - 1)
+        for name in self.spec.intervals_at(self.step - 1)[0]:
+            self._accumulator(name, running)(ctx)
+        self.import_statistics(running)
+
+    def import_statistics(self, statistics: dict[str, Running]) -> None:
+        self.statistics = statistics
+
+    def _accumulator(self, name: str, running: dict[str, Running]) -> Callable[[Context], None]:
+        spec, statistic = self.spec, self.spec.outputs.statistics[name]
+        read, dims = self.reader(statistic.source), spec.outputs.variables[name].dims
+        return accumulating(statistic, read, dims, running, self.has_member_axis)
 
     def attributes(self) -> dict[str, Any]:
         """Give every attribute that can be seen, named as in `Tank.level`."""

@@ -23,12 +23,12 @@ GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _NUMBERS = (bool, int, float, complex, np.number, np.ndarray)
 
 
-class _Difference(NamedTuple):
+class Difference(NamedTuple):
     path: str
     may_be_chance: bool = False
     """Other random numbers would explain it as well as other parameters."""
     has_stepped: bool = False
-    """It is a number that is not as it began, so it may be a state that was not declared."""
+    """It is not as it began, so it may be a state that was not declared."""
 
 
 def check_helper(
@@ -46,10 +46,10 @@ def check_helper(
     is_plain_state = name in process._variables and not _is_object(saved)
     if is_plain_state or overrides(process, "after_start_from"):
         return
-    found = list(_differences(f"self.{name}", old, saved, new, is_reseeded))
+    found = list(differences(f"self.{name}", old, saved, new, is_reseeded))
     if any(each.may_be_chance for each in found):
         found = [each for each in found if not each.may_be_chance]
-        found += _differences(f"self.{name}", old, saved, with_old_noise(), is_reseeded)
+        found += differences(f"self.{name}", old, saved, with_old_noise(), is_reseeded)
     for each in sorted(found, key=lambda each: each.has_stepped):
         raise UnsuitableModelError(
             f"the helper self.{name} of {process.__name__} is taken over, and {each.path} would "
@@ -60,21 +60,22 @@ def check_helper(
         )
 
 
-def _differences(
+def differences(
     path: str, old: Any, saved: Any, new: Any, is_reseeded: bool
-) -> Iterator[_Difference]:
+) -> Iterator[Difference]:
+    """Yield the parts of `saved` whose first values, `old` and `new`, differ."""
     pending, seen = deque([(path, old, saved, new)]), set[int]()
     while pending:
         at, old, saved, new = pending.popleft()
         parts = _parts(saved)
         if isinstance(saved, Process | Context):
-            yield _Difference(at)  # that of the twin which read the checkpoint, and takes no step
+            yield Difference(at)  # that of the twin which read the checkpoint, and takes no step
         elif isinstance(saved, (*GENERATORS, MemberStreams)):
             if is_reseeded or not is_same(old, new):
-                yield _Difference(at)
+                yield Difference(at)
         elif parts is None:
             if not is_same(old, new):
-                yield _Difference(at, True, isinstance(saved, _NUMBERS) and not is_same(old, saved))
+                yield Difference(at, True, not is_same(old, saved))
         elif id(saved) not in seen:
             seen.add(id(saved))
             olds, news = _parts(old) or {}, _parts(new) or {}

@@ -141,6 +141,11 @@ class ValidationSet(InputSpec):
         description="Whether `crps` and `coverage` add the observations' error to the members. By "
         "default they do for a posterior and for a study that starts from one.",
     )
+    same_units: bool = Field(
+        False,
+        description="Whether to take the observations' units for those of the outputs, although "
+        "they are written differently. Otherwise such a set is refused.",
+    )
     live_observations: Count | None = Field(
         None,
         ge=1,

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from prefect_ensemble._compat.numpy import pcg64_memory
 from prefect_ensemble.changes.observing.observer import Observer
+from prefect_ensemble.engine.simulation.accumulators import Running
 from prefect_ensemble.engine.simulation.casting import Caster
 from prefect_ensemble.engine.simulation.cohort import Cohort
 from prefect_ensemble.engine.simulation.compiled.checkpoint import State
@@ -164,10 +165,13 @@ class CompiledSimulation(Simulation):
         for position, attributes in enumerate(states.processes):
             for name, values in attributes.items():
                 self.set((position, name), values)
-        for name, (total, tally) in self.statistics.items():
-            total[...], tally[...] = states.statistics[name]
+        self.import_statistics(states.statistics)
         for name in ("step", "is_stopped"):
             self.members[name] = states.generators[name]
+
+    def import_statistics(self, statistics: dict[str, Running]) -> None:
+        for name, (total, tally) in self.statistics.items():
+            total[...], tally[...] = statistics[name]
 
     def import_generators(self, states: States) -> None:
         if "rng" in states.generators and "rng" in self._progress_fields():
@@ -199,7 +203,7 @@ class CompiledSimulation(Simulation):
 
     def advance(self, stop: int, snapshot: Takers) -> None:
         spec, kernel, first = self.spec, self._kernel, self.step
-        counting, beginning, edge = spec.intervals_at(first)
+        counting, beginning, edge = self.intervals()
         for name in beginning:
             for each in self.statistics[name]:
                 each[~self.members["is_stopped"] | bool(spec.outputs.clock_of[name])] = 0

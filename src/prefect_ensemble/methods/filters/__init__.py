@@ -1,0 +1,1 @@
+"""The analysis steps of ensemble filters, on arrays alone."""

@@ -1,0 +1,69 @@
+"""The bootstrap particle filter. It resamples at every label, so all members weigh the same."""
+
+import math
+
+import numpy as np
+
+from prefect_ensemble.methods.filters.base import (
+    Cells,
+    Comparison,
+    Filter,
+    ImpossibleObservationsError,
+)
+from prefect_ensemble.methods.filters.localization import Floats, Positions
+
+# Liu and West (2001): parameters have no noise of their own, so copies are drawn apart by this
+# share of their spread, and towards their mean by as much as keeps that spread.
+_JITTER = 0.1
+_MIXED_MEMBERS = 8
+
+
+class ParticleFilter(Filter):
+    resamples = True
+
+    @classmethod
+    def log_likelihood(cls, comparison: Comparison) -> float:
+        """Give the logarithm of the members' mean likelihood."""
+        logs = comparison.log_likelihoods
+        assert logs is not None
+        return float(np.logaddexp.reduce(logs) - math.log(len(logs)))
+
+    def _prepare(self) -> None:
+        likelihoods = self.comparison.log_likelihoods
+        assert likelihoods is not None
+        if not np.isfinite(best := np.max(likelihoods)):
+            raise ImpossibleObservationsError
+        weights = np.exp(likelihoods - best)
+        weights /= weights.sum()
+        # Systematic resampling. A member that is drawn keeps its place, so few states are copied.
+        points = (self.rng("resampling").random() + np.arange(self.count)) / self.count
+        drawn = self.alive[np.searchsorted(weights.cumsum(), points).clip(max=len(weights) - 1)]
+        copies = np.bincount(drawn, minlength=self.count)
+        spare = np.repeat(np.arange(self.count), np.maximum(copies - 1, 0))
+        self.donors = dict(zip(np.flatnonzero(copies == 0).tolist(), spare.tolist(), strict=True))
+        self.effective_size = 1 / (weights**2).sum()
+
+    def _update(self, values: Floats, columns: Positions, cells: Cells) -> Floats:
+        result = values.copy()
+        result[list(self.donors)] = values[list(self.donors.values())]
+        if not cells.are_parameters:
+            return result
+        mean = result.mean(axis=0)
+        if self.settings.jitters_jointly:
+            jitter = _JITTER * self._drawn_like(result - mean)
+        else:
+            noise = self.rng(cells.key).standard_normal(result.shape)
+            jitter = _JITTER * result.std(axis=0) * noise
+        return np.asarray(mean + np.sqrt(1 - _JITTER**2) * (result - mean) + jitter)
+
+    def _drawn_like(self, anomalies: Floats) -> Floats:
+        """Draw noise with the members' covariance, as random sums of a few members' anomalies.
+
+        Every call takes the same sums, so the covariance between its cells and another's holds too.
+        """
+        rng, size = self.rng("jitter"), (_MIXED_MEMBERS, self.count)
+        chosen, weights = rng.integers(self.count, size=size), rng.standard_normal(size)
+        total = sum(
+            each[:, None] * anomalies[rows] for rows, each in zip(chosen, weights, strict=True)
+        )
+        return np.asarray(total / math.sqrt(_MIXED_MEMBERS))
