@@ -45,6 +45,7 @@ HEADINGS = {
     "### The cases of another store": "CasesStore",
     "## sample": "Sample",
     "## ranges": "Distribution",
+    "## perturb": "Perturbation",
     "## start_from": "StartFrom",
     "## outputs": "OutputSpec",
     "## encoding": "Encoding",

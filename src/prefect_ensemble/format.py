@@ -83,6 +83,7 @@ class Kind(Enum):
     CHOICE = "the choice of model"
     SEED = "the seed"
     NOISE = "the noise"
+    PERTURBATION = "the perturbation of "
     HYPERCUBE = "the Latin hypercube"
     ORIGIN = "the state that start_from names"
     FILTER = "the filter"

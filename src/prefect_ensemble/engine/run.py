@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from prefect_ensemble.engine.assimilation.assessment import record_assessment
 from prefect_ensemble.engine.audit.audit import Audit, AuditError
 from prefect_ensemble.engine.audit.replicates import are_alike
 from prefect_ensemble.engine.backlog import Backlog
@@ -212,6 +213,8 @@ class Run:
     def summary(self) -> Summary:
         self.audit()
         catalog = self._nonfinite.record(self.writer)
+        if self.plan.assimilation and (read_status(self.place, catalog) != PENDING).all():
+            catalog = record_assessment(self.writer, catalog, self.plan.assimilation)
         seconds, selection = time.monotonic() - self._started, self.plan.selection
         summary = summarize(
             self.place,

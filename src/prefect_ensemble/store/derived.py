@@ -16,6 +16,9 @@ from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.letter_case import refuse_case_clash
 from prefect_ensemble.store.place import Place, Writer
 
+OF_FILTER = "of_filter"
+"""An attribute of the arrays that a filter's run has worked out, which scoring leaves alone."""
+
 _CHUNK_VALUES = 65_536
 _WRITTEN = "members_written"
 

@@ -24,6 +24,7 @@ from prefect_ensemble.study.observations.matched import Floats, Observations, Po
 from prefect_ensemble.study.observations.sections import ValidationSet, forecast_name
 from prefect_ensemble.study.options import Assimilate, Encoding
 from prefect_ensemble.study.outputs import Outputs
+from prefect_ensemble.study.perturbation import require_movable
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
 
@@ -234,18 +235,12 @@ def _check_model(loaded: LoadedModel, members: Members) -> None:
 
 
 def _check_updated(name: str, model: Model, members: Members) -> None:
-    known = {key: each for key, each in model.variables.items() if each.kind in ("state", "param")}
-    if name not in known:
-        raise InputError(f"the model has no state or parameter '{name}'. {suggest(name, known)}")
-    is_parameter = known[name].kind == "param"
-    if is_parameter and name not in members.columns:
+    if require_movable(name, model, "updated").kind != "param":
+        return
+    if name not in members.columns:
         raise InputError(f"'{name}' is the same in every member, so no filter moves it. Sample it.")
-    is_real = not is_parameter or members.columns[name].dtype.kind == "f"
-    if known[name].type not in (None, float, np.ndarray) or known[name].choices or not is_real:
+    if members.columns[name].dtype.kind != "f":
         raise InputError(f"'{name}' is not a real number, so it cannot move by degrees.")
-    process = model.processes[model._addresses[name][0]]
-    if reason := process._why_not_assignable(model._addresses[name][1]):
-        raise InputError(f"'{name}' cannot be updated: {reason}")
 
 
 def _read(

@@ -29,6 +29,7 @@ from prefect_ensemble.study.loading import LoadedModel, load_model
 from prefect_ensemble.study.members import Members, build_members, fixed_values, parameter
 from prefect_ensemble.study.options import Checkpointing, Encoding
 from prefect_ensemble.study.outputs import Outputs, build_outputs
+from prefect_ensemble.study.perturbation import Perturbed, perturbations_of
 from prefect_ensemble.study.revision_window import RevisionWindow
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.spelling import with_text_as_typed
@@ -105,6 +106,10 @@ class Experiment(Outline):
         return rules
 
     @property
+    def perturbations(self) -> list[Perturbed]:
+        return perturbations_of(self.study, self.loaded, self.inputs)
+
+    @property
     def is_stepped_program(self) -> bool:
         return bool(getattr(self.loaded.adapter, "stepped", False))
 
@@ -139,6 +144,8 @@ class Experiment(Outline):
                 parts[Part(Kind.PARAMETER, name)] = ObjectWalk().digest(value)
         for name, source in self.inputs.items():
             parts[Part(Kind.INPUT, name)] = source.digest(steps)
+        for name, _, is_factor, deviation, _ in self.perturbations:
+            parts[Part(Kind.PERTURBATION, name)] = f"{'log' * is_factor}normal {deviation!r}"
         if self.assimilation:
             parts[Part(Kind.FILTER)] = digest(self.assimilation.definition)
             parts[Part(Kind.ENSEMBLE)] = self.members.digest()
@@ -235,6 +242,7 @@ def check_study(
             partial(find_outputs, known, inputs),
         )
     check_grids(loaded.model, inputs, {})
+    perturbations_of(study, loaded, inputs)
     if study.clock and "time" in loaded.model.variables:
         raise InputError("clock: this model returns times of its own. Remove the clock.")
     outputs = build_outputs(study, loaded.model, Clock(None) if runs_once else clock)

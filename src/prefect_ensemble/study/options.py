@@ -290,6 +290,30 @@ class Assimilate(Section):
         return self
 
 
+class Perturbation(Section):
+    """The noise that one input or state gets anew in each step, as in `rain: {lognormal: 0.3}`.
+
+    Give one of the two keys. Each member, and each element of an array, has noise of its own. The
+    result is kept within the variable's bounds.
+    """
+
+    normal: Real | None = Field(
+        None, ge=0, lt=1e300, description="The standard deviation of normal noise that is added."
+    )
+    lognormal: Real | None = Field(
+        None,
+        ge=0,
+        le=10,
+        description="The standard deviation of the logarithm of a factor, whose mean is 1.",
+    )
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.normal is None) == (self.lognormal is None):
+            raise ValueError("give one kind of noise, as in {normal: 0.5} or {lognormal: 0.3}.")
+        return self
+
+
 class StartFrom(Section):
     """The store from whose final state this study starts. A path alone is short for `store`.
 

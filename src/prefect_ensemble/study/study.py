@@ -20,6 +20,7 @@ from prefect_ensemble.study.options import (
     Encoding,
     OutputSpec,
     PathText,
+    Perturbation,
     Sample,
     StartFrom,
     Watch,
@@ -110,6 +111,11 @@ class Study(Section, metaclass=OwnMethodsOnly):
         description="With `independent`, every member has random numbers of its own. With "
         "`common`, the members of one replicate share them, whatever their parameters. Filters and "
         "posteriors refuse that.",
+    )
+    perturb: dict[str, Perturbation] = Field(
+        {},
+        description="Noise on inputs and states, drawn anew in each step, as in "
+        "`{rain: {lognormal: 0.3}, storage: {normal: 0.5}}`.",
     )
     start_from: StartFrom | None = Field(
         None, description="Another study's store, from whose final state the members start."

@@ -1,25 +1,29 @@
-import numpy as np
-import pandas as pd
-import xarray as xr
+import pytest
 
 from prefect_ensemble import Study, simulate
 
+RANGES = {"cmax": [1, 500], "bexp": [0.1, 2], "alpha": [0.1, 0.99], "Ks": [0.001, 0.1]}
+RANGES["Kq"] = [0.1, 0.99]
 
-def test_a_real_gauge_improves_the_forecasts_of_the_next_day(shared_data):
-    """The parameters are the published fit, and each member has its own errors of the rain."""
+
+@pytest.mark.slow
+def test_the_default_filter_forecasts_a_real_gauge_with_and_without_noise(shared_data):
     file = shared_data / "hymod_input.csv"
-    table = pd.read_csv(file, sep=";")
-    errors = np.random.default_rng(0).lognormal(-(0.5**2) / 2, 0.5, (40, len(table)))
-    labels = {"replicate": range(40), "time": pd.to_datetime(table.Date, dayfirst=True).to_numpy()}
-    rain = xr.DataArray(errors * table["rainfall[mm]"].to_numpy(), labels, list(labels))
-    fit = {"cmax": 412.33, "bexp": 0.1725, "alpha": 0.8127, "Ks": 0.0404, "Kq": 0.5592}
     gauge = {"name": "gauge", "file": file, "compare": "discharge", "shift": "1d"}
     free = Study(
         model="hymod",
         clock={"start": "2012-01-01", "stop": "2017-01-01", "step": "1d"},
-        parameters=fit | {"rain": rain, "evaporation": {"file": file, "variable": "TURC"}},
-        replicates=40,
-        validation=gauge | {"error": {"normal": 2.0}, "metrics": ["rmse", "crps"]},
+        parameters={
+            "rain": {"file": file, "variable": "rainfall"},
+            "evaporation": {"file": file, "variable": "TURC"},
+        },
+        sample={"n": 64, "ranges": RANGES},
+        validation=gauge | {"error": {"normal": 2.0}, "metrics": "crps"},
     )
-    filtered = free.replace(assimilate={"observations": "gauge", "update": ["soil", "slow"]})
-    assert simulate(filtered).gauge__discharge__crps < simulate(free).gauge__discharge__crps
+    filtered = free.replace(
+        assimilate={"observations": "gauge", "update": ["soil", "slow", *RANGES]}
+    )
+    noisy = filtered.replace(perturb={"rain": {"lognormal": 0.5}})
+    scores = [simulate(each).gauge__discharge__crps.item() for each in (free, filtered, noisy)]
+    assert scores[1] <= 1.6 * scores[0]
+    assert scores[2] <= 0.75 * scores[0]

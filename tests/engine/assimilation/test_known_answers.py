@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import xarray as xr
+from scipy import stats
 
 from prefect_ensemble import Process, Study, index, simulate, state
 from prefect_ensemble.engine.assimilation import patches
@@ -127,3 +128,28 @@ def test_each_cell_of_a_field_gets_the_kalman_update(monkeypatch, half_width, is
     np.testing.assert_allclose(posterior.mean("member"), expected, atol=1e-12)
     variance = prior.var("member", ddof=1) - gain * covariance
     np.testing.assert_allclose(posterior.var("member", ddof=1), variance, atol=1e-12)
+
+
+@pytest.mark.parametrize("method", ["kalman", "particle"])
+def test_the_log_likelihood_and_the_skill_are_those_of_the_exact_filter(method):
+    """Two gauges read one random walk, and one of them misses a reading."""
+    first, second = np.array([1, 3, 2, 4.0]), np.array([2, np.nan, 1, 5])
+    times = np.array([0, 1, 2, 3, 0, 2, 3])
+    covariance = 9 + np.minimum.outer(times, times) + 4 * np.eye(7)
+    readings = np.append(first, second[[0, 2, 3]])
+    gauges = [
+        {"name": name, "data": series(values), "compare": "level", "error": {"normal": 2}}
+        for name, values in (("a", first), ("b", second))
+    ]
+    section = {"observations": ["a", "b"], "update": "level", "method": method}
+    keys = {"validation": gauges, "assimilate": section, "replicates": 4000}
+    found = simulate(Study(model=Levels, clock={"stop": 3, "step": 1}, **keys))
+    exact = stats.multivariate_normal(cov=covariance).logpdf(readings)
+    assert found.log_likelihood == pytest.approx(exact, abs=0.1)
+    forecasts = []
+    for time in (1, 2, 3):
+        past = times < time
+        weights = np.linalg.solve(covariance[past][:, past], covariance[time, past])
+        forecasts.append(weights @ readings[past])
+    skill = 1 - np.sum((forecasts - first[1:]) ** 2) / np.sum(np.diff(first) ** 2)
+    assert found.a__level__skill_over_persistence == pytest.approx(skill, abs=0.1)

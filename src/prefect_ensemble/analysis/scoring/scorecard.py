@@ -110,7 +110,8 @@ def by_output(scores: dict[str, float | None]) -> dict[str, dict[str, float | No
 
 def _lines(subject: str, scores: dict[str, float | None]) -> list[str]:
     return [
-        f"{subject} on {output}: {', '.join(f'{k} {brief(v)}' for k, v in metrics.items())}"
+        f"{subject}{f' on {output}' * bool(output)}: "
+        f"{', '.join(f'{k} {brief(v)}' for k, v in metrics.items())}"
         for output, metrics in by_output(scores).items()
     ]
 

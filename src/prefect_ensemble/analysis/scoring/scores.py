@@ -32,7 +32,7 @@ from prefect_ensemble.engine.summary import MembersFailedError
 from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.io.digests import digest
 from prefect_ensemble.store.catalog import Catalog, read_catalog
-from prefect_ensemble.store.derived import Derived, read_derived, replace_derived
+from prefect_ensemble.store.derived import OF_FILTER, Derived, read_derived, replace_derived
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.posterior import posterior_arrays
@@ -77,6 +77,7 @@ def update_scores(writer: Writer, study: Study, runner: AnalysisRunner) -> Catal
     stored = read_derived(place, catalog)
     whole = np.flatnonzero(read_member_progress(place, catalog).has_results)
     scores = {name: stored[name] for name in posterior_arrays(catalog) if name in stored}
+    scores |= {name: each for name, each in stored.items() if OF_FILTER in each.attributes}
     for spec in study.validation:
         if spec.rerun is None:
             column = study.scale_column(spec) if _includes_error(spec, catalog) else None

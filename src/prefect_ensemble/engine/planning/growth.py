@@ -38,6 +38,7 @@ _WORDING = {
     Kind.CHOICE: "the choice of model, from {old} to {new}",
     Kind.SEED: "the seed, from {old} to {new}",
     Kind.NOISE: "the noise, from {old} to {new}",
+    Kind.PERTURBATION: "the noise that perturb gives {name}",
     Kind.HYPERCUBE: "the Latin hypercube, which cannot grow, as a larger one does not contain it "
     "(a sobol sample can)",
     Kind.ORIGIN: "the state that start_from names",

@@ -185,6 +185,7 @@ def spec_of(
         _noise_of(experiment, origin),
         origin,
         code_may_differ,
+        perturbations=experiment.perturbations,
         site=Site(experiment.study.cluster.threads, other_shelves=origin.shelves if origin else ()),
     )
 

@@ -9,7 +9,12 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.engine.simulation import global_generators, pickling
 from prefect_ensemble.engine.simulation.accumulators import EMPTY
-from prefect_ensemble.engine.simulation.casting import Caster, as_array, in_declared_order
+from prefect_ensemble.engine.simulation.casting import (
+    Caster,
+    OutputError,
+    as_array,
+    in_declared_order,
+)
 from prefect_ensemble.engine.simulation.cohort import Cohort
 from prefect_ensemble.engine.simulation.pickling import IMMUTABLE, is_same, own_copy
 from prefect_ensemble.engine.simulation.records import Address
@@ -113,6 +118,8 @@ class PlainSimulation(Simulation):
             late = sum(stage == "after_step" for _, stage in spec.stages)
             stages.insert(len(stages) - late, _taker({t[0]: t[3] for t in ticks}, snapshot))
             ticks = [(*tick[:3], ()) for tick in ticks]
+        if spec.perturbations:
+            stages = self._perturbed(stages)
         stages += accumulators
         step = stages[0] if len(stages) == 1 else partial(_run_all, stages)
         for ctx.step, ctx.time, ctx.dt, due in ticks:
@@ -201,6 +208,25 @@ class PlainSimulation(Simulation):
             of_numpy = None
         return (of_numpy, of_random) if of_numpy or of_random else None
 
+    def _perturbed(self, stages: list[Stage]) -> list[Stage]:
+        """Add the noise on constants and states. A forcing gets its own as it is read."""
+        roles = {each.name: each.role for each in self.spec.perturbations}
+        held: dict[str, NDArray[Any]] = {}
+
+        def perturb(name: str, ctx: Context) -> None:
+            held[name] = self.values(name).copy()
+            if held[name].dtype.kind not in "iuf":
+                raise OutputError(f"perturb needs '{name}' as real numbers. Give it a value first.")
+            self.assign(name, self.perturbers[name].apply(held[name][None], ctx.step)[0])
+
+        def restore(name: str, ctx: Context) -> None:
+            self.assign(name, held[name])
+
+        def of(role: str, stage: Callable[[str, Context], None]) -> list[Stage]:
+            return [partial(stage, name) for name in roles if roles[name] == role]
+
+        return [*of("constant", perturb), *stages, *of("constant", restore), *of("state", perturb)]
+
     def _finalize(self, positions: list[int]) -> None:
         if positions:
             try:
@@ -229,6 +255,9 @@ class PlainSimulation(Simulation):
         for name in self._forced:
             position, attribute = self.spec.addresses[name]
             values = self.cohort.read_input(name, self.rows, first, stop)
+            if self.spec.perturbations and (perturber := self.perturbers.get(name)):
+                by_member = values if self.has_member_axis else values[:, None]
+                values = perturber.apply(by_member, first).reshape(values.shape)
             is_array = values.ndim > 1
             feeds.append(
                 (

@@ -7,7 +7,7 @@ Resuming, a filter's copy and `start_from` are policies for what to keep, writte
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from prefect_ensemble.engine.simulation.accumulators import Running, accumulating
 from prefect_ensemble.engine.simulation.casting import Caster
 from prefect_ensemble.engine.simulation.cohort import Cohort
+from prefect_ensemble.engine.simulation.perturbing import Perturber
 from prefect_ensemble.engine.simulation.records import Address
 from prefect_ensemble.model.context import Context
 from prefect_ensemble.store.checkpoints import Saved
@@ -64,6 +65,11 @@ class Simulation(ABC):
         """The rows that the model has stopped, each with its last step."""
         self.uncounted = -1
         """A step that the statistics leave to `count_last_step`."""
+
+    @cached_property
+    def perturbers(self) -> dict[str, Perturber]:
+        keys = self.cohort.keys[:, list(self.rows)]
+        return {each.name: Perturber(each, keys) for each in self.spec.perturbations}
 
     def begin(self) -> None:
         """Go to the start of the clock, which may have the state of another study."""

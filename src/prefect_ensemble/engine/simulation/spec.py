@@ -18,6 +18,7 @@ from prefect_ensemble.redaction.values import remember_secrets
 from prefect_ensemble.study.clock import Clock, Steps
 from prefect_ensemble.study.inputs.source import Input
 from prefect_ensemble.study.outputs import Outputs, along_clock
+from prefect_ensemble.study.perturbation import Perturbed
 from prefect_ensemble.study.schedules import count_before, has_intervals
 
 WINDOW = 4096
@@ -54,6 +55,7 @@ class SimulationSpec:
     """Of a compiled model, once a member has been tried."""
     site: Site = field(default_factory=Site)
     """That of a trial. A batch adds its store."""
+    perturbations: list[Perturbed] = field(default_factory=list)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SimulationSpec, tuple(getattr(self, each.name) for each in fields(self))

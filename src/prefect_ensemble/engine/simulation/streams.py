@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from prefect_ensemble.io.digests import mix
 from prefect_ensemble.study.identity import Keys, keys_of
 
-_GOLDEN = 0x9E3779B97F4A7C15
+GOLDEN = 0x9E3779B97F4A7C15
 # The distributions that draw one number at a time, by how many arguments come before `size`.
 _ARGUMENTS = {
     name: count
@@ -52,6 +52,12 @@ def generator_for(keys: Keys) -> np.random.Generator:
     return np.random.Generator(np.random.PCG64(keys[:, 0].tolist()))
 
 
+def uniform(seeds: NDArray[np.uint64], count: int) -> Draws:
+    """Give `count` numbers between 0 and 1 for each seed, along a further axis."""
+    bits = mix(seeds[..., None] + np.arange(count, dtype=np.uint64) * GOLDEN)
+    return ((bits >> 12) + 0.5) * 2.0**-52
+
+
 def rng_state(rng: Any) -> Any:
     """None where there is nothing to save."""
     if not isinstance(rng, np.random.Generator):
@@ -81,9 +87,7 @@ class MemberStreams:
 
     def random(self, size: Size = None) -> Draws:
         shape = self._shape(size)
-        places = np.arange(math.prod(shape[1:]), dtype=np.uint64) * _GOLDEN
-        bits = mix((self._next_call() ^ self._keys[1])[:, None] + places)
-        return (((bits >> 12) + 0.5) * 2.0**-52).reshape(shape)
+        return uniform(self._next_call() ^ self._keys[1], math.prod(shape[1:])).reshape(shape)
 
     def uniform(self, low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: Size = None) -> Draws:
         return self._scaled(self.random, low, np.subtract(high, low), size)
@@ -139,7 +143,7 @@ class MemberStreams:
     def _next_call(self) -> NDArray[np.uint64]:
         step = self._step()
         self._last_step, self._calls = step, (self._calls if step == self._last_step else 0) + 1
-        return mix(self._keys[0] + np.uint64(((step << 32) + self._calls) * _GOLDEN % 2**64))
+        return mix(self._keys[0] + np.uint64(((step << 32) + self._calls) * GOLDEN % 2**64))
 
     def _shape(self, size: Size, *arguments: ArrayLike) -> tuple[int, ...]:
         count = self._keys.shape[1]

@@ -110,7 +110,7 @@ def _signatures(loop: Loop) -> dict[str, tuple[Any, ...]]:
     return {
         **dict.fromkeys(SINGLE_STAGES, (members, array(np.int64), *context)),
         "diagnose": (members, whole),
-        "advance": (members, whole, whole, *context, arrays(loop.forced), *outputs),
+        "advance": (members, whole, whole, *context, arrays(loop.fed), *outputs),
     }
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from prefect_ensemble.engine.simulation.accumulators import ADD
-from prefect_ensemble.engine.simulation.records import Fields, key_of
+from prefect_ensemble.engine.simulation.records import Fields, UnsuitableModelError, key_of
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.model.machine_code.sources import Sources, undecorated
 from prefect_ensemble.model.process import overrides
@@ -59,6 +59,9 @@ class Loop:
         self.keys = {n: key_of(at, fields) for n, at in spec.addresses.items() if at in fields}
         """The field of each variable that has one."""
         self.forced = [name for name, source in spec.inputs.items() if source.varies_in_time]
+        self.perturbed = [each for each in spec.perturbations if each.name in self.keys]
+        self.fed = [*self.forced, *(each.name for each in self.perturbed)]
+        """The variables that get an array for each step: of forcing, and then of noise."""
         self.snapshots = {
             name: list(spec.snapshot_steps).index(dim)
             for name, dim in spec.outputs.clock_of.items()
@@ -92,7 +95,13 @@ class Loop:
             self._copy(name, f"m.{self.keys[name]}", f"forcing{number}[t, m.case{number}]")
             for number, name in enumerate(self.forced)
         ]
+        constants = [each.name for each in self.perturbed if each.role == "constant"]
+        for number, name in enumerate(constants):
+            step += [f"held{number} = m.{self.keys[name]}" + ".copy()" * bool(self._shape(name))]
+        step += self._perturb("forcing") + self._perturb("constant")
         step += self._stages("step", spec.stages)
+        step += [self._copy(n, f"m.{self.keys[n]}", f"held{at}") for at, n in enumerate(constants)]
+        step += self._perturb("state")
         for number in range(len(spec.outputs.statistics)):
             step += _under(f"if counts[{number}]:", self._accumulate(number))
         snapshots, diagnose = [], []
@@ -103,7 +112,7 @@ class Loop:
             snapshots += _under(f"if slots[t, {clock}] >= 0:", [*self._refresh(name), take])
         for number, name in enumerate(self.diagnostics):
             diagnose += _under(f"if wanted == {number}:", self._refresh(name))
-        unpack = [f"forcing{n} = forcing[{n}]" for n in range(len(self.forced))]
+        unpack = [f"forcing{n} = forcing[{n}]" for n in range(len(self.fed))]
         unpack += [f"shots{n} = shots[{n}]" for n in range(len(self.snapshots))]
         return "".join(map(self._single_stage, SINGLE_STAGES)) + _TEXT.format(
             diagnose=_indented(diagnose, 2),
@@ -136,6 +145,29 @@ class Loop:
         theirs = "words[0], words[1], words[2], words[3], spare[0]"
         own = ", ".join(f"m.rng[{number}]" for number in range(5))
         return [f"{theirs} = {own}", *lines, f"{own} = {theirs}"]
+
+    def _perturb(self, role: str) -> list[str]:
+        lines = []
+        for number, each in enumerate(self.perturbed, len(self.forced)):
+            if each.role != role:
+                continue
+            key, shape = self.keys[each.name], self._shape(each.name)
+            if self.dtype[key].base.kind != "f":
+                raise UnsuitableModelError(
+                    f"perturb: '{each.name}' is of type {self.dtype[key].base}. Make it a float."
+                )
+            at = "[at]" if shape else ""
+            value = f"m.{key}{at}"
+            own = [
+                f"{value} = {value} {'*' if each.is_factor else '+'} forcing{number}[t, row]{at}"
+            ]
+            for sign, limit in zip("<>", each.limits, strict=True):
+                if np.isfinite(limit):
+                    own += _under(
+                        f"if {value} {sign} {float(limit)}:", [f"{value} = {float(limit)}"]
+                    )
+            lines += _under(f"for at in ndindex({shape}):", own) if shape else own
+        return lines
 
     def _accumulate(self, number: int) -> list[str]:
         statistic = list(self._spec.outputs.statistics.values())[number]

@@ -280,11 +280,21 @@ class CompiledSimulation(Simulation):
         series = [self.cohort.read_input(name, [row], first, stop) for row in self._cases[name]]
         return np.stack(series, axis=1).astype(self.loop.dtype[self.loop.keys[name]].base)
 
+    def _fed(self, steps: range) -> tuple[NDArray[Any], ...]:
+        """Give the forcing and the noise of these steps."""
+        loop = self.loop
+        arrays = [self._input(name, steps.start, steps.stop) for name in loop.forced]
+        for each in loop.perturbed:
+            kind = loop.dtype[loop.keys[each.name]]
+            arrays.append(self.perturbers[each.name].noise(steps, kind.shape).astype(kind.base))
+        return tuple(arrays)
+
     def _room(self) -> int:
         """The step up to which the forcing and the snapshots of one call are small enough."""
         loop, stop = self.loop, self.step + WINDOW
-        for name in loop.forced:
-            size = loop.dtype[loop.keys[name]].itemsize * len(self._cases[name])
+        for number, name in enumerate(loop.fed):
+            series = self._cases[name] if number < len(loop.forced) else self.rows
+            size = max(loop.dtype[loop.keys[name]].itemsize * len(series), 1)
             stop = min(stop, self.step + max(_CALL_BYTES // size, 1))
         for name, clock in loop.snapshots.items():
             steps = list(self.spec.snapshot_steps.values())[clock]
@@ -311,7 +321,7 @@ class CompiledSimulation(Simulation):
         start = first if count else 0
         dts, *arguments = (
             *self._context(np.arange(first, first + labels)),
-            tuple(self._input(name, start, start + max(count, 1)) for name in loop.forced),
+            self._fed(range(start, start + max(count, 1))),
             slots,
             tuple(values for _, values in self.snapshots.values()),
             np.array([name in counting for name in self.statistics], bool),
