@@ -268,7 +268,13 @@ def test_other_units_are_refused():
 
 @pytest.mark.parametrize(
     "spellings",
-    [("l/s", "L s-1"), ("m³/s", "m^3 s**-1"), ("mm/day", "mm per d"), ("°C", "degrees_Celsius")],
+    [
+        ("l/s", "L s-1"),
+        ("l/s", "ls-1"),
+        ("m³/s", "m^3 s**-1"),
+        ("mm/day", "mm per d"),
+        ("°C", "degrees_Celsius"),
+    ],
 )
 def test_other_spellings_are_the_same_units(spellings):
     assert are_same(*spellings)

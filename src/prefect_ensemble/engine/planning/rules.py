@@ -4,27 +4,21 @@ from collections.abc import Mapping
 
 from prefect_ensemble.format import Kind, Part, Rule
 from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.study.members import Ensemble
 from prefect_ensemble.study.study import Study
 
 
 def rules_for(study: Study, catalog: Catalog | None = None) -> list[Rule]:
     """List the rules that concern a study, less those that its store began without."""
-    takes_draws = isinstance(study.cases, Mapping) and "store" in study.cases
-    concerns = {
-        Rule.OWN_PATHS: (
-            study.start_from or (takes_draws and study.noise == "common"),
-            Kind.ORIGIN,
-        ),
-        Rule.JOINT_JITTER: (study.assimilate, Kind.FILTER),
-        Rule.UPDATED_STATISTICS: (study.assimilate, Kind.FILTER),
-        Rule.AUTO_INFLATION: (study.assimilate, Kind.FILTER),
-    }
-    return [
-        rule
-        for rule, (is_concerned, kind) in concerns.items()
-        if is_concerned
-        if catalog is None or rule in catalog.rules or Part(kind) not in catalog.fingerprint
-    ]
+    cases, stored = study.cases, catalog.fingerprint if catalog else {}
+    takes_draws = isinstance(cases, Ensemble) or (isinstance(cases, Mapping) and "store" in cases)
+    rules = set(catalog.rules if catalog else ())
+    began_without = Part(Kind.ORIGIN) in stored or stored.get(Part(Kind.NOISE)) == "common"
+    if (study.start_from or (takes_draws and study.noise == "common")) and not began_without:
+        rules.add(Rule.OWN_PATHS)
+    if study.assimilate and Part(Kind.FILTER) not in stored:
+        rules |= {Rule.JOINT_JITTER, Rule.UPDATED_STATISTICS, Rule.AUTO_INFLATION}
+    return sorted(rules)
 
 
 def with_defaults(study: Study, rules: list[Rule]) -> Study:
