@@ -39,6 +39,12 @@ def perturbations_of(
                 )
             is_forcing = name in inputs and inputs[name].varies_in_time
             variable = require_movable(name, model, "perturbed", is_forcing=is_forcing)
+            is_simlab = any(each._snapshot_within_step for each in model.processes.values())
+            if is_simlab and variable.kind == "param" and not is_forcing:
+                raise InputError(
+                    f"an xarray-simlab model takes '{name}' in only once.",
+                    remedy="Give it as a series in time.",
+                )
         role: Literal["constant", "state"] = "constant" if variable.kind == "param" else "state"
         size, limits = noise.normal or noise.lognormal or 0.0, limits_of(variable)
         found.append(

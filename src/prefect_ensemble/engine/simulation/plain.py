@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.engine.simulation import global_generators, pickling
@@ -211,16 +212,19 @@ class PlainSimulation(Simulation):
     def _perturbed(self, stages: list[Stage]) -> list[Stage]:
         """Add the noise on constants and states. A forcing gets its own as it is read."""
         roles = {each.name: each.role for each in self.spec.perturbations}
-        held: dict[str, NDArray[Any]] = {}
+        held: dict[str, tuple[NDArray[Any], NDArray[Any]]] = {}
 
         def perturb(name: str, ctx: Context) -> None:
-            held[name] = self.values(name).copy()
-            if held[name].dtype.kind not in "iuf":
+            values = self.values(name).copy()
+            if values.dtype.kind not in "iuf":
                 raise OutputError(f"perturb needs '{name}' as real numbers. Give it a value first.")
-            self.assign(name, self.perturbers[name].apply(held[name][None], ctx.step)[0])
+            held[name] = values, self.perturbers[name].apply(values[None], ctx.step)[0]
+            self.assign(name, held[name][1])
 
         def restore(name: str, ctx: Context) -> None:
-            self.assign(name, held[name])
+            """Take the noise back, unless the step has set a value of its own."""
+            (before, given), now = held[name], self.values(name)
+            self.assign(name, np.where(now == given, before, now))
 
         def of(role: str, stage: Callable[[str, Context], None]) -> list[Stage]:
             return [partial(stage, name) for name in roles if roles[name] == role]

@@ -95,12 +95,8 @@ class Loop:
             self._copy(name, f"m.{self.keys[name]}", f"forcing{number}[t, m.case{number}]")
             for number, name in enumerate(self.forced)
         ]
-        constants = [each.name for each in self.perturbed if each.role == "constant"]
-        for number, name in enumerate(constants):
-            step += [f"held{number} = m.{self.keys[name]}" + ".copy()" * bool(self._shape(name))]
-        step += self._perturb("forcing") + self._perturb("constant")
-        step += self._stages("step", spec.stages)
-        step += [self._copy(n, f"m.{self.keys[n]}", f"held{at}") for at, n in enumerate(constants)]
+        step += self._hold("before") + self._perturb("forcing") + self._perturb("constant")
+        step += self._hold("given") + self._stages("step", spec.stages) + self._restore()
         step += self._perturb("state")
         for number in range(len(spec.outputs.statistics)):
             step += _under(f"if counts[{number}]:", self._accumulate(number))
@@ -167,6 +163,25 @@ class Loop:
                         f"if {value} {sign} {float(limit)}:", [f"{value} = {float(limit)}"]
                     )
             lines += _under(f"for at in ndindex({shape}):", own) if shape else own
+        return lines
+
+    def _hold(self, label: str) -> list[str]:
+        return [
+            f"{label}{number} = m.{self.keys[each.name]}" + ".copy()" * bool(self._shape(each.name))
+            for number, each in enumerate(self.perturbed)
+            if each.role == "constant"
+        ]
+
+    def _restore(self) -> list[str]:
+        """Take the noise of the constants back, unless the step has set a value of its own."""
+        lines = []
+        for number, each in enumerate(self.perturbed):
+            if each.role == "constant":
+                shape = self._shape(each.name)
+                at = "[at]" if shape else ""
+                value = f"m.{self.keys[each.name]}{at}"
+                own = _under(f"if {value} == given{number}{at}:", [f"{value} = before{number}{at}"])
+                lines += _under(f"for at in ndindex({shape}):", own) if shape else own
         return lines
 
     def _accumulate(self, number: int) -> list[str]:
