@@ -28,7 +28,7 @@ _SPELLINGS = {
 _SYMBOLS = {word: symbol for symbol, words in _SPELLINGS.items() for word in words.split()}
 _RUN_TOGETHER = re.compile(r"\b(mm|cm|km|ft|kg|m|l|g)(?=(s|min|h|d|a|yr?|m|l|kg|ha)\^?-\d)")
 """As in ls-1."""
-_FACTOR = re.compile(r"(/|\bper\b)?[\s(]*([^\W\d_]+|%)(?:\^|\*\*)?([-+]?\d+)?")
+_FACTOR = re.compile(r"(/)?[\s(]*([^\W\d_]+|%)(?:\^|\*\*)?([-+]?\d+)?")
 
 
 def are_same(first: object, second: object) -> bool:
@@ -41,7 +41,7 @@ def _powers(units: object) -> dict[str, int]:
     text = re.sub(r"deg(rees?)?[ _]+(?=[cfk])|°", "", text).replace(
         "\N{GREEK SMALL LETTER MU}", "u"
     )
-    text = _RUN_TOGETHER.sub(r"\1 ", text)
+    text = _RUN_TOGETHER.sub(r"\1 ", text).replace(" per ", "/")
     powers = Counter[str]()
     for divides, word, power in _FACTOR.findall(re.sub("cumecs?", "m3/s", text)):
         powers[_SYMBOLS.get(word, word)] += int(power or 1) * (-1 if divides else 1)
