@@ -112,7 +112,10 @@ class Examiner:
         allowed, array = 0.0, catalog.arrays[name]
         if array.dtype.kind in "fc":
             size = max(map(rounding.size_of, theirs.values()), default=0)
-            allowed = max(self.tolerance, rounding.tolerance_of(array.dtype)) * size
+            # Compiled code rounds otherwise, and does so in whatever precision the model holds.
+            states = found.states.values() if self.replayer.spec.compiled else ()
+            dtypes = {array.dtype, *(each.dtype for state in states for each in state.values())}
+            allowed = max(self.tolerance, *map(rounding.tolerance_of, dtypes)) * size
         for at in sorted(theirs.keys() & ours.keys()):
             step, is_last = _step_of(catalog, name, at, min(expected.step, found.step))
             if is_last and not (

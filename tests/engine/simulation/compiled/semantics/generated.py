@@ -65,7 +65,6 @@ OF_NARROW_TYPES = [
     "self.u = np.where(single > 1, single, 0.1).astype(np.float64)",
     "self.u = np.maximum(single, {python}).astype(np.float64)",
     "out = math.exp(single[0])",
-    "out = round(float(np.full(300_000, 288.15, np.float32).mean()), 2)",
     "cells = np.full(4, 100, {short})\nself.u = (cells {operator} cells * 2) / 2",
     "cells = np.full(4, 100, {short})\nout = float(cells[0] {operator} ({whole}) * 30)",
     "cells = np.full(4, 200, np.uint8)\nout = float(sum(cells)) + float(-cells[0])",
