@@ -112,8 +112,11 @@ class Site:
         (self.folder / "calls").touch()
         for client in self.clients:
             relay = self.folder / "relays" / client
+            # A job of Grid Engine is inside already, and has this process's PATH.
+            real = shlex.quote(shutil.which(client, path=self._search_path))
             relay.write_text(
-                f"#!/bin/sh\necho {client} >>{shlex.quote(str(self.folder / 'calls'))}\n"
+                f'#!/bin/sh\n[ "$SGE_JOB_SPOOL_DIR" ] && exec {real} "$@"\n'
+                f"echo {client} >>{shlex.quote(str(self.folder / 'calls'))}\n"
                 f'exec {shlex.join(self.command([client]))} "$@"\n'
             )
             relay.chmod(0o755)
