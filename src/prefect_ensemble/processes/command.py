@@ -113,7 +113,8 @@ def _terminate(process: subprocess.Popen[bytes], grace: float) -> None:
 
 def _family(pid: int) -> list[psutil.Process]:
     with contextlib.suppress(psutil.Error):
-        return [process := psutil.Process(pid), *process.children(recursive=True)]
+        process = psutil.Process(pid)
+        return [process, *process.children(recursive=True)]
     return []
 
 

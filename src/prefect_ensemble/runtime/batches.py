@@ -51,12 +51,13 @@ def run_members(
         events.Broadcast(listeners) as broadcast,
     ):
         batches = _Batches(run, stages, broadcast, executor.is_isolated)
+        extra_grace = run.experiment.seconds_to_save
         whole = [(run.backlog, range(run.catalog.clock.steps))]
         for backlog, steps in legs(run, executor) if run.is_distributed_filter else whole:
             batches.begin(backlog, steps)
             with (
                 contextlib.closing(batches),
-                contextlib.closing(supervise(batches, executor)) as rounds,
+                contextlib.closing(supervise(batches, executor, extra_grace)) as rounds,
             ):
                 for _ in rounds:
                     batches.write_results()

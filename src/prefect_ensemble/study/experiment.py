@@ -110,6 +110,11 @@ class Experiment(Outline):
         return perturbations_of(self.study, self.loaded, self.inputs)
 
     @property
+    def seconds_to_save(self) -> float:
+        """How much longer than usual a member may need to stop. Restart files may be gigabytes."""
+        return 600 if getattr(self.loaded.adapter, "restart", None) else 0
+
+    @property
     def is_stepped_program(self) -> bool:
         return bool(getattr(self.loaded.adapter, "stepped", False))
 

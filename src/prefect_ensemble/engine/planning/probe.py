@@ -181,7 +181,8 @@ class Trials:
             return {first: leading.run()}
         running = {first: AttemptInChild(leading, study.timeout)}
         with contextlib.ExitStack() as stack:
-            stack.callback(_end, running, _GRACE_SECONDS * _is_program(experiment))
+            grace = _GRACE_SECONDS * _is_program(experiment) + experiment.seconds_to_save
+            stack.callback(_end, running, grace)
             running[first].has_begun.wait()
             limit = study.watch.repeat_within if self.is_for_plan else patience
             is_slow = bool(wait([running[first].outcome], max(limit, patience)).not_done)

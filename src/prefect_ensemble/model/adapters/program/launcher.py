@@ -22,7 +22,7 @@ from prefect_ensemble.processes.starts import note_starts
 
 LOG = "program.log"
 GRACE_SECONDS = 20.0
-"""For writing restart files. A run waits 30 s for its workers, which must also store the files."""
+"""How long a program that is told to stop may take to write its restart files."""
 _LONG_AGO = 1_000_000_000
 
 Prepare = Callable[[Path, Mapping[str, Any]], object]

@@ -118,7 +118,7 @@ def _without_marks(name: str, value: Any, form: ResultFormat) -> Any:
     if values.dtype.kind not in "iuf":
         return value
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(np.result_type(values, np.float32)).filled(np.nan)
+        values = np.ma.filled(values.astype(np.result_type(values, np.float32)), np.nan)
     # Single precision is often printed, or widened, with all its digits.
     with np.errstate(over="ignore"):
         narrowed = np.array(form.missing_numbers, np.float32)

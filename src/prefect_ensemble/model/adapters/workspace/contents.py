@@ -38,10 +38,9 @@ class Contents:
             name: [PinnedFile.pin(path) for path in walk(top) if not path.is_dir()]
             for name, top in self._links.items()
         }
-        for name in [*self.templates, *self._files, *self._folders]:
-            self.require_unlinked(name)
-        for name in self._links:
-            self.require_unlinked(Path(name).parent)
+        written = [*map(Path, [*self.templates, *self._files]), *self._folders]
+        for own in (*written, *(Path(name).parent for name in self._links)):
+            self.require_unlinked(own)
 
     @property
     def parts(self) -> Fingerprint:
@@ -85,8 +84,8 @@ class Contents:
     def place(self, folder: Path, values: Mapping[str, Any]) -> None:
         """Fill an empty folder."""
         parents = (Path(name).parent for name in (*self._files, *self.templates, *self._links))
-        for name in {*self._folders, *parents}:
-            (folder / name).mkdir(parents=True, exist_ok=True)
+        for inside in {*self._folders, *parents}:
+            (folder / inside).mkdir(parents=True, exist_ok=True)
         for name, file in self._files.items():
             # A copy, not a link: programs write to their inputs.
             shutil.copy(file.checked(), folder / name)
