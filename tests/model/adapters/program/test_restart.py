@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -94,7 +95,9 @@ def test_the_same_command_goes_on_after_the_run_was_ended(counter, how, monkeypa
     polite = "trap 'echo 2 > state.rst; echo 99 > out.json; exit 0' TERM; "
     counter(polite * (how == "interrupt") + "sleep 600 & wait")
     command = [sys.executable, "-m", "prefect_ensemble", "simulate", "study.yaml", "--workers", "1"]
-    with subprocess.Popen(command, start_new_session=True) as run:
+    # A suite that runs in the background would pass on its deafness to Ctrl-C.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, start_new_session=True, preexec_fn=listen) as run:
         try:
             wait_until(shelved, what="the restart files")
         finally:
