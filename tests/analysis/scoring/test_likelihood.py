@@ -4,13 +4,14 @@ import xarray as xr
 from scipy import stats
 
 from prefect_ensemble import InputError, Process, Study, index, param, state
+from prefect_ensemble.analysis.predictions import recorded_error
 from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.scoring.likelihood import log_likelihood, open_terms
 from prefect_ensemble.analysis.scoring.residuals import Residuals
 from prefect_ensemble.analysis.search.posterior.inference import Inference
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.store.catalog import read_catalog
-from prefect_ensemble.store.place import in_memory
+from prefect_ensemble.store.place import in_memory, locate
 from tests.analysis.support import Plane, gauge, line
 from tests.support import run, write
 
@@ -131,6 +132,7 @@ def test_a_line_with_correlated_errors_has_its_closed_form(tmp_path, method):
     deviations = [each.sd for each in result.parameters.values()]
     np.testing.assert_allclose(deviations, np.linalg.inv(precision).diagonal() ** 0.5, rtol=0.1)
     assert not result.warnings
+    assert recorded_error(read_catalog(locate(result.store)), "y").ar1 == 0.9
 
 
 def test_a_posterior_names_the_key_that_its_residuals_ask_for(tmp_path):
