@@ -19,8 +19,8 @@ from prefect_ensemble.runtime.dask.connect import (
     connection_to,
     worker_processes,
 )
-from prefect_ensemble.runtime.dask.servers import cluster_of_class
 from prefect_ensemble.runtime.executors.dask import DaskExecutor
+from prefect_ensemble.runtime.private_servers import cluster_of_class
 from prefect_ensemble.study.cluster import Cluster
 
 

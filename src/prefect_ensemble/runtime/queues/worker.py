@@ -20,8 +20,8 @@ from distributed.utils import get_ip
 from prefect_ensemble.processes import pool
 from prefect_ensemble.processes.child import THREAD_VARIABLES, warm_up
 from prefect_ensemble.processes.signals import STOP_SIGNALS
-from prefect_ensemble.runtime.dask.servers import Worker
 from prefect_ensemble.runtime.dask_settings import UNWATCHED
+from prefect_ensemble.runtime.private_servers import Worker
 
 
 async def work(options: argparse.Namespace) -> None:
