@@ -10,9 +10,12 @@ import pytest
 from prefect_ensemble import Study, simulate
 from prefect_ensemble.analysis import overview
 from prefect_ensemble.analysis.selection import scenario_parameters
-from prefect_ensemble.integration.reports import results
-from prefect_ensemble.store.place import locate
+from prefect_ensemble.engine.planning.setup import Setup
+from prefect_ensemble.engine.run import Run
+from prefect_ensemble.integration.reports import results, story
+from prefect_ensemble.store.place import in_memory, locate
 from prefect_ensemble.study.experiment import prepare
+from tests.engine.assimilation.models import tank
 from tests.integration.models import Decay, Shapes, Talkative
 
 
@@ -76,6 +79,18 @@ def test_a_cut_is_told_and_keeps_the_last_time_and_the_best_members(artifact, mo
     assert members["gauge__distance__mae (m)"].tolist() == [10, 0, 10]
     for cut in ("4 of the 11 times", "a random sample", "the best 3 of 10 members"):
         assert cut in text
+
+
+def test_a_forecast_reports_the_estimates_that_its_members_run_with(tmp_path):
+    filtered = simulate(tank(3), tmp_path / "tank.zarr")
+    clock = {"start": 3, "stop": 5, "step": 1}
+    study = Study(model=tank().model, clock=clock, start_from=tmp_path / "tank.zarr")
+    with Run(Setup(study, in_memory())) as run:
+        found = story.estimates(run)
+        rows = {name: value for name, value, _ in story.settings(run, found)}
+    last = filtered.leak_estimate[:, -1].values
+    np.testing.assert_array_equal(found["leak"], last)
+    assert rows["leak"].startswith(f"{np.median(last):.3g} as the filter estimates it")
 
 
 @pytest.mark.parametrize(

@@ -119,8 +119,9 @@ def test_cancel_stops_the_workers_and_retry_resumes(api, served):
     steps.unlink()
     api.set_state(run_id, type="SCHEDULED", name="AwaitingRetry")
     assert api.ended(run_id)["state_type"] == "COMPLETED"
-    taken = [int(step) for step in steps.read_text().split()[::2]]
-    assert taken[:4] == [0, 1, 2, reached + 1]  # the check of the store comes first
+    taken = [line.split() for line in steps.read_text().splitlines()]
+    first_of_process = {pid: int(step) for step, pid in reversed(taken)}
+    assert reached + 1 in first_of_process.values()  # the others replay the member as a check
     assert [card["data"] for card in api.artifacts(run_id, "progress")] == [100]
     resumed = open_results(file.parent / "results/gated.zarr")
     xr.testing.assert_equal(resumed.position, simulate(file).position)
