@@ -127,12 +127,15 @@ class TaskStages(BatchTaskStages):
         super().run_batches(run)
 
     def write_results(self, run: Run, results: list[BatchResult]) -> None:
+        self._limits.declare()
         (store.write_results if may_record_task_run() else super().write_results)(run, results)
 
     def archive_checkpoints(self, run: Run) -> None:
+        self._limits.declare()
         store.archive_checkpoints(run)
 
     def finalize_store(self, run: Run) -> Summary:
+        self._limits.declare()
         return store.finalize_store(run)
 
 

@@ -11,7 +11,7 @@ import types
 import pytest
 
 import prefect_ensemble.flows
-from prefect_ensemble import Study
+from prefect_ensemble import EnsembleError, Study
 from tests.test_public_names import PUBLIC
 
 NAMES = [f"{home}.{name}" for home in PUBLIC for name in importlib.import_module(home).__all__]
@@ -45,7 +45,10 @@ def documented(path):
 def arguments_of(target):
     if fields := getattr(target, "model_fields", None):
         return set(fields)
-    if inspect.isclass(target) and not inspect.isfunction(target.__init__):
+    # Users catch errors, and do not make them.
+    if inspect.isclass(target) and (
+        not inspect.isfunction(target.__init__) or target.__init__ is EnsembleError.__init__
+    ):
         return set(getattr(target, "_fields", ()))
     return inspect.signature(target).parameters.keys() - {"self"} if callable(target) else set()
 

@@ -3,12 +3,14 @@
 import asyncio
 import importlib
 import sys
+import uuid
 
 import pytest
 from prefect.flows import load_flow_from_entrypoint
 from prefect.types.entrypoint import EntrypointType
 
 from prefect_ensemble.flows import study_flow
+from prefect_ensemble.integration.serving import StudyServer
 from tests.support import write
 
 STUDY = "model: sir\nclock: {stop: 1, step: 1}\nstore: flu.zarr"
@@ -54,3 +56,11 @@ def test_a_flow_that_no_file_holds_is_warned_of(caplog):
     caplog.clear()
     asyncio.run(study_flow("study.yaml").ato_deployment("a"))
     assert "will not find their flow" in caplog.text
+
+
+@pytest.mark.slow
+def test_a_served_flow_needs_no_variable(api, caplog):
+    StudyServer().add(name := uuid.uuid4().hex, study_flow("study.yaml"))
+    assert api.deployment(name)
+    api.remove(name)
+    assert "will not find" not in caplog.text

@@ -83,8 +83,9 @@ def is_finished(study):
     return xr.open_zarr(study.store).status.values.tolist() == [1] * 4
 
 
-def test_members_go_on_through_an_outage_and_the_run_is_then_recorded(relayed):
+def test_members_go_on_through_an_outage_and_the_run_is_then_recorded(relayed, monkeypatch):
     study, relay = relayed
+    monkeypatch.setattr(support, "COMMAND", [sys.executable, "-c", TAGGED.format("no-limit")])
     process = study.start_slowly(until_step=6)
     relay.fail("503")
     study.hurry()

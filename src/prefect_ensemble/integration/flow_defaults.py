@@ -37,6 +37,8 @@ class EnsembleFlow(Flow[Parameters, Result]):
 
     _home = ""
     """The module whose top level was running when the flow was made."""
+    is_served = False
+    """A runner in this process hands the flow itself to each run, which then imports nothing."""
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         warm_up()
@@ -49,6 +51,10 @@ class EnsembleFlow(Flow[Parameters, Result]):
         flow.__class__ = type(self)
         vars(flow)["_home"] = _running_module()
         return flow
+
+    def serve(self, *arguments: Any, **named: Any) -> None:
+        self.is_served = True
+        super().serve(*arguments, **named)
 
     def to_deployment(self, *arguments: Any, **named: Any) -> Any:
         self._name_after_variable()
@@ -66,7 +72,7 @@ class EnsembleFlow(Flow[Parameters, Result]):
         name = next((name for name, value in variables.items() if value is self), None)
         if name and "__file__" in variables:
             self.__module__, self.__name__, self.fn.__qualname__ = self._home, name, name
-        else:
+        elif not self.is_served:
             logger.warning(
                 "The runs of this deployment will not find their flow. Keep it in a variable at "
                 "the top of a file, as in flu = study_flow('flu.yaml'), and deploy that."

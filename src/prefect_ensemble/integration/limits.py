@@ -46,6 +46,12 @@ class BatchLimits:
         self._first_answer.result()
         return bool(self._limited)
 
+    def declare(self) -> None:
+        """Spare the next task run of another stage its question, as it has the user's tags too."""
+        tags = TagsContext.get().current_tags
+        if self._first_answer.done():
+            declare_limits(tags, are_limited=not tags.isdisjoint(self._limited))
+
     def start(self, task_run: Callable[[], Result], is_wanted: Callable[[], bool]) -> Result | None:
         """Start a batch's task run, and start it again while a limit's server is away."""
         self._first_answer.result()

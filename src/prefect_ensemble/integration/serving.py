@@ -21,6 +21,7 @@ from prefect.types.entrypoint import EntrypointType
 
 from prefect_ensemble.blocks import EnsembleCluster, EnsembleStore
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.integration.flow_defaults import EnsembleFlow
 from prefect_ensemble.study.study import Study
 
 StudySource = Study | str | os.PathLike[str]
@@ -40,7 +41,8 @@ class StudyServer:
 
     def add(self, name: str, flow: Flow[..., Any], **options: Any) -> None:
         """`options` are those of Prefect's `Flow.serve`, such as `schedule` and `triggers`."""
-        # The runner hands the flow itself to each run, so the entry point is never imported.
+        if isinstance(flow, EnsembleFlow):
+            flow.is_served = True
         added = self._runner.add_flow(
             flow, name, entrypoint_type=EntrypointType.MODULE_PATH, **options
         )
