@@ -10,10 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri, softmax
+from scipy.special import softmax
 from scipy.stats import qmc
 
 from prefect_ensemble.errors import EnsembleError
+from prefect_ensemble.methods.places import places_of
 from prefect_ensemble.methods.protocol import (
     Answers,
     Floats,
@@ -37,7 +38,6 @@ _READY, _RIGHT = 0.97, 0.9
 members, and that at which they are accepted."""
 _LARGEST_SHIFT = 0.15
 """How far reweighing may move a mean, in deviations."""
-_FARTHEST = 8.0
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def emulator(problem: Problem, rng: np.random.Generator) -> Rounds:
         is_final = is_ready or not spare
         power = 1.0 if is_final else _POWERS[min(len(trials), len(_POWERS) - 1)]
         best_first = np.argsort(runs.losses[:, 0], kind="stable")[: runs.ok.sum()]
-        predict = Predictor(problem, runs, _spread_out(best_first), _places_of)
+        predict = Predictor(problem, runs, _spread_out(best_first), places_of)
         points = _sample(problem, predict, power, members if is_final else spare, rng)
         note = f"drawn from the emulator, with the likelihood to the power {power:g}"
         rounds.append((yield Round(points, is_final=is_final, note=note)))
@@ -122,7 +122,7 @@ def _sample(
     particles = max(_PARTICLES, 5 * count)
     sampler = Sampler(problem.draw(particles, rng), rng)
     solve(sampler.run(), answer)
-    both = np.hstack([sampler.points, _places_of(sampler.points)])
+    both = np.hstack([sampler.points, places_of(sampler.points)])
     scores = (both - both.mean(axis=0)) / (both.std(axis=0) + 1e-100)
     moments = np.hstack([scores, (scores**2 - 1) / 2])
     subsets = (rng.choice(particles, count, replace=False) for _ in range(_SUBSETS))
@@ -135,10 +135,6 @@ def _test(answers: Answers, predict: Predictor, power: float) -> Trial:
     if not ok.any():
         return Trial(count, power, 0.0, np.inf)
     weights = softmax(predicted[ok] - answers.losses[ok, 0])
-    places = _places_of(answers.points[ok])
+    places = places_of(answers.points[ok])
     shifts = np.abs(weights @ places - places.mean(axis=0)) / (places.std(axis=0) + 1e-12)
     return Trial(count, power, float(1 / np.square(weights).sum() / count), float(shifts.max()))
-
-
-def _places_of(points: Floats) -> Floats:
-    return np.asarray(ndtri(points).clip(-_FARTHEST, _FARTHEST))

@@ -20,13 +20,12 @@ from scipy.special import logsumexp, ndtr, ndtri
 
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.methods.evidence import Evidence, Proposals, weigh_evidence
+from prefect_ensemble.methods.places import FARTHEST, places_of
 from prefect_ensemble.methods.protocol import Answers, Floats, Problem, Report, Round, Rounds
 
 MEMBERS = 1000
 MOST_STAGES = 200
 MOST_STEPS = 40
-FARTHEST = 8.0
-"""In deviations of the prior. Beyond it a share cannot be told from 1."""
 
 _KEPT_SHARE = 0.5
 """Each stage keeps this share of the effective sample size."""
@@ -96,7 +95,7 @@ class Sampler:
 
     def __init__(self, points: Floats, rng: np.random.Generator) -> None:
         """`points` are drawn from the prior."""
-        self._rng, self._places = rng, _places_of(points)
+        self._rng, self._places = rng, places_of(points)
         self.log_likelihood = np.zeros(len(points))
         self.stages: list[Stage] = []
         self._tempered_evidence, self._proposals = 0.0, deque[Proposals](maxlen=_WEIGHED_ROUNDS)
@@ -136,7 +135,7 @@ class Sampler:
         note = f"stage {len(self.stages) + 1}, with the likelihood to the power {self._power:.3g}"
         answers = yield Round(points, note=note if self._power else "the priors")
         if not np.array_equal(answers.points, points):
-            places = _places_of(answers.points)
+            places = places_of(answers.points)
         return places, answers.log_likelihoods
 
     def _next_power(self) -> float:
@@ -216,10 +215,6 @@ class Sampler:
         self._places = np.where(accepted[:, None], proposed, places)
         self.log_likelihood = np.where(accepted, likelihood, self.log_likelihood)
         return float(accepted.mean())
-
-
-def _places_of(points: Floats) -> Floats:
-    return np.asarray(ndtri(points).clip(-FARTHEST, FARTHEST))
 
 
 def _effective_size(weights: Floats) -> float:

@@ -16,9 +16,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import chdtri, ndtr, ndtri
+from scipy.special import chdtri, ndtr
 
 from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.methods.places import FARTHEST, places_of
 from prefect_ensemble.methods.protocol import Answers, Floats, Problem, Report, Round, Rounds
 from prefect_ensemble.methods.regression.slopes import estimate_slopes
 
@@ -32,7 +33,7 @@ _FIRST_INFLATION = 0.03
 _DAMPING, _UNDAMPED_MISFIT = 0.2, 1.5
 _LEAST_GAIN = 0.02
 _REMEMBERED_ROUNDS, _REMEMBERED_RUNS = 5, 600
-_FARTHEST, _EDGE = 8.0, 5.0
+_EDGE = 5.0
 """In deviations of the prior."""
 _MOST_HALVINGS = 30
 
@@ -76,7 +77,7 @@ def smoother(problem: Problem, rng: np.random.Generator) -> Rounds:
 
 def _from_prior(problem: Problem, count: int, rng: np.random.Generator) -> Floats:
     places = _balanced(rng.standard_normal((count, problem.dimensions)), np.empty((count, 0)))
-    return places if problem.allows(ndtr(places)).all() else _places_of(problem.draw(count, rng))
+    return places if problem.allows(ndtr(places)).all() else places_of(problem.draw(count, rng))
 
 
 def _balanced(normals: Floats, others: Floats) -> Floats:
@@ -109,7 +110,7 @@ class _Ensemble:
 
     def propose(self) -> Floats:
         goals = (self._damped_step if self._has_stepped else self._first_step)(*self._slopes())
-        steps = goals.clip(-_FARTHEST, _FARTHEST) - self._places
+        steps = goals.clip(-FARTHEST, FARTHEST) - self._places
         for _ in range(_MOST_HALVINGS):
             if not (is_forbidden := ~self._problem.allows(ndtr(self._places + steps))).any():
                 break
@@ -165,7 +166,7 @@ class _Ensemble:
     def _remember(self, answers: Answers) -> tuple[Floats, Floats, NDArray[np.bool_]]:
         assert self._problem.fit
         assert answers.values is not None
-        places = _places_of(answers.points)
+        places = places_of(answers.points)
         residuals = self._problem.fit.residuals(answers.points, answers.values)
         ok = answers.ok & (np.abs(residuals) < 1e100).all(axis=1)
         if ok.sum() < max(len(ok) / 10, 3):
@@ -178,14 +179,10 @@ class _Ensemble:
         return places, np.where(ok[:, None], residuals, 0), ok
 
 
-def _places_of(points: Floats) -> Floats:
-    return np.asarray(ndtri(points).clip(-_FARTHEST, _FARTHEST))
-
-
 def _warnings(final: Answers, steps: list[Step]) -> Iterator[str]:
     assert final.values is not None
     observations = final.values.shape[1]
-    misfit, places = steps[-1].misfit, _places_of(final.points[final.ok])
+    misfit, places = steps[-1].misfit, places_of(final.points[final.ok])
     if misfit > max(POOR_MISFIT, chdtri(observations, 0.001) / observations):
         is_falling = misfit < 0.8 * steps[-2].misfit
         remedy = (
