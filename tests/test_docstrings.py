@@ -43,6 +43,8 @@ def documented(path):
 
 
 def arguments_of(target):
+    if inspect.isclass(target) and target.__init__ is EnsembleError.__init__:
+        return set()  # only the package raises these
     if fields := getattr(target, "model_fields", None):
         return set(fields)
     # Users catch errors, and do not make them.

@@ -103,8 +103,7 @@ class Project:
             "sweep": {kind.leak: [0.25, 0.5]},
             "outputs": [kind.level],
             "checkpoint": {"every_steps": 2},
-            # A slow machine must repeat the same steps.
-            "watch": {"repeat_within": "1h", "ignore": "FATAL"},
+            "watch": {"ignore": "FATAL"},
         }
         self.file.write_text(yaml.safe_dump(study))
         self.study, self._finished = Study.from_file(self.file), folder / "finished.zarr"
@@ -125,11 +124,7 @@ class Project:
         return [tuple(map(float, line.split())) for line in lines]
 
     def days_of(self, leaks):
-        """After the first days of one member, which a run repeats to check the store."""
-        work, repeated = self.work(), 3 if self.kind.has_clock else DAYS
-        repeated *= self.kind is not KINDS["compiled"]  # whose diary leaves them out
-        assert [each[:2] for each in work[:repeated]] == [(0.25, day) for day in range(repeated)]
-        del work[:repeated]
+        work = self.work()
         return [[day for its, day, _ in work if its == leak] for leak in leaks]
 
     def assert_exact(self, results, leaks, **others):

@@ -18,7 +18,7 @@ from tests.support import write
 COMMAND = [sys.executable, "-m", "prefect_ensemble"]
 
 MODEL = """
-    import ctypes, os, time
+    import ctypes, os, time, traceback
     from pathlib import Path
     from prefect_ensemble import Process, param, state
 
@@ -33,9 +33,11 @@ MODEL = """
             self.position = 0.0
 
         def step(self, ctx):
+            self.position += self.drift + ctx.rng.normal()
+            if any("/audit/" in each.f_code.co_filename for each, _ in traceback.walk_stack(None)):
+                return  # the log is of a run's own steps
             with (HERE / "steps.log").open("a") as log:
                 log.write(f"{os.getpid()} {self.drift} {self.fate} {ctx.step}\\n")
-            self.position += self.drift + ctx.rng.normal()
             if ctx.step >= 5 and (HERE / "slowly").exists():
                 time.sleep(0.2)
             if ctx.step == 5:

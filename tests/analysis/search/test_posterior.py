@@ -264,7 +264,7 @@ def test_a_forecast_may_set_a_parameter_of_the_posterior(tmp_path, caplog, other
     for slope in (0, 10):
         heights = forecast.height.values[forecast.slope == slope, -1]
         np.testing.assert_array_equal(np.sort(heights), ends.repeat(2) + slope)
-    assert not caplog.text
+    assert all("replicates all come out alike" in each for each in caplog.messages)
     with pytest.raises(InputError, match="sets 'slope', so the posterior's values of it would not"):
         simulate(study.replace(**later))
 

@@ -10,10 +10,8 @@ import xsimlab as xs
 import zarr
 
 from prefect_ensemble import InputError, SimlabModel, Study, simulate, study_from_setup
-from prefect_ensemble.engine import model_checks as trial
-from prefect_ensemble.engine.planning.setup import Setup
+from prefect_ensemble.engine.model_checks import check_model
 from prefect_ensemble.errors import EnsembleError
-from prefect_ensemble.model.code import unpack
 from tests.model.adapters import simlab_models as models
 from tests.model.adapters.conftest import ROOT, examples
 
@@ -97,13 +95,7 @@ def test_the_restart_check_tells_leftovers_from_results(output, is_harmless):
             self.used, self.padded = 1.0, np.array([1.0, np.random.default_rng().random()])
 
     model, clock = xs.Model({"c": Compiled}), {"stop": 4, "step": 1}
-    setup = Setup(Study(model=model, clock=clock, outputs=[f"c__{output}"], store="a.zarr"))
-    recipe = setup.spec()
-    verdict = trial.check_restart(
-        lambda request: trial.run_request(*unpack(recipe.code.pack((recipe, request)))),
-        recipe,
-        setup.experiment.members,
-    )
+    verdict = check_model(Study(model=model, clock=clock, outputs=[f"c__{output}"]), None, 0)
     assert (verdict.passed, "'c__padded'" in verdict.text) == (False, True)
     assert ("saved outputs are the same" in verdict.text) == is_harmless
 

@@ -156,7 +156,7 @@ class PlainSimulation(Simulation):
             saved.state, self.spec, self.processes, self.ctx, given
         )
         for (position, attribute), value in given.items():
-            if not self.spec.has_hooks[position]:
+            if not self.spec.has_hooks[position] and attribute in vars(saver.processes[position]):
                 processes[position].setdefault(attribute, value)
         return States(len(saver.rows), saved.step, processes, statistics, generators)
 

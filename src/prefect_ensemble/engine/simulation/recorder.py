@@ -193,7 +193,9 @@ class Recorder:
         # Statistics are whole only for the intervals that had ended when they were last written.
         for ends in self._catalog.interval_ends.values():
             lacking += list(ends[bisect.bisect_right(ends, self._flushed_at) :][:1])
-        return min([step, *(int(each) - 1 for each in lacking)])
+        reached = min([step, *(int(each) - 1 for each in lacking)])
+        self._blank_open_intervals(reached)
+        return reached
 
     def unset(self, among: list[str] | None = None) -> list[str]:
         """The saved variables that the model has not assigned."""
@@ -204,6 +206,15 @@ class Recorder:
             for name in (self._states if among is None else among)
             if not hasattr(processes[addresses[name][0]], addresses[name][1])
         ]
+
+    def _blank_open_intervals(self, step: int) -> None:
+        """Write that these have no value, as results that reach into them rely on their chunks."""
+        for name, starts in self._spec.interval_starts.items():
+            ends = self._catalog.interval_ends.get(self._spec.outputs.clock_of[name] or "")
+            interval = count_before(starts, step) - 1
+            if ends is not None and interval >= count_before(ends, self._flushed_at + 1):
+                blank = self._catalog.arrays[name].blank(self._catalog.usual_shape(name))
+                self._buffers.write(name, self._simulation.rows[0], interval, blank)
 
     def _note_stops(self) -> None:
         chosen = self._simulation.collect_stops()
