@@ -63,7 +63,7 @@ def test_a_longer_clock_continues_and_mends_the_last_snapshot():
         simulate(rod_study(4, heating__power=1.0), "a.zarr")
         Path("steps").unlink()
         longer = simulate(rod_study(8, heating__power=1.0), "a.zarr")
-    assert Path("steps").read_text() == "0 1 2 " + "4 5 6 7 "  # the check of the store comes first
+    assert Path("steps").read_text() == "4 5 6 7 "
     xr.testing.assert_equal(longer, simulate(rod_study(8, heating__power=1.0)))
 
 
