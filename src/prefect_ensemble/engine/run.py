@@ -214,7 +214,9 @@ class Run:
         self.audit()
         catalog = self._nonfinite.record(self.writer)
         if self.plan.assimilation and (read_status(self.place, catalog) != PENDING).all():
-            catalog = record_assessment(self.writer, catalog, self.plan.assimilation)
+            catalog = record_assessment(
+                self.writer, catalog, self.plan.assimilation, self.to_run > 0
+            )
         seconds, selection = time.monotonic() - self._started, self.plan.selection
         summary = summarize(
             self.place,

@@ -15,10 +15,14 @@ from prefect_ensemble.study.observations.matched import Floats, Positions
 _VALUES_AT_ONCE = 2**22
 
 
-def record_assessment(writer: Writer, catalog: Catalog, assimilation: Assimilation) -> Catalog:
+def record_assessment(
+    writer: Writer, catalog: Catalog, assimilation: Assimilation, has_run: bool
+) -> Catalog:
     """Store a finished filter's log likelihood and its skill, unless they are up to date."""
     stored, key = read_derived(writer.place, catalog), digest(repr(catalog.runs))
-    if any(each.attributes.get(OF_FILTER) == key for each in stored.values()):
+    keys = {each.attributes[OF_FILTER] for each in stored.values() if OF_FILTER in each.attributes}
+    # The store of an earlier release stays as it is until it goes on.
+    if key in keys or not (has_run or keys or catalog.rules):
         return catalog
     observed, total = assimilation.observed, 0.0
     means = [np.full(len(each.values), np.nan) for each in observed]
