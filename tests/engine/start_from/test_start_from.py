@@ -158,6 +158,13 @@ def test_a_state_of_another_time_is_refused_unless_it_is_a_spin_up(tmp_path):
     assert found.water.values.tolist() == [[2, 3, 4]]
 
 
+def test_clocks_that_write_one_moment_differently_follow_on(tmp_path):
+    hours = {"start": "2025-01-01 18:00", "stop": "2025-01-02 00:00", "step": "3h"}
+    run(Study(model=Tank, clock=hours), tmp_path / "s")
+    days = {"start": "2025-01-02", "stop": "2025-01-03", "step": "1d"}
+    assert simulate(Study(model=Tank, clock=days, start_from=tmp_path / "s")).water[0, -1] == 3
+
+
 class Luck(Process):
     rate: float = param(1.0)
     is_scaled: bool = param(False)

@@ -1,5 +1,7 @@
 """Whether a study can start from the store that it names, and starting its members."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,6 +15,7 @@ from prefect_ensemble.store.checkpoints import shelves_of
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.store.shelf import ShelfFolder
 from prefect_ensemble.store.status import DONE, is_whole, read_status
+from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.members import Members
 from prefect_ensemble.study.section import under
@@ -91,14 +94,15 @@ class Origin:
         catalog, clock, section = self._store.catalog, experiment.clock, experiment.study.start_from
         end, start = catalog.clock.describe(catalog.clock.steps), clock.describe(0)
         assert section is not None
-        if end != start and catalog.clock.steps and clock.steps and not section.spin_up:
+        follows_on = _follows_on(catalog.clock, clock)
+        if not follows_on and catalog.clock.steps and clock.steps and not section.spin_up:
             raise InputError(
                 f"that store's state is of {end}, but this study's clock starts at {start}.",
                 remedy="Change clock.start, or advance that store. If it is a spin-up, whose time "
                 "does not matter, write start_from: {store: ..., spin_up: true}.",
             )
         has_first = experiment.assimilation and experiment.assimilation.is_observed_at(0)
-        if has_first and end == start and catalog.is_filtered and not catalog.ends_unobserved:
+        if has_first and follows_on and catalog.is_filtered and not catalog.ends_unobserved:
             raise InputError(
                 f"that store's filter has taken in observations at {end}, and this study would "
                 "take them in twice.",
@@ -159,6 +163,16 @@ class Origin:
                     f"the model is taken over with the configuration that it had, so another "
                     f"'{name}' would have no effect. Keep its value, or set it through inputs."
                 )
+
+
+def _follows_on(first: Clock, second: Clock) -> bool:
+    """Tell whether one clock starts where another ends, however each would write that label."""
+    (end,), (start,) = first.labels(range(first.steps, first.steps + 1)), second.labels(range(1))
+    if first.origin is None or second.origin is None:
+        return first.origin is second.origin and math.isclose(
+            end, start, rel_tol=1e-12, abs_tol=1e-12
+        )
+    return bool(end.timetuple()[:6] == start.timetuple()[:6])
 
 
 def origin_of(experiment: Experiment) -> Origin | None:
