@@ -141,7 +141,10 @@ def test_chaos_hides_no_real_difference(project):
 
 
 @pytest.mark.parametrize("first", [0, 2])
-def test_a_filters_model_is_audited_between_its_updates_and_without_them(project, first):
+def test_a_filters_model_is_audited_between_its_updates_and_without_them(
+    project, monkeypatch, first
+):
+    monkeypatch.setattr("prefect_ensemble.engine.audit.audit._LEAST_LEISURE_SECONDS", 2.0)
     keys = {
         "validation": {"name": "g", "file": "g.csv", "compare": "x", "error": {"normal": 1}},
         "assimilate": {"observations": "g", "update": "x"},

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -69,9 +70,14 @@ def _forecasts(
     for first in range(0, len(steps), stride):
         some = steps[first : first + stride]
         own = np.intersect1d(some, observed.steps)
-        picks = [range(catalog.members), np.searchsorted(saved, own), *axes]
+        picks: list[range | Positions] = [
+            range(catalog.members),
+            np.searchsorted(saved, own),
+            *axes,
+        ]
         values = array.take(place, picks, on_fault="fill")
         for step in some.tolist():
             entries = observed.at(step)
             cells = map(np.searchsorted, axes, (axis[entries] for axis in observed.positions))
-            yield values[:, np.searchsorted(own, observed.steps[entries]), *cells]
+            index: tuple[Any, ...] = (np.searchsorted(own, observed.steps[entries]), *cells)
+            yield values[:, *index]

@@ -83,7 +83,7 @@ class KalmanFilter(Filter):
         mean = survivors.mean(axis=0)
         anomalies = self._widening * (survivors - mean)
         if not cells.axes:
-            return mean + _transform(self._anomalies, self._innovations, anomalies)
+            return np.asarray(mean + _transform(self._anomalies, self._innovations, anomalies))
         for some, observations, weights in tapers(cells.axes, columns, len(self.alive)):
             roots = np.sqrt(weights)
             seen = self._anomalies[:, observations].transpose(1, 0, 2) * roots[:, None]

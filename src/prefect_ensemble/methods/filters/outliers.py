@@ -33,4 +33,4 @@ def lacking_cells(gaps: Floats) -> NDArray[np.bool_]:
     `gaps` counts those cells for each member in each updated variable.
     """
     lacks: NDArray[np.bool_] = (gaps > gaps.min(axis=0)).any(axis=1)
-    return lacks & (lacks.sum() <= max(_FEW * len(gaps), 1))
+    return lacks if lacks.sum() <= max(_FEW * len(gaps), 1) else np.zeros_like(lacks)
