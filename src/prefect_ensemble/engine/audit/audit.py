@@ -134,12 +134,11 @@ class Audit:
         """Try a filter's model without the filter, as few stored stretches are free of updates."""
         examiner, chosen = self._examiner(), among_companions(self.spec, self.members, candidates)
         alone = Replay(self.members.take(chosen), self.catalog.clock.steps)
-        leisure = min(_LEAST_LEISURE_SECONDS, seconds / 2)
-        (together,) = examiner.replayer([replace(alone, as_in_a_run=True)], leisure)
+        (together,) = examiner.replayer([replace(alone, as_in_a_run=True)], seconds / 4)
         if together.error:  # without its updates, a sound model may well diverge
             return None
         alone = replace(alone, until=together.step)
-        finding = examiner.examine([alone], lambda *_: together, seconds - leisure)
+        finding = examiner.examine([alone], lambda *_: together, seconds / 2)
         return finding and self._mismatch(chosen[0], finding)
 
     def _stretch(self, member: int, seconds: float, until: int | None) -> _Stretch | None:

@@ -13,6 +13,7 @@ from prefect_ensemble.changes.refusals import SHARED_REMEDY, listing
 from prefect_ensemble.engine.audit import rounding
 from prefect_ensemble.engine.audit.replay import Replay, Replayer, as_far_as
 from prefect_ensemble.engine.audit.trace import Snapshots, Trace
+from prefect_ensemble.engine.simulation.kinds import kind_of
 from prefect_ensemble.model.failures import split_failure
 from prefect_ensemble.store.arrays import corner
 from prefect_ensemble.store.catalog import Catalog
@@ -112,8 +113,9 @@ class Examiner:
         allowed, array = 0.0, catalog.arrays[name]
         if array.dtype.kind in "fc":
             size = max(map(rounding.size_of, theirs.values()), default=0)
-            # Compiled code rounds otherwise, and does so in whatever precision the model holds.
-            states = found.states.values() if self.replayer.spec.compiled else ()
+            # Other code than a replay's rounds otherwise, in whatever precision the model holds.
+            kind = kind_of(self.replayer.spec.model)
+            states = found.states.values() if kind.runs is not kind.interprets else ()
             dtypes = {array.dtype, *(each.dtype for state in states for each in state.values())}
             allowed = max(self.tolerance, *map(rounding.tolerance_of, dtypes)) * size
         for at in sorted(theirs.keys() & ours.keys()):
