@@ -70,8 +70,7 @@ def continued(folder, name, capsys, caplog):
             np.testing.assert_equal(numbers_in(store), before)
         capsys.readouterr()
         found = simulate(study_of(folder, name, "then"), store)
-        # Set-up repeats the first three steps.
-        assert min(set(map(int, capsys.readouterr().out.split())) - {0, 1, 2}, default=None) == step
+        assert min(map(int, capsys.readouterr().out.split()), default=None) == step
         assert all(warning and warning in each for each in caplog.messages)
         assert main(["verify", str(store)]) == 0
         assert_as_the_release_continued(folder, name)

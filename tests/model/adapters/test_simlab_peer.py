@@ -47,7 +47,7 @@ def test_fastscape_killed_and_resumed(old_stores, tmp_path):
     assert killed.returncode == 9, killed.stderr
     resumed = run_in_peer("fastscape", "tests.model.adapters.run_fastscape", tmp_path)
     assert resumed.returncode == 0, resumed.stderr
-    assert resumed.stdout.startswith("0\n1\n2\n" + "6\n7\n8\n9\n0")  # the check, then the rest
+    assert resumed.stdout.startswith("6\n7\n8\n9\n0")
     outputs = ["topography__elevation", "drainage__area", "erosion__cumulative_height"]
     for name in ("basic.zarr", "sediment.zarr"):
         ours, theirs = open_results(tmp_path / name), open_results(old_stores / name)

@@ -121,7 +121,7 @@ def take_first_steps(
             for name, labels in indexes.items()
             if name in saved_dims and np.shape(simulation.reader(name)()) != labels.shape
         ]
-        draws = simulation.drawn_globally() is not None
+        draws = simulation.has_drawn_globally()
         sizes = [
             value.nbytes // count
             for process in simulation.processes

@@ -134,7 +134,7 @@ class PlainSimulation(Simulation):
 
     def save(self) -> bytes:
         generators: tuple[Any, ...] = (rng_state(self.ctx._rng),)
-        if drawn := self.drawn_globally():
+        if drawn := self._drawn_globally():
             generators += (drawn,)
         return pickling.dump(
             self.spec, self.processes, self.ctx, self._settings, generators, self.statistics
@@ -179,7 +179,7 @@ class PlainSimulation(Simulation):
 
     def import_generators(self, states: States) -> None:
         rng, *drawn = states.generators
-        if not drawn and self.drawn_globally():
+        if not drawn and self._drawn_globally():
             raise ValueError("it lacks the global random generator, which the model uses")
         if rng is not None:
             restore_rng(self.ctx.rng, rng)
@@ -200,8 +200,11 @@ class PlainSimulation(Simulation):
             if not (is_given or self.spec.has_hooks[position]):
                 setattr(process, attribute, own_copy(given))
 
-    def drawn_globally(self) -> global_generators.State | None:
-        """Give the states of those global generators that the member has drawn from."""
+    def has_drawn_globally(self) -> bool:
+        return self._seeded is not None and any(global_generators.drawn_since(self._seeded))
+
+    def _drawn_globally(self) -> global_generators.State | None:
+        """Give the states of the global generators that a checkpoint has to keep."""
         if self._seeded is None:
             return None
         of_numpy, of_random = global_generators.drawn_since(self._seeded)
