@@ -28,8 +28,10 @@ _WRITE_MODE = re.compile(r"[wax][bts]?\+?")
 _VARIABLE = re.compile(r"[A-Za-z_]\w*")
 _DATASETS = (".zarr", ".parquet")
 """Folders that are read as one file."""
-_COMPILED_FORMATS = (*_DATASETS, ".nc", ".nc4", ".h5", ".hdf5", ".hdf", ".grib", ".grib2", ".grb")
-_COMPILED_FORMATS += (".tif", ".tiff", ".shp", ".gpkg", ".fits")
+_COMPILED_FORMATS = (
+    *(*_DATASETS, ".nc", ".nc4", ".h5", ".hdf5", ".hdf", ".grib", ".grib2", ".grb"),
+    *(".tif", ".tiff", ".shp", ".gpkg", ".fits"),
+)
 """What C libraries read. A slighter hint is enough for these."""
 _SETTINGS = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".nml", ".txt", ".csv")
 _WORD = re.compile(r"[^\s'\",;=:\[\]{}]+")
@@ -174,6 +176,8 @@ def _template(node: ast.AST) -> str:
 def _writes(call: ast.Call) -> bool:
     name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
     modes = [*call.args[1:2], *(each.value for each in call.keywords if each.arg == "mode")]
+    if name == "open" and isinstance(call.func, ast.Attribute):
+        modes += call.args[:1]  # as in Path(name).open("a")
     is_writer = _WRITER.fullmatch(name) and not any(_inner_calls(call))
     return bool(is_writer or any(_WRITE_MODE.fullmatch(_template(each)) for each in modes))
 

@@ -91,7 +91,7 @@ class Interval:
 
     def middles(self, shares: Shares) -> Shares:
         """Find the middle of the shares that give the same whole number as each of these."""
-        return (self.at(shares, True) - self.low + 0.5) / (self.high + 1 - self.low)
+        return np.asarray((self.at(shares, True) - self.low + 0.5) / (self.high + 1 - self.low))
 
 
 @dataclass(frozen=True)
