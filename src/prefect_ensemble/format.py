@@ -43,7 +43,7 @@ _FIELDS = {
 }
 _ADDED = {
     "Catalog": "watched behaviour nonfinite versions recent_inputs rewinds converts_time "
-    "start_seconds draws_globally complete_lengths working_block rules generation "
+    "start_seconds draws_globally unreproduced complete_lengths working_block rules generation "
     "ends_unobserved",
     "Variable": "saved read_only",
     "ExternalProgram": "links prepare restart stepped",

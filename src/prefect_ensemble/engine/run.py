@@ -34,6 +34,7 @@ from prefect_ensemble.store.archive import archive_checkpoints
 from prefect_ensemble.store.catalog import ROOT, disown
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import Writer
+from prefect_ensemble.store.reader import read_member_progress
 from prefect_ensemble.store.shelf import StoreShelf
 from prefect_ensemble.store.status import NO_RESULT, PENDING, is_whole, make_failed, read_status
 from prefect_ensemble.store.volumes.access import withholding_secrets
@@ -98,6 +99,10 @@ class Run:
         self.to_run = self.backlog.total
         pending = (status == PENDING) & self.plan.selection
         self._setup, self._here, self._unaudited = setup, here, pending
+        self._reached = np.full(len(status), NO_RESULT)
+        """How far each member's results reached before, and so have been audited."""
+        if revision.before and self.to_run and not setup.is_confirmed:
+            self._reached = read_member_progress(self.place, self.catalog, status=status).last_step
         self._nonfinite = NonfiniteTally(revision, self.catalog, pending)
         for members, step in revision.rewinds:
             count, when = members.sum(), self.catalog.clock.describe(step)
@@ -193,10 +198,9 @@ class Run:
         self.catalog = record_replays(self.writer, self.catalog, began)
         if mismatch:
             error = AuditError(f"The results cannot be reproduced: {mismatch}")
-            # What a later stop has added to still holds as far as it was audited before.
-            was_sound = revision.outdated & ~revision.rewound()
-            reached = np.where(was_sound, self.former.clock.steps if self.former else 0, NO_RESULT)
-            make_failed(self.writer, self.catalog, new, f"AuditError: {error}", reached)
+            self.catalog = self.catalog.but(unreproduced=mismatch.member)
+            self.catalog.publish(self.writer)
+            make_failed(self.writer, self.catalog, new, f"AuditError: {error}", self._reached)
             raise error
         if self.study.replicates > 1 and are_alike(*arguments, new):
             logger.warning(

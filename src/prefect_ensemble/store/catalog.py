@@ -115,6 +115,8 @@ class Catalog(BaseModel, frozen=True):
     """Only in a store of the second release, until its next run."""
     recent_inputs: dict[int, str] = {}
     """For some of the last steps: a digest of all that varies in time, up to that step."""
+    unreproduced: int | None = None
+    """The member that an audit has refused, and that later ones therefore replay first."""
     rewinds: int = 0
     """How often members have gone back, which may give a final state other values."""
     versions: list[Version] = []

@@ -101,6 +101,8 @@ def test_a_member_that_is_too_long_is_replayed_only_as_far_as_the_time_allows(pr
     assert before < project.calls <= before + 51
 
 
+# Otherwise the measured cost would decide which members share an instance.
+TOGETHER = {"encoding": {"xyz": {"chunks": {"member": 2}}}}
 LORENZ = """
 import numpy as np
 from prefect_ensemble import Process, param, state
@@ -128,14 +130,16 @@ class Lorenz(Process):
 @pytest.mark.parametrize("outputs", [None, {"variables": ["wing", "xyz"], "at": "end"}])
 def test_chaos_that_grows_out_of_rounding_is_allowed_for(project, outputs):
     project.edit(lorenz_py=LORENZ)
-    study = Study(model="lorenz.py:Lorenz", clock={"stop": 5000, "step": 1}, outputs=outputs)
+    study = Study(
+        model="lorenz.py:Lorenz", clock={"stop": 5000, "step": 1}, outputs=outputs, **TOGETHER
+    )
     together, alone = (simulate(study.replace(sweep={"rho": rho})) for rho in ([27, 28], [28]))
     assert np.abs(together.xyz[1] - alone.xyz[0]).max() > 1
 
 
 def test_chaos_hides_no_real_difference(project):
     project.edit(lorenz_py=LORENZ)
-    keys = {"sweep": {"rho": [27, 28]}, "parameters": {"leak": 1e-4}}
+    keys = {"sweep": {"rho": [27, 28]}, "parameters": {"leak": 1e-4}, **TOGETHER}
     with pytest.raises(EnsembleError, match="companions"):
         simulate(Study(model="lorenz.py:Lorenz", clock={"stop": 5000, "step": 1}, **keys))
 
@@ -184,3 +188,39 @@ def test_check_fails_such_models(project, capfd, model, finding):
     project.edit(s_yaml="model: m.py:M\nclock: {stop: 6, step: 1}\nsweep: {r: [1, 2]}")
     assert main(["check", "s.yaml"]) == 1
     assert finding in capfd.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "helper", ["self.took = time.perf_counter()", "self.phase = (self.phase + 0.1) % 1"]
+)
+def test_a_timer_or_a_phase_does_not_pass_for_chaos(project, helper):
+    body = f"{VECTORIZED}\n    def after_step(self, ctx): {helper}"
+    project.write("1 / self.r.max()", top="import time", start="self.phase = 0.0", body=body)
+    assert "companions" in refused(project, stop=10, outputs={"variables": "x", "at": "end"})
+
+
+def test_a_member_that_its_companions_have_stopped_is_refused(project):
+    stop = "    def after_step(self, ctx): ctx.stop((self.x >= 4).any())"
+    project.write(body=f"{VECTORIZED}\n{stop}")
+    assert "stops at another time" in refused(project, r=[2, 1])
+
+
+def test_a_member_that_was_refused_is_replayed_however_many_join_it(project):
+    project.write("np.random.default_rng().random() if self.r == 7 else 1")
+    for rates in ([1, 7], range(1, 40)):
+        assert "(r=7.0)" in refused(project, r=rates)
+
+
+def test_a_stretch_is_not_refused_for_what_only_the_end_gives(project):
+    body = "    crop: float = state()\n    trail = state(dims='mark')\n"
+    body += "    def after_step(self, ctx):\n        self.trail = np.arange(ctx.step + 1.0)\n"
+    body += "        if ctx.step == 8 and Path('hold').exists(): raise KeyboardInterrupt\n"
+    body += "        if ctx.step == 9: self.crop = 1.0"
+    project.write(start="self.trail = np.zeros(1)", body=body)
+    keys = {"stop": 10, "checkpoint": {"every_steps": 2}, "watch": {"ignore": "hold"}}
+    keys["outputs"] = ["x", "trail", {"variables": "crop", "at": "end"}]
+    Path("hold").touch()
+    with pytest.raises(KeyboardInterrupt):
+        project.run(**keys)
+    Path("hold").unlink()
+    assert project.run(**keys) == [10, 20]

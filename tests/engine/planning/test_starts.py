@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from prefect_ensemble import EnsembleError, InputError, Study, simulate
+from prefect_ensemble import EnsembleError, InputError, Process, Study, simulate, state
 from prefect_ensemble.cli import main
 from tests.support import assert_same_members, write
 
@@ -96,3 +96,41 @@ def test_a_misspelt_result_costs_two_starts(tmp_path):
     with pytest.raises(EnsembleError, match=r"did not write output\.json"):
         simulate(program(tmp_path, result="output.json", members=300))
     assert starts(tmp_path) == 2
+
+
+class Extending(Process):
+    total: float = state()
+
+    def initialize(self, ctx):
+        self.total, self.past = 0.0, []
+
+    def step(self, ctx):
+        self.past.append(1.0)
+        self.total = sum(self.past)
+
+    def save_state(self):
+        return self.past
+
+    def load_state(self, saved):
+        self.past.extend(saved)
+
+
+class Unloadable(Process):
+    total: float = state()
+
+    def initialize(self, ctx):
+        self.total, self.solver = 0.0, Solver()
+
+    def step(self, ctx):
+        self.total += 1
+
+
+class Solver:
+    def __reduce__(self):
+        return int, ("no number",)
+
+
+@pytest.mark.parametrize("model", [Extending, Unloadable])
+def test_a_model_that_cannot_go_on_from_its_trial_starts_again(model):
+    study = Study(model=model, clock={"stop": 4, "step": 1}, watch=NEVER_REPLAYED, retries=0)
+    assert simulate(study).total.values.tolist() == [[0, 1, 2, 3, 4]]

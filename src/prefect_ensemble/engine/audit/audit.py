@@ -33,7 +33,7 @@ from prefect_ensemble.study.members import Members
 
 MOST_MEMBERS = 6
 # One member may take the whole allowance. Further ones get this share of the store's cost.
-_LEISURE_SHARE, _LEAST_LEISURE_SECONDS = 0.01, 0.05
+_LEISURE_SHARE, _LEAST_LEISURE_SECONDS = 0.01, 0.25
 _OTHER_CAUSES = (
     "Look for state that members share, state that a checkpoint lacks, or a setting that differs "
     "between processes or between runs, such as an environment variable."
@@ -45,6 +45,7 @@ class AuditError(EnsembleError):
 
 
 class Mismatch(NamedTuple):
+    member: int
     what: str
     """The member, the variable and the first label."""
     name: str
@@ -87,6 +88,8 @@ class Audit:
         if not seconds or (catalog.start_seconds or 0) > seconds:
             return None
         candidates = _spread(self.members, among & is_whole(status))
+        if (member := catalog.unreproduced) is not None and among[member] and candidates:
+            candidates = list(dict.fromkeys([member, *candidates]))
         # A run that was killed early has only members that are under way.
         candidates = candidates or np.flatnonzero(among)[:MOST_MEMBERS].tolist()
         no_verdict = (WorkerDiedError, TimeoutError, DamagedChunkError, UnsuitableModelError)
@@ -106,7 +109,7 @@ class Audit:
 
         def expected(number: int, trace: Trace) -> Trace:
             stretch = stretches[number]
-            is_stopped = bool(stretch.reach.status[0] == STOPPED)
+            is_stopped = bool(stretch.reach.status[0] == STOPPED and stretch.reach.has_end[0])
             # One that has read the whole clock may have read another than a replay does.
             is_of_its_clock = self.spec.clock.steps == self.catalog.clock.steps
             if trace.reads_clock and not (is_of_its_clock and stretch.reach.has_end[0]):
@@ -221,7 +224,7 @@ class Audit:
     def _mismatch(self, member: int, finding: Finding) -> Mismatch:
         who, difference = f"member {member} ({self.members.describe(member)})", finding.difference
         cause = finding.cause or f"{kind_of(self.spec.model).likely_cause} {_OTHER_CAUSES}".strip()
-        return Mismatch(f"run again, {who} {difference.what}", difference.name, cause)
+        return Mismatch(member, f"run again, {who} {difference.what}", difference.name, cause)
 
 
 def _is_blank(values: NDArray[Any]) -> bool:

@@ -78,6 +78,8 @@ class Examiner:
             elif not second.error and (difference := self.difference(first, second)):
                 cause = self._why_unsteady(again, number, first)
                 return Finding(number, self.difference(wanted[number], first) or difference, cause)
+            else:
+                traces[number] = rounding.without_unsteady(first, second)
         nudged = self.replayer([replace(each, is_nudged=True) for each in again[: len(traces)]])
         for number, three in enumerate(zip(wanted, traces, nudged, strict=True)):
             if difference := self.difference(*three):
@@ -99,7 +101,8 @@ class Examiner:
             if not self.is_exempt(name)
         ]
         earlier, later = sorted((expected, found), key=lambda each: (each.step, -each.is_stopped))
-        if earlier.is_stopped and earlier.step < later.step:
+        goes_on = expected.is_stopped and not found.is_stopped and found.step == expected.step
+        if goes_on or (earlier.is_stopped and earlier.step < later.step):
             what = (
                 f"stops at another time, as one run ends at {catalog.clock.describe(earlier.step)}"
             )
@@ -126,7 +129,9 @@ class Examiner:
                 continue
             if at in nudged:
                 allowed = max(allowed, rounding.MARGIN * rounding.distance(ours[at], nudged[at]))
-            if rounding.distance(theirs[at], _padded(ours[at], theirs[at], array.fill)) > allowed:
+            # A store makes room for an output that has grown only when its member ends.
+            own = ours[at] if expected.is_closed else ours[at][(*corner(theirs[at].shape), ...)]
+            if rounding.distance(theirs[at], _padded(own, theirs[at], array.fill)) > allowed:
                 when = f" at {catalog.clock.describe(step)}" * bool(catalog.clock.steps)
                 return Difference(step, name, f"has other values of '{name}'{when}")
         return None

@@ -146,7 +146,7 @@ def _trace(spec: SimulationSpec, catalog: Catalog, replay: Replay, deadline: flo
         if replay.saves:
             trace.saved = Saved(tuple(rows), run.step, run.save(), closed=False)
         elif run.has_reached(replay.until):
-            recorder.close()
+            recorder.close() if run.has_reached(spec.clock.steps) else recorder.take_due(None)
             trace.is_closed = True
         trace.reads_clock = run.ctx._reads_clock
     return trace

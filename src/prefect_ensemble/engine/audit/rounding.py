@@ -5,6 +5,7 @@ where it is far larger than what the nudge causes, and only until the nudged sta
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -58,18 +59,44 @@ def sample_state(simulation: Simulation) -> dict[str, NDArray[Any]]:
 
 def horizon(plain: Trace, nudged: Trace) -> float:
     """Give the last step at which the nudged state was known to be close, or infinity."""
+    steps = sorted(plain.states)
     sizes: dict[str, float] = {}
     for state in plain.states.values():
         sizes |= {name: max(sizes.get(name, 0), size_of(each)) for name, each in state.items()}
     # A residual, such as the error of a balance, is nothing but rounding.
-    least, before = _RESIDUAL * max(sizes.values(), default=0), -1
-    for step, state in sorted(plain.states.items()):
+    least = _RESIDUAL * max(sizes.values(), default=0)
+
+    def diverged(step: int) -> set[str]:
         others = nudged.states.get(step, {})
-        for name in (name for name in state if sizes[name] > least):
-            if name not in others or distance(state[name], others[name]) > _DIVERGED * sizes[name]:
-                return before
-        before = step
-    return math.inf
+        return {
+            name
+            for name, values in plain.states[step].items()
+            if sizes[name] > least
+            and (name not in others or distance(values, others[name]) > _DIVERGED * sizes[name])
+        }
+
+    found = [diverged(step) for step in steps]
+    for at, names in enumerate(found):
+        before = steps[at - 1] if at else -1
+        # A number that wraps around is far off for a moment, whereas chaos lasts.
+        if names & found[at + 1] if at + 1 < len(found) else names and steps[at] != before + 1:
+            return before
+    return -1 if found and found[0] and len(found) == 1 else math.inf
+
+
+def without_unsteady(first: Trace, second: Trace) -> Trace:
+    """Leave out the attributes that differ between two plain replays, as a timer does."""
+    unsteady = {
+        name
+        for step, state in first.states.items()
+        for name, values in state.items()
+        if name in second.states.get(step, ()) and distance(values, second.states[step][name])
+    }
+    states = {
+        step: {name: values for name, values in state.items() if name not in unsteady}
+        for step, state in first.states.items()
+    }
+    return replace(first, states=states)
 
 
 def size_of(values: NDArray[Any]) -> float:

@@ -230,6 +230,9 @@ def _can_keep(experiment: Experiment, spec: SimulationSpec) -> bool:
     adapter = experiment.loaded.adapter
     steps_alone = spec.checkpointable and not kind_of(spec.model).runs.has_member_axis
     steps_alone &= not (spec.snapshot_within_step or experiment.study.assimilate)
+    # Its state may name what the trial has released, or need a new instance each time it is loaded.
+    has_own_ways = spec.model._overrides("save_state", "load_state", "finalize")
+    steps_alone &= _is_program(experiment) or not has_own_ways
     return bool(adapter and adapter.runs_once) or steps_alone
 
 

@@ -27,12 +27,18 @@ class Stepper:
         self._plan, self._heartbeat, self._spec = shared.plan, shared.heartbeat, cohort.spec
         self._first, self._steps = commits.members.start, cohort.spec.clock.steps
         self._recorder = new_recorder(cohort, shared.plan.catalog, commits.buffers)
-        self._in_lockstep = in_lockstep
+        self._in_lockstep, self._head_starts = in_lockstep, set(shared.plan.head_starts)
         self.salvaged: dict[int, int] = {}
         """For each member that has failed alone, the step that its snapshots reach."""
 
     def attempt(self, instance: Instance, leg: Leg) -> Failure | None:
         """Take an instance through a leg. After an error it is back at its saved state."""
+        is_from_trial = instance.saved is None and instance.members[0] in self._head_starts
+        failure = self._attempt(instance, leg)
+        # A state that came from the trial's process may be to blame, so that costs no retry.
+        return self._attempt(instance, leg) if failure and is_from_trial else failure
+
+    def _attempt(self, instance: Instance, leg: Leg) -> Failure | None:
         members, saved = instance.members, instance.saved
         start = leg.start if self._in_lockstep or not saved else saved.step
         self._heartbeat.begin(members[0], members[-1], start)
@@ -127,7 +133,8 @@ class Stepper:
     def _begin(self, instance: Instance, simulation: Simulation) -> None:
         """Begin, and take up whatever set-up's trial of this member has computed."""
         members, head_start = instance.members, None
-        if members[0] in self._plan.head_starts:
+        if members[0] in self._head_starts:
+            self._head_starts.remove(members[0])
             head_start = HeadStart.fetch(self._shared.batch.writer, members[0])
         if head_start and head_start.results:
             simulation.ctx._results = pickle.loads(head_start.results)

@@ -157,15 +157,21 @@ class Recorder:
     def flush(self) -> None:
         self._flush(self.running, at_end=False)
 
-    def take_last(self, chosen: Mask) -> None:
-        """The snapshots that are due where the chosen members end, and their end-only outputs."""
+    def take_due(self, chosen: Mask) -> None:
+        """Take the snapshots that are due where the chosen members are."""
         for channel, steps in self._channels:
             if channel.snapshot < len(steps) and steps[channel.snapshot] == self._simulation.step:
                 if self._spec.vectorized:
                     channel.write(chosen)
                 else:
                     channel.take()
-        self._flush(chosen, at_end=True)
+        self._flush(chosen, at_end=False)
+
+    def take_last(self, chosen: Mask) -> None:
+        """Take the snapshots that are due where the chosen members end, and their end outputs."""
+        self.take_due(chosen)
+        if self._statistics:
+            self._flush(chosen, at_end=True)
         for caster in self._ends:
             value = self._simulation.reader(caster.name)()
             # Even without a value: a shorter clock may have left one here.
