@@ -130,7 +130,9 @@ class Examiner:
             if at in nudged:
                 allowed = max(allowed, rounding.MARGIN * rounding.distance(ours[at], nudged[at]))
             # A store makes room for an output that has grown only when its member ends.
-            own = ours[at] if expected.is_closed else ours[at][(*corner(theirs[at].shape), ...)]
+            own = np.asarray(
+                ours[at][() if expected.is_closed else corner(theirs[at].shape)], ours[at].dtype
+            )
             if rounding.distance(theirs[at], _padded(own, theirs[at], array.fill)) > allowed:
                 when = f" at {catalog.clock.describe(step)}" * bool(catalog.clock.steps)
                 return Difference(step, name, f"has other values of '{name}'{when}")
