@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from prefect_ensemble.changes.trial import Observed
-from prefect_ensemble.engine.planning.attempts import Attempt, AttemptInChild, Outcome
+from prefect_ensemble.engine.planning.attempts import STEPS, Attempt, AttemptInChild, Outcome
 from prefect_ensemble.engine.planning.first_steps import FirstSteps
 from prefect_ensemble.engine.running.block import RETRY_PAUSES
 from prefect_ensemble.engine.running.head_start import HeadStart
@@ -169,6 +169,8 @@ class Trials:
             return Attempt(
                 spec,
                 members.take([member]),
+                # A program does not warm up, and a kill before its store exists loses the trial.
+                steps=1 if _is_program(experiment) else STEPS,
                 total=total,
                 site=self._site(experiment, spec, member),
                 keeps_from=keeps_from if can_keep else None,

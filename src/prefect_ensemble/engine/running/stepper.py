@@ -35,8 +35,10 @@ class Stepper:
         """Take an instance through a leg. After an error it is back at its saved state."""
         is_from_trial = instance.saved is None and instance.members[0] in self._head_starts
         failure = self._attempt(instance, leg)
-        # A state that came from the trial's process may be to blame, so that costs no retry.
-        return self._attempt(instance, leg) if failure and is_from_trial else failure
+        # Objects that came from the trial's process may be to blame, so that costs no retry.
+        if failure and is_from_trial and instance.saved is None and not self._spec.has_folders:
+            return self._attempt(instance, leg)
+        return failure
 
     def _attempt(self, instance: Instance, leg: Leg) -> Failure | None:
         members, saved = instance.members, instance.saved
@@ -144,6 +146,9 @@ class Stepper:
             for saved in head_start.states:
                 self._recorder.skip_step(saved._replace(members=members), self._first)
             self._shared.unsaved_steps += simulation.step
+            every = self._plan.checkpoint.every_steps
+            if every and every <= simulation.step < self._steps:
+                self.attend(instance, is_due=True)
 
     def _step(self, instance: Instance, simulation: Simulation, leg: Leg) -> None:
         """Step as far as nothing needs attention."""
