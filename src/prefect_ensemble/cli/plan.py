@@ -11,6 +11,7 @@ from rich import filesize
 
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import add_json, add_study, read_study
+from prefect_ensemble.engine.planning.comparison import check_store
 from prefect_ensemble.engine.planning.decision import decide
 from prefect_ensemble.engine.planning.destination import place_of
 from prefect_ensemble.engine.planning.inherited_members import (
@@ -55,8 +56,9 @@ def execute(arguments: argparse.Namespace) -> int:
         searches = _searches(study, arguments.overwrite)
         study = _with_ranged_values(study, searches)
         try:
+            setup = Setup(study, nowhere, overwrite=arguments.overwrite)
+            check_store(setup, wait=True)
             with terminal.progress_bar("Trying the model"):
-                setup = Setup(study, nowhere, overwrite=arguments.overwrite)
                 revision = decide(setup)
         except TooCostlyError as error:
             _print_outline(study, searches, error, results, as_json=arguments.json)
