@@ -47,7 +47,7 @@ class Proposals:
         logs = -power * np.log1p(cdist(self.drawn[some], centres, "sqeuclidean") / widths)
         logs += math.lgamma(power) - math.lgamma(self.degrees / 2)
         logs -= size / 2 * np.log(np.pi * widths)
-        families = np.unique(np.c_[centres, widths], axis=0, return_inverse=True)[1]
+        families = np.unique(np.c_[centres, widths], axis=0, return_inverse=True)[1].ravel()
         own = (softmax(logs, axis=1) * (families[:, None] == families)).sum(axis=1)
         return self.log_targets[some] - logsumexp(logs, axis=1) + math.log(len(centres)), own
 

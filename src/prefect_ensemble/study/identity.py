@@ -33,7 +33,7 @@ def first_of_each(keys: Keys) -> NDArray[np.intp] | None:
 
 def earlier_copies(keys: Keys) -> NDArray[np.intp]:
     """How often each key has come before."""
-    groups = np.unique(keys, axis=1, return_inverse=True)[1]
+    groups = np.unique(keys, axis=1, return_inverse=True)[1].ravel()  # NumPy 2.0 gives it two axes
     order, counts = np.argsort(groups, kind="stable"), np.empty(len(groups), np.intp)
     counts[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
     return counts
