@@ -156,8 +156,9 @@ def test_a_corrected_input_goes_back_to_a_kept_state(continued):
     np.testing.assert_allclose(found.level, exact(found) + shower)
 
 
-@pytest.mark.parametrize(("name", "step"), [slow("opened", 6), ("opened_killed", 3)])
+@pytest.mark.parametrize(("name", "step"), [slow("opened", 6), ("opened_killed", 0)])
 def test_opened_files_are_still_watched(folder, name, continued, step):
+    """The kill came between two members, so the second has no checkpoint."""
     for file in (folder / "bonus.txt", folder / "listed.txt"):
         text = file.read_text()
         file.write_text("7")

@@ -44,6 +44,7 @@ class Mentions:
         self.variables: set[str] = set()
         self._uses_home = False
         self._texts, self._patterns, self._outputs = set[str](), set[str](), set[str]()
+        self._output_parts = set[str]()  # without a suffix, so each may name a folder of inputs too
         for function in reach.own_functions:
             if tree := syntax_of(function.__code__, id(function.__code__)):
                 self._scan(tree, has_run=False)
@@ -68,6 +69,7 @@ class Mentions:
         homes = [*homes, str(Path.home())] if self._uses_home else homes
         folders = _folders(homes, by_start)
         named = {"": {path for each in folders for path in _joined(each, by_start)}}
+        named[""] = {path for path in named[""] if Path(path).name not in self._output_parts}
         # As in (folder / "rain").with_suffix(".nc").
         for suffix in texts.intersection(_COMPILED_FORMATS):
             found = (
@@ -96,7 +98,8 @@ class Mentions:
                 case ast.Attribute(_, "home") | ast.Call(_, [ast.Constant("~")]):
                     self._uses_home = True
                 case ast.Call() if _writes(node):
-                    self._outputs.update(filter(_SUFFIX.search, map(_template, ast.walk(node))))
+                    for text in map(_template, ast.walk(node)):
+                        (self._outputs if _SUFFIX.search(text) else self._output_parts).add(text)
                 case ast.Call(ast.Name("open"), [path, *_]):
                     visible.add(_template(path))
             if "\0" in (template := _template(node)) and template not in visible:

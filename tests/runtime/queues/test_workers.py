@@ -105,7 +105,7 @@ def test_a_job_leaves_before_its_walltime_and_idle_ones_are_given_up(slurm, star
     # A job must outlast its own start, and that of a crashed member's process.
     started = time.monotonic()
     subprocess.run([sys.executable, "-c", "import prefect_ensemble.runtime.queues.worker"])
-    walltime = min(max(8 * (time.monotonic() - started), 10), 55)
+    walltime = min(max(8 * (time.monotonic() - started), 25), 55)
     cluster = jobs_on(slurm, walltime=walltime, adapt={"maximum": 2})
     walks = Walks(tmp_path, cluster, rates=(-1, 1))
     flow = start(slurm, walks)

@@ -51,11 +51,19 @@ async def work(options: argparse.Namespace) -> None:
     pool.shut_down()
     if worker.status == Status.running:
         worker.status = Status.paused
-    # A task is forgotten once the flow has its result. One that came too late will never start.
-    while len(worker.state.tasks) > len(worker.state.ready) and worker.status == Status.paused:
+    while _owes_a_result(worker) and worker.status == Status.paused:
         await asyncio.sleep(0.1)
     # Closing would wait for threads, and the children end with this process.
     os._exit(0)
+
+
+def _owes_a_result(worker: Worker) -> bool:
+    """A task is forgotten once the flow has its result.
+
+    One that came too late will never start, so what it depends on would be kept for ever.
+    """
+    state = worker.state
+    return any(task not in state.ready and not task.dependents for task in state.tasks.values())
 
 
 def main() -> None:
