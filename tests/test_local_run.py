@@ -40,12 +40,14 @@ class Sleeper(Process):
         time.sleep(self.seconds)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", [None, "s.zarr"])
 def test_workers_do_not_change_the_numbers(tmp_path, store):
     study = walk(drift=range(10), replicates=2)
     assert_same_members(simulate(study, store and tmp_path / store, workers=2), simulate(study))
 
 
+@pytest.mark.slow
 def test_one_worker_is_this_process_unless_a_timeout_needs_another():
     assert simulate(Study(model=Sleeper)).process.item() == os.getpid()
     study = Study(model=Sleeper, sweep={"seconds": [0, 600]}, timeout=0.2, retries=0)
@@ -102,6 +104,7 @@ class Interrupted(Walk):
         time.sleep(0.05 * calls["armed"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interrupts", [1, 2])
 def test_the_first_interrupt_takes_a_checkpoint_and_the_second_does_not_wait(tmp_path, interrupts):
     study = walk(200, drift=[0], model=Interrupted)
@@ -184,6 +187,7 @@ simulate(study.replace(sweep={"h": [1]}))
 """
 
 
+@pytest.mark.slow
 def test_a_notebook_gets_a_bar_no_chatter_and_a_short_refusal():
     messages = []
     with run_kernel() as kernel:  # on loopback

@@ -80,6 +80,7 @@ def test_a_missing_extra_names_its_packages():
         import_extra("not_installed", "parquet", "Writing Parquet")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -148,6 +149,7 @@ CHECKED = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "code", "message"),
     [

@@ -131,6 +131,7 @@ def test_a_crash_at_any_operation_is_finished_by_a_rerun(growth, lose):
         assert not (faults.by_block or faults.in_labels), operation
 
 
+@pytest.mark.slow
 def test_a_crash_repeats_at_most_one_checkpoint_interval():
     study = walk(20, [0, 1], outputs="position", checkpoint={"every_steps": 4})
     counted = dying(in_memory())

@@ -97,6 +97,7 @@ def test_a_fault_in_the_first_steps_stops_the_run_before_it_begins(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("vectorized", [False, True])
 def test_a_later_fault_in_every_member_stops_the_run_early(vectorized):
     place, study = in_memory(), failing(lambda k, step: step == 6, 1000, vectorized, retries=0)
@@ -106,6 +107,7 @@ def test_a_later_fault_in_every_member_stops_the_run_early(vectorized):
     assert run(study, place).failed == 1000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [0, 6])
 def test_a_bad_region_at_the_start_of_the_sweep_does_not_stop_the_rest(step):
     study = failing(lambda k, now: k < 700 and now == step, 1000, retries=0)

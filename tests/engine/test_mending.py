@@ -83,6 +83,7 @@ def test_after_an_accepted_change_a_failed_member_starts_again(tmp_path):
     np.testing.assert_array_equal(results(place).x, np.outer([1, 2], range(7)))
 
 
+@pytest.mark.slow
 def test_a_redo_that_is_killed_anywhere_is_finished_by_the_same_command(tmp_path):
     start = in_memory()
     assert run(faulty_model(tmp_path, "1e999", False), start).nonfinite == 1

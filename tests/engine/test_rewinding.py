@@ -81,6 +81,7 @@ def test_any_other_change_is_refused_and_nothing_is_touched(before, after, messa
     assert place.volume.contents == stored
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [Bucket, Buckets, Forgetful])
 def test_nightly_advances_with_corrections_equal_one_run(model):
     dice, place, corrections, days = np.random.default_rng(1), in_memory(), {}, 2

@@ -40,6 +40,7 @@ def test_the_boarding_school_example_agrees_with_scipy(tmp_path, prefect_api):
     assert (beta[ours], gamma[ours]) == pytest.approx((1.6692, 0.44345), abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "batch_size"), [(1, None), (2, None), (2, 5)])
 def test_workers_and_batches_do_not_change_the_numbers(tmp_path, prefect_api, workers, batch_size):
     study = walk(drift=range(10), replicates=2, store=tmp_path / "s.zarr")

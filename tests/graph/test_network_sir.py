@@ -66,6 +66,7 @@ def test_infection_follows_the_direction_of_edges():
     assert results.infected[0].values.tolist() == [1] * 9 + [0]
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("redis")
 def test_the_example_is_the_same_bit_for_bit_in_redis(redis_cluster, name):
     url = redis_cluster[0].url

@@ -39,6 +39,7 @@ def assert_agrees(graph, peer):
         assert len(np.unique(lists.edge_ids)) == graph.num_edges
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("redis")
 @pytest.mark.parametrize("stored", ["embedded", "redis"], indirect=True)
 @settings(max_examples=15)
@@ -54,6 +55,7 @@ def test_graphs_with_loops_repeats_and_lone_nodes(stored, small_blocks, write, k
     assert_agrees(graph, peer)
 
 
+@pytest.mark.slow
 def test_a_graph_with_hubs(stored):
     peer = nx.scale_free_graph(2000, seed=1)
     assert_agrees(stored(peer), peer)

@@ -126,6 +126,7 @@ def test_a_full_server_is_not_retried(tmp_path, retries):
     assert not retries()
 
 
+@pytest.mark.slow
 def test_passwords_work_and_are_never_shown(tmp_path, retries):
     with Server(tmp_path, "--requirepass", PASSWORD, password=PASSWORD) as server:
         url = server.url.replace("//", f"//:{PASSWORD}@")

@@ -41,6 +41,7 @@ def in_new_process(graph, expression):
     return done.stdout.decode().strip()
 
 
+@pytest.mark.slow
 def test_a_small_handle_reopens_its_own_version_in_another_process(place):
     where, named = place
     first = load_graph(nx.path_graph(5000), where, **named)
@@ -65,6 +66,7 @@ def test_dropping(place):
         open_graph(where, **named)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_load_killed_at_any_stage_leaves_the_old_version(place, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))

@@ -112,6 +112,7 @@ def test_a_store_that_was_taken_beyond_the_studys_stop_is_passed_over(file):
     assert masses(file, "decay-2.zarr").shape == (2, 5)
 
 
+@pytest.mark.slow
 def test_any_other_change_has_a_store_of_its_own_which_the_same_values_find_again(file):
     changes = [
         {},

@@ -81,6 +81,7 @@ def test_a_cut_is_told_and_keeps_the_last_time_and_the_best_members(artifact, mo
         assert cut in text
 
 
+@pytest.mark.slow
 def test_a_forecast_reports_the_estimates_that_its_members_run_with(tmp_path):
     filtered = simulate(tank(3), tmp_path / "tank.zarr")
     clock = {"start": 3, "stop": 5, "step": 1}

@@ -8,6 +8,7 @@ from prefect_ensemble.methods.emulator import emulator
 from tests.methods.problems import BoardingSchool, Gaussian, fitted
 
 
+@pytest.mark.slow
 def test_a_posterior_with_a_closed_form():
     fit = Gaussian(ndtri, np.array([1.0, -0.5]), 0.1)
     rounds, report = fitted(emulator, fit, dimensions=2, size=100, budget=1000)

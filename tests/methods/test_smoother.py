@@ -27,6 +27,7 @@ def quality(field, known, seed):
     return error_and_spread(field.fields(rounds[-1].points), *known)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("problems", [line_problems, square_problems])
 def test_a_field_that_is_seen_directly_has_the_closed_form(problems):
     field = problems()[0]
@@ -54,6 +55,7 @@ def test_single_parameters_have_the_closed_form():
     assert len(rounds) < 10
 
 
+@pytest.mark.slow
 def test_a_single_parameter_is_found_beside_a_field():
     field = line_problems()[0]
 
@@ -67,6 +69,7 @@ def test_a_single_parameter_is_found_beside_a_field():
     assert found.std() == pytest.approx(0.2 / 1.04**0.5, rel=0.3)
 
 
+@pytest.mark.slow
 def test_a_steep_model_is_fitted_though_members_fail_and_blow_up():
     def growth(points):
         size, rate = ndtri(points).T[..., None]
@@ -86,6 +89,7 @@ def test_no_member_breaks_a_constraint():
     assert all((each.points[:, 0] < each.points[:, 1]).all() for each in rounds)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("observed", "warning"),
     [(np.sin(9 * TIMES), "The fit is poor"), (np.full(20, 7.0), "collapsed against the very edge")],

@@ -26,6 +26,7 @@ def in_fifths(points):
     return (np.floor(5 * points) + 0.5) / 5
 
 
+@pytest.mark.slow
 def test_the_residuals_lead_to_the_least_squares():
     def decay(points):
         return 5 * points[:, [0]] * np.exp(-3 * points[:, [1]] * TIMES) + points[:, [2]]

@@ -24,6 +24,7 @@ def scratch(tmp_path, monkeypatch):
     return folder
 
 
+@pytest.mark.slow
 def test_a_killed_simulation_leaves_nothing_in_a_long_temporary_folder(project, scratch):
     study = project("simulate")
     (study.folder / "slowly").touch()

@@ -135,6 +135,7 @@ def test_a_worker_that_lacks_the_store_or_has_an_old_copy_is_not_asked_to_score(
     assert examine(question) == [f"it cannot see the store at {store}"]
 
 
+@pytest.mark.slow
 def test_unfit_workers_that_follow_a_fit_one_are_replaced_but_not_for_ever(shared, tmp_path):
     class Jobs:
         """As a queue's pool does, keep one worker that is of use."""
@@ -205,6 +206,7 @@ def test_a_scheduler_out_of_reach(section, message):
         runner.connect(spec)
 
 
+@pytest.mark.slow
 def test_a_wrong_address_costs_no_results_and_a_finished_study_needs_none(prefect_api, tmp_path):
     store, cluster = tmp_path / "s.zarr", {"address": f"tcp://127.0.0.1:{free_port()}"}
     study = Study(model="sir", clock={"stop": 2, "step": 1}, store=store, cluster=cluster)

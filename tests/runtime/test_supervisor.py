@@ -39,6 +39,7 @@ def executor(request, connection):
         yield made
 
 
+@pytest.mark.slow
 def test_every_executor_gives_the_same_numbers_and_stages(executor, tmp_path):
     study, heard = walk(model=Brittle, drift=range(6), batch_size=2, retries=0), []
     names, failures = [], {}

@@ -77,6 +77,7 @@ def test_whichever_chunk_is_lost_no_wrong_number_is_read_and_a_run_mends_it(fini
         assert results(place).equals(expected), key
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["size/c/2/0", "ages_animal_length/c/2/0"])
 def test_lazy_reading_in_another_process_and_an_export_raise(tmp_path, key, monkeypatch, caplog):
     store = tmp_path / "s.zarr"

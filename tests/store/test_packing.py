@@ -39,6 +39,7 @@ def assert_filled(place, count, stop):
     np.testing.assert_array_equal(results(place).level, expected)
 
 
+@pytest.mark.slow
 def test_plan_counts_the_files_and_a_finished_store_has_fewer_than_members(tmp_path, capfd):
     text = "{model: sir, clock: {stop: 2, step: 1}, replicates: 80, batch_size: 1, store: out/s}"
     file = write(tmp_path, s_yaml=text)

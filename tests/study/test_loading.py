@@ -125,6 +125,7 @@ SCRIPT = """
 """
 
 
+@pytest.mark.slow
 def test_in_a_script_only_what_the_model_uses_counts(tmp_path):
     def run_script(*edit):
         write(tmp_path, script_py=textwrap.dedent(SCRIPT).replace(*edit))

@@ -13,6 +13,7 @@ def shown(depth="auto", other=None, rate: float = 1.0):
 MODEL = FunctionModel(shown, outputs=["seen"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("values", [["auto", 2, 0.5], [None, 2], ["2", 2, "null", None], [True, 1]])
 def test_a_sweep_of_several_kinds(tmp_path, values):
     study = Study(model=MODEL, sweep={"depth": values})

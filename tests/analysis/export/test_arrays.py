@@ -45,6 +45,7 @@ def assert_same(found, expected):
     xr.testing.assert_equal(plain(found), plain(expected))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine, format", NETCDF)
 def test_netcdf_round_trip(stores, executor, tmp_path, engine, format):
     import netCDF4
@@ -68,6 +69,7 @@ def test_netcdf_round_trip(stores, executor, tmp_path, engine, format):
     assert list(tmp_path.iterdir()) == [out]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("consolidated", [True, False])
 @pytest.mark.parametrize("version", [2, 3])
 def test_zarr_round_trip_with_other_chunks(stores, executor, tmp_path, version, consolidated):
@@ -84,6 +86,7 @@ def test_zarr_round_trip_with_other_chunks(stores, executor, tmp_path, version, 
             xr.open_zarr(out, zarr_format=version, consolidated=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine, format", EACH_WRITER)
 def test_failed_and_stopped_members_leave_gaps(stores, executor, tmp_path, engine, format):
     found = read(

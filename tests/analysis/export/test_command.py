@@ -72,11 +72,13 @@ def test_the_task_gets_workers_from_a_cluster_that_adapts(stores, tmp_path, pref
     np.testing.assert_array_equal(xr.load_dataset(exporting())["count"], [range(5)] * 5)
 
 
+@pytest.mark.slow
 def test_the_task_refuses_as_the_command_does(stores, tmp_path, prefect_api):
     with pytest.raises(InputError, match="Did you mean 'mass'"):
         export_results(stores["whole"], tmp_path / "out.nc", variables=["mas"])
 
 
+@pytest.mark.slow
 def test_the_command_on_a_running_scheduler(stores, client, tmp_path, capsys):
     out = tmp_path / "out.nc"
     words = [stores["gaps"], out, "--address", client.scheduler.address, "--json"]

@@ -25,6 +25,7 @@ from tests.support import run, walk
 pytestmark = pytest.mark.xdist_group("export")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["nc", "zarr", "csv", "parquet"])
 def test_a_failed_export_leaves_the_old_file(stores, executor, tmp_path, ending):
     store, folder = shutil.copytree(stores["whole"], tmp_path / "store"), tmp_path / "exports"
@@ -75,6 +76,7 @@ def test_a_worker_that_cannot_see_the_store(stores, executor, tmp_path):
         export.write(executor)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", ["out.csv", "out.nc", "out.nc --engine scipy"])
 def test_no_room_for_the_file(stores, tmp_path, options):
     resource = pytest.importorskip("resource")

@@ -25,6 +25,7 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["whole", "gaps"])
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
 def test_round_trip(stores, executor, tmp_path, store, ending):

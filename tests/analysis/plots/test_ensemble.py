@@ -187,6 +187,7 @@ def test_each_scenario_has_its_own_curve_and_map(tmp_path):
     assert figure.get_suptitle() == "Members with slope = 1 or 3"
 
 
+@pytest.mark.slow
 def test_the_command_draws_every_kind_of_output(shapes, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main(["plot", shapes.location]) == 0

@@ -37,6 +37,7 @@ STUDIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("study", "x", "observed", "second"), STUDIES.values(), ids=list(STUDIES))
 def test_what_is_drawn_and_that_it_is_drawn_once(tmp_path, study, x, observed, second):
     simulate(study, tmp_path / "s.zarr")

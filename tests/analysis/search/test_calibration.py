@@ -28,6 +28,7 @@ def search(folder, *sets, sweep=None, parameters=None, **keys):
     )
 
 
+@pytest.mark.slow
 def test_the_boarding_school(tmp_path):
     study = Study.from_file(SCHOOL, ["clock.step=0.1"])
     study = study.replace(store=tmp_path / "flu.zarr")
@@ -65,6 +66,7 @@ def test_the_result_tells_the_best_members_score_on_a_set_that_was_held_back(tmp
     assert text.endswith(f"Member {result.member} on later__height: mae {miss:.5g}")
 
 
+@pytest.mark.slow
 def test_an_interrupted_search_gives_the_same_answer_and_repeats_nothing(tmp_path):
     class DiesAfterThreeRounds(AnalysisRunner):
         def run(self, setup, **options):
@@ -102,6 +104,7 @@ def test_a_store_in_use_is_refused_at_the_start_and_waited_for_after_that(tmp_pa
         Calibrator(search(tmp_path))
 
 
+@pytest.mark.slow
 def test_other_observations_or_another_model_are_never_answered_from_the_past(tmp_path):
     assert calibrated(search(tmp_path)).parameters["slope"] == pytest.approx(2, abs=0.2)
     steeper = gauge([0, 4, 8, 12, 16], metrics="nse")
@@ -148,6 +151,7 @@ def test_refusals_write_nothing(tmp_path, keys, message):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_longer_clock_judges_every_round_on_all_the_observations(tmp_path):
     study = search(tmp_path, gauge([0, 2, 4, 6, 8, 10.001]))
     calibrated(study)
@@ -156,6 +160,7 @@ def test_a_longer_clock_judges_every_round_on_all_the_observations(tmp_path):
     assert result.score == pytest.approx(np.sqrt(np.mean(errors**2)))
 
 
+@pytest.mark.slow
 def test_a_revised_input_is_not_passed_over(tmp_path):
     def fitted(last_slope):
         slopes = series([2, 2, 2, last_slope])

@@ -151,6 +151,7 @@ class Field(Process):
         self.head = self.gain * self.depth
 
 
+@pytest.mark.slow
 def test_a_field_is_estimated_and_its_members_run_again_with_other_settings(tmp_path):
     well = xr.DataArray([2.0], {"x": [0]}, name="head")
     prior = {"depth": {"normal": [0, 1], "correlation": {"x": 4}}}

@@ -48,6 +48,7 @@ def test_the_posterior_and_its_paths_are_the_exact_ones(tmp_path):
     assert sampled(walk(tmp_path, members=300)).computed == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "message"),
     [

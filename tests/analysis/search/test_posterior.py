@@ -58,6 +58,7 @@ def assert_is_the_schools(parameters, runs):
     assert runs <= 30_000
 
 
+@pytest.mark.slow
 def test_a_linear_gaussian_case_matches_its_closed_form(tmp_path):
     ranges = {"level": {"normal": [0, 2]}, "slope": {"normal": [1, 1]}}
     heights = xr.Dataset({"height": ("time", HEIGHTS), "sd": ("time", sd := [0.5, 1, 0.5, 2, 1])})
@@ -93,6 +94,7 @@ def test_two_peaks_get_their_shares():
     assert sampler.evidence().log == pytest.approx(0, abs=0.15)
 
 
+@pytest.mark.slow
 def test_the_manuals_example_is_the_boarding_schools_posterior(tmp_path):
     shutil.copy(SCHOOL.with_name("observed.csv"), tmp_path)
     (tmp_path / "flu.yaml").write_text(STUDY)
@@ -147,6 +149,7 @@ def test_a_set_that_was_held_back_is_drawn_with_the_error_of_another(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_gives_the_same_bits_and_repeats_nothing(tmp_path):
     class DiesInTheThirdRound(AnalysisRunner):
         def run(self, setup, **options):
@@ -219,6 +222,7 @@ class Switch(Process):
         self.height += self.push
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_discrete_parameters_keep_their_weights_in_the_store_a_forecast_and_arviz(tmp_path):
     ranges = {"size": [1, 3], "sign": {"choice": ["plus", "minus"]}}
@@ -254,6 +258,7 @@ def test_members_that_stop_before_the_last_observation_are_counted_too(tmp_path)
     assert "stopped before the last observation" in result.warnings[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("others", [{}, {"level": [0, 2]}, {"level": {"choice": [0, 1]}}])
 def test_a_forecast_may_set_a_parameter_of_the_posterior(tmp_path, caplog, others):
     study = priors(tmp_path, {"normal": 9}, ranges={"slope": [0, 3]} | others, members=12)

@@ -113,6 +113,7 @@ def test_grid_engine_gets_every_option(gridengine, monkeypatch):
         jobs.submit(["true"], JobOptions(threads=4))
 
 
+@pytest.mark.slow
 def test_commands_arrays_and_functions_run_as_given(queue_system, monkeypatch):
     folder = Path("it's $odd, 100%j: a\n#$ -q nowhere").absolute()
     folder.mkdir()

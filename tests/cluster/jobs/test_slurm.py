@@ -125,6 +125,7 @@ def test_a_sites_settings_fill_in_only_what_the_study_leaves_open(
     assert "Comment=a b" in description
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ending", "states"),
     [

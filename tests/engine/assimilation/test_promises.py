@@ -29,6 +29,7 @@ def assert_same(found, expected):
     assert_same_members(found.drop_vars("error"), expected.drop_vars("error"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "method"), [(Tank, "particle"), (Tanks, "kalman")])
 def test_neither_layout_nor_workers_nor_advances_change_a_bit(tmp_path, model, method):
     keys = {"model": model, "method": method, "parameters": {"breaks_at": 0}}

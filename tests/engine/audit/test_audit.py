@@ -127,6 +127,7 @@ class Lorenz(Process):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outputs", [None, {"variables": ["wing", "xyz"], "at": "end"}])
 def test_chaos_that_grows_out_of_rounding_is_allowed_for(project, outputs):
     project.edit(lorenz_py=LORENZ)
@@ -144,6 +145,7 @@ def test_chaos_hides_no_real_difference(project):
         simulate(Study(model="lorenz.py:Lorenz", clock={"stop": 5000, "step": 1}, **keys))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [0, 2])
 def test_a_filters_model_is_audited_between_its_updates_and_without_them(
     project, monkeypatch, first

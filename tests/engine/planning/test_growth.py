@@ -93,6 +93,7 @@ def test_members_left_out_of_an_extension_wait_and_then_catch_up():
     assert_same_members(results(place), simulate(walk(12)))
 
 
+@pytest.mark.slow
 def test_a_trial_that_is_widened_is_as_compact_as_a_fresh_store(tmp_path):
     wide = walk(drift=range(1000))
     run(walk(drift=[0, 1]), tmp_path / "grown.zarr")
@@ -106,6 +107,7 @@ def test_a_trial_that_is_widened_is_as_compact_as_a_fresh_store(tmp_path):
     assert_same_members(results(tmp_path / "grown.zarr"), simulate(longer))
 
 
+@pytest.mark.slow
 def test_many_small_extensions_do_not_make_many_files(tmp_path):
     for stop in range(1, 70, 2):
         run(walk(stop, [1], outputs="position"), tmp_path / "s.zarr")

@@ -77,6 +77,7 @@ def starts(folder):
     return len((folder / "starts").read_text())
 
 
+@pytest.mark.slow
 def test_a_program_starts_once_for_each_member_and_side_by_side_from_the_first(tmp_path):
     study = program(tmp_path, together=3, members=4)
     np.testing.assert_array_equal(simulate(study, tmp_path / "s.zarr", workers=3).y, range(4))

@@ -92,6 +92,7 @@ def test_intervals_follow_the_cf_conventions():
     assert stored.double_max.attrs["cell_methods"] == "time: maximum"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [River, Rivers])
 def test_a_later_stop_completes_the_interval_that_was_cut_short(model):
     place, keys = in_memory(), {"encoding": {"flow_mean": {"chunks": {"month": 1}}}}
@@ -103,6 +104,7 @@ def test_a_later_stop_completes_the_interval_that_was_cut_short(model):
     assert in_stages <= calls["steps"] + 30  # the probes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [River, Rivers])
 @pytest.mark.parametrize("fatal", [45, 75])
 def test_an_interruption_changes_no_bit(model, fatal):

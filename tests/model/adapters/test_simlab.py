@@ -84,6 +84,7 @@ def test_a_longer_clock_of_dates_continues_too(caplog):
     assert not caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("output", "is_harmless"), [("used", True), ("padded", False)])
 def test_the_restart_check_tells_leftovers_from_results(output, is_harmless):
     @xs.process

@@ -30,6 +30,7 @@ def directives(script):
     return [line for line in script.splitlines() if line.startswith(("#SBATCH", "#$"))]
 
 
+@pytest.mark.slow
 def test_plan_prints_the_manuals_job_script(tmp_path):
     section = next(each for each in SECTIONS if "walltime" in each)
     walks = Walks(tmp_path, section)

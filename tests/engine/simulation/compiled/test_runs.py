@@ -94,6 +94,7 @@ def test_a_timeout_fails_members_between_calls():
     assert all(error.startswith("TimeoutError") for error in stored.error.values)
 
 
+@pytest.mark.slow
 def test_start_from_takes_states_and_changed_helpers_and_follows_new_parameters(tmp_path):
     def forecast(model, name):
         run(catchment(model, stop="2012-01-20"), tmp_path / name)
@@ -135,6 +136,7 @@ class CompiledLeaky(Leaky):
     compiled = True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("block", [None, 4])
 @pytest.mark.parametrize("method", ["kalman", "particle"])
 def test_a_filter_gives_the_interpreters_bits_even_if_a_member_fails(method, block):

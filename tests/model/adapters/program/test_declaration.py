@@ -88,6 +88,7 @@ def test_the_time_limit_ends_what_the_program_started_too(reactor, tmp_path):
     wait_until(lambda: has_ended(int(Path("pid").read_text())))
 
 
+@pytest.mark.slow
 def test_neither_a_program_nor_its_folder_outlives_a_killed_worker(reactor, tmp_path, monkeypatch):
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setenv("TMPDIR", str(scratch))

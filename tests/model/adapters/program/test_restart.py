@@ -108,6 +108,7 @@ def test_the_same_command_goes_on_after_the_run_was_ended(counter, how, monkeypa
     assert lines_in("began") == ["0", "2" if how == "interrupt" else "1"]
 
 
+@pytest.mark.slow
 def test_a_failure_is_repeated_once_and_then_only_when_asked(counter):
     study = counter("echo diverged in $PWD at $(date +%N); exit 3", restart=[])
     for _ in range(4):

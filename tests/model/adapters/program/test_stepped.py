@@ -87,6 +87,7 @@ def test_a_failure_repeats_one_step_and_only_the_last_files_stay(tank, monkeypat
     assert len(bundles()) == 1
 
 
+@pytest.mark.slow
 @large
 def test_files_are_thinned_while_the_member_runs(tank):
     counts = []
@@ -96,6 +97,7 @@ def test_files_are_thinned_while_the_member_runs(tank):
     assert max(counts) == 2
 
 
+@pytest.mark.slow
 @large
 def test_damaged_files_cost_the_steps_since_the_checkpoint_before(tank, caplog):
     for stop in (2, 3):
@@ -116,6 +118,7 @@ def test_files_move_with_their_checkpoints_to_an_archive_and_to_another(tank):
     assert (results.level.values[0, -1], starts) == (4, ["1 3"])
 
 
+@pytest.mark.slow
 def test_scenarios_start_from_the_files_of_another_study(tank):
     simulate(tank(3, checkpoint={"archive": "archive"}), "a.zarr")
     keys = {"start": 3, "start_from": "a.zarr", "sweep": {"inflow": [0, 100]}}
@@ -147,6 +150,7 @@ class Tank(Process):
         self.level += int(self.inflow) * ctx.dt
 
 
+@pytest.mark.slow
 @large
 @pytest.mark.parametrize("block", [4, 1], ids=["one block", "distributed"])
 def test_a_particle_filter_copies_the_files(tank, block):

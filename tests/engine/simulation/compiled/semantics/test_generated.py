@@ -40,6 +40,7 @@ def assert_agreement(folder, constructs, seed):
     assert not differences, "\n".join(differences)
 
 
+@pytest.mark.slow
 def test_a_few_constructs_agree(tmp_path):
     assert_agreement(tmp_path, random.Random(0).sample(generated.OF_NUMBERS, 4), seed=0)
 
