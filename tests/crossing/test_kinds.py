@@ -218,7 +218,6 @@ def test_scoring(project, tmp_path):
     assert project.days_of([0.25, 0.5]) == [[], []]
 
 
-@pytest.mark.slow
 def test_statistics_over_time(project, tmp_path):
     kind, store = project.kind, tmp_path / "statistics.zarr"
     outputs = [
@@ -265,7 +264,6 @@ def test_a_posterior_and_its_forecast(project, tmp_path):
         np.testing.assert_allclose(forecast[kind.level], exact([0.5], 2, levels[:, -1:]))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("method", ["kalman", "particle"])
 def test_assimilation(project, tmp_path, method):
     """On day 2 the members hold 1, 2 and 3, and the gauge reads 3."""
@@ -288,7 +286,6 @@ def test_assimilation(project, tmp_path, method):
     np.testing.assert_allclose(found[kind.level][:, 2:], exact([0.5], 4, analysis))
 
 
-@pytest.mark.slow
 def test_a_revised_input(project, tmp_path):
     kind, store = project.kind, tmp_path / "revised.zarr"
 
