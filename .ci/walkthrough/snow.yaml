@@ -6,4 +6,5 @@ parameters:
 sweep:
   melt_factor: {linspace: [1, 10, 10]}
 batch_size: 1
+watch: {ignore: [HOLD]}
 store: snow.zarr
