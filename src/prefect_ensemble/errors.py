@@ -133,7 +133,7 @@ def suggest(name: object, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(options[:20])}{', ...' if len(options) > 20 else ''}."
 
 
-def defused(text: str) -> str:
+def escape_controls(text: str) -> str:
     """With control characters written out, as in \\x1b, so that a terminal does not obey them."""
     controls = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
     return re.sub(controls, lambda found: repr(found[0])[1:-1], text.replace("\r\n", "\n"))

@@ -8,7 +8,7 @@ import pytest
 from prefect_ensemble import InputError
 from prefect_ensemble.integration.schedules.stops import stop_after, stop_at
 from prefect_ensemble.study.clock import Clock, ClockSpec
-from prefect_ensemble.study.store_date import fill_date
+from prefect_ensemble.study.date_placeholder import fill_date
 
 
 def clock(start, stop, step, **more):

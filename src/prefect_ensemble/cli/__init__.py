@@ -10,7 +10,7 @@ import os
 import sys
 from collections.abc import Container, Sequence
 
-from prefect_ensemble.errors import EnsembleError, InputError, defused
+from prefect_ensemble.errors import EnsembleError, InputError, escape_controls
 
 COMMANDS = {
     "init": "write a working model and study to start from",
@@ -77,7 +77,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except EnsembleError as error:
-        print(defused(f"error: {error}"), file=sys.stderr)
+        print(escape_controls(f"error: {error}"), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt as interruption:
         print("Interrupted.", *interruption.args, file=sys.stderr)

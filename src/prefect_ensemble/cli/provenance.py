@@ -8,7 +8,7 @@ from typing import Any
 
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import add_json, add_store, read_store
-from prefect_ensemble.errors import defused
+from prefect_ensemble.errors import escape_controls
 from prefect_ensemble.format import Kind
 from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.provenance import extract, report
@@ -37,10 +37,12 @@ def execute(arguments: argparse.Namespace) -> int:
         print(json.dumps(found))
         return 0
     rows = [("Store", place.location), *_rows(found), *(("Extracted", str(p)) for p in written)]
-    print(defused(terminal.table(rows)))
+    print(escape_controls(terminal.table(rows)))
     if written and (lacking := _not_extracted(catalog, written)):
         print(
-            defused(f"\nTo run it again, add what the store does not hold: {', '.join(lacking)}.")
+            escape_controls(
+                f"\nTo run it again, add what the store does not hold: {', '.join(lacking)}."
+            )
         )
     if not catalog.versions:
         print("\nThe release that made this store did not record its study or its code.")

@@ -2,10 +2,10 @@
 
 import sys
 
-from prefect_ensemble.graph.catalogue import drop_graph, load_graph, open_graph
 from prefect_ensemble.graph.graph import Graph
 from prefect_ensemble.graph.manifest import FeatureType
 from prefect_ensemble.graph.neighbours import Neighbours
+from prefect_ensemble.graph.opening import drop_graph, load_graph, open_graph
 from prefect_ensemble.graph.redis import handle as _handle
 from prefect_ensemble.graph.storage import GraphUnavailableError
 

@@ -31,7 +31,7 @@ from prefect_ensemble.graph.manifest import (
     require_known_format,
 )
 from prefect_ensemble.graph.neighbours import Neighbours
-from prefect_ensemble.graph.sampling import Draws, choose_places
+from prefect_ensemble.graph.sampling import Uniforms, choose_places
 from prefect_ensemble.graph.scratch import map_rows
 from prefect_ensemble.graph.storage import GraphUnavailableError
 
@@ -76,7 +76,7 @@ class EmbeddedStorage:
         return offsets[nodes + 1] - offsets[nodes]
 
     def neighbours(
-        self, direction: Direction, nodes: Ids, draws: Draws | None, edge_ids: bool
+        self, direction: Direction, nodes: Ids, draws: Uniforms | None, edge_ids: bool
     ) -> Neighbours:
         starts = self.arrays[f"{direction}.offsets"][nodes]
         degrees = self.degrees(direction, nodes)

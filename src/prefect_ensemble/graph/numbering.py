@@ -8,8 +8,8 @@ import numpy as np
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.graph.arrays import Array, Ids, locate
 from prefect_ensemble.graph.edge_list import ORIGINAL_ID
-from prefect_ensemble.graph.tables import Table
-from prefect_ensemble.graph.values import as_integer_ids, refuse_strays
+from prefect_ensemble.graph.tables import IdTable
+from prefect_ensemble.graph.values import as_integer_ids, refuse_words_among_numbers
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Numbering:
     ids: Array
 
     @classmethod
-    def of(cls, tables: Sequence[Table], as_text: bool) -> "Numbering":
+    def of(cls, tables: Sequence[IdTable], as_text: bool) -> "Numbering":
         """Number every node that the tables mention."""
         ids = None if as_text else _distinct(tables, as_text=False)
         if ids is None:
@@ -27,7 +27,7 @@ class Numbering:
             assert ids is not None
             if not as_text:
                 paths = " and ".join(str(table.path) for table in tables)
-                refuse_strays(ids.tolist(), f"The node ids in {paths}", "ids")
+                refuse_words_among_numbers(ids.tolist(), f"The node ids in {paths}", "ids")
         return cls(ids)
 
     @property
@@ -39,7 +39,7 @@ class Numbering:
     def features(self) -> dict[str, Array]:
         return {} if self.keeps_ids else {ORIGINAL_ID: self.ids}
 
-    def numbers(self, table: Table) -> Iterator[Ids]:
+    def numbers(self, table: IdTable) -> Iterator[Ids]:
         """The table's blocks of ids, as node numbers."""
         for block in table.ids:
             ids = block.astype(str) if self.ids.dtype.kind == "U" else as_integer_ids(block)
@@ -59,7 +59,7 @@ class Numbering:
                 )
             yield numbers
 
-    def in_node_order(self, table: Table) -> dict[str, Array]:
+    def in_node_order(self, table: IdTable) -> dict[str, Array]:
         """The features of a table that has one row for each node."""
         nodes = np.concatenate([np.empty((0, 1), np.int64), *self.numbers(table)]).ravel()
         rows = np.bincount(nodes, minlength=len(self.ids))
@@ -72,7 +72,7 @@ class Numbering:
         return {name: values[order] for name, values in table.features.items()}
 
 
-def _distinct(tables: Sequence[Table], as_text: bool) -> Array | None:
+def _distinct(tables: Sequence[IdTable], as_text: bool) -> Array | None:
     """The sorted ids; None if they are wanted as integers and are not."""
     merged: Array = np.empty(0, str if as_text else np.int64)
     pending: list[Array] = []

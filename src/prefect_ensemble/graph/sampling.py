@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.graph.arrays import Ids
 
-Draws = NDArray[np.float64]
+Uniforms = NDArray[np.float64]
 
 # Up to here, a pass over the batch for each step is faster than sorting every list's proposals.
 STEPWISE_UP_TO = 32
 
 
-def choose_places(lengths: Ids, draws: Draws) -> Ids:
+def choose_places(lengths: Ids, draws: Uniforms) -> Ids:
     """For each list, k distinct places in rising order, from its row of k draws in [0, 1)."""
     k = draws.shape[1]
     spare = np.arange(k)[:, None] + (lengths - k)

@@ -17,7 +17,7 @@ from prefect_ensemble.graph.numbering import Numbering
 from prefect_ensemble.graph.objects import as_feature, read_matrix, read_networkx
 from prefect_ensemble.graph.options import ReadOptions
 from prefect_ensemble.graph.storage import Progress
-from prefect_ensemble.graph.tables import Table, TableReader
+from prefect_ensemble.graph.tables import IdTable, TableReader
 
 READER_VERSION = 4
 """Raise this when a file would be read differently, so that cached builds are not reused."""
@@ -50,7 +50,7 @@ def build_from(
     return build(edges, folder, scratch, edge_table, progress)
 
 
-def _read_edge_list(path: Path, reader: TableReader, node_table: Table | None) -> EdgeList:
+def _read_edge_list(path: Path, reader: TableReader, node_table: IdTable | None) -> EdgeList:
     options = reader.options
     if options.directed is None:
         raise InputError(

@@ -7,7 +7,7 @@ from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.graph.arrays import Array, Ids
 from prefect_ensemble.graph.manifest import Column, Direction, Manifest
 from prefect_ensemble.graph.neighbours import Neighbours
-from prefect_ensemble.graph.sampling import Draws
+from prefect_ensemble.graph.sampling import Uniforms
 
 Progress = Callable[[str, float], None]
 """Called with the name of a stage of loading and the share of it that is done."""
@@ -41,7 +41,7 @@ class Storage(Protocol):
     def degrees(self, direction: Direction, nodes: Ids) -> Ids: ...
 
     def neighbours(
-        self, direction: Direction, nodes: Ids, draws: Draws | None, edge_ids: bool
+        self, direction: Direction, nodes: Ids, draws: Uniforms | None, edge_ids: bool
     ) -> Neighbours:
         """Whole lists or, given k draws for each node, at most k entries of each."""
 

@@ -15,7 +15,7 @@ from prefect_ensemble.graph.scratch import Spool, rows_per_block
 from prefect_ensemble.graph.storage import Progress
 from prefect_ensemble.graph.values import text_feature, typed_feature
 from prefect_ensemble.io.tables.layout import Layout
-from prefect_ensemble.io.tables.options import Purpose
+from prefect_ensemble.io.tables.options import TableHints
 from prefect_ensemble.io.tables.reader import TableFile
 from prefect_ensemble.io.tables.source import TableSource
 from prefect_ensemble.io.tables.table import column_of
@@ -26,7 +26,7 @@ _HASHTAG = re.compile(r'^[^\s,;|"#%/][^\s,;|"]*[ \t,;|]+(#[^\s,;|"]+)[^"\n]*$', 
 
 
 @dataclass(frozen=True)
-class Table:
+class IdTable:
     path: Path
     ids: Spool
     """Blocks with one column of node ids, or two for a table of edges."""
@@ -39,15 +39,15 @@ class TableReader:
     scratch: Path
     progress: Progress
 
-    def edge_list(self, path: Path) -> Table:
+    def edge_list(self, path: Path) -> IdTable:
         options = self.options
         arrange = partial(edge_layout, header=options.header, columns=options.columns)
         return self._read(path, arrange, of_edge_list=True)
 
-    def edge_table(self, path: Path) -> Table:
+    def edge_table(self, path: Path) -> IdTable:
         return self._read(path, partial(edge_layout, header=None, columns=None))
 
-    def node_table(self, path: Path) -> Table:
+    def node_table(self, path: Path) -> IdTable:
         return self._read(path, node_layout)
 
     def _read(
@@ -55,19 +55,19 @@ class TableReader:
         path: Path,
         arrange: Callable[[Layout], tuple[Layout, list[int]]],
         of_edge_list: bool = False,
-    ) -> Table:
+    ) -> IdTable:
         rewrite = _as_a_table if arrange is node_layout else _as_an_edge_list
         try:
             file = TableFile.open(
                 TableSource.of(path, self.options.form(of_edge_list)),
-                Purpose(strict=True, rewrite=rewrite),
+                TableHints(strict=True, rewrite=rewrite),
             )
             layout, id_columns = arrange(file.layout)
             return self._spool(path, replace(file, layout=layout), id_columns)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
 
-    def _spool(self, path: Path, file: TableFile, id_columns: list[int]) -> Table:
+    def _spool(self, path: Path, file: TableFile, id_columns: list[int]) -> IdTable:
         names = file.layout.names
         unwanted = [*id_columns, *(column_of(names, name) for name in file.source.form.ignore)]
         wanted = {name: at for at, name in enumerate(names) if name and at not in unwanted}
@@ -86,7 +86,7 @@ class TableReader:
             else typed_feature(column, name, file)
             for name, column in columns.items()
         }
-        return Table(path, ids, features)
+        return IdTable(path, ids, features)
 
 
 def _as_a_table(text: str) -> str:

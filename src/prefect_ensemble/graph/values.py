@@ -9,7 +9,7 @@ import numpy as np
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.graph.arrays import Array
 from prefect_ensemble.graph.scratch import Spool
-from prefect_ensemble.io.missing import Tally
+from prefect_ensemble.io.missing import ValueTally
 from prefect_ensemble.io.tables.cells import is_missing
 from prefect_ensemble.io.tables.numbers import (
     CellError,
@@ -44,7 +44,7 @@ def as_integer_ids(block: Array) -> Array | None:
     return floats.astype(np.int64) if is_exact.all() else None
 
 
-def refuse_strays(distinct: list[str], what: str, column: str) -> None:
+def refuse_words_among_numbers(distinct: list[str], what: str, column: str) -> None:
     """A few words among numbers are more often a slip, or a line of totals, than text."""
     words = [value for value in distinct if not looks_numeric(value)]
     if 0 < len(words) < len(distinct) / 2:
@@ -65,7 +65,7 @@ def typed_feature(text: Spool, name: str, file: TableFile) -> Array:
     shown = form.decimal or decimal_mark(_marked(text, ".,"))
     numbers = partial(_numbers, decimal=shown or ".")
     for parse in (numbers, _flags):
-        parsed, tally = Spool(text.scratch), Tally()
+        parsed, tally = Spool(text.scratch), ValueTally()
         for block in text:
             if (values := parse(block)) is None:
                 break
@@ -75,7 +75,7 @@ def typed_feature(text: Spool, name: str, file: TableFile) -> Array:
             if not shown:
                 usual_decimal_mark(_marked(text, ".," if separator == ";" else ","), separator)
             if not form.trusts_numbers:
-                tally.refuse_strays(name, measured=False)
+                tally.refuse_undeclared_marks(name, measured=False)
             return parsed.joined()
     _refuse_damaged_numbers(next(block for block in text if numbers(block) is None), text, name)
     return text_feature(text)
@@ -131,4 +131,4 @@ def _refuse_damaged_numbers(block: Array, text: Spool, name: str) -> None:
         )
     earlier = np.unique(next(iter(text))).astype(str).tolist()
     numbers = [value for value in earlier if looks_numeric(value)]
-    refuse_strays(sorted({*distinct, *numbers}), f"the values of '{name}'", name)
+    refuse_words_among_numbers(sorted({*distinct, *numbers}), f"the values of '{name}'", name)

@@ -109,7 +109,7 @@ def add_months(date: Any, months: int) -> Any:
     return first.replace(day=min(date.day, days))
 
 
-def later(dates: NDArray[Any], seconds: NDArray[Any]) -> NDArray[Any]:
+def add_seconds(dates: NDArray[Any], seconds: NDArray[Any]) -> NDArray[Any]:
     """Add whole seconds to each date, whether that is a datetime64 or cftime's."""
     if not seconds.any():
         return dates

@@ -45,7 +45,7 @@ def declared_marks(lines: Iterable[str]) -> list[float]:
 
 
 @dataclass(frozen=True)
-class Marks:
+class MissingMarks:
     """Which values are missing: those that are listed, and those outside a range."""
 
     listed: tuple[float, ...] = ()
@@ -55,7 +55,7 @@ class Marks:
     @classmethod
     def of_variable(
         cls, attributes: Mapping[Any, Any], encoding: Mapping[Any, Any], is_netcdf: bool
-    ) -> "Marks":
+    ) -> "MissingMarks":
         """What CF and NetCDF declare and xarray leaves undone, in the units of decoded values."""
         stored = np.dtype(encoding.get("dtype", float))
         scale, offset = encoding.get("scale_factor", 1), encoding.get("add_offset", 0)
@@ -85,7 +85,7 @@ class Marks:
 
     def apply(self, values: NDArray[Any]) -> NDArray[Any]:
         """With NaN for what is missing. Integers stay integers if nothing is."""
-        if values.dtype.kind not in "iuf" or self == Marks():
+        if values.dtype.kind not in "iuf" or self == MissingMarks():
             return values
         with np.errstate(over="ignore"):
             kind = values.dtype if values.dtype.kind == "f" else float
@@ -100,7 +100,7 @@ def _numbers(attribute: Any) -> NDArray[Any]:
 
 
 @dataclass
-class Tally:
+class ValueTally:
     """What the values that pass by amount to."""
 
     missing: int = 0
@@ -109,7 +109,7 @@ class Tally:
     """The range, apart from the suspects."""
     suspects: set[float] = field(default_factory=set)
 
-    def add(self, values: NDArray[Any]) -> "Tally":
+    def add(self, values: NDArray[Any]) -> "ValueTally":
         if values.dtype.kind not in "iuf":
             self.missing += int((values != values).sum())
             return self
@@ -128,7 +128,7 @@ class Tally:
         low, high = min([self.low, *self.suspects]), max([self.high, *self.suspects])
         return (low, high) if low <= high else None
 
-    def strays(self, measured: bool = True) -> list[float]:
+    def undeclared_marks(self, measured: bool = True) -> list[float]:
         """Usual marks far outside the other values.
 
         A number that was chosen or computed, rather than `measured`, may well be a large 9999.
@@ -143,9 +143,11 @@ class Tally:
             or (measured and mark > 5 * largest)
         )
 
-    def refuse_strays(self, name: object, measured: bool = True) -> None:
-        if strays := self.strays(measured):
-            marks = ", ".join(f"{mark:.17g}" if mark < -1e38 else f"{mark:g}" for mark in strays)
+    def refuse_undeclared_marks(self, name: object, measured: bool = True) -> None:
+        if undeclared_marks := self.undeclared_marks(measured):
+            marks = ", ".join(
+                f"{mark:.17g}" if mark < -1e38 else f"{mark:g}" for mark in undeclared_marks
+            )
             others = f"{self.low:g} to {self.high:g}" if self.low <= self.high else "none"
             raise InputError(
                 f"'{name}' holds {marks}, which often marks a missing value (other values: "

@@ -6,6 +6,6 @@ import re
 _FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
 
 
-def never_a_formula(text: str) -> str:
+def escape_formulas(text: str) -> str:
     """Put an apostrophe before whatever a spreadsheet would compute."""
     return _FORMULA.sub(r"\1'", text)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.io.dates import later, spell_date, zone_offset
+from prefect_ensemble.io.dates import add_seconds, spell_date, zone_offset
 
 Zone = float | zoneinfo.ZoneInfo
 """A fixed offset, in seconds ahead of UTC, or a place, whose clocks may change."""
@@ -45,7 +45,7 @@ def to_utc(local: NDArray[Any], zone: Zone, series: Sequence[NDArray[Any]] = ())
     if local.dtype.kind != "M" and not (local.size and hasattr(local.flat[0], "timetuple")):
         raise InputError("zone is for times that are dates. Give the clock dates, or remove it.")
     if not isinstance(zone, zoneinfo.ZoneInfo):
-        return later(local, np.full(len(local), -zone))
+        return add_seconds(local, np.full(len(local), -zone))
     if local.dtype.kind != "M":
         raise InputError(
             f"the summer time of {zone.key} is known only in the real calendar. Give a fixed "

@@ -5,7 +5,7 @@ import re
 import traceback
 from pathlib import Path
 
-from prefect_ensemble.errors import defused
+from prefect_ensemble.errors import escape_controls
 from prefect_ensemble.redaction.values import redacted_message
 
 _MACHINERY = tuple(
@@ -51,7 +51,7 @@ def user_traceback(error: BaseException) -> Failure:
     if not (report.stack or report.__notes__ or report.__cause__ or isinstance(error, SyntaxError)):
         frames = frames.partition("\n")[2]  # its first line is the headline
     text = f"{headline}\n{frames[-_LONGEST:]}" if has_more else headline
-    text = defused(text.rstrip()).encode(errors="replace").decode()
+    text = escape_controls(text.rstrip()).encode(errors="replace").decode()
     places = [f"{frame.filename}:{frame.lineno}" for frame in report.stack[-1:]]
     kind = " ".join([type(error).__name__, *places])
     failure = Failure(text, kind)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.errors import defused
+from prefect_ensemble.errors import escape_controls
 from prefect_ensemble.store.arrays import TEXT, Array, DamagedChunkError
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.place import Place, Writer
@@ -83,7 +83,9 @@ def read_errors(place: Place, catalog: Catalog, members: Iterable[int]) -> dict[
         block, row = divmod(member, catalog.block)
         if block not in chunks:
             chunks[block] = _chunk(place, catalog.arrays["error"], block)
-        errors[member] = defused(str(chunks[block][row])) or "The text of the error is lost."
+        errors[member] = (
+            escape_controls(str(chunks[block][row])) or "The text of the error is lost."
+        )
     return errors
 
 

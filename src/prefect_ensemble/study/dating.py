@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from prefect_ensemble.study.date_placeholder import fill_date, has_date, today
 from prefect_ensemble.study.section import under
-from prefect_ensemble.study.store_date import fill_date, has_date, today
 from prefect_ensemble.study.study import Study
 
 

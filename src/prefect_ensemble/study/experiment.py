@@ -32,8 +32,8 @@ from prefect_ensemble.study.outputs import Outputs, build_outputs
 from prefect_ensemble.study.perturbation import Perturbed, perturbations_of
 from prefect_ensemble.study.revision_window import RevisionWindow
 from prefect_ensemble.study.section import under
-from prefect_ensemble.study.spelling import with_text_as_typed
 from prefect_ensemble.study.study import Study
+from prefect_ensemble.study.typed_text import with_text_as_typed
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from prefect_ensemble import InputError, Study, export_results, simulate
 from prefect_ensemble.analysis.export.request import Export
-from prefect_ensemble.analysis.export.tables import never_a_formula
+from prefect_ensemble.io.spreadsheets import escape_formulas
 from tests.analysis.export.models import menagerie
 from tests.support import results, run, walk
 
@@ -111,8 +111,8 @@ def test_negative_numbers_stay_numbers(stores, tmp_path):
 @given(st.text('=+-@ \t\r\n;,"a'), st.sampled_from(",;\t"))
 def test_no_cell_is_a_formula_whichever_separator_is_guessed(text, separator):
     file = io.StringIO(newline="")
-    csv.writer(file).writerow([1, never_a_formula(text), 2])
+    csv.writer(file).writerow([1, escape_formulas(text), 2])
     file.seek(0)
     cells = [cell for row in csv.reader(file, delimiter=separator) for cell in row]
     assert not any(cell.lstrip().startswith(tuple("=+-@")) for cell in cells)
-    assert never_a_formula(text).replace("'", "") == text
+    assert escape_formulas(text).replace("'", "") == text

@@ -11,12 +11,12 @@ import pytest
 
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.tables import limits
-from prefect_ensemble.io.tables.options import Purpose, TableFormat
+from prefect_ensemble.io.tables.options import TableFormat, TableHints
 from prefect_ensemble.io.tables.reader import TableFile, read_table, whole_source
 
 
 def read(path, **options):
-    return read_table(whole_source(path, TableFormat(**options)), Purpose())
+    return read_table(whole_source(path, TableFormat(**options)), TableHints())
 
 
 def test_text_that_unpacks_too_far(tmp_path):

@@ -4,7 +4,7 @@ import xarray as xr
 from scipy import integrate, stats
 
 from prefect_ensemble import Study, simulate
-from prefect_ensemble.io.tables.options import Purpose, TableFormat
+from prefect_ensemble.io.tables.options import TableFormat, TableHints
 from prefect_ensemble.io.tables.reader import read_table, whole_source
 
 # One millimetre a day on this many square kilometres is one litre a second.
@@ -34,7 +34,7 @@ def test_the_published_fit_to_a_real_catchment(shared_data):
         cases=[{"cmax": 412.33, "bexp": 0.1725, "alpha": 0.8127, "Ks": 0.0404, "Kq": 0.5592}],
     )
     simulated = simulate(study).discharge.sel(time=slice("2013-01-02", None)).values[0]
-    table = read_table(whole_source(path, TableFormat()), Purpose())
+    table = read_table(whole_source(path, TableFormat()), TableHints())
     observed = table.numbers(table.column("discharge"))[366:]
     assert np.sqrt(np.mean((simulated - observed) ** 2)) == pytest.approx(10.596902, abs=1e-6)
 

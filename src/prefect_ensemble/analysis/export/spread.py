@@ -16,7 +16,7 @@ from prefect_ensemble.analysis.export.tables import CSV_OPTIONS, write_parquet
 from prefect_ensemble.analysis.export.variables import export_attributes
 from prefect_ensemble.analysis.spread import STATISTICS, Spread
 from prefect_ensemble.errors import InputError, import_extra
-from prefect_ensemble.io.spreadsheets import never_a_formula
+from prefect_ensemble.io.spreadsheets import escape_formulas
 
 
 class SpreadWriter:
@@ -49,7 +49,7 @@ class SpreadWriter:
                 dataset.to_netcdf(path, format=format, engine=self._engine)  # type: ignore[call-overload]
             elif format == "CSV":
                 for number, frame in enumerate(_frames(dataset)):
-                    safe = _with_text(frame, never_a_formula).rename(columns=never_a_formula)
+                    safe = _with_text(frame, escape_formulas).rename(columns=escape_formulas)
                     safe.to_csv(path, mode="a", header=not number, **CSV_OPTIONS)
             else:
                 write_parquet(path, map(_as_arrow, _frames(dataset)), dataset.attrs)

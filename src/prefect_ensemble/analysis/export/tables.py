@@ -25,7 +25,7 @@ from prefect_ensemble.analysis.export.source import (
 from prefect_ensemble.analysis.export.workers import Workers
 from prefect_ensemble.errors import InputError, import_extra
 from prefect_ensemble.io.dates import as_dates
-from prefect_ensemble.io.spreadsheets import never_a_formula
+from prefect_ensemble.io.spreadsheets import escape_formulas
 
 CSV_OPTIONS: dict[str, Any] = {"index": False, "lineterminator": "\r\n"}
 _CELL_BYTES = 32
@@ -84,7 +84,7 @@ class TableWriter:
             write_parquet(path, workers.map(_as_arrow, self._rows(names)), self.source.attributes)
             return
         with path.open("wb") as file:
-            header = pd.DataFrame(columns=list(map(never_a_formula, names)))
+            header = pd.DataFrame(columns=list(map(escape_formulas, names)))
             file.write(header.to_csv(**CSV_OPTIONS).encode())
             file.writelines(workers.map(_as_csv, self._rows(names)))
 
@@ -166,7 +166,7 @@ def _as_csv(rows: _Rows) -> bytes:
         )
         distinct = distinct.view(values.dtype)
         texts = (
-            map(never_a_formula, distinct)
+            map(escape_formulas, distinct)
             if values.dtype.kind == "O"
             else (text.removesuffix(".000000") for text in distinct.astype(str).tolist())
         )

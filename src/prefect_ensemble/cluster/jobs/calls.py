@@ -58,7 +58,7 @@ def pack_call(
         ) from error
 
 
-def outline(value: object, depth: int = 6) -> str:
+def digest_of_data(value: object, depth: int = 6) -> str:
     """A digest of plain data, the same in any process. Other objects count by their type alone.
 
     A pickle would not do: equal objects need not have equal ones.
@@ -69,13 +69,13 @@ def outline(value: object, depth: int = 6) -> str:
     elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
         content = value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).digest()
     elif depth and isinstance(value, list | tuple):
-        content = [outline(each, depth - 1) for each in value]
+        content = [digest_of_data(each, depth - 1) for each in value]
     elif depth and isinstance(value, Mapping | set | frozenset):
         items = value.items() if isinstance(value, Mapping) else value
-        content = sorted(outline(each, depth - 1) for each in items)
+        content = sorted(digest_of_data(each, depth - 1) for each in items)
     elif depth and dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = [getattr(value, each.name, None) for each in dataclasses.fields(value)]
-        content = outline(fields, depth)
+        content = digest_of_data(fields, depth)
     return digest(ascii((type(value).__name__, content)))
 
 

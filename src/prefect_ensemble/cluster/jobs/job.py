@@ -16,7 +16,7 @@ from prefect_ensemble.io import nfs
 
 SKIPPED_ID = "0"
 _EXCERPT_BYTES = 2000
-_STORIES = {
+_ENDINGS = {
     JobState.FAILED: "failed",
     JobState.OUT_OF_TIME: "ran out of time. Give it more minutes",
     JobState.CANCELLED: "was cancelled",
@@ -162,18 +162,18 @@ def record_of(job: Job) -> Record:
 def job_error(job: Job, state: JobState) -> JobError:
     """The error that tells how a job ended, with its last words."""
     if not job.folder:
-        return JobError(f"Job {job} {_STORIES[state]}.", job, state)
+        return JobError(f"Job {job} {_ENDINGS[state]}.", job, state)
     record = record_of(job)
     size, codes = record.description.size, job.exit_codes()
     element = next((number for number in range(1, size + 1) if codes.get(number) != 0), 1)
-    story = _STORIES[state]
+    ending = _ENDINGS[state]
     if state is JobState.FAILED and element not in codes:
-        story += " without an exit code: it could not start, ran out of memory, or lost its node"
+        ending += " without an exit code: it could not start, ran out of memory, or lost its node"
     elif state is JobState.FAILED:
-        story += f" with exit code {codes[element]}"
+        ending += f" with exit code {codes[element]}"
         if size > 1:
-            story += f" in element {element}; {list(codes.values()).count(0)} of {size} succeeded"
-    lines = [f"Job {job} ({record.description.name}) {story}."]
+            ending += f" in element {element}; {list(codes.values()).count(0)} of {size} succeeded"
+    lines = [f"Job {job} ({record.description.name}) {ending}."]
     for log in (*_log_files(job, "e", element), record.messages):
         if excerpt := _read(log, last_bytes=_EXCERPT_BYTES).strip():
             lines += [f"From {log}:", excerpt]

@@ -13,7 +13,7 @@ from prefect_ensemble.cluster.jobs.calls import tidy_call_script
 from prefect_ensemble.cluster.jobs.job import Job, record_of
 from prefect_ensemble.cluster.jobs.record import Record
 from prefect_ensemble.cluster.jobs.state import JobState, overall
-from prefect_ensemble.cluster.jobs.systems.interface import QueueSystem, Sighting
+from prefect_ensemble.cluster.jobs.systems.interface import QueueEntry, QueueSystem
 from prefect_ensemble.errors import InputError
 
 GRACE_SECONDS = 60
@@ -35,7 +35,7 @@ def recorded_state(job: Job) -> JobState | None:
 
 
 def queried_states(
-    system: QueueSystem, jobs: Iterable[Job], listing: Sequence[Sighting]
+    system: QueueSystem, jobs: Iterable[Job], listing: Sequence[QueueEntry]
 ) -> dict[Job, JobState]:
     """Looks into the history at most once, and only for what the listing does not explain."""
     listed = _by_job(listing)
@@ -59,16 +59,16 @@ def queried_states(
     return states
 
 
-def _by_job(sightings: Iterable[Sighting]) -> Mapping[str, set[JobState]]:
+def _by_job(entries: Iterable[QueueEntry]) -> Mapping[str, set[JobState]]:
     states = defaultdict(set)
-    for sighting in sightings:
-        states[sighting.job_id].add(sighting.state)
+    for entry in entries:
+        states[entry.job_id].add(entry.state)
     return states
 
 
-def _explain(job: Job, sighted: set[JobState]) -> JobState | None:
+def _explain(job: Job, listed_states: set[JobState]) -> JobState | None:
     """The state, where the evidence is enough."""
-    state = overall(sighted) if sighted else None
+    state = overall(listed_states) if listed_states else None
     if not job.folder or (state and not state.ended):
         return state
     if recorded := recorded_state(job):  # It may have finished during the query.

@@ -142,7 +142,7 @@ def submit_function(
     if keep_script not in (choices := get_args(calls.KeepScript)):
         raise InputError(f"keep_script cannot be {keep_script!r}. {suggest(keep_script, choices)}")
     call = calls.pack_call(function, args, kwargs or {})
-    arguments = "" if key is None else calls.outline([list(args), kwargs or {}])
+    arguments = "" if key is None else calls.digest_of_data([list(args), kwargs or {}])
     work = _Work(calls.name_of(function), call=call, arguments=arguments, keep_script=keep_script)
     return _submit(work, options, after, key)
 

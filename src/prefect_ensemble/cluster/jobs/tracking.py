@@ -13,9 +13,9 @@ from prefect_ensemble.cluster.jobs.outcome import queried_states, recorded_state
 from prefect_ensemble.cluster.jobs.state import JobState
 from prefect_ensemble.cluster.jobs.systems.choice import choose_system
 from prefect_ensemble.cluster.jobs.systems.interface import (
+    QueueEntry,
     QueueSystem,
     QueueUnavailableError,
-    Sighting,
     cluster_of,
     logger,
 )
@@ -45,15 +45,15 @@ class _SharedListing:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._taken_at = -math.inf
-        self._sightings: list[Sighting] = []
+        self._entries: list[QueueEntry] = []
 
-    def newer_than(self, moment: float, system: QueueSystem, cluster: str) -> list[Sighting]:
+    def newer_than(self, moment: float, system: QueueSystem, cluster: str) -> list[QueueEntry]:
         with self._lock:
             if self._taken_at <= moment:
                 now = time.monotonic()
-                self._sightings = system.listing(cluster)
+                self._entries = system.listing(cluster)
                 self._taken_at = now
-            return self._sightings
+            return self._entries
 
 
 _listings: defaultdict[tuple[str, str], _SharedListing] = defaultdict(_SharedListing)

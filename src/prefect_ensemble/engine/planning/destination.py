@@ -14,9 +14,9 @@ from prefect_ensemble.store.catalog import (
 from prefect_ensemble.store.checkpoints import CheckpointIndex
 from prefect_ensemble.store.place import Place, locate
 from prefect_ensemble.store.status import FAILED, is_whole, read_status
+from prefect_ensemble.study.date_placeholder import fill_date
 from prefect_ensemble.study.dating import date_of
 from prefect_ensemble.study.section import under
-from prefect_ensemble.study.store_date import fill_date
 from prefect_ensemble.study.study import Study
 
 

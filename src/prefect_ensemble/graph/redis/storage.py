@@ -24,7 +24,7 @@ from prefect_ensemble.graph.manifest import (
 )
 from prefect_ensemble.graph.neighbours import Neighbours
 from prefect_ensemble.graph.redis.server import Command, RedisServer
-from prefect_ensemble.graph.sampling import Draws
+from prefect_ensemble.graph.sampling import Uniforms
 from prefect_ensemble.graph.storage import GraphUnavailableError
 
 ENDPOINTS = Column.of("endpoints", FeatureType(STORED_ID, (2,)))
@@ -35,7 +35,7 @@ _ROWS = files(__package__).joinpath("rows.lua").read_bytes()
 _LOOKUPS_PER_CALL = 8192
 
 
-class Contents(BaseModel, frozen=True):
+class TableOfContents(BaseModel, frozen=True):
     """A version's table of contents, which is written after all its pages."""
 
     format_version: int = FORMAT_VERSION
@@ -54,7 +54,7 @@ class RedisStorage:
         self._where = f"'{name}' at {server.address}"
         [record] = self._read([("GET", key_of(name, digest, "contents"))])
         require_known_format(record, self._where)
-        contents = Contents.model_validate_json(record)
+        contents = TableOfContents.model_validate_json(record)
         self.manifest = contents.manifest
         self._bounds = {array: np.array(bounds) for array, bounds in contents.pages.items()}
 
@@ -62,7 +62,7 @@ class RedisStorage:
         return self._lists(direction, nodes, np.empty((len(nodes), 0)), edge_ids=False)[0]
 
     def neighbours(
-        self, direction: Direction, nodes: Ids, draws: Draws | None, edge_ids: bool
+        self, direction: Direction, nodes: Ids, draws: Uniforms | None, edge_ids: bool
     ) -> Neighbours:
         return self._lists(direction, nodes, draws, edge_ids)[1]
 
@@ -77,7 +77,7 @@ class RedisStorage:
         return rows[_reply_order(calls)]
 
     def _lists(
-        self, direction: Direction, nodes: Ids, draws: Draws | None, edge_ids: bool
+        self, direction: Direction, nodes: Ids, draws: Uniforms | None, edge_ids: bool
     ) -> tuple[Ids, Neighbours]:
         """The full degrees, and the lists."""
         k = -1 if draws is None else draws.shape[1]

@@ -21,7 +21,7 @@ from prefect_ensemble.graph.options import RedisOptions
 from prefect_ensemble.graph.redis.address import PASSWORD_VARIABLE, parse_url
 from prefect_ensemble.graph.redis.handle import RedisHandle
 from prefect_ensemble.graph.redis.server import RedisServer
-from prefect_ensemble.graph.redis.storage import ENDPOINTS, Contents, RedisStorage, key_of
+from prefect_ensemble.graph.redis.storage import ENDPOINTS, RedisStorage, TableOfContents, key_of
 from prefect_ensemble.graph.storage import GraphUnavailableError, Progress
 
 # Enough pages to spread an array over the servers, yet few script calls in a batch.
@@ -73,7 +73,7 @@ class RedisVersions:
                 f"Redis at {server.address} lost part of '{self._name}' during the load, through a "
                 "failover, eviction or drop. Check that it has the memory, and load it again."
             )
-        contents = stored_json(Contents(manifest=graph.manifest, pages=bounds))
+        contents = stored_json(TableOfContents(manifest=graph.manifest, pages=bounds))
         for key, value in [((digest, "contents"), contents), (("current",), digest)]:
             server.execute([("SET", key_of(self._name, *key), value)])
             server.await_replicas()

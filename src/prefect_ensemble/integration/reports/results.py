@@ -15,7 +15,7 @@ from prefect_ensemble.analysis.overview import MOST_BYTES, Overview, Quantities
 from prefect_ensemble.analysis.scoring.metrics import ranked_by
 from prefect_ensemble.integration.reports.artifacts import publish, safely
 from prefect_ensemble.integration.reports.markdown import code_block, escape
-from prefect_ensemble.io.spreadsheets import never_a_formula
+from prefect_ensemble.io.spreadsheets import escape_formulas
 from prefect_ensemble.io.wording import counted, with_units
 from prefect_ensemble.redaction.values import shown
 from prefect_ensemble.store.catalog import Catalog, read_catalog
@@ -97,7 +97,7 @@ def _cell(value: object) -> str:
     text = text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}..."
     text = f"'{text}" if _MISREAD.match(text) else text
     # Some spreadsheets divide pasted text at commas too.
-    return ",".join(map(never_a_formula, text.split(",")))
+    return ",".join(map(escape_formulas, text.split(",")))
 
 
 def _over_time(overview: Overview, outputs: list[Quantities]) -> Iterator[str]:

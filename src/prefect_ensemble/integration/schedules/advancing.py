@@ -17,8 +17,8 @@ from prefect_ensemble.store.catalog import find_catalog
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.study.clock import Clock, ClockSpec
+from prefect_ensemble.study.date_placeholder import has_date
 from prefect_ensemble.study.section import under
-from prefect_ensemble.study.store_date import has_date
 from prefect_ensemble.study.study import Study
 
 _STOP_LABEL = "prefect-ensemble.stop"

@@ -12,8 +12,8 @@ from prefect_ensemble.errors import InputError
 from prefect_ensemble.store.catalog import find_catalog
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.study.clock import Clock
+from prefect_ensemble.study.date_placeholder import has_date
 from prefect_ensemble.study.dating import date_of, filled
-from prefect_ensemble.study.store_date import has_date
 from prefect_ensemble.study.study import Study
 
 

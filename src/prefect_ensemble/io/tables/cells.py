@@ -59,14 +59,14 @@ def split_units(header: str) -> tuple[str, str | None]:
     return (header[: units.start()], units[1]) if units and units.start() else (header, None)
 
 
-def loosely(name: str) -> str:
+def loose_name(name: str) -> str:
     """A name without its case, padding and word separators, or the marker of a header."""
     return re.sub(r"^@|[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def bare_name(header: str) -> str:
-    return loosely(split_units(header)[0])
+    return loose_name(split_units(header)[0])
 
 
-SPELLINGS = (str.strip, lambda header: split_units(header)[0], loosely, bare_name)
+SPELLINGS = (str.strip, lambda header: split_units(header)[0], loose_name, bare_name)
 """Ways to compare two names, from the most exact to the most forgiving."""

@@ -14,8 +14,8 @@ from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.dates import (
     STANDARD_CALENDAR,
     Date,
+    add_seconds,
     as_dates,
-    later,
     month_number,
     months_as_dates,
     parse_date,
@@ -75,7 +75,7 @@ def read_times(table: Table, parts: Parts, calendar: str | None) -> NDArray[Any]
         days = _dates(table, column, cells, pattern, calendar)
     else:
         days = _from_parts(table, parts, calendar)
-    return later(days, _seconds_of_day(table, parts))
+    return add_seconds(days, _seconds_of_day(table, parts))
 
 
 def has_own_offsets(table: Table, parts: Parts) -> bool:
@@ -174,7 +174,7 @@ def _from_parts(table: Table, parts: Parts, calendar: str) -> NDArray[Any]:
     # The days of a year are counted in the clock's calendar, where it may have 360 or 365.
     own = "doy" in parts and calendar in ("360_day", "noleap") and extra.max() < 365
     moments = _moments(table.take(first_rows), parts["year"], spelt, dates, calendar, own)
-    return later(moments[rows], extra * 86400)
+    return add_seconds(moments[rows], extra * 86400)
 
 
 def _seconds_of_day(table: Table, parts: Parts) -> NDArray[Any]:

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.io.missing import Marks
+from prefect_ensemble.io.missing import MissingMarks
 from prefect_ensemble.io.tables.limits import require_size
 from prefect_ensemble.io.tables.source import TableSource
 from prefect_ensemble.io.tables.table import Table
@@ -35,7 +35,7 @@ def table_of_frame(frame: pd.DataFrame, source: TableSource) -> tuple[Table, lis
     require_size(len(frame), len(names))
     cells = np.stack([_cells(column) for column in columns], axis=1)
     rows = np.arange(1, len(frame) + 1)
-    table = Table(names, cells, rows, ",", source, Marks(source.form.missing_numbers), cells)
+    table = Table(names, cells, rows, ",", source, MissingMarks(source.form.missing_numbers), cells)
     return table.without_unwanted(), dates
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.tables.cells import bare_name, is_date, is_missing, is_number, is_value
 from prefect_ensemble.io.tables.headings import is_heading, names_by_position
-from prefect_ensemble.io.tables.options import Purpose, TableFormat
+from prefect_ensemble.io.tables.options import TableFormat, TableHints
 from prefect_ensemble.io.tables.rows import COMMENT, Row, sample_rows, without_remarks
 
 SAMPLED_ROWS = 500
@@ -43,7 +43,7 @@ class Layout:
     """Where the table ends, if notes follow it."""
 
 
-def find_layout(lines: list[str], form: TableFormat, purpose: Purpose) -> Layout:
+def find_layout(lines: list[str], form: TableFormat, hints: TableHints) -> Layout:
     separator = form.separator
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE)):
         separator, lines = separator or declared[1], ["\n", *lines[1:]]
@@ -53,8 +53,8 @@ def find_layout(lines: list[str], form: TableFormat, purpose: Purpose) -> Layout
             mark for mark, rows in last.items() if rows and rows[0].written == len(form.columns) > 1
         )
         separator = next(fitting, None)
-    find = _strict_layout if purpose.strict else _lenient_layout
-    layout = find(lines, separator, form.header, purpose)
+    find = _strict_layout if hints.strict else _lenient_layout
+    layout = find(lines, separator, form.header, hints)
     if not form.columns or not layout.names:
         return layout
     rows = [row for row in layout.sample if row.line >= layout.first_line]
@@ -67,10 +67,10 @@ def find_layout(lines: list[str], form: TableFormat, purpose: Purpose) -> Layout
 
 
 def _lenient_layout(
-    lines: list[str], separator: str | None, has_header: bool | None, purpose: Purpose
+    lines: list[str], separator: str | None, has_header: bool | None, hints: TableHints
 ) -> Layout:
-    wanted, textual = set(map(bare_name, purpose.expected)), set(map(bare_name, purpose.as_text))
-    known = wanted | set(purpose.usual)
+    wanted, textual = set(map(bare_name, hints.expected)), set(map(bare_name, hints.as_text))
+    known = wanted | set(hints.usual)
     options = (*_MARKS, _ONE_COLUMN, " ")
     separator = separator or max(options, key=lambda option: _fit(lines, option, known))
     rows = sample_rows(lines, separator, strict=False)
@@ -123,7 +123,7 @@ def _is_spread(lines: list[str], row: Row, body: list[Row]) -> bool:
 
 
 def _strict_layout(
-    lines: list[str], separator: str | None, has_header: bool | None, purpose: Purpose
+    lines: list[str], separator: str | None, has_header: bool | None, hints: TableHints
 ) -> Layout:
     """The header is the first row below the titles. Above numbers, a comment may stand for it."""
     data = [without_remarks(line) for line in lines]

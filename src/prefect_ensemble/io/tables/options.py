@@ -98,7 +98,7 @@ class TableFormat(BaseModel):
 
 
 @dataclass(frozen=True)
-class Purpose:
+class TableHints:
     expected: Collection[str] = ()
     """The header is the row that holds most of these names."""
     as_text: Collection[str] = ()

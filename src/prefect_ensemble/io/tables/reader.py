@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.io.missing import Marks, declared_marks
+from prefect_ensemble.io.missing import MissingMarks, declared_marks
 from prefect_ensemble.io.tables.cells import is_missing, is_number, is_value
 from prefect_ensemble.io.tables.layout import SAMPLED_ROWS, Layout, find_layout
 from prefect_ensemble.io.tables.limits import (
@@ -24,7 +24,7 @@ from prefect_ensemble.io.tables.limits import (
     require_size,
 )
 from prefect_ensemble.io.tables.notes import count_rows_alike, first_note
-from prefect_ensemble.io.tables.options import Purpose, TableFormat
+from prefect_ensemble.io.tables.options import TableFormat, TableHints
 from prefect_ensemble.io.tables.rows import COMMENT, Row, split_rows, without_remarks
 from prefect_ensemble.io.tables.source import TableSource
 from prefect_ensemble.io.tables.table import Table
@@ -40,13 +40,13 @@ _ZERO_PADDED = re.compile(r"0(?<!\d0)\d")
 _SPECIAL = ('"', "#", "%", "//", "---", "===", "___", "*", "+++", "```", "\xa0", "\u202f")
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     cells: NDArray[Any]
     lines: NDArray[np.int64]
     share_read: float
 
 
-class Survey(NamedTuple):
+class LineScan(NamedTuple):
     """What one quick pass over a file's lines shows."""
 
     rows: int = 0
@@ -61,36 +61,36 @@ class TableFile:
     """A table whose layout is known. The caller names the file in errors."""
 
     source: TableSource
-    purpose: Purpose
+    hints: TableHints
     layout: Layout
-    marks: Marks
+    marks: MissingMarks
     """Those that the user lists, and those that the lines above the table declare."""
     above: Sequence[str] = ()
     """The lines before the first row of data, skipped ones included."""
 
     @classmethod
     def open(
-        cls, source: TableSource, purpose: Purpose, survey: Survey | None = None
+        cls, source: TableSource, hints: TableHints, scan: LineScan | None = None
     ) -> "TableFile":
-        """Notes below the table are passed over if there is a `survey` to find them in."""
+        """Notes below the table are passed over if there is a `scan` to find them in."""
         source.require_table()
         form = source.form
         if source.is_typed:
             has_header = True if source.format == "Parquet" else form.header
             form = form.model_copy(update={"separator": ",", "header": has_header})
-        sample = _sample(source, purpose)
-        layout = _layout_above_notes(sample, survey, form, purpose) if survey else None
-        layout = layout or find_layout(sample, form, purpose)
+        sample = _sample(source, hints)
+        layout = _layout_above_notes(sample, scan, form, hints) if scan else None
+        layout = layout or find_layout(sample, form, hints)
         with replace(source, form=form.model_copy(update={"skip": 0})).lines() as (lines, _):
             above = list(itertools.islice(lines, layout.first_line - 1))
         declared = declared_marks(above)
         # A mark that is declared as -999.000 shows that 1.500 is not 1500.
         if not form.decimal and any(f"{mark:.3f}" in line for mark in declared for line in above):
             source = replace(source, form=source.form.model_copy(update={"decimal": "."}))
-        marks = Marks(() if form.trusts_numbers else (*form.missing_numbers, *declared))
-        return cls(source, purpose, layout, marks, above)
+        marks = MissingMarks(() if form.trusts_numbers else (*form.missing_numbers, *declared))
+        return cls(source, hints, layout, marks, above)
 
-    def blocks(self, size: int, compact: bool = False) -> Iterator[Block]:
+    def blocks(self, size: int, compact: bool = False) -> Iterator[RowBlock]:
         """The rows of data, about `size` bytes of text at a time.
 
         A `compact` block can be saved as it is: integers if it holds nothing else, or else text
@@ -115,7 +115,7 @@ class TableFile:
                 cells, numbers = self._cut(text, batch, number, compact)
                 number += len(batch)
                 if len(cells):
-                    yield Block(cells, numbers, share_read())
+                    yield RowBlock(cells, numbers, share_read())
 
     def _cut(
         self, text: str, lines: list[str], first: int, compact: bool
@@ -125,8 +125,8 @@ class TableFile:
                 f"line {first + text.count(chr(10), 0, text.index(chr(0)))} holds a NUL byte, so "
                 "it is not text. Remove the damaged part, or give the encoding."
             )
-        tidy = self.purpose.rewrite(text.replace("\x1a", "").replace("\N{BYTE ORDER MARK}", ""))
-        tidy = without_remarks(tidy) if self.purpose.strict else tidy
+        tidy = self.hints.rewrite(text.replace("\x1a", "").replace("\N{BYTE ORDER MARK}", ""))
+        tidy = without_remarks(tidy) if self.hints.strict else tidy
         if tidy != text:
             lines = [f"{line}\n" for line in tidy.removesuffix("\n").split("\n")]
         dtype = str if compact else np.dtypes.StringDType()
@@ -134,9 +134,7 @@ class TableFile:
         cells = self._plain(tidy, lines, dtype) if cells is None else cells
         if cells is not None:
             return cells, np.arange(first, first + len(lines))
-        rows = list(
-            self._data(split_rows(lines, self.layout.separator, self.purpose.strict, first))
-        )
+        rows = list(self._data(split_rows(lines, self.layout.separator, self.hints.strict, first)))
         return np.array([row.cells for row in rows], dtype), np.array([row.line for row in rows])
 
     @property
@@ -164,7 +162,7 @@ class TableFile:
         return None if any((cells[:, 0] == start).any() for start in starts) else cells
 
     def _data(self, rows: Iterable[Row]) -> Iterator[Row]:
-        separator, names, strict = self.layout.separator, self.layout.names, self.purpose.strict
+        separator, names, strict = self.layout.separator, self.layout.names, self.hints.strict
         width = len(names)
         for row in rows:
             line, cells, written = row
@@ -197,7 +195,7 @@ class TableFile:
 
     def _ends_in_remark(self, cells: list[str]) -> bool:
         """Whether words follow a full row's last number. Other rows must do without them."""
-        if self.purpose.strict or not self._full_rows:
+        if self.hints.strict or not self._full_rows:
             return False
         width = len(self.layout.names)
         lasts = [cell for row in (cells, self._full_rows[0]) for cell in row[width - 1 : width]]
@@ -238,17 +236,17 @@ def whole_source(path: Path, form: TableFormat) -> TableSource:
     return TableSource.of(path, form, MAX_TABLE_BYTES)
 
 
-def read_table(source: TableSource, purpose: Purpose, most_rows: int = MAX_TABLE_ROWS) -> Table:
+def read_table(source: TableSource, hints: TableHints, most_rows: int = MAX_TABLE_ROWS) -> Table:
     """A whole table, in memory. The caller names the file in errors."""
     source.require_table()
     # Parquet has been checked by its own description, and holds nothing but the table.
-    survey = Survey() if source.format == "Parquet" else _survey(source, most_rows)
-    file = TableFile.open(source, purpose, None if purpose.strict else survey)
+    scan = LineScan() if source.format == "Parquet" else _scan_lines(source, most_rows)
+    file = TableFile.open(source, hints, None if hints.strict else scan)
     layout = file.layout
     if not layout.names:
         raise InputError("the file is empty. Give it a header and rows of data.")
-    notes = survey.tail[layout.last_line - survey.before_tail :] if layout.last_line else []
-    require_size(survey.rows - _count_rows([*file.above, *notes]), len(layout.names), most_rows)
+    notes = scan.tail[layout.last_line - scan.before_tail :] if layout.last_line else []
+    require_size(scan.rows - _count_rows([*file.above, *notes]), len(layout.names), most_rows)
     blocks, count = [], 0
     for block in file.blocks(_BLOCK_BYTES):
         blocks.append(block)
@@ -256,8 +254,8 @@ def read_table(source: TableSource, purpose: Purpose, most_rows: int = MAX_TABLE
     if not blocks:
         raise InputError("the table has no rows of data. Add some below the header.")
     cells = np.concatenate([block.cells for block in blocks])
-    if not purpose.strict:
-        last_comments = (line for line in survey.tail if line.startswith("*"))
+    if not hints.strict:
+        last_comments = (line for line in scan.tail if line.startswith("*"))
         _drop_footnote_marks(cells, file.above, [*notes, *last_comments])
     lines = np.concatenate([block.lines for block in blocks])
     heading_lines = (row.line for row in layout.sample if row.cells in layout.headings)
@@ -273,12 +271,12 @@ def read_table(source: TableSource, purpose: Purpose, most_rows: int = MAX_TABLE
         above,
         layout.headings,
     ).without_unwanted()
-    if not file.purpose.strict and source.format != "Parquet" and _ends_in_summary(table):
+    if not file.hints.strict and source.format != "Parquet" and _ends_in_summary(table):
         return table.take(slice(-1))
     return table
 
 
-def _survey(source: TableSource, most_rows: int) -> Survey:
+def _scan_lines(source: TableSource, most_rows: int) -> LineScan:
     rows = count = 0
     tail: list[str] = []
     with source.lines() as (lines, _):
@@ -291,38 +289,38 @@ def _survey(source: TableSource, most_rows: int) -> Survey:
             rows, count = rows + _count_rows(batch), count + len(batch)
             tail = (tail + batch)[-_LAST_LINES:]
             require_size(rows - SAMPLED_ROWS - _LAST_LINES, 1, most_rows)
-    return Survey(rows, tail, count - len(tail))
+    return LineScan(rows, tail, count - len(tail))
 
 
 def _count_rows(lines: Iterable[str]) -> int:
     return sum(1 for line in lines if line.strip(',;"\t \n') and line[0] != "#")
 
 
-def _sample(source: TableSource, purpose: Purpose) -> list[str]:
+def _sample(source: TableSource, hints: TableHints) -> list[str]:
     """The first lines. Of very long ones a few will do."""
     skipped = source.form.skip if isinstance(source.form.skip, int) else 0
     sample, size = [], 0
     with source.lines() as (lines, _):
         for line in itertools.islice(lines, SAMPLED_ROWS + skipped):
-            sample.append(purpose.rewrite(line))
+            sample.append(hints.rewrite(line))
             if (size := size + len(line)) > _SAMPLED_CHARACTERS and len(sample) > skipped + 3:
                 break
     return sample
 
 
 def _layout_above_notes(
-    sample: list[str], survey: Survey, form: TableFormat, purpose: Purpose
+    sample: list[str], scan: LineScan, form: TableFormat, hints: TableHints
 ) -> Layout | None:
     """None if the table runs to the end of the file."""
-    alike = count_rows_alike(survey.tail)
-    if not _count_rows(survey.tail[alike:]):
+    alike = count_rows_alike(scan.tail)
+    if not _count_rows(scan.tail[alike:]):
         return None
-    end = survey.before_tail + alike
+    end = scan.before_tail + alike
     try:
-        layout = find_layout(sample[:end], form, purpose)
+        layout = find_layout(sample[:end], form, hints)
     except InputError:
         return None
-    first = first_note(survey.tail[alike:], layout)
+    first = first_note(scan.tail[alike:], layout)
     return None if first is None else replace(layout, last_line=end + first)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError, suggest
-from prefect_ensemble.io.missing import Marks
+from prefect_ensemble.io.missing import MissingMarks
 from prefect_ensemble.io.tables.cells import SPELLINGS, is_missing, is_number, split_units
 from prefect_ensemble.io.tables.layout import SAMPLED_ROWS
 from prefect_ensemble.io.tables.numbers import (
@@ -34,7 +34,7 @@ class Table:
     """The line of the file on which each row starts."""
     separator: str
     source: TableSource
-    marks: Marks
+    marks: MissingMarks
     every_row: NDArray[Any]
     """Rows that were not selected still show how the file spells its numbers and dates."""
     above: Sequence[str] = ()

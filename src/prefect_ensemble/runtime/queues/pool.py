@@ -20,8 +20,8 @@ from prefect_ensemble.cluster.jobs.script import write_variables
 from prefect_ensemble.cluster.jobs.state import JobState
 from prefect_ensemble.cluster.jobs.systems.choice import choose_system
 from prefect_ensemble.cluster.jobs.systems.interface import (
+    QueueEntry,
     QueueUnavailableError,
-    Sighting,
     call_client,
     cluster_of,
     printed_id,
@@ -155,7 +155,7 @@ class QueuePool:
         self._submitted.add(job_id)
         return _Job(job_id, log)
 
-    def _listing(self, job_ids: Iterable[str]) -> list[Sighting]:
+    def _listing(self, job_ids: Iterable[str]) -> list[QueueEntry]:
         clusters = set(map(cluster_of, job_ids))
         return [sighting for cluster in clusters for sighting in self._system.listing(cluster)]
 
@@ -216,5 +216,5 @@ def _polls() -> Backoff:
     return Backoff(2, 60, growth=1.3)
 
 
-def _is_alive(sighting: Sighting) -> bool:
+def _is_alive(sighting: QueueEntry) -> bool:
     return sighting.state in (JobState.QUEUED, JobState.RUNNING)

@@ -23,7 +23,7 @@ from prefect_ensemble.io.durations import (
 )
 from prefect_ensemble.model.variables import stored_units
 from prefect_ensemble.study.clock.section import ClockSpec, calendar_name
-from prefect_ensemble.study.store_date import today
+from prefect_ensemble.study.date_placeholder import today
 
 MAX_STEPS = 1_000_000_000
 MAX_LISTED_LABELS = 1_000_000

@@ -10,9 +10,9 @@ from prefect_ensemble.io.dates import STANDARD_CALENDAR
 from prefect_ensemble.io.durations import (
     parse_period,
 )
+from prefect_ensemble.study.date_placeholder import fill_label, has_date
 from prefect_ensemble.study.notation import Label, Labels
 from prefect_ensemble.study.section import Section
-from prefect_ensemble.study.store_date import fill_label, has_date
 
 
 class ClockSpec(Section):

@@ -24,7 +24,7 @@ _DAY, _YEAR = SECONDS_IN["days"], MEAN_SECONDS_IN["years"]
 
 
 @dataclass(frozen=True)
-class Misfit:
+class TimeMismatch:
     """Rows and labels, as rising positions: those of a falling clock have their sign changed."""
 
     rows: NDArray[Any]

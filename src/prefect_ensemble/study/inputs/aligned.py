@@ -13,7 +13,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.io.missing import Tally
+from prefect_ensemble.io.missing import ValueTally
 from prefect_ensemble.model.values import accepts_missing, cast_column
 from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.study.clock import Clock
@@ -24,7 +24,7 @@ from prefect_ensemble.study.inputs.files import missing_marks, open_array
 from prefect_ensemble.study.inputs.labels import LabelIndex
 from prefect_ensemble.study.inputs.own_reader import offering_a_reader
 from prefect_ensemble.study.inputs.reading import Reading, origin_of
-from prefect_ensemble.study.inputs.rows import KIND, told_apart
+from prefect_ensemble.study.inputs.rows import ROW_KIND, advice_for_rows
 from prefect_ensemble.study.inputs.spec import InputSpec, Wanted
 from prefect_ensemble.study.inputs.timeline import Timeline
 
@@ -75,7 +75,7 @@ class Aligned:
                 array, request.variable, request.wanted.selectors, has_clock=clock.spec is not None
             )
         self._marks = missing_marks(self._array, request.spec)
-        self._tally: Tally | None = None
+        self._tally: ValueTally | None = None
         self._present: NDArray[np.bool_] | None = None
         self.varies_in_time = "time" in self._array.dims and "time" not in self.dims
         self._is_series = "time" in self.dims and clock.spec is not None
@@ -135,17 +135,17 @@ class Aligned:
     @contextmanager
     def surveyed(self) -> Iterator[None]:
         """Count the values that are read within, and refuse any that look like missing ones."""
-        self._tally = tally = Tally()
+        self._tally = tally = ValueTally()
         self._used = np.zeros(self._array.sizes.get("time", 1), bool)
         try:
             yield
         except InputError:
             # A mark is the likelier cause of a value that breaks a bound.
-            self._refuse_strays(tally)
+            self._refuse_undeclared_marks(tally)
             raise
         finally:
             self._tally = None
-        self._refuse_strays(tally)
+        self._refuse_undeclared_marks(tally)
         rows = np.flatnonzero(self._used)
         first, last = self._timeline.ends(rows) if self._timeline else (None, None)
         self.reading = Reading(
@@ -167,13 +167,13 @@ class Aligned:
         """How many missing values lie among the used rows, and were passed over."""
         return 0 if self._present is None else int((~self._present[rows[0] : rows[-1]]).sum())
 
-    def _refuse_strays(self, tally: Tally) -> None:
-        if tally.strays() and not self._request.spec.trusts_numbers:
+    def _refuse_undeclared_marks(self, tally: ValueTally) -> None:
+        if tally.undeclared_marks() and not self._request.spec.trusts_numbers:
             if self._array.size * 8 <= PIECE_BYTES:
                 # Rows that the clock does not use also show what is usual.
-                whole = Tally().add(self._read({}, list(map(str, self._array.dims))))
+                whole = ValueTally().add(self._read({}, list(map(str, self._array.dims))))
                 tally = replace(whole, suspects=tally.suspects)
-            tally.refuse_strays(self._array.name or self._request.name)
+            tally.refuse_undeclared_marks(self._array.name or self._request.name)
 
     def _refuse_unfit(self) -> None:
         if self._array.dtype.kind in "mMV":
@@ -252,10 +252,10 @@ class Aligned:
             if differ.any():
                 at = np.argwhere(differ)[0][0]
                 pair, remedy = [firsts[batch][at], repeats[batch][at]], "Remove one."
-                if KIND in self._array.coords:
-                    kind, other_kind = self._array[KIND].to_numpy()[pair]
+                if ROW_KIND in self._array.coords:
+                    kind, other_kind = self._array[ROW_KIND].to_numpy()[pair]
                     if kind != other_kind:
-                        remedy = told_apart(kind, other_kind, may_repeat=False)
+                        remedy = advice_for_rows(kind, other_kind, may_repeat=False)
                 time = self._timeline.describe(pair[0])
                 raise InputError(f"there are different values for {time}. {remedy}")
 

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.io.missing import Tally
+from prefect_ensemble.io.missing import ValueTally
 from prefect_ensemble.io.tables.cells import SPELLINGS, is_missing, is_number, split_units
-from prefect_ensemble.io.tables.options import Purpose, TableFormat
+from prefect_ensemble.io.tables.options import TableFormat, TableHints
 from prefect_ensemble.io.tables.reader import read_table, whole_source
 from prefect_ensemble.io.tables.table import Table
 from prefect_ensemble.model.values import accepts_missing
@@ -43,7 +43,7 @@ def read_case_table(
     """Uncast values by parameter, other columns as text, and the one that `label` names."""
     with under(path.name):
         as_text = [name for name, variable in parameters.items() if _takes_text(variable)]
-        table = read_table(whole_source(path, spec), Purpose(parameters, as_text), most_rows)
+        table = read_table(whole_source(path, spec), TableHints(parameters, as_text), most_rows)
         labelling = None if spec.label is None else table.column(spec.label)
         columns, label = {}, None
         for column, header in enumerate(table.names):
@@ -102,7 +102,7 @@ def _case_values(table: Table, column: int, variable: Variable) -> NDArray[Any]:
     if cells and (variable.type in (int, float) or (is_open and are_numbers)):
         numbers = rest.values(column)
         if not table.form.trusts_numbers:
-            Tally().add(numbers).refuse_strays(table.names[column], measured=False)
+            ValueTally().add(numbers).refuse_undeclared_marks(table.names[column], measured=False)
         missing[~is_none & ~is_word] = np.isnan(numbers) & (not accepts_missing(variable))
         if len(numbers) == len(values):
             values = numbers

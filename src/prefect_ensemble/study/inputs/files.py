@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError, suggest
 from prefect_ensemble.io.dates import parse_date
-from prefect_ensemble.io.missing import Marks
-from prefect_ensemble.io.tables.cells import loosely
+from prefect_ensemble.io.missing import MissingMarks
+from prefect_ensemble.io.tables.cells import loose_name
 from prefect_ensemble.io.tables.reader import whole_source
 from prefect_ensemble.io.tables.source import FRAME, TableSource
 from prefect_ensemble.io.wording import as_yaml
@@ -29,7 +29,7 @@ from prefect_ensemble.study.inputs.gridded import (
 from prefect_ensemble.study.inputs.labels import LabelIndex, label_key
 from prefect_ensemble.study.inputs.own_reader import Returned, loaded, offering_a_reader, read_files
 from prefect_ensemble.study.inputs.rasters import read_raster
-from prefect_ensemble.study.inputs.rows import FILE, KIND
+from prefect_ensemble.study.inputs.rows import FILE, ROW_KIND
 from prefect_ensemble.study.inputs.spec import InputSpec, Wanted
 from prefect_ensemble.study.inputs.table import LISTED, SELECTED, column_of_frame, read_column
 from prefect_ensemble.study.inputs.times import find_time_dim, holds_dates
@@ -113,16 +113,16 @@ def _arranged(array: xr.DataArray, spec: InputSpec, wanted: Wanted) -> xr.DataAr
     return with_stated_times(array, spec, wanted)
 
 
-def missing_marks(array: xr.DataArray, spec: InputSpec) -> tuple[Marks, ...]:
+def missing_marks(array: xr.DataArray, spec: InputSpec) -> tuple[MissingMarks, ...]:
     """What is still to be applied to the values of an opened array."""
     declared = [array.attrs[MARKS]] if MARKS in array.attrs and not spec.trusts_numbers else []
-    return (*declared, Marks(spec.missing_numbers))
+    return (*declared, MissingMarks(spec.missing_numbers))
 
 
 def matching(name: Hashable, known: Iterable[Hashable]) -> Hashable | None:
     """The known name that equals this one, or else the only one that differs just in case."""
     options = list(known)
-    alike = [option for option in options if loosely(str(option)) == loosely(str(name))]
+    alike = [option for option in options if loose_name(str(option)) == loose_name(str(name))]
     return name if name in options else alike[0] if len(alike) == 1 else None
 
 
@@ -167,7 +167,7 @@ def _joined_arrays(arrays: list[xr.DataArray], spec: InputSpec) -> xr.DataArray:
         raise InputError(
             f"what the reader returned for the files cannot be joined along time ({error})."
         ) from None
-    return joined.assign_attrs({MARKS: Marks()})
+    return joined.assign_attrs({MARKS: MissingMarks()})
 
 
 def _from_object(data: object, spec: InputSpec, wanted: Wanted) -> xr.DataArray:
@@ -179,7 +179,9 @@ def _from_object(data: object, spec: InputSpec, wanted: Wanted) -> xr.DataArray:
         array = xr.DataArray(data)
     else:
         raise InputError(f"a {type(data).__name__} is no input. Give an xarray DataArray.")
-    marks = Marks.of_variable(array.attrs, array.encoding, is_netcdf="source" in array.encoding)
+    marks = MissingMarks.of_variable(
+        array.attrs, array.encoding, is_netcdf="source" in array.encoding
+    )
     return decode_times(array.assign_attrs({MARKS: marks}), spec.time_names)
 
 
@@ -204,8 +206,11 @@ def _joined_tables(paths: Sequence[Path], column: Callable[[Path], xr.DataArray]
             array = column(path)
             if "time" not in array.dims:
                 raise InputError("there is no time column to join the files along. Add one.")
-            if KIND not in array.coords:
-                array.coords[KIND] = "time", np.full(array.sizes["time"], path.name + FILE, object)
+            if ROW_KIND not in array.coords:
+                array.coords[ROW_KIND] = (
+                    "time",
+                    np.full(array.sizes["time"], path.name + FILE, object),
+                )
             arrays.append(array.drop_vars(LISTED, errors="ignore"))
     kinds = {(array.dims, array["time"].dtype.kind in "iuf") for array in arrays}
     if len(kinds) > 1 or len({array.attrs.get("units") for array in arrays} - {None}) > 1:

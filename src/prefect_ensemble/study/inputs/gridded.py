@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from prefect_ensemble._compat.xarray import LazyArray
 from prefect_ensemble.errors import InputError, import_extra, suggest
-from prefect_ensemble.io.missing import Marks
+from prefect_ensemble.io.missing import MissingMarks
 from prefect_ensemble.model.netcdf_lock import NETCDF_LOCK
 from prefect_ensemble.study.inputs.axes import decode_times, with_bounds
 from prefect_ensemble.study.inputs.spec import InputSpec, Wanted
@@ -82,7 +82,7 @@ class _Part(NamedTuple):
     coords: dict[Hashable, xr.Variable]
     dtype: np.dtype[Any]
     attrs: dict[Any, Any]
-    marks: Marks
+    marks: MissingMarks
 
 
 class _Joined(LazyArray):
@@ -169,8 +169,8 @@ def _describe(path: Path, spec: InputSpec, wanted: Wanted) -> _Part:
             for name, labels in coords.items()
             if labels.dims not in [(), (time,)] or (labels.dims and name in (time, START, END))
         }
-        marks = Marks.of_variable(array.attrs, array.encoding, is_netcdf=not path.is_dir())
-        marks = Marks() if spec.trusts_numbers else marks
+        marks = MissingMarks.of_variable(array.attrs, array.encoding, is_netcdf=not path.is_dir())
+        marks = MissingMarks() if spec.trusts_numbers else marks
         # Files may be packed differently, so floats are masked as each is read. Integers keep
         # their type until it is known whether any is missing.
         attrs = array.attrs if array.dtype.kind == "f" else {**array.attrs, MARKS: marks}

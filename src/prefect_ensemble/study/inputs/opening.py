@@ -16,7 +16,7 @@ from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.inputs.aligned import PIECE_BYTES, Aligned, InputRequest
 from prefect_ensemble.study.inputs.files import find_files
 from prefect_ensemble.study.inputs.labels import label_key
-from prefect_ensemble.study.inputs.memory import InputInMemory, Outline, OutlinedInput
+from prefect_ensemble.study.inputs.memory import InputInMemory, InputSummary, SummarizedInput
 from prefect_ensemble.study.inputs.source import Input
 from prefect_ensemble.study.inputs.spec import InputSpec
 from prefect_ensemble.study.section import under
@@ -57,7 +57,7 @@ def open_input(
             else:
                 whole = {index.dim: list(index.positions.values()) for index in aligned.indexes}
                 values = aligned.load(whole, 0, aligned.steps)
-        outline = Outline(
+        summary = InputSummary(
             aligned.reading,
             aligned.dims,
             aligned.varies_in_time,
@@ -66,9 +66,9 @@ def open_input(
             aligned.labels(),
         )
     if is_large:
-        return InputOnDemand(outline, checked)
+        return InputOnDemand(summary, checked)
     values.flags.writeable = False
-    return InputInMemory(outline, values)
+    return InputInMemory(summary, values)
 
 
 @dataclass(frozen=True)
@@ -81,15 +81,15 @@ class _Checked:
     token: uuid.UUID = field(default_factory=uuid.uuid4)
 
 
-class InputOnDemand(OutlinedInput):
+class InputOnDemand(SummarizedInput):
     """A large input. Pickled, it holds paths and labels."""
 
-    def __init__(self, outline: Outline, checked: _Checked) -> None:
-        super().__init__(outline)
+    def __init__(self, summary: InputSummary, checked: _Checked) -> None:
+        super().__init__(summary)
         self._checked = checked
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return InputOnDemand, (self._outline, self._checked)
+        return InputOnDemand, (self._summary, self._checked)
 
     def read(self, member: Mapping[str, Any], first: int, stop: int) -> NDArray[Any]:
         labels = tuple(label_key(member[dim]) for dim in self.selectors)
@@ -97,7 +97,7 @@ class InputOnDemand(OutlinedInput):
             return self._cached_read(labels, *((first, stop) if self.varies_in_time else (0, 1)))
 
     def digest(self, steps: int) -> str:
-        if self._steps_used(steps) == self._outline.steps:
+        if self._steps_used(steps) == self._summary.steps:
             return self._checked.digest
         with under(self.reading.file):
             return _watcher(self._checked).current().digest(self._steps_used(steps))
@@ -107,7 +107,7 @@ class InputOnDemand(OutlinedInput):
         """The members of a batch mostly ask for the same windows, one member after another."""
         watcher = _watcher(self._checked)
         value_bytes = watcher.current().value_bytes
-        window_bytes = value_bytes * min(self._outline.steps, _LONGEST_WINDOW)
+        window_bytes = value_bytes * min(self._summary.steps, _LONGEST_WINDOW)
         windows = _CACHED_BYTES // max(value_bytes, min(window_bytes, PIECE_BYTES), _ENTRY_BYTES)
         return functools.lru_cache(max(windows, 1))(watcher.read)
 

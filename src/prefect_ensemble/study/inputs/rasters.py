@@ -12,7 +12,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError, import_extra
-from prefect_ensemble.io.missing import Marks
+from prefect_ensemble.io.missing import MissingMarks
 from prefect_ensemble.io.tables.numbers import decimal_mark, read_numbers
 from prefect_ensemble.io.tables.source import TableSource
 from prefect_ensemble.study.inputs.spec import InputSpec, Wanted
@@ -62,7 +62,7 @@ def _ascii_grid(source: TableSource, header: dict[str, str]) -> xr.DataArray:
             f"{shape[1]:g}. Check that the file is whole."
         )
     if "nodata_value" in keys and not source.form.trusts_numbers:
-        values = Marks((keys["nodata_value"],)).apply(values)
+        values = MissingMarks((keys["nodata_value"],)).apply(values)
     coords = {}
     for dim, count in zip("yx", shape, strict=True):
         size = keys.get(f"d{dim}", keys.get("cellsize", 1))

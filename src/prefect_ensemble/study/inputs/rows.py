@@ -17,7 +17,7 @@ from prefect_ensemble.io.tables.table import Table
 from prefect_ensemble.io.wording import as_yaml
 from prefect_ensemble.study.inputs.labels import LabelIndex, label_key
 
-KIND = "__kind"
+ROW_KIND = "__kind"
 """A coordinate along time, where times repeat: what kind of row each is, as `Region: North`.
 
 Its two parts are spelled as a study must spell them."""
@@ -93,20 +93,22 @@ def kinds_of_rows(
 
 def refuse_pooling(array: xr.DataArray, rows: NDArray[np.intp]) -> None:
     """Rows that share a time may be repeats of one measurement, unless they are of two kinds."""
-    if KIND not in array.coords:
+    if ROW_KIND not in array.coords:
         return
-    frame = pd.DataFrame({key: array[key].to_numpy()[rows] for key in ("time", KIND)})
-    if array.ndim == 1 and frame[KIND].str.endswith(FILE).all():
+    frame = pd.DataFrame({key: array[key].to_numpy()[rows] for key in ("time", ROW_KIND)})
+    if array.ndim == 1 and frame[ROW_KIND].str.endswith(FILE).all():
         # Yearly files often both hold the new year's first day.
         frame = frame.assign(value=array.to_numpy()[rows]).drop_duplicates(["time", "value"])
-    frame = frame.drop_duplicates(["time", KIND])
+    frame = frame.drop_duplicates(["time", ROW_KIND])
     again = frame[frame.duplicated("time", keep=False)]
     if len(again):
-        first, second = again[again["time"] == again["time"].iloc[0]][KIND].iloc[:2]
-        raise InputError(f"rows that share a time would be pooled. {told_apart(first, second)}")
+        first, second = again[again["time"] == again["time"].iloc[0]][ROW_KIND].iloc[:2]
+        raise InputError(
+            f"rows that share a time would be pooled. {advice_for_rows(first, second)}"
+        )
 
 
-def told_apart(first: str, second: str, may_repeat: bool = True) -> str:
+def advice_for_rows(first: str, second: str, may_repeat: bool = True) -> str:
     if first.endswith(FILE):
         files = " and ".join(kind.removesuffix(FILE) for kind in (first, second))
         return f"They are in {files}. Narrow the pattern, or join the files into one."

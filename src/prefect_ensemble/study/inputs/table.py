@@ -9,11 +9,11 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.io.tables.cells import bare_name, is_missing, loosely, split_units
+from prefect_ensemble.io.tables.cells import bare_name, is_missing, loose_name, split_units
 from prefect_ensemble.io.tables.dates import read_times
 from prefect_ensemble.io.tables.frames import table_of_frame
 from prefect_ensemble.io.tables.limits import MAX_TABLE_CELLS
-from prefect_ensemble.io.tables.options import Purpose
+from prefect_ensemble.io.tables.options import TableHints
 from prefect_ensemble.io.tables.parts import TIME_NAMES, Parts, find_parts, named_parts
 from prefect_ensemble.io.tables.reader import read_table
 from prefect_ensemble.io.tables.source import TableSource
@@ -21,15 +21,15 @@ from prefect_ensemble.io.tables.table import Table
 from prefect_ensemble.io.zones import spell_zone
 from prefect_ensemble.study.inputs.reading import ORIGIN
 from prefect_ensemble.study.inputs.rows import (
-    KIND,
+    ROW_KIND,
+    advice_for_rows,
     kinds_of_rows,
     melted,
     row_labels,
     select_rows,
-    told_apart,
 )
 from prefect_ensemble.study.inputs.spec import InputSpec, Wanted
-from prefect_ensemble.study.inputs.times import DOUBT
+from prefect_ensemble.study.inputs.times import TIME_ADVICE
 from prefect_ensemble.study.inputs.zones import in_utc
 from prefect_ensemble.study.section import under
 
@@ -45,7 +45,7 @@ def read_column(source: TableSource, spec: InputSpec, wanted: Wanted) -> xr.Data
     dims, name = [*spec.select, *spec.rename, *wanted.dims], spec.variable or wanted.name
     expected = [name, *spec.time_names, *dims, *wanted.selectors]
     expected = [each for each in expected if not each.isdecimal()]
-    table = read_table(source, Purpose(expected, usual=TIME_NAMES))
+    table = read_table(source, TableHints(expected, usual=TIME_NAMES))
     if not any(table.names) and spec.variable is None and not spec.time:
         return _grid(table)
     return _column(table, spec, wanted)
@@ -68,7 +68,7 @@ def _column(table: Table, spec: InputSpec, wanted: Wanted) -> xr.DataArray:
     table, picked = _selected(melted(table, name), spec)
     column = table.column(spec.variable) if spec.variable else table.find(wanted.name)
     named = [table.column(each) for each in spec.time_names]
-    keys = {dim: table.find(dim) for dim in dims if loosely(dim) != "time"}
+    keys = {dim: table.find(dim) for dim in dims if loose_name(dim) != "time"}
     spoken_for = (None, column, *named, *picked.values())
     labelling = {dim: key for dim, key in keys.items() if key not in spoken_for}
     taken = [key for key in [column, *labelling.values(), *picked.values()] if key is not None]
@@ -102,7 +102,7 @@ def _column(table: Table, spec: InputSpec, wanted: Wanted) -> xr.DataArray:
         header, time_units = split_units(table.names[next(iter(parts.values()))])
         array["time"].attrs["units"] = time_units or header
     if parts.keys() == {"date", "time"} and not spec.time and not table.repeats([parts["date"]]):
-        array["time"].attrs[DOUBT] = (
+        array["time"].attrs[TIME_ADVICE] = (
             f"If the column {table.key(parts['time'])} is no part of each row's time, add time: "
             f"{table.key(parts['date'])}."
         )
@@ -115,7 +115,7 @@ def _column(table: Table, spec: InputSpec, wanted: Wanted) -> xr.DataArray:
 def _selected(table: Table, spec: InputSpec) -> tuple[Table, dict[str, int]]:
     """The rows that `select` asks for, and the columns in which it asks for one label only."""
     with under("select"):
-        columns = {name: table.column(name) for name in spec.select if loosely(name) != "time"}
+        columns = {name: table.column(name) for name in spec.select if loose_name(name) != "time"}
         table = select_rows(table, {at: spec.select[name] for name, at in columns.items()})
     return table, {name: at for name, at in columns.items() if not np.ndim(spec.select[name])}
 
@@ -211,7 +211,7 @@ def _spread(
         # A time that comes twice matters only if the clock uses it, which is decided later.
         kinds = kinds_of_rows(table, labels["time"], used)
         array = xr.DataArray(values, labels, ["time"])
-        return array if kinds is None else array.assign_coords({KIND: ("time", kinds)})
+        return array if kinds is None else array.assign_coords({ROW_KIND: ("time", kinds)})
     codes, coords = [], {}
     for dim, column in labels.items():
         positions, coords[dim] = pd.factorize(column, use_na_sentinel=False)
@@ -228,7 +228,7 @@ def _spread(
         first = int((cells == cells[again]).argmax())
         kinds, remedy = kinds_of_rows(table, cells, used), "Remove one."
         if kinds is not None and kinds[first] != kinds[again]:
-            remedy = told_apart(kinds[first], kinds[again], may_repeat=False)
+            remedy = advice_for_rows(kinds[first], kinds[again], may_repeat=False)
         raise InputError(
             f"{table.source.row_word}s {table.lines[first]} and {table.lines[again]} have the same "
             f"{' and '.join(labels)}. {remedy}"

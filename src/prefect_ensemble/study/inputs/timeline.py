@@ -16,13 +16,13 @@ from prefect_ensemble.study.inputs.advice import (
     MOST_LABELS,
     OWN_READER,
     SLIGHTLY,
-    Misfit,
+    TimeMismatch,
     is_typical_year,
 )
 from prefect_ensemble.study.inputs.intervals import are_month_ends, follows_stamps, intervals_of
 from prefect_ensemble.study.inputs.spec import InputSpec
 from prefect_ensemble.study.inputs.times import (
-    DOUBT,
+    TIME_ADVICE,
     holds_dates,
     label_positions,
     nearest_within,
@@ -33,7 +33,7 @@ from prefect_ensemble.study.inputs.times import (
 _DAY = SECONDS_IN["days"]
 
 
-class Match(NamedTuple):
+class MatchedRows(NamedTuple):
     """For each label: the row at or before it, the row after, and the weight of the latter."""
 
     before: NDArray[np.intp]
@@ -56,7 +56,10 @@ class Timeline:
         self._clock, self._fill, self._sign = clock, spec.fill, clock.direction
         self._needed = self._sign * clock.positions(np.array([0, labels_used - 1]))
         self._calendar = _calendar_of(times.to_numpy())
-        self._shift, self._doubt = shift_offset(spec.shift, clock), times.attrs.get(DOUBT)
+        self._shift, self._time_advice = (
+            shift_offset(spec.shift, clock),
+            times.attrs.get(TIME_ADVICE),
+        )
         stamps = label_positions(times, clock)
         starts = _interval_starts(times, stamps, spec, clock)
         self._has_intervals = starts is not None
@@ -76,7 +79,7 @@ class Timeline:
         self._tolerance = max(self._rounding, tolerance_of(spec, clock))
         self._refuse_short_range()
 
-    def match(self, first: int, stop: int) -> Match:
+    def match(self, first: int, stop: int) -> MatchedRows:
         """Where the values for the steps from `first` up to `stop` are. A gap is refused."""
         wanted = self._sign * self._clock.positions(range(first, stop))
         before = np.searchsorted(self._positions, wanted + self._tolerance, side="right") - 1
@@ -96,7 +99,7 @@ class Timeline:
             after = before + between
             spans = self._positions[after] - self._positions[before]
             np.divide(past, spans, out=weights, where=between)
-        return Match(self._rows[before], self._rows[after], weights)
+        return MatchedRows(self._rows[before], self._rows[after], weights)
 
     def repeats(self, rows: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """Those of `rows` whose time comes again, and the rows where it does."""
@@ -187,10 +190,10 @@ class Timeline:
             np.array([step, step + 1 if step < self._clock.steps else step - 1])
         )
         miss, length = np.abs(around - label).min(), abs(following - label)
-        if self._doubt and self._misfit.shift_to_starts() == "":
-            remedy = self._doubt
-        elif miss < SLIGHTLY * min(length, np.ptp(around)) and self._misfit.tolerance():
-            remedy = self._misfit.tolerance()
+        if self._time_advice and self._mismatch.shift_to_starts() == "":
+            remedy = self._time_advice
+        elif miss < SLIGHTLY * min(length, np.ptp(around)) and self._mismatch.tolerance():
+            remedy = self._mismatch.tolerance()
         elif np.ptp(around) < 1.5 * length:
             remedy = f"{self._shift_advice()} If each marks an instant, add fill: interpolate."
         elif self._clock.origin is not None and self._spacing > max(27 * _DAY, 1.5 * length):
@@ -217,25 +220,25 @@ class Timeline:
             only = self._text(self._positions[0])
             return f" To use its one value throughout, add select: {{time: {as_yaml(only)}}}."
         late = self._positions[0] - self._needed[0]
-        first_step = np.diff(self._misfit.labels[:2])
+        first_step = np.diff(self._mismatch.labels[:2])
         miss = max(late, self._needed[1] - self._positions[-1])
         if not first_step.size:
             return ""
         if miss < SLIGHTLY * min(first_step[0], np.ptp(self._positions)):
-            return f" {self._misfit.tolerance()}".rstrip()
+            return f" {self._mismatch.tolerance()}".rstrip()
         if self._clock.origin is None or self._has_intervals or not 0 < late <= first_step[0]:
             return ""
-        return f" {self._misfit.shift_to_starts() or self._doubt or ''}".rstrip()
+        return f" {self._mismatch.shift_to_starts() or self._time_advice or ''}".rstrip()
 
     @functools.cached_property
-    def _misfit(self) -> Misfit:
+    def _mismatch(self) -> TimeMismatch:
         labels = self._clock.positions(range(min(self._clock.steps + 1, MOST_LABELS)))
-        return Misfit(self._positions, self._sign * labels, self._clock, self._shift)
+        return TimeMismatch(self._positions, self._sign * labels, self._clock, self._shift)
 
     def _shift_advice(self) -> str:
         """Nothing where some rows are on their labels already, as a shift would move those off."""
-        on_labels = nearest_within(self._misfit.labels, self._positions, self._rounding) >= 0
-        return "" if self._has_intervals or on_labels.any() else self._misfit.shift_to_starts()
+        on_labels = nearest_within(self._mismatch.labels, self._positions, self._rounding) >= 0
+        return "" if self._has_intervals or on_labels.any() else self._mismatch.shift_to_starts()
 
     def _advice_for_months(self) -> str:
         """For rows that are a month or more apart, on a clock with shorter steps."""
@@ -285,7 +288,7 @@ def _interval_starts(
         labels = clock.positions(range(min(clock.steps + 1, MOST_LABELS)))
         raise InputError(
             "its times are the last days of months, which may stand for those months or for "
-            f"instants. {Misfit(rows, labels, clock, 0).shift_to_starts()} If each marks an "
+            f"instants. {TimeMismatch(rows, labels, clock, 0).shift_to_starts()} If each marks an "
             "instant, add shift: 0d."
         )
     # For steps of another length, a line through the middles of the intervals is the better one.

@@ -17,7 +17,7 @@ from prefect_ensemble.study.inputs.spec import InputSpec
 
 START, END = "__start", "__end"
 """Coordinates along time: the ends of the interval that each value stands for."""
-DOUBT = "__doubt"
+TIME_ADVICE = "__time_advice"
 """An attribute of the times: how else they could be read, to be said if they do not fit."""
 _DATES_AS_DIGITS = {
     "": "%Y",

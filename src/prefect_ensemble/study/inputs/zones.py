@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.io.dates import later
+from prefect_ensemble.io.dates import add_seconds
 from prefect_ensemble.io.durations import parse_period
 from prefect_ensemble.io.tables.cells import start_of
 from prefect_ensemble.io.tables.dates import by_column_of_zones, has_own_offsets
@@ -61,7 +61,7 @@ def are_whole_days(times: NDArray[Any], shift: float = 0) -> bool:
     """Whether all the times are midnights, once they are shifted by some seconds."""
     if not holds_dates(times):
         return False
-    times = later(times, np.full(len(times), shift))
+    times = add_seconds(times, np.full(len(times), shift))
     if times.dtype.kind == "M":
         return bool((times == times.astype("M8[D]")).all())
     return not any(any(time.timetuple()[3:6]) for time in times)

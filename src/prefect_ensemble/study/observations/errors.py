@@ -13,7 +13,7 @@ from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.study.observations.matched import Floats
 from prefect_ensemble.study.section import Section
 
-Kind = Literal["normal", "lognormal", "poisson", "negative_binomial", "own"]
+ErrorKind = Literal["normal", "lognormal", "poisson", "negative_binomial", "own"]
 Form = Literal["own", "counts", "relative", "ar1", "estimated"]
 Setting = Floats | float | None
 """The value of a name in an error. None stands for the number that the study gives."""
@@ -46,7 +46,7 @@ class ErrorModel(Section):
     returns their log likelihood.
     """
 
-    kind: Kind
+    kind: ErrorKind
     scale: float | str | None = None
     """A number, or the name of a column or of a prior."""
     relative: float | str | None = None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.io.missing import Marks
+from prefect_ensemble.io.missing import MissingMarks
 from prefect_ensemble.study.inputs.reading import Reading
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class ObservedValues:
 
     values: "xr.Variable | Floats"
     dims: tuple[str, ...] = ()
-    missing: tuple[Marks, ...] = ()
+    missing: tuple[MissingMarks, ...] = ()
 
     def read(self, rows: slice | Positions) -> Floats:
         """With NaN for whatever is missing."""
@@ -38,7 +38,7 @@ class ObservedValues:
         return values.astype(float).reshape(len(values), -1)
 
 
-class Sought(NamedTuple):
+class ObservedLabels(NamedTuple):
     """The observed labels along a dimension where each member has its own, in the model's units."""
 
     labels: Floats
@@ -66,7 +66,7 @@ class Observations:
     """The file's own labels for `positions`."""
     scales: ObservedValues | None = None
     """The scale of each value's error, in the same rows and columns, if a column gives it."""
-    own_labels: dict[str, Sought] = field(default_factory=dict)
+    own_labels: dict[str, ObservedLabels] = field(default_factory=dict)
     """Along these dimensions, `positions` count among the observed labels."""
 
     @property

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.dates import spell_date
 from prefect_ensemble.study.clock import Clock, ClockSpec, Steps
-from prefect_ensemble.study.inputs.advice import Misfit
+from prefect_ensemble.study.inputs.advice import TimeMismatch
 from prefect_ensemble.study.inputs.axes import decode_times
 from prefect_ensemble.study.inputs.files import matching
 from prefect_ensemble.study.inputs.intervals import Intervals, follows_stamps, intervals_of
@@ -145,8 +145,8 @@ def _shift_advice(
     positions: NDArray[np.float64], edges: NDArray[Any], spec: ValidationSet, clock: Clock
 ) -> str:
     rows = np.unique(clock.direction * positions[np.isfinite(positions)])
-    misfit = Misfit(rows, clock.direction * edges, clock, shift_offset(spec.shift, clock))
-    return misfit.shift_to_starts() if rows.size else ""
+    mismatch = TimeMismatch(rows, clock.direction * edges, clock, shift_offset(spec.shift, clock))
+    return mismatch.shift_to_starts() if rows.size else ""
 
 
 def _refuse_other_intervals(
@@ -179,10 +179,10 @@ def _refuse_other_intervals(
 
 
 def match_dimension(
-    array: xr.DataArray, dim: str, spec: ValidationSet, axes: Axes, timer: Clock | None
+    array: xr.DataArray, dim: str, spec: ValidationSet, axes: Axes, time_clock: Clock | None
 ) -> Pairs:
-    if dim == "time" and timer:
-        return match_times(array[dim], spec, timer, range(timer.steps + 1))
+    if dim == "time" and time_clock:
+        return match_times(array[dim], spec, time_clock, range(time_clock.steps + 1))
     rows, ours = np.arange(array.sizes[dim]), axes.labels[dim]
     if ours is None:
         return _pairs(rows, rows)

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.io.missing import Tally
+from prefect_ensemble.io.missing import ValueTally
 from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.inputs.files import find_files, missing_marks, open_array
 from prefect_ensemble.study.inputs.own_reader import offering_a_reader
@@ -21,9 +21,9 @@ from prefect_ensemble.study.inputs.times import tolerance_of
 from prefect_ensemble.study.observations.errors import ErrorModel
 from prefect_ensemble.study.observations.matched import (
     Observations,
+    ObservedLabels,
     ObservedValues,
     Positions,
-    Sought,
 )
 from prefect_ensemble.study.observations.matching import (
     Axes,
@@ -36,7 +36,7 @@ from prefect_ensemble.study.observations.matching import (
     time_slack,
     with_dims_of,
 )
-from prefect_ensemble.study.observations.own_labels import seek
+from prefect_ensemble.study.observations.own_labels import match_own_labels
 from prefect_ensemble.study.observations.sections import LOG_NSE, ValidationSet
 from prefect_ensemble.study.observations.sites import by_site
 from prefect_ensemble.study.section import under
@@ -48,15 +48,15 @@ def open_observations(
     spec: ValidationSet, variable: str, folder: Path, axes: Axes, scale_column: str | None = None
 ) -> Observations:
     """Refuses a set that has no value in common with the output, or one that its error forbids."""
-    column, timer = spec.compare[variable], clock_of_time(axes)
-    calendar = timer.calendar if timer and timer.origin else None
+    column, time_clock = spec.compare[variable], clock_of_time(axes)
+    calendar = time_clock.calendar if time_clock and time_clock.origin else None
     wanted = Wanted(
         column,
         calendar,
         axes.labels,
         axes.parameters.keys() - axes.labels.keys(),
         float,
-        bool(timer and timer.is_daily),
+        bool(time_clock and time_clock.is_daily),
         [*spec.compare.values(), scale_column or column],
     )
     with under(spec.file):
@@ -81,11 +81,11 @@ def _matched(
     spec: ValidationSet, variable: str, axes: Axes, array: xr.DataArray, beside: xr.DataArray | None
 ) -> Observations:
     """Match one site's observations, and the scales that lie `beside` them, to an output."""
-    clock, column, timer = axes.clock, spec.compare[variable], clock_of_time(axes)
+    clock, column, time_clock = axes.clock, spec.compare[variable], clock_of_time(axes)
     with under(spec.file):
         with offering_a_reader(spec):
             array = with_dims_of(array, variable, axes)
-        places, own_labels = _match_places(array, spec, axes, timer)
+        places, own_labels = _match_places(array, spec, axes, time_clock)
         if "time" in array.dims and "time" not in places:
             row_dim = "time"
             saved = range(clock.steps, clock.steps + 1) if axes.steps is None else axes.steps
@@ -107,7 +107,7 @@ def _matched(
         source = ObservedValues(values, tuple(pairs), missing_marks(array, spec))
         present, content, tally = _scan(source, len(steps), values.size // len(steps))
         if not spec.trusts_numbers:
-            _refuse_strays(tally, array, source, column)
+            _refuse_undeclared_marks(tally, array, source, column)
         kept = np.flatnonzero(present)
         if not kept.size:
             raise InputError(
@@ -163,16 +163,18 @@ def _matched(
 
 
 def _match_places(
-    array: xr.DataArray, spec: ValidationSet, axes: Axes, timer: Clock | None
-) -> tuple[dict[str, Pairs], dict[str, Sought]]:
-    places, own_labels = dict[str, Pairs](), dict[str, Sought]()
+    array: xr.DataArray, spec: ValidationSet, axes: Axes, time_clock: Clock | None
+) -> tuple[dict[str, Pairs], dict[str, ObservedLabels]]:
+    places, own_labels = dict[str, Pairs](), dict[str, ObservedLabels]()
     for dim in axes.labels:
         if dim in axes.own:
-            its_timer = timer if dim == "time" else None
-            met, rows, own_labels[dim] = seek(array[dim], spec, its_timer, axes.own[dim])
+            its_clock = time_clock if dim == "time" else None
+            met, rows, own_labels[dim] = match_own_labels(
+                array[dim], spec, its_clock, axes.own[dim]
+            )
             places[dim] = Pairs(met, np.arange(len(met)), rows)
         else:
-            places[dim] = match_dimension(array, dim, spec, axes, timer)
+            places[dim] = match_dimension(array, dim, spec, axes, time_clock)
     return places, own_labels
 
 
@@ -195,12 +197,14 @@ def _check_errors(
         error.check(source.read(some), scales.read(some) if scales else None)
 
 
-def _refuse_strays(tally: Tally, array: xr.DataArray, source: ObservedValues, column: str) -> None:
-    if tally.strays() and array.size <= MAX_VALUES_IN_MEMORY:
+def _refuse_undeclared_marks(
+    tally: ValueTally, array: xr.DataArray, source: ObservedValues, column: str
+) -> None:
+    if tally.undeclared_marks() and array.size <= MAX_VALUES_IN_MEMORY:
         # Rows that are not compared also show what is usual.
         whole = ObservedValues(array.variable, tuple(map(str, array.dims)), source.missing)
-        tally = replace(Tally().add(whole.read(slice(None))), suspects=tally.suspects)
-    tally.refuse_strays(column)
+        tally = replace(ValueTally().add(whole.read(slice(None))), suspects=tally.suspects)
+    tally.refuse_undeclared_marks(column)
 
 
 def _count(array: xr.DataArray, positions: dict[str, Positions]) -> int:
@@ -233,9 +237,9 @@ def _refuse_finer(array: xr.DataArray, spec: ValidationSet, axes: Axes, spare: P
 
 def _scan(
     source: ObservedValues, rows: int, points: int
-) -> "tuple[Positions, hashlib._Hash, Tally]":
+) -> "tuple[Positions, hashlib._Hash, ValueTally]":
     """How many values each row has, a hash of the rows that have any, and their tally."""
-    counts, content, tally = [], hashlib.sha256(), Tally()
+    counts, content, tally = [], hashlib.sha256(), ValueTally()
     stride = max(MAX_VALUES_IN_MEMORY // points, 1)
     for first in range(0, rows, stride):
         values = source.read(slice(first, first + stride))

@@ -17,7 +17,7 @@ from prefect_ensemble.study.inputs.times import (
     shift_offset,
     tolerance_of,
 )
-from prefect_ensemble.study.observations.matched import Floats, Positions, Sought
+from prefect_ensemble.study.observations.matched import Floats, ObservedLabels, Positions
 from prefect_ensemble.study.observations.sections import ValidationSet
 from prefect_ensemble.study.section import under
 
@@ -28,7 +28,7 @@ LabelsOfMembers = Callable[[], Iterable[Floats]]
 """Gives the labels of each member that has run so far, padded with NaN."""
 
 
-def among(sought: Sought, own: Floats) -> Positions:
+def among(sought: ObservedLabels, own: Floats) -> Positions:
     """Where each observed label lies among one member's, or -1."""
     known = np.flatnonzero(~np.isnan(own))
     if not known.size:
@@ -37,25 +37,25 @@ def among(sought: Sought, own: Floats) -> Positions:
     return np.where(found < 0, -1, known[found])
 
 
-def pick(sought: Sought, values: Floats, own: Floats, axis: int) -> Floats:
+def pick(sought: ObservedLabels, values: Floats, own: Floats, axis: int) -> Floats:
     """Take each member's values at the observed labels, with NaN for one that it lacks."""
     places = np.stack([among(sought, each) for each in own])
     places = np.expand_dims(places, [at for at in range(1, values.ndim) if at != axis])
     return np.where(places < 0, np.nan, np.take_along_axis(values, places, axis))
 
 
-def seek(
-    observed: xr.DataArray, spec: ValidationSet, timer: Clock | None, members: LabelsOfMembers
-) -> tuple[Positions, Positions, Sought]:
+def match_own_labels(
+    observed: xr.DataArray, spec: ValidationSet, time_clock: Clock | None, members: LabelsOfMembers
+) -> tuple[Positions, Positions, ObservedLabels]:
     """Return the observed labels that some member meets, those in the window, and the axis.
 
-    `timer` is for the dimension `time`. Before any member has run, every label counts as met.
+    `time_clock` is for the dimension `time`. Before any member has run, every label counts as met.
     """
-    if timer:
-        rows, sought = _times(observed, spec, timer)
+    if time_clock:
+        rows, sought = _times(observed, spec, time_clock)
     elif observed.name in observed.coords and observed.dtype.kind in "iuf":
         labels = observed.to_numpy()
-        rows, sought = np.arange(len(labels)), Sought(labels.astype(float), _slack(labels))
+        rows, sought = np.arange(len(labels)), ObservedLabels(labels.astype(float), _slack(labels))
     else:
         raise InputError(
             f"members have their own labels for '{observed.name}', so the observations need "
@@ -74,16 +74,18 @@ def seek(
     return rows[chosen], rows, sought._replace(labels=sought.labels[chosen])
 
 
-def _times(times: xr.DataArray, spec: ValidationSet, timer: Clock) -> tuple[Positions, Sought]:
-    positions, (zero, one) = label_positions(times, timer), timer.positions(range(2))
+def _times(
+    times: xr.DataArray, spec: ValidationSet, time_clock: Clock
+) -> tuple[Positions, ObservedLabels]:
+    positions, (zero, one) = label_positions(times, time_clock), time_clock.positions(range(2))
     # Dates that are stored as fractions of a day miss the second slightly.
-    slack = 0.5 if timer.origin else _slack(times.to_numpy())
+    slack = 0.5 if time_clock.origin else _slack(times.to_numpy())
     with under("window"):
-        start = -np.inf if spec.window.start is None else timer.position_of(spec.window.start)
-        stop = np.inf if spec.window.stop is None else timer.position_of(spec.window.stop)
+        start = -np.inf if spec.window.start is None else time_clock.position_of(spec.window.start)
+        stop = np.inf if spec.window.stop is None else time_clock.position_of(spec.window.stop)
     rows = np.flatnonzero(~((positions < start - slack) | (positions > stop + slack)))
-    labels = (positions[rows] + shift_offset(spec.shift, timer) - zero) / (one - zero)
-    return rows, Sought(labels, (slack + tolerance_of(spec, timer)) / (one - zero))
+    labels = (positions[rows] + shift_offset(spec.shift, time_clock) - zero) / (one - zero)
+    return rows, ObservedLabels(labels, (slack + tolerance_of(spec, time_clock)) / (one - zero))
 
 
 def _slack(labels: Floats) -> float:

@@ -14,9 +14,9 @@ from prefect_ensemble.cluster.jobs.options import JobOptions
 from prefect_ensemble.cluster.jobs.record import Record
 from prefect_ensemble.cluster.jobs.state import JobState
 from prefect_ensemble.cluster.jobs.systems.interface import (
+    QueueEntry,
     QueueSystem,
     QueueUnavailableError,
-    Sighting,
     call_client,
     printed_id,
     refuse_array_directive,
@@ -56,7 +56,7 @@ class GridEngine(QueueSystem):
         words += [*options.extra_arguments, str(record.script)]
         return printed_id(call_client(words, outage=self.outage))
 
-    def listing(self, cluster: str) -> list[Sighting]:
+    def listing(self, cluster: str) -> list[QueueEntry]:
         output = call_client(["qstat", "-xml", "-s", "prs", "-u", user_name()])
         try:
             document = ElementTree.fromstring(output)
@@ -65,11 +65,11 @@ class GridEngine(QueueSystem):
                 f"qstat's answer is garbled ({error}). Try again."
             ) from None
         return [
-            _sighting(job.findtext("JB_job_number", ""), job.findtext("state", ""))
+            _queue_entry(job.findtext("JB_job_number", ""), job.findtext("state", ""))
             for job in document.iter("job_list")
         ]
 
-    def history(self, jobs: Mapping[str, Record | None]) -> list[Sighting]:
+    def history(self, jobs: Mapping[str, Record | None]) -> list[QueueEntry]:
         # Each call reads the site's whole accounting file, so many jobs share one.
         which = ["-j", *jobs] if len(jobs) == 1 else ["-o", user_name(), "-j"]
         if all(jobs.values()):
@@ -81,13 +81,13 @@ class GridEngine(QueueSystem):
         except QueueUnavailableError:
             return []  # No such job yet, or a site that keeps its accounts to itself.
         return [
-            Sighting(entry["jobnumber"], _accounted_state(entry))
+            QueueEntry(entry["jobnumber"], _accounted_state(entry))
             for entry in _entries(output, separator=" +")
             if entry.get("jobnumber") in jobs
         ]
 
     def find(self, record: Record) -> str | None:
-        listed = sorted({sighting.job_id for sighting in self.listing("")})
+        listed = sorted({entry.job_id for entry in self.listing("")})
         if not listed:
             return None
         output = call_client(["qstat", "-j", ",".join(listed)], harmless=r"do not exist|^[\d, ]*$")
@@ -164,10 +164,10 @@ def _option_words(options: JobOptions) -> list[str]:
     return words
 
 
-def _sighting(job_id: str, letters: str) -> Sighting:
+def _queue_entry(job_id: str, letters: str) -> QueueEntry:
     if "E" in letters:
-        return Sighting(job_id, JobState.FAILED, stuck=True)
-    return Sighting(job_id, JobState.QUEUED if "q" in letters else JobState.RUNNING)
+        return QueueEntry(job_id, JobState.FAILED, stuck=True)
+    return QueueEntry(job_id, JobState.QUEUED if "q" in letters else JobState.RUNNING)
 
 
 def _entries(output: str, separator: str) -> list[dict[str, str]]:

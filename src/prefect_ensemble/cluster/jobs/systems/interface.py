@@ -38,7 +38,7 @@ class QueueUnavailableError(EnsembleError):
     """
 
 
-class Sighting(NamedTuple):
+class QueueEntry(NamedTuple):
     """What a queue system says about a job, or about some elements of an array."""
 
     job_id: str
@@ -69,11 +69,11 @@ class QueueSystem(ABC):
         """Queue the record's script, to start when the jobs `after` have ended; return its id."""
 
     @abstractmethod
-    def listing(self, cluster: str) -> list[Sighting]:
+    def listing(self, cluster: str) -> list[QueueEntry]:
         """All of this user's jobs that are in the queue of one cluster, from one query."""
 
     @abstractmethod
-    def history(self, jobs: Mapping[str, Record | None]) -> list[Sighting]:
+    def history(self, jobs: Mapping[str, Record | None]) -> list[QueueEntry]:
         """How jobs ended that are no longer listed, as far as can be told."""
 
     @abstractmethod

@@ -26,7 +26,7 @@ from pathlib import Path
 from prefect_ensemble.cluster.jobs.options import JobOptions
 from prefect_ensemble.cluster.jobs.record import Record, folder_of
 from prefect_ensemble.cluster.jobs.state import JobState, overall
-from prefect_ensemble.cluster.jobs.systems.interface import QueueSystem, Sighting
+from prefect_ensemble.cluster.jobs.systems.interface import QueueEntry, QueueSystem
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.io.atomic import write_atomically
 from prefect_ensemble.io.backoff import Backoff
@@ -75,19 +75,19 @@ class Local(QueueSystem):
             raise EnsembleError(f"The job's supervisor did not start. See {record.messages}.")
         return job_id
 
-    def listing(self, cluster: str) -> list[Sighting]:
+    def listing(self, cluster: str) -> list[QueueEntry]:
         files = (_spool() / "active").glob("[0-9]*")
-        return [Sighting(file.name, state) for file in files if (state := _live_state(file))]
+        return [QueueEntry(file.name, state) for file in files if (state := _live_state(file))]
 
-    def history(self, jobs: Mapping[str, Record | None]) -> list[Sighting]:
+    def history(self, jobs: Mapping[str, Record | None]) -> list[QueueEntry]:
         spool = _spool()
-        sightings = []
+        entries = []
         for job_id, record in jobs.items():
             if (ended := spool / "ended" / job_id).exists():
-                sightings.append(Sighting(job_id, JobState(ended.read_text())))
+                entries.append(QueueEntry(job_id, JobState(ended.read_text())))
             elif record and not _live_state(spool / "active" / job_id):
-                sightings.append(Sighting(job_id, JobState.FAILED))  # Its supervisor was killed.
-        return sightings
+                entries.append(QueueEntry(job_id, JobState.FAILED))  # Its supervisor was killed.
+        return entries
 
     def find(self, record: Record) -> str | None:
         return record.saved_id()  # It is saved before anything starts.

@@ -15,8 +15,8 @@ from prefect_ensemble.cluster.jobs.options import JobOptions
 from prefect_ensemble.cluster.jobs.record import Record
 from prefect_ensemble.cluster.jobs.state import JobState
 from prefect_ensemble.cluster.jobs.systems.interface import (
+    QueueEntry,
     QueueSystem,
-    Sighting,
     call_client,
     cluster_of,
     number_of,
@@ -48,7 +48,7 @@ _STATES = {
     "OUT_OF_MEMORY": JobState.FAILED,
 }
 # What follows "CANCELLED AT <time>". Since 25.05, scancel gives "DUE to SIGNAL Terminated".
-_LAST_WORDS = {
+_CANCEL_REASONS = {
     r"| DUE to SIGNAL.*| DUE TO PREEMPTION": JobState.CANCELLED,
     r" DUE TO TIME LIMIT": JobState.OUT_OF_TIME,
 }
@@ -88,21 +88,21 @@ class Slurm(QueueSystem):
         words += [*options.extra_arguments, *cluster_option(",".join(clusters)), str(record.script)]
         return printed_id(call_client(words, outage=self.outage, environment=for_submitting()))
 
-    def listing(self, cluster: str) -> list[Sighting]:
+    def listing(self, cluster: str) -> list[QueueEntry]:
         rows = _squeue("%T|%r", cluster)
-        return [Sighting(job_id, _state(*details.split("|", 1))) for job_id, details in rows]
+        return [QueueEntry(job_id, _state(*details.split("|", 1))) for job_id, details in rows]
 
-    def history(self, jobs: Mapping[str, Record | None]) -> list[Sighting]:
+    def history(self, jobs: Mapping[str, Record | None]) -> list[QueueEntry]:
         # Slurm says why it ends a job in the job's own output, which lasts.
         return [
-            Sighting(job_id, state)
+            QueueEntry(job_id, state)
             for job_id, record in jobs.items()
             if record and record.messages.exists()
             for cause in re.findall(
                 r"\*\*\* JOB .* CANCELLED AT \S+(.*) \*\*\*",
                 record.messages.read_text(errors="replace"),
             )
-            for pattern, state in _LAST_WORDS.items()
+            for pattern, state in _CANCEL_REASONS.items()
             if re.fullmatch(pattern, cause, re.IGNORECASE)
         ]
 

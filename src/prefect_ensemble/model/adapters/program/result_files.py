@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from prefect_ensemble.errors import InputError, import_extra, suggest
-from prefect_ensemble.io.missing import Marks, Tally
+from prefect_ensemble.io.missing import MissingMarks, ValueTally
 from prefect_ensemble.io.tables.cells import is_missing, is_number
 from prefect_ensemble.io.tables.numbers import decimal_mark
-from prefect_ensemble.io.tables.options import Purpose, TableFormat
+from prefect_ensemble.io.tables.options import TableFormat, TableHints
 from prefect_ensemble.io.tables.reader import read_table, whole_source
 from prefect_ensemble.io.tables.source import TableSource
 from prefect_ensemble.io.tables.table import Table
@@ -122,8 +122,8 @@ def _without_marks(name: str, value: Any, form: ResultFormat) -> Any:
     # Single precision is often printed, or widened, with all its digits.
     with np.errstate(over="ignore"):
         narrowed = np.array(form.missing_numbers, np.float32)
-    values = Marks((*form.missing_numbers, *narrowed[np.isfinite(narrowed)])).apply(values)
-    tally = Tally().add(values.ravel())
+    values = MissingMarks((*form.missing_numbers, *narrowed[np.isfinite(narrowed)])).apply(values)
+    tally = ValueTally().add(values.ravel())
     usual = max(abs(tally.low), abs(tally.high)) if tally.low <= tally.high else _HUGE
     for mark in sorted(each for each in tally.suspects if abs(each) >= max(5 * usual, _HUGE)):
         raise ValueError(
@@ -148,8 +148,10 @@ def _read(path: Path, form: ResultFormat) -> "xr.Dataset":
         # Times stay numbers beside their units, which is how the store keeps them too.
         dataset = xr.load_dataset(path, decode_times=False, decode_timedelta=False)
     for name, array in list(dataset.data_vars.items()) if not form.trusts_numbers else ():
-        values = Marks.of_variable(array.attrs, array.encoding, is_netcdf=True).apply(array.values)
-        dataset[name] = array.copy(data=Marks(form.missing_numbers).apply(values))
+        values = MissingMarks.of_variable(array.attrs, array.encoding, is_netcdf=True).apply(
+            array.values
+        )
+        dataset[name] = array.copy(data=MissingMarks(form.missing_numbers).apply(values))
     return dataset
 
 
@@ -195,16 +197,16 @@ def _json_array(name: str, value: Any, form: ResultFormat) -> NDArray[Any]:
     cells = np.array(value, object)
     kinds = set(map(type, cells.flat))
     if kinds in ({str}, {bool}, {int}):
-        return Marks(form.missing_numbers).apply(np.array(value))
+        return MissingMarks(form.missing_numbers).apply(np.array(value))
     if not kinds <= {int, float, type(None)}:
         raise ValueError(f"'{name}' mixes kinds of value, or lists of unequal length.")
-    return Marks(form.missing_numbers).apply(np.array(value, float))
+    return MissingMarks(form.missing_numbers).apply(np.array(value, float))
 
 
 def _read_table(source: TableSource, form: ResultFormat) -> "xr.Dataset":
     import xarray as xr
 
-    table = read_table(source, Purpose(strict=True, rewrite=_without_trailing_remarks))
+    table = read_table(source, TableHints(strict=True, rewrite=_without_trailing_remarks))
     if not any(table.names):
         raise ValueError("it starts with numbers. Put a row of names above, or give columns.")
     columns, column = {}, form.index
@@ -246,5 +248,5 @@ def _column(table: Table, column: int) -> NDArray[Any]:
             raise
         return np.array(cells)
     if not table.form.trusts_numbers:
-        Tally().add(values).refuse_strays(table.names[column], measured=False)
+        ValueTally().add(values).refuse_undeclared_marks(table.names[column], measured=False)
     return values
