@@ -3,6 +3,8 @@
 import contextlib
 import logging
 from collections.abc import Callable
+from typing import cast
+from uuid import UUID
 
 from prefect import get_client
 from prefect.artifacts import create_markdown_artifact
@@ -15,26 +17,34 @@ from prefect_ensemble.integration.server.outage import ServerLostError
 logger = logging.getLogger(__name__)
 
 
-def publish(markdown: str, study_name: str, kind: str, description: str) -> None:
-    """Leave an artifact. The store has the results, so no fault here may fail a run."""
-    withdraw_earlier_tries(study_name, kind)
+def publish(
+    markdown: str, study_name: str, kind: str, description: str, *, replaces: str | None = None
+) -> None:
+    """Leave an artifact. The store has the results, so no fault here may fail a run.
+
+    It takes the place of an earlier try's, and of this run's of the kind that it `replaces`. Those
+    go only once it is there, so that neither a reader nor a kill ever finds none.
+    """
     try:
-        create_markdown_artifact(markdown, artifact_key(study_name, kind), description)
+        new = create_markdown_artifact(markdown, artifact_key(study_name, kind), description)
     except ServerLostError:
-        pass  # which the run says once
+        return  # which the run says once
     except Exception as error:
         logger.warning("The %s could not be published: %s", kind, error)
+        return
+    withdraw_earlier_tries(study_name, kind, cast(UUID, new))
+    if replaces:
+        _withdraw(study_name, replaces, cast(UUID, new))
 
 
-def withdraw_earlier_tries(study_name: str, kind: str) -> None:
-    """If this flow run is a retry, delete what it has published of a kind."""
+def withdraw_earlier_tries(study_name: str, kind: str, successor: UUID) -> None:
+    """If this flow run is a retry, delete what it has published of a kind before `successor`."""
     context = FlowRunContext.get()
     if context and context.flow_run and context.flow_run.run_count > 1:
-        withdraw(study_name, kind)
+        _withdraw(study_name, kind, successor)
 
 
-def withdraw(study_name: str, kind: str) -> None:
-    """Delete what this flow run has published of a kind, since it is out of date."""
+def _withdraw(study_name: str, kind: str, successor: UUID) -> None:
     context = FlowRunContext.get()
     if context and context.flow_run:
         ours = {"key": [artifact_key(study_name, kind)], "flow_run_id": [context.flow_run.id]}
@@ -42,7 +52,8 @@ def withdraw(study_name: str, kind: str) -> None:
         with contextlib.suppress(Exception):  # as above
             client = get_client(sync_client=True)
             for artifact in client.read_artifacts(artifact_filter=wanted):
-                client.delete_artifact(artifact.id)
+                if artifact.id != successor:
+                    client.delete_artifact(artifact.id)
 
 
 def safely(what: str, write: Callable[[], str]) -> str:

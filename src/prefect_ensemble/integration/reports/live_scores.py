@@ -7,7 +7,7 @@ import time
 from prefect_ensemble.analysis.scoring.live import LiveScores
 from prefect_ensemble.analysis.scoring.tensorboard import Board
 from prefect_ensemble.engine.run import Run
-from prefect_ensemble.integration.reports.artifacts import publish, withdraw
+from prefect_ensemble.integration.reports.artifacts import publish
 from prefect_ensemble.integration.reports.scores import live_report
 from prefect_ensemble.io.backoff import Backoff
 
@@ -45,5 +45,4 @@ class LiveScoreReport:
             self._board.record(reading)
             firsts = {each.name[:2]: each for each in reversed(reading.standings)}
             logger.info("So far, %s", "; ".join(map(str, reversed(firsts.values()))))
-            withdraw(self._name, "scores")
-            publish(live_report(reading), self._name, "scores", "Scores so far")
+            publish(live_report(reading), self._name, "scores", "Scores so far", replaces="scores")

@@ -63,6 +63,6 @@ class _Bar:
             if self._id:
                 update_progress_artifact(self._id, percent, escape(text))
             else:
-                withdraw_earlier_tries(self._name, "progress")
                 key = artifact_key(self._name, "progress")
                 self._id = cast(UUID, create_progress_artifact(percent, key, escape(text)))
+                withdraw_earlier_tries(self._name, "progress", self._id)

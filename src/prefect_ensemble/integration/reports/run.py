@@ -14,7 +14,7 @@ from prefect_ensemble.analysis.selection import scenario_parameters
 from prefect_ensemble.engine.run import Run
 from prefect_ensemble.engine.summary import Summary
 from prefect_ensemble.integration.exports import RunExport
-from prefect_ensemble.integration.reports.artifacts import publish, safely, withdraw
+from prefect_ensemble.integration.reports.artifacts import publish, safely
 from prefect_ensemble.integration.reports.markdown import (
     artifact_key,
     code_block,
@@ -101,10 +101,9 @@ def publish_report(
         "## Settings",
         safely("settings", lambda: table(_SETTINGS, settings(run, estimated()))),
     ]
-    if run.study.validation:
-        withdraw(subject, "scores")
+    so_far = "scores" if run.study.validation else None
     description = escape(f"{'What-if' if context.is_what_if else 'Report'}. {summary}")
-    publish("\n\n".join(filter(None, parts)), subject, "report", description)
+    publish("\n\n".join(filter(None, parts)), subject, "report", description, replaces=so_far)
 
 
 def export_notice(export: RunExport, folder: str, names: list[str]) -> str:
