@@ -1,11 +1,14 @@
 """Sphinx's settings for `make docs`. Nothing is fetched to build the site, or to read it."""
 
-import inspect
+import runpy
 from importlib.metadata import version as version_of
+from pathlib import Path
+
+_names = runpy.run_path(Path(__file__).with_name("public_names.py"))
 
 project = html_title = "prefect-ensemble"
 version = release = version_of(project)
-extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx_argparse_cli"]
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 
 html_theme = "furo"
 html_show_copyright = html_show_sourcelink = html_copy_source = False
@@ -27,10 +30,16 @@ napoleon_attr_annotations = False
 
 
 def setup(app):
+    app.connect("source-read", show_whole_docstrings)
     app.connect("autodoc-process-signature", signature_if_made_by_users)
 
 
+def show_whole_docstrings(app, name, source):
+    if name == "reference/python":
+        source[0] = _names["page"](_names["directives"])
+
+
 def signature_if_made_by_users(app, kind, name, target, options, signature, returned):
-    if signature and inspect.isclass(target) and "Args:" not in (target.__doc__ or ""):
+    if signature and not _names["is_called_by_users"](target):
         return "", None
     return None

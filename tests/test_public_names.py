@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import re
+import runpy
 
 import pytest
 
@@ -17,10 +18,15 @@ PUBLIC = [f"prefect_ensemble{part}" for part in PARTS]
 
 @pytest.mark.parametrize("name", PUBLIC)
 def test_the_reference_has_the_public_names_and_no_others(name):
-    page = (ROOT / "docs/reference/python.md").read_text(encoding="utf-8")
-    blocks = re.findall(rf"currentmodule:: {re.escape(name)}\n(.*?)```", page, re.DOTALL)
-    listed = re.findall(r"auto\w+:: (\w+)", "".join(blocks))
+    listed = runpy.run_path(ROOT / "docs/public_names.py")["NAMES"][name].split()
     assert sorted(listed) == sorted(importlib.import_module(name).__all__)
+
+
+@pytest.mark.parametrize(("script", "page"), [("public_names", "python"), ("commands", "commands")])
+def test_the_page_is_current(script, page):
+    script, page = f"docs/{script}.py", f"docs/reference/{page}.md"
+    made = runpy.run_path(ROOT / script)["page"]()
+    assert (ROOT / page).read_text(encoding="utf-8") == made, f"Run: python {script} > {page}"
 
 
 def test_the_manual_imports_public_names_only():
