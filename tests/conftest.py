@@ -3,7 +3,6 @@
 import gc
 import logging
 import os
-import random
 import socket
 import subprocess
 import sys
@@ -20,18 +19,6 @@ from prefect_ensemble.engine.audit import audit
 from prefect_ensemble.runtime.dask_settings import UNWATCHED
 
 ROOT = Path(__file__).parents[1]
-DRAWING_IN_THE_BACKGROUND = [
-    "dask.sizeof",
-    "distributed.comm.core",
-    "distributed.scheduler",
-    "distributed.utils_comm",
-    "distributed.worker",
-    "prefect.utilities.math",
-    "tornado.ioloop",
-    "websockets.asyncio.connection",
-    "websockets.client",
-]
-
 SLOW_SERVERS = {"gridengine", "minio", "slurm"}
 
 pytest_plugins = ["tests.cluster.jobs.fixtures", "tests.flows.fixtures"]
@@ -87,17 +74,6 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the third-party data files are absent")
     return folder
-
-
-@pytest.fixture(autouse=True)
-def _libraries_with_their_own_generators():
-    """The threads of shared clients and clusters outlive their tests, and draw from `random`.
-
-    The engine would take that for a draw of the model, and repeat steps that a test counts.
-    """
-    for name in DRAWING_IN_THE_BACKGROUND:
-        if getattr(sys.modules.get(name), "random", None) is random:
-            sys.modules[name].random = random.Random()
 
 
 @pytest.fixture

@@ -24,6 +24,7 @@ from prefect_ensemble.format import Fingerprint, Kind, Part, stored, stored_fiel
 from prefect_ensemble.io.digests import digest
 from prefect_ensemble.model.places import is_local
 
+_GLOBAL_GENERATORS = [getattr(each, "__self__", None) for each in (np.random.random, random.random)]
 _BOOKKEEPING = {"__module__", "__doc__", "__dict__", "__weakref__", "__annotations__", "_abc_impl"}
 _BOOKKEEPING |= {"__firstlineno__", "__static_attributes__", "__slotnames__", "__qualname__"}
 # What Python and libraries derive from a class's text, and which differs between their runs.
@@ -90,7 +91,7 @@ class ObjectWalk:
         if isinstance(value, np.ndarray) and value.dtype == object:
             return self.visit(value.tolist())
         # These are seeded for each member, so their state here decides nothing.
-        if any(value is each for each in global_generators()):
+        if is_global_generator(value):
             return "the global generator"
         return self._literal(value)
 
@@ -191,8 +192,8 @@ def is_importable(value: type | FunctionType) -> bool:
     return is_imported and "<locals>" not in value.__qualname__
 
 
-def global_generators() -> list[object]:
-    return [getattr(each, "__self__", None) for each in (np.random.random, random.random)]
+def is_global_generator(value: object) -> bool:
+    return any(value is each for each in _GLOBAL_GENERATORS)
 
 
 def _attributes(value: object) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prefect_ensemble.changes.objects import global_generators
+from prefect_ensemble.changes.objects import is_global_generator
 from prefect_ensemble.changes.reach import ATOMS, Global, Reach, is_own_class
 
 MOST_BYTES = 64_000_000
@@ -68,7 +68,7 @@ def changed_by_runs(reach: Reach) -> set[str]:
 def _access(value: Any) -> tuple[Callable[[], Any], Callable[[Any], None]] | None:
     """Return how to copy what an object holds, and how to put that back into the same object."""
     bind = functools.partial
-    if any(value is each for each in global_generators()):
+    if is_global_generator(value):
         return None  # they are seeded for each member
     if isinstance(value, Global):
         return lambda: [value.namespace.get(value.name, _UNSET)], bind(_rebind, value)

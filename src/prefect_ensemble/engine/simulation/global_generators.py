@@ -2,14 +2,17 @@
 
 Seeding them costs a quarter of a small member's time, so it waits until a model is seen to draw.
 They belong to the whole process, so one thread at a time has them, and gives them back as found.
+Threads that run no model draw from spare generators meanwhile; see `bystanders`.
 """
 
+import contextlib
 import random
 import threading
 from typing import Any, Self
 
 import numpy as np
 
+from prefect_ensemble.engine.simulation import bystanders
 from prefect_ensemble.io.digests import mix
 from prefect_ensemble.study.identity import Keys
 
@@ -24,22 +27,21 @@ class UnseededDrawError(BaseException):
 
 
 class GlobalGenerators:
-    """A stretch of work in this thread. While it `seeds`, so does every member that starts."""
+    """A stretch of work in this thread. If it `seeds`, they are seeded for each member in it."""
 
     def __init__(self, *, seeds: bool) -> None:
         self._seeds_at_once, self.seeds = seeds, False
+        self._undo = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
+        self._undo.enter_context(bystanders.diverted())
         self._found = current_state()
         if self._seeds_at_once:
             self._take()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self.seeds:
-            restore(self._found)
-            _thread.depth -= 1
-            _lock.release()
+        self._undo.close()
 
     def require_no_unseeded_draws(self) -> None:
         if not self.seeds and current_state() != self._found:
@@ -51,6 +53,12 @@ class GlobalGenerators:
             _lock.acquire()
             self._found = current_state()  # before, it was that of another thread's member
         _thread.depth, self.seeds = getattr(_thread, "depth", 0) + 1, True
+        self._undo.callback(self._give_back)
+
+    def _give_back(self) -> None:
+        restore(self._found)
+        _thread.depth -= 1
+        _lock.release()
 
 
 def are_seeded() -> bool:
