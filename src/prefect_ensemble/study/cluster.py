@@ -83,15 +83,13 @@ class Cluster(Section):
     queue_system: Literal["sge", "slurm"] | None = Field(
         None,
         description="Run the workers as jobs of Slurm (`slurm`) or Grid Engine (`sge`). This needs "
-        "the `hpc` extra, and the keys below need this.",
+        "the `hpc` extra.",
     )
     adapt: Adapt | None = Field(
         None,
         description="In place of workers: limits for a number of jobs that follows the work.",
     )
-    cores: Count = Field(
-        1, ge=1, le=4096, description="The cores of each job. By default there is one."
-    )
+    cores: Count = Field(1, ge=1, le=4096, description="The cores of each job.")
     memory: ByteSize | None = Field(
         None,
         description="The memory of each job, such as `4GB` or `16GiB`. By default it is 2GB for "
@@ -112,8 +110,8 @@ class Cluster(Section):
     )
     parallel_environment: Annotated[str, _matching(r"\w[\w.*+-]*", "smp")] = Field(
         "smp",
-        description="The one that Grid Engine uses for a job with several cores. `qconf -spl` "
-        "lists them.",
+        description="Grid Engine's parallel environment for a job with several cores. `qconf -spl` "
+        "lists those of your site.",
     )
     memory_resource: Annotated[str, _matching(r"\w+", "h_vmem")] = Field(
         "mem_free",

@@ -263,9 +263,9 @@ class Assimilate(Section):
     )
     method: Literal[*FILTERS] = Field(  # type: ignore[valid-type]
         "kalman",
-        description="`kalman` is a square-root ensemble Kalman filter, for normal and lognormal "
-        "errors. `particle` resamples whole members and takes any error, but needs many more "
-        "members.",
+        description="`kalman` is the ensemble transform Kalman filter (ETKF), for normal and "
+        "lognormal errors. `particle` is a particle filter, which also takes counts but needs many "
+        "more members.",
     )
     inflation: Annotated[Literal["auto"] | float | None, BeforeValidator(_inflation)] = Field(
         None,

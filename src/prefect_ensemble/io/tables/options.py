@@ -32,7 +32,7 @@ _Marks = Annotated[
 
 
 class TableFormat(BaseModel):
-    """What a table cannot always say for itself. Each is detected where it is not given.
+    """The layout of a table. Whatever you leave out is detected from the file.
 
     Inputs, cases and observations all take these keys. Wherever a column is named, its number will
     do, counted from 1.
