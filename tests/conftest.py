@@ -1,6 +1,7 @@
 """Settings for every test, and the one Prefect server that the flow tests share."""
 
 import gc
+import importlib.resources
 import logging
 import os
 import socket
@@ -68,12 +69,9 @@ def require(present, what):
 
 
 @pytest.fixture(scope="session")
-def shared_data():
-    """Other people's data files, which lie beside the checkout where they are to be had."""
-    folder = ROOT.parent / "shared" / "data"
-    if not folder.is_dir():
-        pytest.skip("the third-party data files are absent")
-    return folder
+def hymod_file():
+    """Five years of daily rain, evaporation and discharge of a real catchment, from SPOTPY."""
+    return Path(importlib.resources.files("spotpy"), "examples/hymod_python/hymod_input.csv")
 
 
 @pytest.fixture

@@ -66,10 +66,12 @@ def test_a_graph_with_no_nodes(stored):
 
 
 @pytest.mark.slow
-def test_facebook(stored, shared_data):
-    path = shared_data / "facebook_combined.txt"
+def test_a_real_network_from_an_edge_list_with_comments(stored, write):
+    peer = nx.convert_node_labels_to_integers(nx.les_miserables_graph())
+    edges = "\n".join(nx.generate_edgelist(peer, data=False))
+    path = write(f"# Characters who appear together\n# Nodes: 77 Edges: 254\n{edges}\n")
     graph = stored(path, directed=False)
-    assert (graph.num_nodes, graph.num_edges, graph.out_degree().max()) == (4039, 88234, 1045)
+    assert (graph.num_nodes, graph.num_edges, graph.out_degree().max()) == (77, 254, 36)
     assert_agrees(graph, nx.read_edgelist(path, nodetype=int))
 
 

@@ -40,17 +40,16 @@ def test_the_boarding_school(tmp_path):
 
 
 @pytest.mark.slow
-def test_hymod_on_a_real_catchment(tmp_path, shared_data):
-    file = shared_data / "hymod_input.csv"
+def test_hymod_on_a_real_catchment(tmp_path, hymod_file):
     ranges = {"cmax": [1, 500], "bexp": [0.1, 2], "alpha": [0.1, 0.99]}
     study = Study(
         model="hymod",
         clock={"start": "2012-01-01", "stop": "2017-01-01", "step": "1d"},
         parameters={
-            "rain": {"file": file, "variable": "rainfall"},
-            "evaporation": {"file": file, "variable": "TURC"},
+            "rain": {"file": hymod_file, "variable": "rainfall"},
+            "evaporation": {"file": hymod_file, "variable": "TURC"},
         },
-        validation={"name": "gauge", "file": file, "compare": "discharge", "shift": "1d"},
+        validation={"name": "gauge", "file": hymod_file, "compare": "discharge", "shift": "1d"},
         calibrate={"ranges": ranges | {"Ks": [0.001, 0.1], "Kq": [0.1, 0.99]}, "budget": 880},
         store=tmp_path / "hymod.zarr",
     )

@@ -7,15 +7,14 @@ RANGES["Kq"] = [0.1, 0.99]
 
 
 @pytest.mark.slow
-def test_the_default_filter_forecasts_a_real_gauge_with_and_without_noise(shared_data):
-    file = shared_data / "hymod_input.csv"
-    gauge = {"name": "gauge", "file": file, "compare": "discharge", "shift": "1d"}
+def test_the_default_filter_forecasts_a_real_gauge_with_and_without_noise(hymod_file):
+    gauge = {"name": "gauge", "file": hymod_file, "compare": "discharge", "shift": "1d"}
     free = Study(
         model="hymod",
         clock={"start": "2012-01-01", "stop": "2017-01-01", "step": "1d"},
         parameters={
-            "rain": {"file": file, "variable": "rainfall"},
-            "evaporation": {"file": file, "variable": "TURC"},
+            "rain": {"file": hymod_file, "variable": "rainfall"},
+            "evaporation": {"file": hymod_file, "variable": "TURC"},
         },
         sample={"n": 64, "ranges": RANGES},
         validation=gauge | {"error": {"normal": 2.0}, "metrics": "crps"},

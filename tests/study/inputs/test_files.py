@@ -8,6 +8,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import xarray as xr
+from scipy.io import netcdf_file
 
 from prefect_ensemble.errors import InputError
 from tests.study.inputs.opening import (
@@ -204,21 +205,30 @@ def test_a_small_input_needs_neither_xarray_nor_its_file(tmp_path):
 
 
 @pytest.mark.filterwarnings("error")
-def test_packed_winds_of_a_reanalysis(shared_data):
-    path = shared_data / "eraint_uvz.nc"
+def test_packed_winds_with_a_fill_value_that_their_type_cannot_hold(tmp_path):
+    """ERA-Interim's files are like this, with latitudes that fall."""
+    path, packed = tmp_path / "winds.nc", np.arange(-12, 12, dtype="i2").reshape(2, 2, 3, 2) * 2500
+    axes = {"month": [1, 7], "level": [200, 500], "latitude": [90, 0, -90], "longitude": [0, 180]}
+    with np.errstate(invalid="ignore"), netcdf_file(path, "w", version=2) as file:
+        for dim, labels in axes.items():
+            file.createDimension(dim, len(labels))
+            file.createVariable(dim, "i4", [dim])[:] = labels
+        stored = file.createVariable("u", "i2", list(axes))
+        stored[:] = packed
+        stored.scale_factor, stored.add_offset, stored._FillValue = np.array([-0.0015, 27, np.nan])
     field = declared(dims=("longitude", "latitude"))
     wind = column(path, "u", None, field, select={"month": 7})
-    with netCDF4.Dataset(path) as file:
-        stored = file["u"]
-        stored.set_auto_maskandscale(False)
-        expected = stored[1, 1].T * stored.scale_factor + stored.add_offset
+    expected = 27 - 0.0015 * packed[1, 1].T
     np.testing.assert_allclose(wind.read({"level": 500}, 0, 1)[0], expected, atol=1e-12)
-    assert wind.labels()["latitude"][[0, -1]].tolist() == [90, -90]
+    assert wind.labels()["latitude"].tolist() == [90, 0, -90]
 
 
-def test_a_compressed_mask_with_missing_values(shared_data):
-    path = shared_data / "basin_mask.nc"
-    basins = opened(path, None, declared(dims=("z", "y", "x"))).read({}, 0, 1)[0]
-    with netCDF4.Dataset(path) as file:
-        np.testing.assert_equal(basins, file["basin"][:].astype(float).filled(np.nan))
-    assert np.isnan(basins).any()
+def test_a_compressed_mask_with_missing_values(tmp_path):
+    with netCDF4.Dataset(path := tmp_path / "mask.nc", "w") as file:
+        file.createDimension("Y", 2)
+        file.createDimension("X", 3)
+        stored = file.createVariable("basin", "i1", ["Y", "X"], zlib=True)
+        stored.setncatts({"missing_value": np.int8(-100), "valid_min": 1, "valid_max": 58})
+        stored[:] = [[1, -100, 58], [-100, 2, 3]]
+    basins = opened(path, None, declared(dims=("y", "x"))).read({}, 0, 1)[0]
+    np.testing.assert_equal(basins, [[1, np.nan, 58], [np.nan, 2, 3]])

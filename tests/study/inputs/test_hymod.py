@@ -22,19 +22,18 @@ def discharge(rain, step=1, evaporation=0, **parameters):
     return simulate(study).discharge.values[0, 1:]
 
 
-def test_the_published_fit_to_a_real_catchment(shared_data):
-    path = shared_data / "hymod_input.csv"
+def test_the_published_fit_to_a_real_catchment(hymod_file):
     study = Study(
         model="hymod",
         clock={"start": "2012-01-01", "stop": "2017-01-01", "step": "1d"},
         parameters={
-            "rain": {"file": str(path), "variable": "rainfall"},
-            "evaporation": {"file": str(path), "variable": "TURC"},
+            "rain": {"file": str(hymod_file), "variable": "rainfall"},
+            "evaporation": {"file": str(hymod_file), "variable": "TURC"},
         },
         cases=[{"cmax": 412.33, "bexp": 0.1725, "alpha": 0.8127, "Ks": 0.0404, "Kq": 0.5592}],
     )
     simulated = simulate(study).discharge.sel(time=slice("2013-01-02", None)).values[0]
-    table = read_table(whole_source(path, TableFormat()), TableHints())
+    table = read_table(whole_source(hymod_file, TableFormat()), TableHints())
     observed = table.numbers(table.column("discharge"))[366:]
     assert np.sqrt(np.mean((simulated - observed) ** 2)) == pytest.approx(10.596902, abs=1e-6)
 
