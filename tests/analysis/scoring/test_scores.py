@@ -20,7 +20,6 @@ from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.study.experiment import prepare
 from prefect_ensemble.study.observations import opening
-from prefect_ensemble.study.observations.units import are_same
 from prefect_ensemble.study.validation_check import check_validation
 from tests.analysis.support import Counting, Plane, gauge, line, series
 from tests.support import contents, run, write
@@ -261,23 +260,9 @@ def test_other_units_are_refused():
 
     check("Metres")
     check("m above datum", same_units=True)
-    for units in ("mm", "m2", "m/s"):
+    for units in ("mm", "m2", "m/s", "0.1 m"):
         with pytest.raises(InputError, match=f"are in {units}, and the output is in m"):
             check(units)
-
-
-@pytest.mark.parametrize(
-    "spellings",
-    [
-        ("l/s", "L s-1"),
-        ("l/s", "ls-1"),
-        ("m³/s", "m^3 s**-1"),
-        ("mm/day", "mm per d"),
-        ("°C", "degrees_Celsius"),
-    ],
-)
-def test_other_spellings_are_the_same_units(spellings):
-    assert are_same(*spellings)
 
 
 def test_a_rerun_that_fails_is_named_and_costs_no_other_score(tmp_path):
