@@ -65,3 +65,12 @@ def test_a_dated_run_refuses_the_state_of_another_day(tmp_path, monkeypatch):
         run(dates.dated(outlook), tmp_path / "outlook")
     run(Study(model=Bucket, clock=past | {"stop": "2024-01-31"}), tmp_path / "s")
     assert dates.dated(outlook).clock == filled(outlook.replace(run_date=WHEN)).clock
+
+
+def test_a_rerun_gets_the_scheduled_day_even_if_nothing_else_is_dated(monkeypatch):
+    monkeypatch.setattr(dates, "scheduled_time", lambda: WHEN)
+    rerun = {"clock": CLOCK, "parameters": {"rain": {"file": "{date}.csv"}}}
+    gauge = {"name": "gauge", "file": "gauge.csv", "compare": "rain", "rerun": rerun}
+    dated = dates.dated(Study(model=Bucket, validation=gauge)).validation[0].rerun
+    assert (dated.clock.start, dated.clock.stop) == ("2024-01-31", "2024-02-02")
+    assert dated.parameters == {"rain": {"file": "2024-01-31.csv"}}
