@@ -4,7 +4,7 @@ import difflib
 import importlib
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import ModuleType
 from typing import Literal, NamedTuple
 
@@ -71,7 +71,7 @@ class EnsembleError(Exception):
     @property
     def remedy(self) -> str:
         """What to do about it. It is empty if the problem's own text says so."""
-        return self._remedy_for(self._audience)
+        return self._remedy_for(self._audience).lstrip()
 
     def __str__(self) -> str:
         return self._message_for(self._audience)
@@ -86,7 +86,8 @@ class EnsembleError(Exception):
     def _message_for(self, audience: Audience) -> str:
         text = "".join(f"{key}: " for key in self.keys) + self.problem
         if remedy := self._remedy_for(audience):
-            text += ("\n" if "\n" in self.problem else " ") + remedy
+            starts_a_line = "\n" in self.problem or remedy.startswith("\n")
+            text += ("\n" if starts_a_line else " ") + remedy.lstrip()
         lines = [text, *(each._message_for(audience) for each in self._others)]
         return redacted_message("\n".join(lines))
 
@@ -127,7 +128,11 @@ def suggest(name: object, known: Iterable[str]) -> str:
     close = close or difflib.get_close_matches(typed, by_lower_case, n=1)
     if close:
         return f"Did you mean '{by_lower_case[close[0]]}'?"
-    options = sorted(by_lower_case.values())
+    return choose_from(sorted(by_lower_case.values()))
+
+
+def choose_from(options: Sequence[str]) -> str:
+    """Write a sentence that lists the first twenty options."""
     if not options:
         return "There are none."
     return f"Choose from: {', '.join(options[:20])}{', ...' if len(options) > 20 else ''}."

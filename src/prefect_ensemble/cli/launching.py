@@ -30,6 +30,11 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
 
 
+def check_workers(arguments: argparse.Namespace) -> None:
+    if arguments.workers is not None and arguments.workers < 1:
+        raise InputError(f"--workers cannot be {arguments.workers}. Give at least 1.")
+
+
 @contextlib.contextmanager
 def running(arguments: argparse.Namespace) -> Iterator[TextIO]:
     """Yield the stream for results. The workers' libraries load while the study is read."""

@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rich import filesize
 
@@ -32,11 +32,13 @@ from prefect_ensemble.store.packing import count_files
 from prefect_ensemble.store.place import in_memory
 from prefect_ensemble.study.cluster import Cluster
 from prefect_ensemble.study.experiment import outline
-from prefect_ensemble.study.members import as_rows, build_members
+from prefect_ensemble.study.members import Members, as_rows, build_members
 from prefect_ensemble.study.study import Study
 
 if TYPE_CHECKING:
     from prefect_ensemble.analysis.search.search import Search
+
+_NO_STORE = "(none given)"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -52,115 +54,115 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     with terminal.results_only() as results, nothing_costly():
         study = read_study(arguments)
-        nowhere = None if study.store else in_memory("(none given)")
         searches = _searches(study, arguments.overwrite)
         study = _with_ranged_values(study, searches)
         try:
-            setup = Setup(study, nowhere, overwrite=arguments.overwrite)
-            check_store(setup, wait=True)
-            with terminal.progress_bar("Trying the model"):
-                revision = decide(setup)
-        except TooCostlyError as error:
-            _print_outline(study, searches, error, results, as_json=arguments.json)
-            return 0
-        catalog, members = revision.after, len(setup.experiment.members)
-        catalog = catalog.but(block=revision.blocking.block) if revision.blocking else catalog
-        packed = packed_blocking(setup.experiment, catalog)
-        workers = min(_side_by_side(study.cluster), len(catalog.blocks))
-        outputs = [catalog.arrays[name] for name in catalog.outputs]
-        continued, to_run = _continued(revision), members - revision.cached
-        steps_behind = revision.before.clock.steps if revision.before else 0
-        work = to_run - continued * steps_behind / max(catalog.clock.steps, 1)
-        plan: dict[str, Any] = {
-            "store": setup.place.location,
-            "members": members,
-            "cached": revision.cached,
-            "continued": continued,
-            "steps": catalog.clock.steps,
-            "bytes": sum(math.prod(array.shape) * array.dtype.itemsize for array in outputs),
-            "files": count_files(catalog),
-            "files_at_end": count_files(catalog, packed.block if packed else None),
-            "workers": workers,
-            "seconds": work * catalog.seconds_per_member / workers,
-        }
-        inputs = {name: source.reading for name, source in setup.experiment.inputs.items()}
-        if setup.experiment.members.reading:
-            inputs["cases"] = setup.experiment.members.reading
-        observations = revision.observations or setup.observations
-        read = {"inputs": inputs, "observations": observations}
-        for key, readings in read.items():
-            if readings:
-                plan[key] = {name: asdict(reading) for name, reading in readings.items()}
+            plan, rows, seconds = _tried_plan(study, arguments.overwrite)
+        except TooCostlyError as reason:
+            plan, rows, seconds = _untried_plan(study, reason)
         if searches:
-            seconds = catalog.seconds_per_member / _side_by_side(study.cluster)
             plan["searches"] = {key: _plan_of(each, seconds) for key, each in searches.items()}
-        if would_pay(setup.experiment, catalog, work * catalog.seconds_per_member):
-            plan["hint"] = "compiled = True on the model's processes may make it many times faster"
+            rows += [(key.capitalize(), _in_words(each)) for key, each in plan["searches"].items()]
+        if "hint" in plan:
+            rows.append(("Hint", plan["hint"]))
+        text = terminal.table(rows)
         if study.cluster.queue_system:
             plan["job_script"] = example_script(study.located_cluster)
-        if arguments.json:
-            print(json.dumps(plan), file=results)
-            return 0
-        varied = [name for name in setup.experiment.members.columns if name != "replicate"]
-        going_on = f" ({continued:,} from an earlier stop)" if continued else ""
-        seconds = plan["seconds"]
-        time = f"about {spell_duration(seconds)}" if seconds >= 1 else "under a second"
-        time += f" on {counted(workers, 'worker')}, judged from a few steps, plus Prefect's start"
-        files = f"about {plan['files']:,} files and folders"
-        files += f", packed into about {plan['files_at_end']:,} at the end" if packed else ""
-        rows = [
-            ("Members", f"{members:,}: {to_run:,} to run{going_on}, {revision.cached:,} cached"),
-            ("Varied", ", ".join(varied) or "nothing"),
-            ("Steps", f"{catalog.clock.steps:,}, to {catalog.clock.describe(catalog.clock.steps)}"),
-            *(("Input", f"{name} from {each}") for name, each in inputs.items()),
-            *(("Observed", f"{name} from {each}") for name, each in observations.items()),
-            *(("Output", f"{array.name} ({_sizes(array.dims, array.shape)})") for array in outputs),
-            ("Store", f"{plan['store']}, {filesize.decimal(plan['bytes'])} before compression"),
-            ("Files", files),
-            ("Time", time),
-        ]
-        rows += [
-            (key.capitalize(), _in_words(each)) for key, each in plan.get("searches", {}).items()
-        ]
-        rows += [("Hint", plan["hint"])] if "hint" in plan else []
-        print(terminal.table(rows), file=results)
-        if "job_script" in plan:
-            print(f"\nEach worker's job:\n\n{plan['job_script']}", end="", file=results)
+            text += f"\n\nEach worker's job:\n\n{plan['job_script'].rstrip()}"
+        print(json.dumps(plan) if arguments.json else text, file=results)
     return 0
 
 
-def _print_outline(
-    study: Study,
-    searches: dict[str, "Search[Any] | InputError"],
-    reason: TooCostlyError,
-    file: TextIO,
-    *,
-    as_json: bool,
-) -> None:
-    """Print what is known of a new store without the model's outputs and cost."""
+class _Plan(NamedTuple):
+    as_json: dict[str, Any]
+    rows: list[tuple[str, str]]
+    seconds_per_run: float | None
+    """What one more member adds to the time, with all the workers busy."""
+
+
+def _tried_plan(study: Study, overwrite: bool) -> _Plan:
+    """Try a few steps of the model, and work out the size and the cost of the run from those."""
+    setup = Setup(study, None if study.store else in_memory(_NO_STORE), overwrite=overwrite)
+    check_store(setup, wait=True)
+    with terminal.progress_bar("Trying the model"):
+        revision = decide(setup)
+    experiment, catalog = setup.experiment, revision.after
+    catalog = catalog.but(block=revision.blocking.block) if revision.blocking else catalog
+    clock, packed = catalog.clock, packed_blocking(experiment, catalog)
+    workers = min(_side_by_side(study.cluster), len(catalog.blocks))
+    outputs = [catalog.arrays[name] for name in catalog.outputs]
+    members = len(experiment.members)
+    continued, to_run = _continued(revision), members - revision.cached
+    steps_behind = revision.before.clock.steps if revision.before else 0
+    work = (to_run - continued * steps_behind / max(clock.steps, 1)) * catalog.seconds_per_member
+    plan: dict[str, Any] = {
+        "store": setup.place.location,
+        "members": members,
+        "cached": revision.cached,
+        "continued": continued,
+        "steps": clock.steps,
+        "bytes": sum(math.prod(array.shape) * array.dtype.itemsize for array in outputs),
+        "files": count_files(catalog),
+        "files_at_end": count_files(catalog, packed.block if packed else None),
+        "workers": workers,
+        "seconds": work / workers,
+    }
+    inputs = {name: source.reading for name, source in experiment.inputs.items()}
+    if experiment.members.reading:
+        inputs["cases"] = experiment.members.reading
+    observations = revision.observations or setup.observations
+    for key, readings in (("inputs", inputs), ("observations", observations)):
+        if readings:
+            plan[key] = {name: asdict(reading) for name, reading in readings.items()}
+    if would_pay(experiment, catalog, work):
+        plan["hint"] = "compiled = True on the model's processes may make it many times faster"
+
+    going_on = f" ({continued:,} from an earlier stop)" if continued else ""
+    files = f"about {plan['files']:,} files and folders"
+    files += f", packed into about {plan['files_at_end']:,} at the end" if packed else ""
+    time = f"{_roughly(plan['seconds'])} on {counted(workers, 'worker')}"
+    rows = [
+        ("Members", f"{members:,}: {to_run:,} to run{going_on}, {revision.cached:,} cached"),
+        ("Varied", _varied(experiment.members)),
+        ("Steps", f"{clock.steps:,}, to {clock.describe(clock.steps)}"),
+        *(("Input", f"{name} from {each}") for name, each in inputs.items()),
+        *(("Observed", f"{name} from {each}") for name, each in observations.items()),
+        *(("Output", f"{array.name} ({_sizes(array.dims, array.shape)})") for array in outputs),
+        ("Store", f"{plan['store']}, {filesize.decimal(plan['bytes'])} before compression"),
+        ("Files", files),
+        ("Time", f"{time}, judged from a few steps, plus Prefect's start"),
+    ]
+    return _Plan(plan, rows, catalog.seconds_per_member / _side_by_side(study.cluster))
+
+
+def _untried_plan(study: Study, reason: TooCostlyError) -> _Plan:
+    """Tell what is known of a new store without the model's outputs and cost."""
     known = outline(with_inherited_members(study))
     workers = min(_side_by_side(study.cluster), len(known.members))
-    plan: dict[str, Any] = {"members": len(known.members), "cached": 0, "continued": 0}
-    plan |= {"steps": known.clock.steps, "workers": workers, "untried": reason.problem}
-    plan |= {"store": place_of(study).location if study.store else None}
-    if searches:
-        plan["searches"] = {key: _plan_of(each, None) for key, each in searches.items()}
-    if study.cluster.queue_system:
-        plan["job_script"] = example_script(study.located_cluster)
-    if as_json:
-        print(json.dumps(plan), file=file)
-        return
-    varied = [name for name in known.members.columns if name != "replicate"]
+    plan: dict[str, Any] = {
+        "store": place_of(study).location if study.store else None,
+        "members": len(known.members),
+        "cached": 0,
+        "continued": 0,
+        "steps": known.clock.steps,
+        "workers": workers,
+        "untried": reason.problem,
+    }
     rows = [
         ("Members", f"{plan['members']:,} to run, on {counted(workers, 'worker')}"),
-        ("Varied", ", ".join(varied) or "nothing"),
-        ("Store", plan["store"] or "(none given)"),
+        ("Varied", _varied(known.members)),
+        ("Store", plan["store"] or _NO_STORE),
         ("Time", f"not known, and neither is the size. {reason.problem}"),
-        *((key.capitalize(), _in_words(each)) for key, each in plan.get("searches", {}).items()),
     ]
-    print(terminal.table(rows), file=file)
-    if "job_script" in plan:
-        print(f"\nEach worker's job:\n\n{plan['job_script']}", end="", file=file)
+    return _Plan(plan, rows, None)
+
+
+def _varied(members: Members) -> str:
+    return ", ".join(name for name in members.columns if name != "replicate") or "nothing"
+
+
+def _roughly(seconds: float) -> str:
+    return f"about {spell_duration(seconds)}" if seconds >= 1 else "under a second"
 
 
 def _searches(study: Study, overwrite: bool) -> dict[str, "Search[Any] | InputError"]:
@@ -210,8 +212,7 @@ def _in_words(plan: Mapping[str, Any]) -> str:
     count = f"{'roughly' if plan['is_estimate'] else 'at most'} {counted(plan['runs'], 'run')}"
     if plan["seconds"] is None:
         return f"{count} by {plan['method']}"
-    time = f"about {spell_duration(plan['seconds'])}" if plan["seconds"] >= 1 else "under a second"
-    return f"{count} by {plan['method']}, with {time} of computing"
+    return f"{count} by {plan['method']}, with {_roughly(plan['seconds'])} of computing"
 
 
 def _continued(revision: Revision) -> int:

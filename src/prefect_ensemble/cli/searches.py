@@ -6,8 +6,7 @@ from typing import Any
 
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import read_study
-from prefect_ensemble.cli.launching import add_run_options, call_flow, running
-from prefect_ensemble.errors import InputError
+from prefect_ensemble.cli.launching import add_run_options, call_flow, check_workers, running
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,8 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    if arguments.workers is not None and arguments.workers < 1:
-        raise InputError(f"--workers cannot be {arguments.workers}. Give at least 1.")
+    check_workers(arguments)
     with running(arguments) as results:
         result = _run(arguments)
         for warning in result.warnings:
@@ -55,6 +53,6 @@ def _run(arguments: argparse.Namespace) -> Any:
     search = check_search(arguments.search, study, arguments.store and study.store, **options)
     if not (arguments.no_server or arguments.workers):
         return call_flow(arguments.search, search.study, **options)
-    workers = arguments.workers or (None if study.cluster.queue_system else study.cluster.workers)
+    workers = arguments.workers or study.cluster.local_workers
     with terminal.showing_members(), ProcessExecutor(workers) as executor:
         return run_search(search, AnalysisRunner(executor, search.place))[0]

@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from prefect_ensemble.cli import run, terminal
-from prefect_ensemble.errors import InputError
+from prefect_ensemble.cli.launching import check_workers
 
 if TYPE_CHECKING:
     from prefect_ensemble.engine.planning.setup import Setup
@@ -22,8 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    if arguments.workers is not None and arguments.workers < 1:
-        raise InputError(f"--workers cannot be {arguments.workers}. Give at least 1.")
+    check_workers(arguments)
     return run.run_and_print(arguments, _on_local_processes)
 
 

@@ -14,7 +14,7 @@ from prefect_ensemble.format import stored
 from prefect_ensemble.io.digests import digest
 from prefect_ensemble.methods.filters.base import Comparison, Filter
 from prefect_ensemble.methods.filters.table import FILTERS
-from prefect_ensemble.model.composition import STEP_STAGES, Model
+from prefect_ensemble.model.composition import Model
 from prefect_ensemble.model.values import is_scalar
 from prefect_ensemble.study.clock import Clock, Steps
 from prefect_ensemble.study.loading import LoadedModel
@@ -222,7 +222,7 @@ def _sets(study: Study) -> list[ValidationSet]:
 
 def _check_model(loaded: LoadedModel, members: Members) -> None:
     processes = loaded.model.processes.values()
-    if not loaded.model._overrides(*STEP_STAGES) or (loaded.adapter and loaded.adapter.runs_once):
+    if not loaded.takes_steps:
         raise InputError("this model runs in one go, so it cannot be updated on the way.")
     if any(process._snapshot_within_step for process in processes):
         raise InputError(

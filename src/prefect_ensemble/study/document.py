@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,8 @@ from prefect_ensemble.io.text import decode
 MAX_BYTES = 4_000_000
 MAX_VALUES = 500_000
 MAX_DEPTH = 32
+SUFFIXES = (".yaml", ".yml", ".json")
+_USE_FILES = "Put long lists in a file of cases, or in an input file."
 
 if TYPE_CHECKING:
     _SafeLoader = yaml.SafeLoader
@@ -96,10 +99,6 @@ def read_document(file: Path, settings: Iterable[str] = ()) -> Document:
     return Document(text, file.suffix.lower() == ".json", tuple(settings))
 
 
-SUFFIXES = (".yaml", ".yml", ".json")
-_USE_FILES = "Put long lists in a file of cases, or in an input file."
-
-
 def parse(text: str, as_text: bool = False) -> Any:
     try:
         _check_size(text)
@@ -147,9 +146,8 @@ def _slot(section: object, key: str, setting: str) -> str | int:
 
 def _json_as_yaml(text: str, as_text: bool) -> str:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        keys = sorted(key for key, _ in pairs)
-        for key, following in zip(keys, keys[1:], strict=False):  # noqa: RUF007
-            if key == following:
+        for key, count in Counter(key for key, _ in pairs).items():
+            if count > 1:
                 raise InputError(f"'{key}' is given twice. Keep one.")
         return dict(pairs)
 

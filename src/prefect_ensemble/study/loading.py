@@ -23,7 +23,7 @@ from prefect_ensemble.format import Fingerprint
 from prefect_ensemble.model.adapters.adapter import Adapter, Discoverable, make_process
 from prefect_ensemble.model.adapters.recognition import adapter_for, is_simlab_model
 from prefect_ensemble.model.code import Code, import_afresh
-from prefect_ensemble.model.composition import Model, as_model
+from prefect_ensemble.model.composition import STEP_STAGES, Model, as_model
 from prefect_ensemble.model.failures import user_traceback
 from prefect_ensemble.model.machine_code.helpers import refresh_helpers
 from prefect_ensemble.model.places import is_local
@@ -55,6 +55,11 @@ class LoadedModel:
     def refresh_fingerprint(self) -> None:
         """Note that it has run in this process, so that what it did to its values is no edit."""
         self.declaration.refresh(self.fingerprint)
+
+    @property
+    def takes_steps(self) -> bool:
+        """Whether it advances step by step. A function or a whole program runs in one go."""
+        return self.model._overrides(*STEP_STAGES) and not (self.adapter and self.adapter.runs_once)
 
     @property
     def undiscovered(self) -> type[Discoverable] | None:

@@ -80,7 +80,7 @@ def _parse(given: str | Mapping[str, Any]) -> list[Aim]:
 
 
 def _weight(name: str, given: Any) -> float:
-    weight = None if isinstance(given, bool) else as_number(given)
+    weight = as_number(given)
     if weight is None or not 0 < weight < math.inf:
         raise ValueError(
             f"the weight of '{name}' must be a number above 0, not {given!r:.60}. Each score "

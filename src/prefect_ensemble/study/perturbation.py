@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from prefect_ensemble.errors import InputError, suggest
-from prefect_ensemble.model.composition import STEP_STAGES, Model
+from prefect_ensemble.model.composition import Model
 from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.study.inputs.source import Input
 from prefect_ensemble.study.loading import LoadedModel
@@ -32,7 +32,7 @@ def perturbations_of(
     model, found = loaded.model, []
     for name, noise in sorted(study.perturb.items()):
         with under("perturb"):
-            if not model._overrides(*STEP_STAGES) or (loaded.adapter and loaded.adapter.runs_once):
+            if not loaded.takes_steps:
                 raise InputError(
                     "this model runs in one go, so it has no steps to add noise to.",
                     remedy="Remove this key, and give each replicate inputs of its own.",

@@ -122,6 +122,7 @@ def observations_of(
         # Which of several declared shapes the variable takes is known only once it has run.
         for dims in outputs.variables[name].dims or [()]:
             labels: dict[str, Any] = {each: indexes.get(each) for each in dims}
+            # No member has run yet, so `tuple()` gives the labels of all those that have.
             own = {each: tuple for each in dims if each in variables and variables[each].varies}
             axes = Axes(experiment.clock, steps, labels, time_attributes, ends, own, parameters)
             try:

@@ -154,3 +154,9 @@ def test_an_edit_of_the_reader_that_changes_the_values_is_noticed(tmp_path, monk
     (tmp_path / "readers.py").write_text(code + " * 2")
     with pytest.raises(InputError, match=r"rain\.json"):
         simulate(study, "rain.zarr")
+
+
+def test_the_offer_of_a_reader_follows_the_refusal_and_repeats_none_of_it(table):
+    said = refusal(table("date,site,rain\n2012-01-01,a,1\n"), select={"site": "b"})
+    assert said.count("select:") == 1
+    assert "Choose from: a.\nTo read the file in a way of your own" in said

@@ -34,6 +34,11 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
+def has_leading_zero(cell: str) -> bool:
+    """Whether digits are padded as in 007, and so are more likely a name than a number."""
+    return cell.startswith("0") and cell[1:2].isdecimal()
+
+
 def is_date(cell: str) -> bool:
     return _DATE.fullmatch(start_of(cell)) is not None
 

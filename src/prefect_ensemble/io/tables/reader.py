@@ -271,7 +271,7 @@ def read_table(source: TableSource, hints: TableHints, most_rows: int = MAX_TABL
         above,
         layout.headings,
     ).without_unwanted()
-    if not file.hints.strict and source.format != "Parquet" and _ends_in_summary(table):
+    if not hints.strict and source.format != "Parquet" and _ends_in_summary(table):
         return table.take(slice(-1))
     return table
 

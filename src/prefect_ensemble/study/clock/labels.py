@@ -86,7 +86,7 @@ class Clock:
                 import_extra("cftime", "netcdf", "A date before 1678 or after 2261")
 
     def describe(self, step: int) -> str:
-        return self._text(self.positions(range(step, step + 1))[0].item())
+        return self.spell(self.positions(range(step, step + 1))[0].item())
 
     @property
     def attributes(self) -> dict[str, str]:
@@ -117,8 +117,8 @@ class Clock:
         missed = np.flatnonzero(np.abs(nearest - positions) > self._tolerance())
         if missed.size:
             raise InputError(
-                f"{self._text(positions[missed[0]].item())} is not a label of the clock. "
-                f"The nearest is {self._text(nearest[missed[0]].item())}."
+                f"{self.spell(positions[missed[0]].item())} is not a label of the clock. "
+                f"The nearest is {self.spell(nearest[missed[0]].item())}."
             )
         return steps
 
@@ -204,7 +204,7 @@ class Clock:
         reached = self.positions(range(self.steps, self.steps + 1))[0].item()
         if abs(reached - self._start - span) > self._tolerance():
             raise InputError(
-                f"Steps of {step} do not land on stop: {stop}. Stop at {self._text(reached)}, "
+                f"Steps of {step} do not land on stop: {stop}. Stop at {self.spell(reached)}, "
                 "or choose a step that divides the span."
             )
 
@@ -272,7 +272,8 @@ class Clock:
             return 1e-6 * abs(self._step)
         return 1e-6 * float(np.abs(np.diff(self._listed)).min()) if self.steps else 0
 
-    def _text(self, position: float) -> str:
+    def spell(self, position: float) -> str:
+        """Write the label at a position as a message shows it."""
         if self.origin is None:
             return f"{position:.15g}"
         return spell_date(self.label_at(position))

@@ -1,6 +1,5 @@
 """A table of cases: a row for each member, and a column for each parameter."""
 
-import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,15 +10,19 @@ from pydantic import Field
 
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.io.missing import ValueTally
-from prefect_ensemble.io.tables.cells import SPELLINGS, is_missing, is_number, split_units
+from prefect_ensemble.io.tables.cells import (
+    SPELLINGS,
+    has_leading_zero,
+    is_missing,
+    is_number,
+    split_units,
+)
 from prefect_ensemble.io.tables.options import TableFormat, TableHints
 from prefect_ensemble.io.tables.reader import read_table, whole_source
 from prefect_ensemble.io.tables.table import Table
 from prefect_ensemble.model.values import accepts_missing
 from prefect_ensemble.model.variables import Variable
 from prefect_ensemble.study.section import Section, under
-
-_LEADING_ZERO = re.compile(r"0\d")
 
 
 class CasesFile(Section, TableFormat):
@@ -96,7 +99,7 @@ def _case_values(table: Table, column: int, variable: Variable) -> NDArray[Any]:
     rest = table.take(~is_none & ~is_word)
     cells = rest.cells[:, column].tolist()
     if _takes_text(variable) or (is_word | is_none).any():
-        are_numbers = all(is_number(cell) and not _LEADING_ZERO.match(cell) for cell in cells)
+        are_numbers = all(is_number(cell) and not has_leading_zero(cell) for cell in cells)
     else:
         are_numbers = rest.holds_numbers(column)
     if cells and (variable.type in (int, float) or (is_open and are_numbers)):

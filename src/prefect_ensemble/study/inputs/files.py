@@ -29,7 +29,7 @@ from prefect_ensemble.study.inputs.gridded import (
 from prefect_ensemble.study.inputs.labels import LabelIndex, label_key
 from prefect_ensemble.study.inputs.own_reader import Returned, loaded, offering_a_reader, read_files
 from prefect_ensemble.study.inputs.rasters import read_raster
-from prefect_ensemble.study.inputs.rows import FILE, ROW_KIND
+from prefect_ensemble.study.inputs.rows import ROW_KIND, RowKind
 from prefect_ensemble.study.inputs.spec import InputSpec, Wanted
 from prefect_ensemble.study.inputs.table import LISTED, SELECTED, column_of_frame, read_column
 from prefect_ensemble.study.inputs.times import find_time_dim, holds_dates
@@ -209,7 +209,7 @@ def _joined_tables(paths: Sequence[Path], column: Callable[[Path], xr.DataArray]
             if ROW_KIND not in array.coords:
                 array.coords[ROW_KIND] = (
                     "time",
-                    np.full(array.sizes["time"], path.name + FILE, object),
+                    np.full(array.sizes["time"], RowKind(path.name)),
                 )
             arrays.append(array.drop_vars(LISTED, errors="ignore"))
     kinds = {(array.dims, array["time"].dtype.kind in "iuf") for array in arrays}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.errors import InputError, suggest
+from prefect_ensemble.errors import InputError, choose_from, suggest
 
 
 def label_key(label: object) -> str:
@@ -34,10 +34,9 @@ class LabelIndex:
     def find(self, label: object) -> int:
         key = label_key(label)
         if key not in self.positions:
-            known = self.keys
             # The nearest spelling is no help with a number.
-            numbers = f"Choose from: {', '.join(known[:20])}{', ...' if len(known) > 20 else ''}."
-            hint = suggest(key, known[:10_000]) if isinstance(label, str) else numbers
+            is_text = isinstance(label, str)
+            hint = suggest(key, self.keys[:10_000]) if is_text else choose_from(self.keys)
             raise InputError(f"there is no data for {self.dim} = {key}. {hint}")
         return self.positions[key]
 

@@ -31,11 +31,10 @@ def offering_a_reader(spec: InputSpec) -> Iterator[None]:
         yield
     except InputError as error:
         if spec.file is not None and spec.reader is None:
-            offer = (
-                f"To read the file in a way of your own, add {OWN_READER}. That function takes "
-                "the path, and returns a pandas DataFrame or an xarray object."
+            error._remedy += (
+                f"\nTo read the file in a way of your own, add {OWN_READER}. That function takes "
+                "the path, and returns a pandas DataFrame or an xarray object.",
             )
-            error.args = (f"{error}\n{offer}",)
         raise
 
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from prefect_ensemble.io.wording import counted
+
 ORIGIN = "__origin"
 """An attribute of an opened array: the columns or the variable that it was read from, in words."""
 
@@ -23,7 +25,7 @@ class Reading:
     def __str__(self) -> str:
         span = f", {self.first} to {self.last}" if self.first else ""
         values = ", values {:.6g} to {:.6g}".format(*self.range) if self.range else ""
-        rows = f"{self.rows:,} row{'s' * (self.rows != 1)} used"
+        rows = f"{counted(self.rows, 'row')} used"
         source = f"{self.file or 'an xarray object'}: {self.columns}"
         return f"{source}; {rows}{span}, {self.missing:,} missing{values}"
 

@@ -1,9 +1,8 @@
 """The rows of a table: choosing some, and finding what tells apart those that share a time."""
 
 import contextlib
-import re
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,25 +11,30 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.io.tables.cells import is_date
+from prefect_ensemble.io.tables.cells import has_leading_zero, is_date
 from prefect_ensemble.io.tables.table import Table
 from prefect_ensemble.io.wording import as_yaml
 from prefect_ensemble.study.inputs.labels import LabelIndex, label_key
 
 ROW_KIND = "__kind"
-"""A coordinate along time, where times repeat: what kind of row each is, as `Region: North`.
+"""A coordinate along time, where times repeat. It holds the `RowKind` of each row."""
 
-Its two parts are spelled as a study must spell them."""
-FILE = " (a file)"
-"""Ends the kind of a row that only its file tells apart."""
-_KEY_AND_LABEL = re.compile(r'^("(?:[^"\\]|\\.)*"|[^:]*): ')
-_LEADING_ZERO = re.compile(r"0\d")
+
+@dataclass(frozen=True)
+class RowKind:
+    """The cell, or else the file, that sets a row apart from others with the same time."""
+
+    label: str
+    column: str | None = None
+    """Both are spelled as a study must spell them. With no column, the label is a file's name."""
+
+    def __str__(self) -> str:
+        return f"{self.column}: {self.label}"
 
 
 def row_labels(table: Table, column: int) -> NDArray[Any]:
     text = table.text(column)
-    # Station 007 is a name.
-    if table.holds_numbers(column) and not any(map(_LEADING_ZERO.match, set(text))):
+    if table.holds_numbers(column) and not any(map(has_leading_zero, set(text))):
         with contextlib.suppress(InputError):
             return table.numbers(column)
     return text
@@ -87,7 +91,7 @@ def kinds_of_rows(
     if best is None:
         return None
     codes, texts = pd.factorize(table.text(best))
-    kinds = np.array([f"{table.key(best)}: {as_yaml(text)}" for text in texts], object)
+    kinds = np.array([RowKind(as_yaml(text), table.key(best)) for text in texts], object)
     return np.asarray(kinds[codes])
 
 
@@ -96,7 +100,7 @@ def refuse_pooling(array: xr.DataArray, rows: NDArray[np.intp]) -> None:
     if ROW_KIND not in array.coords:
         return
     frame = pd.DataFrame({key: array[key].to_numpy()[rows] for key in ("time", ROW_KIND)})
-    if array.ndim == 1 and frame[ROW_KIND].str.endswith(FILE).all():
+    if array.ndim == 1 and not any(kind.column for kind in frame[ROW_KIND]):
         # Yearly files often both hold the new year's first day.
         frame = frame.assign(value=array.to_numpy()[rows]).drop_duplicates(["time", "value"])
     frame = frame.drop_duplicates(["time", ROW_KIND])
@@ -108,11 +112,14 @@ def refuse_pooling(array: xr.DataArray, rows: NDArray[np.intp]) -> None:
         )
 
 
-def advice_for_rows(first: str, second: str, may_repeat: bool = True) -> str:
-    if first.endswith(FILE):
-        files = " and ".join(kind.removesuffix(FILE) for kind in (first, second))
-        return f"They are in {files}. Narrow the pattern, or join the files into one."
-    column, label = _KEY_AND_LABEL.split(first)[1:3]
+def advice_for_rows(first: RowKind, second: RowKind, may_repeat: bool = True) -> str:
+    """Say what tells apart two rows that share a time, and how to choose between them."""
+    column, label = first.column, first.label
+    if column is None:
+        return (
+            f"They are in {label} and {second.label}. Narrow the pattern, or join the files into "
+            "one."
+        )
     finer = f" If it is a part of the time, say which, as in time: {{date: A, hour: {column}}}."
     pooled = f" If they are repeats of one measurement, add ignore: [{column}]."
     is_number = label.strip('"').isdecimal()

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from prefect_ensemble.errors import InputError
+from prefect_ensemble.errors import InputError, choose_from
 from prefect_ensemble.io.tables.cells import bare_name, is_missing, loose_name, split_units
 from prefect_ensemble.io.tables.dates import read_times
 from prefect_ensemble.io.tables.frames import table_of_frame
@@ -157,8 +157,8 @@ def _free(table: Table, taken: list[int]) -> list[int]:
 def _only_column(table: Table, taken: list[int]) -> int:
     others = _free(table, taken)
     if len(others) != 1:
-        options = ", ".join(split_units(table.names[at])[0] or str(at + 1) for at in others[:20])
-        raise InputError(f"say which column to read, with variable. Choose from: {options}.")
+        options = [split_units(table.names[at])[0] or str(at + 1) for at in others]
+        raise InputError(f"say which column to read, with variable. {choose_from(options)}")
     return others[0]
 
 

@@ -8,7 +8,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.io.dates import REAL_CALENDARS, STANDARD_CALENDAR, spell_date
+from prefect_ensemble.io.dates import REAL_CALENDARS, STANDARD_CALENDAR
 from prefect_ensemble.io.durations import SECONDS_IN
 from prefect_ensemble.io.wording import as_yaml
 from prefect_ensemble.study.clock import Clock
@@ -26,6 +26,8 @@ from prefect_ensemble.study.inputs.times import (
     holds_dates,
     label_positions,
     nearest_within,
+    precision_of,
+    rounding_slack,
     shift_offset,
     tolerance_of,
 )
@@ -114,13 +116,10 @@ class Timeline:
         return self._text(self._positions[self._rows == row][0])
 
     def _matching_tolerance(self, dtype: np.dtype[Any]) -> float:
-        spacing = np.diff(self._positions).min() if len(self._positions) > 1 else 1.0
-        if self._clock.origin is not None:
-            # Dates stored as fractions of a day miss the second slightly.
-            return float(min(0.5, spacing / 2))
-        precision = np.finfo(dtype if dtype.kind == "f" else float).eps
-        rounding = 2 * float(precision) * np.abs(self._needed).max()
-        return float(min(max(1e-6 * spacing, rounding), spacing / 4))
+        if self._clock.origin is None:
+            return rounding_slack(self._positions, precision_of(dtype), np.abs(self._needed).max())
+        # Dates stored as fractions of a day miss the second slightly.
+        return float(np.diff(self._positions).min(initial=1) / 2)
 
     @functools.cached_property
     def _spacing(self) -> float:
@@ -266,9 +265,7 @@ class Timeline:
 
     def _text(self, position: float) -> str:
         position = self._sign * float(position) + 0.0
-        if self._clock.origin is None:
-            return f"{position:.15g}"
-        return spell_date(self._clock.label_at(round(position)))
+        return self._clock.spell(position if self._clock.origin is None else round(position))
 
 
 def _interval_starts(

@@ -129,6 +129,22 @@ def nearest_within(wanted: NDArray[Any], labels: NDArray[Any], slack: float) -> 
     return np.where(np.abs(labels[nearest] - wanted) <= slack, nearest, -1)
 
 
+def rounding_slack(labels: NDArray[Any], precision: float, largest: float | None = None) -> float:
+    """Give the distance by which rounding may move a number away from the label that it means.
+
+    `precision` is relative, and `largest` is the greatest magnitude that matters, which is by
+    default that of the labels. The slack is never more than a quarter of their spacing.
+    """
+    distinct = np.unique(labels)
+    spacing = np.diff(distinct).min() if len(distinct) > 1 else 1.0
+    largest = np.abs(distinct).max(initial=0) if largest is None else largest
+    return float(min(max(1e-6 * spacing, 2 * precision * largest), spacing / 4))
+
+
+def precision_of(dtype: np.dtype[Any]) -> float:
+    return float(np.finfo(dtype if dtype.kind == "f" else float).eps)
+
+
 def shift_offset(shift: float | str | None, clock: Clock, key: str = "shift") -> float:
     if shift is None or (isinstance(shift, float) and (clock.origin is None or not shift)):
         return shift or 0.0

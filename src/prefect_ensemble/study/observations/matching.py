@@ -19,6 +19,8 @@ from prefect_ensemble.study.inputs.labels import label_key
 from prefect_ensemble.study.inputs.times import (
     label_positions,
     nearest_within,
+    precision_of,
+    rounding_slack,
     shift_offset,
     tolerance_of,
 )
@@ -94,13 +96,8 @@ def match_times(
 ) -> Pairs:
     """Pair times with snapshots, or with the intervals of a statistic if those have `ends`."""
     positions, labels = label_positions(times, clock), clock.positions(saved)
-    with under("window"):
-        start, stop = (
-            default if end is None else clock.position_of(end)
-            for end, default in ((spec.window.start, -np.inf), (spec.window.stop, np.inf))
-        )
     slack = time_slack(times, clock, labels)
-    rows = np.flatnonzero(~((positions < start - slack) | (positions > stop + slack)))
+    rows = spec.window.rows_within(positions, clock, slack)
     moved, intervals = compared_at(times, spec, clock, saved, ends)
     found = nearest_within(moved[rows], labels, slack + tolerance_of(spec, clock))
     remedy = "Change window, shift or tolerance, the clock, or how often the output is saved."
@@ -195,7 +192,7 @@ def match_dimension(
             )
         return _pairs(rows, rows)
     if labels.dtype.kind in "iuf" and theirs.dtype.kind in "iuf":
-        slack = max(_rounding(each.dtype, labels) for each in (theirs, labels))
+        slack = rounding_slack(labels, max(map(precision_of, (theirs.dtype, labels.dtype))))
         found = nearest_within(theirs.astype(float), labels.astype(float), slack)
     else:
         known = {label_key(label): position for position, label in enumerate(labels)}
@@ -216,14 +213,7 @@ def _pairs(rows: Positions, found: Positions) -> Pairs:
 
 def time_slack(times: xr.DataArray, clock: Clock, labels: NDArray[Any]) -> float:
     """Dates stored as fractions of a day miss the second slightly."""
-    return 0.5 if clock.origin else _rounding(times.dtype, labels)
-
-
-def _rounding(dtype: np.dtype[Any], labels: NDArray[Any]) -> float:
-    """How far a number of this type may lie from the label that it stands for."""
-    spacing = np.diff(np.unique(labels)).min() if len(np.unique(labels)) > 1 else 1.0
-    precision = float(np.finfo(dtype if dtype.kind == "f" else float).eps)
-    return float(min(max(1e-6 * spacing, 2 * precision * np.abs(labels).max()), spacing / 4))
+    return 0.5 if clock.origin else rounding_slack(labels, precision_of(times.dtype))
 
 
 def _span(labels: NDArray[Any]) -> str:

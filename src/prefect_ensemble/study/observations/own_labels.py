@@ -14,12 +14,12 @@ from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.inputs.times import (
     label_positions,
     nearest_within,
+    rounding_slack,
     shift_offset,
     tolerance_of,
 )
 from prefect_ensemble.study.observations.matched import Floats, ObservedLabels, Positions
 from prefect_ensemble.study.observations.sections import ValidationSet
-from prefect_ensemble.study.section import under
 
 UNIT_LABELS = np.array([0.0, 1.0])
 """They stand in for the members' own times, and give the origin and the unit of those."""
@@ -80,16 +80,11 @@ def _times(
     positions, (zero, one) = label_positions(times, time_clock), time_clock.positions(range(2))
     # Dates that are stored as fractions of a day miss the second slightly.
     slack = 0.5 if time_clock.origin else _slack(times.to_numpy())
-    with under("window"):
-        start = -np.inf if spec.window.start is None else time_clock.position_of(spec.window.start)
-        stop = np.inf if spec.window.stop is None else time_clock.position_of(spec.window.stop)
-    rows = np.flatnonzero(~((positions < start - slack) | (positions > stop + slack)))
+    rows = spec.window.rows_within(positions, time_clock, slack)
     labels = (positions[rows] + shift_offset(spec.shift, time_clock) - zero) / (one - zero)
     return rows, ObservedLabels(labels, (slack + tolerance_of(spec, time_clock)) / (one - zero))
 
 
 def _slack(labels: Floats) -> float:
     """Enough for a time that has been added up step by step, or kept in single precision."""
-    distinct = np.unique(labels.astype(float))
-    spacing = np.diff(distinct).min() if len(distinct) > 1 else 1.0
-    return float(min(max(1e-6 * spacing, 2.5e-7 * np.abs(distinct).max(initial=0)), spacing / 4))
+    return rounding_slack(labels.astype(float), precision=1.25e-7)

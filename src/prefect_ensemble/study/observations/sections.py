@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from prefect_ensemble.errors import suggest
-from prefect_ensemble.study.clock import ClockSpec
+from prefect_ensemble.study.clock import Clock, ClockSpec
 from prefect_ensemble.study.inputs.spec import InputSpec
 from prefect_ensemble.study.notation import Count, Label, Listed, Real
 from prefect_ensemble.study.observations.errors import ErrorModel
-from prefect_ensemble.study.section import Section, also_written_as
+from prefect_ensemble.study.section import Section, also_written_as, under
 
 MEMBER_METRICS = ("rmse", "mae", "bias", "nse", "kge", "correlation")
 LOG_NSE = "log_nse"
@@ -81,6 +83,13 @@ class Window(Section):
         if len(given) != 2:
             raise ValueError("give the first and the last time, as in [0, 10].")
         return {"start": given[0], "stop": given[1]}
+
+    def rows_within(self, positions: NDArray[Any], clock: Clock, slack: float) -> NDArray[np.intp]:
+        """List the rows whose positions on the clock do not lie outside the window."""
+        with under("window"):
+            start = -np.inf if self.start is None else clock.position_of(self.start)
+            stop = np.inf if self.stop is None else clock.position_of(self.stop)
+        return np.flatnonzero(~((positions < start - slack) | (positions > stop + slack)))
 
 
 class Rerun(Section):
