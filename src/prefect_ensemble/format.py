@@ -63,6 +63,8 @@ class Rule(StrEnum):
     """`reduce` takes the values that a filter's updates leave, as the snapshots do."""
     AUTO_INFLATION = "auto inflation"
     """A filter's inflation is `auto` by default, and not 1."""
+    ARRAY_NOISE = "array noise"
+    """Members that differ only in an array parameter have random numbers of their own."""
 
 
 class Kind(Enum):

@@ -79,3 +79,21 @@ def test_equal_draws_of_a_posterior_are_taken_in_turn(rules, sources):
     draws = Members({"size": np.array([1, 3, 1]), "replicate": np.array([5, 2, 9])})
     labels = {"size": np.array([1, 1, 3]), "replicate": np.array([0, 1, 0])}
     assert Lineage(draws, True, [], rules).sources(labels, 3).tolist() == sources
+
+
+class Drift(Walk):
+    field: np.ndarray = param(np.zeros(2), dims="cell")
+
+
+class Drifts(Drift):
+    vectorized = True
+
+
+@pytest.mark.parametrize("model", [Drift, Drifts])
+@pytest.mark.parametrize(("noise", "paths"), [("independent", 4), ("common", 1)])
+def test_members_that_differ_in_a_field_alone(tmp_path, model, noise, paths):
+    keys = {"sample": {"n": 4, "ranges": {"field": [0, 1]}}, "noise": noise}
+    first = simulate(walk(0, model, **keys), tmp_path / "a").x.values
+    second = simulate(walk(2, model, start_from=tmp_path / "a", **keys)).x.values
+    np.testing.assert_array_equal(second[:, 0], first[:, -1])
+    assert len(np.unique(first, axis=0)) == len(np.unique(np.diff(second), axis=0)) == paths

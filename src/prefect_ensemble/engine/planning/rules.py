@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 from prefect_ensemble.format import Kind, Part, Rule
 from prefect_ensemble.store.catalog import Catalog
-from prefect_ensemble.study.members import Ensemble
+from prefect_ensemble.study.members import Ensemble, Members
 from prefect_ensemble.study.study import Study
 
 
-def rules_for(study: Study, catalog: Catalog | None = None) -> list[Rule]:
+def rules_for(study: Study, members: Members | None, catalog: Catalog | None = None) -> list[Rule]:
     """List the rules that concern a study, less those that its store began without."""
     cases, stored = study.cases, catalog.fingerprint if catalog else {}
     takes_draws = isinstance(cases, Ensemble) or (isinstance(cases, Mapping) and "store" in cases)
@@ -18,6 +18,9 @@ def rules_for(study: Study, catalog: Catalog | None = None) -> list[Rule]:
         rules.add(Rule.OWN_PATHS)
     if study.assimilate and Part(Kind.FILTER) not in stored:
         rules |= {Rule.JOINT_JITTER, Rule.UPDATED_STATISTICS, Rule.AUTO_INFLATION}
+    varies_arrays = members and any(each.ndim > 1 for each in members.columns.values())
+    if varies_arrays and study.noise != "common" and not catalog:
+        rules.add(Rule.ARRAY_NOISE)
     return sorted(rules)
 
 

@@ -3,6 +3,7 @@
 import copy
 import logging
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 from prefect_ensemble.engine.planning import growth
@@ -32,7 +33,7 @@ from prefect_ensemble.study.dating import filled
 from prefect_ensemble.study.experiment import Experiment, Outline, prepare
 from prefect_ensemble.study.inputs.reading import Reading
 from prefect_ensemble.study.inputs.source import Input
-from prefect_ensemble.study.members import Ensemble
+from prefect_ensemble.study.members import Ensemble, Members
 from prefect_ensemble.study.outputs import Outputs
 from prefect_ensemble.study.study import Study
 from prefect_ensemble.study.validation_check import check_validation
@@ -99,8 +100,8 @@ class Setup:
         study = filled(study)
         # A study that names no store is refused only after its other faults.
         place = place or (place_of(study) if study.store else None)
-        if (rules := rules_for(study)) and place and not overwrite:
-            rules = rules_for(study, find_catalog(place))
+        rules_of = partial(_rules_in_force, study, None if overwrite else place)
+        rules = rules_of(None)
         study = with_inherited_members(with_defaults(study, rules), rules)
         trials = replace(trials or Trials(), store=place.location if place else "")
         if (overwrite or terms_of(redo)) and not trials.is_for_plan:
@@ -109,11 +110,11 @@ class Setup:
         def find_outputs(known: Outline, inputs: dict[str, Input]) -> dict[str, Variable] | None:
             if place and is_for_a_run and not (overwrite or accept_change):
                 _refuse_changed_files(known, place)
-            return _outputs_by_trial(known, inputs, trials, rules)
+            return _outputs_by_trial(known, inputs, trials, rules_of(known.members))
 
         with (memo := Memo()).starts.counting():
             experiment = prepare(study, afresh=overwrite, find_outputs=find_outputs)
-        experiment = replace(experiment, rules=rules)
+        experiment = replace(experiment, rules=rules_of(experiment.members))
         vars(self).update(
             study=study,
             experiment=experiment,
@@ -190,6 +191,12 @@ def spec_of(
     )
 
 
+def _rules_in_force(study: Study, place: Place | None, members: Members | None) -> list[Rule]:
+    """List a study's rules. The store is read only if some rule concerns the study."""
+    rules = rules_for(study, members)
+    return rules_for(study, members, find_catalog(place)) if rules and place else rules
+
+
 def _outputs_by_trial(
     known: Outline, inputs: dict[str, Input], trials: Trials, rules: list[Rule]
 ) -> dict[str, Variable] | None:
@@ -219,13 +226,13 @@ def _outputs_by_trial(
 
 def _noise_of(experiment: Experiment, origin: Origin | None) -> Noise:
     study = experiment.study
-    is_common = study.noise == "common"
+    noise = Noise(study.noise == "common", follows_arrays=Rule.ARRAY_NOISE in experiment.rules)
     if Rule.OWN_PATHS not in experiment.rules:
-        return Noise(is_common)
+        return noise
     names = {*(study.cases[0] if isinstance(study.cases, Ensemble) else ())}
     if origin is None:
-        return Noise(is_common, names)
-    return Noise(is_common, names | origin.ensemble_names, origin.era)
+        return noise._replace(ensemble_names=names)
+    return noise._replace(ensemble_names=names | origin.ensemble_names, era=origin.era)
 
 
 def _refuse_changed_files(known: Outline, place: Place) -> None:

@@ -47,9 +47,9 @@ class Cohort:
 
     @cached_property
     def keys(self) -> Keys:
-        noise, columns = self.spec.noise, self.members.columns
-        arrays = {name: columns[name] for name in noise.ensemble_names if name in columns}
-        labels = self.labels | arrays if noise.is_common else self.labels
+        noise, labels = self.spec.noise, self.labels
+        if noise.is_common or noise.follows_arrays:
+            labels = labels | self.members.columns
         return noise.keys(self.spec.seed, labels, len(self.members))
 
     @cached_property

@@ -39,6 +39,8 @@ class Noise(NamedTuple):
     """The parameters that name the members of a posterior or a filter, which are no scenarios."""
     era: str = ""
     """Sets a study apart from the one that it starts from, and from that of another date."""
+    follows_arrays: bool = False
+    """Whether the array parameters that vary count, as the scalar ones do."""
 
     def keys(self, seed: int, labels: Mapping[str, NDArray[Any]], count: int) -> Keys:
         own = {"replicate", *self.ensemble_names} if self.is_common else labels

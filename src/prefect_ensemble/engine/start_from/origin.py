@@ -70,8 +70,8 @@ class Origin:
         """Initialize, then take over the state that the other study's steps produced."""
         cohort, rows = simulation.cohort, list(simulation.rows)
         own = {
-            name: np.broadcast_to(each, len(cohort.members))[rows]
-            for name, each in cohort.labels.items()
+            name: np.broadcast_to(each, (len(cohort.members), *each.shape[1:]))[rows]
+            for name, each in (cohort.labels | cohort.members.columns).items()
         }
         sources = self._store.sources(own, len(rows)).tolist()
         take_over(simulation, self._store, sources)
