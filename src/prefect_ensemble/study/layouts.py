@@ -1,7 +1,7 @@
 """The shapes and labels of array parameters, as far as they are known before any member runs."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from prefect_ensemble.model.variables import REQUIRED, Variable
 from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.inputs.source import Input, is_input
 from prefect_ensemble.study.loading import load_model
+from prefect_ensemble.study.ranges.distributions import parse_correlation
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
 
@@ -97,7 +98,10 @@ class StudyLayouts:
 
     def _index(self, dim: str) -> NDArray[Any] | None:
         """Initialize the model until it sets the index of a dimension, if it has one."""
-        model = load_model(self._study.model, self._study.folder).model
+        loaded = load_model(self._study.model, self._study.folder)
+        if loaded.adapter and loaded.adapter.is_program:  # only a costly start would show them
+            return None
+        model = loaded.model
         owners = [
             owner
             for name, (owner, attribute) in model._addresses.items()
@@ -141,3 +145,28 @@ class StudyLayouts:
         ctx = Context(1, lambda: np.array(labels), lambda _: np.random.default_rng(0))
         ctx.step, ctx.time, ctx.dt = 0, labels[0], clock.lengths(0, 1).item() if clock.steps else 0
         return ctx
+
+
+def check_correlations(
+    study: Study,
+    parameters: Mapping[str, Variable],
+    varied: Collection[str],
+    indexes: Mapping[str, NDArray[Any]],
+) -> None:
+    """Refuse a field that was drawn by cells, if the model has since shown labels for them."""
+    layouts = StudyLayouts(study, parameters)
+    for key in ("sample", "calibrate", "sensitivity", "posterior"):
+        ranges = getattr(getattr(study, key), "ranges", {})
+        for name in sorted(ranges.keys() & varied):
+            for dim in sorted(parse_correlation(ranges[name]).keys() & indexes.keys()):
+                labels = indexes[dim]
+                if labels.dtype.kind not in "iuf" or np.allclose(abs(np.diff(1.0 * labels)), 1):
+                    continue
+                if layouts.labels(name, dim) is None:
+                    raise InputError(
+                        f"{key}.ranges.{name}.correlation: the model gives the labels of '{dim}' "
+                        f"({labels[0]:g} to {labels[-1]:g}) only when it has run, and they are "
+                        "needed before, to measure the distances.",
+                        remedy=f"Give '{name}' a default or a value that has them: a file, or "
+                        f"xarray.DataArray(values, {{'{dim}': labels}}).",
+                    )

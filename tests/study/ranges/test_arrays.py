@@ -74,6 +74,21 @@ def test_an_input_gives_the_shape_and_the_labels():
     assert np.corrcoef(field[:, 0].T)[0, 1] == pytest.approx(np.exp(-1), abs=0.05)
 
 
+@pytest.mark.slow
+def test_labels_that_only_a_run_shows_are_not_taken_for_cells():
+    def profile(heat=param(np.zeros(3), dims="depth")):  # noqa: B008
+        return xr.Dataset({"flux": ("depth", -heat)}, {"depth": DEPTHS})
+
+    sample = {"n": 2, "ranges": {"heat": {"normal": [0, 1], "correlation": {"depth": 4}}}}
+    with pytest.raises(InputError, match=r"labels of 'depth' \(0 to 10\) only when it has run"):
+        simulate(Study(model=profile, sample=sample))
+    given = {"heat": xr.DataArray(np.zeros(3), {"depth": DEPTHS})}
+    found = simulate(Study(model=profile, sample=sample, parameters=given))
+    np.testing.assert_array_equal(
+        found.heat, prepare(Study(model=Column, sample=sample)).members.columns["heat"]
+    )
+
+
 def test_a_larger_sample_begins_with_the_same_bits():
     ranges = {"logk": {"normal": [0, 1], "correlation": {"y": 2, "x": 2}}, "rate": [0, 1]}
     few, many = (drawn(Ground, ranges, n, ["rate > 0.5"])["logk"] for n in (1, 9))

@@ -29,6 +29,7 @@ from prefect_ensemble.store.rewinding import before_rewinding, beyond
 from prefect_ensemble.store.status import FAILED, Statuses, read_status
 from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.inputs.grids import check_grids
+from prefect_ensemble.study.layouts import check_correlations
 from prefect_ensemble.study.members import Members
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.validation_check import check_validation
@@ -70,6 +71,9 @@ def _fresh(setup: Setup, here: bool) -> Revision:
     watched = watching.dependencies(experiment, setup.place, *trials.observed)
     with under(setup.study.file):
         check_grids(experiment.model, experiment.inputs, first.indexes)
+        if experiment.loaded.adapter:
+            parameters = experiment.model.parameters
+            check_correlations(setup.study, parameters, members.columns, first.indexes)
         if cost := _compilation(setup, spec, here):
             first = replace(
                 first,
