@@ -16,6 +16,7 @@ from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.integration.events import announce
 from prefect_ensemble.integration.exports import RunExport
 from prefect_ensemble.integration.flow_defaults import ensemble_flow
+from prefect_ensemble.integration.forms.variant_stores import place_for_stop
 from prefect_ensemble.integration.reports.live_scores import LiveScoreReport
 from prefect_ensemble.integration.reports.markdown import artifact_key
 from prefect_ensemble.integration.reports.progress import progress_artifact
@@ -44,6 +45,9 @@ def run_ensemble(
     redo: str | int | list[int | str] | None = None,
 ) -> Summary:
     """Run whatever a study's store still lacks, on the study's cluster.
+
+    A run never goes beyond the study's stop. If the store does, the run uses one beside it, such as
+    `sir-stop-20.zarr`, which the summary names.
 
     Args:
         study: A study, or the path of its file.
@@ -75,6 +79,7 @@ def run_ensemble(
     trials = Trials.on(study.cluster)
     setup = Setup(
         study,
+        place_for_stop(study, overwrite=overwrite),
         overwrite=overwrite,
         accept_change=accept_change,
         redo=redo,

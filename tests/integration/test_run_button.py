@@ -13,6 +13,7 @@ from prefect.flow_engine import run_flow
 
 from prefect_ensemble import InputError, Study, open_results, simulate
 from prefect_ensemble.flows import advance_ensemble, run_ensemble, study_flow
+from prefect_ensemble.integration.forms.variant_stores import place_for_stop
 from prefect_ensemble.integration.reports import progress
 from prefect_ensemble.integration.reports import run as reports
 from prefect_ensemble.integration.reports.artifacts import publish
@@ -182,6 +183,24 @@ def test_a_report_tells_of_members_that_stop_short(api, tmp_path):
     report = Pressed(api, run_ensemble, study=study).report
     assert "This run continued 1 member from 4, and began 1 afresh." in report
     assert "The results of 2 members end at 4, as no run has taken them further." in report
+
+
+def test_a_run_ends_at_its_own_stop_though_the_store_goes_further(api, tmp_path):
+    # The member whose speed is 2 fits up to the stop, and the one whose speed is 1 after it.
+    (tmp_path / "seen.csv").write_text("time,distance\n4,8\n40,40\n")
+    gauge = {"name": "gauge", "file": "seen.csv", "compare": "distance", "metrics": "mae"}
+    file = write_study(tmp_path, "Talkative", sweep={"speed": [1, 2]}, validation=gauge)
+    longer = tmp_path / "results/talkative.zarr"
+    simulate(Study.from_file(file, ["clock.stop=40", "sweep.speed=[1]"]), longer)
+
+    run = Pressed(api, run_ensemble, study=str(file))
+    assert run.state.result().store == str(longer.with_name("talkative-stop-4.zarr"))
+    assert "from 0 to 4," in run.report
+    assert "\n0\t1\tdone\t4\t1\t4\n1\t2\tdone\t0\t1\t8\n" in run.results
+    assert dict(open_results(longer).distance.sizes) == {"member": 1, "time": 41}
+    # A refusal of the shorter store offers overwrite, which must then spare the longer one.
+    assert place_for_stop(Study.from_file(file), overwrite=True).name == "talkative-stop-4.zarr"
+    assert place_for_stop(Study.from_file(file, ["clock.stop=3"]), overwrite=True) is None
 
 
 def test_an_export_that_fails_fails_the_run_after_its_report(api, tmp_path):

@@ -5,12 +5,15 @@ import hashlib
 import itertools
 import json
 import logging
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from prefect_ensemble.analysis.designs import beside
 from prefect_ensemble.engine.planning.comparison import check_store, compare
+from prefect_ensemble.engine.planning.destination import place_of
 from prefect_ensemble.engine.planning.growth import StudyChangedError, merge_members
 from prefect_ensemble.engine.planning.probe import Trials
 from prefect_ensemble.engine.planning.setup import Setup
@@ -22,6 +25,7 @@ from prefect_ensemble.store.catalog import find_catalog
 from prefect_ensemble.store.copying import copy_store
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.store.status import PENDING, read_status
+from prefect_ensemble.study.clock import Clock
 from prefect_ensemble.study.observations.matched import Positions
 from prefect_ensemble.study.study import Study
 
@@ -78,6 +82,24 @@ def set_up_variant(variant: Variant, usual: Study) -> Setup:
 def first_fitting(study: Study) -> Setup:
     """Pass over stores that go beyond the study's stop, or that hold another study's results."""
     return _first(study, compare)
+
+
+def place_for_stop(study: Study, *, overwrite: bool) -> Place | None:
+    """Name a store beside the study's if that goes beyond its stop, as all its members have to.
+
+    `overwrite` is for the study's own store, until there is such a one beside it.
+    """
+    with contextlib.suppress(InputError):  # set-up says what is wrong, in its own order
+        own, clock = place_of(study), Clock(study.clock)
+        stored = find_catalog(own)
+        if stored and stored.clock.steps > clock.steps and stored.clock.agrees_with(clock):
+            stop = re.sub(r"[^\w.-]+", "-", clock.describe(clock.steps))
+            shorter = beside(own, f"stop-{stop}.zarr")
+            if not overwrite or find_catalog(shorter):
+                message = "%s goes beyond the stop, so it is left as it is, and %s is used."
+                logger.warning(message, own.location, shorter.location)
+                return shorter
+    return None
 
 
 def own_members(study: Study, *, advances: bool) -> tuple[Place, Positions] | None:
