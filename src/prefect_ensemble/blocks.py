@@ -58,13 +58,13 @@ def _cluster_keys(given: Any) -> Any:
 
 
 def _as_secret(given: Any) -> SecretStr | None:
-    """Never refused, as the refusal would quote it."""
+    """Wrap whatever was typed as a secret. Nothing is refused, as a refusal would quote it."""
     given = _filled(given.get_secret_value() if isinstance(given, SecretStr) else given)
     return None if given is None else SecretStr(str(given))
 
 
 def _boxes(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
-    """A section with a box for each key, and none required.
+    """Make the JSON Schema of a form's section, with a box for each key and none required.
 
     Prefect's form hides a value that may be null behind a tab, and has no title for a reference.
     """
@@ -82,7 +82,7 @@ def _boxes(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any
 
 
 def _with_units(cluster: Cluster, dump: Callable[[Cluster], dict[str, Any]]) -> dict[str, Any]:
-    """The form would show a number in a box for text as an empty box."""
+    """Dump a cluster with its time and memory as text, since the form hides a number there."""
     keys = dump(cluster)
     return keys | {key: f"{keys[key]:.15g}{unit}" for key, unit in _UNITS.items() if keys.get(key)}
 
@@ -101,7 +101,7 @@ _Cluster = Annotated[
 class _Explained:
     @classmethod
     def model_validate(cls, obj: Any, **options: Any) -> Any:
-        """The server saves whatever it is sent, and Prefect's error on loading names no field.
+        """Load a block, and name the field at fault if what was saved is not valid.
 
         :meta private:
         """

@@ -26,7 +26,7 @@ ACCEPT_CHANGE = Wording("--accept-change", "accept_change=True", "--accept-chang
 
 
 def with_the_files(words: str) -> Wording:
-    """Words that are left out for whoever has only a Run form, and cannot edit the files."""
+    """Mark words as being only for those who can edit the files. A Run form omits them."""
     return Wording(words, words, "")
 
 
@@ -121,7 +121,7 @@ class RunCancelledError(EnsembleError):
 
 
 def suggest(name: object, known: Iterable[str]) -> str:
-    """A sentence that offers the closest known name, or else lists them."""
+    """Write a sentence that offers the closest known name, or else lists them."""
     by_lower_case = {option.lower(): option for option in known}
     typed = str(name).lower()
     close = [option for option in by_lower_case if option.endswith(f"__{typed}")]
@@ -139,7 +139,7 @@ def choose_from(options: Sequence[str]) -> str:
 
 
 def escape_controls(text: str) -> str:
-    """With control characters written out, as in \\x1b, so that a terminal does not obey them."""
+    """Write out control characters, as in \\x1b, so that a terminal does not obey them."""
     controls = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
     return re.sub(controls, lambda found: repr(found[0])[1:-1], text.replace("\r\n", "\n"))
 
@@ -156,7 +156,7 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
 
 
 def _packages_of(extra: str) -> list[str]:
-    """Naming these works however this package was installed: from a clone, a wheel or a URL."""
+    """List an extra's packages. Installing those works for a clone, a wheel or a URL alike."""
     from importlib.metadata import requires
 
     lines = (line.partition(";") for line in requires("prefect-ensemble") or ())

@@ -112,7 +112,10 @@ Fingerprint = dict[Part, str]
 
 
 def stored_fields(record: Any) -> dict[str, Any]:
-    """The fields that count, of a dataclass or a pydantic model. Of a user's class, all do."""
+    """Give the fields of a dataclass or pydantic model that are stored, in their order.
+
+    Of a class that is not listed here, such as a user's, all are stored.
+    """
     kind = type(record)
     declared = kind.model_fields if isinstance(record, BaseModel) else _dataclass_fields(kind)
     if not (kind.__module__.startswith("prefect_ensemble.") and kind.__name__ in _FIELDS):
@@ -124,7 +127,7 @@ def stored_fields(record: Any) -> dict[str, Any]:
 
 
 def stored(value: Any) -> Any:
-    """As plain data, with a key in place of each part."""
+    """Convert a record to plain data, in which each `Part` becomes its key."""
     if isinstance(value, Part):
         return value.kind.value + value.name
     if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):

@@ -38,7 +38,7 @@ _SHARED_MODULES = dict.fromkeys(("calibrate", "posterior", "sensitivity"), "sear
 
 
 def build_parser(chosen: Container[str] = COMMANDS) -> argparse.ArgumentParser:
-    """Only the `chosen` commands are imported, and get their arguments. The manual takes all."""
+    """Build the parser. Only the `chosen` commands are imported and get their arguments."""
     parser = argparse.ArgumentParser(
         prog="prefect-ensemble",
         description="Run a time-stepping model for many parameter sets, into one Zarr store.",

@@ -216,7 +216,7 @@ def _in_words(plan: Mapping[str, Any]) -> str:
 
 
 def _continued(revision: Revision) -> int:
-    """The study's members that are finished, but only up to an earlier stop."""
+    """Count the study's members that are finished, but only up to an earlier stop."""
     outdated = revision.outdated
     return int((outdated if revision.selected is None else outdated[revision.selected]).sum())
 

@@ -40,7 +40,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _header(plain: list[str], scores: Iterable[str]) -> tuple[list[str], list[str]]:
-    """Two rows, with each set and variable once above its metrics: whole names are too wide."""
+    """Make two rows of headings, with each set and variable once above its metrics."""
     above, below = [""] * len(plain), list(plain)
     for compared, names in groupby(scores, lambda name: name.rpartition("__")[0]):
         metrics = [name.rpartition("__")[2] for name in names]

@@ -32,7 +32,10 @@ class _Console(logging.Handler):
 
 
 def show_own_logs_only(verbose: bool = False) -> None:
-    """Call before Prefect is imported. Its server still receives every line."""
+    """Keep other libraries' logs off the terminal.
+
+    Call it before Prefect is imported. Prefect's server still receives every line.
+    """
     if not verbose:
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
         os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
@@ -44,7 +47,7 @@ def show_own_logs_only(verbose: bool = False) -> None:
 
 @contextlib.contextmanager
 def progress_bar(first: str) -> Iterator[Callable[[float, int], None]]:
-    """A bar in a terminal; in a log file, a line now and then. It begins by saying `first`."""
+    """Show a bar in a terminal, or a line now and then in a log. It starts by saying `first`."""
     from prefect_ensemble.runtime.progress import ProgressText
 
     describe = ProgressText()
@@ -72,7 +75,7 @@ def progress_bar(first: str) -> Iterator[Callable[[float, int], None]]:
 
 @contextlib.contextmanager
 def showing_members() -> Iterator[None]:
-    """A progress bar for the runs inside this block, which SIGTERM interrupts as Ctrl-C does."""
+    """Show the progress of the runs in this block, and let SIGTERM act as Ctrl-C."""
     from prefect_ensemble.runtime.events import listening, on_progress
 
     former = signal.signal(signal.SIGTERM, signal.default_int_handler)

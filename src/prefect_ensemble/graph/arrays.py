@@ -16,14 +16,14 @@ _LISTS_IN_CACHE = 1024
 
 
 def offsets_of(counts: Ids) -> Ids:
-    """Where each list starts, and then where the last one ends."""
+    """Give where each list starts, and then where the last one ends."""
     offsets = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=offsets[1:])
     return offsets
 
 
 def ranges(starts: Ids, counts: Ids) -> Ids:
-    """`range(start, start + count)` for every pair, end to end."""
+    """Join `range(start, start + count)` for every pair, end to end."""
     offsets = offsets_of(counts)
     positions = np.repeat(starts - offsets[:-1], counts)
     positions += np.arange(offsets[-1])
@@ -31,7 +31,7 @@ def ranges(starts: Ids, counts: Ids) -> Ids:
 
 
 def take_ranges(values: Array, starts: Ids, counts: Ids) -> Ids:
-    """`values[ranges(starts, counts)]`, in half the time where `values` outgrows the cache."""
+    """Take `values[ranges(starts, counts)]`, twice as fast if `values` outgrows the cache."""
     offsets = offsets_of(counts)
     taken = np.empty(offsets[-1], np.int64)
     for first in range(0, len(starts) if len(taken) else 0, _LISTS_IN_CACHE):

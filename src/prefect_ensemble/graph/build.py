@@ -154,7 +154,7 @@ def _write_features(
 
 
 def _stored_dtype(values: Array) -> np.dtype[np.generic]:
-    """One spelling for each type, so that equal values have equal digests."""
+    """Choose one spelling for each type, so that equal values have equal digests."""
     if values.dtype.kind == "U":
         lengths = (np.strings.str_len(block).max() for block in blocks_of(values))
         return np.dtype(f"<U{max([1, *lengths])}")

@@ -23,7 +23,7 @@ ORIGINAL_ID = "original_id"
 
 @dataclass(frozen=True)
 class EdgeList:
-    """What every reader produces."""
+    """The nodes, edges and features that a reader has found in any kind of source."""
 
     num_nodes: int
     directed: bool
@@ -35,7 +35,7 @@ class EdgeList:
     """Each has a row for each listed edge."""
 
     def name_edge(self, key: int) -> str:
-        """An edge as its source spells it."""
+        """Write an edge with the ids that its source has."""
         ends = np.concatenate(split_keys(np.array([key])))
         if ORIGINAL_ID in self.node_features:
             ends = self.node_features[ORIGINAL_ID][ends]

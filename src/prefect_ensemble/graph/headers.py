@@ -22,7 +22,7 @@ _PAIR = re.compile(
 def edge_layout(
     found: Layout, header: bool | None, columns: list[str] | None
 ) -> tuple[Layout, list[int]]:
-    """The reader's layout, corrected by what is known of edge lists, and the columns of the ids."""
+    """Correct a layout by what is known of edge lists, and find the columns of the ids."""
     if not found.sample:
         return replace(found, names=["source", "target"]), [0, 1]
     line, first, written = found.sample[0]
@@ -83,7 +83,7 @@ def _names_ends(names: list[str]) -> bool:
 
 
 def _ends(names: list[str]) -> list[int]:
-    """The columns of source and target: two whose names belong together, or else the first two."""
+    """Find the source and the target: two columns whose names pair up, or else the first two."""
     plain, first_two = list(map(_plain, names)), [at for at, name in enumerate(names) if name][:2]
     pairs = [[s, t] for s in _matching(_SOURCE, names) for t in _matching(_TARGET, names)]
     spelt = {f"{plain[s]} {plain[t]}": [s, t] for s, t in pairs}
@@ -105,7 +105,7 @@ def _ends(names: list[str]) -> list[int]:
 
 
 def _matching(pattern: re.Pattern[str], names: list[str]) -> list[int]:
-    """The columns with such a name, longest first, so that "node_id" wins over "id"."""
+    """List the columns with such a name, longest first, so that "node_id" wins over "id"."""
     plain = list(map(_plain, names))
     found = [at for at, name in enumerate(plain) if pattern.fullmatch(name)]
     return sorted(found, key=lambda at: -len(plain[at]))

@@ -14,7 +14,7 @@ from prefect_ensemble.graph.values import as_integer_ids, refuse_words_among_num
 
 @dataclass(frozen=True)
 class Numbering:
-    """Nodes are numbered in the order of their ids, so ids that run from 0 to n - 1 are kept."""
+    """The nodes' ids in sorted order, which gives their numbers. Ids from 0 to n - 1 are kept."""
 
     ids: Array
 
@@ -73,7 +73,7 @@ class Numbering:
 
 
 def _distinct(tables: Sequence[IdTable], as_text: bool) -> Array | None:
-    """The sorted ids; None if they are wanted as integers and are not."""
+    """Collect the ids in order, or return None if they are wanted as integers and are not."""
     merged: Array = np.empty(0, str if as_text else np.int64)
     pending: list[Array] = []
     for block in (block for table in tables for block in table.ids):

@@ -16,7 +16,7 @@ from prefect_ensemble.graph.scratch import blocks_of, row_bytes_of
 
 
 def as_feature(name: str, given: object) -> Array:
-    """Values as an array whose rows all take the same number of bytes."""
+    """Convert values to an array whose rows all take the same number of bytes."""
     if np.ma.is_masked(given):
         raise InputError(
             f"The feature '{name}' has masked values, and a graph keeps no mask. Say what stands "
@@ -38,7 +38,7 @@ def as_feature(name: str, given: object) -> Array:
 
 
 def read_matrix(matrix: Any, options: ReadOptions) -> EdgeList:
-    """Each non-zero entry is an edge from its row to its column, with its value as `weight`."""
+    """Read each non-zero entry as an edge from its row to its column, with a `weight`."""
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise InputError(f"An adjacency matrix must be square, and this one is {matrix.shape}.")
     rows = matrix.tocsr(copy=True)
@@ -58,7 +58,7 @@ def read_matrix(matrix: Any, options: ReadOptions) -> EdgeList:
 
 
 def read_networkx(graph: Any, options: ReadOptions) -> EdgeList:
-    """Attributes become features."""
+    """Read a NetworkX graph, whose attributes become features."""
     directed = graph.is_directed() if options.directed is None else options.directed
     if directed and not graph.is_directed():
         graph = graph.to_directed(as_view=True)

@@ -76,7 +76,7 @@ class Spool:
         self._path.unlink()
 
     def joined(self) -> Array:
-        """One-dimensional blocks as one memory-mapped array."""
+        """Join one-dimensional blocks into one memory-mapped array."""
         path = self._path.with_suffix(".joined")
         write_rows(path, self.drain(), self.dtype)
         return map_rows(path, FeatureType(self.dtype, ()), self.rows)

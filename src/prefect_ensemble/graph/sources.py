@@ -123,7 +123,7 @@ def _numbering(edges: EdgeList) -> Numbering:
 
 
 def _refuse_other_orders(features: Mapping[str, object], ids: Array) -> None:
-    """A pandas column is taken by position, so its index must not say otherwise."""
+    """Refuse a pandas column whose index is in another order than the nodes."""
     for name, values in features.items():
         if (index := getattr(values, "index", None)) is None or callable(index):
             continue

@@ -30,7 +30,7 @@ def looks_numeric(text: str) -> bool:
 
 
 def as_integer_ids(block: Array) -> Array | None:
-    """Ids as integers, unless that would lose something, such as the zeros of "007"."""
+    """Convert ids to integers, or return None if that would lose the zeros of "007", say."""
     if block.dtype.kind == "i":
         return block
     try:
@@ -45,7 +45,7 @@ def as_integer_ids(block: Array) -> Array | None:
 
 
 def refuse_words_among_numbers(distinct: list[str], what: str, column: str) -> None:
-    """A few words among numbers are more often a slip, or a line of totals, than text."""
+    """Refuse a few words among numbers, which are likely a slip or a total."""
     words = [value for value in distinct if not looks_numeric(value)]
     if 0 < len(words) < len(distinct) / 2:
         raise InputError(
@@ -55,7 +55,7 @@ def refuse_words_among_numbers(distinct: list[str], what: str, column: str) -> N
 
 
 def typed_feature(text: Spool, name: str, file: TableFile) -> Array:
-    """A column as int64, float64 (NaN where missing), bool or text."""
+    """Read a column as int64, float64 (with NaN where missing), bool or text."""
     form, separator = file.source.form, file.layout.separator
     if words := [mark for mark in form.missing or () if isinstance(mark, str)]:
         blanked = (

@@ -30,6 +30,7 @@ def replacing(target: Path, staging: Path | None = None) -> Iterator[Path]:
 
 
 def write_synced(draft: Path, data: bytes, mode: int = 0o666) -> None:
+    """Create a file, and wait until its content is on the disk."""
     with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
         file.write(data)
         file.flush()
@@ -54,6 +55,7 @@ def publish(draft: Path, target: Path) -> None:
 
 
 def sync(path: Path) -> None:
+    """Wait until a file's content, or a folder's list of names, is on the disk."""
     # Windows cannot open a folder, and journals a rename by itself.
     if os.name == "posix":
         descriptor = os.open(path, os.O_RDONLY)

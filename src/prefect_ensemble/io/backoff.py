@@ -15,13 +15,16 @@ class Backoff:
     """Shorten each pause by up to a half, so that many workers do not come back together."""
 
     def advance(self) -> float:
-        """The next pause in seconds, for a caller that cannot sleep."""
+        """Return the next pause in seconds, for a caller that does its own waiting."""
         pause, self.pause = self.pause, min(self.pause * self.growth, self.longest)
         # Not from the shared generator, which a model may have seeded.
         return random.SystemRandom().uniform(pause / 2, pause) if self.jitter else pause
 
     def wait(self, deadline: float = math.inf) -> bool:
-        """Sleep, but not past a time of `time.monotonic`. False if that time has already come."""
+        """Sleep for the next pause, but not past a deadline on the clock of `time.monotonic`.
+
+        Returns False, without sleeping, if the deadline has passed.
+        """
         left = deadline - time.monotonic()
         if left > 0:
             time.sleep(min(self.advance(), left))

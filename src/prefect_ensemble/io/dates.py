@@ -40,7 +40,10 @@ class Date(NamedTuple):
     second: int
 
     def in_calendar(self, calendar: str) -> Any:
-        """A datetime, or cftime's. Raises ValueError or OverflowError if there is no such day."""
+        """Make a datetime of it, which is cftime's in a calendar other than the standard one.
+
+        Raises ValueError or OverflowError if that calendar has no such day.
+        """
         if calendar == STANDARD_CALENDAR:
             midnight = datetime.datetime(self.year, self.month, self.day)
         else:
@@ -49,7 +52,7 @@ class Date(NamedTuple):
 
 
 def split_time_of_day(text: str) -> tuple[str, float]:
-    """The day as it was typed, and the seconds from its midnight in UTC."""
+    """Split a date into the text of its day, and the seconds from that midnight in UTC."""
     time = _TIME_OF_DAY.search(text)
     if time is None:
         return text, 0
@@ -62,7 +65,7 @@ def split_time_of_day(text: str) -> tuple[str, float]:
 
 
 def zone_offset(zone: str) -> float:
-    """Seconds ahead of UTC, for +01:00, -5, UTC+1 or CET."""
+    """Give the seconds by which a zone such as +01:00, -5, UTC+1 or CET is ahead of UTC."""
     if zone.upper() in _ZONES:
         return _ZONES[zone.upper()] * 3600
     offset = _OFFSET.fullmatch(zone)
@@ -102,7 +105,7 @@ def parse_date(value: object) -> Date:
 
 
 def add_months(date: Any, months: int) -> Any:
-    """The same day of another month, or that month's last. `date` is a datetime, or cftime's."""
+    """Move a date by whole months, to the same day or else to the last one of that month."""
     year, month = divmod(date.year * 12 + date.month - 1 + months, 12)
     first = date.replace(year=year, month=month + 1, day=1)
     days = getattr(first, "daysinmonth", None) or gregorian.monthrange(year, month + 1)[1]
@@ -119,14 +122,17 @@ def add_seconds(dates: NDArray[Any], seconds: NDArray[Any]) -> NDArray[Any]:
 
 
 def spell_date(date: Any) -> str:
-    """2012-01-31, with the time of day unless that is midnight."""
+    """Write a date as 2012-01-31, followed by the time of day unless that is midnight."""
     if isinstance(date, np.datetime64):
         date = str(date.astype("M8[s]")).replace("T", " ")
     return str(date).removesuffix(" 00:00:00")
 
 
 def as_dates(values: NDArray[Any], attributes: Mapping[str, Any]) -> NDArray[Any] | None:
-    """As datetime64, or cftime's in other calendars. None unless the units are CF's for dates."""
+    """Decode numbers whose CF units are such as "days since 2012-01-01".
+
+    The dates are datetime64, or cftime's in other calendars. Returns None for any other units.
+    """
     units = str(attributes.get("units"))
     calendar = str(attributes.get("calendar", STANDARD_CALENDAR)).lower()
     if " since " not in units or values.dtype.kind not in "iuf":
@@ -147,7 +153,7 @@ def as_dates(values: NDArray[Any], attributes: Mapping[str, Any]) -> NDArray[Any
 
 
 def months_as_dates(values: NDArray[Any], units: str, calendar: str) -> NDArray[Any] | None:
-    """As `as_dates`, for months or years since a date. None for other units."""
+    """Decode whole months or years since a date. Returns None for any other units."""
     unit, _, start = units.partition(" since ")
     length = MONTHS_IN.get(unit_name(unit))
     if length is None or not start:
@@ -166,7 +172,10 @@ def months_as_dates(values: NDArray[Any], units: str, calendar: str) -> NDArray[
 
 
 def _roundest(values: NDArray[Any], units: str) -> tuple[NDArray[Any], str]:
-    """Single precision misses an hour by seconds. Each is the roundest time that it can be."""
+    """Convert times in single precision to seconds, each the roundest that it could stand for.
+
+    Single precision misses a whole hour by several seconds.
+    """
     unit, since, start = units.partition(" since ")
     length = SECONDS_IN.get(unit_name(unit))
     if length is None:

@@ -23,7 +23,7 @@ def digest(data: str | bytes | np.ndarray[Any, Any]) -> str:
 
 
 def mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """The SplitMix64 finalizer: one to one, and each input bit affects every output bit."""
+    """Scramble 64-bit words with the SplitMix64 finalizer, which is one to one."""
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
     bits ^= bits >> 27
     bits *= 0x94D049BB133111EB
@@ -32,6 +32,7 @@ def mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
 
 
 def file_digest(path: Path) -> str:
+    """Digest a file's content. It is read again only if its size or time has changed."""
     status = path.stat()
     # Within one tick of the file system's clock, a second write leaves the time as it is.
     is_settled = status.st_ctime < time.time() - _SETTLED_SECONDS

@@ -31,14 +31,14 @@ _ON_A_CLOCK = re.compile(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)")
 
 
 class Period(NamedTuple):
-    """Months have no fixed length, so they are counted apart."""
+    """A length of time. Months are counted apart from seconds, as they have no fixed length."""
 
     months: int
     seconds: float
 
 
 def unit_name(text: str) -> str:
-    """Empty if it is no unit of time."""
+    """Give the full name of a unit of time, such as "hours" for "h", or else empty text."""
     return _UNITS.get(text.strip().lower(), "")
 
 
@@ -70,7 +70,7 @@ def parse_period(value: object) -> Period:
 
 
 def spell_duration(seconds: float) -> str:
-    """Rounded, for people to read."""
+    """Write a duration for people to read, rounded as in 3 min 20 s."""
     if seconds < 0.1:
         return f"{1000 * seconds:.2g} ms"
     if seconds < 59.5:
@@ -83,6 +83,6 @@ def spell_duration(seconds: float) -> str:
 
 
 def spell_walltime(seconds: float) -> str:
-    """As queue systems take it: 04:30:00."""
+    """Write a duration as queue systems take it, such as 04:30:00."""
     minutes, second = divmod(math.ceil(seconds), 60)
     return f"{minutes // 60:02}:{minutes % 60:02}:{second:02}"

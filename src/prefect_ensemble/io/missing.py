@@ -33,7 +33,7 @@ _NETCDF_FLOAT_FILL = 9.969209968386869e36
 
 
 def declared_marks(lines: Iterable[str]) -> list[float]:
-    """From a header's prose, such as "missing values are indicated by -999"."""
+    """Find the marks that a header declares, as in "missing values are indicated by -999"."""
     found = (
         float(number)
         for line in lines
@@ -56,7 +56,10 @@ class MissingMarks:
     def of_variable(
         cls, attributes: Mapping[Any, Any], encoding: Mapping[Any, Any], is_netcdf: bool
     ) -> "MissingMarks":
-        """What CF and NetCDF declare and xarray leaves undone, in the units of decoded values."""
+        """Collect the marks that CF and NetCDF declare, and that xarray does not apply itself.
+
+        They are given in the units of the decoded values.
+        """
         stored = np.dtype(encoding.get("dtype", float))
         scale, offset = encoding.get("scale_factor", 1), encoding.get("add_offset", 0)
         low, high = -np.inf, np.inf
@@ -84,7 +87,7 @@ class MissingMarks:
         return cls((*np.concatenate(listed).tolist(), _NETCDF_FLOAT_FILL), low, high)
 
     def apply(self, values: NDArray[Any]) -> NDArray[Any]:
-        """With NaN for what is missing. Integers stay integers if nothing is."""
+        """Put NaN in place of the missing values. Integers stay integers if none is missing."""
         if values.dtype.kind not in "iuf" or self == MissingMarks():
             return values
         with np.errstate(over="ignore"):
@@ -101,7 +104,7 @@ def _numbers(attribute: Any) -> NDArray[Any]:
 
 @dataclass
 class ValueTally:
-    """What the values that pass by amount to."""
+    """The range of all values seen so far, and which of the usual marks were among them."""
 
     missing: int = 0
     low: float = np.inf
@@ -129,7 +132,7 @@ class ValueTally:
         return (low, high) if low <= high else None
 
     def undeclared_marks(self, measured: bool = True) -> list[float]:
-        """Usual marks far outside the other values.
+        """List the usual marks, such as -999, that lie far outside the other values.
 
         A number that was chosen or computed, rather than `measured`, may well be a large 9999.
         """

@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 
 
 def exists(path: Path) -> bool:
-    """If it does, every program on this machine sees it from then on."""
+    """Ask the server whether a path exists. If so, every program here sees it from then on."""
     if os.path.lexists(path):
         return True
     if path.parent == path or not exists(path.parent):
@@ -31,7 +31,7 @@ def exists(path: Path) -> bool:
 
 
 def afresh(read: Callable[[Path], Result], path: Path) -> Result:
-    """Read again if the path was wrongly held absent, or was replaced during the read."""
+    """Read a path, and once more if it wrongly seemed absent or was replaced during the read."""
     try:
         return read(path)
     except OSError as error:

@@ -23,7 +23,7 @@ def parse_number(text: str) -> int | float:
 
 
 def as_number(value: object) -> int | float | None:
-    """The number that `value` is or spells, or else None."""
+    """Return the number that `value` is or spells, or else None. True and False are no numbers."""
     if isinstance(value, bool | np.timedelta64):
         return None
     if isinstance(value, np.number):

@@ -10,7 +10,7 @@ from prefect_ensemble.errors import InputError
 
 
 def parse_ranges(members: str | int | Iterable[int | str], count: int) -> NDArray[np.bool_]:
-    """Which of `count` members these are. Empty text names none."""
+    """Make a mask of the members that a text such as 0-9,15 names. Empty text names none."""
     parts = (members.split(",") if members else []) if isinstance(members, str) else members
     chosen = np.zeros(count, bool)
     for part in parts if isinstance(parts, Iterable) else [parts]:

@@ -12,6 +12,7 @@ _GIVE_ENCODING = "Save it as UTF-8, or give its encoding, as in encoding: cp1251
 
 
 def find_encoding(content: bytes, remedy: str = _GIVE_ENCODING) -> str:
+    """Tell whether bytes are UTF-8, UTF-16, UTF-32 or Windows-1252, or else refuse them."""
     import charset_normalizer
 
     matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS)
@@ -24,7 +25,7 @@ def find_encoding(content: bytes, remedy: str = _GIVE_ENCODING) -> str:
 
 
 def read_lines(stream: IO[bytes], encoding: str) -> Iterator[str]:
-    """Each ends in \\n, however the file ends them."""
+    """Decode a stream line by line, with \\n in place of any other line ending."""
     try:
         with io.TextIOWrapper(stream, encoding) as text:
             yield text.readline().lstrip("\N{BYTE ORDER MARK}")
@@ -34,5 +35,5 @@ def read_lines(stream: IO[bytes], encoding: str) -> Iterator[str]:
 
 
 def decode(content: bytes) -> str:
-    """For text that has no option to state its encoding."""
+    """Decode a whole file, for which the user has no option to state the encoding."""
     return "".join(read_lines(io.BytesIO(content), find_encoding(content, "Save it as UTF-8.")))

@@ -14,7 +14,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def some_of(some: int, total: int) -> str:
-    """As in 20 of 500, or 500 alone if those are all."""
+    """Write a part of a total as "20 of 500", or as "500" if it is the whole."""
     return f"{some:,} of " * (some < total) + f"{total:,}"
 
 
@@ -32,7 +32,7 @@ def with_units(name: str, units: object) -> str:
 
 
 def spell_value(value: object) -> str:
-    """Short enough for a title or a cell."""
+    """Write a value briefly enough for a title or a cell."""
     if isinstance(value, np.datetime64 | datetime.datetime) or hasattr(value, "calendar"):
         return spell_date(value)
     return f"{value:g}" if isinstance(value, float | np.floating) else f"{value!s:.60}"

@@ -30,7 +30,7 @@ def parse_zone(name: str) -> Zone:
 
 
 def spell_zone(zone: Zone) -> str:
-    """As `parse_zone` reads it."""
+    """Write a zone so that `parse_zone` reads it back."""
     if isinstance(zone, zoneinfo.ZoneInfo):
         return zone.key
     return str(datetime.timezone(datetime.timedelta(seconds=zone)))

@@ -29,7 +29,10 @@ def holds_secret(name: str, value: Any) -> bool:
 
 
 def sealed(name: str, value: Any, salt: str) -> Any:
-    """Blank a secret, and add a digest that tells when it changes and is slow to guess from."""
+    """Blank a secret, and add a salted digest from which a change to it can be told.
+
+    The digest is slow to compute, so that the secret is hard to guess from it.
+    """
     if is_sealed(value) or not holds_secret(name, value):
         return value
     return f"{shown(name, value)} (scrypt {_slow_digest(value, f'{salt} {name}')})"

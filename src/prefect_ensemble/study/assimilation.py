@@ -36,7 +36,7 @@ Labels = Mapping[str, NDArray[Any]]
 
 @dataclass(frozen=True)
 class Observed:
-    """One variable of one set, with an entry for each value that is present. Steps never fall."""
+    """The values of one variable that one set observes, in the order of their steps."""
 
     set_name: str
     variable: str
@@ -59,20 +59,21 @@ class Observed:
         return forecast_name(self.set_name, self.variable)
 
     def at(self, step: int) -> slice:
+        """Give the slice of the entries that are observed at a step."""
         return slice(*np.searchsorted(self.steps, [step, step + 1]).tolist())
 
     def pick(self, values: Floats, step: int) -> Floats:
-        """Of the variable's values, by member: those that are observed at a step."""
+        """Take from each member's values of the variable those that are observed at a step."""
         return values.reshape(len(values), -1)[:, self.cells(step, values.shape[1:])]
 
     def cells(self, step: int, shape: tuple[int, ...]) -> Positions:
-        """Those that are observed at a step, counted in C order."""
+        """Give the flat positions, in C order, of the cells that are observed at a step."""
         entries = self.at(step)
         cells = [axis[entries] for axis in self.positions]
         return np.asarray(np.ravel_multi_index(cells, shape)) if cells else 0 * self.steps[entries]
 
     def digest(self, steps: int) -> str:
-        """Of the values that the first `steps` steps take in, those at the last label too."""
+        """Digest the values that the first `steps` steps take in, those at the last label too."""
         columns = (self.steps.astype("<i8"), self.places, self.values, self.scales)
         return digest("".join(digest(each[: self.at(steps).stop]) for each in columns))
 
@@ -123,7 +124,7 @@ class Assimilation:
         return self.next_observed(step, step + 1) == step
 
     def next_observed(self, step: int, default: int) -> int:
-        """The first at or after a step."""
+        """Give the first analysis step at or after `step`, or else `default`."""
         later = self.steps[np.searchsorted(self.steps, step) :]
         return int(later[0]) if later.size else default
 

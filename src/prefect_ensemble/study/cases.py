@@ -74,7 +74,10 @@ def _listed(name: str, variable: Variable | None, cases: Any) -> list[Any]:
 
 
 def _label_among(columns: Mapping[str, Any], parameters: Mapping[str, Variable]) -> str | None:
-    """One column that is no parameter may name the rows. A misspelt parameter must not pass."""
+    """Choose the one column that names the rows, and refuse any other that is no parameter.
+
+    A column that looks like a misspelt parameter is refused too.
+    """
     others, unset = (
         [name for name in columns if name not in parameters],
         parameters.keys() - columns.keys(),

@@ -17,7 +17,10 @@ _FOR_GRID_ENGINE = {"parallel_environment", "memory_resource"}
 
 
 def _matching(pattern: str, example: str) -> AfterValidator:
-    """These end up in a job script, where a line break would start a command."""
+    """Require text to match a pattern.
+
+    It goes into a job script, where a line break would start a command.
+    """
 
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):
@@ -166,7 +169,7 @@ class Cluster(Section):
 
     @property
     def members_per_job(self) -> int:
-        """How many run side by side."""
+        """How many members run side by side in one job."""
         return self.cores // self.threads
 
     @property
@@ -176,6 +179,6 @@ class Cluster(Section):
         return given or max(usable_cores() // self.threads, 1)
 
     def located(self, locate: Callable[[str], str]) -> Self:
-        """A copy whose paths do not depend on the working folder."""
+        """Make a copy whose paths do not depend on the working folder."""
         tls = self.tls and Tls(**{key: locate(path) for key, path in self.tls if path})
         return self.model_copy(update={"tls": tls, "log_folder": locate(self.log_folder)})

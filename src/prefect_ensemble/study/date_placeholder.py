@@ -24,7 +24,7 @@ def today() -> datetime.datetime:
 
 
 def fill_label(label: str, when: datetime.datetime, calendar: str) -> str:
-    """A clock's label may add or subtract a period, as in `{date} + 10d`."""
+    """Fill in a clock's label, which may add or subtract a period, as in `{date} + 10d`."""
     offset = _OFFSET.search(label, label.rfind("}"))
     text = fill_date(label[: offset.start()] if offset else label, when)
     try:

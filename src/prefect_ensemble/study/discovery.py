@@ -31,10 +31,10 @@ def complete_outputs(
     afresh: bool,
     find_outputs: Callable[[], dict[str, Variable] | None],
 ) -> LoadedModel:
-    """Return the model with its outputs declared, as most are already.
+    """Return the model with its outputs declared, as those of most models are already.
 
-    Outputs that an earlier run found are taken as they were, unless `afresh`. To find them, the
-    model has to run, which `before_running` may refuse.
+    Outputs that an earlier run found are reused, unless `afresh`. Otherwise `find_outputs` is
+    asked, and if it gives none, a few members are started until one succeeds.
     """
     process = loaded.undiscovered
     if process is None:
@@ -71,7 +71,7 @@ def complete_outputs(
 
 
 def _used_outputs(study: Study) -> list[str] | None:
-    """None if the study saves them all."""
+    """List the outputs that the study saves or updates, or None if it saves them all."""
     if not study.outputs:
         return None
     updated = study.assimilate.update if study.assimilate else ()
@@ -81,7 +81,7 @@ def _used_outputs(study: Study) -> list[str] | None:
 def _values(
     members: Members, row: int, fixed: dict[str, Any], inputs: dict[str, Input]
 ) -> dict[str, Any]:
-    """One member's parameters, as they are at the first step."""
+    """Gather one member's parameters, as they are at the first step."""
     values = fixed | {name: _item(column, row) for name, column in members.columns.items()}
     for name, source in inputs.items():
         values[name] = _item(source.read({key: values[key] for key in source.selectors}, 0, 1), 0)

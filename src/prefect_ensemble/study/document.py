@@ -26,7 +26,7 @@ else:
 
 
 class _Loader(_SafeLoader):
-    """YAML 1.1 reads 1e-3 as text, 010 as 8, 1:30 as 90 and NO as false. This loader does not."""
+    """A loader without YAML 1.1's surprises: 1e-3 as text, 010 as 8, 1:30 as 90 and NO as false."""
 
     yaml_implicit_resolvers: dict[Any, Any] = {}
 

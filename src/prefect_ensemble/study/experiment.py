@@ -54,7 +54,7 @@ class Outline:
         return self.loaded.model
 
     def unwatched(self) -> dict[str, str]:
-        """The values that the fingerprint cannot describe, with their types."""
+        """List the values that the fingerprint cannot describe, with their types."""
         found = dict(self.loaded.unwatched)
         for name, value in self.fixed.items():
             if not isinstance(value, np.ndarray):
@@ -74,7 +74,7 @@ class Experiment(Outline):
     """Those of its store, once set-up has looked at that."""
 
     def with_growing(self, indexes: Iterable[str]) -> "Experiment":
-        """These indexes grow during a run, so each member's labels are saved at its end."""
+        """Add the indexes that grow during a run as outputs, saved at each member's end."""
         outputs, ends = self.outputs, dict.fromkeys(indexes)
         encodings = {name: Encoding() for name in ends} | outputs.encodings
         variables = outputs.variables | {name: self.model.variables[name] for name in ends}
@@ -83,7 +83,7 @@ class Experiment(Outline):
         return replace(self, outputs=outputs)
 
     def with_members_of(self, study: Study) -> "Experiment":
-        """For a study that differs from this one only in the values of its cases."""
+        """Take the members of a study that differs from this one only in its cases' values."""
         with under(study.file):
             members = build_members(study, self.model.parameters)
             labelled = _input_labels(study, members, self.scalars)
@@ -98,7 +98,7 @@ class Experiment(Outline):
 
     @property
     def checkpoint(self) -> Checkpointing:
-        """The study's rules. Unless it says how often, each step of a stepped program is saved."""
+        """The rules for checkpoints. By default a stepped program has one after each step."""
         rules = self.study.checkpoint
         is_default = rules.every_steps is None and rules.every_wall == Checkpointing().every_wall
         if is_default and self.is_stepped_program:
@@ -111,7 +111,7 @@ class Experiment(Outline):
 
     @property
     def seconds_to_save(self) -> float:
-        """How much longer than usual a member may need to stop. Restart files may be gigabytes."""
+        """The extra time that a member may need to stop, as restart files may be gigabytes."""
         return 600 if getattr(self.loaded.adapter, "restart", None) else 0
 
     @property
@@ -173,7 +173,7 @@ FindOutputs = Callable[[Outline, dict[str, Input]], dict[str, Variable] | None]
 
 
 def _one_step_before(digest_at: Callable[[int], str], step: int) -> str:
-    """The state that is kept at a step is that from before the update there."""
+    """Digest the observations before a step, whose kept state precedes its update."""
     return digest_at(step - 1)
 
 
@@ -228,7 +228,7 @@ def check_study(
     afresh: bool = False,
     find_outputs: FindOutputs = lambda known, inputs: None,
 ) -> Experiment:
-    """As `prepare`, but a refusal does not name the study's file."""
+    """Do what `prepare` does, but leave the study's file out of any refusal."""
     known = _outline(study, loaded)
     study, loaded, clock, members = known.study, known.loaded, known.clock, known.members
     fixed, inputs = known.fixed, _open_inputs(known)
@@ -261,7 +261,7 @@ def check_study(
 
 
 def _with_free_labels(members: Members, model: Model, outputs: Outputs) -> Members:
-    """The column that names the cases becomes an array, so its own name must be fit and free."""
+    """Give the column that names the cases a name that no other array of the store has."""
     dims = {dim for variable in model.variables.values() for each in variable.dims for dim in each}
     taken = {*RESERVED_NAMES, *model.variables, *dims, *outputs.schedules, "time", "case"}
     labels = {}

@@ -12,7 +12,7 @@ Described = TypeVar("Described", bound=BaseModel)
 
 
 class OwnMethodsOnly(ModelMetaclass):
-    """`help` lists whatever `dir` gives, which for a pydantic model runs to a thousand lines."""
+    """Hides pydantic's methods from `dir`, and so a thousand lines from `help`."""
 
     def __dir__(self) -> list[str]:
         return [

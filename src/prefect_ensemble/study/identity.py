@@ -17,7 +17,7 @@ Keys = NDArray[np.uint64]
 
 
 def keys_of(columns: Mapping[str, NDArray[Any]], count: int) -> Keys:
-    """A key for each member. A column of length 1 holds for them all."""
+    """Make a key for each member. A column of length 1 holds for them all."""
     keys = np.zeros((2, 1), np.uint64)
     for name in sorted(columns):
         keys = mix(mix(keys ^ _words(name.encode())[:, None]) + _bits(columns[name]))
@@ -25,14 +25,14 @@ def keys_of(columns: Mapping[str, NDArray[Any]], count: int) -> Keys:
 
 
 def first_of_each(keys: Keys) -> NDArray[np.intp] | None:
-    """The positions at which each key first occurs, in order; None if none is repeated."""
+    """List the positions at which each key first occurs, or None if no key is repeated."""
     if np.diff(np.sort(keys[0])).all():
         return None
     return np.sort(np.unique(keys, axis=1, return_index=True)[1])
 
 
 def earlier_copies(keys: Keys) -> NDArray[np.intp]:
-    """How often each key has come before."""
+    """Count how often each key has come before."""
     groups = np.unique(keys, axis=1, return_inverse=True)[1].ravel()  # NumPy 2.0 gives it two axes
     order, counts = np.argsort(groups, kind="stable"), np.empty(len(groups), np.intp)
     counts[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
@@ -40,7 +40,7 @@ def earlier_copies(keys: Keys) -> NDArray[np.intp]:
 
 
 def find(wanted: Keys, among: Keys) -> NDArray[np.intp]:
-    """The position of each wanted key among the others, or -1."""
+    """Give the position of each wanted key among the others, or -1 where it is absent."""
     order = np.argsort(among[0])
     nearest = order[np.searchsorted(among[0][order], wanted[0]).clip(max=len(order) - 1)]
     return np.where((among[:, nearest] == wanted).all(axis=0), nearest, -1)

@@ -63,7 +63,7 @@ class LoadedModel:
 
     @property
     def undiscovered(self) -> type[Discoverable] | None:
-        """The process, if it has to be started before its outputs are known."""
+        """The process whose outputs are known only once it has been started, if there is one."""
         process = self.model.processes.get("", Process)
         return process if issubclass(process, Discoverable) and process._awaits_outputs else None
 
@@ -107,7 +107,7 @@ def load_model(reference: object, folder: Path) -> LoadedModel:
 
 
 def _warn_if_redefined(given: object) -> None:
-    """Running a notebook's cell again makes a new class, and a study keeps the old one."""
+    """Warn if a notebook has redefined the model, since a study keeps the old one."""
     if not isinstance(given, type | FunctionType) or given.__module__ != "__main__":
         return
     latest = getattr(sys.modules["__main__"], name := given.__qualname__, given)
@@ -122,7 +122,7 @@ def _warn_if_redefined(given: object) -> None:
 
 
 def _home_of(model: Model) -> Path | None:
-    """Beside the first of its functions that has a file, wherever the script is started from."""
+    """Find the folder of the first of a model's functions that lies in a file of the user's."""
     for each in Reach(model.processes.values()).of_type(FunctionType):
         file = each.__globals__.get("__file__")
         if file and is_local(str(Path(file).absolute())):

@@ -158,7 +158,7 @@ def _check_count(count: int) -> None:
 
 
 def _distinct(columns: Columns, labels: Columns) -> Columns:
-    """A repeat is the same member, so it runs once."""
+    """Drop the rows that repeat an earlier one. They are the same member, which runs once."""
     first = first_of_each(keys_of(columns, len(next(iter(columns.values())))))
     columns = columns | labels
     return columns if first is None else {name: column[first] for name, column in columns.items()}
@@ -228,7 +228,10 @@ def _sweep(name: str, variable: Variable, values: Any) -> NDArray[Any]:
 
 
 def _evenly(first: float, last: float, count: int) -> NDArray[Any]:
-    """Exact fractions, rounded once: 0.3 is 0.3, and any two spacings agree on what they share."""
+    """Space values evenly, in exact fractions that are rounded once.
+
+    So 0.3 is 0.3, and any two spacings agree on the values that they share.
+    """
     low, high, gaps = Fraction(repr(first)), Fraction(repr(last)), max(count - 1, 1)
     unit = math.lcm(low.denominator, high.denominator)
     start, stride = int(low * unit) * gaps, int((high - low) * unit)
@@ -252,7 +255,7 @@ def _varied(name: str, variable: Variable, values: Any) -> NDArray[Any]:
 
 
 def fixed_values(study: Study, parameters: Parameters, varied: Collection[str]) -> dict[str, Any]:
-    """Of the parameters that are not `varied`, as the study or else the model gives them."""
+    """Give the parameters that are not `varied`, as the study or else the model sets them."""
     return {
         name: study.parameters.get(name, variable.default)
         for name, variable in parameters.items()

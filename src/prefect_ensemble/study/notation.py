@@ -21,13 +21,13 @@ SPACINGS = {
 
 
 def listed(value: object) -> object:
-    """One entry alone stands for a list of it."""
+    """Put a single entry into a list, and leave a list as it is."""
     is_many = isinstance(value, Iterable) and not isinstance(value, str | Mapping | BaseModel)
     return value if is_many else [value]
 
 
 def plain(value: Any) -> Any:
-    """A label or duration as a number or text, whichever library it came from."""
+    """Convert a label or a duration to a number or text, whichever library it came from."""
     if hasattr(value, "to_numpy") and not hasattr(value, "isoformat"):
         value = value.to_numpy()
     if isinstance(value, np.ndarray | range | tuple | list):
@@ -43,7 +43,7 @@ def plain(value: Any) -> Any:
 
 
 def _no_truth(value: object) -> object:
-    """Pydantic would take true for 1."""
+    """Refuse true and false, which pydantic would take for 1 and 0."""
     if isinstance(value, bool | np.bool_):
         raise ValueError(f"expected a number, not {str(value).lower()}.")
     return value
@@ -75,7 +75,7 @@ def _number(value: object) -> object:
 
 
 def _moment(value: object) -> datetime.datetime:
-    """It keeps its time zone, in which it may fall on another day than in UTC."""
+    """Read a date and time. It keeps its zone, in which it may fall on another day than in UTC."""
     if isinstance(value, datetime.datetime) and value.tzinfo:
         return value
     try:

@@ -72,7 +72,7 @@ def build_outputs(study: Study, model: Model, clock: Clock) -> Outputs:
 
 
 def _require_free_dims(outputs: Outputs) -> None:
-    """A clock's labels are an array of its name, so no other array may have that name."""
+    """Refuse a clock's dimension that has the name of another array in the store."""
     intervals = [dim for dim, each in outputs.schedules.items() if has_intervals(each)]
     taken = {*outputs.statistics, *(f"{dim}_bounds" for dim in intervals)}
     taken |= {f"{name}_{end}" for name in outputs.clock_of for end in ("initial", "forecast")}

@@ -29,6 +29,6 @@ class RevisionWindow:
         return range(self.first // stride * stride or stride, self.end + 1, stride)
 
     def next_mark(self, step: int) -> int:
-        """The first after `step`, or else the end."""
+        """Give the first of the `marks` after `step`, or else the end."""
         marks = self.marks
         return min(max((step // marks.step + 1) * marks.step, marks.start), self.end)

@@ -22,7 +22,7 @@ Schedule = float | str | list[float | str] | Spacing | None
 
 
 def steps_of(schedule: Schedule, clock: Clock) -> Steps:
-    """The steps that label the snapshots. An interval is labelled with its start."""
+    """List the steps that label the snapshots. An interval is labelled with its start."""
     if isinstance(schedule, list):
         return np.unique(clock.steps_at(np.array([clock.position_of(each) for each in schedule])))
     if not isinstance(schedule, Spacing):
@@ -36,14 +36,14 @@ def has_intervals(schedule: Schedule) -> bool:
 
 
 def ends_of(schedule: Schedule, clock: Clock) -> NDArray[np.int64] | None:
-    """Where each interval ends, if there are intervals. The clock's stop may cut the last short."""
+    """List where each interval ends, if there are any. The clock's stop may cut the last short."""
     if not has_intervals(schedule):
         return None
     return np.array([*steps_of(schedule, clock)[1:], clock.steps], np.int64)
 
 
 def whole_ends_of(schedule: Schedule, clock: Clock) -> Steps | None:
-    """As `ends_of`, without an interval that is cut short."""
+    """List where each interval ends, leaving out one that the clock's stop cuts short."""
     if not (isinstance(schedule, Spacing) and schedule.has_intervals):
         return None
     return clock.every(schedule.every, first_step(schedule.start, clock))[1:]

@@ -33,7 +33,7 @@ _LIMITS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "ex
 
 class _AsTyped(GenerateJsonSchema):
     def generate_inner(self, schema: Any) -> Schema:
-        """Pydantic leaves a limit that follows a validator under its own name for it."""
+        """Rename the limits that pydantic leaves under its own names after a validator."""
         return {_LIMITS.get(key, key): each for key, each in super().generate_inner(schema).items()}
 
     def int_schema(self, schema: core_schema.IntSchema) -> Schema:
@@ -57,7 +57,7 @@ class _AsTyped(GenerateJsonSchema):
         return strict
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> Schema:
-        """A key with nothing after it counts as absent."""
+        """Allow null for every optional key, as one with nothing after it counts as absent."""
         key = super().default_schema(schema)
         default = key.pop("default", None)
         is_told = default not in (None, []) and not isinstance(default, dict)
@@ -91,7 +91,7 @@ def study_schema() -> Schema:
 
 
 def _describe_open_values(sections: dict[str, Schema]) -> None:
-    """These have the type Any, as they are checked only once the model is known."""
+    """Describe the keys whose type is Any, as they are checked against the model."""
 
     def key(section: str, name: str) -> Schema:
         found: Schema = sections[section]["properties"][name]

@@ -118,7 +118,7 @@ def _clock(labels: "xr.DataArray") -> ClockSpec:
 
 
 def _batch_labels(setup: "xr.Dataset", dim: str, inputs: Mapping[str, Variable]) -> Any:
-    """Its own labels if they tell the members apart, and else their positions."""
+    """Give the batch's own labels if they tell the members apart, and else their positions."""
     labels = np.array(setup[dim].to_numpy().tolist())
     is_plain = labels.ndim == 1 and labels.dtype.kind in "biufU" and setup[dim].dtype.kind != "M"
     if dim in inputs or (is_plain and len(np.unique(labels)) == len(labels)):
@@ -145,7 +145,7 @@ def _members(columns: dict[str, Any], asked: list[str]) -> dict[str, Any]:
 
 
 def _is_unset(array: "xr.DataArray", variable: Variable) -> bool:
-    """xarray turns a default of None into NaN."""
+    """Whether a value is the NaN into which xarray turns a default of None."""
     return variable.default is None and not array.ndim and bool(array.isnull())
 
 
@@ -174,7 +174,7 @@ def _outputs(setup: "xr.Dataset", main: str, clock: Clock) -> list[dict[str, Any
 
 
 def _schedule(steps: Any, clock: Clock) -> dict[str, Any]:
-    """An interval where one fits, since that goes on when the clock is made longer."""
+    """Give `every` where it fits, as that goes on when the clock is made longer, or else `at`."""
     positions = clock.positions(steps)
     if len(steps) > 1:
         length = abs((positions[1] - positions[0]).item())

@@ -36,7 +36,7 @@ class Statistic:
         return self.method in ("argmin", "argmax")
 
     def declaration(self, source: Variable, dim: str | None, clock: Clock) -> Variable:
-        """The statistic, as if the model had declared it."""
+        """Declare the statistic as if it were a variable of the model."""
         if source.type in (str, object, complex) or source.kind == "index":
             raise self.refusal()
         attributes = source.attributes

@@ -301,5 +301,5 @@ class Study(Section, metaclass=OwnMethodsOnly):
 
 
 def as_study(study: Study | str | os.PathLike[str]) -> Study:
-    """Wherever a study is asked for, the path of its file will do."""
+    """Read a study if it is given as the path of its file."""
     return study if isinstance(study, Study) else Study.from_file(study)

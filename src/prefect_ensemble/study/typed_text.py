@@ -7,13 +7,14 @@ from prefect_ensemble.study.study import Study
 
 
 def with_text_as_typed(study: Study, parameters: Parameters) -> Study:
+    """Give each text parameter the characters that the study's file has for it."""
     names = {name for name, variable in parameters.items() if variable.type is str}
     if not names or study._document is None:
         return study
     read, typed = (study._document.values(Study.model_fields, as_text=t) for t in (False, True))
 
     def respelled(given: Any, as_read: Any, as_typed: Any) -> Any:
-        """Only what is still as the file gave it, since a form or a program may replace values."""
+        """Replace only values that are still the file's, as a form may have set others."""
         if isinstance(given, list) and isinstance(as_read, list) and len(given) == len(as_read):
             return list(map(respelled, given, as_read, as_typed))
         if isinstance(given, dict) and isinstance(as_read, dict):

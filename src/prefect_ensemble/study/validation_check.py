@@ -58,7 +58,7 @@ def check_validation(
 
 
 def objective_of(study: Study) -> ScoreName:
-    """The score by which members are ranked."""
+    """Give the score by which members are ranked."""
     if not study.validation:
         raise InputError(
             "there is nothing to score against. Add a set, as in "
@@ -87,7 +87,7 @@ def objective_of(study: Study) -> ScoreName:
 
 
 def rerun_study(study: Study, rerun: Rerun) -> Study:
-    """The study on the other inputs, with its members as they were."""
+    """Make the study that runs the same members on a rerun's clock and inputs."""
     return study.replace(
         clock=rerun.clock or study.clock,
         parameters=study.parameters | rerun.parameters,
@@ -100,7 +100,7 @@ def rerun_study(study: Study, rerun: Rerun) -> Study:
 def observations_of(
     spec: ValidationSet, experiment: Experiment, indexes: Mapping[str, NDArray[Any]]
 ) -> dict[str, Observations]:
-    """By output, matched as far as they can be without a store."""
+    """Open a set's observations of each output, and match them as far as no store is needed."""
     # xarray takes a second to import, which a study with no validation need not wait for.
     from prefect_ensemble.study.observations.matching import Axes
     from prefect_ensemble.study.observations.opening import open_observations

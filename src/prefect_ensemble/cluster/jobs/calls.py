@@ -44,7 +44,7 @@ def name_of(function: Callable[..., object]) -> str:
 def pack_call(
     function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
 ) -> bytes:
-    """cloudpickle sends what is defined in `__main__` whole, and all else by its name."""
+    """Pickle a call. What is defined in `__main__` is sent whole, and all else by its name."""
     if not callable(function):
         raise InputError(f"{function!r} cannot be called. Give a function, then its arguments.")
     if isinstance(args, str | bytes) or not isinstance(args, Sequence):
@@ -59,7 +59,7 @@ def pack_call(
 
 
 def digest_of_data(value: object, depth: int = 6) -> str:
-    """A digest of plain data, the same in any process. Other objects count by their type alone.
+    """Digest plain data, the same way in any process. Other objects count by their type.
 
     A pickle would not do: equal objects need not have equal ones.
     """
@@ -80,7 +80,7 @@ def digest_of_data(value: object, depth: int = 6) -> str:
 
 
 def write_call_script(record: Record, call: bytes) -> list[str]:
-    """Returns the command that runs it."""
+    """Write the Python script that makes a call, and return the command that runs it."""
     record.call_script.write_text(
         _TEMPLATE.format(
             name=record.description.name,
@@ -94,7 +94,7 @@ def write_call_script(record: Record, call: bytes) -> list[str]:
 
 
 def run_call(folder: str, encoded_call: bytes) -> int:
-    """The job's side. Returns its exit code."""
+    """Make the call inside the job, save its outcome, and return the job's exit code."""
     record = Record(Path(folder))
     try:
         function, args, kwargs = pickle.loads(base64.b64decode(encoded_call))
@@ -130,7 +130,7 @@ def returned_value(record: Record) -> Any:
 
 
 def raised_exception(record: Record) -> Exception | None:
-    """None if there is none, or if it does not survive pickling, as many do not."""
+    """Load the exception that a call raised, or None if it did not survive pickling."""
     try:
         error = pickle.loads(record.call_result.read_bytes())
     except Exception:

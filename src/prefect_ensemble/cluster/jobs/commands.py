@@ -37,7 +37,7 @@ def _as_word(argument: object) -> str:
 
 
 def check_programs(commands: Sequence[Sequence[str]], environment: Mapping[str, str]) -> None:
-    """Catch a typing error now, not after hours in the queue."""
+    """Refuse a program that is not on the PATH now, and not after hours in the queue."""
     for program in {command[0] for command in commands}:
         if not shutil.which(program, path=environment.get("PATH")):
             raise InputError(
@@ -47,7 +47,7 @@ def check_programs(commands: Sequence[Sequence[str]], environment: Mapping[str, 
 
 
 def read_script(name: str) -> tuple[list[str], str]:
-    """The words that run a script, which like one for qsub need not be executable; and its text."""
+    """Give the words that run a script, and its text. As for qsub, it need not be executable."""
     path = Path(name if Path(name).is_file() else shutil.which(name) or name).absolute()
     try:
         text = os.fsdecode(path.read_bytes())

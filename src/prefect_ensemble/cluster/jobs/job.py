@@ -160,7 +160,7 @@ def record_of(job: Job) -> Record:
 
 
 def job_error(job: Job, state: JobState) -> JobError:
-    """The error that tells how a job ended, with its last words."""
+    """Make the error that tells how a job ended, with the last of its standard error."""
     if not job.folder:
         return JobError(f"Job {job} {_ENDINGS[state]}.", job, state)
     record = record_of(job)

@@ -21,7 +21,7 @@ GRACE_SECONDS = 60
 
 
 def recorded_state(job: Job) -> JobState | None:
-    """How a job ended, if that is known without a query."""
+    """Tell how a job ended, if its record shows that without asking the queue system."""
     if job.skipped:
         return JobState.SKIPPED
     if not job.folder:
@@ -37,7 +37,10 @@ def recorded_state(job: Job) -> JobState | None:
 def queried_states(
     system: QueueSystem, jobs: Iterable[Job], listing: Sequence[QueueEntry]
 ) -> dict[Job, JobState]:
-    """Looks into the history at most once, and only for what the listing does not explain."""
+    """Decide the jobs' states from a listing of the queue.
+
+    The history is asked at most once, and only about the jobs that the listing does not explain.
+    """
     listed = _by_job(listing)
     states: dict[Job, JobState] = {}
     unexplained: list[Job] = []
@@ -67,7 +70,7 @@ def _by_job(entries: Iterable[QueueEntry]) -> Mapping[str, set[JobState]]:
 
 
 def _explain(job: Job, listed_states: set[JobState]) -> JobState | None:
-    """The state, where the evidence is enough."""
+    """Decide a job's state from its record and the queue's entries, or return None if in doubt."""
     state = overall(listed_states) if listed_states else None
     if not job.folder or (state and not state.ended):
         return state
@@ -88,7 +91,7 @@ def _explain(job: Job, listed_states: set[JobState]) -> JobState | None:
 
 
 def _presume(job: Job, listed: Mapping[str, set[JobState]]) -> JobState:
-    """The state of a job that has left the queue without a word."""
+    """Decide the state of a job that has left the queue, and of which nothing tells why."""
     if not job.folder:
         raise InputError(
             f"Job {job} is unknown to {job.queue_system}, and prefect-ensemble has no record of "
@@ -114,6 +117,7 @@ def _was_lost(folder: Path, listed: Mapping[str, set[JobState]]) -> bool:
 
 
 def _settle(record: Record, state: JobState) -> JobState:
+    """Save how a job ended, and return that state."""
     tidy_call_script(record, succeeded=state.succeeded)  # A job that was killed could not.
     record.save_outcome(state)
     return state

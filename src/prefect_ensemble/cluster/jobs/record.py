@@ -102,7 +102,7 @@ class Record:
 
     @classmethod
     def at(cls, path: Path) -> Self | None:
-        """The record that is at a path or linked from it, unless it has been deleted."""
+        """Open the record that is at a path or linked from it, or return None if it is deleted."""
         if not path.is_dir():
             return None
         return cls(path.readlink() if path.is_symlink() else path)
@@ -194,14 +194,14 @@ class Record:
         write_atomically(self.folder / "outcome", state.encode())
 
     def seconds_missing(self, now: float) -> float:
-        """How long it is since the first call of this, in any process."""
+        """Give the time since any process first found the job missing from the queue."""
         if first := self._read("missing-since"):
             return now - float(first)
         write_atomically(self.folder / "missing-since", str(now).encode())
         return 0
 
     def link_from(self, link: Path) -> None:
-        """An older link gives way, because schedulers use ids again."""
+        """Link to this record, replacing any older link, because schedulers use ids again."""
         link.parent.mkdir(parents=True, exist_ok=True)
         with replacing(link) as draft:
             draft.symlink_to(self.folder)
@@ -222,7 +222,7 @@ def digest(text: str) -> str:
 
 @contextmanager
 def claim_key(queue_system: str, key: str) -> Iterator[Path]:
-    """The link for a key, which no other thread or process follows or changes meanwhile."""
+    """Yield the path of a key's link, locked against every other thread and process."""
     link = folder_of(queue_system) / "by-key" / digest(key)
     link.parent.mkdir(parents=True, exist_ok=True)
     with link.with_suffix(".lock").open("w") as lock:

@@ -65,7 +65,7 @@ exit $((_job_code == 99 || _job_code == 100 ? 1 : _job_code))
 
 
 def quote(word: str | Path) -> str:
-    """One word for bash, on one line: Grid Engine obeys a line with `#$` even inside quotes."""
+    """Quote a word for bash on one line, as Grid Engine obeys a line with `#$` even in quotes."""
     text = os.fspath(word)
     if text.isprintable():
         return shlex.quote(text)

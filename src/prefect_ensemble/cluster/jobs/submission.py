@@ -261,7 +261,7 @@ def _with_directives(
 def _dependencies(
     system: QueueSystem, predecessors: Sequence[Job]
 ) -> tuple[list[str], dict[str, str]]:
-    """The ids for the scheduler to wait for, and the script's tests of their success.
+    """List the ids for the scheduler to wait for, and the script's tests of their success.
 
     A scheduler is not told of jobs that have ended, which it may have forgotten.
     """

@@ -166,7 +166,10 @@ def cancel(jobs: Jobs) -> None:
 
 
 def _poll(jobs: Sequence[Job], timeout: float) -> list[JobState]:
-    """The pauses grow, so a short job is noticed soon and a long one costs the scheduler little."""
+    """Ask until all the jobs have ended.
+
+    The pauses grow, so a short job is noticed soon and a long one costs the scheduler little.
+    """
     last_answer = time.monotonic()
     deadline, backoff = last_answer + timeout, Backoff(0.25, 30, growth=1.3)
     unfinished = list(jobs)

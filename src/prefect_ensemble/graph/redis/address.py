@@ -21,7 +21,7 @@ def is_redis_url(source: object) -> bool:
 
 
 def hide_password(source: str) -> str:
-    """A graph's source as it may be logged or stored. Paths come back unchanged."""
+    """Blank the password in a graph's address. A path is returned unchanged."""
     if "://" not in source:
         return source
     source = _CREDENTIALS.sub(lambda at: at[0] if at[1] is None else f"{at[1]}:***@", source)
@@ -30,7 +30,7 @@ def hide_password(source: str) -> str:
 
 @dataclass(frozen=True)
 class RedisAddress:
-    """Holds no password, so that it can be printed and pickled."""
+    """A server's address without its password, so that it can be printed and pickled."""
 
     host: str
     port: int
@@ -58,7 +58,7 @@ class RedisAddress:
 
 
 def parse_url(url: str) -> tuple[RedisAddress, str | None]:
-    """The address, and the password if the URL has one."""
+    """Split a URL into its address and its password, if it has one."""
     credentials = _CREDENTIALS.search(url)
     username, password = credentials.groups() if credentials else (None, None)
     if username is None:  # A name with no colon after it is a user's.

@@ -119,7 +119,7 @@ class RedisServer:
             number += 1
 
     def _permanent(self, error: Exception) -> EnsembleError | None:
-        """What to tell the user, unless waiting could help."""
+        """Make the error to show for a fault, or return None if waiting could help."""
         for cause in _causes(error):
             # redis-py files these under ConnectionError, with the faults that pass.
             if isinstance(cause, _REFUSED_LOGIN):
@@ -186,7 +186,7 @@ class RedisServer:
 
 
 def _pipelined(client: Client, commands: Sequence[Command]) -> list[Any]:
-    """One round trip to each server that is concerned."""
+    """Send commands in one round trip to each server that is concerned."""
     pipeline: Any = client.pipeline(transaction=False)
     for command in commands:
         pipeline.execute_command(*command)

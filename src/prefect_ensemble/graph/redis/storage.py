@@ -79,7 +79,7 @@ class RedisStorage:
     def _lists(
         self, direction: Direction, nodes: Ids, draws: Uniforms | None, edge_ids: bool
     ) -> tuple[Ids, Neighbours]:
-        """The full degrees, and the lists."""
+        """Fetch the nodes' whole degrees, and their lists of neighbours."""
         k = -1 if draws is None else draws.shape[1]
         calls = list(self._calls(direction, nodes, max(1, _LOOKUPS_PER_CALL // max(1, k))))
 

@@ -44,7 +44,7 @@ def is_date(cell: str) -> bool:
 
 
 def start_of(cell: str) -> str:
-    """The start of an interval that ISO 8601 writes as `start/end`. Any other cell is kept."""
+    """Take the start of an interval that ISO 8601 writes as `start/end`, or else the cell."""
     interval = _INTERVAL.fullmatch(cell) if "/" in cell else None
     return interval[1] if interval else cell
 
@@ -58,18 +58,19 @@ def is_missing(cell: str) -> bool:
 
 
 def split_units(header: str) -> tuple[str, str | None]:
-    """`rain [mm]` as `rain` and `mm`."""
+    """Split a header such as `rain [mm]` into `rain` and `mm`."""
     header = unicodedata.normalize("NFKC", header)
     units = _UNITS_IN_HEADER.search(header)
     return (header[: units.start()], units[1]) if units and units.start() else (header, None)
 
 
 def loose_name(name: str) -> str:
-    """A name without its case, padding and word separators, or the marker of a header."""
+    """Strip a name of its case, padding and word separators, and of a header's marker."""
     return re.sub(r"^@|[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def bare_name(header: str) -> str:
+    """Strip a header of its units as well as all that `loose_name` removes."""
     return loose_name(split_units(header)[0])
 
 

@@ -44,7 +44,7 @@ _USGS_ZONES = {"CST": "-6", "AST": "-4", "ADT": "-3", "SST": "-11", "GST": "+10"
 
 
 def read_times(table: Table, parts: Parts, calendar: str | None) -> NDArray[Any]:
-    """Each row's label: a number, a datetime64, or a cftime date where none fits.
+    """Read each row's time as a number, a datetime64, or else a date of cftime's.
 
     A time is in UTC if its cell holds an offset. Others are still in the table's own zone.
     """
@@ -104,7 +104,7 @@ def by_column_of_zones(
 
 
 def _refuse_other_than_months(table: Table, column: int) -> None:
-    """2001-03 is a month, unless the column's name says otherwise."""
+    """Refuse to read 2001-03 as March in a column of weeks or quarters."""
     name, cell = table.names[column].lower(), table.first(column)
     if not _YEAR_AND_NUMBER.fullmatch(cell) or _ISO_WEEK.fullmatch(cell):
         return
@@ -126,6 +126,7 @@ def _which_weeks(table: Table, *columns: int) -> InputError:
 
 
 def _part(table: Table, parts: Parts, part: str) -> NDArray[Any]:
+    """Read one part of the time, such as the month, and refuse a value outside its range."""
     column, (low, high) = parts[part], RANGES[part]
     if column == parts.get("year") and list(parts.values()).count(column) > 1:
         both = map(_YEAR_AND_NUMBER.fullmatch, table.cells[:, column].tolist())
@@ -208,6 +209,7 @@ def _counted_from(units: str, counts: NDArray[Any], calendar: str) -> NDArray[An
 def _dates(
     table: Table, column: int, cells: list[str], pattern: str | None, calendar: str
 ) -> NDArray[Any]:
+    """Read cells that each hold a whole date, by a `pattern` of strptime's if there is one."""
     if pattern or _ISO.match(cells[0]):
         # Many times faster than what follows, which also finds the line at fault.
         with contextlib.suppress(ValueError, re.error):
@@ -243,6 +245,7 @@ def _dates(
 def _moments(
     table: Table, column: int, cells: list[str], dates: list[Date], calendar: str, own: bool = False
 ) -> NDArray[Any]:
+    """Turn dates into datetimes, in the clock's calendar if `own` or if they exist only there."""
     moments: list[Any] = []
     # Real dates suit a clock of any calendar. Only a table with 30 February needs the clock's.
     for candidate in [calendar] if own else dict.fromkeys([STANDARD_CALENDAR, calendar]):
@@ -258,7 +261,7 @@ def _moments(
 
 
 def _is_day_first(table: Table, column: int, cells: list[str]) -> bool:
-    """One date such as 31/01/2012 settles the order for the whole column."""
+    """Tell whether the day comes first. One date such as 31/01/2012 settles the column."""
     if table.form.dayfirst is not None:
         return table.form.dayfirst
     doubtful = None

@@ -36,7 +36,7 @@ def check_sheets(stream: IO[bytes], sheet: str | None, file_bytes: int) -> None:
 
 
 def _sheet_entries(archive: zipfile.ZipFile, sheet: str | None) -> Iterator[str]:
-    """The entries that will be loaded: that of the chosen sheet, or else all."""
+    """Yield the archive's entries that will be loaded: the chosen sheet's, or else all."""
     names = archive.namelist()
     if "xl/workbook.xml" not in names:
         yield from {"content.xml"}.intersection(names)

@@ -16,9 +16,10 @@ def is_heading(line: str) -> bool:
 
 
 def names_by_position(lines: list[str], body: list[Row], wanted: set[str]) -> list[str]:
-    """`lines` end with the first row of data. No names if the heading does not line up with it.
+    """Name each column by the words that stand above it in the heading.
 
-    A column is called by all the words above it, or by those of one line if they are `wanted`.
+    If the words of one line are among the `wanted` names, they alone are used. `lines` end with the
+    first row of data. Returns no names if the heading does not line up with that row.
     """
     spans = [cell.span() for cell in re.finditer(r"\S+", lines[-1].expandtabs())]
     phrases: list[list[str]] = [[] for _ in spans]

@@ -69,6 +69,7 @@ def find_layout(lines: list[str], form: TableFormat, hints: TableHints) -> Layou
 def _lenient_layout(
     lines: list[str], separator: str | None, has_header: bool | None, hints: TableHints
 ) -> Layout:
+    """Find the layout of a table that people wrote, with any titles and units above it."""
     wanted, textual = set(map(bare_name, hints.expected)), set(map(bare_name, hints.as_text))
     known = wanted | set(hints.usual)
     options = (*_MARKS, _ONE_COLUMN, " ")
@@ -125,7 +126,11 @@ def _is_spread(lines: list[str], row: Row, body: list[Row]) -> bool:
 def _strict_layout(
     lines: list[str], separator: str | None, has_header: bool | None, hints: TableHints
 ) -> Layout:
-    """The header is the first row below the titles. Above numbers, a comment may stand for it."""
+    """Find the layout of a table that a program wrote.
+
+    The header is the first row below the titles. If that row holds numbers, a comment above it may
+    give the names.
+    """
     data = [without_remarks(line) for line in lines]
     separator = separator or _strict_separator(data)
     rows = sample_rows(data, separator, strict=True)
@@ -151,7 +156,10 @@ def _strict_layout(
 
 
 def _is_row_of_units(cells: list[str], following: list[str]) -> bool:
-    """In a program's table, any other word above numbers is a fault, and must not be skipped."""
+    """Whether every cell is a unit above a number.
+
+    In a program's table any other word there is a fault, and must not be skipped.
+    """
     pairs = [(cell, below) for cell, below in zip(cells, following, strict=False) if cell]
     return len(following) > 1 and all(
         cell == "-" or (_UNIT.fullmatch(cell) and is_number(below)) for cell, below in pairs
@@ -163,7 +171,10 @@ def _is_printed_value(cell: str) -> bool:
 
 
 def _strict_separator(lines: list[str]) -> str:
-    """The mark that cuts most lines, or else spaces. In "1 2 0,5" the comma is no such mark."""
+    """Choose the mark that cuts most lines, or else spaces.
+
+    The comma in "1 2 0,5" does not count, as it leaves numbers joined.
+    """
 
     def share(mark: str) -> float:
         rows = sample_rows(lines, mark, strict=True)
@@ -176,13 +187,13 @@ def _strict_separator(lines: list[str]) -> str:
 
 
 def _body(rows: list[Row]) -> list[Row]:
-    """The last rows, which are data whatever stands above the table."""
+    """Take the last rows of a sample, which are data whatever stands above the table."""
     plain = [row for row in rows if not COMMENT.match(row.cells[0])] or rows
     return plain[-max(1, min(20, len(plain) // 2)) :]
 
 
 def _fit(lines: list[str], separator: str, expected: set[str]) -> float:
-    """How well a separator cuts the rows into values, under a header of as many known names."""
+    """Score how well a separator cuts the rows into values, under a header of known names."""
     rows = sample_rows(lines, separator, strict=False)
     body = _body(rows)
     widest = max((len(row.cells) for row in body + rows[-2:]), default=0)
@@ -212,7 +223,7 @@ def _heads_some(header: Row, body: list[Row], known: set[str]) -> bool:
 
 
 def _value_columns(body: list[Row]) -> frozenset[int]:
-    """The columns that hold numbers or dates, and no words."""
+    """Find the columns that hold numbers or dates, and no words."""
     filled = [
         (column, cell)
         for row in body
@@ -224,6 +235,7 @@ def _value_columns(body: list[Row]) -> frozenset[int]:
 
 
 def _find_header(rows: list[Row], width: int, expected: set[str], separator: str) -> Row | None:
+    """Choose the row that has the most known names, and then the most names of any kind."""
     widths = {width, *(row.written for row in rows[-1:] if separator != " ")}
     best, best_rank = None, (0, 0, False)
     for line, cells, written in rows:
@@ -257,7 +269,7 @@ def _find_header(rows: list[Row], width: int, expected: set[str], separator: str
 
 
 def _header_above_remarks(rows: list[Row], known: set[str], separator: str) -> Row | None:
-    """A known header that the next rows fit, though long remarks make the last ones wider."""
+    """Find a known header that the next rows fit, though remarks widen later rows."""
     for row, *below in zip(rows, rows[1:], rows[2:], strict=False):
         if _heads_some(row, below, known) and not any(map(is_value, row.cells)):
             return _find_header([row], len(row.cells), known, separator)
@@ -265,7 +277,7 @@ def _header_above_remarks(rows: list[Row], known: set[str], separator: str) -> R
 
 
 def _with_units_joined(cells: list[str]) -> list[str]:
-    """Spaces cut `Rain (mm / d)` into pieces, though it is one name."""
+    """Join again a name such as `Rain (mm / d)`, which its spaces have cut into cells."""
     names: list[str] = []
     for cell in cells:
         if names and (cell.startswith(("(", "[")) or re.search(r"[\[(][^\])]*$", names[-1])):
@@ -276,7 +288,10 @@ def _with_units_joined(cells: list[str]) -> list[str]:
 
 
 def _holds_units(row: Row, value_columns: frozenset[int]) -> bool:
-    """A single odd cell may be a mistyped number, which must not be skipped in silence."""
+    """Whether a row below the header gives units, and is to be skipped.
+
+    A single odd cell does not count, as it may be a mistyped number.
+    """
     # Below its header, the RDB format gives the width and type of each column: 5s 15s 20d.
     if set(row.cells) <= {"", "-"} or all(map(_FIELD_WIDTH.fullmatch, row.cells)):
         return True

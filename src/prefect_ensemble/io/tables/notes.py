@@ -13,7 +13,7 @@ _PROSE = re.compile(r"[^\W\d_]{2}.* \S|:$")
 
 
 def count_rows_alike(lines: Sequence[str]) -> int:
-    """How many of a file's last lines lead up to the last one that looks like the usual row.
+    """Count a file's last lines up to the last one that looks like the usual row.
 
     This needs no separator, so that the layout can be found without what follows.
     """
@@ -27,7 +27,7 @@ def count_rows_alike(lines: Sequence[str]) -> int:
 
 
 def first_note(lines: Sequence[str], layout: Layout) -> int | None:
-    """Where the notes begin, among the lines that end a file. None if there are none.
+    """Find where the notes begin among a file's last lines, or return None if there are none.
 
     No row of data may follow them, so a faulty row is never taken for the end of the table.
     """
@@ -68,7 +68,10 @@ def _is_data(cells: list[str], layout: Layout) -> bool:
 
 
 def _begins_notes(cells: list[str], layout: Layout, follows_gap: bool) -> bool:
-    """A row that is mistyped or cut short does not, so that it is refused."""
+    """Whether a row is the first of the notes.
+
+    One that is mistyped or cut short is not, so that it gets refused.
+    """
     if layout.separator == " ":
         is_prose = cells[0].endswith(":") or sum(map(str.isalpha, cells)) > 1
     else:

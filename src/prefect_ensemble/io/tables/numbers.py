@@ -25,7 +25,7 @@ _SPELLED_WITH = {
 
 
 class CellError(InputError):
-    """Whoever knows where the cell lies adds that."""
+    """A cell is no number. The caller, which knows its line and column, adds those."""
 
     def __init__(self, message: str, cell: str = "") -> None:
         super().__init__(message)
@@ -33,7 +33,7 @@ class CellError(InputError):
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The decimal mark of the first number that can be read in only one way."""
+    """Find the decimal mark from the first number that can be read in only one way."""
     for cell in cells:
         if ("." in cell or "," in cell) and is_number(cell):
             marks = [mark for mark, form in _SPELLED_WITH.items() if form.fullmatch(_compact(cell))]
@@ -43,7 +43,7 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 def usual_decimal_mark(cells: Iterable[str], separator: str) -> str:
-    """For cells of which none shows the mark: a point, unless one could be read in two ways."""
+    """Choose a point where no cell shows the mark, but refuse a cell such as 1,234."""
     for cell in cells:
         # Semicolons are the habit of countries where 1.234 is a whole number.
         if ("," in cell or separator == ";") and _EITHER_MARK.fullmatch(_compact(cell)):
@@ -57,7 +57,7 @@ def usual_decimal_mark(cells: Iterable[str], separator: str) -> str:
 
 
 def read_numbers(cells: NDArray[Any], decimal: str) -> NDArray[Any]:
-    """Integers if every cell is one, and else floats, with NaN for what is missing."""
+    """Read integers if every cell is one, and else floats, with NaN for what is missing."""
     with contextlib.suppress(ValueError, OverflowError):
         return cells.astype(np.int64)
     if decimal == ".":

@@ -10,7 +10,7 @@ from prefect_ensemble.io.numbers import as_number
 
 
 def as_names(given: object) -> object:
-    """One column or several, each by its name or its number."""
+    """Make a list of one column or several, each given by its name or its number."""
     names = given if isinstance(given, list | tuple) else [given]
     return [str(name) if type(name) is int else name for name in names]
 
@@ -93,12 +93,14 @@ class TableFormat(BaseModel):
 
     @property
     def trusts_numbers(self) -> bool:
-        """The user says that no number marks a missing value."""
+        """Whether the user says, with `missing: []`, that every number is real."""
         return self.missing == []
 
 
 @dataclass(frozen=True)
 class TableHints:
+    """What the caller knows of a table beforehand, which helps to find its layout."""
+
     expected: Collection[str] = ()
     """The header is the row that holds most of these names."""
     as_text: Collection[str] = ()

@@ -56,7 +56,10 @@ WITH_A_TIME = re.compile(r".*\d:\d\d.*|\d{10,14}|\d{8}[T ]\d+Z?")
 
 
 def find_parts(table: Table, taken: Collection[int], dated: bool) -> Parts:
-    """None are found in a table that has no time. `dated` is false for a numeric clock."""
+    """Find the columns that give the time, if any do.
+
+    The `taken` columns are left out, and `dated` is false for a numeric clock.
+    """
     names = {at: bare_name(name) for at, name in enumerate(table.names) if at not in taken}
     dates = [at for at in names if is_date(table.first(at))]
     others = [at for at in names if at not in dates and not is_time_of_day(table.first(at))]
@@ -95,7 +98,10 @@ def find_parts(table: Table, taken: Collection[int], dated: bool) -> Parts:
 def named_parts(
     table: Table, given: Sequence[str] | Mapping[str, str], taken: Collection[int], dated: bool
 ) -> Parts:
-    """The parts that the user names. In a list, each is known by its name or else by its place."""
+    """Look up the columns that the user names under `time`.
+
+    In a list, each part is known by its column's name, or else by its place.
+    """
     if isinstance(given, Mapping):
         for part in given.keys() - set(PARTS):
             raise InputError(f"time: there is no part '{part}'. {suggest(part, PARTS)}")
@@ -129,7 +135,7 @@ def _parts_of_list(table: Table, columns: list[int], dated: bool) -> Parts:
 def _completed(
     table: Table, parts: Parts, taken: Collection[int], only_if_needed: bool = False
 ) -> Parts:
-    """With the finer parts that stand beside these, and their time zone."""
+    """Add the columns that give finer parts of the time, and the one with its zone."""
     parts = dict(parts)
     free = [at for at in range(len(table.names)) if at not in {*taken, *parts.values()}]
     free.sort(key=lambda at: bool(_OF_AN_EVENT.search(table.names[at])))
@@ -151,6 +157,7 @@ def _completed(
 
 
 def _gives(table: Table, part: str, column: int, coarser: Parts) -> bool:
+    """Whether a column gives this part of the time, beside the `coarser` parts that are known."""
     name = bare_name(table.names[column])
     if part == "time":
         is_measured = _OF_AN_EVENT.search(table.names[column])

@@ -72,7 +72,10 @@ class TableFile:
     def open(
         cls, source: TableSource, hints: TableHints, scan: LineScan | None = None
     ) -> "TableFile":
-        """Notes below the table are passed over if there is a `scan` to find them in."""
+        """Find a table's layout, and the marks of its missing values.
+
+        Notes below the table are passed over if there is a `scan` to find them in.
+        """
         source.require_table()
         form = source.form
         if source.is_typed:
@@ -91,7 +94,7 @@ class TableFile:
         return cls(source, hints, layout, marks, above)
 
     def blocks(self, size: int, compact: bool = False) -> Iterator[RowBlock]:
-        """The rows of data, about `size` bytes of text at a time.
+        """Yield the rows of data, about `size` bytes of text at a time.
 
         A `compact` block can be saved as it is: integers if it holds nothing else, or else text
         of a fixed width.
@@ -142,7 +145,7 @@ class TableFile:
         return None if self.layout.separator == " " else self.layout.separator
 
     def _integers(self, text: str, lines: list[str]) -> NDArray[Any] | None:
-        """The usual edge list, ten times faster than cutting lines in Python."""
+        """Read lines of integers alone, as in most edge lists, ten times faster than `_plain`."""
         if text.strip() and not ("." in text or _ZERO_PADDED.search(text)):
             with contextlib.suppress(ValueError):
                 cells = np.loadtxt(lines, np.int64, None, self._delimiter, ndmin=2)
@@ -150,7 +153,7 @@ class TableFile:
         return None
 
     def _plain(self, text: str, lines: list[str], dtype: Any) -> NDArray[Any] | None:
-        """Lines that are all full rows of data need no look at each cell."""
+        """Cut lines at the separator alone. Returns None unless all are full rows of data."""
         if any(mark in text for mark in _SPECIAL):
             return None
         delimiter, names = self._delimiter, self.layout.names
@@ -232,12 +235,12 @@ class TableFile:
 
 
 def whole_source(path: Path, form: TableFormat) -> TableSource:
-    """A file that is to be held in memory."""
+    """Open a file that is to be held in memory, and so has a limit on its size."""
     return TableSource.of(path, form, MAX_TABLE_BYTES)
 
 
 def read_table(source: TableSource, hints: TableHints, most_rows: int = MAX_TABLE_ROWS) -> Table:
-    """A whole table, in memory. The caller names the file in errors."""
+    """Read a whole table into memory. The caller names the file in errors."""
     source.require_table()
     # Parquet has been checked by its own description, and holds nothing but the table.
     scan = LineScan() if source.format == "Parquet" else _scan_lines(source, most_rows)
@@ -297,7 +300,7 @@ def _count_rows(lines: Iterable[str]) -> int:
 
 
 def _sample(source: TableSource, hints: TableHints) -> list[str]:
-    """The first lines. Of very long ones a few will do."""
+    """Read the first lines, or only a few of them if they are very long."""
     skipped = source.form.skip if isinstance(source.form.skip, int) else 0
     sample, size = [], 0
     with source.lines() as (lines, _):
@@ -311,7 +314,7 @@ def _sample(source: TableSource, hints: TableHints) -> list[str]:
 def _layout_above_notes(
     sample: list[str], scan: LineScan, form: TableFormat, hints: TableHints
 ) -> Layout | None:
-    """None if the table runs to the end of the file."""
+    """Find the layout of a table that notes follow, or return None if none do."""
     alike = count_rows_alike(scan.tail)
     if not _count_rows(scan.tail[alike:]):
         return None

@@ -30,7 +30,7 @@ def without_remarks(text: str) -> str:
 def split_rows(
     lines: Iterable[str], separator: str, strict: bool, first_line: int = 1
 ) -> Iterator[Row]:
-    """The rows that hold something."""
+    """Cut lines into cells, and yield the rows that are neither blank nor a drawn rule."""
     if separator == " ":
         lines = (line.replace("\t", " ").rstrip(" \n") + "\n" for line in lines)
     # A quote that is never closed swallows the rest of the file, and this last line with it.

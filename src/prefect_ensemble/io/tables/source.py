@@ -66,7 +66,10 @@ class TableSource:
 
     @classmethod
     def of(cls, path: Path, form: TableFormat, most_bytes: int | None = None) -> "TableSource":
-        """A file of any size, with `most_bytes` None, is judged by its first lines."""
+        """Tell a file's format and encoding from its content, and check its size.
+
+        With no `most_bytes` it may have any size, and is judged by its first lines.
+        """
         with _unpacked(path, form.entry) as (stream, _):
             content = stream.read(_STREAMED_SAMPLE_BYTES)
             named = (
@@ -107,7 +110,7 @@ class TableSource:
 
     @property
     def is_typed(self) -> bool:
-        """Whether its lines are our own spelling of it: with commas, and decimal points."""
+        """Whether it is Parquet or a workbook, whose lines we write ourselves as plain CSV."""
         return self.format in _TYPED
 
     @property
@@ -125,7 +128,7 @@ class TableSource:
 
     @contextmanager
     def lines(self) -> Iterator[tuple[Iterator[str], Callable[[], float]]]:
-        """The lines, and a function that tells which share of them has been read."""
+        """Yield the lines, and a function that tells which share of them has been read."""
         with _unpacked(self.path, self.form.entry) as (stream, raw):
             size = max(1, self.path.stat().st_size)
             if self.is_typed:
@@ -141,7 +144,7 @@ class TableSource:
 
 @contextmanager
 def _unpacked(path: Path, entry: str | None) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-    """The content, and the file beneath it."""
+    """Open a file, and yield both its unpacked content and the raw file beneath that."""
     try:
         if path.exists() and not path.is_file():
             raise InputError("this is not a file. Give the path of a table.")

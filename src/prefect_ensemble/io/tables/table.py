@@ -25,7 +25,7 @@ from prefect_ensemble.io.wording import as_yaml
 
 @dataclass(frozen=True)
 class Table:
-    """Cells as they were typed. A column is interpreted only when it is asked for."""
+    """A table's cells as they were typed. A column is interpreted only when it is asked for."""
 
     names: Sequence[str]
     """The header; every name is empty for a bare grid of numbers."""
@@ -71,7 +71,7 @@ class Table:
             raise InputError(f"{error} If it is not in cp1252, give its encoding.") from None
 
     def first(self, column: int) -> str:
-        """The first cell that is not missing."""
+        """Give the first cell of a column that is not missing."""
         return next((cell for cell in self.cells[:, column] if not is_missing(cell)), "")
 
     def repeats(self, columns: Iterable[int]) -> bool:
@@ -89,7 +89,7 @@ class Table:
         return 2 * sum(votes) > len(votes)
 
     def numbers(self, column: int, decimal: str | None = None) -> NDArray[Any]:
-        """Integers if every cell is one, and else floats, with NaN for what is missing."""
+        """Read integers if every cell is one, and else floats, with NaN for what is missing."""
         cells = self.cells[:, column]
         with contextlib.suppress(ValueError, OverflowError):
             return cells.astype(np.int64)
@@ -100,7 +100,7 @@ class Table:
             raise InputError(f"{self.place(row, column)}: {error}") from None
 
     def values(self, column: int, decimal: str | None = None) -> NDArray[Any]:
-        """As `numbers`, with NaN also for the numbers that mark a missing value."""
+        """Read a column's numbers, with NaN also for those that mark a missing value."""
         return self.marks.apply(self.numbers(column, decimal))
 
     def place(self, row: int, column: int) -> str:
@@ -108,7 +108,7 @@ class Table:
         return f"{self.source.row_word} {self.lines[row]}, column {name}"
 
     def key(self, column: int) -> str:
-        """How a study names this column."""
+        """Write a column's name or number as a study would give it."""
         name = self.names[column]
         return as_yaml(name if name and list(self.names).count(name) == 1 else column + 1)
 
@@ -121,7 +121,7 @@ class Table:
 
 
 def find_column(names: Sequence[str], name: str) -> int | None:
-    """The column of this name; failing that, without regard to units, then to case."""
+    """Find a column by its exact name, or else without regard to units, and then to case."""
     for simplify in SPELLINGS:
         found = [at for at, header in enumerate(names) if simplify(header) == simplify(name)]
         if len(found) > 1:
@@ -135,7 +135,7 @@ def find_column(names: Sequence[str], name: str) -> int | None:
 
 
 def column_of(names: Sequence[str], name: str) -> int:
-    """By its name, or else by its number, from 1."""
+    """Find a column by its name, or else by its number counted from 1, or refuse."""
     found = find_column(names, name)
     if found is not None:
         return found

@@ -85,7 +85,7 @@ def _heading(field: Any) -> str:
 
 
 def _as_typed(cell: Any) -> Any:
-    """A workbook keeps 3 as 3.0."""
+    """Turn 3.0 back into 3, since a workbook keeps every number as a float."""
     return (
         int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53 else cell
     )

@@ -38,7 +38,7 @@ _NONE = ("", "-", "none", "n/a", "na")
 
 
 def declared_zone(headings: Iterable[str], above: Sequence[str], separator: str) -> Zone | None:
-    """None if the table names no zone. One that is unclear is refused.
+    """Find the time zone that a table names, if any. One that is unclear is refused.
 
     The `headings` of the times come first, as the lines `above` may give the zone of the site.
     """
@@ -80,7 +80,7 @@ def _names_above(above: Sequence[str], separator: str) -> Iterator[str]:
 
 
 def _names_in(value: str) -> list[str]:
-    """Whatever stands after the key `time zone` is a zone, whether or not we know it."""
+    """List the zones in the value of a `time zone` setting, whether or not we know them."""
     value = value.strip(' \t\n",;')
     if re.fullmatch(r"[-+]?\d{3}", value):
         return [f"'{value}'"]  # hours and minutes, or minutes alone

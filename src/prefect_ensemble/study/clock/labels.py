@@ -33,7 +33,11 @@ Steps = range | NDArray[np.int64]
 
 
 class Clock:
-    """Even clocks hold no array, so that memory does not grow with the number of steps."""
+    """The labels through which members step.
+
+    An evenly spaced clock holds no array of them, so that memory does not grow with the number of
+    steps.
+    """
 
     def __init__(self, spec: ClockSpec | None) -> None:
         self.spec = spec = spec and spec.on(today())
@@ -64,13 +68,13 @@ class Clock:
         return rounded_as_typed(self._start + indices * self._step, self._start, self._step)
 
     def lengths(self, first: int, stop: int) -> NDArray[np.float64]:
-        """`ctx.dt` for the steps from `first` up to `stop`."""
+        """Give `ctx.dt` for each of the steps from `first` up to `stop`."""
         if self._listed is None:
             return np.full(stop - first, self._step / self._dt_unit)
         return np.diff(self._listed[first : stop + 1]) / self._dt_unit
 
     def labels(self, steps: Steps) -> list[Any]:
-        """Labels as a model sees them."""
+        """Give the labels at the start of some steps, as a model sees them."""
         return [self.label_at(position) for position in self.positions(steps).tolist()]
 
     def label_at(self, position: float) -> Any:
@@ -79,7 +83,7 @@ class Clock:
         return self.origin + datetime.timedelta(seconds=position)
 
     def require_readable_dates(self) -> None:
-        """xarray reads dates beyond the range of nanoseconds only with cftime."""
+        """Require cftime for dates that xarray cannot hold as nanoseconds."""
         if self.origin is not None:
             ends = [label.timetuple()[:3] for label in self.labels(np.array([0, self.steps]))]
             if min(ends) < (1677, 9, 22) or max(ends) > (2262, 4, 10):
@@ -106,7 +110,7 @@ class Clock:
         return round((self._date(label) - self.origin).total_seconds())  # type: ignore[no-any-return]
 
     def steps_at(self, positions: NDArray[Any]) -> NDArray[np.int64]:
-        """The steps whose labels these are. A position that is no label is refused."""
+        """Find the step that starts at each position. A position that is no label is refused."""
         if self._listed is None:
             estimate = (positions - self._start) / self._step
         else:
@@ -123,7 +127,7 @@ class Clock:
         return steps
 
     def every(self, interval: float | str | None, first: int = 0) -> Steps:
-        """The steps whose labels lie a whole number of intervals after that of step `first`."""
+        """List the steps whose labels lie a whole number of intervals after that of `first`."""
         stride = 1
         if interval is not None and self.steps:
             period = self._period(interval)
@@ -144,7 +148,7 @@ class Clock:
 
     @property
     def unit(self) -> str | None:
-        """That of `ctx.dt`, if it is known."""
+        """The unit of `ctx.dt`, if it is known."""
         return (self.spec and self.spec.unit) or (None if self.origin is None else "days")
 
     @property
@@ -156,7 +160,7 @@ class Clock:
         return not (steps % SECONDS_IN["days"]).any()
 
     def step_before_end(self, interval: float | str) -> int:
-        """The first step whose label lies no further than this from the last."""
+        """Find the first step whose label lies no further than `interval` from the last."""
         period, end = self._period(interval), self.positions(np.array([self.steps])).item()
         if min(period) < 0:
             raise InputError(f"it cannot be {interval}. Give a length of time, such as 7d.")

@@ -68,7 +68,7 @@ class ClockSpec(Section):
         return self
 
     def on(self, when: datetime.datetime) -> Self:
-        """With this for `{date}`."""
+        """Return the clock with `when` in place of each `{date}`, or itself if it has none."""
 
         def filled(label: Any) -> Any:
             if isinstance(label, list):

@@ -25,7 +25,10 @@ _DAY, _YEAR = SECONDS_IN["days"], MEAN_SECONDS_IN["years"]
 
 @dataclass(frozen=True)
 class TimeMismatch:
-    """Rows and labels, as rising positions: those of a falling clock have their sign changed."""
+    """The times of a file's rows and the labels of a clock, which they fail to meet.
+
+    Both are rising positions, so those of a falling clock have their sign changed.
+    """
 
     rows: NDArray[Any]
     labels: NDArray[Any]
@@ -35,7 +38,7 @@ class TimeMismatch:
     """What has been added to the rows already."""
 
     def tolerance(self) -> str:
-        """The sentence for times that are slightly off, or nothing if none is."""
+        """Advise a `tolerance` for times that are slightly off, or return empty text."""
         misses = np.abs(self.rows[nearest_within(self.labels, self.rows, np.inf)] - self.labels)
         slight = misses[misses < SLIGHTLY * np.diff(self.labels.astype(float)).min(initial=np.inf)]
         if not slight.any():
@@ -43,7 +46,7 @@ class TimeMismatch:
         return f"If the times are slightly off, add tolerance: {self._spell(2 * slight.max())}."
 
     def shift_to_starts(self) -> str:
-        """The sentence for rows that lie alike within their steps, or nothing if they do not."""
+        """Advise a `shift` for rows that all lie alike within their steps, if they do."""
         starts, lengths = self.labels[:-1], np.diff(self.labels)
         following = np.searchsorted(self.rows, starts, side="right").clip(max=len(self.rows) - 1)
         offsets = self.rows[following] - starts

@@ -65,7 +65,10 @@ class InputRequest:
 
 
 class Aligned:
-    """Pieces have the axes (step, *selectors, *dims), and hold values of the declared type."""
+    """An input whose rows are matched to the clock, and which is read a piece at a time.
+
+    A piece has the axes (step, *selectors, *dims), and holds values of the declared type.
+    """
 
     def __init__(self, request: InputRequest) -> None:
         self._request = request
@@ -102,7 +105,7 @@ class Aligned:
         return labels
 
     def load(self, chosen: Mapping[str, list[int]], first: int, stop: int) -> NDArray[Any]:
-        """The piece for these positions along each selector, and these steps."""
+        """Read the piece for the `chosen` positions along each selector, and for some steps."""
         if self._timeline is None:
             values = self._read(chosen, [*self.selectors, *self.dims])[None]
             self._count(values)
@@ -122,7 +125,7 @@ class Aligned:
             raise InputError(f"{place}: {error}" if place else str(error)) from None
 
     def digest(self, steps: int) -> str:
-        """Reads, and so checks, every value of the first `steps` steps."""
+        """Digest every value of the first `steps` steps, which also checks them."""
         orders = {index.dim: index.sorted_positions() for index in self.indexes}
         length = min(max(1, PIECE_BYTES // self.step_bytes), _MOST_STEPS_IN_A_PIECE)
         pieces = (
@@ -241,7 +244,10 @@ class Aligned:
         return values
 
     def _refuse_conflicts(self, chosen: Mapping[str, list[int]], rows: NDArray[np.intp]) -> None:
-        """Yearly files often both hold the new year's first day. That is fine if they agree."""
+        """Refuse rows that share a time and differ in their values.
+
+        Rows that agree are fine, since yearly files often both hold the new year's first day.
+        """
         assert self._timeline is not None
         firsts, repeats = self._timeline.repeats(rows)
         length = max(len(rows), PIECE_BYTES // self.step_bytes)
@@ -262,7 +268,7 @@ class Aligned:
     def _refuse_blanks(
         self, values: NDArray[Any], chosen: Mapping[str, list[int]], first: int
     ) -> None:
-        """NaN may mark part of a field, such as land in an ocean. All NaN is a gap."""
+        """Refuse a step whose values are all NaN. Part of a field may be, as land in an ocean."""
         if accepts_missing(self._request.variable):
             return
         within = tuple(range(1 + len(self.selectors), values.ndim))
@@ -284,6 +290,7 @@ class Aligned:
         return cast_column(self._request.name, self._request.variable, values)
 
     def _first_refused(self, values: NDArray[Any]) -> int:
+        """Find by bisection the first value that the parameter does not accept."""
         low, high = 0, len(values)
         while high - low > 1:
             middle = (low + high) // 2
@@ -324,7 +331,7 @@ def _times_of_unlabelled(length: int, used: int, clock: Clock) -> xr.DataArray:
 
 
 def _as_text(values: NDArray[Any]) -> NDArray[Any]:
-    """NetCDF 3 keeps text as bytes."""
+    """Decode the bytes as which NetCDF 3 keeps text."""
     items = [
         item.decode(errors="replace") if isinstance(item, bytes) else item for item in values.flat
     ]

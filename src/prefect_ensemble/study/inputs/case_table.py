@@ -43,7 +43,10 @@ class CasesFile(Section, TableFormat):
 def read_case_table(
     path: Path, spec: CasesFile, parameters: Mapping[str, Variable], most_rows: int
 ) -> tuple[dict[str, Any], str | None]:
-    """Uncast values by parameter, other columns as text, and the one that `label` names."""
+    """Read a table's columns by name, and give the name of the one that `label` chooses.
+
+    The values of parameters are not yet cast, and all other columns are text.
+    """
     with under(path.name):
         as_text = [name for name, variable in parameters.items() if _takes_text(variable)]
         table = read_table(whole_source(path, spec), TableHints(parameters, as_text), most_rows)

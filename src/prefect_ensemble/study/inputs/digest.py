@@ -13,7 +13,10 @@ from prefect_ensemble.study.inputs.labels import LabelIndex
 def digest_values(
     indexes: Sequence[LabelIndex], value_shape: tuple[int, ...], pieces: Iterable[NDArray[Any]]
 ) -> str:
-    """`pieces` follow each other by step, and within a step in the order of the sorted labels."""
+    """Digest an input's values.
+
+    The `pieces` follow each other by step, and within a step in the order of the sorted labels.
+    """
     selectors = [(index.dim, sorted(index.positions)) for index in indexes]
     digest = hashlib.sha256(repr((selectors, value_shape)).encode())
     # Floats round large integers. What they lose goes into a digest of its own, with its place.

@@ -23,6 +23,7 @@ class Roles(NamedTuple):
 def assign_roles(
     array: xr.DataArray, variable: Variable, member_names: Collection[str], has_clock: bool
 ) -> Roles:
+    """Rename an input's dimensions as the model does, and find those that select members."""
     if "member" in array.dims:
         raise InputError(
             "it has a dimension 'member', but members have no fixed order. Name the dimension "

@@ -39,7 +39,7 @@ MAX_FILES = 100_000
 
 
 def find_files(spec: InputSpec, folder: Path) -> list[Path]:
-    """The absolute paths that `file` stands for; none for an xarray object."""
+    """List the absolute paths that `file` stands for. An xarray object has none."""
     if spec.file is None:
         return []
     if re.match(r"\w\w+:/", spec.file.as_posix()):
@@ -61,7 +61,11 @@ def find_files(spec: InputSpec, folder: Path) -> list[Path]:
 
 
 def _remedy(absent: Path) -> str:
-    """A file whose name differs only in its digits is another day's, and no better spelling."""
+    """Advise on a file that is absent.
+
+    One whose name differs only in its digits is another day's file, so it is not offered as a
+    better spelling.
+    """
     nearby = [file.name for file in absent.parent.iterdir()] if absent.parent.is_dir() else []
     pattern = re.sub(r"\d", "0", absent.name)
     if series := [name for name in nearby if re.sub(r"\d", "0", name) == pattern]:
@@ -73,7 +77,7 @@ def _remedy(absent: Path) -> str:
 def open_array(
     spec: InputSpec, paths: Sequence[Path], wanted: Wanted, folder: Path
 ) -> xr.DataArray:
-    """The variable, selected and renamed, with its time axis (if it has one) named `time`.
+    """Open the variable, selected and renamed, with its time axis (if any) named `time`.
 
     NetCDF and Zarr are read only when values are asked for. `shift`, `fill` and `missing` are left
     to whoever matches those values to a clock. A reader's file is looked for in `folder`.
@@ -92,6 +96,7 @@ def open_array(
 
 
 def _arranged(array: xr.DataArray, spec: InputSpec, wanted: Wanted) -> xr.DataArray:
+    """Apply the study's `select`, `reverse`, `rename` and keys for the time."""
     if SELECTED in array.attrs:
         # A table has seen to these itself.
         left = {k: v for k, v in spec.select.items() if k not in array.attrs[SELECTED]}
@@ -114,20 +119,20 @@ def _arranged(array: xr.DataArray, spec: InputSpec, wanted: Wanted) -> xr.DataAr
 
 
 def missing_marks(array: xr.DataArray, spec: InputSpec) -> tuple[MissingMarks, ...]:
-    """What is still to be applied to the values of an opened array."""
+    """Give the marks of missing values that are still to be applied to an opened array."""
     declared = [array.attrs[MARKS]] if MARKS in array.attrs and not spec.trusts_numbers else []
     return (*declared, MissingMarks(spec.missing_numbers))
 
 
 def matching(name: Hashable, known: Iterable[Hashable]) -> Hashable | None:
-    """The known name that equals this one, or else the only one that differs just in case."""
+    """Find the known name that equals this one, or else the only one that is spelt alike."""
     options = list(known)
     alike = [option for option in options if loose_name(str(option)) == loose_name(str(name))]
     return name if name in options else alike[0] if len(alike) == 1 else None
 
 
 def spell_choice(labels: xr.DataArray) -> str:
-    """The first label, as `select` takes it."""
+    """Write the first label as `select` would take it."""
     values = labels.to_numpy()[:1]
     return as_yaml(_date_keys(values)[0] if holds_dates(values) else label_key(values[0]))
 

@@ -140,7 +140,7 @@ class _Joined(LazyArray):
 
 
 def _as_slice(positions: NDArray[Any]) -> slice | NDArray[Any]:
-    """NetCDF reads a list of positions one by one, and a slice at once."""
+    """Turn evenly spaced positions into a slice, which NetCDF reads much faster."""
     first, last = int(positions[0]), int(positions[-1])
     stride = int(positions[1]) - first if len(positions) > 1 else 1
     is_even = stride > 0 and (np.diff(positions) == stride).all()

@@ -14,7 +14,10 @@ from prefect_ensemble.study.inputs.source import Input
 def check_grids(
     model: Model, inputs: Mapping[str, Input], indexes: Mapping[str, NDArray[Any]]
 ) -> None:
-    """`indexes` are the model's own labels, once they are known."""
+    """Refuse inputs whose labels along a dimension disagree with each other or with the model.
+
+    `indexes` are the model's own labels, once they are known.
+    """
     first: dict[tuple[str, int], tuple[str, NDArray[Any]]] = {}
     for name, source in inputs.items():
         _check_order_of_dims(model, name, source)

@@ -24,7 +24,7 @@ class Intervals(NamedTuple):
     """The file gives them, as opposed to only stamping the months' last days."""
 
     def last_about(self, lengths: Any) -> NDArray[np.bool_]:
-        """For each, whether it has this length, give or take the difference between months."""
+        """Tell which intervals have about these lengths, give or take as much as months differ."""
         return np.asarray(np.abs(np.abs(self.ends - self.starts) - lengths) <= 0.15 * lengths)
 
 
@@ -63,7 +63,7 @@ def are_month_ends(stamps: NDArray[np.float64], clock: Clock) -> bool:
 def _months_that_end_at(
     stamps: NDArray[np.float64], clock: Clock, step: NDArray[Any]
 ) -> Intervals | None:
-    """The means of months, quarters or years, which pandas and many archives stamp at the end."""
+    """Find the months, quarters or years whose means are stamped at their end, as by pandas."""
     months = round((step[-1] - step[0]) / _MONTH)
     if months < 1 or not are_month_ends(stamps, clock):
         return None

@@ -10,7 +10,7 @@ from prefect_ensemble.errors import InputError, choose_from, suggest
 
 
 def label_key(label: object) -> str:
-    """The same text for 1, 1.0 and "1", and for 0.3 and 0.1 * 3."""
+    """Spell a label so that 1, 1.0 and "1" are the same, and so are 0.3 and 0.1 * 3."""
     if isinstance(label, float | np.floating):
         # Through text, so that the float32 that prints as 0.1 is 0.1.
         number = float(str(label))
@@ -44,5 +44,5 @@ class LabelIndex:
         return [self.find(label) for label in labels]
 
     def sorted_positions(self) -> list[int]:
-        """An order that does not depend on that of the file."""
+        """List the positions in the order of their labels, whatever the file's order is."""
         return [self.positions[key] for key in sorted(self.positions)]

@@ -104,7 +104,7 @@ class InputOnDemand(SummarizedInput):
 
     @functools.cached_property
     def _cached_read(self) -> Callable[[tuple[str, ...], int, int], NDArray[Any]]:
-        """The members of a batch mostly ask for the same windows, one member after another."""
+        """A `read` that remembers windows, since a batch's members mostly ask for the same."""
         watcher = _watcher(self._checked)
         value_bytes = watcher.current().value_bytes
         window_bytes = value_bytes * min(self._summary.steps, _LONGEST_WINDOW)
@@ -131,7 +131,10 @@ class _Watcher:
         return values
 
     def current(self) -> Aligned:
-        """The input, opened anew if its files were touched, and refused if that changed it."""
+        """Give the input.
+
+        It is opened anew if its files were touched, and refused if it changed.
+        """
         started = time.monotonic()
         if self._aligned is not None and started < self._next_look:
             return self._aligned
@@ -154,7 +157,7 @@ _watcher = functools.lru_cache(_OPEN_INPUTS)(_Watcher)
 
 
 def _stamp(paths: tuple[Path, ...]) -> int:
-    """A number that changes whenever one of these files, or one within these folders, does."""
+    """Make a number that changes whenever one of these files, or one in these folders, does."""
     try:
         files = [file for path in paths for file in (path.rglob("*") if path.is_dir() else [path])]
         return sum(hash((info.st_size, info.st_mtime_ns)) for info in map(Path.stat, files))

@@ -26,7 +26,7 @@ Returned = pd.DataFrame | xr.Dataset | xr.DataArray
 
 @contextmanager
 def offering_a_reader(spec: InputSpec) -> Iterator[None]:
-    """Add the general way out to the refusal of a file's format or layout."""
+    """Add to a refusal of a file's format or layout that the user may write a reader."""
     try:
         yield
     except InputError as error:

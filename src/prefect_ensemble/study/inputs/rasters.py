@@ -25,7 +25,7 @@ _MOST_KEYS = 8
 
 
 def read_raster(source: TableSource, spec: InputSpec, wanted: Wanted) -> xr.DataArray | None:
-    """None for a file that is no raster."""
+    """Read an ESRI ASCII grid or a GeoTIFF. Returns None for any other file."""
     if source.format == "TIFF":
         array = _geotiff(source.path)
     elif source.format == "text" and (header := _ascii_header(source)):

@@ -41,7 +41,7 @@ def row_labels(table: Table, column: int) -> NDArray[Any]:
 
 
 def select_rows(table: Table, chosen: Mapping[int, Any]) -> Table:
-    """Those with one of the chosen labels in each of these columns."""
+    """Keep the rows that have one of the chosen labels in each of these columns."""
     for column, choice in chosen.items():
         # As text too, or one blank or odd cell would decide how the others are matched.
         codes, texts = pd.factorize(table.text(column))
@@ -56,7 +56,7 @@ def select_rows(table: Table, chosen: Mapping[int, Any]) -> Table:
 
 
 def melted(table: Table, name: str) -> Table:
-    """A table with a column for each date, as one with a row for each. Others stay as they are."""
+    """Reshape a table with a column for each date to have a row for each. Others are unchanged."""
     dates = [at for at, header in enumerate(table.names) if is_date(header)]
     if len(dates) < 2 or table.find(name) is not None:
         return table
@@ -71,7 +71,10 @@ def melted(table: Table, name: str) -> Table:
 def kinds_of_rows(
     table: Table, places: NDArray[Any], used: Collection[int]
 ) -> NDArray[np.object_] | None:
-    """The labels in the column that best tells apart the rows with equal `places`, if one does."""
+    """Give each row's kind, by the column that best tells apart rows with equal `places`.
+
+    Returns None if no rows share a place, or no column tells them apart.
+    """
     shared = pd.Index(places).duplicated(keep=False)
     if not shared.any():
         return None
@@ -96,7 +99,10 @@ def kinds_of_rows(
 
 
 def refuse_pooling(array: xr.DataArray, rows: NDArray[np.intp]) -> None:
-    """Rows that share a time may be repeats of one measurement, unless they are of two kinds."""
+    """Refuse rows that share a time and are of two kinds, such as two stations.
+
+    Rows of one kind are taken as repeats of one measurement.
+    """
     if ROW_KIND not in array.coords:
         return
     frame = pd.DataFrame({key: array[key].to_numpy()[rows] for key in ("time", ROW_KIND)})

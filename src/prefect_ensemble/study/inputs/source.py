@@ -23,7 +23,7 @@ class Input(ABC):
 
     @abstractmethod
     def read(self, member: Mapping[str, Any], first: int, stop: int) -> NDArray[Any]:
-        """Values for the steps from `first` up to `stop`, along a first axis.
+        """Read one member's values for the steps from `first` up to `stop`, along a first axis.
 
         If the input does not vary in time, that axis has length 1. Callers do not modify it.
         """
@@ -51,7 +51,7 @@ def is_input(value: object) -> bool:
 
 
 def refuse_forcing(inputs: Mapping[str, Input]) -> None:
-    """For a model that takes no steps, which would see only the first value."""
+    """Refuse inputs that vary in time, for a model that takes no steps."""
     for name, source in inputs.items():
         if source.varies_in_time:
             raise InputError(

@@ -22,7 +22,7 @@ def _time_columns(given: object) -> object:
 
 
 def _named_keys(given: object) -> object:
-    """A column may be given by its number."""
+    """Turn a mapping's keys into text, as a column may be given by its number."""
     return (
         {str(key): value for key, value in given.items()} if isinstance(given, Mapping) else given
     )
@@ -136,7 +136,7 @@ class InputSpec(Section, TableFormat):
 
 @dataclass(frozen=True)
 class Wanted:
-    """A file does not always say what its parts mean, so it is read with a purpose in mind."""
+    """What the model and the clock want of a file, which helps to tell what its parts mean."""
 
     name: str
     """The variable to read where the spec names none."""

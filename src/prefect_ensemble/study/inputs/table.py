@@ -113,7 +113,7 @@ def _column(table: Table, spec: InputSpec, wanted: Wanted) -> xr.DataArray:
 
 
 def _selected(table: Table, spec: InputSpec) -> tuple[Table, dict[str, int]]:
-    """The rows that `select` asks for, and the columns in which it asks for one label only."""
+    """Keep the rows that `select` asks for, and give the columns where it asks for one label."""
     with under("select"):
         columns = {name: table.column(name) for name in spec.select if loose_name(name) != "time"}
         table = select_rows(table, {at: spec.select[name] for name, at in columns.items()})
@@ -148,7 +148,7 @@ def _origin(table: Table, column: int, parts: Parts) -> str:
 
 
 def _free(table: Table, taken: list[int]) -> list[int]:
-    """The columns that might hold the values."""
+    """List the columns that might hold the values."""
     others = [at for at in range(len(table.names)) if at not in taken]
     others = [at for at in others if table.names[at] or not any(table.names)]
     return [at for at in others if table.first(at)] or others
@@ -204,7 +204,7 @@ def _selects(table: Table, column: int, labels: dict[str, NDArray[Any]], wanted:
 def _spread(
     table: Table, values: NDArray[Any], labels: dict[str, NDArray[Any]], used: list[int]
 ) -> xr.DataArray:
-    """From one row for each combination of labels to one dimension for each kind of label."""
+    """Reshape a row for each combination of labels into a dimension for each kind of label."""
     if not labels:
         return xr.DataArray(values)
     if list(labels) == ["time"]:

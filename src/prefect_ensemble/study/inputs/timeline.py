@@ -54,7 +54,7 @@ class Timeline:
         clock: Clock,
         labels_used: int,
     ) -> None:
-        """Rows that are not `present` are passed over."""
+        """Sort the rows by their time, and pass over those that are not `present`."""
         self._clock, self._fill, self._sign = clock, spec.fill, clock.direction
         self._needed = self._sign * clock.positions(np.array([0, labels_used - 1]))
         self._calendar = _calendar_of(times.to_numpy())
@@ -82,7 +82,7 @@ class Timeline:
         self._refuse_short_range()
 
     def match(self, first: int, stop: int) -> MatchedRows:
-        """Where the values for the steps from `first` up to `stop` are. A gap is refused."""
+        """Find the rows for the steps from `first` up to `stop`. A gap is refused."""
         wanted = self._sign * self._clock.positions(range(first, stop))
         before = np.searchsorted(self._positions, wanted + self._tolerance, side="right") - 1
         if self._tolerance > self._rounding:
@@ -104,7 +104,7 @@ class Timeline:
         return MatchedRows(self._rows[before], self._rows[after], weights)
 
     def repeats(self, rows: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """Those of `rows` whose time comes again, and the rows where it does."""
+        """List those of `rows` whose time comes again, and the rows where it does."""
         used = np.isin(self._repeated_firsts, rows)
         return self._repeated_firsts[used], self._repeated_rows[used]
 
@@ -167,7 +167,10 @@ class Timeline:
             )
 
     def _refuse_lost_days(self, dates: NDArray[Any], positions: NDArray[np.float64]) -> None:
-        """Choosing noleap means to drop 29 February; nobody means to drop 30 February unasked."""
+        """Refuse dates such as 30 February, which a clock of real dates would skip.
+
+        A clock in another calendar may skip some, as choosing noleap means to drop 29 February.
+        """
         if self._clock.calendar != STANDARD_CALENDAR or self._calendar is None:
             return
         lost = np.isnan(positions)
@@ -183,7 +186,11 @@ class Timeline:
             )
 
     def _gap(self, step: int, before: int) -> InputError:
-        """Holding is advised only for a real gap: beside a near miss it takes the wrong row."""
+        """Make the refusal for a label that has no row.
+
+        Holding is advised only for a real gap, since beside a near miss it would take the wrong
+        row.
+        """
         around = self._positions[before : before + 2]
         label, following = self._sign * self._clock.positions(
             np.array([step, step + 1 if step < self._clock.steps else step - 1])
@@ -235,12 +242,12 @@ class Timeline:
         return TimeMismatch(self._positions, self._sign * labels, self._clock, self._shift)
 
     def _shift_advice(self) -> str:
-        """Nothing where some rows are on their labels already, as a shift would move those off."""
+        """Advise a shift, unless that would move rows off the labels that they are on."""
         on_labels = nearest_within(self._mismatch.labels, self._positions, self._rounding) >= 0
         return "" if self._has_intervals or on_labels.any() else self._mismatch.shift_to_starts()
 
     def _advice_for_months(self) -> str:
-        """For rows that are a month or more apart, on a clock with shorter steps."""
+        """Advise on rows that are a month or more apart, where the clock's steps are shorter."""
         reshape = f"If a row has a column for each day, reshape the table with {OWN_READER}."
         if self._has_intervals:
             return "To keep each value throughout its interval, add fill: hold."
@@ -271,7 +278,7 @@ class Timeline:
 def _interval_starts(
     times: xr.DataArray, stamps: NDArray[np.float64], spec: InputSpec, clock: Clock
 ) -> NDArray[np.float64] | None:
-    """None where the rows are to be matched by their stamps, as they are when they are shifted."""
+    """Give the start of each row's interval, or None if its stamp is what counts."""
     step = clock.positions(range(min(clock.steps + 1, 2)))
     intervals = None if spec.shift is not None else intervals_of(times, stamps, clock, step)
     if intervals is None:

@@ -35,7 +35,11 @@ def holds_dates(labels: NDArray[Any]) -> bool:
 def find_time_dim(
     array: xr.DataArray, named: Sequence[str], declared: Collection[str]
 ) -> Hashable | None:
-    """The dimension that is named, or called time, or holds dates that the model does not claim."""
+    """Find the time dimension, if there is one.
+
+    It is the one that the study names, or that is called time, or that holds dates and is not
+    `declared` by the model.
+    """
     if named:
         if named[0] in array.dims:
             return named[0]
@@ -55,7 +59,7 @@ def find_time_dim(
 
 
 def label_positions(times: xr.DataArray, clock: Clock) -> NDArray[np.float64]:
-    """Times as the clock counts them; NaN for a date that its calendar lacks."""
+    """Convert times to the clock's positions, with NaN for a date that its calendar lacks."""
     labels = times.to_numpy()
     units = str(times.attrs.get("units", ""))
     if clock.origin is not None and labels.dtype.kind in "iuf":
@@ -120,7 +124,7 @@ def _time_of_day(date: Any) -> datetime.timedelta:
 
 
 def nearest_within(wanted: NDArray[Any], labels: NDArray[Any], slack: float) -> NDArray[np.intp]:
-    """The position of the label nearest to each wanted one, or -1 if none is near enough."""
+    """Find the label nearest to each wanted one, with -1 where none is within `slack`."""
     order = np.argsort(labels)
     after = np.searchsorted(labels[order], wanted).clip(max=len(labels) - 1)
     earlier, later = order[(after - 1).clip(min=0)], order[after]
@@ -146,6 +150,7 @@ def precision_of(dtype: np.dtype[Any]) -> float:
 
 
 def shift_offset(shift: float | str | None, clock: Clock, key: str = "shift") -> float:
+    """Convert a `shift` or a `tolerance` to the units of the clock's positions."""
     if shift is None or (isinstance(shift, float) and (clock.origin is None or not shift)):
         return shift or 0.0
     if isinstance(shift, str) and clock.origin is not None:

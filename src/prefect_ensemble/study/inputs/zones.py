@@ -97,7 +97,10 @@ def _is_converted_by(shift: float, local: NDArray[Any], utc: NDArray[Any], zone:
 
 
 def _could_be_an_offset(shift: float, times: NDArray[Any]) -> bool:
-    """An hour back may as well move a stamp from the end or middle of its step to the start."""
+    """Whether a shift looks like the offset of a time zone.
+
+    It does not if it may as well move each stamp from the end or middle of its step to the start.
+    """
     spacings = np.diff(np.unique(times)).astype("m8[s]").astype(float)
     moves_stamps = spacings.size and spacings.min() in (-shift, -2 * shift)
     return 3600 <= abs(shift) <= 14 * 3600 and shift % 900 == 0 and not moves_stamps

@@ -221,7 +221,7 @@ class ErrorModel(Section):
         return np.where(is_sound, found, np.nan)
 
     def deviation(self, simulated: Floats, scale: Floats) -> Floats:
-        """Roughly how far observations scatter."""
+        """Estimate the standard deviation of the observations about these simulated values."""
         if self.kind == "normal":
             return self._scale(scale, simulated, None)
         if self.kind == "lognormal":

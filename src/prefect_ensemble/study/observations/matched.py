@@ -27,7 +27,7 @@ class ObservedValues:
     missing: tuple[MissingMarks, ...] = ()
 
     def read(self, rows: slice | Positions) -> Floats:
-        """With NaN for whatever is missing."""
+        """Read some rows, with NaN for whatever is missing."""
         if isinstance(self.values, np.ndarray):
             return self.values[rows]
         # Transposed only once it is read: lazily, that would take an index for every value.
@@ -78,7 +78,10 @@ class Observations:
         return math.prod(map(len, self.positions))
 
     def thinned(self, most: int | None) -> "Observations":
-        """No more than `most` values, evenly spread. Fields keep few times, so little is read."""
+        """Keep at most `most` values, evenly spread.
+
+        Fields keep few times, so that little is read.
+        """
         if most is None or most >= self.used:
             return self
         times = max(math.ceil(most * len(self.present) / self.used), _FEWEST_TIMES)
@@ -99,5 +102,5 @@ class Observations:
 
 
 def evenly(length: int, most: int) -> Positions:
-    """Up to `most` positions, from the first to the last."""
+    """Choose up to `most` evenly spread positions, from the first to the last."""
     return np.linspace(0, length - 1, min(most, length)).round().astype(np.intp)

@@ -58,7 +58,10 @@ class Pairs(NamedTuple):
 
 
 def clock_of_time(axes: Axes) -> Clock | None:
-    """The study's, or one made of the times that the model returns. None until those are known."""
+    """Give the clock by which observations are timed, or None until it is known.
+
+    It is the study's, or else one that is made of the times that the model returns.
+    """
     if axes.clock.spec is not None or "time" not in axes.labels:
         return axes.clock
     labels = UNIT_LABELS if "time" in axes.own else axes.labels["time"]
@@ -74,6 +77,7 @@ def clock_of_time(axes: Axes) -> Clock | None:
 
 
 def with_dims_of(array: xr.DataArray, variable: str, axes: Axes) -> xr.DataArray:
+    """Give observations the dimensions of an output, or refuse them if they have others."""
     if array.dtype.kind not in "biuf":
         raise InputError(f"'{array.name}' does not hold real numbers. Compare another variable.")
     for dim in array.dims:
@@ -206,13 +210,13 @@ def match_dimension(
 
 
 def _pairs(rows: Positions, found: Positions) -> Pairs:
-    """In the output's order, so that the order of the file counts for nothing."""
+    """Pair the rows that were found, in the output's order and never the file's."""
     order = np.argsort(found, kind="stable")[np.count_nonzero(found < 0) :]
     return Pairs(rows[order], found[order], rows)
 
 
 def time_slack(times: xr.DataArray, clock: Clock, labels: NDArray[Any]) -> float:
-    """Dates stored as fractions of a day miss the second slightly."""
+    """Give the distance by which a time may miss its label through rounding alone."""
     return 0.5 if clock.origin else rounding_slack(labels, precision_of(times.dtype))
 
 

@@ -47,7 +47,10 @@ MAX_VALUES_IN_MEMORY = 2**19
 def open_observations(
     spec: ValidationSet, variable: str, folder: Path, axes: Axes, scale_column: str | None = None
 ) -> Observations:
-    """Refuses a set that has no value in common with the output, or one that its error forbids."""
+    """Read a set's observations of one output, and match them to it.
+
+    A set is refused if it has no value in common with the output, or one that its error forbids.
+    """
     column, time_clock = spec.compare[variable], clock_of_time(axes)
     calendar = time_clock.calendar if time_clock and time_clock.origin else None
     wanted = Wanted(
@@ -181,7 +184,7 @@ def _match_places(
 def _scales(
     scales: xr.DataArray, observed: xr.DataArray, taken: dict[str, Positions]
 ) -> ObservedValues:
-    """From the same file as the observations, and so with the same labels."""
+    """Take the scales of the errors, which have the same labels as the observations."""
     values = scales.variable.set_dims(dict(observed.sizes)) if "__row" in taken else scales.variable
     source = ObservedValues(values.isel(taken), tuple(taken))
     is_small = math.prod(map(len, taken.values())) <= MAX_VALUES_IN_MEMORY
@@ -208,14 +211,17 @@ def _refuse_undeclared_marks(
 
 
 def _count(array: xr.DataArray, positions: dict[str, Positions]) -> int:
-    """A table of scattered points fills only part of the grid that they span."""
+    """Count the values at these positions. Scattered points fill only part of their grid."""
     if LISTED in array.coords:
         return int(array[LISTED].variable.isel(positions, missing_dims="ignore").sum())
     return math.prod(map(len, positions.values()))
 
 
 def _refuse_finer(array: xr.DataArray, spec: ValidationSet, axes: Axes, spare: Positions) -> None:
-    """Of daily values, those of each month's first day would pass for the month's statistic."""
+    """Refuse observations that lie inside the intervals of a statistic.
+
+    Of daily values, those of each month's first day would otherwise pass for the month's statistic.
+    """
     if axes.steps is None or axes.ends is None or not spare.size:
         return
     clock, times = axes.clock, array["time"]
@@ -238,7 +244,7 @@ def _refuse_finer(array: xr.DataArray, spec: ValidationSet, axes: Axes, spare: P
 def _scan(
     source: ObservedValues, rows: int, points: int
 ) -> "tuple[Positions, hashlib._Hash, ValueTally]":
-    """How many values each row has, a hash of the rows that have any, and their tally."""
+    """Count the values in each row, hash the rows that have any, and tally them."""
     counts, content, tally = [], hashlib.sha256(), ValueTally()
     stride = max(MAX_VALUES_IN_MEMORY // points, 1)
     for first in range(0, rows, stride):

@@ -29,7 +29,7 @@ LabelsOfMembers = Callable[[], Iterable[Floats]]
 
 
 def among(sought: ObservedLabels, own: Floats) -> Positions:
-    """Where each observed label lies among one member's, or -1."""
+    """Find where each observed label lies among one member's own, with -1 where it is absent."""
     known = np.flatnonzero(~np.isnan(own))
     if not known.size:
         return np.full(len(sought.labels), -1)
@@ -86,5 +86,5 @@ def _times(
 
 
 def _slack(labels: Floats) -> float:
-    """Enough for a time that has been added up step by step, or kept in single precision."""
+    """Allow for a time that has been added up step by step, or kept in single precision."""
     return rounding_slack(labels.astype(float), precision=1.25e-7)

@@ -28,7 +28,7 @@ class OwnMetric:
 
     @property
     def higher_is_better(self) -> bool | None:
-        """None if the function does not say."""
+        """Whether a higher value is better, or None if the function does not say."""
         said = getattr(self.function, "higher_is_better", None)
         return None if said is None else bool(said)
 

@@ -34,7 +34,7 @@ class ScoreName(NamedTuple):
 
 
 def forecast_name(set_name: str, variable: str) -> str:
-    """The output that has a variable's values from before a filter took the set in."""
+    """Name the output that has a variable's values from before a filter's update."""
     return f"{set_name}__{variable}__forecast"
 
 
@@ -45,7 +45,7 @@ def metric_name(metric: Metric) -> str:
 
 
 def _pairs(given: Any) -> Any:
-    """A name alone is that of both the output and the observations."""
+    """Pair outputs with observed columns. A name alone is that of both."""
     if isinstance(given, str):
         return {given: given}
     is_names = isinstance(given, list | tuple) and all(isinstance(each, str) for each in given)
@@ -195,7 +195,7 @@ class ValidationSet(InputSpec):
 
     @property
     def member_metrics(self) -> list[str]:
-        """Members are ranked by these, so a set that lists none gets the first."""
+        """The metrics of single members. If the set lists none, they are ranked by RMSE."""
         names = [name for name in map(metric_name, self.metrics) if name not in ENSEMBLE_METRICS]
         return names or [MEMBER_METRICS[0]]
 

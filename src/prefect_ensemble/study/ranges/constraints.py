@@ -108,5 +108,5 @@ def _joined(join: Callable[..., Any], terms: list[_Term]) -> _Term:
 
 
 def _comparable(column: NDArray[Any]) -> NDArray[Any]:
-    """As floats, whose powers and products do not wrap round."""
+    """Convert integers to floats, whose powers and products do not wrap round."""
     return column.astype(float) if column.dtype.kind in "biu" else column

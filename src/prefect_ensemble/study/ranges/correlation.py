@@ -31,7 +31,10 @@ class Correlation:
     """The factor L of the correlation matrix L L' of an array. Each row is one flattened array."""
 
     def __init__(self, shape: tuple[int, ...], places: Mapping[int, Floats]) -> None:
-        """`places` are the labels of the correlated axes, in units of the correlation's length."""
+        """Factor the matrix.
+
+        `places` has each correlated axis's labels, divided by its length scale.
+        """
         self._shape, self._axes = shape, [axis + 1 for axis in sorted(places)]
         labels = tuple(tuple(places[axis].tolist()) for axis in sorted(places))
         self._order, self._system, self._deviations = _conditionals(labels)

@@ -73,7 +73,7 @@ _FAMILIES = {
 
 @dataclass(frozen=True)
 class Interval:
-    """Stored designs depend on the exact arithmetic here."""
+    """A uniform distribution. Stored designs depend on the exact arithmetic here."""
 
     low: float
     high: float
@@ -114,12 +114,12 @@ class Truncated:
     le: float = math.inf
 
     def __repr__(self) -> str:
-        """The same in every process, since stores record it."""
+        """Describe it by its quantiles, which are the same in every process."""
         deciles = ", ".join(f"{each:.12g}" for each in self.at(np.arange(0.05, 1, 0.1), False))
         return f"{self.frozen.dist.name}({deciles})"
 
     def at(self, shares: Shares, whole: bool) -> NDArray[Any]:
-        """Whole numbers are the nearest ones."""
+        """Give the quantile for each share, rounded if it is to be a `whole` number."""
         low, high = self.ge, self.le
         if whole:
             low, high = np.ceil(low) - 0.5, np.floor(high) + 0.5
@@ -209,7 +209,7 @@ def _listed(given: Any) -> list[Any]:
 
 
 def _finite(given: Any) -> list[float]:
-    """Empty unless all are finite numbers."""
+    """Read a list of finite numbers, or return an empty one if any entry is something else."""
     numbers = [each if isinstance(each, bool) else as_number(each) for each in _listed(given)]
     usable = [float(each) for each in numbers if each is not None and abs(each) < 1e308]
     return usable if len(usable) == len(numbers) else []

@@ -15,7 +15,7 @@ from prefect_ensemble.study.section import Section
 
 
 def _checked_range(given: Any) -> Any:
-    """As it was written, but an interval as a pair of floats."""
+    """Check a range, and return it as it was written, or an interval as a pair of floats."""
     parsed = parse_distribution(given)
     is_plain = not parse_correlation(given)
     return (parsed.low, parsed.high) if isinstance(parsed, Interval) and is_plain else given
@@ -38,7 +38,7 @@ class Ranged(Section):
     )
 
     def describe_ranges(self) -> list[object]:
-        """Its `repr` is the same wherever the ranges and constraints are. Stores record that."""
+        """Describe the ranges and constraints, in a form whose `repr` stores can record."""
         ranges = [
             (name, given if isinstance(given, tuple) else parse_distribution(given))
             for name, given in sorted(self.ranges.items())

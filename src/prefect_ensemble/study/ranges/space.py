@@ -34,7 +34,10 @@ class Space:
         fixed: Mapping[str, Any],
         layouts: Layouts,
     ) -> None:
-        """`fixed` are the values, as given, of the parameters that no member varies."""
+        """Check the ranges.
+
+        `fixed` has the given values of the parameters that no member varies.
+        """
         # Sorted, so that the order in which ranges are written does not change the members.
         self.names = sorted(section.ranges)
         for name in (each for each in self.names if each not in parameters):
@@ -101,7 +104,7 @@ class Space:
         return allowed
 
     def first_allowed(self, count: int, draw: Callable[[int], Shares]) -> Shares:
-        """Of the points that calls of `draw` give. More of them begin with the same ones."""
+        """Draw points until `count` meet the constraints. More begin with the same points."""
         if count * self.dimensions > MAX_VALUES:
             raise InputError(
                 f"{count:,} members with {self.dimensions:,} drawn values each are more than the "

@@ -188,7 +188,7 @@ def _accounted_state(entry: Mapping[str, str]) -> JobState:
 
 
 def _exceeded_memory(entry: Mapping[str, str]) -> bool:
-    """The limits on time and on memory share one code."""
+    """Whether a job hit its limit on memory, which has the same code as that on time."""
     limit = re.search(r"h_vmem=(\d[^,\s]*)", entry.get("category", ""))
     return limit is not None and _bytes(entry["maxvmem"]) >= _bytes(limit[1]) * int(entry["slots"])
 

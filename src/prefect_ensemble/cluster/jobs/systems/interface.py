@@ -106,12 +106,12 @@ def number_of(job_id: str) -> str:
 
 
 def cluster_of(job_id: str) -> str:
-    """Slurm's --clusters gives ids such as 7;north. This is empty for the machine's own cluster."""
+    """Take the cluster from an id such as 7;north. It is empty for the machine's own cluster."""
     return job_id.partition(";")[2]
 
 
 def user_name() -> str:
-    """Schedulers go by the real user, whatever $USER says."""
+    """Give the name of the real user, by which schedulers go whatever $USER says."""
     try:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
@@ -165,7 +165,7 @@ def call_client(
 
 
 def printed_id(output: str) -> str:
-    """The job id that a client printed. Sites add banners, and Grid Engine an array's range."""
+    """Find the job's id in what a client printed, among banners and an array's range."""
     if match := re.search(rf"(?m)^({JOB_ID})(?:\.\S+)?$", output):
         return match[1]
     raise QueueUnavailableError(
@@ -174,7 +174,10 @@ def printed_id(output: str) -> str:
 
 
 def refuse_array_directive(directives: Sequence[str], pattern: str) -> None:
-    """An array that the record does not know of would count as done after its first element."""
+    """Refuse a directive that asks for an array.
+
+    The record would not know of the array, and so would count it as done after its first element.
+    """
     for line in directives:
         if re.search(pattern, line):
             raise InputError(

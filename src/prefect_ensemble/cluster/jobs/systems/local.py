@@ -184,7 +184,7 @@ def _end_group(process: subprocess.Popen[bytes]) -> None:
 
 
 def supervise() -> None:
-    """The supervisor's main function. It forks, so that the submitter has no child to reap."""
+    """Run a job's supervisor. It forks first, so that the submitter has no child to reap."""
     settings = json.load(sys.stdin)
     lock = settings.pop("lock")
     if os.fork() == 0:

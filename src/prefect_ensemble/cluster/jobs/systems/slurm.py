@@ -162,7 +162,10 @@ def cluster_option(cluster: str) -> list[str]:
 
 
 def _clusters_asked_for(arguments: Sequence[str], record: Record) -> list[str]:
-    """In sbatch's own order: its arguments, then its variables, then the script's directives."""
+    """List the clusters that a job is submitted to.
+
+    As in sbatch, its arguments override its variables, and those override the script's directives.
+    """
     option = r"(?:^|\s)(?:--clusters?[=\s]\s*|-M\s*)['\"]?([\w.,-]+)"
     directives = re.findall(r"(?m)^#SBATCH([^#\n]*)", os.fsdecode(record.script.read_bytes()))
     asked = [
@@ -176,7 +179,7 @@ def _clusters_asked_for(arguments: Sequence[str], record: Record) -> list[str]:
 
 
 def _cluster_of_all(predecessors: Sequence[str], asked_for: list[str]) -> list[str]:
-    """Where a successor must go. Elsewhere, their numbers would mean other jobs."""
+    """Give the cluster of a job's predecessors, since their numbers count only there."""
     cluster, *others = set(map(cluster_of, predecessors))
     if others or (asked_for and cluster not in asked_for):
         raise InputError(
@@ -187,13 +190,13 @@ def _cluster_of_all(predecessors: Sequence[str], asked_for: list[str]) -> list[s
 
 
 def for_submitting() -> dict[str, str]:
-    """The environment, without what would make an array of a job, or make sbatch wait for it."""
+    """Copy the environment, without what would make an array of a job or make sbatch wait."""
     unwanted = ("SBATCH_ARRAY_INX", "SBATCH_WAIT")
     return {name: value for name, value in os.environ.items() if name not in unwanted}
 
 
 def without_filters() -> dict[str, str]:
-    """Variables such as SQUEUE_PARTITION, from a user's profile, would hide jobs."""
+    """Copy the environment, without variables such as SQUEUE_PARTITION that hide jobs."""
     filters = ("SQUEUE_", "SCANCEL_", "SLURM_CLUSTERS")
     return {name: value for name, value in os.environ.items() if not name.startswith(filters)}
 
