@@ -91,6 +91,7 @@ class Kind(Enum):
     FILTER = "the filter"
     ENSEMBLE = "the members of the filter"
     OBSERVATIONS = "the observations "
+    PATHS = "the paths that a posterior has fitted"
     UNKNOWN = ""
     """From a later release. It stays last, as every key starts with it."""
 

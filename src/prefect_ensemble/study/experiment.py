@@ -29,6 +29,7 @@ from prefect_ensemble.study.loading import LoadedModel, load_model
 from prefect_ensemble.study.members import Members, build_members, fixed_values, parameter
 from prefect_ensemble.study.options import Checkpointing, Encoding
 from prefect_ensemble.study.outputs import Outputs, build_outputs
+from prefect_ensemble.study.paths import Paths
 from prefect_ensemble.study.perturbation import Perturbed, perturbations_of
 from prefect_ensemble.study.revision_window import RevisionWindow
 from prefect_ensemble.study.section import under
@@ -72,6 +73,7 @@ class Experiment(Outline):
     """Its store lasts for one round of a search, so it will neither grow nor be asked about."""
     rules: list[Rule] = field(default_factory=list)
     """Those of its store, once set-up has looked at that."""
+    paths: Paths | None = None
 
     def with_growing(self, indexes: Iterable[str]) -> "Experiment":
         """Add the indexes that grow during a run as outputs, saved at each member's end."""
@@ -151,6 +153,8 @@ class Experiment(Outline):
             parts[Part(Kind.INPUT, name)] = source.digest(steps)
         for name, _, is_factor, deviation, _ in self.perturbations:
             parts[Part(Kind.PERTURBATION, name)] = f"{'log' * is_factor}normal {deviation!r}"
+        if self.paths:
+            parts[Part(Kind.PATHS)] = self.paths.digest()
         if self.assimilation:
             parts[Part(Kind.FILTER)] = digest(self.assimilation.definition)
             parts[Part(Kind.ENSEMBLE)] = self.members.digest()

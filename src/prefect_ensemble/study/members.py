@@ -50,10 +50,7 @@ class Members:
         return keys_of(self.columns, len(self))
 
     def take(self, positions: Any) -> "Members":
-        columns, labels = (
-            {k: v[positions] for k, v in each.items()} for each in (self.columns, self.labels)
-        )
-        return Members(columns, labels)
+        return Members(take_rows(self.columns, positions), take_rows(self.labels, positions))
 
     def with_constants(self, values: Mapping[str, Any]) -> "Members":
         constant = {name: np.asarray(value) for name, value in values.items()}
@@ -94,6 +91,10 @@ class Ensemble(Draws):
 def as_rows(columns: Columns) -> list[dict[str, Any]]:
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def take_rows(columns: Columns, rows: Any) -> Columns:
+    return {name: column[rows] for name, column in columns.items()}
 
 
 def parameter(name: str, parameters: Parameters) -> Variable:

@@ -84,6 +84,13 @@ class Calibration(Search):
         description="The search has converged once a round's standard deviation is below this "
         "share of every range. CMA-ES then starts again from another point.",
     )
+    particles: Count | None = Field(
+        None,
+        ge=2,
+        le=1_000_000,
+        description="For the likelihood of a model that draws random numbers, the particles of its "
+        "filter. They do not count in `budget`. By default some trial runs choose it.",
+    )
     for_each: str | None = Field(
         None,
         description="A swept parameter, such as a site. Each of its values gets a search of its "
@@ -126,8 +133,9 @@ class Posterior(Search):
     particles: Count | None = Field(
         None,
         ge=1,
-        description="For `smc` on a model that draws random numbers, the paths over which each "
-        "likelihood is averaged. By default some trial runs choose it.",
+        le=1_000_000,
+        description="For `smc` on a model that draws random numbers, the particles behind each "
+        "likelihood. By default some trial runs choose it.",
     )
 
 

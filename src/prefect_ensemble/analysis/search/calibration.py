@@ -21,8 +21,10 @@ from prefect_ensemble.analysis.search.choice import (
 )
 from prefect_ensemble.analysis.search.coordinates import every_point, points_of
 from prefect_ensemble.analysis.search.driver import ArrayFit, Driver
-from prefect_ensemble.analysis.search.journal import KNOWN, Entry, Evaluation, Journal
-from prefect_ensemble.analysis.search.measures import Measures
+from prefect_ensemble.analysis.search.journal import KNOWN, RECOUNT, Entry, Evaluation, Journal
+from prefect_ensemble.analysis.search.measures import Measures, mean_likelihood
+from prefect_ensemble.analysis.search.noise.filtering import Filtering, can_filter
+from prefect_ensemble.analysis.search.noise.trials import Trials, may_be_noisy
 from prefect_ensemble.analysis.search.objectives import Objectives
 from prefect_ensemble.analysis.search.result import SearchResult, Table
 from prefect_ensemble.analysis.search.search import MODEL, MOST_VALUES, Search
@@ -37,7 +39,7 @@ from prefect_ensemble.methods.table import load_method
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.status import FAILED, read_status
-from prefect_ensemble.study.members import Columns, as_rows, build_members
+from prefect_ensemble.study.members import Columns, as_rows, build_members, take_rows
 from prefect_ensemble.study.objectives import LIKELIHOOD
 from prefect_ensemble.study.observations.matched import Positions, evenly
 from prefect_ensemble.study.searches import Calibration
@@ -46,7 +48,11 @@ from prefect_ensemble.study.study import Study
 
 _MOST_KNOWN = 400
 _ROWS_SHOWN = 30
+_VARIANCE = 0.2
+"""Of a filter's log likelihood. Unlike a sampler, an optimiser is misled by noise."""
+_FINALISTS, _RECOUNTS = 16, 16
 _ADD_REPLICATES = "Add replicates, as in replicates: 100. Each likelihood is then their mean."
+_ADD_PARTICLES = "Add particles: 200 to calibrate. A particle filter then gives each likelihood."
 logger = logging.getLogger(__name__)
 
 
@@ -76,6 +82,8 @@ class CalibrationResult(SearchResult):
     """Their parameters, as a study's `cases` takes them."""
     choices: list[Choice] = field(repr=False)
     """Those members again, with their scores."""
+    particles: int = 1
+    """Of the filter that gave each likelihood, if the model draws random numbers."""
     scores: Scorecard | None = None
     """Of every member in the store, on every set."""
 
@@ -97,6 +105,8 @@ class CalibrationResult(SearchResult):
             f"The search {ending} after {counted(self.rounds, 'round')} and {self.members:,} "
             f"members ({self.computed:,} computed, {self.failed:,} failed)."
         )
+        if self.particles > 1:
+            text += f" The model is noisy, so each likelihood took {self.particles:,} particles."
         if len(self.choices) > 1:
             return text
         best = ", ".join(f"{name}={brief(value)}" for name, value in self.parameters.items())
@@ -137,6 +147,8 @@ class Calibrator(Search[CalibrationResult]):
             "the rounds": (spec.population, spec.tolerance),
             "the replicates": self.study.replicates,
         }
+        if spec.particles:
+            more["the number of particles"] = spec.particles
         self._subject = self._describe(objectives.sets, **more)
         is_own = bool(spec.method and ":" in spec.method)
         self._all = None if is_own else every_point(self._space, self._points * self._searches)
@@ -172,8 +184,14 @@ class Calibrator(Search[CalibrationResult]):
 
     def _run(self, journal: Journal, runner: AnalysisRunner) -> CalibrationResult:
         objectives, computed_before = self.objectives, runner.computed
-        measures = Measures(self.study, objectives.measures, self.place, self._gives_values())
-        tried = self._open(journal, measures, runner)
+        is_current = self._resume(journal, self._subject, runner)
+        filtering = self._filtering(journal, runner)
+        gives_values = self._gives_values() and not filtering
+        measures = Measures(self.study, objectives.measures, self.place, gives_values)
+        if self._header is None and self._method.needs_known and is_current:
+            self._note_known(journal, measures, runner)
+        self._declare(journal, self._subject, particles=filtering.particles if filtering else 1)
+        tried = self._known(journal)
         hopeless = (
             f"No member of the first round has a value for {' and '.join(objectives.names)}: they "
             "stop before the last observation, or give NaN. Narrow the ranges or the window."
@@ -200,23 +218,42 @@ class Calibrator(Search[CalibrationResult]):
         )
         for entry, evaluation in driver.run(self._rounds_of(problem, driver.fit)):
             tried.append((entry, replace(evaluation, values=None)))
-            if driver.rounds == 1 and LIKELIHOOD in objectives.measures:
-                self._refuse_one_path(entry, evaluation, driver, _ADD_REPLICATES)
+            if driver.rounds == 1 and LIKELIHOOD in objectives.measures and not filtering:
+                remedy = _ADD_PARTICLES if self._can_filter else _ADD_REPLICATES
+                self._refuse_one_path(entry, evaluation, driver, remedy)
             if runner.computed > computed_before and not self._spec.for_each:
                 self._log_best(driver.rounds, np.concatenate([each.measured for _, each in tried]))
             if self.study.tensorboard:
                 self._store_scores(runner)
         self._store_scores(runner)
-        return self._result(tried, driver, computed_before)
+        return self._result(tried, driver, filtering, computed_before)
 
-    def _open(
-        self, journal: Journal, measures: Measures, runner: AnalysisRunner
-    ) -> list[tuple[Entry, Evaluation]]:
-        """Begin or resume the journal. Returns its round of members from before, if it has one."""
-        is_current = self._resume(journal, self._subject, runner)
-        if self._header is None and self._method.needs_known and is_current:
-            self._note_known(journal, measures, runner)
-        self._declare(journal, self._subject)
+    @property
+    def _can_filter(self) -> bool:
+        is_wanted = LIKELIHOOD in self.objectives.measures
+        return is_wanted and can_filter(self.experiment, sets_with_errors(self.study))
+
+    def _filtering(self, journal: Journal, runner: AnalysisRunner) -> Filtering | None:
+        """Let particle filters give the likelihoods, if the model is noisy and allows that."""
+        given, header = self._spec.particles, self._header
+        filtering = Filtering(self._trials(journal, runner), self.trial_cases)
+        if header:
+            filtering.particles = header.particles
+        elif self._can_filter and (given or self._is_noisy(filtering.trials)):
+            with under(self.study.file), under("calibrate"):
+                filtering.particles = filtering.choose_particles(
+                    self._space, self._generator(5), _VARIANCE, given, self._axis
+                )
+        if filtering.particles <= 1:
+            return None
+        self._evaluator.likelihood = filtering.log_likelihoods
+        return filtering
+
+    def _is_noisy(self, trials: Trials) -> bool:
+        return may_be_noisy(self.experiment) and trials.are_noisy(self.trial_cases)
+
+    def _known(self, journal: Journal) -> list[tuple[Entry, Evaluation]]:
+        """Give the journal's round of members from before the search, if it has one."""
         known = journal.read(KNOWN)
         if known and known.evaluation and known.evaluation.store == self._evaluator.store_id():
             return [(known, known.evaluation)]
@@ -233,7 +270,7 @@ class Calibrator(Search[CalibrationResult]):
         middles = (np.arange(self._searches)[:, None] + 0.5) / self._searches
         sites = self._space.cases(middles.repeat(self._space.dimensions, axis=1))
         fits = [
-            fit and replace(fit, measures=replace(fit.measures, site=_take(sites, row)))
+            fit and replace(fit, measures=replace(fit.measures, site=take_rows(sites, row)))
             for row in np.arange(self._searches)[:, None]
         ]
         return side_by_side(self._method.run, self._axis, fits, problem, self._generator(1))
@@ -255,17 +292,21 @@ class Calibrator(Search[CalibrationResult]):
         (cases, members), points = stored, points_of(space, stored[0])
         rows = np.flatnonzero(~np.isnan(points).any(axis=1))
         if len(rows) > (most := _MOST_KNOWN * self._searches):
-            measured = measures.read(self.place, members[rows], _take(cases, rows), runner)
+            measured = measures.read(self.place, members[rows], take_rows(cases, rows), runner)
             losses = self.objectives.losses(measures.average(measured))
             rows = rows[losses.argsort(axis=0).argsort(axis=0).min(axis=1).argsort(kind="stable")]
             rows = np.union1d(rows[: most // 2], rows[evenly(len(rows), most // 2)])
         if rows.size:
-            cases, allowed = _take(cases, rows), np.ones(len(rows), bool)
+            cases, allowed = take_rows(cases, rows), np.ones(len(rows), bool)
             evaluation = evaluator.measure(cases, members[rows], measures, runner)
             journal.write(KNOWN, Entry(cases, points[rows], allowed, evaluation=evaluation))
 
     def _result(
-        self, tried: list[tuple[Entry, Evaluation]], driver: Driver, computed_before: int
+        self,
+        tried: list[tuple[Entry, Evaluation]],
+        driver: Driver,
+        filtering: Filtering | None,
+        computed_before: int,
     ) -> CalibrationResult:
         objectives, names = self.objectives, self.objectives.names
         cases = {n: np.concatenate([e.cases[n] for e, _ in tried]) for n in self._spec.ranges}
@@ -273,12 +314,19 @@ class Calibrator(Search[CalibrationResult]):
         members = np.concatenate([each.members for _, each in tried if each.members is not None])
         losses, scores = objectives.losses(measured), objectives.scores(measured)
         self.tried = members[:, 0], np.where(np.isfinite(losses), scores, np.nan)
+        if filtering:
+            rows = self._unbeaten(cases, losses, members[:, 0], _FINALISTS)
+            finalists, measured = measured[rows], np.full_like(measured, np.nan)
+            again = _recount(filtering, take_rows(cases, rows), driver)
+            finalists[:, objectives.measures.index(LIKELIHOOD)] = again
+            measured[rows] = finalists
+            losses, scores = objectives.losses(measured), objectives.scores(measured)
         rows = self._unbeaten(cases, losses, members[:, 0])
         choices = [
             Choice(
                 int(members[row, 0]), values, dict(zip(names, scores[row].tolist(), strict=True))
             )
-            for row, values in zip(rows, as_rows(_take(cases, rows)), strict=True)
+            for row, values in zip(rows, as_rows(take_rows(cases, rows)), strict=True)
         ]
         status = read_status(self.place, read_catalog(self.place))[np.unique(members)]
         warnings = list(driver.report.warnings)
@@ -298,10 +346,13 @@ class Calibrator(Search[CalibrationResult]):
             front=[each.member for each in choices],
             cases=as_rows({n: cases[n][rows] for n in cases if n not in self._scales}),
             choices=choices,
+            particles=filtering.particles if filtering else 1,
         )
 
-    def _unbeaten(self, cases: Columns, losses: Floats, members: Positions) -> Positions:
-        """Find the best row of each search, or its Pareto front in the order of the first loss."""
+    def _unbeaten(
+        self, cases: Columns, losses: Floats, members: Positions, most: int = 1
+    ) -> Positions:
+        """Find the best rows of each search, or its Pareto front in the order of the first loss."""
         name, found = self._spec.for_each, list[int]()
         groups = cases[name] if name else np.zeros(len(losses))
         for group in dict.fromkeys(groups.tolist()):
@@ -313,11 +364,17 @@ class Calibrator(Search[CalibrationResult]):
                     "failed."
                 )
             rows = rows[np.argsort(losses[rows, 0], kind="stable")]
-            rows = rows[:1] if losses.shape[1] == 1 else rows[front(losses[rows])]
+            rows = rows[:most] if losses.shape[1] == 1 else rows[front(losses[rows])]
             found += rows[np.sort(np.unique(members[rows], return_index=True)[1])].tolist()
         return np.array(found)
 
     def _check_scales(self) -> None:
+        if self._spec.particles and not self._can_filter:
+            raise InputError(
+                "particles: a filter needs objective: likelihood, a Process that steps, and "
+                "independent errors.",
+                remedy="Remove it. With replicates, each score is their mean.",
+            )
         if LIKELIHOOD in self.objectives.measures:
             self._require_ranges_of_errors()
         elif self._scales:
@@ -333,8 +390,17 @@ class Calibrator(Search[CalibrationResult]):
             Board(self.study, catalog.id).record(final_reading(self.place, self.study))
 
 
-def _take(cases: Columns, rows: Positions) -> Columns:
-    return {name: column[rows] for name, column in cases.items()}
+def _recount(filtering: Filtering, cases: Columns, driver: Driver) -> Floats:
+    """Estimate the likelihoods of the best cases anew, as luck has helped them to be the best."""
+    entry = driver.journal.read(RECOUNT)
+    if entry and entry.evaluation and entry.after == driver.history and not driver.measures_again:
+        return entry.evaluation.measured[:, 0]
+    again = {name: column.repeat(1 + _RECOUNTS, axis=0) for name, column in cases.items()}
+    logs = filtering.log_likelihoods(again, repeats=True).reshape(-1, 1 + _RECOUNTS)
+    found = Evaluation(mean_likelihood(logs[:, 1:])[:, None])
+    nothing = np.empty((0, 0)), np.empty(0, bool)
+    driver.journal.write(RECOUNT, Entry(cases, *nothing, driver.history, evaluation=found))
+    return found.measured[:, 0]
 
 
 def _with_range_for_each(study: Study, spec: Calibration) -> Calibration:

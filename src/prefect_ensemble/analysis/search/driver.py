@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prefect_ensemble.analysis.runner import AnalysisRunner
-from prefect_ensemble.analysis.search.evaluator import Evaluator
+from prefect_ensemble.analysis.search.evaluator import PATH_LIKELIHOOD, Evaluator
 from prefect_ensemble.analysis.search.journal import Entry, Evaluation, Journal
 from prefect_ensemble.analysis.search.measures import Measures
 from prefect_ensemble.errors import OVERWRITE, EnsembleError
@@ -68,7 +68,9 @@ class Driver:
     final: Evaluator | None = None
     """For a posterior's own members, whose rounds must be as the method expects them."""
     with_paths: Callable[[Columns], Columns] | None = None
-    """Chooses the replicate of each of those members, if the model draws random numbers."""
+    """Chooses the path of each of those members, if the model draws random numbers."""
+    particles: int = 0
+    """The further runs that a filter takes for each member of a round."""
     history: str = ""
     """A digest of all that has led to the next round, apart from the journal's subject."""
     measures_again: int = 0
@@ -123,9 +125,9 @@ class Driver:
         evaluator = self.final if asked.is_final and self.final else self.evaluator
         proposed = replace(proposed, after=self.history, is_final=asked.is_final)
         entry = self._recall(proposed, evaluator) or proposed
-        runs = evaluator.count_runs(entry.cases)
+        runs = evaluator.count_runs(entry.cases) * (1 + self.particles)
         if chooses_paths := self.with_paths if entry.is_final else None:
-            runs *= 1 + self.evaluator.study.replicates
+            runs *= 1 if self.particles else 1 + self.evaluator.study.replicates
             asked = replace(asked, expected=None)
         if self.runs + runs > self.budget:
             raise EnsembleError(
@@ -138,6 +140,8 @@ class Driver:
             if chooses_paths:
                 entry = replace(entry, cases=chooses_paths(entry.cases))
             self.journal.write(self.rounds, entry)
+        if PATH_LIKELIHOOD in entry.cases:
+            asked = replace(asked, expected=self.losses_of(entry.cases[PATH_LIKELIHOOD][:, None]))
         if (evaluation := entry.evaluation) is None:
             # Beyond the estimate, another round is taken to follow, so that no bar says done.
             is_overdue = self.runs + runs > self.expected_runs

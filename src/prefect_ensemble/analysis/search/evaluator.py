@@ -1,6 +1,6 @@
 """Running the members that a search asks for. This is the searches' only use of the engine."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +17,7 @@ from prefect_ensemble.engine.planning.growth import Change, refuse
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.summary import MembersFailedError, Summary
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.format import stored
+from prefect_ensemble.format import Kind, stored
 from prefect_ensemble.store.catalog import ROOT, disown, find_catalog, read_catalog
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import Place, Writer
@@ -26,8 +26,13 @@ from prefect_ensemble.store.table import read_members
 from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.identity import earlier_copies, find, keys_of
 from prefect_ensemble.study.members import Columns, Members
-from prefect_ensemble.study.observations.matched import Positions
+from prefect_ensemble.study.objectives import LIKELIHOOD
+from prefect_ensemble.study.observations.matched import Floats, Positions
+from prefect_ensemble.study.paths import Paths
 from prefect_ensemble.study.study import Study
+
+# Among the cases of a noisy posterior's final members. No parameter can have these names.
+PATH, PATH_LIKELIHOOD = "the path", "the path's log likelihood"
 
 
 @dataclass
@@ -48,6 +53,10 @@ class Evaluator:
     accept_change: bool = False
     is_confirmed: bool = False
     """Whether the model has just been found to act as it did when the store was filled."""
+    likelihood: Callable[[Columns], Floats] | None = None
+    """Gives the cases' log likelihoods, where those of their members would not do."""
+    fitted: Columns | None = None
+    """The cases whose fitted paths the store's members follow."""
 
     def __post_init__(self) -> None:
         self._has_run = False
@@ -62,7 +71,9 @@ class Evaluator:
             accept_change=self.accept_change,
             is_confirmed=self.is_confirmed,
         )
-        experiment = replace(self.setup.experiment, is_scratch=self._is_passing)
+        experiment = replace(
+            self.setup.experiment, is_scratch=self._is_passing, paths=self._paths()
+        )
         self.setup = self.setup.but(experiment=experiment)
         return self.setup.experiment
 
@@ -84,7 +95,8 @@ class Evaluator:
         return catalog.id if catalog else ""
 
     def model_fingerprint(self) -> object:
-        return sorted(stored(self.setup.fingerprint()).items())
+        parts = self.setup.fingerprint()
+        return sorted(stored({k: v for k, v in parts.items() if k.kind is not Kind.PATHS}).items())
 
     def watched(self) -> Watched | None:
         """Give the record of what the store's members have read."""
@@ -110,6 +122,8 @@ class Evaluator:
         self, cases: Columns, members: Positions, measures: Measures, runner: AnalysisRunner
     ) -> Evaluation:
         measured = measures.average(measures.read(self.place, members, cases, runner))
+        if self.likelihood:
+            measured[:, measures.wanted.index(LIKELIHOOD)] = self.likelihood(cases)
         values, catalog = None, read_catalog(self.place)
         if measures.keeps_values:
             values = measures.values(self.place, members[:, 0], runner)
@@ -119,6 +133,8 @@ class Evaluator:
 
     def run(self, cases: Columns, runner: AnalysisRunner, *, retry_failed: bool) -> Positions:
         """Bring these cases into the store. Returns their members, by case and replicate."""
+        if PATH in cases:
+            self.fitted = cases
         if self._has_run:
             self.setup = self.setup.with_members_of(self._study_of(cases))
         else:
@@ -211,7 +227,14 @@ class Evaluator:
         return np.where(read_status(self.place, catalog)[found] == PENDING, -1, found)
 
     def _of_model(self, cases: Columns) -> Columns:
-        return {name: column for name, column in cases.items() if name not in self.scales}
+        others = {*self.scales, PATH, PATH_LIKELIHOOD}
+        return {name: column for name, column in cases.items() if name not in others}
+
+    def _paths(self) -> Paths | None:
+        if self.fitted is None or PATH not in self.fitted:
+            return None
+        starts, seeds = np.moveaxis(self.fitted[PATH], -1, 0)
+        return Paths(self._of_model(self.fitted), starts[0].tolist(), np.ascontiguousarray(seeds))
 
     def _members_of(self, cases: Columns) -> Members:
         return with_replicates(self._of_model(cases), self.study.replicates)

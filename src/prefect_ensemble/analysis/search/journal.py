@@ -29,6 +29,8 @@ from prefect_ensemble.study.observations.matched import Floats, Positions
 FORMAT_VERSION = 2
 KNOWN = 0
 """The number of the round that holds the members from before the search."""
+RECOUNT = -1
+"""That of the second look at the best members of a noisy calibration."""
 _SUBJECT = "subject.json"
 _WATCHED = "watched.json"
 # The arrays that are no parameters have this before their names.
@@ -77,7 +79,7 @@ class Header:
     accepted: int = 0
     """The rounds that were there when a change to the model was last accepted."""
     particles: int = 1
-    """The paths over which a posterior averages each likelihood."""
+    """The paths behind each likelihood. It is 0 if the model has not been tested for noise."""
 
 
 def read_header(place: Place) -> Header | None:
@@ -87,7 +89,7 @@ def read_header(place: Place) -> Header | None:
     except ValueError:
         return None
     if stored["format"] == 1:
-        return Header(stored["subject"])
+        return Header(stored["subject"], particles=0)
     require_format(place.location, stored["format"], FORMAT_VERSION)
     return Header(**{name: stored[name] for name in _OF_HEADER})
 
@@ -96,6 +98,28 @@ def read_watched(place: Place) -> Watched | None:
     """Read the record of what the model has read in these rounds."""
     stored = place.get(_WATCHED)
     return Watched.model_validate_json(stored) if stored else None
+
+
+def read_entries(place: Place) -> Iterator[Entry]:
+    """Yield the rounds from the first, as far as they are intact."""
+    for number in itertools.count(1):
+        if (entry := read_entry(place, number)) is None:
+            return
+        yield entry
+
+
+def read_entry(place: Place, number: int) -> Entry | None:
+    """Read a round. None if it is absent or damaged."""
+    try:
+        cases = dict(np.load(io.BytesIO(place.get(_key(number)) or b"")))
+    except (EOFError, ValueError, zipfile.BadZipFile):
+        return None
+    ours = {name[1:]: _plain(cases.pop(name)) for name in list(cases) if name[0] == _OURS}
+    if not ours:
+        evaluation = Evaluation(cases.pop(LOG_LIKELIHOOD)[:, None])
+        return Entry(cases, np.empty((0, 0)), np.empty(0, bool), evaluation=evaluation)
+    answer = {name: ours.pop(name) for name in _OF_EVALUATION if name in ours}
+    return Entry(cases, **ours, evaluation=Evaluation(**answer) if answer else None)
 
 
 class Journal:
@@ -130,24 +154,10 @@ class Journal:
             self.watch(watched)
 
     def entries(self) -> Iterator[Entry]:
-        """Yield the rounds from the first, as far as they are intact."""
-        for number in itertools.count(1):
-            if (entry := self.read(number)) is None:
-                return
-            yield entry
+        return read_entries(self.writer.place)
 
     def read(self, number: int) -> Entry | None:
-        """Read a round. None if it is absent or damaged."""
-        try:
-            cases = dict(np.load(io.BytesIO(self.writer.place.get(_key(number)) or b"")))
-        except (EOFError, ValueError, zipfile.BadZipFile):
-            return None
-        ours = {name[1:]: _plain(cases.pop(name)) for name in list(cases) if name[0] == _OURS}
-        if not ours:
-            evaluation = Evaluation(cases.pop(LOG_LIKELIHOOD)[:, None])
-            return Entry(cases, np.empty((0, 0)), np.empty(0, bool), evaluation=evaluation)
-        answer = {name: ours.pop(name) for name in _OF_EVALUATION if name in ours}
-        return Entry(cases, **ours, evaluation=Evaluation(**answer) if answer else None)
+        return read_entry(self.writer.place, number)
 
     def write(self, number: int, entry: Entry) -> None:
         ours = {name: getattr(entry, name) for name in _OF_PROPOSAL}

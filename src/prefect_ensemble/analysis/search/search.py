@@ -15,7 +15,7 @@ from prefect_ensemble.analysis.search.driver import Driver
 from prefect_ensemble.analysis.search.evaluator import Evaluator
 from prefect_ensemble.analysis.search.journal import Entry, Evaluation, Header, Journal, read_header
 from prefect_ensemble.analysis.search.measures import most_used
-from prefect_ensemble.analysis.search.noise import Trials
+from prefect_ensemble.analysis.search.noise.trials import Trials, may_be_noisy
 from prefect_ensemble.analysis.search.result import SearchResult
 from prefect_ensemble.errors import InputError, Wording
 from prefect_ensemble.io.digests import digest
@@ -160,10 +160,14 @@ class Search(ABC, Generic[Result]):
     ) -> None:
         """After the first round, refuse a model whose one run would pass for its likelihood.
 
-        That takes two more runs, so it is done only where `watch.repeat_within` allows them.
+        That takes two more runs, so a costly model is tested only if there is a sign of noise.
         """
         is_cheap = 2 * found.seconds <= self.study.watch.repeat_within
-        if not is_cheap or self.study.replicates > 1 or driver.journal.read(2):
+        if (
+            not (is_cheap or may_be_noisy(self.experiment))
+            or self.study.replicates > 1
+            or driver.journal.read(2)
+        ):
             return
         best = driver.losses_of(found.measured)[:, 0].argsort()[:1]
         case = {name: column[best] for name, column in entry.cases.items()}

@@ -43,11 +43,12 @@ _WORDING = {
     "(a sobol sample can)",
     Kind.ORIGIN: "the state that start_from names",
     Kind.FILTER: "the section assimilate",
+    Kind.PATHS: "the random paths, which a posterior has fitted to its observations",
     Kind.ENSEMBLE: "the members, which a filter updates together, so that none can join or leave",
     Kind.OBSERVATIONS: "the observations {name} that have been taken in",
     Kind.UNKNOWN: "{name}, which a later release recorded",
 }
-_NEVER_HARMLESS = (Kind.HYPERCUBE, Kind.ENSEMBLE)
+_NEVER_HARMLESS = (Kind.HYPERCUBE, Kind.ENSEMBLE, Kind.PATHS)
 
 
 class StudyChangedError(InputError):

@@ -187,6 +187,7 @@ def spec_of(
         origin,
         code_may_differ,
         perturbations=experiment.perturbations,
+        paths=experiment.paths,
         site=Site(experiment.study.cluster.threads, other_shelves=origin.shelves if origin else ()),
     )
 

@@ -14,6 +14,7 @@ from prefect_ensemble.model.site import Site
 from prefect_ensemble.model.values import is_scalar
 from prefect_ensemble.study.identity import Keys
 from prefect_ensemble.study.members import Members
+from prefect_ensemble.study.paths import Seeds
 
 Setting = tuple[int, str, Any]
 """A process's position, one of its parameters, and the value that the study gave it."""
@@ -51,6 +52,11 @@ class Cohort:
         if noise.is_common or noise.follows_arrays:
             labels = labels | self.members.columns
         return noise.keys(self.spec.seed, labels, len(self.members))
+
+    @cached_property
+    def path_seeds(self) -> Seeds:
+        assert self.spec.paths
+        return self.spec.paths.of(self.labels | self.members.columns, len(self.members))
 
     @cached_property
     def _input_labels(self) -> dict[str, NDArray[Any]]:

@@ -19,7 +19,6 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.engine.simulation.accumulators import EMPTY, Running
 from prefect_ensemble.engine.simulation.records import UnsuitableModelError
-from prefect_ensemble.engine.simulation.simulation import Pick
 from prefect_ensemble.engine.simulation.streams import MemberStreams
 from prefect_ensemble.model.context import Context
 from prefect_ensemble.model.process import Process, overrides
@@ -62,8 +61,8 @@ class _Path:
 class Dealer:
     """Each new member takes one row of one old instance. Aliases and views stay what they were."""
 
-    def __init__(self, sizes: Sequence[int], picks: Sequence[Pick]) -> None:
-        """`sizes` counts the members of each old instance."""
+    def __init__(self, sizes: Sequence[int], picks: NDArray[np.intp]) -> None:
+        """`sizes` counts the members of each old instance. A pick is an instance and a row."""
         self._sizes, self._picks = sizes, picks
         self._done: dict[int, Any] = {}
 
@@ -176,6 +175,8 @@ class Dealer:
         is_masked = np.ma.isMaskedArray(values[0])
         if not is_masked and (view := self._view(values, axis, path)) is not None:
             return view
+        if len(values) == 1 and not is_masked:
+            return values[0].take(self._picks[:, 1], axis)
         before = (slice(None),) * axis
         rows = [values[at][*before, row : row + 1] for at, row in self._picks]
         if is_masked:

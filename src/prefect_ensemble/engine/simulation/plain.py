@@ -21,9 +21,10 @@ from prefect_ensemble.engine.simulation.pickling import IMMUTABLE, is_same, own_
 from prefect_ensemble.engine.simulation.records import Address
 from prefect_ensemble.engine.simulation.simulation import Mask, Pick, Simulation, States, Takers
 from prefect_ensemble.engine.simulation.spec import WINDOW
-from prefect_ensemble.engine.simulation.streams import restore_rng, rng_state
+from prefect_ensemble.engine.simulation.streams import restore_rng, rng_state, state_for
 from prefect_ensemble.model.context import Context
 from prefect_ensemble.store.checkpoints import Saved
+from prefect_ensemble.study.identity import Keys
 
 Stage = Callable[[Context], None]
 
@@ -98,6 +99,12 @@ class PlainSimulation(Simulation):
     def skip_random_numbers(self, step: int) -> None:
         bits: Any = self.ctx.rng.bit_generator
         bits.advance(step << 64)
+
+    def seed_generators(self, keys: Keys, is_under_way: bool) -> None:
+        if not is_under_way:
+            self.ctx.rng.bit_generator.state = state_for(keys)
+            if self._seeded:
+                global_generators.seed(keys)
 
     def advance(self, stop: int, snapshot: Takers) -> None:
         ctx, spec = self.ctx, self.spec

@@ -118,6 +118,8 @@ class Recorder:
     def advance(self, stop: int) -> None:
         """Step towards `stop`, taking snapshots. Call `flush` or `close` before the next call."""
         self._simulation.ctx._alert = False
+        if self._spec.paths:
+            stop = self._simulation.follow_path(stop)
         self._simulation.advance(stop, self.takers)
         self._note_stops()
 

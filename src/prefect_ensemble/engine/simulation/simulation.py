@@ -4,6 +4,7 @@ A simulation owns its state. It gives and takes values, and exports and imports 
 Resuming, a filter's copy and `start_from` are policies for what to keep, written on this interface.
 """
 
+import bisect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,8 +19,11 @@ from prefect_ensemble.engine.simulation.casting import Caster
 from prefect_ensemble.engine.simulation.cohort import Cohort
 from prefect_ensemble.engine.simulation.perturbing import Perturber
 from prefect_ensemble.engine.simulation.records import Address
+from prefect_ensemble.io.digests import mix
 from prefect_ensemble.model.context import Context
 from prefect_ensemble.store.checkpoints import Saved
+from prefect_ensemble.study.identity import Keys
+from prefect_ensemble.study.paths import Seeds
 
 Mask = NDArray[np.bool_]
 """Some of a simulation's members."""
@@ -106,8 +110,30 @@ class Simulation(ABC):
         self.collect_stops()
         while not self.has_reached(stop):
             self.ctx._alert = False
-            self.advance(stop, takers)
+            self.advance(self.follow_path(stop) if self.spec.paths else stop, takers)
             self.collect_stops()
+
+    def follow_path(self, stop: int) -> int:
+        """Take the seeds of a fitted path's present leg. Returns how far that allows a step."""
+        assert self.spec.paths
+        starts = self.spec.paths.starts
+        leg = bisect.bisect_right(starts, self.step) - 1
+        seeds = self.cohort.path_seeds[list(self.rows), leg]
+        self.reseed(seeds, is_under_way=self.step > starts[leg])
+        return min([stop, *starts[leg + 1 : leg + 2]])
+
+    def reseed(self, seeds: Seeds, *, is_under_way: bool = False) -> None:
+        """Draw all further random numbers from these seeds, one for each member.
+
+        In a leg that `is_under_way`, generators that have a state keep it.
+        """
+        keys = np.stack([seeds, mix(seeds)])
+        self.perturbers = {each.name: Perturber(each, keys) for each in self.spec.perturbations}
+        self.seed_generators(keys, is_under_way)
+
+    def resample(self, donors: NDArray[np.intp]) -> None:
+        """Give each member the state of a companion, but not its random numbers."""
+        raise NotImplementedError
 
     def has_reached(self, step: int) -> bool:
         """Tell whether no member has a step to take before this one."""
@@ -207,6 +233,9 @@ class Simulation(ABC):
     @abstractmethod
     def skip_random_numbers(self, step: int) -> None:
         """Move a member that starts anew at a later step beyond the draws that it has had."""
+
+    @abstractmethod
+    def seed_generators(self, keys: Keys, is_under_way: bool) -> None: ...
 
     @abstractmethod
     def save(self) -> bytes:

@@ -18,6 +18,7 @@ from prefect_ensemble.redaction.values import remember_secrets
 from prefect_ensemble.study.clock import Clock, Steps
 from prefect_ensemble.study.inputs.source import Input
 from prefect_ensemble.study.outputs import Outputs, along_clock
+from prefect_ensemble.study.paths import Paths
 from prefect_ensemble.study.perturbation import Perturbed
 from prefect_ensemble.study.schedules import count_before, has_intervals
 
@@ -56,6 +57,7 @@ class SimulationSpec:
     site: Site = field(default_factory=Site)
     """That of a trial. A batch adds its store."""
     perturbations: list[Perturbed] = field(default_factory=list)
+    paths: Paths | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SimulationSpec, tuple(getattr(self, each.name) for each in fields(self))

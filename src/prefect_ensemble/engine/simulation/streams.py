@@ -11,6 +11,8 @@ from prefect_ensemble.io.digests import mix
 from prefect_ensemble.study.identity import Keys, keys_of
 
 GOLDEN = 0x9E3779B97F4A7C15
+INCREMENT = GOLDEN
+"""Of every generator that follows a path. It must be odd."""
 # The distributions that draw one number at a time, by how many arguments come before `size`.
 _ARGUMENTS = {
     name: count
@@ -54,6 +56,13 @@ def generator_for(keys: Keys) -> np.random.Generator:
     return np.random.Generator(np.random.PCG64(keys[:, 0].tolist()))
 
 
+def state_for(keys: Keys) -> dict[str, Any]:
+    """Give a generator's state that is these very bits, which is far quicker than seeding it."""
+    low, high = keys[:, 0].tolist()
+    words = {"state": high << 64 | low, "inc": INCREMENT}
+    return {"bit_generator": "PCG64", "state": words, "has_uint32": 0, "uinteger": 0}
+
+
 def uniform(seeds: NDArray[np.uint64], count: int) -> Draws:
     """Give `count` numbers between 0 and 1 for each seed, along a further axis."""
     bits = mix(seeds[..., None] + np.arange(count, dtype=np.uint64) * GOLDEN)
@@ -86,6 +95,11 @@ class MemberStreams:
     def __init__(self, keys: Keys, step: Callable[[], int]) -> None:
         self._keys, self._step = keys, step
         self._last_step = self._calls = 0
+        self._inverts = False
+
+    def reseed(self, keys: Keys) -> None:
+        """Follow a path. No stored member has its bits, so counts are drawn the quick way."""
+        self._keys, self._inverts = keys, True
 
     def random(self, size: Size = None) -> Draws:
         shape = self._shape(size)
@@ -122,6 +136,10 @@ class MemberStreams:
                 values, size = values[: _ARGUMENTS[name]], values[_ARGUMENTS[name]]
             options = {key: named.pop(key) for key in ("dtype", "endpoint") if key in named}
             shape = self._shape(size, *values, *named.values())
+            if self._inverts and name in ("binomial", "poisson"):
+                from prefect_ensemble.engine.simulation import counts
+
+                return np.asarray(getattr(counts, name)(self.random(shape), *values, **named))
             given = [np.broadcast_to(value, shape) for value in (*values, *named.values())]
             bits = np.random.Philox(0)
             state: Any = bits.state

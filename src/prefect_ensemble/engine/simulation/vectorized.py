@@ -15,6 +15,7 @@ from prefect_ensemble.engine.simulation.global_generators import GlobalGenerator
 from prefect_ensemble.engine.simulation.plain import PlainSimulation
 from prefect_ensemble.engine.simulation.records import Address
 from prefect_ensemble.engine.simulation.simulation import Mask, Pick, States
+from prefect_ensemble.study.identity import Keys
 
 _probes: WeakKeyDictionary[Cohort, dict[int, list[States]]] = WeakKeyDictionary()
 
@@ -39,9 +40,21 @@ class VectorizedSimulation(PlainSimulation):
     def skip_random_numbers(self, step: int) -> None:
         """Do nothing, as each draw depends on its step."""
 
+    def seed_generators(self, keys: Keys, is_under_way: bool) -> None:
+        streams: Any = self.ctx.rng
+        streams.reseed(keys)
+
+    def resample(self, donors: NDArray[np.intp]) -> None:
+        picks = np.column_stack([np.zeros_like(donors), donors])
+        self.import_states(self._dealt([self.export_states()], picks, self.cohort))
+        self.stops = {row: step for row, step in self.stops.items() if donors[row] == row}
+
     def gather(self, parts: Sequence[States], picks: Sequence[Pick], savers: Cohort) -> States:
         if list(picks) == [(0, row) for row in range(parts[0].count)]:
             return parts[0]
+        return self._dealt(parts, np.array(picks), savers)
+
+    def _dealt(self, parts: Sequence[States], picks: NDArray[np.intp], savers: Cohort) -> States:
         known, steps = _probes.setdefault(savers, {}), min(parts[0].step, 1)
         if steps not in known:
             known[steps] = [_probe(savers, size, steps) for size in PROBE_SIZES]

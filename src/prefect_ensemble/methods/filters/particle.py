@@ -35,12 +35,10 @@ class ParticleFilter(Filter):
             raise ImpossibleObservationsError
         weights = np.exp(likelihoods - best)
         weights /= weights.sum()
-        # Systematic resampling. A member that is drawn keeps its place, so few states are copied.
-        points = (self.rng("resampling").random() + np.arange(self.count)) / self.count
-        drawn = self.alive[np.searchsorted(weights.cumsum(), points).clip(max=len(weights) - 1)]
-        copies = np.bincount(drawn, minlength=self.count)
-        spare = np.repeat(np.arange(self.count), np.maximum(copies - 1, 0))
-        self.donors = dict(zip(np.flatnonzero(copies == 0).tolist(), spare.tolist(), strict=True))
+        everyone = np.zeros((1, self.count))
+        everyone[0, self.alive] = weights
+        donors = systematic_donors(everyone, self.rng("resampling").random(1)).tolist()
+        self.donors = {member: donor for member, donor in enumerate(donors) if donor != member}
         self.effective_size = 1 / (weights**2).sum()
 
     def _update(self, values: Floats, columns: Positions, cells: Cells) -> Floats:
@@ -67,3 +65,17 @@ class ParticleFilter(Filter):
             each[:, None] * anomalies[rows] for rows, each in zip(chosen, weights, strict=True)
         )
         return np.asarray(total / math.sqrt(_MIXED_MEMBERS))
+
+
+def systematic_donors(weights: Floats, shares: Floats) -> Positions:
+    """Resample each row of weights with its one uniform number, and give each particle's donor.
+
+    Particles count through all rows. One that is drawn keeps its place, so few states are copied.
+    """
+    size, edges = weights.shape[1], weights.cumsum(axis=1)
+    below = np.ceil(size * (edges / edges[:, -1:]) - shares[:, None]).astype(np.intp)
+    below[edges == edges[:, -1:]] = size  # whatever the rounding
+    copies = np.diff(below, axis=1, prepend=0).ravel()
+    donors = np.arange(len(copies))
+    donors[copies == 0] = np.repeat(donors, np.maximum(copies - 1, 0))
+    return donors

@@ -4,6 +4,7 @@ import logging
 import math
 import sys
 from collections import deque
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -20,10 +21,12 @@ from prefect_ensemble.analysis.search.journal import (
     Evaluation,
     Header,
     Journal,
+    read_entries,
     read_watched,
 )
 from prefect_ensemble.analysis.search.measures import Measures, mean_likelihood
-from prefect_ensemble.analysis.search.noise import SURVEY_CASES, Trials
+from prefect_ensemble.analysis.search.noise.filtering import FEWEST_PARTICLES, Filtering, can_filter
+from prefect_ensemble.analysis.search.noise.trials import SURVEY_CASES, TWINS, Trials
 from prefect_ensemble.analysis.search.posterior.result import Marginal, PosteriorResult
 from prefect_ensemble.analysis.search.search import MODEL, MOST_VALUES, Search
 from prefect_ensemble.errors import OVERWRITE, InputError
@@ -35,7 +38,7 @@ from prefect_ensemble.store.derived import Derived, read_derived, replace_derive
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.posterior import LOG_LIKELIHOOD, OF_POSTERIOR, is_posterior
 from prefect_ensemble.study.identity import earlier_copies, keys_of
-from prefect_ensemble.study.members import Columns
+from prefect_ensemble.study.members import Columns, take_rows
 from prefect_ensemble.study.observations.matched import evenly
 from prefect_ensemble.study.searches import Posterior
 from prefect_ensemble.study.section import under
@@ -45,13 +48,15 @@ DEFAULT_BUDGET = 300
 """For the methods that plan their rounds by it."""
 _USUAL_ROUNDS = 25
 _AUDITED_OF_A_ROUND = 2
+_VARIANCE = 0.5
+"""Of a filter's log likelihood. About 1 costs least, and parameters that fit worse have more."""
 _MOST_PRIOR_VALUES = 2**22
 _HOPELESS = (
     "No member from the priors could have given the observations: they fail, stop early, give NaN, "
     "or give 0 or less where the errors forbid that. Check the priors, the window and the kind of "
     "error."
 )
-_USE_SMC = ("Start again with ", OVERWRITE, " and method: smc, which averages over many paths.")
+_USE_SMC = ("Start again with ", OVERWRITE, " and method: smc, which allows for that.")
 logger = logging.getLogger(__name__)
 
 
@@ -68,7 +73,10 @@ class Inference(Search[PosteriorResult]):
             study, self._spec, self._sets, overwrite=overwrite, accept_change=accept_change
         )
         self.method, self._method = self._spec.method, load_method(self._spec.method)
-        self._prepare(study, grows=False, keeps_repeats=True)
+        is_noisy = self._header and self._header.particles > 1
+        last = deque(read_entries(self._rounds) if is_noisy else (), maxlen=1)
+        fitted = last[0].cases if last else None
+        self._prepare(study, grows=False, keeps_repeats=True, fitted=fitted)
         with under(study.file), under("posterior"):
             if LOG_LIKELIHOOD in (*self._scales, *self.experiment.model.variables):
                 raise InputError(
@@ -160,8 +168,12 @@ class Inference(Search[PosteriorResult]):
     def _run(self, journal: Journal, runner: AnalysisRunner) -> PosteriorResult:
         self._refuse_changes()
         self._evaluator.confirm(runner)
-        scratch = self._open(journal, runner)
-        particles, trials = scratch.study.replicates, self._trials(journal, runner)
+        trials = self._trials(journal, runner)
+        filtering = Filtering(trials, self.trial_cases)
+        particles, scratch = self._open(journal, trials, filtering)
+        with_paths = partial(trials.with_paths, particles, self._generator(4))
+        if filtering.particles:
+            scratch.likelihood = partial(filtering.log_likelihoods, repeats=True)
         measures = Measures(self.study, ["likelihood"], scratch.place, self._method.needs_values)
         driver = Driver(
             self._space,
@@ -177,9 +189,10 @@ class Inference(Search[PosteriorResult]):
             hopeless=_HOPELESS,
             budget=self._budget or math.inf,
             final=self._evaluator,
-            with_paths=partial(trials.with_paths, particles, self._generator(4))
+            with_paths=(filtering.with_paths if filtering.particles else with_paths)
             if particles > 1
             else None,
+            particles=filtering.particles,
             history=str(self._budget) * self._method.needs_values,
         )
         problem = self._problem(budget=self._budget, size=self._spec.members, fit=driver.fit)
@@ -198,15 +211,20 @@ class Inference(Search[PosteriorResult]):
             scratch.remove(journal.writer)
         return self._result(*final, misfits, driver, computed_before)
 
-    def _open(self, journal: Journal, runner: AnalysisRunner) -> Evaluator:
+    def _open(
+        self, journal: Journal, trials: Trials, filtering: Filtering
+    ) -> tuple[int, Evaluator]:
         """Begin the journal, or make sure that the model still gives the answers in it.
 
-        Returns the evaluator for the rounds.
+        Returns the paths behind each likelihood, and the evaluator for the rounds.
         """
-        header, trials = self._header, self._trials(journal, runner)
-        particles = header.particles if header else self._choose_particles(trials)
+        header = self._header
+        particles = (header and header.particles) or self._choose_particles(trials, filtering)
+        if particles > 1 and can_filter(self.experiment, self._sets):
+            filtering.particles = particles
+        replicates = 1 if filtering.particles else particles
         # A method that takes few runs keeps them, as it may be resumed with a larger budget.
-        scratch = self._scratch("round.zarr", particles, grows=self._method.needs_values)
+        scratch = self._scratch("round.zarr", replicates, grows=self._method.needs_values)
         accepted = header.accepted if header else 0
         if header is None:
             journal.forget()
@@ -222,17 +240,47 @@ class Inference(Search[PosteriorResult]):
             accepted = sum(1 for _ in journal.entries())
         # The members of a finished posterior have just been checked, as any store's are.
         elif not ((catalog := find_catalog(self.place)) and is_posterior(catalog)):
-            scratch.is_confirmed = self._audit(journal, header, trials)
+            scratch.is_confirmed = self._audit(
+                journal, replace(header, particles=particles), filtering
+            )
         self._declare(journal, self._subject, accepted=accepted, particles=particles)
-        return scratch
+        return particles, scratch
 
-    def _choose_particles(self, trials: Trials) -> int:
+    def _choose_particles(self, trials: Trials, filtering: Filtering) -> int:
         if self._method.needs_values:
             return 1
-        prior = self._space.cases(self._space.random(SURVEY_CASES, self._generator(3)))
-        return trials.choose_particles(prior, self._spec.particles)
+        spec, prior = (
+            self._spec,
+            self._space.cases(self._space.random(SURVEY_CASES, self._generator(3))),
+        )
+        if not trials.are_noisy(take_rows(prior, slice(TWINS))):
+            return 1
+        if self._header:
+            raise InputError(
+                "The model draws random numbers, and an earlier release took one path for its "
+                "likelihood in these rounds.",
+                remedy=("Start again with ", OVERWRITE, "."),
+            )
+        if not can_filter(self.experiment, self._sets):
+            return trials.choose_particles(prior, spec.particles)
+        with under(self.study.file), under("posterior"):
+            self._require_budget_for(spec.particles or FEWEST_PARTICLES)
+            chosen = filtering.choose_particles(
+                self._space, self._generator(5), _VARIANCE, spec.particles
+            )
+            self._require_budget_for(chosen)
+        return max(chosen, 2)
 
-    def _audit(self, journal: Journal, header: Header, trials: Trials) -> bool:
+    def _require_budget_for(self, particles: int) -> None:
+        needed = smc.fewest_runs(self._space.dimensions, self._spec.members) * (1 + particles)
+        if self._budget and self._budget < needed:
+            raise InputError(
+                f"the model draws random numbers, so with {particles:,} particles smc needs at "
+                f"least {needed:,} runs, which is more than the budget of {self._budget:,}.",
+                remedy="Raise budget, or lower members.",
+            )
+
+    def _audit(self, journal: Journal, header: Header, filtering: Filtering) -> bool:
         """Run a few members of the first and the last round again, and refuse on a difference.
 
         Returns whether any round has been answered.
@@ -245,13 +293,17 @@ class Inference(Search[PosteriorResult]):
         if (first := next(answered, None)) is None:
             return False
         rounds = [*deque(answered, maxlen=1), first]
-        picked = [_some_of(*each) for each in rounds]
-        affordable = int(self.study.watch.repeat_within / max(rounds[0][1].seconds, 1e-6))
+        picked = [self._some_of(*each) for each in rounds]
+        seconds = rounds[0][1].seconds * (1 + filtering.particles)
+        affordable = int(self.study.watch.repeat_within / max(seconds, 1e-6))
         before = np.concatenate([each for _, each in picked])[:affordable]
         if not before.size:
             return True
         cases = {n: np.concatenate([c[n] for c, _ in picked])[:affordable] for n in picked[0][0]}
-        now = mean_likelihood(trials.log_likelihoods(cases, header.particles))
+        if filtering.particles:
+            now = filtering.log_likelihoods(cases)
+        else:
+            now = mean_likelihood(filtering.trials.log_likelihoods(cases, header.particles))
         for row in np.flatnonzero(~np.isclose(now, before, rtol=1e-6)):
             what = (
                 "what the model gives: a member of the finished rounds had the log likelihood "
@@ -259,6 +311,14 @@ class Inference(Search[PosteriorResult]):
             )
             raise self._evaluator.refusal([what])
         return True
+
+    def _some_of(self, entry: Entry, evaluation: Evaluation) -> tuple[Columns, Floats]:
+        """Pick members of a round that have a likelihood, from its best to its worst."""
+        is_first = self._evaluator.earlier_copies(entry.cases) == 0
+        likelihood = np.where(is_first, evaluation.measured[:, 0], np.nan)
+        rows = np.argsort(-likelihood)[: np.isfinite(likelihood).sum()]
+        rows = rows[evenly(len(rows), _AUDITED_OF_A_ROUND)]
+        return take_rows(entry.cases, rows), likelihood[rows]
 
     def _store(
         self, cases: Columns, likelihood: Floats, report: Report, runner: AnalysisRunner
@@ -305,20 +365,12 @@ class Inference(Search[PosteriorResult]):
             distinct=distinct,
             stages=list(report.stages),
             misfits=misfits,
-            particles=driver.evaluator.study.replicates,
+            particles=driver.particles or driver.evaluator.study.replicates,
         )
 
 
 def _losses(measured: Floats) -> Floats:
     return np.where(np.isnan(measured), np.inf, -measured)
-
-
-def _some_of(entry: Entry, evaluation: Evaluation) -> tuple[Columns, Floats]:
-    """Pick members of a round that have a likelihood, from its best to its worst."""
-    likelihood = evaluation.measured[:, 0]
-    rows = np.argsort(-likelihood)[: np.isfinite(likelihood).sum()]
-    rows = rows[evenly(len(rows), _AUDITED_OF_A_ROUND)]
-    return {name: column[rows] for name, column in entry.cases.items()}, likelihood[rows]
 
 
 def _misfits(measures: Measures, cases: Columns, values: Floats) -> dict[str, float]:

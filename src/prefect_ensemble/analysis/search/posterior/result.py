@@ -52,7 +52,7 @@ class PosteriorResult(SearchResult):
     distinct: int
     """The other members repeat one of these."""
     particles: int
-    """The paths over which each likelihood is averaged. 1 if the model draws no random numbers."""
+    """The random paths behind each likelihood. 1 if the model draws no random numbers."""
     stages: list[Any]
     """The method's own account of its work, with a dataclass for each stage."""
     misfits: list[dict[str, float]]
@@ -80,9 +80,7 @@ class PosteriorResult(SearchResult):
             f"{self.runs:,} runs ({self.computed:,} computed, {self.failed:,} failed)."
         )
         if self.particles > 1:
-            text += (
-                f" The model is noisy, so each likelihood is a mean of {self.particles:,} paths."
-            )
+            text += f" The model is noisy, so each likelihood took {self.particles:,} particles."
         if self.log_evidence is None:
             return text
         return f"{text}\nLog evidence: {self.log_evidence:.2f} ± {self.log_evidence_error:.2f}"

@@ -22,8 +22,9 @@ from prefect_ensemble.engine.simulation.plain import PlainSimulation
 from prefect_ensemble.engine.simulation.records import Address, key_of
 from prefect_ensemble.engine.simulation.simulation import Mask, Pick, Simulation, States, Takers
 from prefect_ensemble.engine.simulation.spec import WINDOW, SimulationSpec
+from prefect_ensemble.engine.simulation.streams import INCREMENT
 from prefect_ensemble.store.checkpoints import Saved
-from prefect_ensemble.study.identity import keys_of
+from prefect_ensemble.study.identity import Keys, keys_of
 from prefect_ensemble.study.schedules import count_before
 
 # Between calls a run hears of timeouts, checkpoints and requests to stop.
@@ -197,6 +198,17 @@ class CompiledSimulation(Simulation):
             words[:] = state[:4]
             bits.advance(step << 64)
             state[:4], state[4:] = words, spare
+
+    def seed_generators(self, keys: Keys, is_under_way: bool) -> None:
+        if self.loop.draws and not is_under_way:
+            self.members["rng"][:, :2], self.members["rng"][:, 2:] = keys.T, (INCREMENT, 0, 0)
+
+    def resample(self, donors: NDArray[np.intp]) -> None:
+        # As bytes, since NumPy copies records field by field.
+        records = self.members.view(f"V{self.members.itemsize}")
+        changed = np.flatnonzero(donors != np.arange(len(donors)))
+        records[changed] = records[donors[changed]]
+        self.stops = {row: step for row, step in self.stops.items() if donors[row] == row}
 
     def last_steps(self) -> NDArray[np.int64]:
         return self.members["step"]

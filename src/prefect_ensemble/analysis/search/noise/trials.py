@@ -1,12 +1,12 @@
-"""Likelihoods of a model that draws random numbers, of which one path says little.
+"""Trial runs that show a model's noise, and likelihoods as plain means over many paths.
 
-The likelihood of its parameters is the mean of the likelihoods of many paths. A sampler that is
-given such an estimate still finds the exact posterior (Andrieu and Roberts 2009), but it moves
-only if the estimate is steady, and the paths needed for that multiply with the observations.
+That serves the models which a filter cannot. The mean is unbiased too, but the paths that it needs
+multiply with the observations.
 """
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,14 +14,15 @@ import numpy as np
 from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.search.evaluator import Evaluator
 from prefect_ensemble.analysis.search.measures import Measures
+from prefect_ensemble.changes.reach import Reach, names_in
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.store.place import Writer
-from prefect_ensemble.study.members import Columns
-from prefect_ensemble.study.observations.matched import Floats
+from prefect_ensemble.study.experiment import Experiment
+from prefect_ensemble.study.members import Columns, take_rows
+from prefect_ensemble.study.observations.matched import Floats, Positions
 from prefect_ensemble.study.study import Study
 
-SURVEY_CASES = 64
-_TWINS = 16
+SURVEY_CASES, TWINS = 64, 16
 _SURVEY_PATHS = 16
 _PILOT_PATHS = (256, 4096)
 _FEWEST_EFFECTIVE = 10
@@ -29,6 +30,16 @@ _FEWEST_EFFECTIVE = 10
 _FEWEST_PARTICLES = 8
 _CHOSEN_VARIANCE, _MOST_VARIANCE = 0.5, 3.0
 """Of the estimate of a likelihood, over its square."""
+
+
+def may_be_noisy(experiment: Experiment) -> bool:
+    """Tell whether there is a sign of random numbers, which only runs can confirm."""
+    processes, adapter = experiment.model.processes.values(), experiment.loaded.adapter
+    codes = [each.__code__ for each in Reach(processes).own_functions]
+    names = {name for code in codes for name in (*names_in(code), *code.co_varnames)}
+    texts = [text for each in processes for text in getattr(each, "_texts", {}).values()]
+    uses_seed = "member_seed" in repr([texts, getattr(adapter, "command", None)])
+    return bool(names & {"rng", "random"} or uses_seed or experiment.perturbations)
 
 
 @dataclass
@@ -41,30 +52,35 @@ class Trials:
     writer: Writer
     runner: AnalysisRunner
 
-    def log_likelihoods(self, cases: Columns, paths: int, *, repeats: bool = False) -> Floats:
-        """Give those of each case, by path. With `repeats`, equal cases get other paths."""
+    @contextlib.contextmanager
+    def store_of(
+        self, cases: Columns, paths: int, *, repeats: bool = False
+    ) -> Iterator[tuple[Evaluator, Positions]]:
+        """Run members by case and path. With `repeats`, equal cases get other paths."""
         evaluator, computed = self.scratch(paths), self.runner.computed
         evaluator.keeps_repeats, evaluator.is_confirmed = repeats, True  # the rounds are audited
         evaluator.remove(self.writer)
-        members = evaluator.run(cases, self.runner, retry_failed=True)
-        measures = Measures(self.study, ["likelihood"], evaluator.place)
-        found = measures.read(evaluator.place, members, cases, self.runner)[:, :, 0]
+        yield evaluator, evaluator.run(cases, self.runner, retry_failed=True)
         evaluator.remove(self.writer)
         self.runner.computed = computed
-        return found
+
+    def log_likelihoods(self, cases: Columns, paths: int, *, repeats: bool = False) -> Floats:
+        with self.store_of(cases, paths, repeats=repeats) as (evaluator, members):
+            measures = Measures(self.study, ["likelihood"], evaluator.place)
+            return measures.read(evaluator.place, members, cases, self.runner)[:, :, 0]
 
     def are_noisy(self, cases: Columns) -> bool:
-        """Tell whether two replicates of these cases fit differently."""
-        one, other = self.log_likelihoods(cases, 2).T
-        return not np.allclose(one, other, rtol=1e-6, equal_nan=True)
+        """Tell whether two replicates of these cases differ at the observations."""
+        with self.store_of(cases, 2) as (evaluator, members):
+            measures = Measures(self.study, ["likelihood"], evaluator.place)
+            one, other = (measures.values(evaluator.place, each, self.runner) for each in members.T)
+        return not np.allclose(one, other, rtol=1e-6, atol=0, equal_nan=True)
 
     def choose_particles(self, prior: Columns, given: int | None) -> int:
         """Choose how many paths each set of parameters gets, and refuse a hopeless model."""
-        if not self.are_noisy({name: column[:_TWINS] for name, column in prior.items()}):
-            return 1
         survey = _finite(self.log_likelihoods(prior, _SURVEY_PATHS))
         row = int(np.logaddexp.reduce(survey, axis=1).argmax())
-        best = {name: column[[row]] for name, column in prior.items()}
+        best = take_rows(prior, [row])
         for count in _PILOT_PATHS:
             effective = _effective_size(_finite(self.log_likelihoods(best, count))[0])
             if effective >= _FEWEST_EFFECTIVE:
@@ -74,8 +90,8 @@ class Trials:
                 f"posterior: the model draws random numbers, and of {count:,} paths with good "
                 f"parameters only about {effective:.0f} come near the observations. So no mean "
                 "over paths gives its likelihood.",
-                remedy="Use a shorter window or wider errors, or estimate the parameters with a "
-                "filter, as assimilate does.",
+                remedy="Use a shorter window or wider errors. A particle filter would serve, "
+                "if the model were a Process that steps and the errors were independent.",
             )
         variance = count / effective - 1
         chosen = max(math.ceil(variance / _CHOSEN_VARIANCE), _FEWEST_PARTICLES)
