@@ -202,7 +202,7 @@ def test_a_posterior_that_is_cut_short_goes_on_to_the_same_members(tmp_path, mon
     assert result.computed == 12
     np.testing.assert_array_equal(open_results(result.store).height, whole.height)
     with pytest.raises(InputError, match="random paths"):
-        simulate(walk(tmp_path, **keys).replace(store=result.store, sweep={"slope": [1]}))
+        simulate(walk(tmp_path, **keys).replace(sweep={"slope": [1]}), result.store)
 
 
 @pytest.mark.parametrize(
@@ -261,7 +261,7 @@ def test_a_calibration_that_cannot_filter_takes_the_mean_of_replicates_and_never
 
 @pytest.mark.slow
 def test_measles_in_consett(tmp_path):
-    """Importance sampling gives the evidence. `python -m benchmarks.measles` takes more members."""
+    """Importance sampling gives the evidence. The benchmarks take all 1,000 members."""
     study = Study.from_file(ROOT / "deployments/measles/study.yaml", ["posterior.members=100"])
     result = posterior(study, tmp_path / "measles.zarr", workers=2)
     assert result.log_evidence == pytest.approx(-112.44, abs=1)
