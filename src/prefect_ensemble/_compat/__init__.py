@@ -1,1 +1,1 @@
-"""Every use of another library's private names: a file for each, with a test that sees it move."""
+"""Whatever rests on another library's private names or faults: a file for each, with a test."""

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from prefect_ensemble._compat.python import parse
 from prefect_ensemble.changes.reach import Reach, names_in
 from prefect_ensemble.changes.source import is_compiled_from, text_digest
 from prefect_ensemble.errors import InputError
@@ -71,7 +72,7 @@ def changed_constants(
                 yield prefix + name, copy.deepcopy(live)
 
 
-parsed = functools.lru_cache(maxsize=256)(ast.parse)
+parsed = functools.lru_cache(maxsize=256)(parse)
 
 
 def _written(statements: list[ast.stmt], outer: Values) -> Values:

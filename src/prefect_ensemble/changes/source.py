@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType
 
+from prefect_ensemble._compat.python import parse
 from prefect_ensemble.format import Fingerprint, Kind, Part
 from prefect_ensemble.io.digests import digest
 from prefect_ensemble.model.code import Code, edited_lately, essential_tree
@@ -88,7 +89,7 @@ def _tree_of(code: CodeType) -> ast.AST:
     spots = [(line, start) for line, _, start, end in code.co_positions() if line and end]
     around = [
         node
-        for node in ast.walk(ast.parse("".join(inspect.findsource(code)[0])))
+        for node in ast.walk(parse("".join(inspect.findsource(code)[0])))
         if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno
         if all(
             (node.lineno, node.col_offset) <= spot <= (node.end_lineno, node.end_col_offset)

@@ -26,6 +26,7 @@ from typing import Any
 import cloudpickle
 import psutil
 
+from prefect_ensemble._compat.python import parse
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.machine_code.helpers import guard_caches
 from prefect_ensemble.model.places import is_local
@@ -298,7 +299,7 @@ def _import_statements(text: bytes) -> list[ast.AST]:
 
 def essential_tree(text: str | bytes) -> ast.AST:
     """The syntax tree without docstrings, and without the part that runs only as a script."""
-    tree = ast.parse(text)
+    tree = parse(text)
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
             node.body = [statement for statement in node.body if not _is_inert(statement)]

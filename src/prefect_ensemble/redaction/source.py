@@ -8,6 +8,7 @@ import tokenize
 import warnings
 from collections.abc import Iterator
 
+from prefect_ensemble._compat.python import parse
 from prefect_ensemble.redaction.text import HIDDEN, is_secret_name, redacted
 
 _WITH_A_DEFAULT = {"get", "getenv", "pop", "setdefault", "putenv"}
@@ -19,7 +20,7 @@ def redacted_code(text: str) -> str:
     """Blank the text that is given to a secret's name, and the secrets in strings and comments."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(text)
+            tree = parse(text)
             tokens = list(tokenize.generate_tokens(io.StringIO(text).readline))
     except (SyntaxError, ValueError, RecursionError, tokenize.TokenError):
         return str(redacted(text))

@@ -18,6 +18,7 @@ import numpy as np
 import yaml
 from pydantic import BaseModel
 
+from prefect_ensemble._compat.python import parsing
 from prefect_ensemble.engine.planning.revision import Revision
 from prefect_ensemble.format import Kind
 from prefect_ensemble.io.ranges import parse_ranges, spell_ranges
@@ -129,7 +130,7 @@ def _scripts(experiment: Experiment) -> Iterator[tuple[Path, str]]:
     for each in [each for each in own if getattr(each, "__module__", "") == "__main__"]:
         # Python finds a notebook's class only through its methods.
         for part in [each, *filter(inspect.isfunction, vars(each).values())]:
-            with contextlib.suppress(OSError, TypeError):
+            with contextlib.suppress(OSError, TypeError), parsing():
                 if (file := Path(inspect.getfile(part))).is_file():
                     yield file.resolve(), importlib.util.decode_source(file.read_bytes())
                 else:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prefect_ensemble._compat.python import parse
 from prefect_ensemble.errors import InputError
 
 MAX_CHARACTERS = 200
@@ -46,7 +47,7 @@ class Constraint:
         if len(text) > MAX_CHARACTERS:
             raise InputError(f"a constraint may have {MAX_CHARACTERS} characters. Split this one.")
         try:
-            self._test = self._condition(ast.parse(text.strip(), mode="eval").body)
+            self._test = self._condition(parse(text.strip(), mode="eval").body)
         except (SyntaxError, ValueError):
             raise InputError(
                 f"{text!r} is not a comparison. Use names, numbers, + - * / ** and < <= > >= == "

@@ -11,6 +11,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from prefect_ensemble._compat.python import parse
 from prefect_ensemble.model.places import is_local_data
 
 _SCRIPT_SUFFIXES = {".py", ".sh", ".bash", ".r", ".jl", ".m", ".pl", ".rb", ".js", ".lua", ".jar"}
@@ -80,7 +81,7 @@ def _named(text: str, folder: Path) -> Iterator[Path]:
 
 def _imported(text: str, folder: Path, import_path: list[Path]) -> Iterator[Path]:
     try:
-        nodes = ast.walk(ast.parse(text))
+        nodes = ast.walk(parse(text))
     except (SyntaxError, ValueError, RecursionError):
         return  # it is not Python
     for node in nodes:
