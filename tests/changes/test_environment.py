@@ -3,9 +3,9 @@
 import pytest
 
 from prefect_ensemble import InputError, Study, simulate
+from prefect_ensemble.store.behaviour import Behaviour
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import locate
-from prefect_ensemble.store.watched import Behaviour
 from tests.changes.support import late
 
 

@@ -17,7 +17,7 @@ from prefect_ensemble.graph.numbering import Numbering
 from prefect_ensemble.graph.objects import as_feature, read_matrix, read_networkx
 from prefect_ensemble.graph.options import ReadOptions
 from prefect_ensemble.graph.storage import Progress
-from prefect_ensemble.graph.tables import IdTable, TableReader
+from prefect_ensemble.graph.tables import IdTable, IdTableReader
 
 READER_VERSION = 4
 """Raise this when a file would be read differently, so that cached builds are not reused."""
@@ -27,7 +27,7 @@ _MATRIX_NAME = re.compile(r"\.(npz|mtx)(\.\w+)?$", re.IGNORECASE)
 def build_from(
     source: object, options: ReadOptions, progress: Progress, folder: Path, scratch: Path
 ) -> Manifest:
-    reader = TableReader(options, scratch, progress)
+    reader = IdTableReader(options, scratch, progress)
     node_table = None
     if isinstance(options.node_features, Path):
         node_table = reader.node_table(options.node_features)
@@ -50,7 +50,7 @@ def build_from(
     return build(edges, folder, scratch, edge_table, progress)
 
 
-def _read_edge_list(path: Path, reader: TableReader, node_table: IdTable | None) -> EdgeList:
+def _read_edge_list(path: Path, reader: IdTableReader, node_table: IdTable | None) -> EdgeList:
     options = reader.options
     if options.directed is None:
         raise InputError(
@@ -107,7 +107,7 @@ def _matrix_in(path: Path) -> object:
         ) from error
 
 
-def _read_edge_table(path: Path, reader: TableReader, edges: EdgeList) -> EdgeList:
+def _read_edge_table(path: Path, reader: IdTableReader, edges: EdgeList) -> EdgeList:
     if edges.multigraph:
         raise InputError(
             f"The rows of {path} cannot be matched to parallel edges. In a multigraph, put edge "

@@ -34,7 +34,7 @@ class IdTable:
 
 
 @dataclass(frozen=True)
-class TableReader:
+class IdTableReader:
     options: ReadOptions
     scratch: Path
     progress: Progress

@@ -18,7 +18,7 @@ from prefect_ensemble.store.volumes.volume import StorageError
 
 
 def all_files(place: Place, catalog: Catalog) -> list[CheckpointFile]:
-    """Every checkpoint of a store, once; of two copies, the one beside the store."""
+    """List every checkpoint of a store once. Of two copies, the one beside the store counts."""
     archive = archive_of(place, catalog)
     files = list_files(archive.volume, archive.name) if archive else []
     files += list_files(place.volume, place.checkpoints)
@@ -78,6 +78,7 @@ def move_archive(writer: Writer, catalog: Catalog) -> None:
 def _spare(
     place: Place, catalog: Catalog, files: list[CheckpointFile], last: int, every: int | None
 ) -> set[str]:
+    """Name the checkpoints that the retention rule lets go."""
     spare = expendable(files, catalog.members, last, every)
     if not spare:
         return set()

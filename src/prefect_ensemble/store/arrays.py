@@ -65,6 +65,10 @@ class Array(BaseModel, frozen=True):
     def grid(self) -> Iterator[Index]:
         return chunk_grid(self.shape, self.chunks)
 
+    def block_keys(self, block: int) -> list[str]:
+        """List the keys of all the chunks that one block of members may have."""
+        return [self.key((block, *rest)) for rest in chunk_grid(self.shape[1:], self.chunks[1:])]
+
     def encode(self, chunk: NDArray[Any]) -> bytes:
         """Compress and checksum a chunk; one at the array's edge is padded first."""
         if chunk.shape != self.chunks:
@@ -99,7 +103,10 @@ class Array(BaseModel, frozen=True):
         stop: Index = (),
         on_fault: Literal["raise", "fill"] = "raise",
     ) -> NDArray[Any]:
-        """A region, given for the leading axes. A fault is a chunk that is damaged or missing."""
+        """Read a region, which is given for the leading axes.
+
+        A fault is a damaged or missing chunk.
+        """
         start, stop = start + (0,) * (len(self.shape) - len(start)), stop + self.shape[len(stop) :]
         return self.take(place, list(map(range, start, stop)), on_fault)
 
@@ -111,7 +118,7 @@ class Array(BaseModel, frozen=True):
         required: NDArray[np.bool_] | bool = True,
         skips_the_rest: bool = False,
     ) -> NDArray[Any]:
-        """The values at these positions of each axis, reading each chunk once.
+        """Read the values at these positions of each axis, fetching each chunk once.
 
         Zarr would pass a missing chunk off as its fill value. Here it is a fault, if any of its
         values is `required`.
@@ -194,7 +201,7 @@ def chunk_slices(index: Sequence[int], chunks: Sequence[int]) -> tuple[slice, ..
 
 
 def runs_by_chunk(positions: NDArray[np.intp], size: int) -> list[slice]:
-    """Rising positions, cut into the runs that share a chunk of this size."""
+    """Cut rising positions into the runs that share a chunk of this size."""
     cuts = (np.flatnonzero(np.diff(positions // size)) + 1).tolist()
     return list(map(slice, [0, *cuts], [*cuts, len(positions)])) if len(positions) else []
 
@@ -221,12 +228,12 @@ def with_checksum(data: bytes) -> bytes:
 
 
 def without_checksum(stored: bytes) -> bytes | None:
-    """None if the checksum does not hold."""
+    """Strip the checksum from stored bytes, or return None if it does not hold."""
     data = stored[:-4]
     intact = data and google_crc32c.value(data) == int.from_bytes(stored[-4:], "little")
     return data if intact else None
 
 
 def strict_json(value: Any) -> Any:
-    """With the numbers that JSON lacks as Zarr spells them: "NaN", "Infinity" and "-Infinity"."""
+    """Spell the numbers that JSON lacks as Zarr does: "NaN", "Infinity" and "-Infinity"."""
     return json.loads(json.dumps(value), parse_constant=str)

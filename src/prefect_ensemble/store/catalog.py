@@ -8,15 +8,17 @@ import json
 from functools import cached_property
 from typing import Annotated, Any, Self, cast
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, PlainValidator, ValidationError
 
 from prefect_ensemble.changes.record import Watched
 from prefect_ensemble.errors import OVERWRITE, InputError, require_format
 from prefect_ensemble.format import Kind, Part, Rule, stored_json
 from prefect_ensemble.store.arrays import Array, Index
+from prefect_ensemble.store.behaviour import Behaviour
 from prefect_ensemble.store.letter_case import refuse_case_clash
 from prefect_ensemble.store.place import Place, Writer
-from prefect_ensemble.store.watched import Behaviour
 from prefect_ensemble.study.clock import Clock, ClockSpec, Steps
 from prefect_ensemble.study.schedules import Schedule, Spacing, ends_of, steps_of
 
@@ -173,12 +175,19 @@ class Catalog(BaseModel, frozen=True):
     def members_of(self, block: int) -> range:
         return range(block * self.block, min((block + 1) * self.block, self.members))
 
+    def blocks_with(self, chosen: NDArray[np.bool_]) -> list[int]:
+        """List the blocks that hold any of the chosen members."""
+        return list(map(int, np.unique(np.flatnonzero(chosen) // self.block)))
+
     def stored_name(self, parameter: str) -> str:
-        """A parameter that the model changes may be saved as an output, which then has its name."""
+        """Name a parameter's array.
+
+        If it is saved as an output too, that array ends in `_initial`.
+        """
         return f"{parameter}_initial" if parameter in self.outputs else parameter
 
     def leading_axes(self, output: str) -> int:
-        """The member axis, and the output clock's if there is one."""
+        """Count the axes before an output's own: the member's, and its clock's if it has one."""
         return 2 if self.outputs[output].clock else 1
 
     def usual_shape(self, output: str) -> Index:
@@ -206,6 +215,7 @@ class Catalog(BaseModel, frozen=True):
         ]
 
     def without_derived(self) -> Self:
+        """Leave out the arrays that were worked out from the results, such as scores."""
         arrays = {name: each for name, each in self.arrays.items() if name not in self.derived}
         return self.but(arrays=arrays, derived=[])
 
@@ -259,7 +269,7 @@ def disown(writer: Writer) -> None:
 
 
 def root_attributes(place: Place) -> dict[str, Any] | None:
-    """None if there is no Zarr 3 node at the place."""
+    """Read the attributes of the Zarr 3 node at a place, or return None if there is none."""
     stored = place.get(ROOT) or b""
     try:
         root = json.loads(stored)

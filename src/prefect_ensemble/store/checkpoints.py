@@ -60,7 +60,7 @@ class Checkpoint:
 
     @property
     def bundles(self) -> set[str]:
-        """Those on the shelf that its states need."""
+        """The bundles on the shelf that its states need."""
         return bundles_in(b"".join(each.state for each in self.groups + self.earlier))
 
     def encode(self, catalog: Catalog) -> bytes:
@@ -79,7 +79,7 @@ class Checkpoint:
 
     @classmethod
     def decode(cls, stored: bytes, catalog: Catalog) -> "Checkpoint":
-        """Raises ValueError, with the reason."""
+        """Read a checkpoint's file. Raises ValueError, with the reason, if it cannot be used."""
         data = without_checksum(stored)
         if data is None:
             raise ValueError("it is damaged")
@@ -136,7 +136,7 @@ class CheckpointFile(NamedTuple):
 
 
 def archive_of(place: Place, catalog: Catalog) -> Place | None:
-    """The store's own folder in its archive, if that is not the folder beside it."""
+    """Find the store's own folder in its archive, or return None if it has no archive."""
     if catalog.archive is None:
         return None
     root = catalog.archive.rstrip("/")
@@ -152,7 +152,7 @@ def shelves_of(place: Place, catalog: Catalog) -> tuple[ShelfFolder, ...]:
 
 
 def bundles_of(files: Iterable[CheckpointFile], catalog: Catalog) -> set[str]:
-    """Those that some checkpoints need. A file that cannot be used needs none."""
+    """Name the bundles that some checkpoints need. A file that cannot be used needs none."""
     found = set[str]()
     for file in files:
         with contextlib.suppress(ValueError):
@@ -192,7 +192,7 @@ class CheckpointIndex:
     def __init__(
         self, place: Place, catalog: Catalog, files: list[CheckpointFile] | None = None
     ) -> None:
-        """`files` spares the listing, where those of the blocks that matter are known."""
+        """List the store's checkpoints, unless the `files` that matter are known already."""
         self._place, self._catalog = place, catalog
         self._has_bundles = False
         if files is None:
@@ -206,14 +206,14 @@ class CheckpointIndex:
                 self._by_block.setdefault(block, []).append(file)
 
     def files(self, block: int) -> list[CheckpointFile]:
-        """Newest first."""
+        """List a block's files, newest first."""
         return self._by_block.get(block, [])
 
     def read(self, file: CheckpointFile) -> Checkpoint:
         return Checkpoint.decode(file.volume.get(file.key) or b"", self._catalog)
 
     def latest(self, block: int) -> Checkpoint:
-        """What is known of a block. After re-blocking, that may be spread over several files."""
+        """Read the last state of a block's members. After re-blocking it lies in several files."""
         members = self._catalog.members_of(block)
         unknown = np.ones(len(members), bool)
         merged = Checkpoint()

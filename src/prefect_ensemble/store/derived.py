@@ -30,7 +30,7 @@ class Derived(NamedTuple):
 
 
 def read_derived(place: Place, catalog: Catalog) -> dict[str, Derived]:
-    """Those that are intact, with NaN for the members that were added since."""
+    """Read the derived arrays that are intact, with NaN for members that were added since."""
     found = {}
     for name in catalog.derived:
         array = catalog.arrays[name]

@@ -92,7 +92,10 @@ class Lease:
 
 
 def wait_until_free(place: Place, meanwhile: Callable[[], object]) -> None:
-    """Without taking the store. `meanwhile` may end the wait by raising."""
+    """Wait until no run holds a store, without taking it.
+
+    `meanwhile` may end the wait by raising.
+    """
     backoff, reminder = Backoff(0.1, 2), _Reminder()
     while owner := current_owner(place):
         reminder.tell(owner)
@@ -101,9 +104,13 @@ def wait_until_free(place: Place, meanwhile: Callable[[], object]) -> None:
 
 
 def refuse_if_in_use(place: Place) -> None:
-    claim = place.volume.claimant(place.lock)
-    if claim and not is_abandoned(claim):
+    if claim := _live_claim(place):
         raise _in_use(place, claim)
+
+
+def _live_claim(place: Place) -> Claim | None:
+    claim = place.volume.claimant(place.lock)
+    return claim if claim and not is_abandoned(claim) else None
 
 
 def _in_use(place: Place, claim: Claim) -> StoreInUseError:
@@ -115,8 +122,7 @@ def _in_use(place: Place, claim: Claim) -> StoreInUseError:
 
 
 def current_owner(place: Place) -> str | None:
-    claim = place.volume.claimant(place.lock)
-    return describe(claim) if claim and not is_abandoned(claim) else None
+    return describe(claim) if (claim := _live_claim(place)) else None
 
 
 def is_abandoned(claim: Claim) -> bool:
@@ -164,7 +170,10 @@ def _own_record() -> bytes:
 
 
 def _birth(process: psutil.Process) -> str:
-    """Tells a process from a later one with its id. Linux's count of ticks ignores clock steps."""
+    """Give a process's start time, which tells it from a later one with the same id.
+
+    Linux's count of ticks is used where there is one, as setting the clock does not change it.
+    """
     try:
         return Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[19]
     except OSError:
@@ -172,7 +181,7 @@ def _birth(process: psutil.Process) -> str:
 
 
 def _machine() -> str:
-    """The same text means the same table of processes; containers may share a host name."""
+    """Identify this table of processes. The host's name alone would not, as containers share it."""
     parts = [socket.gethostname()]
     with contextlib.suppress(OSError):
         parts.append(Path("/proc/sys/kernel/random/boot_id").read_text().strip())

@@ -8,7 +8,7 @@ from prefect_ensemble.store.place import Place
 
 
 def case_clash(names: Iterable[str]) -> str | None:
-    """The first two that differ only in case, in words."""
+    """Quote the first two names that differ only in case, or return None if none do."""
     seen: dict[str, str] = {}
     for name in sorted(names):
         other = seen.setdefault(unicodedata.normalize("NFKD", name).casefold(), name)

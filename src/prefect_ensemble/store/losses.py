@@ -22,8 +22,8 @@ _MOST_FILES_READ, _MOST_BYTES_READ = 300, 32_000_000
 """A run reads a store this small in full. Of a larger one it sees only which chunks exist."""
 
 
-class Vouched:
-    """What the statuses of a store vouched for at one moment."""
+class RequiredChunks:
+    """The chunks that must exist, going by the members' statuses at one moment."""
 
     def __init__(self, place: Place, catalog: Catalog) -> None:
         self._place, self._catalog = place, catalog
@@ -70,10 +70,10 @@ class Vouched:
 
 def lost_members(place: Place, catalog: Catalog, warn: Callable[[str], None]) -> Mask:
     """Find the members that share a chunk which is lost, and warn of them."""
-    vouched, sizes = Vouched(place, catalog), place.volume.sizes(place.name)
+    required, sizes = RequiredChunks(place, catalog), place.volume.sizes(place.name)
     is_small = len(sizes) <= _MOST_FILES_READ and sum(sizes.values()) <= _MOST_BYTES_READ
     lost, faults = np.zeros(catalog.members, bool), {}
-    for block, fault in lost_lengths(place, catalog, vouched):
+    for block, fault in lost_lengths(place, catalog, required):
         faults[block] = f"The chunk {fault}."
 
     def is_lost(key: str) -> bool:
@@ -83,7 +83,7 @@ def lost_members(place: Place, catalog: Catalog, warn: Callable[[str], None]) ->
 
     for block in catalog.blocks:
         try:
-            if key := next(filter(is_lost, vouched.keys(block)), None):
+            if key := next(filter(is_lost, required.keys(block)), None):
                 faults[block] = f"The chunk {key} is damaged or missing."
         except DamagedChunkError as fault:
             faults[block] = str(fault)
@@ -106,7 +106,9 @@ def has_lost_an_index(place: Place, catalog: Catalog) -> bool:
     return any(without_checksum(place.get(key) or b"") is None for key in keys)
 
 
-def lost_lengths(place: Place, catalog: Catalog, vouched: Vouched) -> Iterator[tuple[int, str]]:
+def lost_lengths(
+    place: Place, catalog: Catalog, required: RequiredChunks
+) -> Iterator[tuple[int, str]]:
     """Yield the blocks with no chunk of lengths, though their checkpoints tell of unusual ones.
 
     This is all that can be known of an output whose lengths are not yet complete.
@@ -116,8 +118,8 @@ def lost_lengths(place: Place, catalog: Catalog, vouched: Vouched) -> Iterator[t
     checkpoints = CheckpointIndex(place, catalog)
     for block in catalog.blocks:
         for name in names:
-            array, windows = catalog.lengths_of(name)[0], vouched.reliance(block).windows(name)
-            keys = [array.key((block, *at[1:])) for at in _of_one_block(array)]
+            array, windows = catalog.lengths_of(name)[0], required.reliance(block).windows(name)
+            keys = array.block_keys(block)
             is_bare = windows and all(place.get(key) is None for key in keys)
             if is_bare and name in checkpoints.latest(block).irregular:
                 yield block, f"{keys[0]} is missing"
@@ -131,15 +133,15 @@ def complete_lengths(writer: Writer, catalog: Catalog) -> Catalog:
     if not (names := _with_sparse_lengths(catalog)):
         return catalog
     place = writer.place
-    vouched = Vouched(place, catalog)
-    lost = dict(lost_lengths(place, catalog, vouched))
+    required = RequiredChunks(place, catalog)
+    lost = dict(lost_lengths(place, catalog, required))
     for name in names:
         for array in catalog.lengths_of(name):
             usual = array.encode(array.blank())
             for index in array.grid():
                 window = index[1] if catalog.outputs[name].clock else 0
                 # A pending member's checkpoint may vouch for more than its status does.
-                is_begun = window < vouched.reliance(index[0]).windows(name) or (
+                is_begun = window < required.reliance(index[0]).windows(name) or (
                     place.get(catalog.arrays[name].key(_padded(index, catalog.arrays[name])))
                     is not None
                 )
@@ -157,10 +159,6 @@ def _with_sparse_lengths(catalog: Catalog) -> list[str]:
         if name not in catalog.complete_lengths
         and any(each.name in catalog.arrays for each in catalog.lengths_of(name))
     ]
-
-
-def _of_one_block(array: Array) -> Iterator[Index]:
-    return array.but(shape=(1, *array.shape[1:])).grid()
 
 
 def _padded(index: Index, array: Array) -> Index:

@@ -29,7 +29,7 @@ def begins_unset(catalog: Catalog, name: str) -> bool:
 
 
 def nonfinite_snapshots(values: NDArray[Any], skips_first_nan: bool) -> Mask:
-    """By member and snapshot, which are the first two axes."""
+    """Mark where values hold NaN or infinity, by member and snapshot (the first two axes)."""
     own = tuple(range(2, values.ndim))
     found = np.asarray(~np.isfinite(values).all(axis=own))
     if skips_first_nan:
@@ -38,12 +38,12 @@ def nonfinite_snapshots(values: NDArray[Any], skips_first_nan: bool) -> Mask:
 
 
 def first_of(found: Mask, start: int) -> NDArray[np.intp]:
-    """For each member, of snapshots that count from `start`."""
+    """Give each member's first marked snapshot, where those in `found` count from `start`."""
     return np.where(found.any(axis=1), start + found.argmax(axis=1), _NEVER)
 
 
 def recorded(catalog: Catalog) -> Mask | None:
-    """None if a run has written since."""
+    """Give the members that the catalog records, or None if a run has written since."""
     run, members = catalog.nonfinite or ("", "")
     return parse_ranges(members, catalog.members) if [run] == catalog.runs[-1:] else None
 
@@ -55,27 +55,31 @@ def with_record(catalog: Catalog, members: Mask) -> Catalog:
 def find_nonfinite(
     place: Place, catalog: Catalog, known: Mask | None = None, doubtful: Iterable[int] = ()
 ) -> Mask:
-    """What is `known`, or else recorded, with the doubtful blocks read. Failing both, all are."""
+    """Mark the members whose results hold NaN or infinity.
+
+    It starts from what is `known` or recorded, and reads only the `doubtful` blocks. With neither,
+    it reads them all.
+    """
     known = recorded(catalog) if known is None else known
     found = np.zeros(catalog.members, bool) if known is None else known.copy()
     for block in catalog.blocks if known is None else doubtful:
-        reach = read_member_progress(place, catalog, np.array(catalog.members_of(block)))
-        found[reach.members] = False
+        progress = read_member_progress(place, catalog, np.array(catalog.members_of(block)))
+        found[progress.members] = False
         for output in _outputs(place, catalog):
-            reach = reach[~found[reach.members]]
-            found[reach.members] = _first_snapshots(output, reach) < _NEVER
+            progress = progress[~found[progress.members]]
+            found[progress.members] = _first_snapshots(output, progress) < _NEVER
     return found
 
 
 def describe_first(place: Place, catalog: Catalog, member: int) -> str:
-    """The variable in which a member has its first such value, and the label."""
-    reach, firsts = read_member_progress(place, catalog, np.array([member])), []
+    """Tell in which variable, and at which label, a member first has NaN or infinity."""
+    progress, firsts = read_member_progress(place, catalog, np.array([member])), []
     for output in _outputs(place, catalog):
-        (snapshot,) = _first_snapshots(output, reach)
+        (snapshot,) = _first_snapshots(output, progress)
         if snapshot < _NEVER:
-            if snapshot == 1 and _read(output, reach, range(1), is_strict=True).any():
+            if snapshot == 1 and _read(output, progress, range(1), is_strict=True).any():
                 snapshot = 0
-            step = output.steps[snapshot] if output.clock_dim else reach.last_step[0]
+            step = output.steps[snapshot] if output.clock_dim else progress.last_step[0]
             firsts.append((int(step), output.name))
     step, name = min(firsts, default=(0, "an unreadable chunk"))
     return f"{name}, first at {catalog.clock.describe(step)}" if catalog.clock.steps else name
@@ -86,10 +90,10 @@ def _outputs(place: Place, catalog: Catalog) -> list[OutputReader]:
     return [OutputReader(place, catalog, name) for name in names]
 
 
-def _first_snapshots(output: OutputReader, reach: MemberProgress) -> NDArray[np.intp]:
-    first = np.full(len(reach), _NEVER)
-    for window in output.windows(np.arange(output.snapshots_reached(reach).max(initial=0))):
-        found = _read(output, reach, range(window.start, window.stop))
+def _first_snapshots(output: OutputReader, progress: MemberProgress) -> NDArray[np.intp]:
+    first = np.full(len(progress), _NEVER)
+    for window in output.windows(np.arange(output.snapshots_reached(progress).max(initial=0))):
+        found = _read(output, progress, range(window.start, window.stop))
         first = np.minimum(first, first_of(found, window.start))
         if (first < _NEVER).all():
             break
@@ -97,12 +101,12 @@ def _first_snapshots(output: OutputReader, reach: MemberProgress) -> NDArray[np.
 
 
 def _read(
-    output: OutputReader, reach: MemberProgress, snapshots: range, is_strict: bool = False
+    output: OutputReader, progress: MemberProgress, snapshots: range, is_strict: bool = False
 ) -> Mask:
     try:
-        values, valid = output.read(reach, *[snapshots] * bool(output.clock_dim))
+        values, valid = output.read(progress, *[snapshots] * bool(output.clock_dim))
     except DamagedChunkError:
-        return np.zeros((len(reach), len(snapshots)), bool)  # any reading of it says so
+        return np.zeros((len(progress), len(snapshots)), bool)  # any reading of it says so
     np.copyto(values, 0, where=~valid)
     skips = not (is_strict or snapshots.start) and begins_unset(output.catalog, output.name)
     return nonfinite_snapshots(values if output.clock_dim else values[:, None], skips)

@@ -35,11 +35,11 @@ class Place:
         return self.volume.get(f"{self.name}/{key}")
 
     def locate(self, location: str) -> "Place":
-        """A place that this store names, reached with the same credentials."""
+        """Find a place that this store names, and reach it with the same credentials."""
         return _locate(location, self.access, is_known=True)
 
     def reaching(self, *locations: str | None) -> "Place":
-        """This place, with the credentials that workers need for it and for those locations."""
+        """Add the credentials that workers need for this place and for those locations."""
         if any(location and "://" in location.removeprefix("file://") for location in locations):
             return replace(self, access=self.access.completed())
         return self

@@ -24,11 +24,11 @@ def report(place: Place, catalog: Catalog, *, source: bool = True) -> dict[str, 
 
     A store of the first release has no versions until it next computes.
     """
-    reach, changes = read_member_progress(place, catalog), []
+    progress, changes = read_member_progress(place, catalog), []
     for change in catalog.accepted_changes:
         earlier = change.get("computed_before", f"0-{change['members_before'] - 1}")
         before = parse_ranges(earlier, catalog.members)
-        after = np.where(before, reach.last_step > change["steps_before"], reach.has_results)
+        after = np.where(before, progress.last_step > change["steps_before"], progress.has_results)
         changes.append(change | {"computed_before": earlier, "computed_after": spell_ranges(after)})
     return {
         "format": FORMAT_VERSION,
@@ -50,7 +50,7 @@ def _reported(version: Version, source: bool) -> dict[str, Any]:
 
 
 def versions_of(catalog: Catalog) -> list[Version]:
-    """The latest has the files that the model has been seen to read, which grow as members run."""
+    """List a store's versions, and add to the last the files that its model has read."""
     if not (catalog.versions and catalog.watched):
         return catalog.versions
     *earlier, last = catalog.versions
@@ -63,7 +63,10 @@ def versions_of(catalog: Catalog) -> list[Version]:
 
 
 def extract(catalog: Catalog, folder: Path) -> list[Path]:
-    """The latest version's files, and each earlier one's in `version-N`. None is written over."""
+    """Write out the latest version's files, and each earlier one's in `version-N`.
+
+    A file that is there already and differs is refused.
+    """
     if not catalog.versions:
         raise InputError("This store has no study or code on record, so there is none to extract.")
     folder, files = folder.expanduser().resolve(), dict[Path, str]()
@@ -85,7 +88,7 @@ def extract(catalog: Catalog, folder: Path) -> list[Path]:
 
 
 def _inside(home: Path, name: str, folder: Path) -> Path:
-    """A store may come from anyone, and the folder may hold links."""
+    """Give a stored file's path, and refuse one whose name or links lead out of `folder`."""
     readings = PurePosixPath(name), PureWindowsPath(name)
     is_plain = name.isprintable() and all(
         each.parts and not each.anchor and ".." not in each.parts for each in readings

@@ -49,7 +49,10 @@ class MemberProgress:
 def read_member_progress(
     place: Place, catalog: Catalog, members: Positions | None = None, status: Statuses | None = None
 ) -> MemberProgress:
-    """Of these rising members, or of all. Give their `status` if it has been read already."""
+    """Read how far some members have come, or all of them.
+
+    `members` must be in rising order. Give their `status` if it has been read already.
+    """
     members = np.arange(catalog.members) if members is None else members
     if status is None:
         status = catalog.arrays["status"].take(place, [members], on_fault="fill")
@@ -64,7 +67,10 @@ def read_member_progress(
 
 @dataclass(frozen=True)
 class OutputReader:
-    """One output. `picks` are positions along each axis after `member`; later axes come whole."""
+    """Reads one output.
+
+    Its `picks` are positions along the axes after `member`, and any further axes come whole.
+    """
 
     place: Place
     catalog: Catalog
@@ -72,7 +78,7 @@ class OutputReader:
 
     @classmethod
     def of_numbers(cls, place: Place, catalog: Catalog, name: str) -> Self:
-        """For a name that a user gave."""
+        """Open an output that a user has named, and refuse one that is absent or not numeric."""
         if name not in catalog.outputs:
             hint = suggest(name, catalog.outputs)
             raise InputError(f"{place.location} has no output '{name}'. {hint}")
@@ -96,7 +102,7 @@ class OutputReader:
 
     @property
     def sizes(self) -> dict[str, int]:
-        """Of the output's own dimensions."""
+        """The lengths of the output's own dimensions."""
         lead = self.catalog.leading_axes(self.name)
         return dict(zip(self.array.dims[lead:], self.array.shape[lead:], strict=True))
 
@@ -106,30 +112,34 @@ class OutputReader:
         possible = self.catalog.lengths_of(self.name)
         return [each for each in possible if each.name in self.catalog.arrays]
 
-    def snapshots_reached(self, reach: MemberProgress) -> Positions:
+    def snapshots_reached(self, progress: MemberProgress) -> Positions:
         """For each member, how many of the first snapshots are results."""
         if self.clock_dim is None:
-            return reach.has_end.astype(np.intp)
+            return progress.has_end.astype(np.intp)
         ends = self.catalog.interval_ends.get(self.clock_dim)
         if ends is None:
-            return np.searchsorted(self.steps, reach.last_step, side="right")
+            return np.searchsorted(self.steps, progress.last_step, side="right")
         # Part of an interval is a result only for a member that has come to its end there.
-        begun = np.searchsorted(self.steps, reach.last_step)
-        return np.where(reach.has_end, begun, np.searchsorted(ends, reach.last_step, side="right"))
+        begun = np.searchsorted(self.steps, progress.last_step)
+        return np.where(
+            progress.has_end, begun, np.searchsorted(ends, progress.last_step, side="right")
+        )
 
-    def ends_early(self, reach: MemberProgress) -> bool:
+    def ends_early(self, progress: MemberProgress) -> bool:
         """Whether any of these members may lack a snapshot."""
-        is_full = reach.last_step == self.catalog.clock.steps if self.clock_dim else reach.has_end
+        is_full = (
+            progress.last_step == self.catalog.clock.steps if self.clock_dim else progress.has_end
+        )
         return not is_full.all()
 
     def read(
-        self, reach: MemberProgress, *picks: Picks, raw: bool = False
+        self, progress: MemberProgress, *picks: Picks, raw: bool = False
     ) -> tuple[NDArray[Any], Mask]:
-        """The values, and a mask of the results that broadcasts to them.
+        """Read values, with a mask that broadcasts to them and marks those that are results.
 
         Chunks that hold no result are left unread, unless the `raw` values are wanted too.
         """
-        axes = [reach.members, *picks, *map(range, self.array.shape[1 + len(picks) :])]
+        axes = [progress.members, *picks, *map(range, self.array.shape[1 + len(picks) :])]
         lead = self.catalog.leading_axes(self.name)
 
         def along(first: int, values: Picks | NDArray[Any]) -> NDArray[Any]:
@@ -137,32 +147,34 @@ class OutputReader:
             return shaped[(..., *(None,) * (len(axes) - shaped.ndim))]
 
         snapshots = along(1, axes[1]) if self.clock_dim else 0
-        valid = snapshots < along(0, self.snapshots_reached(reach))
+        valid = snapshots < along(0, self.snapshots_reached(progress))
         required = valid.reshape(valid.shape[:lead]) & (self.name in self.catalog.complete_lengths)
         for axis, array in enumerate(self.lengths, lead):
             lengths = gather(self.place, array, axes[:lead], required)
             valid = valid & (along(axis, axes[axis]) < along(0, lengths))
         return gather(self.place, self.array, axes, valid, skips_the_rest=not raw), valid
 
-    def floats(self, reach: MemberProgress, *picks: Picks) -> Floats:
-        """With NaN wherever there is no result."""
-        values, valid = self.read(reach, *picks)
+    def floats(self, progress: MemberProgress, *picks: Picks) -> Floats:
+        """Read values as floats, with NaN wherever there is no result."""
+        values, valid = self.read(progress, *picks)
         floats = values.astype(float, copy=False)
         if not valid.all():
             np.copyto(floats, np.nan, where=~valid)
         return floats
 
-    def at_snapshots(self, reach: MemberProgress, snapshots: Positions) -> Floats:
-        """By member, snapshot and own dimension, even if the output is saved at the end."""
-        return self.floats(reach, snapshots) if self.clock_dim else self.floats(reach)[:, None]
+    def at_snapshots(self, progress: MemberProgress, snapshots: Positions) -> Floats:
+        """Read floats by member and snapshot, even of an output that is saved at the end."""
+        return (
+            self.floats(progress, snapshots) if self.clock_dim else self.floats(progress)[:, None]
+        )
 
     def by_block(self, members: Positions) -> Iterator[MemberProgress]:
-        """Rising members, cut into the runs that share a chunk."""
+        """Yield the progress of some rising members, one block at a time."""
         for run in runs_by_chunk(members, self.catalog.block):
             yield read_member_progress(self.place, self.catalog, members[run])
 
     def windows(self, snapshots: Positions) -> list[slice]:
-        """Rising snapshots, cut into the runs that share a chunk."""
+        """Cut rising snapshots into the runs that share a chunk."""
         return runs_by_chunk(snapshots, self._span)
 
     def block_bytes(self, snapshots: Positions) -> int:
@@ -182,7 +194,7 @@ def gather(
     required: Mask | bool = True,
     skips_the_rest: bool = False,
 ) -> NDArray[Any]:
-    """`Array.take`, whose faults come with their remedy."""
+    """Do what `Array.take` does, and add the remedy to any fault."""
     try:
         return array.take(place, picks, required=required, skips_the_rest=skips_the_rest)
     except DamagedChunkError as fault:

@@ -54,9 +54,9 @@ def open_results(
 def open_place(place: Place, *, grid: bool, mask: bool, **options: Any) -> "xr.Dataset":
     import xarray as xr
 
-    from prefect_ensemble.store.vouched_zarr import VouchedStore
+    from prefect_ensemble.store.checked_zarr import CheckedStore
 
-    dataset: xr.Dataset = xr.open_zarr(VouchedStore(place, read_catalog(place)), **options)
+    dataset: xr.Dataset = xr.open_zarr(CheckedStore(place, read_catalog(place)), **options)
     # The catalog that came with these arrays: a run may have published another meanwhile.
     catalog = Catalog.model_validate_json(dataset.attrs.pop(CATALOG_ATTRIBUTE))
     for name in {"status", "end_time", *catalog.columns.values()} & dataset.variables.keys():
@@ -99,18 +99,18 @@ def _masked(dataset: "xr.Dataset", catalog: Catalog, place: Place) -> "xr.Datase
     def positions(dim: str) -> "xr.Variable":
         return xr.Variable(dim, np.arange(dataset.sizes[dim]))
 
-    reach = read_member_progress(place, catalog, status=dataset["status"].to_numpy())
+    progress = read_member_progress(place, catalog, status=dataset["status"].to_numpy())
     masked = {}
     for name in catalog.outputs.keys() & dataset.variables.keys():
         output, values = OutputReader(place, catalog, name), dataset.variables[name]
         if values.dtype.kind in "TUO":  # before 2026.9, xarray announces text as objects
             values = values.astype(object)
         # The reader's own mask, but lazy.
-        reached = xr.Variable("member", output.snapshots_reached(reach))
+        reached = xr.Variable("member", output.snapshots_reached(progress))
         if values.chunks:
             reached = reached.chunk({"member": values.chunksizes["member"]})
         conditions = []
-        if output.ends_early(reach):
+        if output.ends_early(progress):
             conditions.append(reached > (positions(output.clock_dim) if output.clock_dim else 0))
         for dim, lengths in zip(output.sizes, output.lengths, strict=False):
             if lengths.name in dataset.variables:
@@ -121,8 +121,8 @@ def _masked(dataset: "xr.Dataset", catalog: Catalog, place: Place) -> "xr.Datase
         values.attrs = attributes
         masked[name] = values
     dataset.update(masked)  # at once, as each update copies every variable
-    if not reach.has_results.all():
-        has_results = xr.Variable("member", reach.has_results)
+    if not progress.has_results.all():
+        has_results = xr.Variable("member", progress.has_results)
         dataset.coords["end_time"] = dataset["end_time"].variable.where(has_results)
     return dataset
 

@@ -16,27 +16,25 @@ from prefect_ensemble.store.status import NO_RESULT, BlockStatus, Statuses, make
 
 
 def with_companions(place: Place, catalog: Catalog, chosen: Mask) -> Mask:
-    """The members of one vectorized instance have one state, so they go back together."""
+    """Add the members that share a vectorized instance, and so a state, with a chosen one."""
     chosen = chosen.copy()
     if catalog.piece > 1 and chosen.any():
         checkpoints = CheckpointIndex(place, catalog)
-        for block in _blocks_of(catalog, chosen):
+        for block in catalog.blocks_with(chosen):
             for group in checkpoints.latest(block).groups:
                 chosen[list(group.members)] = chosen[list(group.members)].any()
     return chosen
 
 
 def before_rewinding(catalog: Catalog) -> Catalog:
-    """Without what was worked out from the results. Publish it before any member goes back."""
+    """Drop all that was worked out from the results. Publish that before any rewinding."""
     return catalog.without_derived().but(nonfinite=None, rewinds=catalog.rewinds + 1)
 
 
 def beyond(place: Place, catalog: Catalog, step: int) -> Mask:
-    """The members whose results or state depend on this step or a later one."""
-    found, checkpoints = (
-        read_member_progress(place, catalog).last_step > step,
-        CheckpointIndex(place, catalog),
-    )
+    """Mark the members whose results or state depend on this step or a later one."""
+    found = read_member_progress(place, catalog).last_step > step
+    checkpoints = CheckpointIndex(place, catalog)
     for block in catalog.blocks:
         for group in checkpoints.latest(block).groups:
             # A closed state has taken in the observations of its own step.
@@ -49,7 +47,7 @@ def rewind(writer: Writer, catalog: Catalog, status: Statuses, chosen: Mask, ste
 
     Each is left at its latest kept state that is not after `step`, or else at its beginning.
     """
-    blocks = _blocks_of(catalog, chosen)
+    blocks = catalog.blocks_with(chosen)
     StoreShelf.of(writer, catalog.id).forget(chosen)
     checkpoints, kept = CheckpointIndex(writer.place, catalog), np.full(len(chosen), NO_RESULT)
     for block in blocks:
@@ -83,7 +81,3 @@ def _rewound(checkpoint: Checkpoint, chosen: Mask, step: int) -> Checkpoint:
             groups.append(group)
             placed.update(group.members)
     return Checkpoint(groups, checkpoint.irregular, earlier)
-
-
-def _blocks_of(catalog: Catalog, chosen: Mask) -> list[int]:
-    return list(map(int, np.unique(np.flatnonzero(chosen) // catalog.block)))

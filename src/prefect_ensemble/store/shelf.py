@@ -40,7 +40,7 @@ class ShelfFolder:
         return cls(archive.volume, f"{archive.name}/{_FOLDER}")
 
     def get(self, key: str) -> bytes | None:
-        """None if it is absent or damaged."""
+        """Read one part, or return None if it is absent or damaged."""
         return without_checksum(self.volume.get(f"{self.folder}/{key}") or b"")
 
     def sizes(self) -> dict[str, int]:

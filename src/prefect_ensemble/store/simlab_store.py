@@ -25,7 +25,7 @@ _SAFE_CODECS = {
 
 
 class _Without(WrapperStore[Store]):
-    """Zarr refuses a whole group for one array that it cannot read."""
+    """Hides some arrays, as Zarr refuses a whole group for one array that it cannot read."""
 
     hidden: frozenset[str] = frozenset()
 
@@ -36,7 +36,7 @@ class _Without(WrapperStore[Store]):
 
 
 def open_simlab_store(place: Place, *, mask: bool, **options: Any) -> "xr.Dataset":
-    """As xarray-simlab's runner returned it, except that an integer 0 is not read as missing."""
+    """Open a store as xarray-simlab's runner would, but keep an integer 0 as a value."""
     import xarray as xr
 
     keys = [key.split("/") for key in place.volume.sizes(place.name)]
@@ -79,5 +79,5 @@ def _is_safe(array: dict[str, Any]) -> bool:
 
 
 def _has_default_fill(array: dict[str, Any]) -> bool:
-    """xarray-simlab gave all but floats the fill value 0, which is also a value like any other."""
+    """Whether the fill value is the 0 that xarray-simlab gave to all but floats."""
     return str(array.get("dtype"))[1:2] != "f" and array.get("fill_value") in (0, "0", "", "MA==")

@@ -49,6 +49,7 @@ def status_arrays(members: int, block: int, clock: Clock) -> dict[str, Array]:
 
 
 def is_whole(status: Statuses) -> NDArray[np.bool_]:
+    """Mark the members that have all their results: those that are done, or were stopped."""
     return (status == DONE) | (status == STOPPED)  # type: ignore[no-any-return]
 
 
@@ -72,7 +73,7 @@ def read_status(place: Place, catalog: Catalog) -> Statuses:
 
 
 def read_block_status(place: Place, catalog: Catalog, block: int) -> Statuses:
-    """A damaged chunk vouches for nothing, so its members are pending."""
+    """Read a block's statuses. If their chunk is damaged, its members are pending."""
     return _chunk(place, catalog.arrays["status"], block)
 
 
@@ -99,7 +100,7 @@ def make_pending(
 ) -> None:
     """Reset the chosen members, in the store and in `status`."""
     status[chosen] = PENDING
-    for block in np.unique(np.flatnonzero(chosen) // catalog.block).tolist():
+    for block in catalog.blocks_with(chosen):
         members = catalog.members_of(block)
         put_status(writer, catalog, block, status[members.start : members.stop])
     writer.sync()
@@ -113,7 +114,7 @@ def make_failed(
     last_steps: NDArray[Any],
 ) -> None:
     """Mark whole members as failed, with results that reach only to their `last_steps`."""
-    for block in np.unique(np.flatnonzero(chosen) // catalog.block).tolist():
+    for block in catalog.blocks_with(chosen):
         members, record = catalog.members_of(block), BlockStatus.read(writer.place, catalog, block)
         rows = np.flatnonzero(chosen[members.start : members.stop])
         record.status[rows], record.error[rows] = FAILED, error
@@ -148,7 +149,7 @@ class BlockStatus:
         return steps_reached(clock, self.status, self.end_time)
 
     def end_at(self, catalog: Catalog, rows: int | list[int], step: int) -> None:
-        """Of members that are not whole: their results reach to this step."""
+        """Record that the results of some unfinished members reach to this step."""
         blank = catalog.arrays["end_time"].fill
         self.end_time[rows] = catalog.clock.positions(np.array([step]))[0] if step > 0 else blank
 

@@ -59,7 +59,7 @@ def shown_texts(name: str, values: NDArray[Any]) -> NDArray[Any]:
 
 
 def as_mixed_text(column: NDArray[np.object_]) -> NDArray[np.str_]:
-    """JSON, but a word that JSON would not take for anything else needs no quotes."""
+    """Write values of several kinds as JSON, with no quotes around a word that needs none."""
     bare = (isinstance(each, str) and _from_json(each) == each for each in column)
     return np.array(
         [v if is_bare else json.dumps(v) for v, is_bare in zip(column, bare, strict=True)]

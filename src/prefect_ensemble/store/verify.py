@@ -7,7 +7,7 @@ from prefect_ensemble.store.arrays import DamagedChunkError, without_checksum
 from prefect_ensemble.store.buffers import Reliance
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.checkpoints import Checkpoint, CheckpointIndex
-from prefect_ensemble.store.losses import Vouched, lost_lengths
+from prefect_ensemble.store.losses import RequiredChunks, lost_lengths
 from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.status import (
     FAILED,
@@ -41,7 +41,7 @@ def find_faults(place: Place, catalog: Catalog) -> Faults:
     for block in catalog.blocks:
         if found := _block_faults(place, catalog, block, checkpoints):
             faults.by_block[block] = found
-    for block, fault in lost_lengths(place, catalog, Vouched(place, catalog)):
+    for block, fault in lost_lengths(place, catalog, RequiredChunks(place, catalog)):
         faults.by_block.setdefault(block, []).append(fault)
     lengths = {array.name for name in catalog.outputs for array in catalog.lengths_of(name)}
     for name in catalog.arrays.keys() - {*catalog.outputs, *STATUS_ARRAYS, *lengths}:
@@ -64,19 +64,15 @@ def reset_blocks(
         writer.delete(catalog.arrays["end_time"].key([block]))
         writer.sync()
         # Until the members have run again, a damaged chunk would stop readers of the others.
-        for key in _block_keys(writer.place, catalog, block):
+        for key in _block_keys(catalog, block):
             writer.delete(key)
     writer.sync()
 
 
-def _block_keys(place: Place, catalog: Catalog, block: int) -> list[str]:
+def _block_keys(catalog: Catalog, block: int) -> list[str]:
     arrays = [catalog.arrays[name] for name in (*catalog.outputs, "error")]
     arrays += [array for name in catalog.outputs for array in catalog.lengths_of(name)]
-    return [
-        array.key((block, *index))
-        for array in arrays
-        for _, *index in array.but(shape=(1, *array.shape[1:])).grid()
-    ]
+    return [key for array in arrays for key in array.block_keys(block)]
 
 
 def _block_faults(

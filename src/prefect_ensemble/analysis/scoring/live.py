@@ -109,7 +109,7 @@ class LiveScores:
         """How many steps each pending member's checkpoint is after."""
         catalog, checkpoints = self._catalog, CheckpointIndex(self._place, self._catalog)
         saved = np.zeros(catalog.members, np.intp)
-        for block in np.unique(np.flatnonzero(status == PENDING) // catalog.block).tolist():
+        for block in catalog.blocks_with(status == PENDING):
             if files := checkpoints.files(block):
                 members = catalog.members_of(block)
                 if self._checkpoints.get(block, (0,))[0] != files[0].number:

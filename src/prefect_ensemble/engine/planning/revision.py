@@ -99,7 +99,7 @@ def outdated_members(
         return outdated
     # One that stopped is the same under a longer clock, unless it has read the whole clock.
     checkpoints = CheckpointIndex(place, before)
-    for block in np.unique(np.flatnonzero(stopped) // before.block).tolist():
+    for block in before.blocks_with(stopped):
         for group in checkpoints.latest(block).groups:
             if group.horizon >= 0:
                 outdated[list(group.members)] |= stopped[list(group.members)]

@@ -12,10 +12,10 @@ from prefect_ensemble.changes.reach import Reach
 from prefect_ensemble.changes.record import VARIABLE, Watched
 from prefect_ensemble.changes.refusals import changed_in_run
 from prefect_ensemble.changes.scope import Scope
+from prefect_ensemble.store.behaviour import Behaviour
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.opened_notes import delete_notes, read_notes
 from prefect_ensemble.store.place import Place, Writer
-from prefect_ensemble.store.watched import Behaviour
 from prefect_ensemble.study.experiment import Outline
 from prefect_ensemble.study.study import Study
 

@@ -72,10 +72,10 @@ def withholding_secrets() -> Iterator[None]:
 
 
 class Access:
-    """Storage options. No dataclass, so that nothing prints or records its fields."""
+    """Storage options. It is not a dataclass, so that nothing prints or records its fields."""
 
     def __init__(self, options: Mapping[str, str] | None = None) -> None:
-        """By default, those of the enclosing `storage_options`."""
+        """Take these options, or by default those of the enclosing `storage_options`."""
         self.options = dict(_given.get({}) if options is None else options)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -103,7 +103,7 @@ class Access:
             _given.reset(token)
 
     def completed(self) -> "Access":
-        """With the gaps filled from the environment, then from the AWS profile."""
+        """Fill the gaps from the environment, and then from the AWS profile."""
         options = _filled(self.options, _from_environment())
         if not ({"endpoint", "region"} <= options.keys() and _has_keys(options)):
             options = _filled(options, profile_options(must_exist=not _has_keys(options)))
@@ -112,7 +112,7 @@ class Access:
         return Access(options)
 
     def credential_provider(self) -> "Callable[[], S3Credential] | None":
-        """What obstore asks for keys. With None, it takes the machine's role, and renews that."""
+        """Give the function that obstore asks for keys, or None for the machine's role."""
         if "profile" in self.options:
             sign_in = SignIn(self.options["profile"])
             if sign_in.is_possible or "access_key_id" not in self.options:
@@ -134,7 +134,7 @@ def _has_keys(options: Mapping[str, str]) -> bool:
 
 
 def _filled(options: dict[str, str], fallback: dict[str, str]) -> dict[str, str]:
-    """A key, its secret and its token belong together, so they come from one source."""
+    """Fill in missing options. A key, its secret and its token all come from one source."""
     ignored = CREDENTIALS if _has_keys(options) else ()
     merged = {name: value for name, value in fallback.items() if name not in ignored} | options
     return {name: value.strip() for name, value in merged.items()}

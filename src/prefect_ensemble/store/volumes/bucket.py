@@ -69,7 +69,7 @@ class Bucket:
         return self._send("read", key, request)
 
     def modified(self, key: str) -> datetime.datetime | None:
-        """By the server's clock."""
+        """Give the time of a key's last change, by the server's clock."""
         return self._send("read", key, lambda: self._client.head(self.path(key))["last_modified"])
 
     def sizes(self, folder: str) -> dict[str, int]:
@@ -94,7 +94,7 @@ class Bucket:
         return bool(self._send("write", key, request))
 
     def copy(self, source: str, key: str) -> bool:
-        """False if the source is absent. True only once the copy has been seen in place.
+        """Have the server copy a key, and see that it has. Returns False if the source is absent.
 
         Amazon answers 200 when a copy begins, and puts a later failure into the reply's body.
         """
@@ -160,7 +160,7 @@ class Bucket:
         return False
 
     def _below(self, folder: str, page_size: int) -> Iterator[tuple[str, int]]:
-        """A console's marker for the folder itself, which obstore lists without its /, is none."""
+        """Yield each key below a folder with its size, apart from the folder's own marker."""
         path = self.path(folder)
         for page in self._client.list(path, chunk_size=page_size):
             for each in page:
@@ -168,7 +168,10 @@ class Bucket:
                     yield each["path"][len(path) + 1 :], each["size"]
 
     def _send(self, action: str, key: str, request: Callable[[], Answer]) -> Answer | None:
-        """None if the key is absent. One deadline serves all the requests of an outage."""
+        """Make a request, and repeat it through an outage.
+
+        Returns None if the key is absent. One deadline serves all the requests of an outage.
+        """
         backoff = Backoff(0.05, _LONGEST_PAUSE_SECONDS, jitter=True)
         while True:
             started, answer, fault = time.monotonic(), None, None

@@ -11,7 +11,7 @@ from prefect_ensemble.io import nfs
 
 
 class FolderStore(LocalStore):
-    """Zarr's own store would pass a chunk that NFS remembers as absent off as its fill value."""
+    """A Zarr store that asks NFS again before it takes a chunk to be absent."""
 
     def __init__(self, root: Path | str, *, read_only: bool = True) -> None:
         super().__init__(root, read_only=read_only)

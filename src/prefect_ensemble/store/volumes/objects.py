@@ -118,7 +118,10 @@ class ObjectVolume(Volume):
         return self.bucket.get(f"{grant}/{_GRANTED}") is not None
 
     def _put_below(self, grant: str, key: str, data: bytes) -> None:
-        """Checked afterwards: if the grant still stands then, its revocation will find the key."""
+        """Write a key, and then check the grant.
+
+        If that still stands, revoking will find the key.
+        """
         self.bucket.put(key, data)
         if not self._stands(grant):
             self.bucket.delete(key)
@@ -127,7 +130,7 @@ class ObjectVolume(Volume):
     def _empty(
         self, folder: str, owner: str | None = None, chosen: Callable[[str], bool] = bool
     ) -> None:
-        """Look again after each round: until its marker went, a batch could stage more."""
+        """Delete the keys below a folder in rounds, since a batch may still be staging more."""
         maybe_markers: set[str] = set()
         for _ in range(_MOST_ROUNDS):
             sizes = self.bucket.sizes(folder)

@@ -20,7 +20,7 @@ _SIGN_IN_KEYS = {"role_arn", "sso_session", "sso_start_url", "login_session", "c
 
 
 def profile_options(must_exist: bool) -> dict[str, str]:
-    """Those of the present profile. One that signs in has its name in place of keys."""
+    """Read the present profile's options. One that signs in has its name in place of keys."""
     session = _session(None)
     name = session.profile or "default"
     files = _settings(session)
@@ -62,7 +62,7 @@ class SignIn:
 
 @lru_cache(maxsize=4)
 def _provider(profile: str, settings: str) -> Any:
-    """One sign-in serves every batch of a process, for as long as the settings are the same."""
+    """Sign in once for every batch of a process, for as long as the settings are the same."""
     from obstore.auth.boto3 import Boto3CredentialProvider
 
     # By default obstore keeps keys for 30 minutes, however soon they expire. boto3 knows when.

@@ -56,7 +56,7 @@ class Volume(ABC):
 
     @abstractmethod
     def delete(self, key: str, grant: str) -> None:
-        """A key that is absent is no error."""
+        """Remove a key. One that is absent is no error."""
 
     @abstractmethod
     def sync(self) -> None:

@@ -1,4 +1,4 @@
-"""What a store records of how its model acts."""
+"""The record of a member's first steps, which stores of the second release hold."""
 
 from pydantic import BaseModel
 

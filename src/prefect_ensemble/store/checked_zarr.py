@@ -8,14 +8,14 @@ from zarr.storage import WrapperStore
 
 from prefect_ensemble.store.arrays import DamagedChunkError
 from prefect_ensemble.store.catalog import Catalog
-from prefect_ensemble.store.losses import Vouched
+from prefect_ensemble.store.losses import RequiredChunks
 from prefect_ensemble.store.place import Place
 
 
-class VouchedStore(WrapperStore[Any]):
+class CheckedStore(WrapperStore[Any]):
     def __init__(self, place: Place, catalog: Catalog) -> None:
         super().__init__(place.volume.zarr_store(place.name))
-        self._location, self._vouched = place.location, Vouched(place, catalog)
+        self._location, self._required = place.location, RequiredChunks(place, catalog)
 
     async def get(self, key: str, *arguments: Any, **options: Any) -> Buffer | None:
         found: Buffer | None = await self._store.get(key, *arguments, **options)
@@ -31,7 +31,7 @@ class VouchedStore(WrapperStore[Any]):
 
     def _raise_if_needed(self, key: str) -> None:
         try:
-            if not self._vouched.needs(key):
+            if not self._required.needs(key):
                 return
             fault = f"The chunk {key} is missing."
         except DamagedChunkError as error:
