@@ -299,7 +299,7 @@ def _import_statements(text: bytes) -> list[ast.AST]:
 
 def essential_tree(text: str | bytes) -> ast.AST:
     """The syntax tree without docstrings, and without the part that runs only as a script."""
-    tree = parse(text)
+    tree: ast.Module = parse(text)
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
             node.body = [statement for statement in node.body if not _is_inert(statement)]

@@ -318,7 +318,7 @@ class Calibrator(Search[CalibrationResult]):
             rows = self._unbeaten(cases, losses, members[:, 0], _FINALISTS)
             finalists, measured = measured[rows], np.full_like(measured, np.nan)
             again = _recount(filtering, take_rows(cases, rows), driver)
-            finalists[:, objectives.measures.index(LIKELIHOOD)] = again
+            finalists[:, objectives.measures.index("likelihood")] = again
             measured[rows] = finalists
             losses, scores = objectives.losses(measured), objectives.scores(measured)
         rows = self._unbeaten(cases, losses, members[:, 0])

@@ -110,8 +110,8 @@ class Search(ABC, Generic[Result]):
 
     def _prepare(self, study: Study, **options: Any) -> None:
         """Check the study and the search's own store, whose evaluator takes these options."""
-        flags = {"overwrite": self._overwrite, "accept_change": self._accept_change}
-        self._evaluator = Evaluator(study, self.place, self._scales, **flags | options)
+        options |= {"overwrite": self._overwrite, "accept_change": self._accept_change}
+        self._evaluator = Evaluator(study, self.place, self._scales, **options)
         with under(study.file), under(self.section):
             if len(self._scales) == len(self._space.names):
                 raise InputError(

@@ -53,7 +53,8 @@ class Reading(NamedTuple):
             for each in (self.error.scale, self.error.relative)
         )
         scale = scale if self.scales is None else self.scales
-        return self.error.log_likelihood(self.values, simulated, scale, relative).sum(axis=2)
+        each = self.error.log_likelihood(self.values, simulated, scale, relative)
+        return np.asarray(each.sum(axis=2))
 
 
 class Estimates(NamedTuple):
@@ -178,7 +179,8 @@ class LikelihoodFilter:
                 value = simulation.reader(name)()
             values = simulation.cast(self._casters[name], value)
             values = values if simulation.has_member_axis else values[None]
-            columns.append(values[:, *cells].reshape(count, -1))
+            index: tuple[Any, ...] = (slice(None), *cells)
+            columns.append(values[index].reshape(count, -1))
         return np.concatenate(columns, axis=1)
 
 

@@ -139,7 +139,7 @@ class Filtering:
         return space.cases(points[best[:_MEASURED_CASES]])
 
     def _enough_for(self, cases: Columns, wanted: float) -> int:
-        state_bytes = max(self._filters[0].catalog.state_bytes, 1)
+        state_bytes = max(self._bare[0].catalog.state_bytes, 1)
         most = max(min(MOST_PARTICLES, _MOST_BYTES // state_bytes), FEWEST_PARTICLES)
         particles = min(_PILOT_PARTICLES, most)
         # A small variance falls as one over the particles, so the rest of the way needs no trial.
@@ -177,13 +177,14 @@ class Filtering:
 
     def _by_site(self, cases: Columns) -> Iterator[tuple[LikelihoodFilter, Positions]]:
         """Split cases by the observations that are theirs."""
-        bare, terms = self._filters
+        bare, terms = self._bare
         count = len(cases["replicate"])
         sites, observations = np.zeros((count, len(terms)), int), []
         for column, term in enumerate(terms):
             whole = term.comparison.observations
-            is_split = isinstance(whole.source, Sites)
-            parts: Any = list(whole.source.split(cases)) if is_split else [(whole, slice(None))]  # type: ignore[attr-defined]
+            parts = [(whole, np.arange(count))]
+            if isinstance(whole.source, Sites):
+                parts = list(whole.source.split(cases))
             for number, (_, rows) in enumerate(parts):
                 sites[rows, column] = number
             observations.append([own for own, _ in parts])
@@ -195,8 +196,11 @@ class Filtering:
             yield replace(bare, readings=readings), np.flatnonzero((sites == site).all(axis=1))
 
     @cached_property
-    def _filters(self) -> tuple[LikelihoodFilter, list[Term]]:
-        """Run a few ordinary members, whose store shows how outputs and observations match."""
+    def _bare(self) -> tuple[LikelihoodFilter, list[Term]]:
+        """Give a filter that lacks its readings, and the terms that those come from.
+
+        A few ordinary members are run for it, whose store shows how outputs and observations match.
+        """
         with self.trials.store_of(self.trial_cases, 1) as (evaluator, _):
             catalog, setup = read_catalog(evaluator.place), evaluator.setup
             terms = open_terms(self.trials.study, evaluator.place, catalog)
