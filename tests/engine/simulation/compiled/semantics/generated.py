@@ -55,6 +55,10 @@ OF_ARRAYS = [
     "counts = np.zeros(2, {short})\ncounts[:] = ({whole}) * 50\nout = float(counts[0])",
     "counts = np.zeros(2, np.uint8)\ncounts[0] = np.int64({whole}) * 50\nout = float(counts[0])",
     "out = (np.arange(1, 3) ** ({whole})).sum()",
+    "out = np.take_along_axis(a, np.array([self.n]), axis=0)[0]",
+    "self.u = np.histogram(a[1 : 2 + self.n], 4)[0] * 1.0",
+    "self.u = np.histogram(np.arange(11) / 10 + self.x - self.x, 10, range=(0, 1))[0][2:6] * 1.0",
+    "self.u = np.histogram(a, bins=np.arange(5.0))[0] * 1.0",
 ]
 OF_NARROW_TYPES = [
     "self.u = (single {operator} ({python})).astype(np.float64)",
@@ -76,6 +80,7 @@ DRAWS = [
     "out = ctx.rng.binomial(self.n + 0.5, p={real})",
     "out = ctx.rng.uniform(0.2, {real}, 2)[1]",
     "out = ctx.rng.beta(self.given / 1000, 0.001, size=3).sum()",
+    "out = ctx.rng.wald(self.given, 2.0, 3).sum() + ctx.rng.wald(scale=1.0, mean=1.0)",
 ]
 OF_THE_LANGUAGE = [
     "out = sum([math.sqrt(each) for each in a if each != 3])",

@@ -6,8 +6,9 @@ import math
 
 import numpy as np
 import pytest
+from scipy import stats
 
-from prefect_ensemble.engine.simulation.compiled.semantics.draws import _IMPOSSIBLE, _beta
+from prefect_ensemble.engine.simulation.compiled.semantics.draws import _IMPOSSIBLE, _beta, _wald
 
 EDGES = (-1.0, -0.0, 0.0, 0.5, 1.0, 2.0, math.nan)
 
@@ -30,3 +31,9 @@ def test_beta_gives_numpys_draws_even_where_they_underflow(shapes):
     ours, theirs = np.random.default_rng(0), np.random.default_rng(0)
     drawn = [_beta(ours, *shapes) for _ in range(300)]
     np.testing.assert_allclose(drawn, theirs.beta(*shapes, 300), rtol=1e-12)
+
+
+def test_wald_follows_its_distribution_where_the_mean_dwarfs_the_scale():
+    rng, mean, scale = np.random.default_rng(0), 1e6, 1e-3
+    drawn = [_wald(rng, mean, scale) for _ in range(2000)]
+    assert stats.kstest(drawn, stats.invgauss(mean / scale, scale=scale).cdf).pvalue > 0.01

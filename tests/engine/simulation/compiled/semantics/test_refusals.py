@@ -56,6 +56,7 @@ def refusal_of(folder, late, always="self.x += self.level"):
         ("self.x = float(np.sqrt(self.cells[0]))", "in float16"),
         ("self.x = (self.u[0] > 0) - (self.u[1] > 0)", "NumPy refuses this"),
         ("self.x = np.argsort(self.u)[0]", "equal values in different orders"),
+        ("self.x = np.histogram(self.single)[0][0]", "bins in float32"),
     ],
 )
 @pytest.mark.slow

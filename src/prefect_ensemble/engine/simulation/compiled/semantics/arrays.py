@@ -69,6 +69,59 @@ def clip(array: Any, lowest: Any, highest: Any) -> Any:
     return np.minimum(np.maximum(array, lowest), highest)
 
 
+@register_jitable
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
+    """Check the positions first. Numba's own would read the memory beyond the array."""
+    size = arr.size if axis is None else arr.shape[axis]
+    for position in indices.flat:
+        if not -size <= position < size:
+            raise IndexError("index is out of bounds")
+    return np.take_along_axis(arr, indices, axis)
+
+
+@register_jitable
+def histogram(a: Any, bins: Any = 10, range: Any = None) -> Any:
+    """Count by the edges. Numba's own miscounts NaN, equal values and values on an edge."""
+    edges = _bin_edges(a, bins, range)
+    counts = np.zeros(len(edges) - 1, np.intp)
+    for value in a.flat:
+        if len(counts) and edges[0] <= value <= edges[-1]:
+            counts[np.searchsorted(edges[1:-1], value, side="right")] += 1
+    return counts, edges
+
+
+def _bin_edges(values: Any, bins: Any, limits: Any) -> Any:
+    """Give the edges of a histogram, in compiled code only."""
+
+
+@overload(_bin_edges, strict=False)
+def _choose_bin_edges(values: Any, bins: Any, limits: Any) -> Any:
+    def as_given(values: Any, bins: Any, limits: Any) -> Any:
+        edges = np.asarray(bins)
+        if np.any(edges[:-1] > edges[1:]):
+            raise ValueError("`bins` must increase monotonically")
+        return edges
+
+    def over_all(values: Any, bins: Any, limits: Any) -> Any:
+        if values.size == 0:
+            return _even_edges(0.0, 1.0, bins)
+        return _even_edges(float(values.min()), float(values.max()), bins)
+
+    if not isinstance(bins, types.Integer):
+        return as_given
+    if isinstance(limits, types.NoneType | types.Omitted):
+        return over_all
+    return lambda values, bins, limits: _even_edges(float(limits[0]), float(limits[1]), bins)
+
+
+@register_jitable
+def _even_edges(low: float, high: float, bins: int) -> Any:
+    if not (bins > 0 and -np.inf < low <= high < np.inf):
+        raise ValueError("A histogram needs at least one bin, and a finite range that rises")
+    margin = 0.5 if low == high else 0.0
+    return np.linspace(low - margin, high + margin, bins + 1)
+
+
 def converted(value: Any, kind: Any) -> None:
     """A number or an array in another type, in compiled code only."""
 

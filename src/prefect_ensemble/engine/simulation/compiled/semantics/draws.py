@@ -72,17 +72,19 @@ def guard_draw(editor: Editor, call: Call, expression: Any) -> Any:
     """Check the arguments of a generator's method. Returns the expression for the draw."""
     if call.name not in _IMPOSSIBLE or not (given := _parameters(call)):
         return expression
-    others = call.operands[1 + len(inspect.signature(_IMPOSSIBLE[call.name]).parameters) :]
+    names = inspect.signature(_IMPOSSIBLE[call.name]).parameters
+    others = call.operands[1 + len(names) :]
     options = {name: each for name, each in call.keywords.items() if name not in given}
     if call.name == "binomial" and isinstance(editor.kind(given["n"]), types.Float):
         given["n"] = editor.apply(int, editor.apply(integral, given["n"]))
         expression = editor.call(expression.func, given["n"], given["p"], *others, **options)
     editor.apply(_refuse_if, editor.apply(_IMPOSSIBLE[call.name], **given))
-    if call.name == "beta" and gives_python_number(call):
-        return editor.call(_beta, call.operands[0], **given)
-    if call.name == "beta":
-        return editor.call(_betas, call.operands[0], given["a"], given["b"], *others, **options)
-    return expression
+    if (draw := _OWN_DRAWS.get(call.name)) is None:
+        return expression
+    rng, (first, second) = call.operands[0], map(given.get, names)
+    if gives_python_number(call):
+        return editor.call(draw, rng, first, second)
+    return editor.call(_many, draw, rng, first, second, *others, **options)
 
 
 def _parameters(call: Call) -> dict[str, Any]:
@@ -115,8 +117,20 @@ def _beta(rng: Any, a: float, b: float) -> Any:
 
 
 @register_jitable
-def _betas(rng: Any, a: float, b: float, size: Any) -> Any:
+def _wald(rng: Any, mean: float, scale: float) -> Any:
+    """Draw as Michael, Schucany and Haas do. Numba's form cancels, even to a negative number."""
+    normal = rng.standard_normal()
+    root = mean * (1 - 2 / (1 + math.sqrt(1 + 4 * scale / (mean * normal * normal))))
+    return root if rng.random() <= mean / (mean + root) else mean * mean / root
+
+
+_OWN_DRAWS = {"beta": _beta, "wald": _wald}
+"""The distributions for which Numba's draws are not NumPy's. Each has two parameters."""
+
+
+@register_jitable
+def _many(draw: Any, rng: Any, first: float, second: float, size: Any) -> Any:
     draws = np.empty(size)
     for position in range(draws.size):
-        draws.flat[position] = _beta(rng, a, b)
+        draws.flat[position] = draw(rng, first, second)
     return draws

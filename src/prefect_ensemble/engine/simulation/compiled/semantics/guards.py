@@ -115,6 +115,13 @@ class Guards:
         is_float = isinstance(self._kind(array).dtype, types.Float)
         if call.name == "median" and is_float and not (others or call.keywords):
             return editor.call(arrays.median, array)
+        if call.name == "take_along_axis":
+            return editor.call(arrays.take_along_axis, *call.operands, **call.keywords)
+        if call.name == "histogram":
+            if self._kind(array).dtype == types.float32:
+                reason = "NumPy would find the bins in float32. Convert with astype(np.float64)."
+                raise Refusal(reason, editor.loc)
+            return editor.call(arrays.histogram, *call.operands, **call.keywords)
         if call.name == "clip" and len(others) == 2 and not call.keywords:
             dtypes = [getattr(kind, "dtype", kind) for kind in map(self._kind, call.operands)]
             if dtypes[0] == types.float64 and all(each in _REAL for each in dtypes):

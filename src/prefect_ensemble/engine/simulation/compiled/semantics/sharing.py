@@ -165,7 +165,8 @@ class Outline:
             yield from self._share(target, operands if call.name in _VIEWS else written)
         elif package_of(call.function) == "prefect_ensemble":
             # A check passes on its last array, and a replacement for a function makes a new one.
-            passed = [] if call.name == "clip" else [e for e in operands if self._arrays(e)][-1:]
+            is_new = call.name in ("clip", "histogram", "take_along_axis")
+            passed = [] if is_new else [each for each in operands if self._arrays(each)][-1:]
             yield from self._share(target, passed)
         else:
             yield from self._each("write", [] if package_of(call.function) == "builtins" else used)
