@@ -250,6 +250,20 @@ def test_the_random_stream_depends_on_seed_replicate_and_scalars_alone():
     assert len({default, *others}) == 5
 
 
+def test_choices_of_several_types_reach_the_model_as_they_are():
+    class Layers(Process):
+        count: Literal["auto", 2] = param("auto")
+        is_two: bool = state()
+
+        def initialize(self, ctx):
+            self.is_two = self.count == 2
+
+    study = Study(model=Layers, sweep={"count": ["auto", 2]})
+    assert simulate(study).is_two.values.tolist() == [False, True]
+    with pytest.raises(InputError, match="'count' cannot be '3'"):
+        simulate(study.replace(sweep={"count": [3]}))
+
+
 def test_common_noise_is_shared_by_scenarios():
     first, second, third, fourth = rolls(sweep={"a": [1, 2]}, replicates=2, noise="common")
     assert first == third != second == fourth

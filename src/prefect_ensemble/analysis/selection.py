@@ -1,5 +1,6 @@
 """Choosing a store's outputs, and its members by their numbers, parameters and status."""
 
+import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -128,7 +129,9 @@ def _matching(name: str, column: NDArray[Any], values: list[Any]) -> NDArray[np.
 
 
 def _as_in(column: NDArray[Any], value: Any) -> Any:
-    """The command line gives every value as text."""
+    """Convert a value to the type of a column. The command line gives every value as text."""
+    if column.dtype.kind == "O" and isinstance(value, int | float | None):
+        return json.dumps(value)  # as it is stored among values of mixed types
     if column.dtype.kind == "O" or not isinstance(value, str):
         return value
     if column.dtype.kind == "b":

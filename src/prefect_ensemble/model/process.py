@@ -310,7 +310,8 @@ def _typed(owner: type, variable: Variable, annotation: Any) -> Variable:
         annotation = options[0] if len(options) == 1 else Any
     if typing.get_origin(annotation) is typing.Literal:
         choices = typing.get_args(annotation)
-        return replace(variable, type=type(choices[0]), choices=choices)
+        kinds = {type(choice) for choice in choices if choice is not None}
+        return replace(variable, type=kinds.pop() if len(kinds) == 1 else None, choices=choices)
     if annotation is None and type(variable.default) in SCALAR_TYPES and not variable.dims:
         annotation = type(variable.default)
     declared = typing.get_origin(annotation) or annotation

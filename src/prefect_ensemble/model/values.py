@@ -168,10 +168,11 @@ def _parse(name: str, wanted: type, item: object) -> object:
 
 def _check(name: str, variable: Variable, column: NDArray[Any]) -> None:
     if variable.choices:
-        wrong = column[~np.isin(column, variable.choices)]
+        # As objects, since NumPy would make text of all of ("auto", 2).
+        wrong = column[~np.isin(column, np.array(variable.choices, object))]
         if wrong.size:
             options = map(str, variable.choices)
-            raise InputError(f"'{name}' cannot be '{wrong[0]}'. {suggest(wrong[0], options)}")
+            raise InputError(f"'{name}' cannot be '{wrong[0]}'. {suggest(str(wrong[0]), options)}")
     if column.dtype.kind not in "iuf":
         return
     # In an array NaN marks what is missing, such as land in an ocean; alone it is a mistake,
