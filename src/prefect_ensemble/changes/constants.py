@@ -127,5 +127,7 @@ def _text_of(value: object, home: str) -> str | None:
     if isinstance(value, float | np.floating):
         return f"{value:.10g}"
     if isinstance(value, FunctionType):
-        return value.__qualname__
+        # The names of an adapter's own functions may change from one release to the next.
+        is_ours = value.__globals__.get("__name__", "").startswith("prefect_ensemble.")
+        return None if is_ours else value.__qualname__
     return repr(value) if isinstance(value, (*ATOMS, PurePath, np.generic)) else None
