@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from prefect_ensemble._compat.python import parse
-from prefect_ensemble.changes.reach import Reach, names_in
+from prefect_ensemble.changes.reach import Reach
 from prefect_ensemble.changes.source import is_compiled_from, text_digest
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.model.bytecode import names_in
 from prefect_ensemble.model.code import IMPORTER, Code, Source, edited_lately
 from prefect_ensemble.model.places import text_at_import
 
@@ -145,11 +146,11 @@ def assigned_in(tree: ast.AST) -> frozenset[str]:
             case ast.Global():
                 names.update(node.names)
             case ast.Subscript(ctx=ast.Store() | ast.Del()):
-                names.add(_last_name(node.value))
-            case ast.Attribute(ctx=ast.Store()) if _last_name(node.value) != "self":
+                names.add(last_name(node.value))
+            case ast.Attribute(ctx=ast.Store()) if last_name(node.value) != "self":
                 names.add(node.attr)
             case ast.Attribute() if node.attr in _MUTATORS:
-                names.add(_last_name(node.value))
+                names.add(last_name(node.value))
     return frozenset(names)
 
 
@@ -159,7 +160,8 @@ def _first_name(node: ast.expr) -> str:
     return getattr(node, "id", "")
 
 
-def _last_name(node: ast.expr) -> str:
+def last_name(node: ast.expr) -> str:
+    """Return the last name in an expression, such as `b` for `a.b[0]`."""
     while isinstance(node, ast.Subscript):
         node = node.value
     return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")

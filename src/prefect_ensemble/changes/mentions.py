@@ -16,8 +16,9 @@ from pathlib import Path, PurePath
 from prefect_ensemble.changes.contents import matches_of
 from prefect_ensemble.changes.reach import Reach
 from prefect_ensemble.changes.record import Watched
-from prefect_ensemble.changes.source import nested_code, syntax_of
+from prefect_ensemble.changes.source import syntax_of
 from prefect_ensemble.changes.uses import top_level
+from prefect_ensemble.model.bytecode import nested_code
 from prefect_ensemble.model.code import Code
 from prefect_ensemble.model.places import is_local
 

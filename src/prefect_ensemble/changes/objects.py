@@ -1,7 +1,6 @@
 """Describing live objects, such as a model in a script, in the same words in every process."""
 
 import copyreg
-import dis
 import functools
 import io
 import json
@@ -19,9 +18,10 @@ from typing import Any
 
 import numpy as np
 
-from prefect_ensemble.changes.source import nested_code, source_of
+from prefect_ensemble.changes.source import source_of
 from prefect_ensemble.format import Fingerprint, Kind, Part, stored, stored_fields
 from prefect_ensemble.io.digests import digest
+from prefect_ensemble.model.bytecode import instructions_in
 from prefect_ensemble.model.places import is_local
 
 _GLOBAL_GENERATORS = [getattr(each, "__self__", None) for each in (np.random.random, random.random)]
@@ -166,7 +166,7 @@ class ObjectWalk:
 
     def _function(self, function: FunctionType) -> str:
         code = function.__code__
-        instructions = [each for part in nested_code(code) for each in dis.get_instructions(part)]
+        instructions = instructions_in(code)
         self.modules.update(each.argval for each in instructions if each.opname == "IMPORT_NAME")
         names = {each.argval for each in instructions if each.opname in self._global_loads}
         for name in sorted(names & function.__globals__.keys()):

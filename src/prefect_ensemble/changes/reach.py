@@ -8,7 +8,6 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from types import (
     CellType,
-    CodeType,
     FunctionType,
     MemberDescriptorType,
     MethodType,
@@ -18,7 +17,7 @@ from types import (
 from typing import Any, NamedTuple, TypeVar
 
 from prefect_ensemble.changes.objects import is_importable
-from prefect_ensemble.changes.source import nested_code
+from prefect_ensemble.model.bytecode import names_in
 from prefect_ensemble.model.places import is_local
 from prefect_ensemble.model.process import Process
 
@@ -83,10 +82,6 @@ def definitions(roots: Iterable[object]) -> dict[str, type | FunctionType]:
 def is_engines(kind: type) -> bool:
     """Tell whether a class is of our making, as an adapter's process is."""
     return kind.__module__.startswith("prefect_ensemble.model.")
-
-
-def names_in(code: CodeType) -> set[str]:
-    return {name for each in nested_code(code) for name in each.co_names}
 
 
 def _is_own(module: object) -> bool:

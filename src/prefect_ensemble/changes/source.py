@@ -5,13 +5,13 @@ import functools
 import importlib.metadata
 import inspect
 import textwrap
-from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType
 
 from prefect_ensemble._compat.python import parse
 from prefect_ensemble.format import Fingerprint, Kind, Part
 from prefect_ensemble.io.digests import digest
+from prefect_ensemble.model.bytecode import nested_code
 from prefect_ensemble.model.code import Code, edited_lately, essential_tree
 
 FILE_MODULE_PREFIX = "_ensemble_model_"
@@ -99,13 +99,6 @@ def _tree_of(code: CodeType) -> ast.AST:
     if not (spots and around):
         raise OSError("the lambda is not in its source")
     return around[-1]
-
-
-def nested_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested_code(constant)
 
 
 def is_compiled_from(code: CodeType, text: bytes) -> bool:

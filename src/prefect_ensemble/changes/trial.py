@@ -9,8 +9,6 @@ from prefect_ensemble.changes.record import Observed
 from prefect_ensemble.changes.shared_state import SharedState
 from prefect_ensemble.model.code import Code
 
-__all__ = ["Observation", "Observed", "observe"]
-
 
 @dataclass
 class Observation:

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType
 
-from prefect_ensemble.changes.imported import assigned_in, names_assigned, parsed
-from prefect_ensemble.changes.reach import names_in
+from prefect_ensemble.changes.imported import assigned_in, last_name, names_assigned, parsed
 from prefect_ensemble.changes.source import syntax_of
+from prefect_ensemble.model.bytecode import names_in
 from prefect_ensemble.model.code import Code
 
 _ADDERS = {"append", "appendleft", "extend", "insert", "add", "update"}
@@ -61,7 +61,7 @@ def unsteady_names(
         for node in ast.walk(statement):
             if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
                 words = _words(node.value)
-                called = {_last(n.func) for n in ast.walk(node) if isinstance(n, ast.Call)}
+                called = {last_name(n.func) for n in ast.walk(node) if isinstance(n, ast.Call)}
                 is_exempted = words & {"environ", "getenv"} and any(map(is_exempt, words))
                 if is_exempted or called & _VOLATILE or words & volatile:
                     volatile |= names_assigned(node)
@@ -98,18 +98,18 @@ def _effects(node: ast.AST) -> tuple[set[str], set[str], set[str]]:
     words = _words(node)
     match node:
         case ast.Expr(ast.Call(_, arguments, [*_, ast.keyword("out", target)])):
-            outputs = {_last(target)}.difference(*map(_words, arguments))
+            outputs = {last_name(target)}.difference(*map(_words, arguments))
             return set(), outputs, words - outputs
         case ast.Expr(ast.Call(ast.Attribute(target, method))) if method in _ADDERS | _RESETTERS:
             names = _path(target)
             return names, names if method in _RESETTERS else set(), words - names
-        case ast.Expr(ast.Call(function)) if _last(function) in _REPORTERS:
+        case ast.Expr(ast.Call(function)) if last_name(function) in _REPORTERS:
             return set(), set(), set()
         case ast.AugAssign(target):
             return _path(target), set(), words - _path(target)
         case ast.Assign([target], value) if names := _path(target):
             is_whole = _is_whole(target) and not names & _words(value) - {"self"}
-            return names, {_last(target)} if is_whole else set(), words - names
+            return names, {last_name(target)} if is_whole else set(), words - names
     return set(), set(), words
 
 
@@ -127,12 +127,6 @@ def _path(node: ast.expr) -> set[str]:
         case ast.Subscript(inner):
             return _path(inner)
     return set()
-
-
-def _last(node: ast.expr) -> str:
-    while isinstance(node, ast.Subscript):
-        node = node.value
-    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
 
 
 def _words(tree: ast.AST) -> set[str]:

@@ -23,6 +23,7 @@ from prefect_ensemble.graph.options import ReadOptions
 from prefect_ensemble.graph.sources import READER_VERSION, build_from
 from prefect_ensemble.graph.storage import GraphUnavailableError, no_progress
 from prefect_ensemble.io.atomic import publish, sync, write_atomically
+from prefect_ensemble.io.cache_folder import user_cache
 
 CACHE_VARIABLE = "PREFECT_ENSEMBLE_GRAPH_CACHE"
 CURRENT = "current"
@@ -127,10 +128,7 @@ class FolderHandle:
 
 def cache_folder(source: object) -> GraphFolder:
     """Where the builds of one file are kept, or those of all sources that are not files."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    root = Path(
-        os.environ.get(CACHE_VARIABLE) or default / "prefect-ensemble" / "graphs"
-    ).absolute()
+    root = Path(os.environ.get(CACHE_VARIABLE) or user_cache() / "graphs").absolute()
     if not isinstance(source, Path):
         return GraphFolder(root / "objects")
     return GraphFolder(

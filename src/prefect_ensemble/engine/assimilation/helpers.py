@@ -5,8 +5,6 @@ import copy
 import dis
 import inspect
 import time
-from collections.abc import Iterator
-from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -19,6 +17,7 @@ from prefect_ensemble.engine.simulation.simulation import Simulation
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.engine.start_from.helpers import differences
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.model.bytecode import instructions_in
 from prefect_ensemble.model.composition import STEP_STAGES
 from prefect_ensemble.processes.child import WorkerDiedError, call_in_child
 from prefect_ensemble.study.members import Members
@@ -128,15 +127,9 @@ def _set_in_steps(process: type) -> set[str]:
         seen.add(name := pending.pop())
         for owner in process.__mro__:
             method = inspect.unwrap(vars(owner).get(name, object))
-            for each in _instructions(method.__code__) if inspect.isfunction(method) else ():
+            for each in instructions_in(method.__code__) if inspect.isfunction(method) else ():
                 if each.opname == "STORE_ATTR":
                     found.add(each.argval)
                 elif each.opcode in dis.hasname and each.argval not in {*seen, "initialize"}:
                     pending.append(each.argval)
     return found
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for inner in (each for each in code.co_consts if isinstance(each, CodeType)):
-        yield from _instructions(inner)

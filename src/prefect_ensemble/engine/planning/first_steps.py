@@ -10,7 +10,7 @@ import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
-from prefect_ensemble.changes.trial import Observed
+from prefect_ensemble.changes.record import Observed
 from prefect_ensemble.engine.running.head_start import HeadStart
 from prefect_ensemble.engine.running.trial import trial
 from prefect_ensemble.engine.simulation.casting import (

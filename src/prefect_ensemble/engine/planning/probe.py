@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from prefect_ensemble.changes.trial import Observed
+from prefect_ensemble.changes.record import Observed
 from prefect_ensemble.engine.planning.attempts import STEPS, Attempt, AttemptInChild, Outcome
 from prefect_ensemble.engine.planning.first_steps import FirstSteps
 from prefect_ensemble.engine.running.block import RETRY_PAUSES
@@ -27,8 +27,8 @@ from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.format import stored
 from prefect_ensemble.io.backoff import Backoff
+from prefect_ensemble.io.cache_folder import user_cache
 from prefect_ensemble.io.digests import digest
-from prefect_ensemble.model.adapters.discovery import cache_folder
 from prefect_ensemble.model.failures import Failure
 from prefect_ensemble.model.site import ScratchShelf, Shelf, Site
 from prefect_ensemble.processes.scratch import process_folder
@@ -113,7 +113,7 @@ class Trials:
         if Path(self.store).is_absolute():
             return Path(f"{self.store}.trials")
         if "://" in self.store:
-            return cache_folder() / "trials" / digest(self.store)
+            return user_cache() / "trials" / digest(self.store)
         return process_folder() / self.store_id
 
     def probe(

@@ -5,7 +5,6 @@ What is found is remembered in the user's cache folder, so that a rerun starts n
 
 import contextlib
 import json
-import os
 from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.io.cache_folder import user_cache
 from prefect_ensemble.model.adapters.adapter import Discoverable
 from prefect_ensemble.model.code import Code
 from prefect_ensemble.model.context import Context
@@ -83,12 +83,8 @@ def remember(key: str, found: Found) -> None:
         _cache_file(key).write_text(json.dumps(found))
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "prefect-ensemble")
-
-
 def _cache_file(key: str) -> Path:
-    return cache_folder() / f"outputs-{FORMAT_VERSION}" / f"{key}.json"
+    return user_cache() / f"outputs-{FORMAT_VERSION}" / f"{key}.json"
 
 
 def _attempt(trial: Trial) -> Found | str:

@@ -3,7 +3,7 @@
 import contextlib
 import secrets
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -13,6 +13,7 @@ import numpy as np
 
 from prefect_ensemble._compat.numba_cache import declared_signatures, extensions
 from prefect_ensemble.io.digests import digest
+from prefect_ensemble.model.bytecode import names_in
 from prefect_ensemble.model.places import is_local
 from prefect_ensemble.model.process import Process
 
@@ -93,7 +94,7 @@ class Sources:
         return label
 
     def _describe_function(self, function: FunctionType) -> Any:
-        names = set(_names_in(function.__code__))
+        names = names_in(function.__code__)
         self.names |= names
         cells = []
         for cell in function.__closure__ or ():
@@ -161,10 +162,3 @@ def _stamp(library: str) -> tuple[str, int] | None:
     file = getattr(sys.modules.get(library), "__file__", None) or ""
     is_installed = _is_installed(file) and Path(file).is_file()
     return (library, Path(file).stat().st_mtime_ns) if is_installed else None
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)

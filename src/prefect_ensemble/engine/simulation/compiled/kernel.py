@@ -19,6 +19,7 @@ from prefect_ensemble.engine.simulation.records import CompileError, Fields
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.errors import import_extra
 from prefect_ensemble.io.atomic import write_atomically
+from prefect_ensemble.io.cache_folder import user_cache
 from prefect_ensemble.io.digests import digest
 from prefect_ensemble.model.machine_code.helpers import OWN_MODULE_PREFIX
 from prefect_ensemble.model.machine_code.sources import Sources
@@ -115,8 +116,7 @@ def _signatures(loop: Loop) -> dict[str, tuple[Any, ...]]:
 
 
 def _folder(key: str) -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    folder = Path(os.environ.get(CACHE_VARIABLE) or Path(home, "prefect-ensemble", "compiled"), key)
+    folder = Path(os.environ.get(CACHE_VARIABLE) or user_cache() / "compiled", key)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
