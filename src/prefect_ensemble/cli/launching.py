@@ -11,6 +11,7 @@ from typing import Any, TextIO
 from prefect_ensemble.cli import terminal
 from prefect_ensemble.cli.arguments import add_json, add_study
 from prefect_ensemble.errors import EnsembleError, InputError
+from prefect_ensemble.integration.server.temporary import server_ahead
 from prefect_ensemble.processes.child import warm_up
 
 
@@ -36,15 +37,16 @@ def check_workers(arguments: argparse.Namespace) -> None:
 
 
 @contextlib.contextmanager
-def running(arguments: argparse.Namespace) -> Iterator[TextIO]:
-    """Yield the stream for results. The workers' libraries load while the study is read."""
+def running(arguments: argparse.Namespace, *, is_flow: bool) -> Iterator[TextIO]:
+    """Yield the stream for results. The workers and any server load while the study is read."""
     terminal.show_own_logs_only(arguments.verbose)
     # Imports make many objects and no garbage. Collecting is a twentieth of a short run.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     with terminal.results_only() as results:
         warm_up()
-        yield results
+        with server_ahead() if is_flow else contextlib.nullcontext():
+            yield results
 
 
 def call_flow(name: str, *arguments: Any, **named: Any) -> Any:

@@ -1,6 +1,7 @@
 """`prefect-ensemble run`"""
 
 import argparse
+import contextlib
 import dataclasses
 import json
 import sys
@@ -33,14 +34,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    return run_and_print(
-        arguments, lambda setup, _: call_flow("run_ensemble", setup, wait=arguments.wait)
-    )
+    return run_and_print(arguments, _as_flow, is_flow=True)
 
 
-def run_and_print(arguments: argparse.Namespace, start: "Start") -> int:
+def _as_flow(setup: "Setup", arguments: argparse.Namespace) -> "Summary":
+    summary: Summary = call_flow("run_ensemble", setup, wait=arguments.wait)
+    return summary
+
+
+def run_and_print(arguments: argparse.Namespace, start: "Start", *, is_flow: bool) -> int:
     started = time.monotonic()
-    with running(arguments) as results:
+    with running(arguments, is_flow=is_flow) as results:
         # Only now, so that the workers do not wait for NumPy to load here.
         from prefect_ensemble.io.durations import spell_duration
 
@@ -78,6 +82,7 @@ def _run(
     from prefect_ensemble.engine.planning.comparison import check_store
     from prefect_ensemble.engine.planning.probe import ModelError, Trials
     from prefect_ensemble.engine.planning.setup import Setup
+    from prefect_ensemble.engine.simulation.kinds import compiler_ahead
     from prefect_ensemble.engine.summary import MembersFailedError, Summary, require_success
 
     options = {"overwrite": arguments.overwrite, "accept_change": arguments.accept_change}
@@ -85,9 +90,10 @@ def _run(
     workers = getattr(arguments, "workers", None)
     trials = Trials(width=workers) if workers else Trials.on(study.cluster)
     setup = Setup(study, redo=arguments.redo, is_for_a_run=True, trials=trials, **options)
-    check_store(setup, wait=arguments.wait)
+    is_new = check_store(setup, wait=arguments.wait) is None
     try:
-        return require_success(start(setup, arguments)), None
+        with compiler_ahead(setup.experiment) if is_new else contextlib.nullcontext():
+            return require_success(start(setup, arguments)), None
     except MembersFailedError as error:
         return error.summary, error
     except ModelError as error:

@@ -27,8 +27,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     check_workers(arguments)
-    with running(arguments) as results:
-        result = _run(arguments)
+    is_flow = not (arguments.no_server or arguments.workers)
+    with running(arguments, is_flow=is_flow) as results:
+        result = _run(arguments, is_flow)
         for warning in result.warnings:
             print(f"warning: {warning}", file=sys.stderr)
         if arguments.json:
@@ -41,7 +42,7 @@ def execute(arguments: argparse.Namespace) -> int:
     return 1 if result.failed else 0
 
 
-def _run(arguments: argparse.Namespace) -> Any:
+def _run(arguments: argparse.Namespace, is_flow: bool) -> Any:
     """Check the search before Prefect is loaded, so that a mistake is reported at once."""
     from prefect_ensemble.analysis.runner import AnalysisRunner
     from prefect_ensemble.analysis.searches import check_search, run_search
@@ -51,7 +52,7 @@ def _run(arguments: argparse.Namespace) -> Any:
     options = {"overwrite": arguments.overwrite, "accept_change": arguments.accept_change}
     # A store that was typed is the search's own.
     search = check_search(arguments.search, study, arguments.store and study.store, **options)
-    if not (arguments.no_server or arguments.workers):
+    if is_flow:
         return call_flow(arguments.search, search.study, **options)
     workers = arguments.workers or study.cluster.local_workers
     with terminal.showing_members(), ProcessExecutor(workers) as executor:

@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     check_workers(arguments)
-    return run.run_and_print(arguments, _on_local_processes)
+    return run.run_and_print(arguments, _on_local_processes, is_flow=False)
 
 
 def _on_local_processes(setup: "Setup", arguments: argparse.Namespace) -> "Summary":

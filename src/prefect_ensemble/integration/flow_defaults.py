@@ -82,7 +82,7 @@ class EnsembleFlow(Flow[Parameters, Result]):
         """Prefect records a study's name alone: its content may be large, or hold a password."""
         recorded = {name: _recorded(value) for name, value in parameters.items()}
         # Prefect's encoder imports FastAPI, which takes longer than a small study does.
-        is_plain = all(type(value) in (str, bool, int) for value in recorded.values())
+        is_plain = all(type(value) in (str, bool, int, type(None)) for value in recorded.values())
         return recorded if is_plain else super().serialize_parameters(recorded)
 
 

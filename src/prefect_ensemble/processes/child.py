@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
 from multiprocessing.connection import Pipe, wait
 from typing import Any
 
@@ -72,6 +73,23 @@ def warm_up() -> _ForkServer:
         if _current_server().process.poll() is not None:
             _current_server.cache_clear()
         return _current_server()
+
+
+@contextlib.contextmanager
+def preloading(module: str) -> Iterator[None]:
+    """Have the fork server import a module now, for the children that are made in this block.
+
+    That server ends with the block, so no other thread may be making children.
+    """
+    server = warm_up()
+    with contextlib.suppress(ConnectionError):
+        server.control.sendall(f"{module}\n".encode())
+    try:
+        yield
+    finally:
+        with _lock, server.control, server.errors:
+            server.process.kill()
+            server.process.wait()
 
 
 class Child:

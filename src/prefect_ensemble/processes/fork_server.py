@@ -50,14 +50,10 @@ def serve(descriptor: int, spawns: bool) -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    gc.disable()
     for name in () if spawns else _PRELOAD:
-        importlib.import_module(name)
-    # The collector would otherwise touch every imported object, and so copy it into each child.
-    gc.freeze()
-    gc.enable()
+        _load(name)
     with socket.socket(fileno=descriptor) as control:
-        while (files := socket.recv_fds(control, 1, 5)[1]) and os.fork():
+        while (files := _next_request(control, spawns)) and os.fork():
             for file in files:
                 os.close(file)
     if not files:
@@ -75,6 +71,31 @@ def serve(descriptor: int, spawns: bool) -> None:
     if spawns:
         os.execv(sys.executable, command("work", pipe, scratch))
     work(pipe, scratch)
+
+
+def _load(module: str) -> None:
+    gc.disable()
+    try:
+        importlib.import_module(module)
+    finally:
+        # The collector would otherwise touch every imported object, and so copy it into each child.
+        gc.freeze()
+        gc.enable()
+
+
+def _next_request(control: socket.socket, spawns: bool) -> list[int]:
+    """Wait for the files of a new child. A line that comes before them names a module to load."""
+    line = b""
+    while True:
+        byte, files, *_ = socket.recv_fds(control, 1, 5)
+        if files or not byte:
+            return files
+        line += byte
+        if byte == b"\n":
+            with contextlib.suppress(Exception):  # the child that needs it will explain the fault
+                if not spawns:
+                    _load(line.decode().strip())
+            line = b""
 
 
 def _keep(child: int, lifeline: int) -> None:

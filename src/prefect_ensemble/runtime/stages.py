@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from prefect_ensemble.engine.planning.decision import decide
 from prefect_ensemble.engine.planning.revision import Revision
@@ -14,6 +14,7 @@ from prefect_ensemble.runtime.attempts import RETRY_DELAYS, Assignment
 from prefect_ensemble.runtime.batches import run_members
 from prefect_ensemble.runtime.events import Listener
 from prefect_ensemble.runtime.executors.executor import Executor
+from prefect_ensemble.runtime.threads import in_thread
 from prefect_ensemble.store.volumes.volume import StorageError
 
 
@@ -38,12 +39,23 @@ class Stages:
             self.executor.reach()  # before the store is touched, so a wrong address changes nothing
         with self.create_store(setup, wait, keeps_state) as run:
             self.run_batches(run)
-            self.audit(run)
+            with self._ending_workers(setup):
+                self.audit(run)
             self.archive_checkpoints(run)
             self.score(run)
             summary = self.finalize_store(run)
         self.report(run, summary)
         return summary
+
+    @contextlib.contextmanager
+    def _ending_workers(self, setup: Setup) -> Iterator[None]:
+        """Let the workers end during this block, unless a search has more rounds for them."""
+        ending = None if setup.is_round else in_thread(self.executor.rest)
+        try:
+            yield
+        finally:
+            if ending:
+                ending.result()
 
     def set_up(self, setup: Setup) -> Revision:
         return decide(setup, here=not self.executor.is_isolated)

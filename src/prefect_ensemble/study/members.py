@@ -1,5 +1,6 @@
 """The table of members: cases, crossed with the sample, the sweep and the replicates."""
 
+import functools
 import math
 import warnings
 from collections.abc import Collection, Mapping
@@ -64,6 +65,10 @@ class Members:
         )
 
     def digest(self) -> str:
+        return self._digest
+
+    @functools.cached_property
+    def _digest(self) -> str:
         return digest(self.keys())
 
     def row(self, position: int) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The three kinds of simulation: which one a model gets, and all that others must know of it."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from prefect_ensemble.engine.simulation.simulation import Simulation
 from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.engine.simulation.vectorized import VectorizedSimulation
 from prefect_ensemble.model.composition import Model
+from prefect_ensemble.processes.child import preloading
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.members import Members
@@ -72,6 +74,14 @@ def compile_if_asked(
 ) -> Compilation | None:
     """Compile the model before any worker starts, if it is one that compiles."""
     return compile_model(spec, members, candidates, timeout, here) if spec.compiled else None
+
+
+def compiler_ahead(experiment: Experiment) -> contextlib.AbstractContextManager[None]:
+    """Load the compiler once for all children, if the model compiles, and not again in each."""
+    # Numba settles its number of threads as it is imported, and the fork server has one.
+    if experiment.model._compiled and experiment.study.cluster.threads == 1:
+        return preloading("prefect_ensemble.engine.simulation.compiled.preload")
+    return contextlib.nullcontext()
 
 
 def can_continue(model: Model, catalog: Catalog) -> bool:

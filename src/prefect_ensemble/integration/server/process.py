@@ -1,8 +1,10 @@
 """The process of a temporary Prefect server."""
 
 import contextlib
+import gc
 import importlib.metadata
 import os
+import selectors
 import socket
 import sqlite3
 import sys
@@ -23,7 +25,10 @@ def main(descriptor: int) -> None:
     if version and marker.is_file() and marker.read_text() == version:
         os.environ["PREFECT_SERVER_DATABASE_MIGRATE_ON_START"] = "false"
         os.environ["PREFECT_SERVER_REGISTER_BLOCKS_ON_START"] = "false"
+        # Or it would import every Prefect plugin, to see whether their blocks have changed.
+        os.environ["PREFECT_MEMOIZE_BLOCK_AUTO_REGISTRATION"] = "false"
 
+    gc.disable()  # loading makes millions of objects, and no garbage
     import uvicorn
     from prefect.server.api.server import create_app
 
@@ -33,7 +38,14 @@ def main(descriptor: int) -> None:
             with contextlib.suppress(OSError):
                 marker.write_text(_database_version(home))
 
-    config = uvicorn.Config(create_app, factory=True, log_level="error", lifespan="on")
+    gc.freeze()
+    config = uvicorn.Config(create_app(), log_level="error", lifespan="on")
+    gc.freeze()
+    gc.enable()
+    # A server that turns out not to be needed is killed, which must not cut a migration short.
+    with selectors.DefaultSelector() as first_request:
+        first_request.register(descriptor, selectors.EVENT_READ)
+        first_request.select()
     Server(config).run([socket.socket(fileno=descriptor)])
 
 

@@ -75,7 +75,7 @@ class DaskExecutor(Executor):
         worker.calls.append(in_thread(carry_out, call, send))
         return worker.calls[-1]
 
-    def __exit__(self, *exception: object) -> None:
+    def rest(self) -> None:
         pool.dismiss(self._owner)  # those of a worker in this process
 
     def _pass_on(self, event: Any) -> None:

@@ -60,8 +60,11 @@ class Executor(ABC):
     @abstractmethod
     def submit(self, call: Call[Result], report: Report) -> Future[Result]: ...
 
+    def rest(self) -> None:  # noqa: B027
+        """End the processes that are kept from one workload to the next. Later calls get others."""
+
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:  # noqa: B027
-        """End the processes that are kept from one workload to the next."""
+    def __exit__(self, *exception: object) -> None:
+        self.rest()

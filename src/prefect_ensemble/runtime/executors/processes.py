@@ -34,5 +34,5 @@ class ProcessExecutor(Executor):
         self._running.append(in_thread(carry_out, call, send))
         return self._running[-1]
 
-    def __exit__(self, *exception: object) -> None:
+    def rest(self) -> None:
         pool.dismiss(self._owner)
