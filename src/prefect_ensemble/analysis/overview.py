@@ -152,7 +152,7 @@ class Overview:
         blocks = max(MOST_BYTES // len(self.scenarios) // quantities.block_bytes(times), 1)
         for scenario, group in self.scenarios.items():
             group = group[group.has_results]
-            some = _sample(group, self.catalog.block, blocks, MOST_VALUES // len(times))
+            some = group.sample(self.catalog.block, blocks, MOST_VALUES // len(times))
             values = quantities.read(some, times)
             if not len(some):
                 values = np.full((len(values), 1, len(times)), np.nan)
@@ -171,13 +171,6 @@ def snapshots_until(output: OutputReader, step: int | None) -> int:
 
 def _is_affordable(quantities: Quantities) -> bool:
     return bool(quantities.names) and quantities.block_bytes(np.arange(1)) <= 4 * MOST_BYTES
-
-
-def _sample(members: MemberProgress, block: int, blocks: int, most: int) -> MemberProgress:
-    """Draw members at random, as a regular choice could fall in step with the sweep."""
-    rng, block_of = np.random.default_rng(0), members.members // block
-    rows = np.flatnonzero(np.isin(block_of, rng.permutation(np.unique(block_of))[:blocks]))
-    return members[np.sort(rng.permutation(rows)[:most])]
 
 
 def _share(code: float, cells: Floats, axis: int) -> Floats:

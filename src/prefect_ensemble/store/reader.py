@@ -45,6 +45,17 @@ class MemberProgress:
     def has_results(self) -> Mask:
         return self.last_step > NO_RESULT
 
+    def sample(self, block: int, blocks: int, most: int) -> "MemberProgress":
+        """Draw at most so many members from at most so many blocks, and always the same.
+
+        They are drawn at random, as a regular choice could fall in step with the sweep.
+        """
+        rng, runs = np.random.default_rng(0), runs_by_chunk(self.members, block)
+        is_chosen = np.zeros(len(self), bool)
+        for number in rng.permutation(len(runs))[:blocks]:
+            is_chosen[runs[number]] = True
+        return self[np.sort(rng.permutation(np.flatnonzero(is_chosen))[:most])]
+
 
 def read_member_progress(
     place: Place, catalog: Catalog, members: Positions | None = None, status: Statuses | None = None

@@ -150,18 +150,16 @@ class StoreSample:
         return {name: self._reach[rows] for name, rows in pairs}
 
     def _some(self, reach: MemberProgress, array: Array, picks: list[range]) -> MemberProgress:
-        """At random, as a regular choice could fall in step with the sweep; always the same."""
-        rng, blocks = np.random.default_rng(0), reach.members // array.chunks[0]
+        """Draw as many members as can be read and drawn in a short time."""
         chunks = min(MOST_BYTES // (math.prod(array.chunks) * array.dtype.itemsize), MOST_CHUNKS)
         pairs = zip(picks[1:], array.chunks[1:], strict=True)
         affordable = max(chunks // math.prod(-(-len(each) // size) for each, size in pairs), 1)
-        rows = np.flatnonzero(np.isin(blocks, rng.permutation(np.unique(blocks))[:affordable]))
         sizes = [len(each) for each in picks if len(each) > 1]
         points = math.prod(
             min(n, LONGEST_SERIES if len(sizes) == 1 else MOST_POINTS) for n in sizes
         )
         most = min(MOST_MEMBERS, MOST_VALUES // points) // len(self.groups)
-        return reach[np.sort(rng.permutation(rows)[: max(most, 1)])]
+        return reach.sample(array.chunks[0], affordable, max(most, 1))
 
     def axis(self, dim: str, picks: Positions) -> Axis:
         """Label these positions along a dimension."""
