@@ -2,20 +2,20 @@
 
 import contextlib
 import os
-import re
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import httpx
 import psutil
 
+LONGEST_SECONDS = 300
 SAMPLE_SECONDS = 0.5
 SAMPLER_SHARE = 0.02
 """Of one core. Reading a large tree's memory is slow, and would otherwise count against it."""
@@ -25,41 +25,41 @@ class Cost(NamedTuple):
     seconds: float
     megabytes: float
     """The peak of the tree's proportional set size, which counts shared pages once."""
-    largest: float
-    """The peak resident size of any one process, in MB, as the kernel has kept it."""
 
 
-def measure(command: Sequence[object], folder: Path) -> Cost:
-    peak, largest, ended = 0, 0, threading.Event()
+def measure(
+    command: Sequence[object], folder: Path, variables: Mapping[str, str] | None = None
+) -> Cost:
+    peak, ended = 0, threading.Event()
 
     def sample(root: psutil.Process) -> None:
-        nonlocal peak, largest
+        nonlocal peak
         pause = SAMPLE_SECONDS
         while not ended.wait(pause):
             began = time.thread_time()
             with contextlib.suppress(psutil.Error, OSError):
                 tree = [root, *root.children(recursive=True)]
                 peak = max(peak, sum(each.memory_full_info().pss for each in tree))
-                largest = max(largest, *map(_peak_resident, tree))
             pause = max((time.thread_time() - began) / SAMPLER_SHARE, SAMPLE_SECONDS)
 
     os.sync()  # so that no run pays for the writes of the one before
     with tempfile.TemporaryFile("w+") as log:
         started = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), cwd=folder, stdout=log, stderr=log)
+        words = list(map(str, command))
+        process = subprocess.Popen(words, cwd=folder, env=variables, stdout=log, stderr=log)
         threading.Thread(target=sample, args=[psutil.Process(process.pid)], daemon=True).start()
+        # A timer, since a `wait` with a time limit polls, and so rounds the time up.
+        limit = threading.Timer(LONGEST_SECONDS, process.kill)
+        limit.daemon = True
+        limit.start()
         code = process.wait()
         seconds = time.perf_counter() - started
         ended.set()
+        limit.cancel()
         if code:
             log.seek(0)
-            raise SystemExit(f"{command} failed:\n{log.read()[-3000:]}")
-    return Cost(seconds, peak / 1e6, largest / 1e6)
-
-
-def _peak_resident(process: psutil.Process) -> int:
-    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-    return 1024 * int(found[1]) if found else 0
+            raise RuntimeError(f"{words} ended with {code}:\n{log.read()[-3000:]}")
+    return Cost(seconds, peak / 1e6)
 
 
 @contextlib.contextmanager
@@ -78,7 +78,9 @@ def prefect_server(home: Path) -> Iterator[None]:
         try:
             while server.poll() is None:
                 with contextlib.suppress(httpx.HTTPError):
-                    httpx.get(f"{os.environ['PREFECT_API_URL']}/health").raise_for_status()
+                    httpx.get(
+                        f"{os.environ['PREFECT_API_URL']}/health", trust_env=False
+                    ).raise_for_status()
                     break
                 time.sleep(0.5)
             yield

@@ -1,209 +1,119 @@
-"""The rows of the table. Each contender is run in an empty folder, and checked before it counts."""
+"""The rows of the table, and their targets."""
 
-import json
-import subprocess
-import sys
-import tempfile
+import math
+import operator
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-import workloads
-import xarray as xr
-import zarr
-from measuring import Cost, measure
-from peers import OUTPUTS, function_of
+from contenders import boarding_school, cached, peer, program, sweep
+from measuring import Cost
 
-HERE = Path(__file__).parent.absolute()
-CHECKED_MEMBERS = 8
-ENVIRONMENTS = {"xyzpy": ["xyzpy", "matplotlib", "zarr"], "dapper": ["dapper==1.7.1"]}
+Contender = Callable[[Path], Cost]
+
+
+class Scale(NamedTuple):
+    """How a row's two times become its result."""
+
+    of: Callable[[float, float], float]
+    """It takes our seconds, and then the other's."""
+    wording: str
+    meets: Callable[[float, float], bool] = operator.ge
+
+
+SPEED = Scale(lambda ours, other: other / ours, "{:.2f} times its speed")
+SHARE = Scale(SPEED.of, "{:.1%} of its speed")
+BUSY = Scale(SPEED.of, "{:.1%} busy")
+DELAY = Scale(operator.sub, "{:.1f} s more", operator.le)
+GROWTH = Scale(operator.truediv, "{:.1f} times as long", operator.le)
 
 
 class Row(NamedTuple):
     title: str
-    contenders: dict[str, Callable[[Path], Cost]]
-    """Ours comes first."""
+    ours: Contender
+    against: str = ""
+    other: Contender | float | None = None
+    """A contender, or the least time that is possible."""
+    scale: Scale = SPEED
+    target: float | None = None
+    prepare: Contender | None = None
+    """A run that is not timed, and fills a cache."""
 
 
-def ours(command: str, folder: Path, model: str, **keys: Any) -> Cost:
-    study = {
-        "model": str(HERE / model),
-        "store": "out.zarr",
-        "cluster": {"workers": 2},
+def rows(*, is_trial: bool) -> dict[str, Row]:
+    """List the rows, the quick ones first. A trial has few members, to show that each row works."""
+    many, million, fields, heavy = (100, 100, 2, 2) if is_trial else (10**5, 10**6, 128, 240)
+    waiting, workers, wait = (8, 4, 0.2) if is_trial else (3840, 64, 10)
+    return {
+        "tiny": Row(
+            "small, 2, `simulate`",
+            partial(sweep, "simulate", "Small", "small", 2),
+            "xyzpy alone",
+            partial(peer, "xyzpy_alone", "small", 2),
+            target=1.5,
+        ),
+        "many": Row(
+            f"small, {many:,}, `simulate`",
+            partial(sweep, "simulate", "Small", "small", many),
+            "xyzpy alone",
+            partial(peer, "xyzpy_alone", "small", many),
+            target=1.3,
+        ),
+        "cached": Row(
+            "cached, 800 variables",
+            partial(cached, 8 if is_trial else 800),
+            "80 variables",
+            partial(cached, 80),
+            GROWTH,
+            target=10,
+        ),
+        "serverless": Row(
+            "`make run`'s study, no server",
+            partial(boarding_school, "run"),
+            "`simulate`",
+            partial(boarding_school, "simulate"),
+            DELAY,
+            target=6,
+            prepare=partial(boarding_school, "run"),
+        ),
+        "program": Row(
+            "program, 16 on 8 workers, `simulate`",
+            partial(program, 16, 8, wait),
+            "waiting alone",
+            2.0 * wait,
+            BUSY,
+            target=0.9,
+        ),
+        "field": Row(
+            f"field, {fields}, `run`",
+            partial(sweep, "run", "Field", "field", fields),
+            "xyzpy",
+            partial(peer, "xyzpy", "field", fields),
+            target=1.8,
+        ),
+        "million": Row(
+            f"small, {million:,}, compiled, `run`",
+            partial(sweep, "run", "Compiled", "small", million),
+            "xyzpy alone",
+            partial(peer, "xyzpy_alone", "small", million),
+            target=6,
+            prepare=partial(sweep, "run", "Compiled", "small", 2),
+        ),
+        "waiting": Row(
+            f"waiting, {waiting:,} on {workers} workers, `run`",
+            partial(sweep, "run", "Waiting", "heavy", waiting, workers=workers),
+            "waiting alone",
+            float(math.ceil(waiting / workers)),
+            BUSY,
+            target=0.85,
+        ),
+        "heavy": Row(
+            f"heavy, {heavy}, `run`",
+            partial(sweep, "run", "Heavy", "heavy", heavy),
+            "bare pool",
+            partial(peer, "pool", "heavy", heavy),
+            SHARE,
+            target=0.96,
+        ),
     }
-    (folder / "study.json").write_text(json.dumps(study | keys))
-    return measure([sys.executable, "-m", "prefect_ensemble", command, "study.json"], folder)
-
-
-def python_for(peer: str) -> Path:
-    if peer not in ENVIRONMENTS:
-        return Path(sys.executable)
-    home = HERE.parent / "build" / f"bench-{peer}"
-    if not (home / "ready").exists():
-        subprocess.run([sys.executable, "-m", "venv", home], check=True)
-        subprocess.run([home / "bin/pip", "install", "--quiet", *ENVIRONMENTS[peer]], check=True)
-        (home / "ready").touch()
-    return home / "bin/python"
-
-
-def peer(name: str, workload: str, members: int, folder: Path) -> Cost:
-    python = python_for(name.removesuffix("_alone"))
-    cost = measure([python, HERE / "peers.py", name, workload, members, "out.zarr"], folder)
-    if name.startswith("xyzpy"):
-        check(workload, members, folder)
-    return cost
-
-
-def sweep(
-    command: str, model: str, workload: str, members: int, folder: Path, workers: int = 2
-) -> Cost:
-    stop, step, saving = {
-        "small": (20, workloads.SMALL_DT, {"every": 1}),
-        "field": (workloads.FIELD_STEPS, 1, {"every": workloads.FIELD_EVERY}),
-    }.get(workload, (1, 0.01, {"at": "end"}))
-    cost = ours(
-        command,
-        folder,
-        f"models.py:{model}",
-        clock={"stop": stop, "step": step},
-        sweep={"value": {"linspace": [*workloads.RANGES[workload], members]}},
-        outputs=[{"variables": OUTPUTS[workload], **saving}],
-        cluster={"workers": workers},
-    )
-    check(workload, members, folder)
-    return cost
-
-
-def check(workload: str, members: int, folder: Path) -> None:
-    """Members from all over the store must equal the plain function's."""
-    group: Any = zarr.open_group(folder / "out.zarr", mode="r")
-    names, values = OUTPUTS[workload], workloads.values(workload, members)
-    for member in np.linspace(0, members - 1, CHECKED_MEMBERS).astype(int).tolist():
-        expected = values[member] if workload == "heavy" else function_of(workload)(values[member])
-        for name, each in zip(names, expected if len(names) > 1 else [expected], strict=True):
-            assert group[name].shape[0] == members
-            np.testing.assert_allclose(group[name][member], each, rtol=1e-9)
-
-
-def runoff(members: int, folder: Path) -> Cost:
-    weather = workloads.weather()
-    days = {"time": np.arange(workloads.RUNOFF_DAYS)}
-    xr.Dataset({name: ("time", each) for name, each in weather.items()}, days).to_netcdf(
-        folder / "weather.nc"
-    )
-    cost = ours(
-        "simulate",
-        folder,
-        "models.py:Runoff",
-        clock={"stop": workloads.RUNOFF_DAYS, "step": 1},
-        parameters={name: {"file": "weather.nc"} for name in weather},
-        sweep={"capacity": {"linspace": [*workloads.RANGES["runoff"], members]}},
-        outputs=[{"variables": ["squared_error"], "at": "end"}],
-    )
-    expected = workloads.runoff_by_hand(workloads.values("runoff", 2), **weather)
-    np.testing.assert_array_equal(
-        xr.open_zarr(folder / "out.zarr").squared_error[[0, -1]], expected
-    )
-    return cost
-
-
-def after_start(run: Callable[[int, Path], Cost], folder: Path) -> Cost:
-    """For each 100,000 members, from the difference between a million more and a few."""
-    costs = []
-    for members in (2, 2, 1_000_002):  # the first fills the compiler's cache
-        costs.append(run(members, Path(tempfile.mkdtemp(dir=folder))))
-    return costs[2]._replace(seconds=(costs[2].seconds - costs[1].seconds) / 10)
-
-
-def one_round(folder: Path) -> Cost:
-    """The difference between a search of 55 rounds and one of 5, for each round."""
-    rows = "".join(f"{t},{each}\n" for t, each in enumerate(workloads.small(1.0)[1]))
-    (folder / "seen.csv").write_text(f"time,infected\n{rows}")
-    costs = []
-    for rounds in (5, 55):
-        search = {"ranges": {"value": [0.2, 2]}, "budget": 16 * rounds, "method": "cmaes"}
-        cost = ours(
-            "calibrate",
-            folder,
-            "models.py:Noisy",
-            clock={"stop": 20, "step": workloads.SMALL_DT},
-            outputs=[{"variables": ["infected"], "every": 1}],
-            validation={"name": "seen", "file": "seen.csv", "compare": "infected"},
-            calibrate=search | {"store": f"{rounds}.zarr"},
-        )
-        assert xr.open_zarr(folder / f"{rounds}.zarr").sizes["member"] == 16 * rounds
-        costs.append(cost)
-    return costs[1]._replace(seconds=(costs[1].seconds - costs[0].seconds) / 50)
-
-
-def filtered(folder: Path, model: str, seen: xr.DataArray, section: Any, **keys: Any) -> Cost:
-    seen.to_dataset(name="u").to_netcdf(folder / "seen.nc")
-    observations = {"name": "seen", "file": "seen.nc", "compare": "u", "error": {"normal": 1}}
-    assimilate = {"observations": "seen", "update": "u", **section}
-    return ours("simulate", folder, model, validation=observations, assimilate=assimilate, **keys)
-
-
-def lorenz(folder: Path) -> Cost:
-    rng, truth = np.random.default_rng(0), [np.eye(40)[0]]
-    for _ in range(1000):
-        truth.append(workloads.lorenz(truth[-1], 0.05))
-    labels = {"time": np.arange(1, 1001) * 0.05, "x": np.arange(40)}
-    seen = xr.DataArray(truth[1:] + rng.normal(size=(1000, 40)), labels, ["time", "x"])
-    clock = {"stop": 50, "step": 0.05}
-    cost = filtered(
-        folder, "filters.py:Lorenz96", seen, {"inflation": 1.02}, clock=clock, replicates=40
-    )
-    misses = xr.open_zarr(folder / "out.zarr").u.mean("member").to_numpy() - truth
-    assert np.sqrt((misses[401:] ** 2).mean(axis=1)).mean() < 0.25
-    return cost
-
-
-def large_update(folder: Path) -> Cost:
-    """Three updates from 100 points, each of which reaches a few thousand cells."""
-    points = np.arange(50, 1000, 100)
-    labels = {"time": [1, 2, 3], "y": points, "x": points}
-    seen = xr.DataArray(np.full((3, 10, 10), 3.0), labels, ["time", "y", "x"])
-    section = {"localize": {dim: {"half_width": 15} for dim in "yx"}}
-    cost = filtered(
-        folder, "filters.py:Sheet", seen, section, clock={"stop": 3, "step": 1}, replicates=50
-    )
-    there = xr.open_zarr(folder / "out.zarr").u.sel(y=50, x=50).mean("member")
-    assert abs(there[0]) < 0.6 and there[-1] > 1.5
-    return cost
-
-
-def against(title: str, ours: tuple[str, str], workload: str, members: int, *peers: str) -> Row:
-    """`ours` is a command and a model."""
-    others = {each.replace("_", " "): partial(peer, each, workload, members) for each in peers}
-    return Row(title, {f"`{ours[0]}`": partial(sweep, *ours, workload, members), **others})
-
-
-ROWS = {
-    "tiny": against("small, 2", ("simulate", "Small"), "small", 2, "xyzpy_alone"),
-    "many": against("small, 100,000", ("simulate", "Small"), "small", 100_000, "xyzpy_alone"),
-    "million": against(
-        "small, 1,000,000, compiled", ("run", "Compiled"), "small", 1_000_000, "xyzpy_alone"
-    ),
-    "runoff": Row(
-        "runoff, 100,000, compiled, after start-up",
-        {
-            "`simulate`": partial(after_start, runoff),
-            "Numba by hand": partial(after_start, partial(peer, "numba_by_hand", "runoff")),
-        },
-    ),
-    "field": against("field, 128", ("run", "Field"), "field", 128, "xyzpy"),
-    "heavy": against("heavy, 240", ("run", "Heavy"), "heavy", 240, "pool"),
-    "waiting": Row(
-        "waiting, 3,840 on 64 workers",
-        {"`run`": partial(sweep, "run", "Waiting", "heavy", 3840, workers=64)},
-    ),
-    "round": Row("one round of a search", {"`calibrate`": one_round}),
-    "lorenz": Row(
-        "Lorenz-96, 1,000 cycles",
-        {"`simulate`": lorenz, "DAPPER": partial(peer, "dapper", "small", 40)},
-    ),
-    "update": Row("50 fields of a million values, 3 updates", {"`simulate`": large_update}),
-}
-ROWS["tiny"].contenders["`run`"] = partial(sweep, "run", "Small", "small", 2)
