@@ -13,7 +13,7 @@ def as_forcing(path, **options):
 
 
 def as_result(path, **options):
-    return read_file(path, ResultFormat.of(options)).target.values.tolist()
+    return read_file(path, ResultFormat.of(options))["target"].value.tolist()
 
 
 def as_graph(path, **options):

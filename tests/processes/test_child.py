@@ -34,6 +34,31 @@ def test_a_child_has_the_callers_present_surroundings(monkeypatch, tmp_path):
     assert found[1] == ["lib"]
 
 
+@pytest.mark.parametrize(
+    "keep",
+    [
+        "import sys; sys.kept = open('last words', 'w'); sys.kept.write('bye')",
+        "import atexit, pathlib; atexit.register(pathlib.Path('last words').write_text, 'bye')",
+    ],
+)
+def test_a_child_ends_as_python_does(keep, monkeypatch, tmp_path):
+    monkeypatch.setattr("prefect_ensemble.processes.child._EXIT_SECONDS", 60)
+    monkeypatch.chdir(tmp_path)
+    call_in_child(lambda _: exec(keep, {}))
+    assert (tmp_path / "last words").read_text() == "bye"
+
+
+@pytest.mark.slow
+def test_a_module_is_preloaded_for_one_block_and_a_missing_one_does_no_harm():
+    script = """
+has_it = lambda _: "wave" in __import__("sys").modules
+with preloading("no_such_module"), preloading("wave"):
+    print(call_in_child(has_it))
+print(call_in_child(has_it))
+"""
+    assert python(script).communicate()[0].split() == ["True", "False"]
+
+
 def test_errors_deaths_and_hangs_are_told_apart():
     with pytest.raises(ZeroDivisionError):
         call_in_child(lambda _: 1 / 0)

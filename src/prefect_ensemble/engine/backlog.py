@@ -43,6 +43,8 @@ class Backlog:
             is_proven=is_proven,
             clock=plan.catalog.clock if plan.catalog.clock.steps else None,
         )
+        self._ahead = {member // plan.catalog.block for member in plan.head_starts}
+        """The blocks that set-up has begun, and which would make members seem cheap."""
         self._handed_out: set[int] = set()
         self._handed_back: dict[int, list[int]] = {}
         self.total, self.settled = int(self._left.sum()), 0
@@ -81,7 +83,7 @@ class Backlog:
 
     def returned(self, batch: Batch, result: BatchResult, position: Position | None) -> None:
         """Take back a batch whose results have been written."""
-        self._dispatcher.returned(result)
+        self._dispatcher.returned(result, is_timed=self._ahead.isdisjoint(batch.blocks))
         self._settle(batch, result.unfinished)
         if position and result.unfinished and not result.gave_up:
             self._require_progress(batch, result, position)

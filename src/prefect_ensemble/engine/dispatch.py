@@ -83,12 +83,12 @@ class Dispatcher:
         self._queued -= sum(map(self._pending.__getitem__, blocks))
         return blocks
 
-    def returned(self, result: BatchResult) -> None:
+    def returned(self, result: BatchResult, *, is_timed: bool = True) -> None:
+        """Take note of a result. `is_timed` says that its seconds show what a member costs."""
+        if result.computed and is_timed:
+            self._seconds += result.seconds
+            self._timed += result.computed
         if result.computed:
-            self._seconds, self._timed = (
-                self._seconds + result.seconds,
-                self._timed + result.computed,
-            )
             self._blameless, self.is_proven = 0, True
         if result.gave_up:
             self._give_ups.append(next(iter(result.failures.values())).kind)

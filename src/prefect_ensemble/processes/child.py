@@ -87,7 +87,7 @@ def preloading(module: str) -> Iterator[None]:
     try:
         yield
     finally:
-        with _lock, server.control, server.errors:
+        with _lock, server.control, contextlib.closing(server.errors):
             server.process.kill()
             server.process.wait()
 

@@ -7,7 +7,9 @@ and kills it when the caller is gone, which no thread could do while the child i
 worker, and has one fork server for the whole process, which we would share with the user.
 """
 
+import atexit
 import contextlib
+import ctypes
 import faulthandler
 import gc
 import importlib
@@ -21,6 +23,7 @@ import sys
 import threading
 import traceback
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import NamedTuple
 
 from prefect_ensemble.errors import EnsembleError
@@ -50,6 +53,9 @@ def serve(descriptor: int, spawns: bool) -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    at_the_end = contextlib.ExitStack()
+    # Before any library registers its own, so that this is called last.
+    atexit.register(at_the_end.close)
     for name in () if spawns else _PRELOAD:
         _load(name)
     with socket.socket(fileno=descriptor) as control:
@@ -70,7 +76,33 @@ def serve(descriptor: int, spawns: bool) -> None:
         os.close(stream)
     if spawns:
         os.execv(sys.executable, command("work", pipe, scratch))
+    own_files = _open_files()
     work(pipe, scratch)
+    at_the_end.callback(_exit_quickly, own_files)
+
+
+def _exit_quickly(own_files: set[tuple[int, int]]) -> None:
+    """End without taking Python's modules apart, which would copy nearly every shared page.
+
+    If the model has left a file open, only that would close it, so Python ends as usual.
+    """
+    logging.shutdown()
+    if _open_files() - own_files:
+        return
+    for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    ctypes.PyDLL(None).exit(0)  # unlike os._exit, it lets C and Fortran flush their output
+
+
+def _open_files() -> set[tuple[int, int]]:
+    """Give the device and the inode of each file that this process has open."""
+    found = set()
+    for entry in list(Path("/dev/fd").iterdir()):
+        with contextlib.suppress(OSError):  # that of the listing itself is closed by now
+            status = os.fstat(int(entry.name))
+            found.add((status.st_dev, status.st_ino))
+    return found
 
 
 def _load(module: str) -> None:

@@ -132,13 +132,14 @@ def test_a_column_of_dates_is_matched_to_observations():
 def test_what_programs_write(text, options, expected):
     Path("out").write_text(text)
     found = read_file(Path("out"), ResultFormat(index="t", **options))
-    np.testing.assert_array_equal(found.c.sel(t=[0, 1]), expected)
+    assert (found["t"].value.tolist(), found["c"].variable.dims) == ([0, 1], (("t",),))
+    np.testing.assert_array_equal(found["c"].value, expected)
 
 
 def test_nested_json():
     Path("out").write_text('{"peak": {"flow": 1.5, "ok": true}, "map": [[1, 2]], "by": "x"}')
     found = {
-        name: each.values.tolist() for name, each in read_file(Path("out"), ResultFormat()).items()
+        name: each.value.tolist() for name, each in read_file(Path("out"), ResultFormat()).items()
     }
     assert found == {"peak_flow": 1.5, "peak_ok": True, "map": [[1, 2]], "by": "x"}
 

@@ -174,16 +174,20 @@ def test_standard_input_environment_and_netcdf():
 )
 def test_tables_as_programs_print_them(text):
     Path("out.txt").write_text(text)
-    expected = xr.Dataset({"level": ("t", [1, 0.25])}, {"t": [0.0, 1.0]})
-    xr.testing.assert_identical(read_file(Path("out.txt"), ResultFormat(index="t")), expected)
+    found = read_file(Path("out.txt"), ResultFormat(index="t"))
+    assert [(name, v.kind, v.dims, values.tolist()) for name, (values, v) in found.items()] == [
+        ("t", "index", (("t",),), [0, 1]),
+        ("level", "state", (("t",),), [1, 0.25]),
+    ]
 
 
 def test_a_programs_units_gaps_and_text():
     Path("out.txt").write_text('t (d)\tQ [m3/s]\tx[1]\tsite\n0\t1\tNA\t"a#1"\n1\t2\t3\t\n')
     found = read_file(Path("out.txt"), ResultFormat(index="t"))
-    assert (found.t.units, found.Q.units, found.Q.values.tolist()) == ("d", "m3/s", [1, 2])
-    np.testing.assert_array_equal(found["x[1]"], [np.nan, 3])
-    assert found.site.values.tolist() == ["a#1", ""]
+    assert [found[name].variable.attrs["units"] for name in ("t", "Q")] == ["d", "m3/s"]
+    assert found["Q"].value.tolist() == [1, 2]
+    np.testing.assert_array_equal(found["x[1]"].value, [np.nan, 3])
+    assert found["site"].value.tolist() == ["a#1", ""]
 
 
 @pytest.mark.parametrize(

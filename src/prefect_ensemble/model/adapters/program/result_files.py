@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,15 +22,16 @@ from prefect_ensemble.io.tables.table import Table
 from prefect_ensemble.model.adapters.results import Result, split
 from prefect_ensemble.model.netcdf_lock import NETCDF_LOCK
 from prefect_ensemble.model.user_functions import Reader
-
-if TYPE_CHECKING:
-    import xarray as xr
+from prefect_ensemble.model.variables import Variable
 
 # Without a space before them, brackets are more often a subscript or an argument: x[1], f(x).
 _WITH_UNITS = re.compile(r"(?P<name>.*\S) +(\[(?P<square>.+)\]|\((?P<round>.+)\))")
 _TRAILING_REMARK = re.compile(r'^([^"#\n]*[^"#\s,;])[ \t]*#[^"\n]*$', re.MULTILINE)
 
 _HUGE = 1e20
+
+_Described = tuple[tuple[str, ...], NDArray[Any], dict[str, str]]
+"""Dimensions, values and attributes."""
 
 ResultOptions = str | Reader | Mapping[str, Any] | None
 """The column that labels a file's rows, or a function that reads it. A mapping has those as `index`
@@ -68,7 +69,7 @@ def read_results(
         if form.reader:
             found = _from_reader(form.reader, folder / file, names if len(files) == 1 else ())
         else:
-            found = split(read_file(folder / file, form), ())
+            found = read_file(folder / file, form)
         for name, result in found.items():
             with _blaming(file):
                 values = _without_marks(name, result.value, form)
@@ -80,7 +81,7 @@ def read_results(
     return results
 
 
-def read_file(path: Path, form: ResultFormat) -> "xr.Dataset":
+def read_file(path: Path, form: ResultFormat) -> dict[str, Result]:
     """Read a table, JSON or NetCDF."""
     with _blaming(path.name):
         return _read(path, form)
@@ -133,9 +134,7 @@ def _without_marks(name: str, value: Any, form: ResultFormat) -> Any:
     return values
 
 
-def _read(path: Path, form: ResultFormat) -> "xr.Dataset":
-    import xarray as xr
-
+def _read(path: Path, form: ResultFormat) -> dict[str, Result]:
     with path.open("rb") as file:
         signature = file.read(4)
     if signature == b"\x89HDF":
@@ -144,6 +143,8 @@ def _read(path: Path, form: ResultFormat) -> "xr.Dataset":
         source = whole_source(path, form)
         is_json = source.format == "JSON" or (source.format == "text" and path.suffix == ".json")
         return _read_json(source, form) if is_json else _read_table(source, form)
+    import xarray as xr
+
     with NETCDF_LOCK:
         # Times stay numbers beside their units, which is how the store keeps them too.
         dataset = xr.load_dataset(path, decode_times=False, decode_timedelta=False)
@@ -152,12 +153,10 @@ def _read(path: Path, form: ResultFormat) -> "xr.Dataset":
             array.values
         )
         dataset[name] = array.copy(data=MissingMarks(form.missing_numbers).apply(values))
-    return dataset
+    return split(dataset, ())
 
 
-def _read_json(source: TableSource, form: ResultFormat) -> "xr.Dataset":
-    import xarray as xr
-
+def _read_json(source: TableSource, form: ResultFormat) -> dict[str, Result]:
     with source.lines() as (lines, _):
         try:
             document = json.loads("".join(lines))
@@ -173,12 +172,12 @@ def _read_json(source: TableSource, form: ResultFormat) -> "xr.Dataset":
         if form.index not in arrays or arrays[form.index].ndim != 1:
             raise ValueError(f"it has no list '{form.index}'. {suggest(form.index, arrays)}")
         lengths = {len(arrays[form.index])}
-    variables = {}
+    variables: dict[str, _Described] = {}
     for name, array in arrays.items():
         dims = [f"{name}_dim_{axis}" for axis in range(array.ndim)]
         shares_rows = array.ndim and lengths == {len(array)}
-        variables[name] = [rows, *dims[1:]] if shares_rows else dims, array
-    return xr.Dataset(variables)
+        variables[name] = (rows, *dims[1:]) if shares_rows else tuple(dims), array, {}
+    return _as_results(variables)
 
 
 def _flattened(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -203,9 +202,7 @@ def _json_array(name: str, value: Any, form: ResultFormat) -> NDArray[Any]:
     return MissingMarks(form.missing_numbers).apply(np.array(value, float))
 
 
-def _read_table(source: TableSource, form: ResultFormat) -> "xr.Dataset":
-    import xarray as xr
-
+def _read_table(source: TableSource, form: ResultFormat) -> dict[str, Result]:
     table = read_table(source, TableHints(strict=True, rewrite=_without_trailing_remarks))
     if not any(table.names):
         raise ValueError("it starts with numbers. Put a row of names above, or give columns.")
@@ -217,11 +214,24 @@ def _read_table(source: TableSource, form: ResultFormat) -> "xr.Dataset":
         if name:
             columns[name] = _column(table, at), {"units": units} if units else {}
     if column is None and len(table.lines) == 1:
-        return xr.Dataset({name: ((), v[0], attrs) for name, (v, attrs) in columns.items()})
+        return _as_results(
+            {name: ((), v.reshape(()), attrs) for name, (v, attrs) in columns.items()}
+        )
     dim = f"{source.path.stem}_row" if column is None else _name_and_units(column)[0]
     if column is not None and dim not in columns:
         raise ValueError(f"it has no column '{column}'. {suggest(column, columns)}")
-    return xr.Dataset({name: (dim, *content) for name, content in columns.items()})
+    return _as_results({name: ((dim,), *content) for name, content in columns.items()})
+
+
+def _as_results(variables: dict[str, _Described]) -> dict[str, Result]:
+    """Put the indexes first. This avoids xarray, whose import takes each worker a second."""
+    found = {
+        name: Result(
+            values, Variable("index" if dims == (name,) else "state", (dims,), attrs=attrs)
+        )
+        for name, (dims, values, attrs) in variables.items()
+    }
+    return dict(sorted(found.items(), key=lambda each: each[1].variable.kind != "index"))
 
 
 def _without_trailing_remarks(text: str) -> str:
