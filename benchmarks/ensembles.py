@@ -1,6 +1,9 @@
 """The table of docs/performance.md: `make bench`. It takes about 25 minutes on an idle machine."""
 
 import argparse
+import contextlib
+import functools
+import os
 import statistics
 import sys
 import tempfile
@@ -74,11 +77,19 @@ def main() -> int:
         parser.error(f"There is no row '{unknown[0]}'. Choose from {', '.join(names)}.")
     table, failures = rows(is_trial=arguments.trial), 0
     chosen = [(table | FURTHER_ROWS)[name] for name in arguments.rows or table]
+    os.environ.update(
+        PREFECT_SERVER_ANALYTICS_ENABLED="false",
+        PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
+        DO_NOT_TRACK="1",
+    )
     print_row(HEADINGS)
     print("|---" * len(HEADINGS) + "|", flush=True)
-    with tempfile.TemporaryDirectory() as scratch, prefect_server(Path(scratch, "prefect")):
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+        server = functools.cache(lambda: stack.enter_context(prefect_server(Path(scratch, "home"))))
         for row in chosen:
             try:
+                if row.needs_server:
+                    server()
                 cells = cells_of(
                     row, contend(row, scratch, 1 if arguments.trial else arguments.repeats)
                 )

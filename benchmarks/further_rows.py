@@ -108,7 +108,7 @@ FURTHER_ROWS = {
         "Numba by hand",
         partial(after_start, partial(peer, "numba_by_hand", "runoff")),
     ),
-    "round": Row("one round of a search", one_round),
+    "round": Row("one round of a search", one_round, needs_server=True),
     "lorenz": Row(
         "Lorenz-96, 1,000 cycles", lorenz, "DAPPER", partial(peer, "dapper", "small", 40)
     ),

@@ -66,13 +66,7 @@ def measure(
 def prefect_server(home: Path) -> Iterator[None]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    os.environ.update(
-        PREFECT_HOME=str(home),
-        PREFECT_API_URL=f"http://127.0.0.1:{port}/api",
-        PREFECT_SERVER_ANALYTICS_ENABLED="false",
-        PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
-        DO_NOT_TRACK="1",
-    )
+    os.environ.update(PREFECT_HOME=str(home), PREFECT_API_URL=f"http://127.0.0.1:{port}/api")
     start = [sys.executable, "-m", "prefect", "server", "start", "--host", "127.0.0.1"]
     with subprocess.Popen([*start, "--port", str(port)], stdout=subprocess.DEVNULL) as server:
         try:

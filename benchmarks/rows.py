@@ -39,6 +39,7 @@ class Row(NamedTuple):
     target: float | None = None
     prepare: Contender | None = None
     """A run that is not timed, and fills a cache."""
+    needs_server: bool = False
 
 
 def rows(*, is_trial: bool) -> dict[str, Row]:
@@ -91,6 +92,7 @@ def rows(*, is_trial: bool) -> dict[str, Row]:
             "xyzpy",
             partial(peer, "xyzpy", "field", fields),
             target=1.8,
+            needs_server=True,
         ),
         "million": Row(
             f"small, {million:,}, compiled, `run`",
@@ -99,6 +101,7 @@ def rows(*, is_trial: bool) -> dict[str, Row]:
             partial(peer, "xyzpy_alone", "small", million),
             target=6,
             prepare=partial(sweep, "run", "Compiled", "small", 2),
+            needs_server=True,
         ),
         "waiting": Row(
             f"waiting, {waiting:,} on {workers} workers, `run`",
@@ -107,6 +110,7 @@ def rows(*, is_trial: bool) -> dict[str, Row]:
             float(math.ceil(waiting / workers)),
             BUSY,
             target=0.85,
+            needs_server=True,
         ),
         "heavy": Row(
             f"heavy, {heavy}, `run`",
@@ -115,5 +119,6 @@ def rows(*, is_trial: bool) -> dict[str, Row]:
             partial(peer, "pool", "heavy", heavy),
             SHARE,
             target=0.96,
+            needs_server=True,
         ),
     }

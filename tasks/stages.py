@@ -24,11 +24,11 @@ from prefect_ensemble.integration.rate_limits import FAILURE_LINES, may_record_t
 from prefect_ensemble.integration.task_defaults import ensemble_task
 from prefect_ensemble.integration.task_runner import flow_executor
 from prefect_ensemble.processes.child import WorkerDiedError
+from prefect_ensemble.processes.threads import in_thread
 from prefect_ensemble.runtime.attempts import Assignment
 from prefect_ensemble.runtime.events import Listener
 from prefect_ensemble.runtime.executors.executor import Executor
 from prefect_ensemble.runtime.stages import Stages, with_retries
-from prefect_ensemble.runtime.threads import in_thread
 from prefect_ensemble.store.place import Place
 from prefect_ensemble.study.study import Study
 from prefect_ensemble.tasks import store

@@ -209,6 +209,13 @@ def batches(policy):
     return list(iter(lambda: policy.next_blocks(workers=2), []))
 
 
+def test_a_member_that_set_up_has_run_does_not_make_the_others_seem_cheap():
+    policy = dispatcher(blocks=16, seconds=10)
+    assert len(policy.next_blocks(workers=8)) == 1
+    policy.returned(BatchResult(computed=1, seconds=0.01), is_timed=False)
+    assert len(policy.next_blocks(workers=8)) == 1
+
+
 def test_batches_cover_the_work_once_and_shrink_towards_the_end():
     made = batches(dispatcher())
     assert [block for batch in made for block in batch] == list(range(240))

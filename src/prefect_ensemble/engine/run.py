@@ -191,7 +191,9 @@ class Run:
         if setup.is_confirmed:
             return
         arguments = self.place, self.catalog, self.members
-        audit = Audit(revision.experiment, revision.spec, *arguments, self._here)
+        audit = Audit(
+            revision.experiment, revision.spec, *arguments, self._here, setup.trials.width
+        )
         seconds = self.study.watch.repeat_within - setup.memo.audit_seconds
         with setup.memo.starts.counting():
             began, mismatch = time.time_ns(), audit.run(status, new, max(seconds, 0))

@@ -14,7 +14,7 @@ from prefect.exceptions import ObjectNotFound
 
 from prefect_ensemble._compat.prefect import declare_limits
 from prefect_ensemble.errors import EnsembleError
-from prefect_ensemble.runtime.threads import in_thread
+from prefect_ensemble.processes.threads import in_thread
 
 BATCH_TAG = "ensemble-batch"
 

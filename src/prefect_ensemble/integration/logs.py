@@ -12,8 +12,8 @@ from prefect_ensemble.integration.rate_limits import MODEL_LINES, NOTICES, Allow
 from prefect_ensemble.integration.server.outage import is_server_lost
 from prefect_ensemble.processes.channel import Line
 from prefect_ensemble.processes.output import show
+from prefect_ensemble.processes.threads import shared
 from prefect_ensemble.redaction.values import redacted_message
-from prefect_ensemble.runtime.threads import shared
 
 
 class _Relay(logging.Handler):

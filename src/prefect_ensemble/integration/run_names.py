@@ -19,7 +19,7 @@ from prefect_ensemble.integration.run_context import RunContext
 from prefect_ensemble.integration.server.outage import ServerLostError
 from prefect_ensemble.io.backoff import Backoff
 from prefect_ensemble.io.wording import counted
-from prefect_ensemble.runtime.threads import in_thread
+from prefect_ensemble.processes.threads import in_thread
 
 _LONGEST = 100
 _PATIENCE_SECONDS = 20.0

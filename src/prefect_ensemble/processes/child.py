@@ -75,15 +75,20 @@ def warm_up() -> _ForkServer:
         return _current_server()
 
 
+def preload(*modules: str) -> None:
+    """Have the fork server import modules once, so that no later child need do that."""
+    with contextlib.suppress(ConnectionError):
+        warm_up().control.sendall("".join(f"{each}\n" for each in modules).encode())
+
+
 @contextlib.contextmanager
 def preloading(module: str) -> Iterator[None]:
-    """Have the fork server import a module now, for the children that are made in this block.
+    """As `preload`, for a module that the children which come after this block must not have.
 
-    That server ends with the block, so no other thread may be making children.
+    The fork server ends with the block, so no other thread may be making children.
     """
     server = warm_up()
-    with contextlib.suppress(ConnectionError):
-        server.control.sendall(f"{module}\n".encode())
+    preload(module)
     try:
         yield
     finally:

@@ -8,7 +8,7 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Self
 
-from prefect_ensemble.runtime.threads import in_thread
+from prefect_ensemble.processes.threads import in_thread
 
 _CLOSING_SECONDS = 5.0
 

@@ -10,11 +10,11 @@ from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
 from prefect_ensemble.engine.running.messages import BatchResult
 from prefect_ensemble.engine.summary import Summary
+from prefect_ensemble.processes.threads import in_thread
 from prefect_ensemble.runtime.attempts import RETRY_DELAYS, Assignment
 from prefect_ensemble.runtime.batches import run_members
 from prefect_ensemble.runtime.events import Listener
 from prefect_ensemble.runtime.executors.executor import Executor
-from prefect_ensemble.runtime.threads import in_thread
 from prefect_ensemble.store.volumes.volume import StorageError
 
 

@@ -40,6 +40,19 @@ def test_late_unseeded_numbers_fail_every_member_until_the_model_is_mended(proje
     assert project.run() == [6, 12]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("rate", "cause"), [(UNSEEDED, "unseeded numbers"), (late("1"), "")], ids=["unseeded", "sound"]
+)
+def test_members_that_are_replayed_side_by_side_are_judged_alike(project, monkeypatch, rate, cause):
+    monkeypatch.setattr("prefect_ensemble.engine.audit.audit.Audit._at_once", lambda *_: 2)
+    project.write(rate)
+    if cause:
+        assert cause in refused(project, options={"workers": 2})
+    else:
+        assert project.run(options={"workers": 2}) == [2, 4]
+
+
 def test_an_exempt_output_may_differ_and_is_not_computed_again(project):
     body = "    @diagnostic()\n    def took(self) -> float: return random.SystemRandom().random()"
     project.write("print(file=open('calls.log', 'a')) or 1", body=body)

@@ -34,6 +34,7 @@ from prefect_ensemble.study.members import Members
 MOST_MEMBERS = 6
 # One member may take the whole allowance. Further ones get this share of the store's cost.
 _LEISURE_SHARE, _LEAST_LEISURE_SECONDS = 0.01, 0.25
+_SLOW_SECONDS = 0.5
 _OTHER_CAUSES = (
     "Look for state that members share, state that a checkpoint lacks, or a setting that differs "
     "between processes or between runs, such as an environment variable."
@@ -72,6 +73,8 @@ class Audit:
     """All of the store's."""
     here: bool
     """Whether the members run in this process, whose settings a new one may then lack."""
+    width: int = 1
+    """How many members may run side by side on this machine."""
 
     @property
     def assimilation(self) -> Assimilation | None:
@@ -128,10 +131,18 @@ class Audit:
         )
         # A run would go back from a checkpoint that does not load, so that is no difference.
         resumes = any(each.replay.saved for each in stretches)
-        finding = examine(self._examiner(resumes=resumes))
+        finding = examine(self._examiner(resumes=resumes), at_once=self._at_once(leisure))
         if finding and self.here and not finding.cause:
             finding = examine(self._examiner(here=True, resumes=resumes))
         return finding and self._mismatch(stretches[finding.replay].member, finding)
+
+    def _at_once(self, leisure: float) -> int:
+        """Count the slow members that fit in this time, if they can all run side by side."""
+        seconds = self.catalog.seconds_per_member
+        if self.here or self.assimilation or seconds < _SLOW_SECONDS:
+            return 0
+        count = min(int(leisure / seconds), MOST_MEMBERS)
+        return count if 1 < count <= self.width else 0
 
     def _without_updates(self, candidates: list[int], seconds: float) -> Mismatch | None:
         """Try a filter's model without the filter, as few stored stretches are free of updates."""

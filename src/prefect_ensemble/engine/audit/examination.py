@@ -61,9 +61,16 @@ class Examiner:
         expected: Expectation,
         limit: float = math.inf,
         leisure: float = math.inf,
+        at_once: int = 0,
     ) -> Finding | None:
-        """Replay members, and find the first that differs by more than rounding explains."""
-        traces = self.replayer(replays, limit, leisure)
+        """Replay members, and find the first that differs by more than rounding explains.
+
+        They run in turn, as many as `leisure` allows, or else the first few run `at_once`.
+        """
+        if at_once:
+            traces = self.replayer.side_by_side(replays[:at_once], limit)
+        else:
+            traces = self.replayer(replays, limit, leisure)
         wanted = [expected(number, trace) for number, trace in enumerate(traces)]
         if not any(map(self.difference, wanted, traces)):
             return None
@@ -76,7 +83,7 @@ class Examiner:
             if first.error and not second.error:  # as one whose retry in a run succeeds
                 traces[number], wanted[number] = second, expected(number, second)
             elif not second.error and (difference := self.difference(first, second)):
-                cause = self._why_unsteady(again, number, first)
+                cause = self._why_unsteady(again[number if at_once else 0 : number + 1], first)
                 return Finding(number, self.difference(wanted[number], first) or difference, cause)
             else:
                 traces[number] = rounding.without_unsteady(first, second)
@@ -138,8 +145,9 @@ class Examiner:
                 return Difference(step, name, f"has other values of '{name}'{when}")
         return None
 
-    def _why_unsteady(self, replays: Sequence[Replay], number: int, first: Trace) -> str:
-        if self.difference(first, self.replayer(replays[: number + 1])[number]):
+    def _why_unsteady(self, replays: Sequence[Replay], first: Trace) -> str:
+        """Run again just what had run in the process that gave the `first` trace."""
+        if self.difference(first, self.replayer(replays)[-1]):
             return UNSEEDED
         where = f", in {listing(self.replayer.changed)}" * bool(self.replayer.changed)
         return f"Members share state{where}. {SHARED_REMEDY}"

@@ -6,6 +6,7 @@ import pickle
 import threading
 import time
 from collections.abc import Sequence
+from concurrent.futures import wait
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -24,6 +25,7 @@ from prefect_ensemble.engine.simulation.spec import SimulationSpec
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.model.failures import Failure, user_traceback
 from prefect_ensemble.processes.child import Child, outcome_of
+from prefect_ensemble.processes.threads import in_thread
 from prefect_ensemble.store.catalog import Catalog
 from prefect_ensemble.store.checkpoints import Saved
 from prefect_ensemble.study.members import Members
@@ -76,6 +78,12 @@ class Replayer:
         traces, changed = (not self.here and self._in_child(arguments, limit)) or _run(*arguments)
         self.changed.extend(name for name in changed if name not in self.changed)
         return traces
+
+    def side_by_side(self, replays: Sequence[Replay], limit: float) -> list[Trace]:
+        """Run members at once, each in a new process of its own."""
+        outcomes = [in_thread(self, [each], limit) for each in replays]
+        wait(outcomes)
+        return [trace for each in outcomes for trace in each.result()]
 
     def _in_child(self, arguments: tuple[Any, ...], limit: float) -> Any:
         """Return None for a model that cannot leave this process, as `simulate` allows."""

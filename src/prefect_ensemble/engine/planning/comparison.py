@@ -112,7 +112,7 @@ def _audited(setup: Setup, comparison: Comparison, here: bool) -> Comparison:
     if not changes:
         started, status = time.monotonic(), read_status(setup.place, catalog)
         stored = comparison.members.take(np.arange(catalog.members))
-        audit = Audit(experiment, spec, setup.place, catalog, stored, here)
+        audit = Audit(experiment, spec, setup.place, catalog, stored, here, setup.trials.width)
         seconds, began = setup.study.watch.repeat_within, time.time_ns()
         if mismatch := audit.run(status, status != FAILED, seconds, comparison.rewinds_to):
             changes.append(Change(f"the model's behaviour: {mismatch}"))

@@ -31,6 +31,7 @@ from prefect_ensemble.io.cache_folder import user_cache
 from prefect_ensemble.io.digests import digest
 from prefect_ensemble.model.failures import Failure
 from prefect_ensemble.model.site import ScratchShelf, Shelf, Site
+from prefect_ensemble.processes.child import preload
 from prefect_ensemble.processes.scratch import process_folder
 from prefect_ensemble.processes.signals import is_shutting_down
 from prefect_ensemble.study.cluster import Cluster
@@ -42,6 +43,12 @@ SLOW_SECONDS = 0.5
 
 _ALIKE_IF_GENERAL = 2
 _GRACE_SECONDS = 30.0
+_PROGRAM_MODULES = (
+    "prefect_ensemble.model.adapters.program.declaration",
+    "jinja2",
+    "charset_normalizer",
+)
+"""Each trial and each worker of a program would take a fifth of a second to import these."""
 _planning = ContextVar("planning", default=False)
 
 
@@ -181,6 +188,8 @@ class Trials:
         leading = attempt(first, patience, 1 if experiment.loaded.undiscovered else len(members))
         if here:
             return {first: leading.run()}
+        if _is_program(experiment):
+            preload(*_PROGRAM_MODULES)
         running = {first: AttemptInChild(leading, study.timeout)}
         with contextlib.ExitStack() as stack:
             grace = _GRACE_SECONDS * _is_program(experiment) + experiment.seconds_to_save

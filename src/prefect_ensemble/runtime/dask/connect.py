@@ -16,6 +16,7 @@ from prefect_ensemble.errors import EnsembleError, InputError
 from prefect_ensemble.processes.child import usable_cores
 from prefect_ensemble.processes.command import guarded
 from prefect_ensemble.processes.scratch import scratch_folder
+from prefect_ensemble.processes.threads import shared
 from prefect_ensemble.runtime.dask.worker_pool import Supply
 from prefect_ensemble.runtime.private_servers import (
     LOOPBACK,
@@ -23,7 +24,6 @@ from prefect_ensemble.runtime.private_servers import (
     credentials_of,
     private_cluster,
 )
-from prefect_ensemble.runtime.threads import shared
 from prefect_ensemble.study.cluster import Cluster
 
 MakeClient = Callable[..., Client]

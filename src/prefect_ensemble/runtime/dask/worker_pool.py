@@ -19,8 +19,8 @@ from dask.utils import apply
 
 from prefect_ensemble.errors import EnsembleError
 from prefect_ensemble.processes.child import WorkerDiedError, WorkerLeftError
+from prefect_ensemble.processes.threads import in_thread
 from prefect_ensemble.runtime.dask import inspection
-from prefect_ensemble.runtime.threads import in_thread
 
 _FIRST_INSPECTION_SECONDS = 20.0
 _REMINDER_SECONDS = 300.0

@@ -18,11 +18,11 @@ from prefect_ensemble.processes import pool
 from prefect_ensemble.processes.channel import Call, Report, Result
 from prefect_ensemble.processes.child import outcome_of
 from prefect_ensemble.processes.signals import shutting_down
+from prefect_ensemble.processes.threads import in_thread
 from prefect_ensemble.runtime.dask.connect import Connection
 from prefect_ensemble.runtime.dask.inspection import question_for
 from prefect_ensemble.runtime.dask.worker_pool import WorkerPool
 from prefect_ensemble.runtime.executors.executor import Executor, Needs, carry_out
-from prefect_ensemble.runtime.threads import in_thread
 
 
 class DaskExecutor(Executor):

@@ -9,8 +9,8 @@ import cloudpickle
 from prefect_ensemble.processes import pool
 from prefect_ensemble.processes.channel import Call, Report, Result
 from prefect_ensemble.processes.child import outcome_of, usable_cores, warm_up
+from prefect_ensemble.processes.threads import in_thread
 from prefect_ensemble.runtime.executors.executor import Executor, carry_out
-from prefect_ensemble.runtime.threads import in_thread
 
 
 class ProcessExecutor(Executor):
