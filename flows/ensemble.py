@@ -13,6 +13,7 @@ from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
 from prefect_ensemble.engine.summary import MembersFailedError, Summary, require_success
 from prefect_ensemble.errors import EnsembleError
+from prefect_ensemble.integration.drawing import prepare_to_draw
 from prefect_ensemble.integration.events import announce
 from prefect_ensemble.integration.exports import RunExport
 from prefect_ensemble.integration.flow_defaults import ensemble_flow
@@ -20,7 +21,7 @@ from prefect_ensemble.integration.forms.variant_stores import place_for_stop
 from prefect_ensemble.integration.reports.live_scores import LiveScoreReport
 from prefect_ensemble.integration.reports.markdown import artifact_key
 from prefect_ensemble.integration.reports.progress import progress_artifact
-from prefect_ensemble.integration.reports.run import export_notice, prepare_to_draw, publish_report
+from prefect_ensemble.integration.reports.run import export_notice, publish_report
 from prefect_ensemble.integration.reports.startup_failure import report_startup_failure
 from prefect_ensemble.integration.reports.story import ignored_stop, own_members, under_way
 from prefect_ensemble.integration.run_context import AS_WRITTEN, RunContext

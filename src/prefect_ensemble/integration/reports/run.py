@@ -1,8 +1,6 @@
 """The report that a run leaves in the Prefect UI."""
 
-import contextlib
 import functools
-import importlib
 import shlex
 
 from prefect_ensemble.analysis.overview import Overview
@@ -43,13 +41,6 @@ _MOST_VARIABLES = 40
 _LONGEST_ERROR = 300
 _SETTINGS = ("Setting", "Value", "Units")
 _NO_PICTURE = "Nothing new was computed, so no picture was drawn."
-
-
-def prepare_to_draw(done: float, total: int) -> None:
-    """A listener: matplotlib is imported once the workers are busy, and this process is not."""
-    with contextlib.suppress(Exception):  # a fault shows when the picture is drawn
-        importlib.import_module("matplotlib.figure")
-        importlib.import_module("matplotlib.backends.backend_agg")
 
 
 def publish_report(

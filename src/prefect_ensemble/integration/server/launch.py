@@ -17,7 +17,9 @@ from prefect.settings import (
 )
 
 from prefect_ensemble.errors import EnsembleError
+from prefect_ensemble.integration.drawing import prepare_to_draw
 from prefect_ensemble.integration.server.temporary import TemporaryServer, take_server_ahead
+from prefect_ensemble.processes.threads import in_thread
 
 logger = logging.getLogger("prefect_ensemble")
 _START_SECONDS = 600
@@ -42,7 +44,9 @@ def some_server() -> Iterator[None]:
         contextlib.closing(server),
         temporary_settings({PREFECT_API_URL: server.api, PREFECT_API_AUTH_STRING: server.password}),
     ):
-        _wait_for(server.api)
+        starting = in_thread(_wait_for, server.api)
+        prepare_to_draw()
+        starting.result()
         try:
             yield
         finally:
