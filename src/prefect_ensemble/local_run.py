@@ -11,6 +11,7 @@ from prefect_ensemble.engine.planning.probe import Trials
 from prefect_ensemble.engine.planning.redo import Redo
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
+from prefect_ensemble.engine.start_from.lineage import source_stores
 from prefect_ensemble.engine.summary import MembersFailedError
 from prefect_ensemble.errors import InputError
 from prefect_ensemble.processes.child import warm_up
@@ -277,7 +278,7 @@ class LocalStages(Stages):
         self._draws = draws
 
     def score(self, run: Run) -> None:
-        if run.study.start_from:
+        if source_stores(run.study):
             from prefect_ensemble.analysis.predictions import inherit_errors
 
             inherit_errors(run.writer, run.study)

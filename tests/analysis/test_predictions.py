@@ -66,3 +66,7 @@ def test_a_forecast_keeps_its_posterior_s_errors(tmp_path):
     assert (wide.height_quantile.diff("quantile") > bare.height_quantile.diff("quantile")).all()
     scored = simulate(later.replace(validation=gauge([11], [5], metrics=METRICS)), tmp_path / "f")
     assert scored.gauge__height__crps.includes_error == "yes"
+    again = study.replace(posterior=None, cases={"store": tmp_path / "s-posterior.zarr"})
+    again = simulate(again.replace(validation=gauge([9], [4], metrics=METRICS)), tmp_path / "g")
+    np.testing.assert_array_equal(again.sigma, fitted.sigma)
+    assert again.gauge__height__crps.includes_error == "yes"

@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from prefect_ensemble.engine.start_from.lineage import Lineage, overridden
+from prefect_ensemble.engine.start_from.lineage import Lineage, overridden, set_by, source_stores
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.format import Rule
 from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.derived import Derived, read_derived, replace_derived
-from prefect_ensemble.store.place import Place, Writer, locate
+from prefect_ensemble.store.place import Place, Writer
 from prefect_ensemble.store.posterior import OF_POSTERIOR, is_posterior, posterior_arrays
 from prefect_ensemble.store.table import read_members
+from prefect_ensemble.study.members import Ensemble
 from prefect_ensemble.study.observations.errors import ErrorModel
 from prefect_ensemble.study.observations.matched import Floats, Positions
 from prefect_ensemble.study.study import Study
@@ -92,23 +94,11 @@ def error_attributes(error: ErrorModel | None, variable: str) -> dict[str, Any]:
 
 def inherit_errors(writer: Writer, study: Study) -> None:
     """Give the members of a forecast the errors that their posterior has estimated."""
-    if study.start_from is None:
+    stores = (place for place in source_stores(study) if posterior_arrays(read_catalog(place)))
+    if (there := next(stores, None)) is None:
         return
-    there = locate(study.locate(study.start_from.store))
     theirs, catalog = read_catalog(there), read_catalog(writer.place)
-    if not posterior_arrays(theirs):
-        return
-    if study.start_from.member is None:
-        lineage = Lineage(
-            read_members(there, theirs),
-            is_posterior(theirs),
-            overridden(study, theirs),
-            catalog.rules,
-        )
-        members = read_members(writer.place, catalog).with_constants(catalog.scalars)
-        sources = lineage.sources(members.columns, catalog.members)
-    else:
-        sources = np.full(catalog.members, study.start_from.member)
+    sources = _sources(study, there, theirs, writer.place, catalog)
     if sources is None:
         return
     before, arrays = read_derived(there, theirs), dict[str, Derived]()
@@ -129,3 +119,18 @@ def inherit_errors(writer: Writer, study: Study) -> None:
     taken = catalog.arrays.keys() - set(catalog.derived)
     inherited = {name: each for name, each in arrays.items() if name not in taken}
     replace_derived(writer, catalog, read_derived(writer.place, catalog) | inherited)
+
+
+def _sources(
+    study: Study, there: Place, theirs: Catalog, place: Place, catalog: Catalog
+) -> Positions | None:
+    """Find the member of the other store that each of a forecast's comes from."""
+    if isinstance(study.cases, Ensemble) and study.cases.store == there.location:
+        replaced, rules = sorted(set_by(study)), list(Rule)
+    elif study.start_from and study.start_from.member is not None:
+        return np.full(catalog.members, study.start_from.member)
+    else:
+        replaced, rules = overridden(study, theirs), catalog.rules
+    lineage = Lineage(read_members(there, theirs), is_posterior(theirs), replaced, rules)
+    members = read_members(place, catalog).with_constants(catalog.scalars)
+    return lineage.sources(members.columns, catalog.members)

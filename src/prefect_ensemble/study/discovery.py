@@ -45,7 +45,13 @@ def complete_outputs(
     dt = clock.lengths(0, 1).item() if clock.steps else 0.0
     rows = list(dict.fromkeys(round(share * (len(members) - 1)) for share in _SHARES))
     walk = ObjectWalk()
-    first = walk.visit(_values(members, 0, fixed, inputs))
+    # A search sets up several stores, whose draws differ, and each start may cost an hour.
+    drawn = {name for each in study.ranged.values() for name in each.ranges}
+    values = _values(members, 0, fixed, inputs)
+    for name in drawn & members.columns.keys():
+        if members.columns[name].dtype.kind == "f":
+            values[name] = np.shape(values[name])
+    first = walk.visit(values)
     model = loaded.fingerprint, sorted(loaded.code.data.values())
     wanted = _used_outputs(study) if process._is_selective else None
     key = digest(json.dumps(stored([*model, first, walk.parts, *(wanted or ())]), sort_keys=True))

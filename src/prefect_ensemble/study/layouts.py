@@ -155,8 +155,8 @@ def check_correlations(
 ) -> None:
     """Refuse a field that was drawn by cells, if the model has since shown labels for them."""
     layouts = StudyLayouts(study, parameters)
-    for key in ("sample", "calibrate", "sensitivity", "posterior"):
-        ranges = getattr(getattr(study, key), "ranges", {})
+    for key, section in study.ranged.items():
+        ranges = section.ranges
         for name in sorted(ranges.keys() & varied):
             for dim in sorted(parse_correlation(ranges[name]).keys() & indexes.keys()):
                 labels = indexes[dim]

@@ -92,6 +92,9 @@ class Draws(list[dict[str, Any]]):
 class Ensemble(Draws):
     """The members of a posterior or a filter, each of which has a random path of its own."""
 
+    store = ""
+    """Where they are from."""
+
 
 def as_rows(columns: Columns) -> list[dict[str, Any]]:
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)

@@ -25,6 +25,7 @@ from prefect_ensemble.study.options import (
     StartFrom,
     Watch,
 )
+from prefect_ensemble.study.ranges.section import Ranged
 from prefect_ensemble.study.searches import Calibration, Posterior, Sensitivity
 from prefect_ensemble.study.section import Section, under
 
@@ -229,6 +230,14 @@ class Study(Section, metaclass=OwnMethodsOnly):
             study = cls(**document.values(cls.model_fields))
         study._file, study._folder, study._document = file, file.absolute().parent, document
         return study
+
+    @property
+    def ranged(self) -> dict[str, Ranged]:
+        """The sections that draw from ranges, by their keys.
+
+        :meta private:
+        """
+        return {key: each for key, each in self if isinstance(each, Ranged)}
 
     def replace(self, /, **keys: Any) -> Self:
         """Make a checked copy of the study, with some keys replaced.

@@ -62,9 +62,17 @@ def test_a_replacement_keeps_the_parameters_that_it_was_given(tmp_path):
     section = {"observations": "gauge", "update": "storage"}
     study = tank(8, observed=FLOWS[1:], parameters={"breaks_at": 0}, assimilate=section)
     nightly = simulate(study, store := tmp_path / "nightly.zarr").isel(time=-1)
-    found = simulate(outlook(Tank, store)).isel(time=0)
+    with pytest.raises(InputError, match="made with values for breaks_at, and this study would"):
+        simulate(outlook(Tank, store))
+    found = simulate(outlook(Tank, store, parameters={"breaks_at": -1})).isel(time=0)
     assert found.flow[5] / found.storage[5] < 0.6 < found.leak[5]
     np.testing.assert_array_equal(found.flow, nightly.flow)
+
+
+def test_the_cases_of_a_filter_do_not_pass_for_its_estimates(tmp_path):
+    simulate(tank(2), store := tmp_path / "nightly.zarr")
+    with pytest.raises(InputError, match=r"has updated 'leak'.* start_from"):
+        simulate(Study(model=Tank, clock={"stop": 1, "step": 1}, cases={"store": store}))
 
 
 def test_members_that_differ_only_in_their_noise_are_all_taken(tmp_path):
@@ -105,6 +113,8 @@ def test_a_particle_goes_on_with_the_input_that_it_took_unless_that_is_changed(t
     keys["assimilate"] = {"observations": "g", "method": "particle"}
     simulate(tank(2, model, parameters={"leak": leaks}, **keys), store := tmp_path / "nightly.zarr")
     store = {"store": store, "spin_up": True}
+    with pytest.raises(InputError, match="made with values for leak"):
+        simulate(outlook(model, store, replicates=3))
     for given, storages in ((leaks, [1, 1, 1]), (2 * leaks, [1.5, 0, 1])):
         found = simulate(outlook(model, store, parameters={"leak": given}, replicates=3))
         assert found.storage[:, -1].values.tolist() == storages

@@ -11,6 +11,7 @@ from prefect_ensemble.engine.planning import growth, watching
 from prefect_ensemble.engine.planning.attempts import MANY_MEMBERS, Attempt
 from prefect_ensemble.engine.planning.comparison import Comparison, compare
 from prefect_ensemble.engine.planning.destination import archive_of
+from prefect_ensemble.engine.planning.inherited_members import refuse_forgotten_parameters
 from prefect_ensemble.engine.planning.labels import Labels, with_labels
 from prefect_ensemble.engine.planning.layout import check_precision, design
 from prefect_ensemble.engine.planning.probe import SLOW_SECONDS, candidates_among
@@ -58,6 +59,8 @@ def decide(setup: Setup, *, here: bool = False) -> Revision:
 def _fresh(setup: Setup, here: bool) -> Revision:
     memo, trials, members = setup.memo, setup.trials, setup.experiment.members
     numbered(setup.redo, len(members))
+    with under(setup.study.file):
+        refuse_forgotten_parameters(setup.experiment)
     while True:
         experiment = setup.experiment.with_growing(memo.growing_indexes)
         spec = setup.spec(experiment)

@@ -4,15 +4,18 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from prefect_ensemble.engine.start_from.lineage import set_by
+from prefect_ensemble.engine.planning.growth import recorded_scalars
+from prefect_ensemble.engine.start_from.lineage import set_by, source_stores
 from prefect_ensemble.errors import InputError
-from prefect_ensemble.format import Rule
+from prefect_ensemble.format import Kind, Part, Rule
 from prefect_ensemble.store.catalog import find_catalog, read_catalog
 from prefect_ensemble.store.place import locate
 from prefect_ensemble.store.posterior import is_posterior
 from prefect_ensemble.store.status import FAILED, PENDING, read_status
 from prefect_ensemble.store.table import read_members
+from prefect_ensemble.study.assimilation import estimate_name
 from prefect_ensemble.study.cases import CasesStore
+from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.identity import first_of_each, keys_of
 from prefect_ensemble.study.members import Columns, Draws, Ensemble, Members, as_rows
 from prefect_ensemble.study.section import under
@@ -35,14 +38,25 @@ def with_stored_cases(study: Study) -> Study:
         if is_posterior(catalog):
             rows = np.flatnonzero(status != FAILED)  # those are no draws
         del columns["replicate"]
+        estimated = [name for name in columns if estimate_name(name) in catalog.outputs]
+        if estimated and catalog.is_filtered and not study.start_from:
+            raise InputError(
+                f"the filter in {place.location} has updated '{estimated[0]}', and this would take "
+                "its first draws in place of the estimates.",
+                remedy="Name that store in start_from instead.",
+            )
         if not columns:
             raise InputError(
                 f"the members of {place.location} differ in no parameter that this study leaves "
                 "open. Remove those from parameters and sweep, or remove this key."
             )
     kept = slice(None) if rows is None else rows
-    kind = Ensemble if is_posterior(catalog) or catalog.is_filtered else Draws
-    return study.replace(cases=kind(as_rows({k: v[kept] for k, v in columns.items()})))
+    cases = as_rows({name: column[kept] for name, column in columns.items()})
+    if not (is_posterior(catalog) or catalog.is_filtered):
+        return study.replace(cases=Draws(cases))
+    ensemble = Ensemble(cases)
+    ensemble.store = place.location
+    return study.replace(cases=ensemble)
 
 
 def with_inherited_members(study: Study, rules: Collection[Rule] = tuple(Rule)) -> Study:
@@ -78,6 +92,33 @@ def with_inherited_members(study: Study, rules: Collection[Rule] = tuple(Rule)) 
     # A filter's replicates have states of their own, so a study's are matched with them.
     is_matched = catalog.is_filtered and study.replicates > 1
     return study.replace(cases=as_rows(columns) if is_matched else Draws(as_rows(columns)))
+
+
+def refuse_forgotten_parameters(experiment: Experiment) -> None:
+    """Refuse to fall back on a default, where a posterior or a filter had another value.
+
+    Its estimates and states hold only together with the parameters that it had fixed.
+    """
+    study = experiment.study
+    defaults = experiment.fixed.keys() - study.parameters.keys()
+    for place in source_stores(study) if defaults else ():
+        catalog = read_catalog(place)
+        if not (is_posterior(catalog) or catalog.is_filtered):
+            continue
+        scalars, parts = recorded_scalars(experiment, (), catalog.id), experiment.fingerprint(0)
+        forgotten = []
+        for name in sorted(defaults):
+            array = Part(Kind.PARAMETER, name)
+            ours = scalars.get(name, parts.get(array))
+            theirs = catalog.scalars.get(name, catalog.fingerprint.get(array, ours))
+            if repr(ours) != repr(theirs) or Part(Kind.INPUT, name) in catalog.fingerprint:
+                forgotten.append(name)
+        if forgotten:
+            raise InputError(
+                f"parameters: {place.location} was made with values for {', '.join(forgotten)}, "
+                "and this study would use the model's defaults in their place.",
+                remedy="Add them to parameters, with the same values or with those that you mean.",
+            )
 
 
 def _would_lose_states(study: Study, members: Members) -> bool:

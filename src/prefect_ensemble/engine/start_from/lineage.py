@@ -8,15 +8,23 @@ from numpy.typing import NDArray
 
 from prefect_ensemble.format import Rule
 from prefect_ensemble.store.catalog import Catalog
+from prefect_ensemble.store.place import Place, locate
 from prefect_ensemble.store.posterior import is_posterior
 from prefect_ensemble.study.identity import keys_of
-from prefect_ensemble.study.members import Draws, Members
+from prefect_ensemble.study.members import Draws, Ensemble, Members
 from prefect_ensemble.study.study import Study
 
 
 def set_by(study: Study) -> set[str]:
     """The parameters to which a study gives values, other than through its cases."""
     return {*study.parameters, *study.sweep, *(study.sample.ranges if study.sample else ())}
+
+
+def source_stores(study: Study) -> list[Place]:
+    """Find the posterior or filter whose members are a study's cases, and its `start_from`."""
+    stores = [study.cases.store] if isinstance(study.cases, Ensemble) else []
+    stores += [study.locate(study.start_from.store)] if study.start_from else []
+    return [locate(each) for each in stores]
 
 
 def overridden(study: Study, catalog: Catalog) -> list[str]:

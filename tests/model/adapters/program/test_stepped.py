@@ -14,6 +14,7 @@ from prefect_ensemble import (
     check,
     index,
     param,
+    posterior,
     simulate,
     state,
 )
@@ -65,6 +66,18 @@ def starts_during(action):
 
 def bundles(folder="a.zarr.checkpoints"):
     return list(Path(folder).rglob("bundle-*"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tank", [10], indirect=True)
+@pytest.mark.parametrize(("outputs", "to_find_them"), [(["level"], 0), (None, 1)])
+def test_a_search_starts_the_program_as_often_as_its_budget_says(tank, outputs, to_find_them):
+    seen = xr.DataArray([50.0], {"time": [1]})
+    gauge = {"name": "g", "data": seen, "compare": "level", "error": {"normal": 9}}
+    priors = {"method": "smoother", "members": 4, "budget": 12, "ranges": {"inflow": [0, 99]}}
+    program = {"outputs": outputs, "parameters": {"inflow": 1.0}}
+    posterior(tank(1, program=program, validation=gauge, posterior=priors, store="a.zarr"))
+    assert len(lines_in("starts")) == 12 + to_find_them
 
 
 def test_a_later_stop_runs_only_the_new_steps(tank):
