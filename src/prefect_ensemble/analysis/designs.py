@@ -58,7 +58,8 @@ def search_space(study: Study, search: Search, parameters: Parameters) -> Space:
     if varied:
         raise InputError(
             f"ranges: the study varies '{min(varied)}', which has no range here. Give it one, or "
-            "fix it under parameters."
+            "fix it under parameters. For a search at each of its values, run the command with "
+            f"--set {min(varied)}=VALUE and another --store each time."
         )
     return space
 
