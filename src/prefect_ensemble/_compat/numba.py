@@ -25,7 +25,7 @@ __all__ = [
 
 
 def _pass(method: str, base: Any) -> Any:
-    """A pass that calls this method of the pipeline."""
+    """Make a compiler pass that calls this method of the pipeline."""
 
     def run_pass(self: Any, state: Any) -> bool:
         getattr(state.pipeline, method)(state)
@@ -63,7 +63,7 @@ class Pipeline(CompilerBase):
 
 
 def infer_types_again(state: Any) -> Any:
-    """After a pass has changed a typed function. Returns the type of each variable."""
+    """Infer the type of each variable again, after a pass has changed a typed function."""
     state.return_type = None
     NopythonTypeInference().run_pass(state)
     return state.typemap

@@ -13,7 +13,7 @@ CACHING = "numba.core.caching"
 
 
 def extensions() -> Iterator[tuple[str, FunctionType]]:
-    """What has been taught to Numba by `overload` and its kin: each name, and the code for it."""
+    """Yield the name and the code of each function that `overload` and its kin gave to Numba."""
     from numba.core import entrypoints
     from numba.core.typing.templates import builtin_registry
 
@@ -57,7 +57,7 @@ def key_caches(caching: ModuleType, key_of: Callable[[FunctionType], str]) -> No
 
 
 def declared_signatures(dispatcher: Any) -> list[Any] | None:
-    """The types to which the user has confined a function, those of its results included."""
+    """Return the types of arguments and results to which the user has confined a function."""
     return None if dispatcher._can_compile else list(dispatcher.nopython_signatures)
 
 

@@ -34,14 +34,14 @@ class _Intercepted(httpx.BaseTransport):
 def intercept_requests(
     client: SyncPrefectClient, intercept: Callable[[httpx.Request, Send], httpx.Response]
 ) -> None:
-    """For this one client, and below its own retries."""
+    """Pass each request of one client through `intercept`, below the client's own retries."""
     http: Any = client._client
     usual = type(http)._transport_for_url
     http._transport_for_url = lambda url: _Intercepted(usual(http, url), intercept)
 
 
 def acceptance_of(request: httpx.Request) -> httpx.Response | None:
-    """If the request proposes a flow run's state: the reply with which a server accepts that."""
+    """Return the reply with which a server accepts a flow run's state, if one is proposed."""
     if not request.url.path.endswith("/set_state"):
         return None
     state = json.loads(request.content)["state"]
@@ -50,7 +50,10 @@ def acceptance_of(request: httpx.Request) -> httpx.Response | None:
 
 
 def discard_undelivered() -> None:
-    """Prefect would try each waiting log line and event for a minute before the process ends."""
+    """Drop the log lines and events that are waiting to be sent.
+
+    Prefect would try each for a minute before the process ends.
+    """
     ends = []
     for service in list(_active_services):
         if service._loop and service._task and service._done_event:
@@ -99,7 +102,7 @@ def lend_client(runner: Any, client: object) -> None:
 
 
 def has_source(flow: Any) -> bool:
-    """Whether it came from `from_source`, and so knows its entry point."""
+    """Tell whether a flow came from `from_source`, and so knows its entry point."""
     return flow._storage is not None
 
 

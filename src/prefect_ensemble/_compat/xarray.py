@@ -15,10 +15,13 @@ class LazyArray(BackendArray, ABC):
 
     @abstractmethod
     def _read(self, key: tuple[Any, ...]) -> Any:
-        """Each part of `key` is an integer, a slice or an array, and selects along one axis."""
+        """Read some values.
+
+        Each part of `key` is an integer, a slice or an array, and selects along one axis.
+        """
 
     def as_data(self) -> Any:
-        """What to give `xarray.Variable`."""
+        """Wrap this array so that `xarray.Variable` takes it without reading it."""
         return indexing.LazilyIndexedArray(self)
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:

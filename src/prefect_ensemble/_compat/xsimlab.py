@@ -5,19 +5,22 @@ from typing import Any
 
 
 def runtime_arguments(process: Any) -> set[str]:
-    """The names that its methods ask for with `@xsimlab.runtime(args=...)`."""
+    """Return the names that a process asks for with `@xsimlab.runtime(args=...)`."""
     methods = process.__xsimlab_executor__.runtime_executors.values()
     return {argument for method in methods for argument in method.args}
 
 
 def state_key(process: Any, variable: str) -> tuple[str, str] | None:
-    """Where the model's state holds the variable. None if it is computed on demand."""
+    """Return a variable's key in the model's state, or None if it is computed on demand."""
     key: tuple[str, str] | None = process.__xsimlab_state_keys__.get(variable)
     return key
 
 
 def with_registered_hooks(hooks: Iterable[Any]) -> list[Any]:
-    """The functions of these hooks and of the registered ones. TypeError if one is no hook."""
+    """Return the functions of these hooks and of the registered ones.
+
+    Raises TypeError if one is no hook.
+    """
     from xsimlab.hook import RuntimeHook, flatten_hooks
 
     registered = sorted(RuntimeHook.active - set(hooks), key=lambda hook: type(hook).__name__)
@@ -25,7 +28,7 @@ def with_registered_hooks(hooks: Iterable[Any]) -> list[Any]:
 
 
 def grouped_hooks(functions: list[Any]) -> Any:
-    """As `Model.execute` takes them."""
+    """Group the functions of hooks as `Model.execute` takes them."""
     from xsimlab.hook import group_hooks
 
     return group_hooks(functions)

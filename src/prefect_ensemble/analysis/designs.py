@@ -41,14 +41,17 @@ def beside(place: Place, ending: str) -> Place:
 
 
 def search_place(study: Study, search: Search, purpose: str) -> Place:
-    """Apart from the study's own store, whose sweep would otherwise no longer be a grid."""
+    """Return where a search keeps its members.
+
+    That is not the study's own store, whose sweep would then no longer be a grid.
+    """
     if search.store:
         return place_of(study.replace(store=search.store))
     return beside(place_of(study), f"{purpose}.zarr")
 
 
 def search_space(study: Study, search: Search, parameters: Parameters) -> Space:
-    """The ranges of a search, which replace the study's sweep, cases and sample."""
+    """Return the ranges of a search, which replace the study's sweep, cases and sample."""
     with under("ranges"):
         varied = build_members(with_stored_cases(study), parameters).columns.keys() - {
             "replicate",
@@ -109,7 +112,7 @@ def ensure_members(
 
 
 def _settled(setup: Setup, members: Members) -> Positions | None:
-    """None if any is yet to run, or if all have failed."""
+    """Find members in their store. Return None if any is yet to run, or if all have failed."""
     place, experiment = setup.place, setup.experiment
     catalog = find_catalog(place)
     if catalog is None or catalog.clock.steps < experiment.clock.steps:

@@ -53,7 +53,10 @@ class AnalysisRunner:
     def map(
         self, function: Callable[[Part], Result], parts: Sequence[Part], bytes_read: int
     ) -> list[Result]:
-        """Each part's result, in order. Results are small, however much is read for them."""
+        """Apply a function to each part, in order.
+
+        Its results must be small, however much it reads.
+        """
         if bytes_read <= LITTLE_BYTES or not self.executor.is_isolated:
             return [function(part) for part in parts]
         try:

@@ -26,7 +26,7 @@ _STATUS_NAMES = np.array(STATUS_NAMES, object)
 
 
 def numeric_outputs(catalog: Catalog) -> list[str]:
-    """Those that hold real numbers, apart from the lengths of others."""
+    """List the outputs that hold real numbers, apart from the lengths of other outputs."""
     arrays = (catalog.arrays[name] for name in catalog.outputs if name not in catalog.usual_sizes)
     return [array.name for array in arrays if array.dtype.kind in "biuf" and all(array.shape)]
 
@@ -52,7 +52,7 @@ def choose_members(
 
 
 def read_column(place: Place, catalog: Catalog, name: str) -> NDArray[Any]:
-    """Each member's value of a parameter that a user named, or its status."""
+    """Read each member's value of a parameter that a user named, or its status."""
     if name == "status":
         return _STATUS_NAMES.take(read_status(place, catalog))
     known = [each for each, at in catalog.columns.items() if len(catalog.arrays[at].dims) == 1]

@@ -119,7 +119,7 @@ class Spread:
         return dataset.assign_coords({by: list(self._groups)}) if self._by else dataset.squeeze(by)
 
     def _table(self, output: OutputReader) -> Any:
-        """By group, then the count and each level, then the output's own axes."""
+        """Compute the statistics: by group, then the count and each level, then other axes."""
         import dask.array
 
         groups = list(self._groups.values())

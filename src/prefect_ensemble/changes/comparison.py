@@ -218,7 +218,10 @@ class Dependencies:
         return listed
 
     def _stays_listed(self, entry: str, before: Watched, now: Watched) -> bool:
-        """An entry that the study has dropped is watched until a change to it is accepted."""
+        """Tell whether an entry of `watch.files` is still watched.
+
+        One that the study has dropped is watched until a change to it is accepted.
+        """
         return entry in self.scope.listed or before.listed[entry] == now.listed[entry]
 
 

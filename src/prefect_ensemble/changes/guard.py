@@ -80,7 +80,10 @@ class Guard:
         self._note(Watched(written=[name]))
 
     def _look_for_leaks(self) -> None:
-        """A cache is filled once. What changes again after that is a leak."""
+        """Look for shared objects that members change.
+
+        A cache is filled once, so only what changes again after that counts.
+        """
         if self._shared.changed():
             self._leaks |= self._shared.leaks()
             self._shared = SharedState(self._classes)

@@ -77,7 +77,7 @@ parsed = functools.lru_cache(maxsize=256)(parse)
 
 
 def _written(statements: list[ast.stmt], outer: Values) -> Values:
-    """The values that follow from the text with no call, and so with no effect on anything."""
+    """Return the values that a module's text gives its names, where that needs no call."""
     known = dict(outer)
     assigned: set[str] = set()
     for statement in statements:

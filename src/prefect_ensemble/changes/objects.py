@@ -50,7 +50,7 @@ class ObjectWalk:
         self._seen: dict[int, object] = {}
 
     def visit(self, value: Any, name: str | None = None) -> str:
-        """A description of `value` that is the same in every process. Records the parts met."""
+        """Describe a value in a way that is the same in every process, and record its parts."""
         outer, self._name = self._name, name or self._name
         try:
             return self._describe(value)
@@ -201,7 +201,7 @@ def _attributes(value: object) -> dict[str, Any]:
 
 
 def _overlooked(value: Any) -> Any:
-    """What a value holds besides its items, its fields or the function that it wraps."""
+    """Return what a value holds besides its items, its fields or the function that it wraps."""
     kind = type(value)
     if isinstance(value, functools.partial):
         return hasattr(value, "__wrapped__") and [value.func, value.args, value.keywords]

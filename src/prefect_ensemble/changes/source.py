@@ -31,7 +31,7 @@ def code_fingerprint(code: Code) -> Fingerprint:
 
 @functools.lru_cache(maxsize=256)
 def text_digest(text: bytes) -> str:
-    """Of Python code, whatever its comments and layout."""
+    """Return a digest of Python code that ignores its comments and layout."""
     try:
         return digest(_dump(essential_tree(text)))
     except (SyntaxError, ValueError):
@@ -39,7 +39,7 @@ def text_digest(text: bytes) -> str:
 
 
 def _dump(node: object) -> str:
-    """Like ast.dump, less the empty fields that newer versions of Python add."""
+    """Write a tree as ast.dump does, less the empty fields that newer Pythons add."""
     if isinstance(node, ast.AST):
         children = (
             f"{name}={_dump(value)}"

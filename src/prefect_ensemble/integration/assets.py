@@ -15,7 +15,10 @@ _LONGEST_KEY = 480
 
 
 def asset_at(location: str) -> Asset:
-    """Its key is its URL. Where Prefect forbids that, a digest keeps two such keys apart."""
+    """Make the asset whose key is a URL.
+
+    Where Prefect forbids the URL's characters, a digest keeps two such keys apart.
+    """
     url = location if "://" in location else f"file://{location}"
     key = _FORBIDDEN_IN_KEYS.sub("_", url)[:_LONGEST_KEY]
     if key != url:
@@ -26,7 +29,7 @@ def asset_at(location: str) -> Asset:
 def materialized(
     location: str, made_from: Iterable[str], metadata: dict[str, Any], *, is_whole: bool = True
 ) -> None:
-    """As `@materialize` does, for an asset whose key is not known until the task has run."""
+    """Record an asset as `@materialize` does, for a key that is known only once a task has run."""
     asset, task, inputs = asset_at(location), TaskRunContext.get(), AssetContext.get()
     context = AssetContext(
         downstream_assets={asset},

@@ -91,7 +91,7 @@ def _contents(value: Any) -> Any:
 
 
 def _of_store(place: Place) -> str:
-    """Its description names every run that has written to it, and the digests of its scores."""
+    """Digest a store's status and its description, which names its runs and its scores."""
     status = read_status(place, read_catalog(place))
     return hashlib.sha256((place.get(ROOT) or b"") + status.tobytes()).hexdigest()
 

@@ -39,5 +39,8 @@ def raise_if_cancelled() -> None:
 
 
 def wait_for(place: Place) -> None:
-    """In the flow itself, since Prefect takes a task that is cancelled for one that crashed."""
+    """Wait until no other run holds a store.
+
+    The flow itself must do this, since Prefect takes a cancelled task for one that crashed.
+    """
     wait_until_free(place, meanwhile=Cancellation())

@@ -10,7 +10,7 @@ _LONGEST_ERROR = 500
 
 
 def announce(name: str, summary: Summary, *, is_what_if: bool) -> None:
-    """One event a run: that every member is in the store, or that some failed."""
+    """Emit a run's one event: that every member is in the store, or that some failed."""
     counts = ("store", "members", "computed", "cached", "failed", "pending", "seconds")
     failures = [
         {"member": each.member, "parameters": each.parameters, "error": each.error[:_LONGEST_ERROR]}

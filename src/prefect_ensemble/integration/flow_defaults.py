@@ -46,7 +46,7 @@ class EnsembleFlow(Flow[Parameters, Result]):
             return super().__call__(*arguments, **named)
 
     def with_options(self, **options: Any) -> Flow[Parameters, Result]:
-        """Prefect's copy is a plain flow, which would record a study's content."""
+        """Copy the flow and keep its class, as a plain flow would record a study's content."""
         flow = super().with_options(**options)
         flow.__class__ = type(self)
         vars(flow)["_home"] = _running_module()
@@ -79,7 +79,7 @@ class EnsembleFlow(Flow[Parameters, Result]):
             )
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        """Prefect records a study's name alone: its content may be large, or hold a password."""
+        """Give Prefect a study's name alone, as its content may be large or hold a password."""
         recorded = {name: _recorded(value) for name, value in parameters.items()}
         # Prefect's encoder imports FastAPI, which takes longer than a small study does.
         is_plain = all(type(value) in (str, bool, int, type(None)) for value in recorded.values())
@@ -87,7 +87,7 @@ class EnsembleFlow(Flow[Parameters, Result]):
 
 
 def ensemble_flow(name: str) -> Callable[[Callable[Parameters, Result]], Flow[Parameters, Result]]:
-    """A flow on a study's Dask cluster, whose failures are messages and not tracebacks."""
+    """Declare a flow on a study's Dask cluster, whose failures are messages and not tracebacks."""
 
     def decorate(function: Callable[Parameters, Result]) -> Flow[Parameters, Result]:
         flow = EnsembleFlow(
@@ -114,7 +114,7 @@ def _running_module() -> str:
 
 
 def _description(function: Callable[..., object]) -> str:
-    """The prose of a docstring. Prefect would show its arguments and example too, as Markdown."""
+    """Return the prose of a docstring. Prefect would show its arguments and example too."""
     return (inspect.getdoc(function) or "").partition("\n\nArgs:")[0]
 
 

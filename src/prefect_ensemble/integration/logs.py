@@ -65,7 +65,7 @@ def log_within(allowance: Allowance, level: int, text: str) -> None:
 
 
 def _plainly(record: logging.LogRecord) -> bool:
-    """It changes only the records of our own errors, and of our own flows."""
+    """Make the log records of our own errors and flows plain, and let all others pass."""
     if record.exc_info and isinstance(record.exc_info[1], EnsembleError):
         if isinstance(record.exc_info[1], RunCancelledError):
             return False

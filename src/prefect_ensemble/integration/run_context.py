@@ -36,7 +36,7 @@ class RunContext:
         return f"{study_name} what-if" if self.is_what_if else study_name
 
     def starts_others(self, summary: Summary) -> bool:
-        """Whether the run ends with an event, on which triggers act."""
+        """Tell whether the run ends with an event, on which triggers act."""
         if self.is_what_if and self.advances:
             return False
         is_idle = self.is_overtaken and summary.cached == summary.members

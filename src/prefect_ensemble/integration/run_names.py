@@ -26,12 +26,12 @@ _PATIENCE_SECONDS = 20.0
 
 
 def first_name(study_name: str, date: datetime.datetime | None = None) -> str:
-    """For a flow's `flow_run_name`, when only the study is known."""
+    """Return a flow run's name for as long as only its study is known."""
     return _typed_name(study_name) or ", ".join([study_name, *_day(date)])
 
 
 def name_run(setup: Setup, run_context: RunContext) -> None:
-    """Once the members are known."""
+    """Give the flow run its full name, once its members are known."""
     context, study, count = FlowRunContext.get(), setup.study.name, len(setup.experiment.members)
     if context is None or context.flow_run is None:
         return
@@ -62,7 +62,10 @@ def _rename(run: UUID, name: str) -> None:
 
 
 def _typed_name(study_name: str) -> str | None:
-    """Prefect does not record who chose a name, so we tell those that it or we made up."""
+    """Return the run's name if a person typed it.
+
+    Prefect does not record who chose a name, so we recognize those that it or we made up.
+    """
     context = FlowRunContext.get()
     name = context.flow_run.name if context and context.flow_run else study_name
     adjective, _, animal = name.partition("-")
@@ -75,6 +78,6 @@ def _typed_name(study_name: str) -> str | None:
 
 @functools.cache
 def _words(kind: str) -> frozenset[str]:
-    """Of the library with which Prefect's server names runs."""
+    """Return the words from which Prefect's server makes up the names of runs."""
     entry: Any = word_lists[kind]
     return frozenset(entry.get("words", ())).union(*map(_words, entry.get("lists", ())))

@@ -40,7 +40,10 @@ class StudyServer:
             block.register_type_and_schema()
 
     def add(self, name: str, flow: Flow[..., Any], **options: Any) -> None:
-        """`options` are those of Prefect's `Flow.serve`, such as `schedule` and `triggers`."""
+        """Add a deployment.
+
+        `options` are those of `Flow.serve`, such as `schedule` and `triggers`.
+        """
         if isinstance(flow, EnsembleFlow):
             flow.is_served = True
         added = self._runner.add_flow(
@@ -57,7 +60,7 @@ class StudyServer:
 
 
 def deployment_names(studies: Sequence[StudySource]) -> list[str]:
-    """Each file's stem, after its folder's name where two share one."""
+    """Name each study after its file's stem, with its folder's name where two share one."""
     if not studies:
         raise InputError("There is nothing to serve. Give at least one study file.")
     paths = [

@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 def ensemble_task(
     run_name: str, **options: Any
 ) -> Callable[[Callable[Parameters, Result]], Task[Parameters, Result]]:
-    """A task that is retried after a storage fault, and after nothing else.
+    """Declare a task that is retried after a storage fault, and after nothing else.
 
     Prefect's cache is off: its records outlive deleted data, so the store decides what is done.
     """

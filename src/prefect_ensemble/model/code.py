@@ -91,7 +91,7 @@ class Code:
         return True
 
     def as_call(self, function: Callable[..., Result], *arguments: object) -> Call[Result]:
-        """For another process, which has these modules by the time that it loads the arguments."""
+        """Wrap a function for another process, which loads these modules before the arguments."""
         return functools.partial(_call, self.pack((function, arguments)))
 
     def __getstate__(self) -> dict[str, object]:
@@ -207,7 +207,7 @@ def import_afresh(name: str, folder: Path, file: Path | None = None) -> tuple[Mo
 
 
 def edited_lately(path: str) -> bool:
-    """Whether the file has been written since this process began."""
+    """Tell whether the file has been written since this process began."""
     file = Path(path)
     return file.is_file() and file.stat().st_mtime >= psutil.Process().create_time() - 1
 
@@ -298,7 +298,7 @@ def _import_statements(text: bytes) -> list[ast.AST]:
 
 
 def essential_tree(text: str | bytes) -> ast.AST:
-    """The syntax tree without docstrings, and without the part that runs only as a script."""
+    """Parse a file, less its docstrings and the part that runs only as a script."""
     tree: ast.Module = parse(text)
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):

@@ -113,7 +113,7 @@ class Model:
         return f"Model({', '.join(parts)})" if "" not in self._given else self._given[""].__name__
 
     def _with_aliases(self, aliases: Mapping[str, str]) -> "Model":
-        """A copy in which each new name is an output that reads another variable."""
+        """Return a copy in which each new name is an output that reads another variable."""
         model = copy.copy(self)
         model._addresses = self._addresses | {
             new: self._addresses[old] for new, old in aliases.items()
@@ -166,7 +166,7 @@ class Model:
         return [(owners[0], wanted)]
 
     def _edges(self) -> Iterator[tuple[str, str, str]]:
-        """Which process must run before which, and why."""
+        """Yield each pair of processes of which one must run first, with the reason."""
         for (reader, attribute), sources in self._sources.items():
             previous = self._given[reader]._references[attribute].previous
             for owner, variable in sources:
@@ -225,7 +225,7 @@ class Model:
 
 
 def as_model(candidate: object) -> Model:
-    """A lone process is a model whose variables keep their plain names."""
+    """Make a model of a lone process, whose variables keep their plain names."""
     if isinstance(candidate, Model):
         return candidate
     if isinstance(candidate, type) and issubclass(candidate, Process):

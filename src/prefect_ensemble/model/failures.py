@@ -60,7 +60,7 @@ def user_traceback(error: BaseException) -> Failure:
 
 
 def split_failure(error: str) -> tuple[str, str]:
-    """One line with the error and its moment, and the rest."""
+    """Split a stored failure into one line, with the error and its time, and the rest."""
     headline, _, rest = error.partition("\n")
     if when := re.match(r"([AI][\w ,]+ step \d+, time .*)\.(\n|$)", rest):
         return f"{headline} ({when[1][0].lower()}{when[1][1:]})", rest[when.end() :]
@@ -74,7 +74,7 @@ def kind_of(error: str) -> str:
 
 
 def dying_frames(dump: str) -> str:
-    """The model's own frames, innermost last, from the stacks that `faulthandler` wrote."""
+    """Return the model's own frames, innermost last, from the stacks that `faulthandler` wrote."""
     for stack in dump.split("\n\n"):
         frames = [line for line in stack.splitlines() if line.startswith('  File "')]
         own = list(itertools.takewhile(lambda line: not line[8:].startswith(_MACHINERY), frames))

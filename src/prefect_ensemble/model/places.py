@@ -23,13 +23,17 @@ _SYSTEM = (
 
 @functools.lru_cache(maxsize=4096)
 def is_local(path: str) -> bool:
-    """Whether an absolute path lies outside Python and its libraries."""
+    """Tell whether an absolute path lies outside Python and its libraries."""
     is_foreign = path.startswith((_OURS, *_PYTHON)) or _INSTALLED.search(path)
     return path.startswith("/") and not is_foreign
 
 
 def is_local_data(path: str) -> bool:
-    """Not the system's either, nor in a hidden folder of the home, where libraries keep things."""
+    """Tell whether a file is the user's data.
+
+    It is not if it is Python's or the system's, or lies in a hidden folder of the home, where
+    libraries keep things.
+    """
     hidden = os.path.expanduser("~/.")  # noqa: PTH111
     is_hidden = path.startswith(hidden) and not str(Path.cwd()).startswith(hidden)
     return is_local(path) and not (is_hidden or path.startswith(_SYSTEM))

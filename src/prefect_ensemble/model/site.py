@@ -19,7 +19,7 @@ class Interrupted(BaseException):
 
 class ReadOnlyShelf(Protocol):
     def get(self, key: str) -> bytes | None:
-        """None if it is absent or damaged."""
+        """Return what is kept under a key, or None if it is absent or damaged."""
 
 
 class Shelf(ReadOnlyShelf, Protocol):
@@ -91,16 +91,16 @@ def new_bundle() -> str:
 
 
 def bundles_in(state: bytes) -> set[str]:
-    """The bundles that a saved state refers to, found without unpickling it."""
+    """Return the bundles that a saved state refers to, found without unpickling it."""
     return {name.decode() for name in _BUNDLE.findall(state)}
 
 
 def member_key(member: int, subject: str) -> str:
-    """The folder of the shelf that a member's next try looks in."""
+    """Return the folder of the shelf in which a member's next try looks for its files."""
     return f"member-{member}/{subject}"
 
 
 def member_of(key: str) -> int | None:
-    """The member that a key of the shelf is for, or None if it is part of a bundle."""
+    """Return the member that a key of the shelf is for, or None if it is part of a bundle."""
     found = re.match(r"member-(\d+)/", key)
     return int(found[1]) if found else None

@@ -40,7 +40,7 @@ def call_reader(reader: Reader, path: Path) -> Any:
 
 
 def function_name(function: Callable[..., Any]) -> str:
-    """The name by which messages call a function, or another object that can be called."""
+    """Return the name by which messages call a function, or another object that can be called."""
     return getattr(function, "__name__", type(function).__name__)
 
 

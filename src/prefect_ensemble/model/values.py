@@ -28,12 +28,12 @@ def is_scalar(value: object) -> bool:
 
 
 def accepts_missing(variable: Variable) -> bool:
-    """A model says that it can do without a value by making NaN the default."""
+    """Tell whether a model can do without a value, which it says by making NaN the default."""
     return isinstance(variable.default, float) and math.isnan(variable.default)
 
 
 def cast_value(name: str, variable: Variable, value: Any) -> Any:
-    """One checked value: a Python scalar, an array, or any object where that is declared."""
+    """Check one value, and convert it to a Python scalar, an array, or the declared object."""
     if value is None and variable.default is None:
         return None
     if variable.type is object or (variable.type is None and isinstance(value, dict)):
@@ -45,7 +45,7 @@ def cast_value(name: str, variable: Variable, value: Any) -> Any:
 
 
 def is_mixed(variable: Variable, values: Any) -> bool:
-    """Whether values of several kinds are given, as in ["auto", 2], and the model allows that."""
+    """Tell whether values are of several kinds, as in ["auto", 2], and the model allows that."""
     if not isinstance(values, list | tuple) and getattr(values, "dtype", None) != np.dtype(object):
         return False
     kinds = {_kind(value) for value in values}
@@ -57,7 +57,7 @@ def is_mixed(variable: Variable, values: Any) -> bool:
 
 
 def mixed_column(name: str, variable: Variable, values: Any) -> NDArray[np.object_]:
-    """Each value is checked alone, and stays what it is."""
+    """Check values of several kinds one by one, so that each keeps its type."""
     return np.array([None if v is None else cast_value(name, variable, v) for v in values], object)
 
 
@@ -70,7 +70,7 @@ def _kind(value: object) -> str:
 
 
 def distinct(column: NDArray[Any]) -> list[Any]:
-    """A column's values, once each: sorted, or in order of appearance if they are mixed."""
+    """Return a column's values once each: sorted or, if they are mixed, in order of appearance."""
     if column.dtype.kind == "O":
         return list({repr(value): value for value in column.tolist()}.values())
     return list(np.unique(column).tolist())

@@ -46,7 +46,7 @@ class Variable:
     """A foreign model shows its value, and takes none for it."""
 
     def dims_for(self, name: str, ndim: int) -> Dims | None:
-        """The dimensions of a value with `ndim` axes, or None if the declaration rules it out."""
+        """Return the dimensions of a value with `ndim` axes, or None if none are declared."""
         if self.dims:
             return next((dims for dims in self.dims if len(dims) == ndim), None)
         if ndim and self.type in SCALAR_TYPES:

@@ -73,8 +73,8 @@ def test_failed_members_are_reported(tmp_path):
     failed = (open_results(result.store).slope > 0.9).values
     assert result.failed == failed.sum() > 0
     assert result.indices[0].samples_left_out == failed.reshape(64, 4).any(axis=1).sum()
-    assert "too steep" in result.caveats[1]
-    assert "base samples have a member with no value" in result.caveats[-1]
+    assert "too steep" in result.warnings[1]
+    assert "base samples have a member with no value" in result.warnings[-1]
 
 
 @pytest.mark.parametrize(

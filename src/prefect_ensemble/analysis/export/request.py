@@ -112,7 +112,10 @@ class Export:
     def write(
         self, executor: Executor | None = None, progress: Callable[[float], object] = bool
     ) -> Path:
-        """By default in this process. `progress` is told the share that is done."""
+        """Write the export, by default in this process.
+
+        `progress` is told the share that is done.
+        """
         executor = executor or InlineExecutor()
         try:
             with staged(self.out) as draft, Workers(executor, progress) as workers:

@@ -71,7 +71,7 @@ class ExportPiece:
     members: MemberProgress
 
     def read(self) -> tuple[NDArray[Any], Mask]:
-        """The values, and which of them are to be shown."""
+        """Read the values, and a mask of those that are to be shown."""
         field, members = self.field, self.members
         picks: list[Picks] = [
             members.members if dim == "member" else range(span.start, span.stop)
@@ -95,7 +95,7 @@ class ExportPiece:
         return values, np.broadcast_to(valid if field.has_gaps else True, values.shape)
 
     def filled(self) -> NDArray[Any]:
-        """With NaN, or empty text, in the gaps."""
+        """Read the values, with NaN or empty text in the gaps."""
         field, (values, valid) = self.field, self.read()
         if not field.has_gaps:
             return values
@@ -145,7 +145,7 @@ class ExportSource:
         return ExportPiece(self.place, field, region, self.members[span])
 
     def pieces(self, field: ExportVariable, unit: Index | None = None) -> list[ExportPiece]:
-        """Each is made of whole units, and reads whole chunks of the store as far as it can."""
+        """Divide a variable into pieces of whole units, and of whole chunks where that can be."""
         extent = list(unit or field.chunks)
         for goal in (field.chunks, field.shape):
             for axis in reversed(range(len(extent))):
@@ -168,7 +168,7 @@ class ExportSource:
         return replace(field, array=array.but(data_type=kind) if is_whole else array)
 
     def without_complex_numbers(self) -> "ExportSource":
-        """For the formats that have none: `z` becomes `z_real` and `z_imag`."""
+        """Split `z` into `z_real` and `z_imag`, for formats that have no complex numbers."""
         fields = []
         for field in self.fields:
             if field.dtype.kind == "c":

@@ -39,7 +39,7 @@ class SpreadWriter:
             )
 
     def write(self, path: Path, workers: object) -> None:
-        """In this process, a part at a time."""
+        """Write the statistics in this process, a part at a time."""
         dataset, format = self._dataset, self._format
         with dask.config.set(scheduler="synchronous"), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Consolidated metadata|The data type")
@@ -56,7 +56,7 @@ class SpreadWriter:
 
 
 def _frames(dataset: xr.Dataset) -> Iterator[pd.DataFrame]:
-    """A row for each group and point, and a column for each level, such as flow_quantile_0.5."""
+    """Yield tables with a row for each group and point, and columns like flow_quantile_0.5."""
     kinds = STATISTICS.values()
     dims = [dim for dim in dataset[next(iter(dataset))].dims if dim not in kinds]
     dataset = dataset.assign_coords({d: range(dataset.sizes[d]) for d in dims if d not in dataset})
@@ -79,7 +79,7 @@ def _frames(dataset: xr.Dataset) -> Iterator[pd.DataFrame]:
 
 
 def _as_text(cell: Any) -> str:
-    """No table has a type for the dates of other calendars."""
+    """Write a date as text, since no table has a type for the dates of other calendars."""
     return str(cell.isoformat() if hasattr(cell, "isoformat") else cell)
 
 

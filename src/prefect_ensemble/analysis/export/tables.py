@@ -43,7 +43,7 @@ class _Rows:
     names: list[str]
 
     def columns(self) -> dict[str, tuple[NDArray[Any], NDArray[np.bool_]]]:
-        """By name: the values, and which of them are missing."""
+        """Return each column's values, and a mask of those that are missing, by its name."""
         columns = {}
         for dim, positions in self.unlabelled.items():
             values = self._spread(np.asarray(positions), (dim,))

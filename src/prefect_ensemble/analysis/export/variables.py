@@ -31,7 +31,7 @@ def choose_variables(
     mask: bool,
     source: bool,
 ) -> ExportSource:
-    """The named variables, with the coordinates that label them."""
+    """Return the named variables, with the coordinates that label them."""
     attributes = root_attributes(place) or {}
     labels = str(attributes.pop("coordinates", "")).split()
     coordinates = {

@@ -46,7 +46,7 @@ class Workers(contextlib.ExitStack):
 
 
 def _copy(job: tuple[ExportPiece, Sink]) -> NDArray[Any] | None:
-    """A worker that cannot see the file hands the values to the process that made it."""
+    """Write a piece into the file, or return its values if this worker cannot see the file."""
     piece, sink = job
     values = piece.filled()
     if not sink.path.exists():

@@ -46,11 +46,6 @@ class SensitivityResult(SearchResult):
     """The first few."""
     picture: str | None = None
 
-    @property
-    def caveats(self) -> list[str]:
-        """The warnings: whatever makes the indices speak of less than the whole design."""
-        return self.warnings
-
     def findings(self) -> list[Table]:
         tables: list[Indices | Course] = [*self.indices, *self.over_time]
         return [

@@ -67,7 +67,7 @@ def listening(listener: Listener) -> Iterator[None]:
 
 @functools.cache
 def _add_audit_hook() -> None:
-    """An audit hook cannot be removed. While nobody listens, this one does nothing."""
+    """Install the audit hook. It cannot be removed, so it does nothing while nobody listens."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if _listeners and event in _EVENTS:

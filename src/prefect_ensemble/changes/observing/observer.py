@@ -185,7 +185,10 @@ class Observer:
                 self._note_variable(name)
 
     def _copy_environment(self, frame: FrameType) -> None:
-        """A function that goes through the whole environment does not depend on all of it."""
+        """Note that a function goes through the whole environment.
+
+        It is not taken to depend on all of it.
+        """
         if call := call_of_model(frame):
             self._copiers.add(_caller(call, frame).f_code)
 

@@ -78,7 +78,7 @@ class Adapter(ABC):
         """
 
     def definition(self) -> dict[str, Any]:
-        """The objects that decide the numbers, for the fingerprint.
+        """Return the objects that decide the numbers, for the fingerprint.
 
         :meta private:
         """
@@ -86,7 +86,7 @@ class Adapter(ABC):
         return {name: value for name, value in stored_fields(self).items() if name not in harmless}
 
     def with_varying(self, variables: Mapping[str, Variable]) -> dict[str, Variable]:
-        """The variables, with those of `varying_indexes` marked.
+        """Return the variables, with those of `varying_indexes` marked.
 
         :meta private:
         """
@@ -114,7 +114,7 @@ def listed(names: Any) -> list[Any]:
 
 
 def parameter_from(default: Any, annotation: Any = None) -> tuple[Variable, Any]:
-    """A parameter and its annotation, from `param(...)` or a plain default."""
+    """Return a parameter and its annotation, given `param(...)` or a plain default."""
     variable = default if isinstance(default, Variable) else param(default)
     value = variable.default
     if annotation is None and type(value) is int:
@@ -132,7 +132,7 @@ def make_process(
     outputs: Mapping[str, Variable],
     **attributes: Any,
 ) -> type[Process]:
-    """A class that no module holds, so it travels to the workers by value."""
+    """Build the class of a process. No module holds it, so it is sent to the workers whole."""
     for both in sorted(outputs.keys() & {*parameters, *base._variables}):
         raise InputError(f"'{both}' is both a parameter and an output of {name}. Rename one.")
     namespace = {

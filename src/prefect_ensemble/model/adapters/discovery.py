@@ -41,7 +41,7 @@ class Trial(NamedTuple):
 
 
 def discover(trial: Trial, code: Code, timeout: float | None) -> Found | str:
-    """The outputs, or the error."""
+    """Run a model once to find its outputs. If it fails, return the text of its error."""
     try:
         call = code.as_call(_attempt, trial)
     except InputError:

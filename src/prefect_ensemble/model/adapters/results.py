@@ -34,7 +34,7 @@ class OneShot(Discoverable):
 
     @abstractmethod
     def _run(self, ctx: Context) -> Any:
-        """The results, in any form that `split` takes."""
+        """Run the model, and return its results in any form that `split` takes."""
 
     def initialize(self, ctx: Context) -> None:
         results = ctx._results = ctx._results or split(self._run(ctx), self._declared)
@@ -75,7 +75,10 @@ def declared_outputs(adapter: Adapter, outputs: Declared) -> dict[str, Variable]
 
 
 def split(returned: Any, names: Sequence[str]) -> dict[str, Result]:
-    """`names` are for values that come without any."""
+    """Split what a model returned into named results.
+
+    `names` are for values that come without any.
+    """
     if returned is None:
         raise ValueError("The model returned None. Return a number, array, dict or Dataset.")
     results: dict[str, Result] = {}
@@ -121,7 +124,10 @@ def _frame_as_dataset(frame: Any, rows: str) -> Any:
 
 
 def _without_frames(named: Mapping[Any, Any]) -> dict[Any, Any]:
-    """Each frame's columns in its place. A name that comes twice gets the frame's before it."""
+    """Replace each data frame by its columns.
+
+    A name that comes twice gets the frame's name before it.
+    """
     frames = {
         name: _frame_as_dataset(value, f"{name}_row")
         for name, value in named.items()

@@ -120,7 +120,7 @@ class SimlabModel(Adapter):
 
 
 def translate_encoding(encoding: Mapping[str, Any]) -> dict[str, Any]:
-    """The part of a Zarr 2 encoding that our stores have too."""
+    """Return the part of a Zarr 2 encoding that our stores have too."""
     ours: dict[str, Any] = {}
     if encoding.get("dtype") is not None and np.dtype(encoding["dtype"]).kind in "biufc":
         ours["dtype"] = np.dtype(encoding["dtype"]).name
@@ -134,7 +134,7 @@ def translate_encoding(encoding: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _declared_classes(model: Any) -> dict[str, type]:
-    """The classes as the user wrote them, in the order in which they run.
+    """Return the classes as the user wrote them, in the order in which they run.
 
     xarray-simlab's own order follows a set of strings, and so differs from one Python process to
     the next. This is the same search, with ties settled by the order of declaration.
@@ -178,7 +178,7 @@ def _parameter(model: Any, key: Key) -> tuple[Variable, Any]:
 
 
 def _outputs(model: Any) -> tuple[dict[str, Variable], dict[str, Key]]:
-    """The variables other than inputs, and where the model's state holds those that it does."""
+    """Return the variables other than inputs, and the keys of those in the model's state."""
     outputs, keys = {}, {}
     for key in sorted(set(model.all_vars) - set(model.input_vars)):
         metadata, name = model.cache[key]["metadata"], "__".join(key)

@@ -87,7 +87,7 @@ class SimlabProcess(Process):
         self._execute: Any = None
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """The engine sets inputs, and with `start_from` the state that is taken over."""
+        """Take an input from the engine or, with `start_from`, the state that is taken over."""
         if name in self._inputs:
             self._unsent[self._inputs[name]] = value
         elif name != _RANDOM_STATE:
@@ -173,7 +173,7 @@ class SimlabProcess(Process):
         vars(self).update({name: state[key] for name, key in keys.items() if key in state})
 
     def _mirror_hidden(self) -> None:
-        """What only checkpoints need, under names that no variable can have."""
+        """Copy what only checkpoints need to attributes, under names that no variable can have."""
         mirror, live = vars(self), self._live
         for key, value in live.state.items():
             metadata = live.cache[key]["metadata"]

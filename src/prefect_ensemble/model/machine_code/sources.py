@@ -46,7 +46,7 @@ class Sources:
         self.digest = digest(repr([parts, stamps, np.__version__]))
 
     def is_users(self, value: Any) -> bool:
-        """Whether a function, class or module belongs with the model, and not to a library."""
+        """Tell whether a function, class or module belongs with the model, and not to a library."""
         if _package_of(value) in self._packages:
             return True
         if isinstance(value, FunctionType):
@@ -55,7 +55,10 @@ class Sources:
         return bool(file and not _is_installed(file))
 
     def _describe(self, given: Any, *, is_compiled: bool = False) -> Any:
-        """A library's function is entered only if it is known to be compiled."""
+        """Describe a value for the cache's key.
+
+        A library's function is entered only if it is known to be compiled.
+        """
         value = undecorated(given)
         if isinstance(value, np.ndarray):
             return digest(value)
@@ -129,7 +132,7 @@ class Sources:
 
 
 def undecorated(value: Any) -> Any:
-    """The function in a property, a static method, or a function that the user has compiled."""
+    """Return the function inside a property, a static method or a function compiled by Numba."""
     if isinstance(value, property | staticmethod):
         return undecorated(value.fget if isinstance(value, property) else value.__func__)
     return getattr(value, "py_func", value) if _is_numbas(value) else value
@@ -140,7 +143,7 @@ def _is_numbas(value: Any) -> bool:
 
 
 def _options(function: Any) -> list[Any]:
-    """Those of Numba's options, and the declared types, that change a function's numbers."""
+    """Return the declared types, and those of Numba's options that change a function's numbers."""
     options = getattr(function, "targetoptions", {})
     chosen = (options.get(name) for name in ("error_model", "fastmath"))
     declared = declared_signatures(function) if hasattr(function, "nopython_signatures") else None
@@ -153,12 +156,12 @@ def _package_of(value: Any) -> str:
 
 
 def _is_installed(file: str) -> bool:
-    """A notebook's cell has a name that is no path."""
+    """Tell whether a file belongs to a library. A notebook's cell has a name that is no path."""
     return file.startswith("<frozen") or (file.startswith("/") and not is_local(file))
 
 
 def _stamp(library: str) -> tuple[str, int] | None:
-    """When a library was installed, which stands for whatever of it cannot be described."""
+    """Return when a library was installed, which stands in for a description of its code."""
     file = getattr(sys.modules.get(library), "__file__", None) or ""
     is_installed = _is_installed(file) and Path(file).is_file()
     return (library, Path(file).stat().st_mtime_ns) if is_installed else None

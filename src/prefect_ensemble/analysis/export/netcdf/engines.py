@@ -45,7 +45,7 @@ class Engine(ABC):
 
     @abstractmethod
     def write(self, path: Path, name: str, region: Region, values: NDArray[Any]) -> None:
-        """The file is closed afterwards, so that another process may open it."""
+        """Write a region of a variable, and close the file so that another process may open it."""
 
 
 class Netcdf4(Engine):
@@ -123,7 +123,7 @@ _ENGINES: dict[str, type[Engine]] = {kind.name: kind for kind in (Scipy, Netcdf4
 
 
 def choose_engine(format: str, name: str | None) -> Engine:
-    """By default, the first that can write the format."""
+    """Return the engine of this name or, by default, the first that can write the format."""
     able = [each for each, kind in _ENGINES.items() if format in kind.formats]
     if name is not None and name not in _ENGINES:
         raise InputError(f"engine: there is no '{name}'. {suggest(name, _ENGINES)}")

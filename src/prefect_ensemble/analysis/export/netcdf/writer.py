@@ -110,7 +110,10 @@ class _Sink:
 
 @contextlib.contextmanager
 def sole_writer(path: Path) -> Iterator[None]:
-    """A writer that dies frees the lock, but may leave the file torn. Its mark then remains."""
+    """Lock a file for one writer.
+
+    A writer that dies frees the lock but may leave the file torn, so its mark remains.
+    """
     mark = path.with_name(f"{path.name}.writing")
     with FileLock(path.with_name(f"{path.name}.lock"), thread_local=False):
         try:
@@ -125,7 +128,7 @@ def sole_writer(path: Path) -> Iterator[None]:
 
 
 def _measure(piece: ExportPiece) -> tuple[int, int]:
-    """The extremes of the values or, for text, of their lengths in bytes."""
+    """Return the extremes of the values or, for text, of their lengths in bytes."""
     values = piece.filled()
     if values.dtype.kind == "O":
         values = np.array([len(text.encode()) for text in values.flat], int)

@@ -288,7 +288,7 @@ class _Bmi(Discoverable):
 
 
 def _time_scale(model: Any, clock_unit: str | None) -> float:
-    """How many of the model's units of time make one of the clock's."""
+    """Return how many of the model's units of time make one of the clock's."""
     try:
         declared = str(model.get_time_units() or "").partition(" since ")[0].strip()
     except (AttributeError, NotImplementedError):

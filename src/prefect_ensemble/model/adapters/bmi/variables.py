@@ -34,7 +34,7 @@ class BmiVariable(NamedTuple):
 
 
 def output_name(name: str) -> str:
-    """What a store calls one of the model's variables."""
+    """Return the name under which a store keeps one of the model's variables."""
     return re.sub(r"\W", "_", name)
 
 
@@ -53,7 +53,7 @@ def grid_shape(model: Any, name: str) -> tuple[int, ...]:
 def describe_outputs(
     model: Any, wanted: Collection[str] | None
 ) -> tuple[dict[str, BmiVariable], dict[str, NDArray[Any]]]:
-    """The outputs by their names in a store, and the labels of those dimensions that have them."""
+    """Return the outputs by their names in a store, and the labels of their dimensions."""
     sizes = _sizes(model, wanted)
     grids = {name: _optional(model, "get_var_grid", name) for name in sizes}
     first = min((grids[n] for n in sizes if sizes[n] > 1 and grids[n] is not None), default=None)
@@ -83,7 +83,7 @@ def describe_outputs(
 
 
 def _dtype(name: str, kind: Any, size: int) -> np.dtype[Any]:
-    """From NumPy's name of a type, or C's, or Fortran's."""
+    """Convert the name that NumPy, C or Fortran gives a type to a dtype."""
     with contextlib.suppress(TypeError, ValueError, SyntaxError):
         if np.dtype(kind).itemsize == size:
             return np.dtype(kind)  # type: ignore[no-any-return]
@@ -112,7 +112,7 @@ def _sizes(model: Any, wanted: Collection[str] | None) -> dict[str, int]:
 
 
 def _first_of_all(model: Any, first_used: int) -> int:
-    """The grid whose dimensions have plain names, which should not depend on a study's outputs."""
+    """Choose the grid whose dimensions get plain names, whichever outputs a study asks for."""
     for grid in range(min(first_used, _MOST_GRIDS)):
         with contextlib.suppress(Exception):  # it need not exist
             if math.prod(_shape(model, grid) or [model.get_grid_size(grid)]) > 1:

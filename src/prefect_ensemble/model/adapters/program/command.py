@@ -80,14 +80,20 @@ class Command:
             file.checked()
 
     def environment(self, cores: int) -> dict[str, str]:
-        """A command that spends its cores itself, as on MPI's ranks, gets one thread in each."""
+        """Return the command's environment variables.
+
+        A command that divides its cores itself, as among MPI's ranks, gets one thread in each.
+        """
         threads = 1 if "member_cores" in self.names else cores
         shares = dict.fromkeys(THREAD_VARIABLES if cores > 1 else (), str(threads))
         unbound = {name: os.environ.get(name, each) for name, each in _OPEN_MPI.items()}
         return unbound | shares | self._environment
 
     def data_files(self, words: list[str]) -> list[Path]:
-        """The other paths outside the member's folder that these words or the environment name."""
+        """Return the paths of data outside the member's folder that the command names.
+
+        They may stand among these words or in its environment.
+        """
         texts = [*words[1:], *self._environment.values()]
         paths = {Path(each) for text in texts for each in (text, text.partition("=")[2])}
         return sorted({p for p in paths if p.is_absolute()} - {each.path for each in self._helpers})

@@ -62,7 +62,7 @@ class Handover:
         self._saved_stamps = self._first_stamps
 
     def has_advanced(self) -> bool:
-        """Whether the next try will find other files than this one did."""
+        """Tell whether the next try will find other files than this one did."""
         return self._saved_stamps != self._first_stamps
 
     def attend(self, pid: int) -> None:

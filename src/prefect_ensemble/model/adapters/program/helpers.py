@@ -22,7 +22,7 @@ _REMARK = re.compile(r"^\s*#.*", re.MULTILINE)
 
 
 def is_code(path: Path) -> bool:
-    """Whether a file is an executable or a script. On some disks every file has the x bit."""
+    """Tell whether a file is an executable or a script. On some disks every file has the x bit."""
     try:
         if not path.is_file():
             return False
@@ -95,7 +95,7 @@ def _imported(text: str, folder: Path, import_path: list[Path]) -> Iterator[Path
 
 
 def _modules(name: str, folders: list[Path]) -> Iterator[Path]:
-    """The files of a module and of the packages that it lies in."""
+    """Yield the files of a module and of the packages that it lies in."""
     for place in folders:
         for part in filter(None, name.split(".")):
             files = [place / f"{part}.py", place / part / "__init__.py"]

@@ -117,7 +117,7 @@ class Launcher:
         return error
 
     def conditions(self, folder: Path, values: Values) -> str:
-        """A digest of what may differ between two starts of a member, with no change refused."""
+        """Return a digest of what may differ between two starts of a member in one store."""
         named = self.command.data_files(self.command.words(values, folder))
         # Other variables, such as a job's id, differ in every run.
         settings = sorted(each for each in os.environ.items() if re.search("PATH|LICEN", each[0]))

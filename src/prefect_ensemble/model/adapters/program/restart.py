@@ -20,7 +20,10 @@ INLINE_BYTES = 64 * 2**10
 
 
 def find(folder: Path, patterns: Iterable[str]) -> list[str]:
-    """The files that match, or lie in a folder that does. What links lead out to is left out."""
+    """List the files that match, or lie in a folder that does.
+
+    Links that lead out of the member's folder are not followed.
+    """
     matches = [path for pattern in patterns for path in folder.glob(pattern)]
     inside = [path for path in matches if path.resolve().is_relative_to(folder.resolve())]
     files = {each for path in inside for each in (path, *path.rglob("*")) if each.is_file()}

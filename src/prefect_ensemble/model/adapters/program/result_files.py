@@ -96,7 +96,10 @@ def _blaming(file: str) -> Iterator[None]:
 
 
 def _from_reader(reader: Reader, path: Path, names: Sequence[str]) -> dict[str, Result]:
-    """Its own error fails the member. It may return nothing, if it only checks the file."""
+    """Read results with the user's function, whose own error fails the member.
+
+    It may return nothing, if it only checks the file.
+    """
     returned = reader(path)
     if returned is None:
         return {}
@@ -112,7 +115,7 @@ def _is_same(first: Any, second: Any) -> bool:
 
 
 def _without_marks(name: str, value: Any, form: ResultFormat) -> Any:
-    """With NaN for the declared marks. An undeclared one such as 1e30 is taken for no result."""
+    """Put NaN for the declared marks of missing values, and refuse an undeclared one like 1e30."""
     if form.trusts_numbers or not isinstance(value, int | float | list | np.ndarray | np.number):
         return value
     values = np.asanyarray(value)

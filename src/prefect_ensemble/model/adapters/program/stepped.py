@@ -153,7 +153,7 @@ class SteppedProgram(Discoverable):
 
 
 def _at_the_end(results: dict[str, Result]) -> dict[str, Result]:
-    """The last of any times that the program reports within its step.
+    """Keep the last of any times that the program reports within its step.
 
     Whole numbers become floats, since the snapshot before the first step is NaN.
     """

@@ -63,12 +63,12 @@ class Contents:
         return {path: self.templates[name].text for name, path in self._template_paths.items()}
 
     def has(self, name: str) -> bool:
-        """Whether a member's folder starts with a file of this name."""
+        """Tell whether a member's folder starts with a file of this name."""
         own = {*self._files, *map(_normal, self.templates)}
         return _normal(name) in own or self.linked(name) is not None
 
     def linked(self, name: str | Path) -> Path | None:
-        """Where a name in the member's folder leads, if it is a link or lies below one."""
+        """Return where a name in the member's folder leads, if it is a link or lies below one."""
         for link, target in self._links.items():
             if Path(name).is_relative_to(link):
                 return target / Path(name).relative_to(link)

@@ -69,7 +69,7 @@ def inside_folder(name: str | Path) -> str:
 def by_name(
     folder: Path, files: Files, suffixes: tuple[str, ...] = _TEMPLATE_SUFFIXES
 ) -> dict[str, Path]:
-    """Each file's path, by its name in the member's folder."""
+    """Return each file's path, by its name in the member's folder."""
     if not isinstance(files, Mapping):
         paths = [Path(each) for each in listed(files)]
         names = [path.stem if path.suffix in suffixes else path.name for path in paths]

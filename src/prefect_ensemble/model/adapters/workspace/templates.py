@@ -66,14 +66,14 @@ class Values(dict[str, Any]):
         return self._ctx.clock[-1:].tolist()[0] if self._stop is None else self._stop
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Values":
-        """The arrays are the copy's own, so that a user's function may change them."""
+        """Copy the arrays too, so that a user's function may change them."""
         twin = Values.__new__(Values)
         vars(twin).update(vars(self))
         twin.update({k: v.copy() if isinstance(v, np.ndarray) else v for k, v in self.items()})
         return twin
 
     def digest(self) -> str:
-        """Of all that a program may be given. A value that is no number or text is left out."""
+        """Return a digest of the numbers and texts that a program may be given."""
         stop = self._ctx._labels()[-1] if self._stop is None else self._stop
         given = {name: np.asarray(each) for name, each in self.items()}
         plain = {name: digest(each) for name, each in given.items() if each.dtype != object}
