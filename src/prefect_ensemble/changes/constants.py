@@ -28,7 +28,7 @@ _MOST_ELEMENTS = 8_000_000
 
 
 @dataclass
-class Summary:
+class ValueSummary:
     """One value, as a digest of what must repeat exactly and a few numbers that may be rounded."""
 
     exact: str = ""
@@ -82,7 +82,7 @@ class Summary:
         self.leeway += [tolerance * norm * scale] * 2
 
 
-def constants_of(reach: Reach, scope: Scope, home: str) -> dict[str, Summary]:
+def constants_of(reach: Reach, scope: Scope, home: str) -> dict[str, ValueSummary]:
     """Summarize the numbers, texts and arrays under each name that the model refers to."""
     ours = tuple(f"{each.__name__}._" for each in reach.of_type(type) if is_engines(each))
     changed = changed_by_runs(reach)
@@ -97,7 +97,7 @@ def constants_of(reach: Reach, scope: Scope, home: str) -> dict[str, Summary]:
             arrays[root].append(value.flat[:: value.size // _PIECE] if is_large else value)
         elif text := _text_of(value, home):
             texts[root].append(f"{name} {text}")
-    summaries = {root: Summary() for root in sorted({*texts, *arrays})}
+    summaries = {root: ValueSummary() for root in sorted({*texts, *arrays})}
     for root, summary in summaries.items():
         summary.add_text(" ".join(sorted(texts[root])))
         for each in arrays[root]:
@@ -105,17 +105,19 @@ def constants_of(reach: Reach, scope: Scope, home: str) -> dict[str, Summary]:
     return summaries
 
 
-def released_constants(reach: Reach) -> dict[str, Summary]:
+def released_constants(reach: Reach) -> dict[str, ValueSummary]:
     """Summarize each array by itself, as the stores that keep a model's first steps did."""
-    found, changed = dict[str, Summary](), changed_by_runs(reach)
+    found, changed = dict[str, ValueSummary](), changed_by_runs(reach)
     for name, value in reach.objects:
         is_numeric = type(value) is np.ndarray and value.dtype.kind in "biufc"
         if is_numeric and name not in found and name.partition("[")[0] not in changed:
-            found.setdefault(name, Summary()).add_array(value)
+            found.setdefault(name, ValueSummary()).add_array(value)
     return found
 
 
-def differing(old: Mapping[str, Sample], new: Mapping[str, Summary], machine: str) -> list[str]:
+def differing(
+    old: Mapping[str, Sample], new: Mapping[str, ValueSummary], machine: str
+) -> list[str]:
     """Return the names that both have, and whose values differ by more than rounding."""
     return [name for name in new if name in old and not new[name].agrees_with(old[name], machine)]
 

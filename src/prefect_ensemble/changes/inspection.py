@@ -3,7 +3,7 @@
 import functools
 from dataclasses import replace
 
-from prefect_ensemble.changes.constants import Summary, constants_of
+from prefect_ensemble.changes.constants import ValueSummary, constants_of
 from prefect_ensemble.changes.mentions import Mentions
 from prefect_ensemble.changes.reach import Reach
 from prefect_ensemble.changes.scope import Scope
@@ -24,6 +24,6 @@ class Inspection:
         return Mentions(self.code, self.reach)
 
     @functools.cached_property
-    def constants(self) -> dict[str, Summary]:
+    def constants(self) -> dict[str, ValueSummary]:
         """A script has none, as the fingerprint has its values and workers get copies of them."""
         return constants_of(self.reach, self.scope, self.home) if self.code.modules else {}

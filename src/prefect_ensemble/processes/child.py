@@ -83,7 +83,7 @@ def preload(*modules: str) -> None:
 
 @contextlib.contextmanager
 def preloading(module: str) -> Iterator[None]:
-    """As `preload`, for a module that the children which come after this block must not have.
+    """Yield as `preload`, for a module that the children which come after this block must not have.
 
     The fork server ends with the block, so no other thread may be making children.
     """
@@ -114,7 +114,7 @@ class Child:
             socket.send_fds(self._server.control, [b"."], [*files, 1, 2])
 
     def call(self, packed: bytes, report: Report, timeout: float | None = None) -> bytes:
-        """Takes a pickled Call, and gives what `outcome_of` takes."""
+        """Make a pickled call, and return an answer for `outcome_of` to unpack."""
         scratch, note = self._scratch.fileno(), bytes(NOTE_BYTES)
         os.pwrite(scratch, note, 0)
 
@@ -162,7 +162,7 @@ class Child:
         self._pipe.close()
 
     def close(self) -> None:
-        """It has a moment to end as Python does, which flushes the model's files."""
+        """End the child, which has a moment to exit as Python does and flush the model's files."""
         with self._lifeline, self._scratch:
             self.dismiss()
             wait([self._lifeline], _EXIT_SECONDS)
@@ -201,7 +201,7 @@ def outcome_of(answer: bytes) -> Any:
 def call_in_child(
     call: Call[Result], timeout: float | None = None, report: Report = show
 ) -> Result:
-    """In a process of its own. Raises WorkerDiedError or TimeoutError."""
+    """Make a call in a process of its own. Raises WorkerDiedError or TimeoutError."""
     with contextlib.closing(Child()) as child:
         child.call(pickle.dumps(bool), show)  # the time limit starts once the process has
         result: Result = outcome_of(child.call(cloudpickle.dumps(call), report, timeout))
@@ -216,7 +216,7 @@ def usable_cores() -> int:
 
 
 def use_threads(count: int) -> None:
-    """In a child, which starts with one: give OpenMP, BLAS and Numba several threads."""
+    """Give OpenMP, BLAS and Numba several threads in a child, which starts with one."""
     if count > 1:
         import threadpoolctl
 

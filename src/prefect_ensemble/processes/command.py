@@ -27,7 +27,7 @@ _GUARD = (
 
 @contextlib.contextmanager
 def guarded(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
-    """As `subprocess.Popen`. Ctrl-C does not reach the command; the end of the block kills it."""
+    """Start a command as `Popen` does. Ctrl-C does not reach it; the end of the block kills it."""
     guard_command = [sys.executable, "-I", "-S", "-c", _GUARD]
     options.setdefault("stdin", subprocess.DEVNULL)
     with (
@@ -77,7 +77,7 @@ def run_command(
 
 
 def files_being_written(pid: int) -> set[Path]:
-    """The files that a process, or any that it started, has open for writing."""
+    """Return the files that a process, or any that it started, has open for writing."""
     found = set[Path]()
     for process in _family(pid):
         with contextlib.suppress(psutil.Error):
@@ -90,7 +90,7 @@ def files_being_written(pid: int) -> set[Path]:
 def _wait(
     process: subprocess.Popen[bytes], time_limit: float | None, attend: Callable[[int], None] | None
 ) -> int | None:
-    """The exit code, or None once the time is up."""
+    """Return the exit code, or None once the time is up."""
     if time_limit is None and attend is None:
         return process.wait()
     deadline = time.monotonic() + (time_limit or math.inf)
@@ -125,7 +125,7 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 def log_tail(log: Path) -> str:
-    """A sentence with the last lines of a log, however long that is."""
+    """Return a sentence with the last lines of a log, however long that is."""
     with log.open("rb") as file:
         file.seek(max(log.stat().st_size - _TAIL_BYTES, 0))
         lines = file.read().decode(errors="replace").strip().splitlines()[-_TAIL_LINES:]

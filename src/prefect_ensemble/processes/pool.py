@@ -19,7 +19,7 @@ _idle: dict[Child, tuple[str, threading.Timer]] = {}
 
 
 def call(owner: str, packed: bytes, report: Report) -> bytes:
-    """As `Child.call`, in an idle child of the owner's or else a new one."""
+    """Make a call as `Child.call` does, in an idle child of the owner's or else a new one."""
     with _lock:
         if shutting_down.is_set():
             raise WorkerLeftError("Its worker is leaving.")

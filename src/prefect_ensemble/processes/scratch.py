@@ -32,7 +32,7 @@ def scratch_folder(prefix: str) -> Iterator[Path]:
 
 
 def process_folder() -> Path:
-    """One that lasts as long as this process, for many short-lived folders to share."""
+    """Return a folder that lasts as long as this process, to hold many short-lived ones."""
     return _lasting_folder(os.getpid(), tempfile.gettempdir())
 
 

@@ -59,7 +59,7 @@ def interrupt_deferred(announce: Callable[[], object]) -> Iterator[None]:
 
 
 def describe_exit(code: int) -> str:
-    """As the end of a sentence."""
+    """Say how a process ended, as the end of a sentence."""
     if code < 0:
         return f"was ended by signal {-code} ({signal.strsignal(-code)})"
     return f"ended with exit code {code}"

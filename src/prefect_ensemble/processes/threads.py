@@ -12,7 +12,10 @@ from prefect_ensemble.processes.channel import Result
 
 
 def in_thread(function: Callable[..., Result], *arguments: Any) -> Future[Result]:
-    """The thread has the caller's context, and never keeps the process from ending."""
+    """Call a function in a new thread.
+
+    It has the caller's context, and never keeps the process from ending.
+    """
     outcome, context = Future[Result](), contextvars.copy_context()
 
     def work() -> None:
@@ -28,7 +31,7 @@ def in_thread(function: Callable[..., Result], *arguments: Any) -> Future[Result
 def shared(
     setting: Callable[[], Iterator[None]],
 ) -> Callable[[], contextlib.AbstractContextManager[None]]:
-    """As `contextmanager`, for blocks that may overlap: the first enters, and the last leaves."""
+    """Make a context manager for blocks that may overlap: the first enters, and the last leaves."""
     lock, stack, users = threading.Lock(), contextlib.ExitStack(), 0
 
     @contextlib.contextmanager

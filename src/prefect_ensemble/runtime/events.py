@@ -74,7 +74,7 @@ class Broadcast:
                 each.put(event)
 
     def raise_errors(self) -> None:
-        """A listener stops the run by raising."""
+        """Raise what a listener has raised, which is how it stops the run."""
         for thread in filter(Future.done, self._threads):
             thread.result()
 

@@ -28,7 +28,7 @@ def map_parts(
     attempts: int,
     needs: Needs | None = None,
 ) -> Generator[Result]:
-    """Each part's result, in order. Few parts run ahead of the consumer, so none pile up."""
+    """Yield each part's result, in order. Few parts run ahead of the consumer, so none pile up."""
     workload = _Parts(function, parts, attempts, needs)
     with contextlib.closing(supervise(workload, executor)) as rounds:
         for _ in rounds:
@@ -62,7 +62,7 @@ class _Parts:
         return Submission(call, show, functools.partial(self._finish, number))
 
     def stop(self) -> None:
-        """A part is short, and is left to end by itself."""
+        """Do nothing, since a part is short and soon ends by itself."""
 
     def _finish(self, number: int, outcome: Future[Any]) -> None:
         try:

@@ -76,7 +76,7 @@ def cluster_of_class(kind: Callable[..., Any], options: Mapping[str, Any]) -> It
 
 
 def _takes_security(kind: Callable[..., Any]) -> bool:
-    """A subclass may hand its keywords on."""
+    """Tell whether a class takes `security`, itself or by handing its keywords to a base."""
     for each in getattr(kind, "__mro__", [kind]):
         parameters = inspect.signature(each).parameters
         if "security" in parameters:

@@ -27,7 +27,7 @@ class ProgressText:
 
 @contextlib.contextmanager
 def notebook_bar() -> Iterator[Callable[[str], object]]:
-    """In a notebook, one bar for the runs inside this block. Plain HTML needs no widgets.
+    """Show one bar in a notebook for the runs inside this block. Plain HTML needs no widgets.
 
     Yields a function that puts a text in the bar's place.
     """

@@ -42,7 +42,7 @@ class Workload(Protocol):
 
 
 def supervise(workload: Workload, executor: Executor, extra_grace: float = 0) -> Generator[None]:
-    """Yields whenever a call has ended, and at least twice a second.
+    """Run a workload, and yield whenever a call has ended, and at least twice a second.
 
     On an error, an interrupt or `close`, it waits for the calls that are under way. A second
     interrupt ends that wait.

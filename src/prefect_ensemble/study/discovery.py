@@ -63,7 +63,7 @@ def complete_outputs(
     errors = []
     for row in rows + rows[:1] * study.retries:
         values = _values(members, row, fixed, inputs)
-        trial = discovery.Trial(process, values, labels, dt, study.cluster.threads, wanted)
+        trial = discovery.DiscoveryRun(process, values, labels, dt, study.cluster.threads, wanted)
         outcome = discovery.discover(trial, loaded.code, study.timeout)
         if not isinstance(outcome, str):
             discovery.remember(key, outcome)

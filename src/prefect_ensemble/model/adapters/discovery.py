@@ -30,7 +30,7 @@ Found = dict[str, dict[str, Any]]
 """The outputs, as JSON holds them."""
 
 
-class Trial(NamedTuple):
+class DiscoveryRun(NamedTuple):
     process: type[Discoverable]
     values: dict[str, Any]
     labels: list[Any]
@@ -40,7 +40,7 @@ class Trial(NamedTuple):
     wanted: list[str] | None
 
 
-def discover(trial: Trial, code: Code, timeout: float | None) -> Found | str:
+def discover(trial: DiscoveryRun, code: Code, timeout: float | None) -> Found | str:
     """Run a model once to find its outputs. If it fails, return the text of its error."""
     try:
         call = code.as_call(_attempt, trial)
@@ -87,7 +87,7 @@ def _cache_file(key: str) -> Path:
     return user_cache() / f"outputs-{FORMAT_VERSION}" / f"{key}.json"
 
 
-def _attempt(trial: Trial) -> Found | str:
+def _attempt(trial: DiscoveryRun) -> Found | str:
     ctx = Context(1, lambda: np.array(trial.labels), lambda _: np.random.default_rng(0))
     ctx.step, ctx.time, ctx.dt = 0, trial.labels[0], trial.dt
     ctx._site = Site(trial.cores)

@@ -71,7 +71,10 @@ def client_at(address: str, security: Security | None, make_client: MakeClient) 
 
 @contextlib.contextmanager
 def worker_processes(make_client: MakeClient) -> Iterator[Client]:
-    """A worker process for each core. Unlike LocalCluster's, they do not rerun the main script."""
+    """Start a worker process for each core.
+
+    Unlike LocalCluster's, they do not rerun the main script.
+    """
     with _quiet_dask(), contextlib.ExitStack() as stack:
         cluster = stack.enter_context(private_cluster())
         address = cluster.scheduler_address
@@ -97,7 +100,7 @@ def worker_processes(make_client: MakeClient) -> Iterator[Client]:
 
 @shared
 def _quiet_dask() -> Iterator[None]:
-    """While a scheduler of ours is in this process. The run itself reports what matters."""
+    """Silence the log of a scheduler of ours in this process. The run reports what matters."""
     logger = logging.getLogger("distributed")
     level = logger.level
     if dask.config.get("logging.distributed", None) is None:

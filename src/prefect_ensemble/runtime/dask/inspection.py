@@ -30,7 +30,10 @@ class Question(TypedDict):
 
 
 def question_for(store: Writer | Place, libraries: Iterable[str] = ()) -> Question:
-    """With the owner's writer, workers must write there too. `libraries` are the model's."""
+    """Prepare what a worker is asked.
+
+    Given a writer, workers must be able to write the store too. `libraries` are the model's.
+    """
     names = sorted({*libraries, *_ENGINE_LIBRARIES})
     return Question(
         libraries=names,
@@ -41,7 +44,7 @@ def question_for(store: Writer | Place, libraries: Iterable[str] = ()) -> Questi
 
 
 def examine(question: Question) -> list[str]:
-    """Runs on the worker, and says why it must get no work."""
+    """List the reasons why the worker that runs this must get no work."""
     faults = _differences(_software(question["libraries"]), question["software"])
     return faults or _store_faults(question)
 

@@ -33,7 +33,10 @@ class Supply(Protocol):
     """Whatever starts and ends the workers."""
 
     def tend(self, demand: int, is_busy: Mapping[str, bool]) -> None:
-        """`demand` batches could run at once. `is_busy` has each usable worker, by name."""
+        """Start or end workers, for `demand` batches at once.
+
+        `is_busy` has each usable worker, by name.
+        """
 
 
 @dataclass(eq=False)

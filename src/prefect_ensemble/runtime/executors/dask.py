@@ -85,7 +85,10 @@ class DaskExecutor(Executor):
 
 
 def run_in_child(owner: str, packed: bytes, topic: str, key: str) -> tuple[bytes, bool]:
-    """On the worker. With the answer comes whether the worker is leaving."""
+    """Make a call in a child of this worker.
+
+    Returns its answer, and whether the worker is leaving.
+    """
     worker = distributed.get_worker()
     answer = pool.call(
         owner, packed, lambda sent: worker.log_event(topic, (key, pickle.dumps(sent)))

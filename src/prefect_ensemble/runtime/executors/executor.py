@@ -43,7 +43,7 @@ class Executor(ABC):
     """Calls are pickled and run in other processes, whose death raises WorkerDiedError."""
 
     def reach(self) -> None:  # noqa: B027
-        """Called before a store is changed, so that a wrong address changes nothing."""
+        """Connect to the workers before a store is changed, so a wrong address changes nothing."""
 
     def serving(self, needs: Needs | None) -> contextlib.AbstractContextManager[None]:
         """Surrounds the calls of one workload."""
@@ -51,7 +51,10 @@ class Executor(ABC):
 
     @abstractmethod
     def refresh(self, demand: int) -> int:
-        """The capacity to plan for. `demand` calls could run at once, with those under way."""
+        """Return the capacity to plan for.
+
+        `demand` calls could run at once, with those under way.
+        """
 
     @abstractmethod
     def has_room(self) -> bool:

@@ -23,7 +23,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def directives(self, spec: Cluster, memory: int) -> list[str]:
-        """What a worker needs, and dask-jobqueue does not ask for."""
+        """Return what a worker needs, and dask-jobqueue does not ask for."""
 
     def binding_options(self, spec: Cluster, job: Any) -> list[str]:
         """What the study says, as the client's arguments, where the script could be overruled."""
@@ -31,7 +31,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def submit_options(self, name: str, log: Path, *, held: bool) -> list[str]:
-        """They make the client print the job's id. A held job never starts."""
+        """Return the options with which the client prints the job's id. A held job never starts."""
 
     @abstractmethod
     def cancel_command(self, name: str) -> list[str]:

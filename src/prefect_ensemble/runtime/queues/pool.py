@@ -57,7 +57,7 @@ class _Job:
 
 
 def jobs_wanted(spec: Cluster, demand: int, so_far: int) -> int:
-    """`demand` batches could run at once. A fixed pool never shrinks from `so_far` jobs."""
+    """Count the jobs to keep for `demand` batches. A fixed pool never shrinks from `so_far`."""
     useful = math.ceil(demand / spec.members_per_job)
     return min(max(useful, spec.adapt.minimum if spec.adapt else so_far), spec.most_jobs)
 
@@ -164,7 +164,7 @@ class QueuePool:
             self._system.cancel([self._jobs.pop(name).id for name in names])
 
     def _look_for_startup_failures(self) -> None:
-        """Only jobs without a worker are asked about; the scheduler knows of the others."""
+        """Ask the queue system about the jobs whose workers have not joined the scheduler."""
         waiting = {name: job for name, job in self._jobs.items() if not job.has_connected}
         if not waiting or time.monotonic() < self._poll_at:
             return

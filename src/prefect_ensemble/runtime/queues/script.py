@@ -19,7 +19,7 @@ _LONGEST_MARGIN_SECONDS = 300.0
 
 
 def worker_job(spec: Cluster, scheduler: str, name: str, credentials: Path) -> Any:
-    """A dask-jobqueue Job. Its `job_script()` needs no queue system on this machine."""
+    """Make a dask-jobqueue Job. Its `job_script()` needs no queue system on this machine."""
     jobqueue = import_extra("dask_jobqueue", "hpc", f"cluster: queue_system: {spec.queue_system}")
     memory = int(spec.memory or _MEMORY_PER_CORE * spec.cores)
     arguments = ["--credentials", str(credentials), "--member-threads", str(spec.threads)]
@@ -63,14 +63,14 @@ def variables_beside(credentials: Path) -> Path:
 
 
 def example_script(spec: Cluster) -> str:
-    """With capitals for what is known only once the run has started."""
+    """Write a job's script, with capitals for what is known only once the run has started."""
     scheduler = f"tls://{spec.host or socket.gethostname()}"
     scheduler += "" if re.search(r":\d+$", spec.host or "") else ":PORT"
     return str(worker_job(spec, scheduler, "NAME", Path(spec.log_folder, "KEY")).job_script())
 
 
 def _working_seconds(walltime: float) -> float:
-    """How long a job works; the rest is for finishing a step and taking the checkpoint."""
+    """Return how long a job works. The rest is for finishing a step and taking a checkpoint."""
     return walltime - min(walltime / 5, _LONGEST_MARGIN_SECONDS)
 
 

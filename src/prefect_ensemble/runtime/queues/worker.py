@@ -58,7 +58,7 @@ async def work(options: argparse.Namespace) -> None:
 
 
 def _owes_a_result(worker: Worker) -> bool:
-    """A task is forgotten once the flow has its result.
+    """Tell whether the worker has a task, which it forgets once the flow has its result.
 
     One that came too late will never start, so what it depends on would be kept for ever.
     """

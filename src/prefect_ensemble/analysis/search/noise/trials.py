@@ -14,8 +14,9 @@ import numpy as np
 from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.analysis.search.evaluator import Evaluator
 from prefect_ensemble.analysis.search.measures import Measures
-from prefect_ensemble.changes.reach import Reach, names_in
+from prefect_ensemble.changes.reach import Reach
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.model.bytecode import names_in
 from prefect_ensemble.store.place import Writer
 from prefect_ensemble.study.experiment import Experiment
 from prefect_ensemble.study.members import Columns, take_rows
