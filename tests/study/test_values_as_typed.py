@@ -32,6 +32,7 @@ def run(folder, lines="", *settings):
     [
         ("sweep: {version: [1.1, 1.10, 1e3]}", [], "version", ["1.1", "1.10", "1e3"]),
         ("cases: [{version: 2.0}, {version: 2.00}]", [], "version", ["2.0", "2.00"]),
+        ("sample: {n: 1, ranges: {version: {choice: [1.10]}}}", [], "version", ["1.10"]),
         ("", ["version=3.10"], "version", "3.10"),
         ("sweep: {k: [9007199254740993, 1e3]}", [], "k", [2**53 + 1, 1000]),
         ("sweep: {k: ['9007199254740993', 1e3]}", [], "k", [2**53 + 1, 1000]),
@@ -69,3 +70,11 @@ def test_infinity_in_forcing_is_a_missing_value(tmp_path):
         run(tmp_path, "parameters: {rain: {file: f.csv}}")
     filled = run(tmp_path, "parameters: {rain: {file: f.csv, fill: interpolate}}")
     assert filled.x.values.tolist() == [[0, 1, 3, 6]]
+
+
+def test_text_that_a_rerun_would_respell_is_refused(tmp_path):
+    write(tmp_path, x_csv="time,x\n1,0\n")
+    gauge = "file: x.csv, compare: x"
+    sets = f"[{{name: a, {gauge}}}, {{name: b, {gauge}, rerun: {{parameters: {{version: 1.10}}}}}}]"
+    with pytest.raises(InputError, match=r"1\.10 would become 1\.1\. Put it in quotes"):
+        run(tmp_path, f"validation: {sets}")

@@ -259,7 +259,9 @@ class Run:
             for dim, size in catalog.usual_sizes.items()
         }
         with under(self.study.file), under("assimilate"):
-            return open_assimilation(self.study, spec.model, spec.clock, spec.outputs, labels)
+            return open_assimilation(
+                self.study, spec.model, spec.clock, spec.outputs, self.experiment.selectors, labels
+            )
 
     def _own(self, name: str) -> str:
         return f"{self.writer.grant}/{name}"

@@ -15,7 +15,6 @@ from prefect_ensemble.io.digests import digest
 from prefect_ensemble.methods.filters.base import Comparison, Filter
 from prefect_ensemble.methods.filters.table import FILTERS
 from prefect_ensemble.model.composition import Model
-from prefect_ensemble.model.values import is_scalar
 from prefect_ensemble.study.clock import Clock, Steps
 from prefect_ensemble.study.loading import LoadedModel
 from prefect_ensemble.study.members import Members
@@ -174,15 +173,23 @@ def with_assimilation(
 
 
 def open_assimilation(
-    study: Study, model: Model, clock: Clock, outputs: Outputs, labels: Labels | None = None
+    study: Study,
+    model: Model,
+    clock: Clock,
+    outputs: Outputs,
+    selectors: Mapping[str, Any],
+    labels: Labels | None = None,
 ) -> Assimilation:
+    """Read the observations. `selectors` are the parameters by which those may be labelled."""
     section, observed = study.assimilate, []
     assert section is not None
     for spec in _sets(study):
         for variable in spec.compare:
             with under(f"validation.{spec.name}"):
                 steps = outputs.steps(clock)[outputs.clock_of[variable] or ""]
-                observed.append(_read(study, spec, variable, model, clock, steps, labels or {}))
+                observed.append(
+                    _read(study, spec, variable, model, clock, steps, selectors, labels or {})
+                )
     observed_dims = {dim for each in observed for dim in each.dims}
     for dim in section.localize:
         if dim not in observed_dims:
@@ -251,6 +258,7 @@ def _read(
     model: Model,
     clock: Clock,
     saved: Steps,
+    selectors: Mapping[str, Any],
     labels: Labels,
 ) -> Observed:
     from prefect_ensemble.study.observations.matching import Axes
@@ -258,11 +266,8 @@ def _read(
 
     dims = next(iter(model.variables[variable].dims), ())
 
-    parameters = {name: each for name, each in study.parameters.items() if is_scalar(each)}
-    parameters |= dict.fromkeys(study.sweep)
-
     def opened(steps: Steps) -> Observations:
-        axes = Axes(clock, steps, {dim: labels.get(dim) for dim in dims}, {}, parameters=parameters)
+        axes = Axes(clock, steps, {dim: labels.get(dim) for dim in dims}, {}, parameters=selectors)
         return open_observations(spec, variable, study.folder, axes, study.scale_column(spec))
 
     found = opened(saved)

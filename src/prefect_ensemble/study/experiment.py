@@ -54,6 +54,16 @@ class Outline:
     def model(self) -> Model:
         return self.loaded.model
 
+    @property
+    def scalars(self) -> dict[str, Any]:
+        return {name: value for name, value in self.fixed.items() if is_scalar(value)}
+
+    @property
+    def selectors(self) -> dict[str, Any]:
+        """The scalar parameters, which may label observations. Those that vary have None."""
+        varied = {name for name, each in self.members.columns.items() if each.ndim == 1}
+        return self.scalars | dict.fromkeys(varied - {"replicate"})
+
     def unwatched(self) -> dict[str, str]:
         """List the values that the fingerprint cannot describe, with their types."""
         found = dict(self.loaded.unwatched)
@@ -93,10 +103,6 @@ class Experiment(Outline):
                 with under(f"parameters.{name}"):
                     source.check_members({each: labelled[each] for each in source.selectors})
         return replace(self, study=study, members=members)
-
-    @property
-    def scalars(self) -> dict[str, Any]:
-        return {name: value for name, value in self.fixed.items() if is_scalar(value)}
 
     @property
     def checkpoint(self) -> Checkpointing:
@@ -260,7 +266,7 @@ def check_study(
         return Experiment(study, loaded, clock, members, fixed, inputs, outputs)
     with under("assimilate"):
         loaded, outputs = with_assimilation(study, loaded, members, outputs)
-        assimilation = open_assimilation(study, loaded.model, clock, outputs)
+        assimilation = open_assimilation(study, loaded.model, clock, outputs, known.selectors)
     return Experiment(study, loaded, clock, members, fixed, inputs, outputs, assimilation)
 
 
@@ -294,8 +300,7 @@ def _fixed_parameters(study: Study, model: Model, given: dict[str, Any]) -> dict
 
 def _open_inputs(known: Outline) -> dict[str, Input]:
     study, model, clock, members = known.study, known.model, known.clock, known.members
-    fixed = known.fixed
-    labelled = _input_labels(study, members, {k: v for k, v in fixed.items() if is_scalar(v)})
+    labelled = _input_labels(study, members, known.scalars)
     selectable = frozenset(name for name, column in labelled.items() if column.ndim == 1)
     inputs: dict[str, Input] = {}
     for name, given in known.unopened.items():

@@ -25,6 +25,7 @@ from prefect_ensemble.study.ranges.section import Ranged
 from prefect_ensemble.study.ranges.space import Space
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
+from prefect_ensemble.study.typed_text import with_choices_as_typed
 
 MAX_MEMBERS = 10_000_000
 MAX_TABLE_BYTES = 4_000_000_000
@@ -277,6 +278,7 @@ def space_of(
 ) -> Space:
     """Fit a section's ranges to the parameters, of which the study varies some in other ways."""
     fixed = fixed_values(study, parameters, varied)
+    section = with_choices_as_typed(section, study, parameters)
     return Space(section, parameters, fixed, StudyLayouts(study, parameters))
 
 

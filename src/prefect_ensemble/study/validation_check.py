@@ -20,6 +20,7 @@ from prefect_ensemble.study.observations.units import are_same
 from prefect_ensemble.study.schedules import whole_ends_of
 from prefect_ensemble.study.section import under
 from prefect_ensemble.study.study import Study
+from prefect_ensemble.study.typed_text import refuse_respelled_reruns
 
 _DIRECTION_UNSAID = (
     "Members with the lowest %s count as best. Say which way is better after the function, with "
@@ -52,6 +53,7 @@ def check_validation(
                 readings |= _check_overlap(spec, experiment, indexes or {})
                 continue
             with under("rerun"):
+                refuse_respelled_reruns(study, experiment.model.parameters)
                 other = check_study(rerun_study(study, spec.rerun), experiment.loaded)
             readings |= _check_overlap(spec, other, {})
     return readings
@@ -107,8 +109,7 @@ def observations_of(
 
     outputs, variables = experiment.outputs, experiment.model.variables
     time_attributes = variables["time"].attributes if "time" in variables else {}
-    varied = {name for name, each in experiment.members.columns.items() if each.ndim == 1}
-    parameters = experiment.scalars | dict.fromkeys(varied - {"replicate"})
+    parameters = experiment.selectors
     found = {}
     for name in spec.compare:
         if name not in outputs.clock_of:

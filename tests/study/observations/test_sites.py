@@ -16,6 +16,7 @@ from prefect_ensemble.analysis.scoring.live import LiveScores
 from prefect_ensemble.analysis.scoring.scorecard import read_scorecard
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.place import locate
+from prefect_ensemble.study.experiment import prepare
 from tests.support import write
 
 GAUGES = "time,river,flow,sd\n1,Wye,2,1\n2,Wye,4,1\n3,Wye,6,1\n2,Exe,10,2\n3,Exe,15,2\n9,Dee,1,1\n"
@@ -94,3 +95,14 @@ def test_each_site_is_calibrated_by_its_own_likelihood(tmp_path):
         )
     )
     np.testing.assert_allclose([case["rate"] for case in result.cases], [2, 5], atol=0.05)
+
+
+def test_a_filter_takes_in_only_the_site_of_a_default_and_refuses_several(tmp_path):
+    visits = write(tmp_path, visits_csv="time,river,flow\n1,Wye,50\n2,Exe,10\n3,Wye,60\n")
+    gauge = {"file": visits, "error": {"normal": 1}}
+    filtered = {"observations": "g", "update": "flow"}
+    one = study(tmp_path, gauge, sweep={"rate": [2, 5]}, assimilate=filtered)
+    [observed] = prepare(one).assimilation.observed
+    assert (observed.steps.tolist(), observed.values.tolist()) == ([2], [10])
+    with pytest.raises(InputError, match="differ by 'river'"):
+        prepare(one.replace(cases=[{"river": "Wye"}, {"river": "Exe"}]))
