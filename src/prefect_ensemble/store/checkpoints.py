@@ -6,6 +6,7 @@ added and removed. Nothing in this module unpickles; the state of a model is opa
 """
 
 import contextlib
+import itertools
 import json
 import logging
 import os
@@ -61,7 +62,7 @@ class Checkpoint:
     @property
     def bundles(self) -> set[str]:
         """The bundles on the shelf that its states need."""
-        return bundles_in(b"".join(each.state for each in self.groups + self.earlier))
+        return bundles_in(b"".join([each.state for each in self.groups + self.earlier]))
 
     def encode(self, catalog: Catalog) -> bytes:
         table, body = _packed(self.groups)
@@ -74,7 +75,8 @@ class Checkpoint:
         if self.earlier:
             header["earlier"], more = _packed(self.earlier)
             body += more
-        packed = _CODEC.encode(b"".join([json.dumps(header).encode(), b"\n", *body]))
+        text = json.dumps(header, check_circular=False)
+        packed = _CODEC.encode(b"".join([text.encode(), b"\n", *body]))
         return with_checksum(_MAGIC + bytes(packed))
 
     @classmethod
@@ -99,10 +101,13 @@ class Checkpoint:
 
 def _packed(groups: list[Saved]) -> tuple[list[Any], list[bytes]]:
     """A table for the header, and the bytes: first all the members, then each state."""
-    members = np.fromiter((each for group in groups for each in group.members), "<i8")
-    table = [(len(g.members), len(g.state), g.step, g.closed, g.stops, g.horizon) for g in groups]
+    members = np.fromiter(itertools.chain.from_iterable([each.members for each in groups]), "<i8")
+    table = [
+        (len(together), len(state), step, closed, stops, horizon)
+        for together, step, state, closed, stops, horizon in groups
+    ]
     # Differences between neighbours are nearly all 1, and compress to nothing.
-    return table, [np.diff(members, prepend=0).tobytes(), *(group.state for group in groups)]
+    return table, [np.diff(members, prepend=0).tobytes(), *[group.state for group in groups]]
 
 
 def _unpacked(table: list[Any], body: bytes, offset: int) -> tuple[list[Saved], int]:

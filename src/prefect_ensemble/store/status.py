@@ -119,7 +119,7 @@ def make_failed(
         rows = np.flatnonzero(chosen[members.start : members.stop])
         record.status[rows], record.error[rows] = FAILED, error
         for step in np.unique(steps := last_steps[members.start + rows]).tolist():
-            record.end_at(catalog, rows[steps == step].tolist(), step)
+            record.end_at(catalog, rows[steps == step], step)
         for name in ("error", "status", "end_time"):
             record.put(name, writer, catalog, block)
             writer.sync()
@@ -148,7 +148,7 @@ class BlockStatus:
     def last_steps(self, clock: Clock) -> NDArray[np.intp]:
         return steps_reached(clock, self.status, self.end_time)
 
-    def end_at(self, catalog: Catalog, rows: int | list[int], step: int) -> None:
+    def end_at(self, catalog: Catalog, rows: int | NDArray[np.intp], step: int) -> None:
         """Record that the results of some unfinished members reach to this step."""
         blank = catalog.arrays["end_time"].fill
         self.end_time[rows] = catalog.clock.positions(np.array([step]))[0] if step > 0 else blank

@@ -49,7 +49,9 @@ class Ledger:
 
     def _begin_member(self) -> None:
         self._began = time.time_ns() - _TICK
-        self._young, self._updatable, self._awaited = set[str](), set[str](), set[str]()
+        self._young: set[str] = set()
+        self._updatable: set[str] = set()
+        self._awaited: set[str] = set()
         self._lacking: list[tuple[str, str]] = []
 
     def has(self, kind: str, name: str) -> bool:

@@ -73,15 +73,12 @@ class BlockRunner:
             if wanted[rows := [member - first for member in group.members]].any():
                 wanted[rows] = False
                 self._instances.append(Instance(group.members, group))
-        for rows in self._cohort.pieces(np.flatnonzero(wanted).tolist(), plan.catalog.piece or 1):
-            self._instances.append(Instance(tuple([first + row for row in rows])))
-        anew = [
-            member - first
-            for each in self._instances
-            if not (each.saved and (self._stepper.can_resume(each.saved) or self._is_whole(each)))
-            for member in each.members
-        ]
-        if not self._in_lockstep and commits.start_anew(anew):
+        new = self._cohort.pieces(np.flatnonzero(wanted).tolist(), plan.catalog.piece or 1, first)
+        for each in self._instances:
+            if not (self._stepper.can_resume(each.saved) or self._is_whole(each)):
+                wanted[np.array(each.members) - first] = True
+        self._instances += map(Instance, new)
+        if not self._in_lockstep and commits.start_anew(np.flatnonzero(wanted)):
             self._commit()
 
     def _take(self, leg: Leg) -> None:

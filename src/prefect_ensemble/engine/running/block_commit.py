@@ -10,6 +10,7 @@ the storage honours a sync.
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from prefect_ensemble.engine.running.messages import BatchResult, Plan
 from prefect_ensemble.store.arrays import DamagedChunkError
@@ -99,7 +100,7 @@ class BlockCommit:
             record.end_time[stopped - first] = self._catalog.clock.positions(steps)
         self._status_changed = True
 
-    def start_anew(self, rows: list[int]) -> bool:
+    def start_anew(self, rows: NDArray[np.intp]) -> bool:
         """Withdraw what these members had, which is about to be written over. Was there any?"""
         if had_results := bool((self._reached[rows] > NO_RESULT).any()):
             self.record.end_at(self._catalog, rows, NO_RESULT)

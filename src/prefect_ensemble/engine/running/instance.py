@@ -36,8 +36,10 @@ class Instance:
         """Describe the awake simulation for a checkpoint."""
         simulation = self.awake
         assert simulation is not None
-        first = self.members[0] - simulation.rows[0]
-        stops = tuple([(first + row, step) for row, step in simulation.stops.items()])
+        stops: tuple[tuple[int, int], ...] = ()
+        if simulation.stops:
+            first = self.members[0] - simulation.rows[0]
+            stops = tuple([(first + row, step) for row, step in simulation.stops.items()])
         horizon = simulation.spec.clock.steps if simulation.ctx._reads_clock else -1
         return Saved(self.members, simulation.step, state, closed, stops, horizon)
 

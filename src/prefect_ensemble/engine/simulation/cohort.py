@@ -72,7 +72,8 @@ class Cohort:
     def settings(self, rows: Sequence[int]) -> list[Setting]:
         """Give the parameters of an instance that steps these rows."""
         if not self.spec.vectorized:
-            return self._shared + [(p, name, column[rows[0]]) for p, name, column in self._varied]
+            row = rows[0]
+            return self._shared + [(p, name, column[row]) for p, name, column in self._varied]
         chosen = np.asarray(rows)
         return [(p, name, _for_each(value, len(rows))) for p, name, value in self._shared] + [
             (
@@ -105,8 +106,8 @@ class Cohort:
         columns = self.members.columns if self.spec.vectorized else {}
         return [name for name, column in columns.items() if column.dtype.kind not in "biufc"]
 
-    def pieces(self, rows: list[int], size: int) -> list[list[int]]:
-        """Split rows among instances."""
+    def pieces(self, rows: list[int], size: int, first: int = 0) -> list[tuple[int, ...]]:
+        """Split rows among instances, and number them as members of which row 0 is `first`."""
         alike = [rows]
         for name in self.dividing_names():
             texts = self.members.columns[name].tolist()
@@ -115,7 +116,8 @@ class Cohort:
                 for row in group:
                     by_text.setdefault((number, repr(texts[row])), []).append(row)
             alike = list(by_text.values())
-        return [group[at : at + size] for group in alike for at in range(0, len(group), size)]
+        members = [tuple([first + row for row in group]) for group in alike]
+        return [each[at : at + size] for each in members for at in range(0, len(each), size)]
 
 
 def _for_each(value: Any, count: int) -> Any:

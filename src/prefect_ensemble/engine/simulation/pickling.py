@@ -55,9 +55,7 @@ def dump(
                 unchanged[id(value)] = ("parameter", position, attribute)
             del state[attribute]
     saved = (states, *generators)
-    if not any(spec.has_hooks) and all(
-        IMMUTABLE.issuperset(map(type, each.values())) for each in states
-    ):
+    if not any(spec.has_hooks) and _are_scalars(states):
         return pickle.dumps(saved, _PROTOCOL) + running
     known = unchanged | {id(each): ("process", n) for n, each in enumerate(processes)}
     known |= {id(each): ("definition", name) for name, each in spec.definitions.items()}
@@ -113,6 +111,15 @@ def is_same(first: Any, second: Any) -> bool:
         return type(first) is type(second) and cloudpickle.dumps(first) == cloudpickle.dumps(second)
     except Exception:
         return False
+
+
+def _are_scalars(states: list[dict[str, Any]]) -> bool:
+    """Tell whether plain pickling will do, which is ten times as quick."""
+    for state in states:
+        for value in state.values():
+            if type(value) not in IMMUTABLE:
+                return False
+    return True
 
 
 def _dump(value: object, known: dict[int, Any], attributes: set[int]) -> bytes:

@@ -20,9 +20,10 @@ from prefect_ensemble.engine.simulation.cohort import Cohort
 from prefect_ensemble.engine.simulation.pickling import IMMUTABLE, is_same, own_copy
 from prefect_ensemble.engine.simulation.records import Address
 from prefect_ensemble.engine.simulation.simulation import Mask, Pick, Simulation, States, Takers
-from prefect_ensemble.engine.simulation.spec import WINDOW
+from prefect_ensemble.engine.simulation.spec import WINDOW, SimulationSpec
 from prefect_ensemble.engine.simulation.streams import restore_rng, rng_state, state_for
 from prefect_ensemble.model.context import Context
+from prefect_ensemble.model.process import Process
 from prefect_ensemble.store.checkpoints import Saved
 from prefect_ensemble.study.identity import Keys
 
@@ -80,10 +81,7 @@ class PlainSimulation(Simulation):
 
     def reader(self, name: str) -> Callable[[], Any]:
         position, attribute = self.spec.addresses[name]
-        compute = self.spec.model.variables[name].compute
-        if compute:
-            return partial(compute, self.processes[position])
-        return partial(getattr, self.processes[position], attribute, None)
+        return partial(getter_of(self.spec, name), self.processes[position], attribute, None)
 
     def values(self, name: str) -> NDArray[Any]:
         dims = self.spec.model.variables[name].dims
@@ -288,6 +286,12 @@ class PlainSimulation(Simulation):
                 setattr(process, attribute, value.copy() if is_array else value)
 
         return feed
+
+
+def getter_of(spec: SimulationSpec, name: str) -> Callable[[Process, str, None], Any]:
+    """Give `getattr`, or for a diagnostic its like, which hides no AttributeError."""
+    compute = spec.model.variables[name].compute
+    return (lambda process, *_: compute(process)) if compute else getattr
 
 
 def _run_all(stages: list[Stage], ctx: Context) -> None:

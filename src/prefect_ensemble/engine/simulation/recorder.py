@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from prefect_ensemble.engine.simulation.accumulators import EMPTY, result_of
 from prefect_ensemble.engine.simulation.casting import Caster, OutputError, as_array
 from prefect_ensemble.engine.simulation.pickling import IMMUTABLE
-from prefect_ensemble.engine.simulation.plain import PlainSimulation
+from prefect_ensemble.engine.simulation.plain import PlainSimulation, getter_of
 from prefect_ensemble.engine.simulation.simulation import Simulation
 from prefect_ensemble.engine.simulation.spec import WINDOW, SimulationSpec
 from prefect_ensemble.io.digests import digest
@@ -22,6 +22,7 @@ from prefect_ensemble.study.schedules import count_before
 
 Mask = NDArray[np.bool_] | None
 """Some of a simulation's members, or None for all."""
+_UNCHANGING = IMMUTABLE | {np.float64}
 
 
 class Buffers(Protocol):
@@ -32,26 +33,41 @@ class Buffers(Protocol):
     def write_series(self, name: str, rows: Rows, first: int, values: NDArray[Any]) -> None: ...
 
 
+class _Series:
+    """One scalar's snapshots. They wait in a list, as NumPy would cost more than most steps."""
+
+    def __init__(self, spec: SimulationSpec, caster: Caster) -> None:
+        self.caster, self.get = caster, getter_of(spec, caster.name)
+        self.position, self.attribute = spec.addresses[caster.name]
+        self.values: list[Any] = []
+
+
 class _Channel:
     """The outputs of one clock, or those of the end."""
 
-    def __init__(self, recorder: "Recorder", casters: list[Caster], in_series: bool) -> None:
+    def __init__(self, recorder: "Recorder", spec: SimulationSpec, casters: list[Caster]) -> None:
         self._recorder = recorder
-        # A NumPy call for each number would cost more than most steps, so scalars wait in lists.
-        self._scalars = [each for each in casters if in_series and not each.dims]
-        self._others = [each for each in casters if each not in self._scalars]
+        self._others = [each for each in casters if spec.vectorized or each.dims]
+        self._direct: list[tuple[Callable[[], Any], Caster]] = []
+        self._series = [_Series(spec, each) for each in casters if not (spec.vectorized or each.dims)]
 
     def attach(self, simulation: Simulation, snapshot: int) -> None:
+        assert isinstance(simulation, PlainSimulation)
         self.snapshot = self._first = snapshot
-        self._series: list[tuple[Callable[[], Any], list[Any], Caster]] = [
-            (simulation.reader(each.name), [], each) for each in self._scalars
-        ]
-        self._direct = [(simulation.reader(each.name), each) for each in self._others]
+        self._processes = simulation.processes
+        for series in self._series:
+            series.values.clear()  # a member that failed may have left some
+        if self._others:
+            self._direct = [(simulation.reader(each.name), each) for each in self._others]
 
     def take(self) -> None:
-        for read, values, caster in self._series:
-            value = read()
-            values.append(value if type(value) in IMMUTABLE else caster.frozen(value))
+        processes = self._processes
+        for series in self._series:
+            get = series.get
+            value = get(processes[series.position], series.attribute, None)
+            series.values.append(
+                value if type(value) in _UNCHANGING else series.caster.frozen(value)
+            )
         if self._direct:
             self.write(self._recorder.running)
         self.snapshot += 1
@@ -61,8 +77,9 @@ class _Channel:
             self._recorder.write(caster, self.snapshot, read(), chosen)
 
     def flush(self, buffers: Buffers, row: int) -> None:
-        for _, values, caster in self._series:
-            if values:
+        for series in self._series:
+            if values := series.values:
+                caster = series.caster
                 buffers.write_series(caster.name, row, self._first, caster.series(values))
                 values.clear()
         self._first = self.snapshot
@@ -77,14 +94,7 @@ class Recorder:
         self._statistics = [casters.pop(name) for name in spec.outputs.statistics]
         clock_of = spec.outputs.clock_of
         self._channels = [
-            (
-                _Channel(
-                    self,
-                    [casters[n] for n in casters if clock_of[n] == dim],
-                    not spec.vectorized,
-                ),
-                steps,
-            )
+            (_Channel(self, spec, [casters[n] for n in casters if clock_of[n] == dim]), steps)
             for dim, steps in spec.snapshot_steps.items()
         ]
         self._ends = [caster for name, caster in casters.items() if clock_of[name] is None]
