@@ -12,7 +12,11 @@ from typing import Any
 import cloudpickle
 
 from prefect_ensemble.changes.trial import observe
-from prefect_ensemble.engine.planning.first_steps import FirstSteps, take_first_steps
+from prefect_ensemble.engine.planning.first_steps import (
+    FirstSteps,
+    take_first_steps,
+    time_quick_member,
+)
 from prefect_ensemble.engine.running.head_start import HeadStart
 from prefect_ensemble.engine.running.heartbeat import timeout_message
 from prefect_ensemble.engine.simulation.cohort import Cohort
@@ -30,6 +34,8 @@ STEPS = 3
 MANY_MEMBERS = 64
 """From here on the cost decides the layout, so it is measured again once imports are warm."""
 
+_VERY_MANY_MEMBERS = 1000
+"""Only from here on does the layout of quick members depend on just how quick they are."""
 _LOADING_SECONDS = _LONGEST_REMEASURED_SECONDS = 5.0
 _BEGUN = "begun"
 
@@ -56,15 +62,19 @@ class Attempt:
                 first = take_first_steps(cohort, steps, self.keeps_from, self.head_start)
                 is_worth_it = self.total > MANY_MEMBERS and not spec.has_folders
                 if is_worth_it and first.seconds <= _LONGEST_REMEASURED_SECONDS:
-                    copies = self.member.take([0] * min(first.piece or 1, self.total))
-                    warm = take_first_steps(Cohort(spec, copies), steps)
-                    first.seconds_per_member = warm.seconds_per_member
+                    first.seconds_per_member = self._time_again(first, steps)
         except UnsuitableModelError:
             raise
         except (Exception, SystemExit, Interrupted) as error:
             return user_traceback(error)
         first.observed = seen.observed
         return first
+
+    def _time_again(self, first: FirstSteps, steps: int) -> float:
+        cohort = Cohort(self.spec, self.member.take([0] * min(first.piece or 1, self.total)))
+        if first.has_quick_steps and not first.piece and self.total > _VERY_MANY_MEMBERS:
+            return time_quick_member(cohort, draws_globally=first.draws_globally)
+        return take_first_steps(cohort, steps).seconds_per_member
 
     def run_in_child(self, timeout: float | None) -> Outcome:
         return AttemptInChild(self, timeout).outcome.result()

@@ -22,6 +22,7 @@ from prefect_ensemble.engine.simulation.casting import (
     is_date,
 )
 from prefect_ensemble.engine.simulation.cohort import Cohort
+from prefect_ensemble.engine.simulation.moments import present_step
 from prefect_ensemble.engine.simulation.pickling import UnsavableError
 from prefect_ensemble.engine.simulation.plain import PlainSimulation
 from prefect_ensemble.engine.simulation.simulation import Simulation
@@ -31,7 +32,8 @@ from prefect_ensemble.store.checkpoints import Saved
 _CACHE_BYTES = 65_536
 _LARGEST_PIECE_BYTES = 8_000_000
 _SLOW_STEP_SECONDS = 0.5
-_OVERHEAD_SECONDS = 2e-5
+_OVERHEAD_SECONDS = 5e-5
+_QUICK_STEP_SECONDS, _TIMED_STEPS = 5e-5, 100
 # Entering the step loop, which a real run does once for thousands of steps.
 _LOOP_SECONDS = 3e-6
 
@@ -63,6 +65,8 @@ class FirstSteps:
     """How long all this took."""
     start_seconds: float
     """How long it took up to the end of the first step."""
+    has_quick_steps: bool
+    """Whether one step is too short to be timed alone."""
     draws_globally: bool
     converts_time: bool
     head_start: HeadStart | None
@@ -143,11 +147,29 @@ def take_first_steps(
         growing,
         time.perf_counter() - began,
         setup_seconds + sum(step_seconds[:1]),
+        quickest < _QUICK_STEP_SECONDS,
         draws,
         simulation.ctx._converts_time,
         kept if kept.results or kept.states else None,
         {name: result.variable for name, result in (results or {}).items()},
     )
+
+
+def time_quick_member(cohort: Cohort, *, draws_globally: bool) -> float:
+    """Estimate a member's seconds from a stretch of steps, without what only a trial costs."""
+    steps, times = cohort.spec.clock.steps, []
+
+    def note_time(simulation: Simulation) -> None:
+        times.append(time.perf_counter())
+
+    with trial(cohort, adjust=note_time, seeds=draws_globally) as simulation:
+        note_time(simulation)
+        with contextlib.suppress(Exception, SystemExit):  # the run will report it, for that member
+            simulation.run_to(min(steps, _TIMED_STEPS))
+        note_time(simulation)
+        setup_seconds, seconds = np.diff(times).tolist()
+        pace = seconds / (present_step(simulation) or 1)
+    return float(setup_seconds + pace * steps + _OVERHEAD_SECONDS)
 
 
 def _saved(simulation: Simulation) -> list[Saved]:

@@ -19,18 +19,20 @@ def trial(
     saved: Saved | None = None,
     as_in_a_run: bool = False,
     adjust: Callable[[Simulation], None] | None = None,
+    seeds: bool = True,
 ) -> Iterator[Simulation]:
     """Give a simulation that has begun, or has resumed from `saved`, and end it afterwards.
 
     `saved` counts its members as rows of the cohort.
 
     It steps in the interpreter unless `as_in_a_run`. `adjust` may change its parameters first. The
-    global generators are seeded as in a run and given back, and an error is told its moment.
+    global generators are seeded as in a run and given back, if it `seeds`, and an error is told its
+    moment.
     """
     kind = kind_of(cohort.spec.model)
     make = kind.runs if as_in_a_run else kind.interprets
     simulation = make(cohort, range(len(cohort.members)) if rows is None else rows)
-    with GlobalGenerators(seeds=True):
+    with GlobalGenerators(seeds=seeds):
         try:
             if adjust:
                 adjust(simulation)
