@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -89,6 +89,7 @@ class BlockBuffers:
             name: catalog.arrays[name].chunks[1] if output.clock else 1
             for name, output in catalog.outputs.items()
         }
+        self._has_lengths = cache(partial(_has_lengths, writer.place, catalog))
         self._pinned: dict[str, tuple[int, NDArray[Any]]] = {}
         self.irregular: dict[str, Index] = {}
         self._first_nonfinite: dict[tuple[str, int], NDArray[np.intp]] = {}
@@ -142,7 +143,7 @@ class BlockBuffers:
     def _note_nonfinite(self, name: str, number: int, values: NDArray[Any]) -> None:
         """What is not yet written is NaN too, so this is judged once the members have ended."""
         self._first_nonfinite.pop((name, number), None)
-        if values.dtype.kind in "fc":
+        if values.dtype.kind in "fc" and not np.isfinite(values).all():
             found = nonfinite_snapshots(values, number == 0 and begins_unset(self._catalog, name))
             if found.any():
                 self._first_nonfinite[name, number] = first_of(found, number * self._span[name])
@@ -185,8 +186,10 @@ class BlockBuffers:
         is_stored = (name, number) in self._stored
         if is_stored:
             self._pipeline.drain()
+        # An earlier run may have left lengths. One look serves all the later windows.
+        may_have_lengths = is_stored or not number or self._has_lengths(name)
         try:
-            lengths = _lengths(place, catalog, name, lead, is_stored)
+            lengths = _lengths(place, catalog, name, lead, is_stored) if may_have_lengths else None
         except DamagedChunkError:
             if is_stored:
                 raise
@@ -238,6 +241,11 @@ class BlockBuffers:
 
     def _put_chunk(self, array: Array, index: Index, values: NDArray[Any]) -> None:
         self._writer.put(array.key(index), array.encode(values))
+
+
+def _has_lengths(place: Place, catalog: Catalog, name: str) -> bool:
+    folders = (f"{place.name}/{array.name}" for array in catalog.lengths_of(name))
+    return not all(map(place.volume.is_vacant, folders))
 
 
 def _lengths(

@@ -23,6 +23,7 @@ from prefect_ensemble.study.outputs import Outputs, along_clock
 from prefect_ensemble.study.section import under
 
 _ROOM_TO_GROW = 64
+_LARGE_CHUNK_BYTES, _MOST_IN_A_FOLDER = 500_000, 10_000
 _MOST_VALUES_OF_OPEN_TYPE = 20_000_000
 """Opening a store reads such an array, to see whether it still holds only integers."""
 _DECODING_ATTRIBUTES = {"_FillValue", "scale_factor", "add_offset"}
@@ -99,8 +100,18 @@ def design(experiment: Experiment, findings: FirstSteps) -> Catalog:
         lead = (
             (blocking.block, blocking.spans[name]) if name in blocking.spans else (blocking.block,)
         )
-        arrays[name] = array.but(chunks=lead + array.chunks[len(lead) :])
+        arrays[name] = _flat_if_large(array.but(chunks=lead + array.chunks[len(lead) :]))
     return catalog.but(arrays=arrays, block=blocking.block)
+
+
+def _flat_if_large(array: Array) -> Array:
+    """Keep large chunks in one folder, unless they are many. Folders cost more than compressing.
+
+    Small chunks begin in folders, so that packing, which changes the spelling, ends without any.
+    """
+    count = math.prod(-(-size // n) for size, n in zip(array.shape, array.chunks, strict=True))
+    is_large = math.prod(array.chunks) * array.dtype.itemsize >= _LARGE_CHUNK_BYTES
+    return array.but(separator=".") if is_large and count <= _MOST_IN_A_FOLDER else array
 
 
 def check_precision(catalog: Catalog) -> None:
