@@ -1,4 +1,4 @@
-"""Large outputs, whose members each fill several chunks."""
+"""Snapshots on their way to chunks: scalars that wait for each other, and large fields."""
 
 import numpy as np
 import xarray as xr
@@ -7,6 +7,29 @@ from prefect_ensemble import Process, Study, param, state
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.place import in_memory
 from tests.support import clock, results, run
+
+
+class Counter(Process):
+    number: int = param()
+    count: float = state()
+
+    def initialize(self, ctx):
+        self.count = 100 * self.number if self.number == 3 else 100.0 * self.number
+
+    def step(self, ctx):
+        if (self.number, ctx.step) == (7, 4):
+            raise RuntimeError("lost count")
+        ctx.stop((self.number, ctx.step) == (5, 1))
+        self.count += 1
+
+
+def test_scalars_keep_their_places_beside_members_that_are_cast_stop_or_fail():
+    place, encoding = in_memory(), {"count": {"chunks": {"member": 512, "time": 4}}}
+    sweep = {"number": list(range(400))}
+    run(Study(model=Counter, clock=clock(6), sweep=sweep, encoding=encoding, retries=1), place)
+    expected = np.add.outer(100.0 * np.arange(400), np.arange(7))
+    expected[5, 3:] = expected[7, 5:] = np.nan
+    np.testing.assert_array_equal(results(place)["count"], expected)
 
 
 class Sheet(Process):

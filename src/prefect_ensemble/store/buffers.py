@@ -24,6 +24,7 @@ from prefect_ensemble.store.pipeline import Pipeline
 from prefect_ensemble.store.place import Place, Writer
 
 MAX_BUFFERED_BYTES = 40_000_000
+_MOST_WAITING_FLOATS = 2048
 Rows = int | slice | NDArray[np.intp]
 
 
@@ -75,6 +76,16 @@ class _Window:
         self.values, self.lengths, self.changed = values, lengths, False
 
 
+class _Floats:
+    """The same snapshots of one scalar, for members in a row, one member after another."""
+
+    __slots__ = ("next", "row", "values")
+
+    def __init__(self, row: int, first: int, count: int) -> None:
+        self.row, self.next = row, (row, first, count)
+        self.values: list[float] = []
+
+
 class BlockBuffers:
     def __init__(
         self, writer: Writer, catalog: Catalog, block: int, pipeline: Pipeline, reliance: Reliance
@@ -84,6 +95,7 @@ class BlockBuffers:
             (name, k) for name in catalog.outputs for k in range(reliance.windows(name))
         }
         self._windows: dict[tuple[str, int], _Window] = {}
+        self._waiting: dict[str, _Floats] = {}
         self._usual = {name: catalog.usual_shape(name) for name in catalog.outputs}
         self._span = {
             name: catalog.arrays[name].chunks[1] if output.clock else 1
@@ -96,6 +108,7 @@ class BlockBuffers:
 
     def write(self, name: str, rows: Rows, snapshot: int, values: NDArray[Any]) -> None:
         """Take one snapshot. `values` has the member axis first, unless `rows` is one row."""
+        self._release(name)
         number, at = divmod(snapshot, self._span[name])
         window = self._windows.get((name, number)) or self._open(name, number)
         window.changed = True
@@ -108,6 +121,7 @@ class BlockBuffers:
 
     def write_series(self, name: str, rows: Rows, first: int, values: NDArray[Any]) -> None:
         """Take consecutive snapshots of a scalar, which lie along the last axis."""
+        self._release(name)
         span = self._span[name]
         number, at = divmod(first, span)
         while True:
@@ -119,12 +133,26 @@ class BlockBuffers:
             window.values[rows, at:] = values[..., : span - at]
             number, at, values = number + 1, 0, values[..., span - at :]
 
+    def write_floats(self, name: str, row: int, first: int, values: list[float]) -> None:
+        """Do as `write_series` does, but for many members at once, which is much quicker."""
+        floats, count = self._waiting.get(name), len(values)
+        if not floats or floats.next != (row, first, count):
+            self._release(name)
+            floats = self._waiting[name] = _Floats(row, first, count)
+        floats.values += values
+        floats.next = row + 1, first, count
+        if len(floats.values) >= _MOST_WAITING_FLOATS:
+            self._release(name)
+
     def pin(self, name: str, snapshot: int, values: NDArray[Any]) -> None:
         """These values of the first members are stored, whatever is written to that snapshot."""
+        self._release(name)
         self._apply_pin(name)
         self._pinned[name] = snapshot, values
 
     def flush(self) -> None:
+        for name in list(self._waiting):
+            self._release(name)
         for key in list(self._windows):
             self._evict(key)
 
@@ -139,6 +167,13 @@ class BlockBuffers:
             if (first < reached).any():
                 return False
         return True
+
+    def _release(self, name: str) -> None:
+        """Write the floats that wait. Whatever else touches their output does this first."""
+        if floats := self._waiting.pop(name, None):
+            stop, first, count = floats.next
+            values = np.fromiter(floats.values, np.float64, len(floats.values))
+            self.write_series(name, slice(floats.row, stop), first, values.reshape(-1, count))
 
     def _note_nonfinite(self, name: str, number: int, values: NDArray[Any]) -> None:
         """What is not yet written is NaN too, so this is judged once the members have ended."""

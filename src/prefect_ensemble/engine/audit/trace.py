@@ -54,6 +54,9 @@ class TraceBuffers:
             ends = (bisect.bisect_left(kept, end) for end in (first, first + len(own)))
             self.outputs[name] |= {at: own[at - first, ...].copy() for at in kept[slice(*ends)]}
 
+    def write_floats(self, name: str, row: int, first: int, values: list[float]) -> None:
+        self.write_series(name, row, first, np.array(values))
+
     def _own(self, rows: Rows, values: NDArray[Any]) -> NDArray[Any] | None:
         if isinstance(rows, int):
             return values

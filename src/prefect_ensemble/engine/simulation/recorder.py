@@ -22,7 +22,7 @@ from prefect_ensemble.study.schedules import count_before
 
 Mask = NDArray[np.bool_] | None
 """Some of a simulation's members, or None for all."""
-_UNCHANGING = IMMUTABLE | {np.float64}
+_FLOATS = frozenset({float, np.float64})
 
 
 class Buffers(Protocol):
@@ -32,6 +32,8 @@ class Buffers(Protocol):
 
     def write_series(self, name: str, rows: Rows, first: int, values: NDArray[Any]) -> None: ...
 
+    def write_floats(self, name: str, row: int, first: int, values: list[float]) -> None: ...
+
 
 class _Series:
     """One scalar's snapshots. They wait in a list, as NumPy would cost more than most steps."""
@@ -39,7 +41,16 @@ class _Series:
     def __init__(self, spec: SimulationSpec, caster: Caster) -> None:
         self.caster, self.get = caster, getter_of(spec, caster.name)
         self.position, self.attribute = spec.addresses[caster.name]
+        self.process: object = None
         self.values: list[Any] = []
+        self.needs_cast = self._always_needs_cast = caster.dtype != np.float64
+
+    def flush(self, buffers: Buffers, row: int, first: int) -> None:
+        if self.needs_cast:
+            buffers.write_series(self.caster.name, row, first, self.caster.series(self.values))
+        else:
+            buffers.write_floats(self.caster.name, row, first, self.values)
+        self.values, self.needs_cast = [], self._always_needs_cast
 
 
 class _Channel:
@@ -49,25 +60,28 @@ class _Channel:
         self._recorder = recorder
         self._others = [each for each in casters if spec.vectorized or each.dims]
         self._direct: list[tuple[Callable[[], Any], Caster]] = []
-        self._series = [_Series(spec, each) for each in casters if not (spec.vectorized or each.dims)]
+        self._series = [
+            _Series(spec, each) for each in casters if not (spec.vectorized or each.dims)
+        ]
 
     def attach(self, simulation: Simulation, snapshot: int) -> None:
         assert isinstance(simulation, PlainSimulation)
         self.snapshot = self._first = snapshot
-        self._processes = simulation.processes
         for series in self._series:
+            series.process = simulation.processes[series.position]
             series.values.clear()  # a member that failed may have left some
         if self._others:
             self._direct = [(simulation.reader(each.name), each) for each in self._others]
 
     def take(self) -> None:
-        processes = self._processes
         for series in self._series:
             get = series.get
-            value = get(processes[series.position], series.attribute, None)
-            series.values.append(
-                value if type(value) in _UNCHANGING else series.caster.frozen(value)
-            )
+            value = get(series.process, series.attribute, None)
+            if type(value) not in _FLOATS:
+                series.needs_cast = True
+                if type(value) not in IMMUTABLE:
+                    value = series.caster.frozen(value)
+            series.values.append(value)
         if self._direct:
             self.write(self._recorder.running)
         self.snapshot += 1
@@ -78,10 +92,8 @@ class _Channel:
 
     def flush(self, buffers: Buffers, row: int) -> None:
         for series in self._series:
-            if values := series.values:
-                caster = series.caster
-                buffers.write_series(caster.name, row, self._first, caster.series(values))
-                values.clear()
+            if series.values:
+                series.flush(buffers, row, self._first)
         self._first = self.snapshot
 
 

@@ -59,11 +59,10 @@ class Simulation(ABC):
     def __init__(self, cohort: Cohort, rows: Sequence[int]) -> None:
         spec = self.spec = cohort.spec
         self.cohort, self.rows, self.step = cohort, rows, 0
-        self.ctx = Context(len(rows), spec.whole_clock, partial(cohort.make_rng, rows))
-        self.ctx.step = 0
-        self.ctx._reads_clock, self.ctx._unit = spec.spans_clock, spec.clock.unit
+        ctx = self.ctx = Context(len(rows), spec.whole_clock, partial(cohort.make_rng, rows))
+        ctx.step, ctx._reads_clock, ctx._unit = 0, spec.spans_clock, spec.unit
         if spec.has_folders:
-            self.ctx._site, self.ctx._row = cohort.site, rows[0]
+            ctx._site, ctx._row = cohort.site, rows[0]
         self.statistics: dict[str, Running] = {}
         self.stops: dict[int, int] = {}
         """The rows that the model has stopped, each with its last step."""

@@ -66,6 +66,7 @@ class SimulationSpec:
         model = self.model
         remember_secrets(self.fixed)  # here, as every worker makes one
         self.vectorized, self.compiled = model._vectorized, model._compiled
+        self.unit = self.clock.unit
         self.classes = list(model.processes.values())
         position = {name: number for number, name in enumerate(model.processes)}
         self.addresses = {
