@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import threading
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,7 +34,7 @@ _CACHE_BYTES = 65_536
 _LARGEST_PIECE_BYTES = 8_000_000
 _SLOW_STEP_SECONDS = 0.5
 _OVERHEAD_SECONDS = 5e-5
-_QUICK_STEP_SECONDS, _TIMED_STEPS = 5e-5, 100
+_QUICK_STEP_SECONDS, _TIMED_STEPS, _TIMED_SECONDS = 5e-5, 100, 0.02
 # Entering the step loop, which a real run does once for thousands of steps.
 _LOOP_SECONDS = 3e-6
 
@@ -158,16 +159,24 @@ def take_first_steps(
 def time_quick_member(cohort: Cohort, *, draws_globally: bool) -> float:
     """Estimate a member's seconds from a stretch of steps, without what only a trial costs."""
     steps, times = cohort.spec.clock.steps, []
+    takers = [lambda: None] * len(cohort.spec.snapshot_steps)
 
     def note_time(simulation: Simulation) -> None:
         times.append(time.perf_counter())
 
     with trial(cohort, adjust=note_time, seeds=draws_globally) as simulation:
         note_time(simulation)
-        with contextlib.suppress(Exception, SystemExit):  # the run will report it, for that member
-            simulation.run_to(min(steps, _TIMED_STEPS))
+        simulation.collect_stops()
+        # Later steps may be slow, and none of this is kept.
+        alarm = threading.Timer(_TIMED_SECONDS, setattr, (simulation.ctx, "_alert", True))
+        alarm.start()
         note_time(simulation)
-        setup_seconds, seconds = np.diff(times).tolist()
+        with contextlib.suppress(Exception, SystemExit):  # the run will report it, for that member
+            if not simulation.has_reached(steps):
+                simulation.advance(min(steps, _TIMED_STEPS), takers)
+        note_time(simulation)
+        alarm.cancel()
+        setup_seconds, _, seconds = np.diff(times).tolist()
         pace = seconds / (present_step(simulation) or 1)
     return float(setup_seconds + pace * steps + _OVERHEAD_SECONDS)
 
