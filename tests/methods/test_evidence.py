@@ -35,6 +35,19 @@ def test_a_thin_bent_ridge():
     assert abs(found - np.log(integrate.quad(density, -5, 5)[0])) < 3 * error < 0.5
 
 
+def test_a_mixture_follows_a_bent_ridge_in_few_rounds():
+    fit, x = Gaussian(bent, np.zeros(1), 0.02), np.linspace(-5, 5, 1001)
+    density = stats.norm.pdf(x) * stats.norm.pdf(x**2)
+    (rounds, report), (plain, _) = (
+        fitted(smc, fit, 0, dimensions=2, size=600, tries_mixture=each) for each in (True, False)
+    )
+    assert len(rounds) < len(plain) / 2
+    assert not report.warnings
+    deviation = np.sqrt(np.average(x**2, weights=density))
+    assert ndtri(rounds[-1].points[:, 0]).std() == pytest.approx(deviation, rel=0.08)
+    assert report.log_evidence == pytest.approx(np.log(np.trapezoid(density, x)), abs=0.1)
+
+
 def test_a_constraint_makes_the_rest_of_the_prior_likelier():
     fit, keys = Gaussian(ndtri, np.array([2.0]), 0.1), {"dimensions": 1, "size": 300}
     found, _ = evidence(fit, allows=lambda p: p[:, 0] > 0.75, is_constrained=True, **keys)

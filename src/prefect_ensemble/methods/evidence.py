@@ -7,7 +7,7 @@ them is unbiased, however the particles got to where they are.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,6 +20,8 @@ from prefect_ensemble.methods.protocol import Floats
 _MOST_PARTICLES = 1000
 _FEWEST_EFFECTIVE = 25
 _LARGEST_UNSEEN = 0.2
+_MISSED_PARTICLES = 5
+"""A mixture that is fitted to the particles may leave out as much as so many of them stand for."""
 
 
 class Evidence(NamedTuple):
@@ -55,6 +57,18 @@ class Proposals:
 def weigh_evidence(rounds: Iterable[Proposals]) -> Evidence | None:
     """Estimate the log evidence and its standard error, unless the proposals cover too little."""
     logs, own = map(np.concatenate, zip(*(each.weigh() for each in rounds), strict=True))
+    return _estimate(logs, own)
+
+
+def from_weights(rounds: Sequence[Floats]) -> Evidence | None:
+    """Estimate it from the log weights of draws that no single particle has proposed."""
+    if not rounds:
+        return None
+    logs = np.concatenate(rounds)
+    return _estimate(logs, np.full(len(logs), _MISSED_PARTICLES / len(rounds[0])))
+
+
+def _estimate(logs: Floats, own: Floats) -> Evidence | None:
     if not np.isfinite(logs).any():
         return None
     weights = softmax(logs)

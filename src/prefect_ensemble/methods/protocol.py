@@ -110,6 +110,8 @@ class Problem:
     """Moves points so that those of equal members are equal, as whole numbers and choices need."""
     fields: Fields = ()
     """The axes of each correlated field, with the factor that makes it from their normal scores."""
+    tries_mixture: bool = True
+    """False is for a posterior that began before its sampler had that kind of step."""
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         """Draw points from the prior that meet the constraints."""

@@ -5,7 +5,8 @@ particles, resamples them, and moves them by Metropolis steps, each of which is 
 
 Particles live where the prior is a standard normal, so that no step leaves its support. A step is
 the t-preconditioned Crank-Nicolson one (Karamanis and Seljak 2024): an independent draw from a
-Student t that is fitted to the particles, shortened where too few such draws are accepted.
+Student t that is fitted to the particles, shortened where too few such draws are accepted. Where
+those steps mix slowly, as along a curved ridge, draws from a fitted mixture take their place.
 """
 
 import logging
@@ -19,7 +20,8 @@ from scipy.optimize import brentq
 from scipy.special import logsumexp, ndtr, ndtri
 
 from prefect_ensemble.errors import EnsembleError
-from prefect_ensemble.methods.evidence import Evidence, Proposals, weigh_evidence
+from prefect_ensemble.methods.evidence import Evidence, Proposals, from_weights, weigh_evidence
+from prefect_ensemble.methods.mixture import Mixture, components_for
 from prefect_ensemble.methods.places import FARTHEST, places_of
 from prefect_ensemble.methods.protocol import Answers, Floats, Problem, Report, Round, Rounds
 
@@ -37,6 +39,8 @@ _FEWEST_ROUNDS = 10
 _MEMBERS_PER_PARAMETER = 10
 _FAR_DEVIATIONS = 5
 _WEIGHED_ROUNDS = 10
+_SLOW_STEPS = 8
+"""A stage that takes more tries the mixture."""
 _VALUES_AT_ONCE, _ENOUGH_PASSED = 2**18, 1000
 
 logger = logging.getLogger(__name__)
@@ -64,7 +68,7 @@ def fewest_runs(dimensions: int, size: int | None) -> int:
 
 def smc(problem: Problem, rng: np.random.Generator) -> Rounds:
     first = problem.draw(problem.size or MEMBERS, np.random.default_rng([problem.seed, 0]))
-    sampler = Sampler(first, rng)
+    sampler = Sampler(first, rng, problem.tries_mixture)
     yield from sampler.run()
     yield Round(sampler.points, is_final=True, expected=-sampler.log_likelihood[:, None])
     warnings = list(_warnings(sampler, problem.names))
@@ -93,13 +97,19 @@ def _allowed_share(problem: Problem, rng: np.random.Generator) -> tuple[float, f
 class Sampler:
     """Points are shares of the priors, between 0 and 1, with a row for each particle."""
 
-    def __init__(self, points: Floats, rng: np.random.Generator) -> None:
+    def __init__(
+        self, points: Floats, rng: np.random.Generator, tries_mixture: bool = True
+    ) -> None:
         """`points` are drawn from the prior."""
         self._rng, self._places = rng, places_of(points)
         self.log_likelihood = np.zeros(len(points))
         self.stages: list[Stage] = []
         self._tempered_evidence, self._proposals = 0.0, deque[Proposals](maxlen=_WEIGHED_ROUNDS)
         self._power, self._stride, self._factor = 0.0, 1.0, np.eye(points.shape[1])
+        self._can_mix = tries_mixture and components_for(len(points) // 2, points.shape[1]) > 1
+        self._has_mixed_faster = False
+        self._log_weights: list[Floats] = []
+        """Of the last stage's draws from mixtures."""
 
     @property
     def points(self) -> Floats:
@@ -107,7 +117,8 @@ class Sampler:
 
     def evidence(self, allowed: float = 1.0, allowed_error: float = 0.0) -> Evidence | None:
         """Estimate the evidence under the share of the priors that the constraints allow."""
-        if (found := weigh_evidence(self._proposals)) is None:
+        estimates = weigh_evidence(self._proposals), from_weights(self._log_weights)
+        if not (found := min(filter(None, estimates), key=lambda each: each.error, default=None)):
             return None
         found = Evidence(found.log - math.log(allowed), math.hypot(found.error, allowed_error))
         count = len(self._places)
@@ -168,48 +179,88 @@ class Sampler:
     def _move(self) -> Generator[Round, Answers, tuple[int, float, float]]:
         start, rates = self._places, list[float]()
         enough = _LAST_CORRELATION if self._power == 1 else _CORRELATION
+        plain_steps = 1 if self._has_mixed_faster else _SLOW_STEPS
+        # How little each kind of step moved the particles, when it was last taken.
+        lags = {False: 0.0, True: -1.0}
         while True:
-            rates.append((yield from self._step()))
-            self._stride = min(self._stride * math.exp(2 * (rates[-1] - _ACCEPTANCE)), 1.0)
+            before, is_mixture = self._places, self._can_mix and len(rates) >= plain_steps
+            if is_mixture := is_mixture and lags[True] < lags[False]:
+                rates.append((yield from self._step_by_mixture()))
+            else:
+                rates.append((yield from self._step()))
+                self._stride = min(self._stride * math.exp(2 * (rates[-1] - _ACCEPTANCE)), 1.0)
+            lags[is_mixture] = _largest_correlation(before, self._places)
+            self._has_mixed_faster |= 0 <= lags[True] < lags[False]
             correlation = _largest_correlation(start, self._places)
             if correlation <= enough or len(rates) == MOST_STEPS:
                 return len(rates), float(np.mean(rates)), correlation
 
-    def _step(self) -> Generator[Round, Answers, float]:
-        """Take one Metropolis step. Returns the share of the particles that moved."""
-        places, rng, stride = self._places, self._rng, self._stride
-        count, size = places.shape
+    def _whiten(self) -> tuple[Floats, Floats]:
+        """Fit `_factor` to the particles. Returns their centre, and their places in its units."""
+        places, (count, size) = self._places, self._places.shape
         centre = places.mean(axis=0)
         # einsum does not use BLAS, whose last bits depend on its number of threads.
         if len(np.unique(places, axis=0)) > 2 * size:
             covariance = np.einsum("ni,nj->ij", places - centre, places - centre) / (count - 1)
             self._factor = np.linalg.cholesky(covariance + 1e-10 * np.diag(covariance.diagonal()))
-        white = np.einsum("ij,nj->ni", np.linalg.inv(self._factor), places - centre)
-        spread = np.sqrt((_DEGREES + _squares(white)) / rng.chisquare(_DEGREES + size, count))
-        noise = spread[:, None] * rng.standard_normal(places.shape)
-        moved = math.sqrt(1 - stride**2) * white + stride * noise
-        proposed = centre + np.einsum("ij,nj->ni", self._factor, moved)
+        return centre, np.einsum("ij,nj->ni", np.linalg.inv(self._factor), places - centre)
 
-        inside = (np.abs(proposed) <= FARTHEST).all(axis=1)
-        likelihood = np.full(count, -np.inf)
-        proposed[inside], likelihood[inside] = yield from self._evaluate(proposed[inside])
+    def _step_by_mixture(self) -> Generator[Round, Answers, float]:
+        """Each half draws from the other's mixture, as one that fits itself would favour itself."""
+        (centre, white), rng = self._whiten(), self._rng
+        moved, (back, there) = np.empty_like(white), np.empty((2, len(white)))
+        halves = np.array_split(rng.permutation(len(white)), 2)
+        for own, others in (halves, halves[::-1]):
+            mixture = Mixture.fit(white[others], rng)
+            moved[own] = mixture.draw(len(own), rng)
+            back[own], there[own] = mixture.log_density(white[own]), mixture.log_density(moved[own])
+        proposed, likelihood = yield from self._try(centre, moved)
         if self._power == 1:
-            log_priors = -(_squares(proposed) + size * math.log(math.tau)) / 2
+            self._log_weights.append(self._log_targets(proposed, likelihood) - there)
+        return self._accept(proposed, likelihood, back - there)
+
+    def _step(self) -> Generator[Round, Answers, float]:
+        """Take one Metropolis step. Returns the share of the particles that moved."""
+        (centre, white), rng, stride = self._whiten(), self._rng, self._stride
+        count, size = white.shape
+        spread = np.sqrt((_DEGREES + _squares(white)) / rng.chisquare(_DEGREES + size, count))
+        noise = spread[:, None] * rng.standard_normal(white.shape)
+        moved = math.sqrt(1 - stride**2) * white + stride * noise
+        proposed, likelihood = yield from self._try(centre, moved)
+        if self._power == 1:
             self._proposals.append(
                 Proposals(
                     math.sqrt(1 - stride**2) * white,
                     stride**2 * (_DEGREES + _squares(white)),
                     _DEGREES + size,
                     moved,
-                    likelihood + log_priors + np.log(self._factor.diagonal()).sum(),
+                    self._log_targets(proposed, likelihood),
                 )
             )
+        tails = np.log((_DEGREES + _squares(moved)) / (_DEGREES + _squares(white)))
+        return self._accept(proposed, likelihood, (_DEGREES + size) / 2 * tails)
+
+    def _log_targets(self, proposed: Floats, likelihood: Floats) -> Floats:
+        """Give the prior's density times the likelihood, in the units of `_factor`."""
+        log_priors = -(_squares(proposed) + proposed.shape[1] * math.log(math.tau)) / 2
+        return np.asarray(likelihood + log_priors + np.log(self._factor.diagonal()).sum())
+
+    def _try(
+        self, centre: Floats, moved: Floats
+    ) -> Generator[Round, Answers, tuple[Floats, Floats]]:
+        proposed = centre + np.einsum("ij,nj->ni", self._factor, moved)
+        inside = (np.abs(proposed) <= FARTHEST).all(axis=1)
+        likelihood = np.full(len(moved), -np.inf)
+        proposed[inside], likelihood[inside] = yield from self._evaluate(proposed[inside])
+        return proposed, likelihood
+
+    def _accept(self, proposed: Floats, likelihood: Floats, of_proposals: Floats) -> float:
+        """`of_proposals` is the log of the density of the way back over that of the way there."""
+        places, rng, count = self._places, self._rng, len(proposed)
         log_ratio = (
             self._power * (likelihood - self.log_likelihood)
             + (_squares(places) - _squares(proposed)) / 2
-            + (_DEGREES + size)
-            / 2
-            * np.log((_DEGREES + _squares(moved)) / (_DEGREES + _squares(white)))
+            + of_proposals
         )
         accepted = -rng.standard_exponential(count) < log_ratio
         self._places = np.where(accepted[:, None], proposed, places)

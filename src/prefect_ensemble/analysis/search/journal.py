@@ -35,7 +35,7 @@ _SUBJECT = "subject.json"
 _WATCHED = "watched.json"
 # The arrays that are no parameters have this before their names.
 _OURS = "@"
-_OF_HEADER = ("subject", "method", "accepted", "particles")
+_OF_HEADER = ("subject", "method", "accepted", "particles", "tries_mixture")
 _OF_PROPOSAL = ("points", "allowed", "after", "is_final")
 _OF_EVALUATION = ("measured", "members", "values", "store", "seconds", "failure")
 
@@ -80,6 +80,7 @@ class Header:
     """The rounds that were there when a change to the model was last accepted."""
     particles: int = 1
     """The paths behind each likelihood. It is 0 if the model has not been tested for noise."""
+    tries_mixture: bool = True
 
 
 def read_header(place: Place) -> Header | None:
@@ -89,9 +90,9 @@ def read_header(place: Place) -> Header | None:
     except ValueError:
         return None
     if stored["format"] == 1:
-        return Header(stored["subject"], particles=0)
+        return Header(stored["subject"], particles=0, tries_mixture=False)
     require_format(place.location, stored["format"], FORMAT_VERSION)
-    return Header(**{name: stored[name] for name in _OF_HEADER})
+    return Header(**{name: stored[name] for name in _OF_HEADER if name in stored})
 
 
 def read_watched(place: Place) -> Watched | None:

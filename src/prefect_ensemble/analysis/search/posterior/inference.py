@@ -196,6 +196,7 @@ class Inference(Search[PosteriorResult]):
             history=str(self._budget) * self._method.needs_values,
         )
         problem = self._problem(budget=self._budget, size=self._spec.members, fit=driver.fit)
+        problem = replace(problem, tries_mixture=not self._header or self._header.tries_mixture)
         computed_before, misfits = runner.computed, list[dict[str, float]]()
         for entry, evaluation in driver.run(self._method.run(problem, self._generator(1))):
             if driver.rounds == 1 and self._method.needs_values:
