@@ -1,10 +1,12 @@
 """An outlook goes on with all that a filter has learnt."""
 
+import contextlib
+
 import numpy as np
 import pytest
 import xarray as xr
 
-from prefect_ensemble import InputError, Study, simulate
+from prefect_ensemble import InputError, Study, posterior, simulate
 from tests.engine.assimilation.models import FLOWS, Tank, Tanks, series, tank
 
 
@@ -92,6 +94,24 @@ def test_an_observation_that_would_be_taken_in_twice_is_refused(tmp_path):
             assert simulate(later).storage.notnull().all()
     with pytest.raises(InputError, match="in twice"):
         simulate(later)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("last", [1, 2])
+def test_a_filter_does_not_take_in_what_its_posterior_has_used(tmp_path, last):
+    gauge = {"name": "g", "compare": "storage", "error": {"normal": 1}}
+    priors = {"method": "smoother", "members": 4, "budget": 12, "ranges": {"leak": [0, 0.5]}}
+    keys = {"clock": {"stop": 2, "step": 1}, "posterior": priors, "store": tmp_path / "s"}
+    found = posterior(Study(model=Dry, validation=gauge | {"data": series([4], [last])}, **keys))
+    later = Study(
+        model=Dry,
+        clock={"start": 2, "stop": 3, "step": 1},
+        start_from=found.store,
+        validation=gauge | {"data": series([4], [2])},
+        assimilate={"observations": "g", "update": "storage"},
+    )
+    with pytest.raises(InputError, match="in twice") if last == 2 else contextlib.nullcontext():
+        assert simulate(later).storage.notnull().all()
 
 
 class Dry(Tank):

@@ -13,6 +13,7 @@ from prefect_ensemble.errors import InputError
 from prefect_ensemble.format import Fingerprint, Kind, Part
 from prefect_ensemble.store.checkpoints import shelves_of
 from prefect_ensemble.store.place import locate
+from prefect_ensemble.store.posterior import ends_observed
 from prefect_ensemble.store.shelf import ShelfFolder
 from prefect_ensemble.store.status import DONE, is_whole, read_status
 from prefect_ensemble.study.clock import Clock
@@ -102,9 +103,9 @@ class Origin:
                 "does not matter, write start_from: {store: ..., spin_up: true}.",
             )
         has_first = experiment.assimilation and experiment.assimilation.is_observed_at(0)
-        if has_first and follows_on and catalog.is_filtered and not catalog.ends_unobserved:
+        if has_first and follows_on and ends_observed(catalog):
             raise InputError(
-                f"that store's filter has taken in observations at {end}, and this study would "
+                f"that store has taken in observations at {end}, and this study would "
                 "take them in twice.",
                 remedy=f"Add window: {{start: {clock.describe(min(1, clock.steps))}}} to its sets.",
             )

@@ -63,7 +63,8 @@ _Pairs = Annotated[
 class Window(Section):
     """The first and last time of the observations to use. A pair such as `[0, 10]` will do.
 
-    The times are those that the file has, before any `shift`. A date alone is its midnight.
+    The times are those that the file has, before any `shift`, and in UTC if it has a time zone.
+    A date alone is its midnight.
     """
 
     model_config = also_written_as("array")

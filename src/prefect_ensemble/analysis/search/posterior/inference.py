@@ -36,7 +36,12 @@ from prefect_ensemble.methods.table import SAMPLERS, load_method
 from prefect_ensemble.store.catalog import disown, find_catalog, read_catalog
 from prefect_ensemble.store.derived import Derived, read_derived, replace_derived
 from prefect_ensemble.store.lease import Lease
-from prefect_ensemble.store.posterior import LOG_LIKELIHOOD, OF_POSTERIOR, is_posterior
+from prefect_ensemble.store.posterior import (
+    ENDS_OBSERVED,
+    LOG_LIKELIHOOD,
+    OF_POSTERIOR,
+    is_posterior,
+)
 from prefect_ensemble.study.identity import earlier_copies, keys_of
 from prefect_ensemble.study.members import Columns, take_rows
 from prefect_ensemble.study.observations.matched import evenly
@@ -326,8 +331,14 @@ class Inference(Search[PosteriorResult]):
     ) -> None:
         """Mark the store as a posterior, once it has the final members."""
         self._evaluator.run(cases, runner, retry_failed=False)
-        evidence = {} if report.log_evidence is None else {"log_evidence": report.log_evidence}
-        arrays = {LOG_LIKELIHOOD: Derived(likelihood, {OF_POSTERIOR: True} | evidence)}
+        facts = {} if report.log_evidence is None else {"log_evidence": report.log_evidence}
+        catalog = read_catalog(self.place)
+        used = [
+            each.comparison.observations for each in open_terms(self.study, self.place, catalog)
+        ]
+        if any(catalog.clock.steps in each.steps[each.present > 0] for each in used):
+            facts[ENDS_OBSERVED] = True
+        arrays = {LOG_LIKELIHOOD: Derived(likelihood, {OF_POSTERIOR: True} | facts)}
         arrays |= {name: Derived(cases[name], {OF_POSTERIOR: True}) for name in self._scales}
         with Lease(self.place, wait=True) as writer:
             catalog = read_catalog(self.place)

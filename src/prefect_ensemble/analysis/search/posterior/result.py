@@ -22,6 +22,8 @@ class Marginal:
     q95: float | None = None
     shares: dict[str, float] = field(default_factory=dict)
     """Of each value of a parameter that is text or a truth."""
+    elements: int = 1
+    """How many an array has. Their differences from each other count in its spread."""
 
     @classmethod
     def of(cls, column: NDArray[Any]) -> "Marginal":
@@ -33,7 +35,8 @@ class Marginal:
             return cls(shares=shares)
         numbers = column.astype(float)
         q05, q50, q95 = np.quantile(numbers, [0.05, 0.5, 0.95]).tolist()
-        return cls(float(numbers.mean()), float(numbers.std(ddof=1)), q05, q50, q95, shares)
+        mean, sd = float(numbers.mean()), float(numbers.std(ddof=1))
+        return cls(mean, sd, q05, q50, q95, shares, numbers[0].size)
 
     def cells(self) -> list[str]:
         if self.shares:
@@ -60,7 +63,10 @@ class PosteriorResult(SearchResult):
 
     def findings(self) -> list[Table]:
         header = ["parameter", "mean", "sd", "5%", "50%", "95%"]
-        rows = [[with_units(n, self.units.get(n)), *m.cells()] for n, m in self.parameters.items()]
+        rows = []
+        for name, each in self.parameters.items():
+            pooled = f", {each.elements:,} elements pooled" * (each.elements > 1)
+            rows.append([with_units(name, self.units.get(name)) + pooled, *each.cells()])
         tables = [Table("The posterior of each parameter", [header, *rows])]
         if self.misfits:
             caption = "The misfit of each set, where about 1 is what its errors allow"
