@@ -234,8 +234,10 @@ def _deployable(section: str, study: _Source) -> Flow[..., Any]:
 
     def name() -> str:
         usual = {key: each.default for key, each in signature.parameters.items()}
-        entered = [f"{k} {v}" for k, v in flow_run.parameters.items() if v != usual.get(k)]
-        return first_name(", ".join([f"{loaded.name}: {SEARCHES[section][0].ending}", *entered]))
+        given = flow_run.parameters.items()
+        entered = [f"{key}={value}" for key, value in given if value not in (usual.get(key), None)]
+        subject = f"{loaded.name}: {SEARCHES[section][0].ending}"
+        return first_name(", ".join([subject, *["what-if"] * bool(entered), *entered]))
 
     flow = ensemble_flow(section)(run)
     flow.flow_run_name = name
@@ -246,11 +248,13 @@ def _run(section: str, study: Study | str, what_if: Sequence[str] = (), **option
     """Run a search and report on it. `what_if` says how it departs from the deployed study."""
     search = check_search(section, dated(as_study(study)), None, **options)
     name, logger = search.study.name + " what-if" * bool(what_if), get_run_logger()
-    with flow_runner(search.study, search.place) as runner, progress_artifact(name):
+    subject = f"{name} {search.ending}"
+    with flow_runner(search.study, search.place) as runner, progress_artifact(subject):
         result, pictures = run_search(search, runner)
-    title = search.ending.capitalize() + f": what-if, {', '.join(what_if)}" * bool(what_if)
-    publish_store_results(f"{name} {search.ending}", search.place, search.study)
-    publish(search_report(title, result, pictures), name, search.ending, title)
+    publish_store_results(subject, search.place, search.study)
+    report = search_report(search, result, pictures, subject, what_if)
+    description = search.ending.capitalize() + f": what-if, {', '.join(what_if)}" * bool(what_if)
+    publish(report, name, search.ending, description)
     materialized(result.store, [], {key: getattr(result, key) for key in _COUNTS})
     logger.info("%s", result)
     for warning in result.warnings:

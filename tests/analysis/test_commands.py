@@ -131,8 +131,16 @@ def test_a_deployed_search_takes_its_budget_and_seed_from_the_form(study):
     assert (result.members, Path(result.store).name) == (12, "flu-calibration-seed-3.zarr")
     with get_client(sync_client=True) as client:
         name = client.read_flow_run(state.state_details.flow_run_id).name
-    assert name == f"{study.stem}: calibration, budget 12, seed 3"
-    assert latest_artifact(f"{study.stem}-what-if-progress") == 100
+    assert name == f"{study.stem}: calibration, what-if, budget=12, seed=3"
+    assert latest_artifact(f"{study.stem}-what-if-calibration-progress") == 100
     assert "\n11\t" in latest_artifact(f"{study.stem}-what-if-calibration-results")
     report = latest_artifact(f"{study.stem}-what-if-calibration")
-    assert all(part in report for part in (result.store, "image/png", "| member | beta"))
+    for part in (
+        "departs from the study: budget=12; seed=3.",
+        f"`{study.stem}-what-if-calibration-results`",
+        "| member | beta",
+        "image/png",
+        result.store,
+        "| beta | 0.5 to 3 | 1/d |",
+    ):
+        assert part in report.replace("\\", "")

@@ -1,10 +1,13 @@
 """A card that takes another's place."""
 
+import time
+
 import pytest
 from prefect import flow
 from prefect.runtime import flow_run
 
-from prefect_ensemble.integration.reports import artifacts
+from prefect_ensemble.integration.reports import artifacts, progress
+from prefect_ensemble.runtime.threads import in_thread
 
 
 @pytest.mark.slow
@@ -31,3 +34,25 @@ def test_a_card_stays_until_its_successor_is_there(api, monkeypatch):
     monkeypatch.setattr(artifacts, "create_markdown_artifact", look_and_create)
     assert report() == ["retried"]
     assert seen == [[], ["early"], ["late"], ["failed"]]
+
+
+@pytest.mark.slow
+def test_a_slow_server_gets_one_progress_card(api, monkeypatch):
+    create, faults = progress.create_progress_artifact, [TimeoutError()]
+
+    def create_slowly(*arguments):
+        made = create(*arguments)
+        time.sleep(0.2)
+        if faults:
+            raise faults.pop()
+        return made
+
+    @flow
+    def search():
+        bar = progress._Bar("cards")
+        for each in [in_thread(bar.show, 1, 4, "a round") for _ in range(3)]:
+            each.result()
+        return [each["data"] for each in api.artifacts(flow_run.id, "progress")]
+
+    monkeypatch.setattr(progress, "create_progress_artifact", create_slowly)
+    assert search() == [25]

@@ -10,6 +10,7 @@ from prefect_ensemble.analysis.plots.parts import (
     COLOUR,
     COLOURS,
     draw_bands,
+    draw_observed,
     label_x,
     literal,
     new_figure,
@@ -107,8 +108,7 @@ def _draw_course(axes: "Axes", each: Verification, times: slice, title: str) -> 
             axes.fill_between(x, low, high, color=colour, alpha=0.3, lw=0)
             if len(x) == 1:
                 axes.vlines(x, low, high, color=colour, alpha=0.5, lw=12)
-    size = 1.5 if len(x) > 2 * _LATEST else 3.5
-    axes.plot(x, each.by_time(each.observed)[times], "o", color="black", ms=size, label="observed")
+    draw_observed(axes, x, each.by_time(each.observed)[times])
     _legend(axes, 3)
 
 

@@ -71,10 +71,12 @@ def add_pictures(
         members = np.flatnonzero(np.isfinite(stored[LOG_LIKELIHOOD]))
         singles = {name: each[members] for name, each in draws.items() if each.ndim == 1}
         logarithmic, pictures = logarithmic_ranges(inference.study), {}
+        labels = {name: literal(with_units(name, result.units.get(name))) for name in singles}
         if singles:
-            pictures["marginals"] = _marginals(inference.prior(_PRIOR_DRAWS), singles, logarithmic)
+            prior = inference.prior(_PRIOR_DRAWS)
+            pictures["marginals"] = _marginals(prior, singles, labels, logarithmic)
         if len(singles) > 1:
-            pictures["pairs"] = _pairs(singles, logarithmic)
+            pictures["pairs"] = _pairs(singles, labels, logarithmic)
         if arrays := [name for name in varied_arrays(catalog) if name in draws]:
             pictures["fields"] = to_png(draw_fields(place, catalog, arrays, members))
         fits = _fits(inference.study, place, catalog)
@@ -88,16 +90,18 @@ def add_pictures(
     return replace(result, pictures={k: each.location for k, each in places.items()}), pictures
 
 
-def _marginals(prior: Columns, draws: Columns, logarithmic: set[str]) -> bytes:
+def _marginals(
+    prior: Columns, draws: Columns, labels: dict[str, str], logarithmic: set[str]
+) -> bytes:
     names = list(draws)[:MOST_MARGINALS]
     columns, rows = min(len(names), _COLUMNS), -(-len(names) // _COLUMNS)
     figure = new_figure(3 * columns + 0.5, 2.4 * rows + 0.4)
     for cell, name in enumerate(names, 1):
         axes = figure.add_subplot(rows, columns, cell)
         _draw_marginal(axes, draws[name], prior[name], is_log=name in logarithmic)
-        axes.set(xlabel=literal(name), yticks=[])
-    handles, labels = figure.axes[0].get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside upper center", ncols=2, frameon=False)
+        axes.set(xlabel=labels[name], yticks=[])
+    handles, kinds = figure.axes[0].get_legend_handles_labels()
+    figure.legend(handles, kinds, loc="outside upper center", ncols=2, frameon=False)
     return to_png(figure)
 
 
@@ -139,7 +143,7 @@ def _draw_marginal(axes: "Axes", draws: NDArray[Any], prior: NDArray[Any], *, is
         axes.locator_params("x", nbins=4)
 
 
-def _pairs(draws: Columns, logarithmic: set[str]) -> bytes:
+def _pairs(draws: Columns, labels: dict[str, str], logarithmic: set[str]) -> bytes:
     names = list(draws)[:MOST_PAIRED]
     shown = {
         name: column if column.dtype.kind in "iuf" else np.array(list(map(literal, column)))
@@ -154,7 +158,7 @@ def _pairs(draws: Columns, logarithmic: set[str]) -> bytes:
             axes.remove()
             continue
         axes.plot(shown[x][some], shown[y][some], "o", color=COLOUR, ms=3, alpha=0.3, mew=0)
-        axes.set(xlabel=literal(x), ylabel=literal(y))
+        axes.set(xlabel=labels[x], ylabel=labels[y])
         for axis, name in (("x", x), ("y", y)):
             if name in logarithmic:
                 spread_logarithmically(axes, axis)

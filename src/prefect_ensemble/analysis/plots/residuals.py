@@ -20,7 +20,7 @@ _NINETY_PERCENT = 1.645
 
 
 def draw_residuals(found: list[Residuals]) -> "Figure":
-    figure = new_figure(11, 3.2 * len(found))
+    figure = new_figure(7, 5.4 * len(found))  # the UI shows a report in a narrow column
     for residuals, row in zip(
         found, figure.subfigures(len(found), squeeze=False).flat, strict=True
     ):
@@ -30,18 +30,19 @@ def draw_residuals(found: list[Residuals]) -> "Figure":
         row.suptitle(
             literal(
                 f"{comparison.set_name}: residuals of {comparison.variable}, in units of their "
-                f"errors{less}. About 90% should lie in the grey band, with no pattern."
+                f"errors{less}.\nAbout 90% should lie in the grey band, with no pattern."
             ),
             fontsize="medium",
         )
-        in_time, by_value, in_pairs = row.subplots(1, 3, sharey=True, width_ratios=[2, 1, 1])
+        in_time, by_value, in_pairs = row.subplot_mosaic("tt;vp", sharey=True).values()
         x, label = np.arange(len(residuals.mean)), "observation"
         if len(observations.steps) > 1:
             steps = output.steps[observations.snapshots].repeat(observations.present)
             x, label = times_of(output.catalog.clock, steps)
         _scatter(in_time, x, residuals.mean)
         label_x(in_time, x, label)
-        in_time.set_ylabel("observed - simulated")
+        for axes in (in_time, by_value):
+            axes.set_ylabel("observed - simulated")
         _scatter(by_value, residuals.simulated, residuals.mean)
         units = output.array.attributes.get("units")
         by_value.set_xlabel(literal(with_units(f"simulated {comparison.variable}", units)))

@@ -24,6 +24,7 @@ from prefect_ensemble.integration.schedules.stops import period_of
 from prefect_ensemble.model.values import distinct
 from prefect_ensemble.redaction.text import redacted
 from prefect_ensemble.study.clock import Clock
+from prefect_ensemble.study.date_placeholder import has_date
 from prefect_ensemble.study.dating import filled
 from prefect_ensemble.study.experiment import Outline, prepare
 from prefect_ensemble.study.members import build_members
@@ -217,6 +218,8 @@ class Form:
                 for key, value in values.items()
             }
         hints = dict.fromkeys(values, "A date, such as 2012-01-31 or 2012-01-31 06:00.")
+        for key in ("start", "stop"):
+            hints[key] += " {date} is the day of the run." * has_date(str(values[key]))
         hints["step"] = "A period, such as 6h, 1d or 1mo."
         return {
             key: {"type": "string", "title": key, "description": hints[key], "default": str(value)}

@@ -32,19 +32,20 @@ def publish(
     except Exception as error:
         logger.warning("The %s could not be published: %s", kind, error)
         return
-    withdraw_earlier_tries(study_name, kind, cast(UUID, new))
+    if is_retry():
+        withdraw(study_name, kind, cast(UUID, new))
     if replaces:
-        _withdraw(study_name, replaces, cast(UUID, new))
+        withdraw(study_name, replaces, cast(UUID, new))
 
 
-def withdraw_earlier_tries(study_name: str, kind: str, successor: UUID) -> None:
-    """If this flow run is a retry, delete what it has published of a kind before `successor`."""
+def is_retry() -> bool:
+    """Tell whether this flow run has had an earlier try, whose artifacts it still shows."""
     context = FlowRunContext.get()
-    if context and context.flow_run and context.flow_run.run_count > 1:
-        _withdraw(study_name, kind, successor)
+    return bool(context and context.flow_run and context.flow_run.run_count > 1)
 
 
-def _withdraw(study_name: str, kind: str, successor: UUID) -> None:
+def withdraw(study_name: str, kind: str, successor: UUID) -> None:
+    """Delete what this flow run has published of a kind, but for the artifact that replaces it."""
     context = FlowRunContext.get()
     if context and context.flow_run:
         ours = {"key": [artifact_key(study_name, kind)], "flow_run_id": [context.flow_run.id]}

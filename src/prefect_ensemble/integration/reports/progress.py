@@ -1,6 +1,7 @@
 """The progress bar that the Prefect UI shows."""
 
 import contextlib
+import threading
 import time
 from collections.abc import Iterator
 from typing import cast
@@ -9,7 +10,7 @@ from uuid import UUID
 from prefect import get_run_logger
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
-from prefect_ensemble.integration.reports.artifacts import withdraw_earlier_tries
+from prefect_ensemble.integration.reports.artifacts import is_retry, withdraw
 from prefect_ensemble.integration.reports.markdown import artifact_key, escape
 from prefect_ensemble.io.backoff import Backoff
 from prefect_ensemble.runtime.events import Progress, listening
@@ -39,6 +40,8 @@ class _Bar:
     def __init__(self, name: str) -> None:
         self._name, self._describe = name, ProgressText()
         self._id: UUID | None = None
+        # Each round of a search reports from its own thread, which a slow server makes overlap.
+        self._lock, self._has_tried = threading.Lock(), is_retry()
         self._pauses, self._due = Backoff(*_UPDATE_SECONDS, growth=1.25), 0.0
         self._log_pauses = Backoff(*_LOG_SECONDS, growth=1.25)
         self._log_due = time.monotonic() + self._log_pauses.advance()
@@ -59,10 +62,13 @@ class _Bar:
     def show(self, done: float, total: int, text: str) -> None:
         percent = round(100 * done / total, 1)
         # A server that is away is no reason to stop computing.
-        with contextlib.suppress(Exception):
+        with self._lock, contextlib.suppress(Exception):
             if self._id:
                 update_progress_artifact(self._id, percent, escape(text))
             else:
+                # A request that timed out may have made a card all the same.
+                has_others, self._has_tried = self._has_tried, True
                 key = artifact_key(self._name, "progress")
                 self._id = cast(UUID, create_progress_artifact(percent, key, escape(text)))
-                withdraw_earlier_tries(self._name, "progress", self._id)
+                if has_others:
+                    withdraw(self._name, "progress", self._id)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from prefect_ensemble.analysis.overview import MOST_BYTES, Overview, Quantities
 from prefect_ensemble.analysis.scoring.metrics import ranked_by
 from prefect_ensemble.integration.reports.artifacts import publish, safely
-from prefect_ensemble.integration.reports.markdown import code_block, escape
+from prefect_ensemble.integration.reports.markdown import artifact_key, code_block, escape
 from prefect_ensemble.io.spreadsheets import escape_formulas
 from prefect_ensemble.io.wording import counted, with_units
 from prefect_ensemble.redaction.values import shown
@@ -49,6 +49,12 @@ class _Label(str):
 
 def publish_results(subject: str, write: Callable[[], str]) -> None:
     publish(safely("results", write), subject, "results", "Results, to paste into a spreadsheet")
+
+
+def results_notice(subject: str) -> str:
+    """Say in a report where its numbers are."""
+    key = artifact_key(subject, "results")
+    return f"The numbers are in this run's artifact `{key}`, ready for a spreadsheet."
 
 
 def publish_store_results(subject: str, place: Place, study: Study) -> None:

@@ -13,14 +13,12 @@ from prefect_ensemble.engine.run import Run
 from prefect_ensemble.engine.summary import Summary
 from prefect_ensemble.integration.exports import RunExport
 from prefect_ensemble.integration.reports.artifacts import publish, safely
-from prefect_ensemble.integration.reports.markdown import (
-    artifact_key,
-    code_block,
-    escape,
-    image,
-    table,
+from prefect_ensemble.integration.reports.markdown import code_block, escape, image, table
+from prefect_ensemble.integration.reports.results import (
+    publish_results,
+    results_notice,
+    results_text,
 )
-from prefect_ensemble.integration.reports.results import publish_results, results_text
 from prefect_ensemble.integration.reports.scores import best_of_run, filter_report
 from prefect_ensemble.integration.reports.story import (
     estimates,
@@ -30,7 +28,7 @@ from prefect_ensemble.integration.reports.story import (
     story,
 )
 from prefect_ensemble.integration.reports.thresholds import thresholds_report
-from prefect_ensemble.integration.reports.what_if import comparison
+from prefect_ensemble.integration.reports.what_if import comparison, what_if_notice
 from prefect_ensemble.integration.run_context import RunContext
 from prefect_ensemble.io.durations import spell_duration
 from prefect_ensemble.io.wording import counted
@@ -67,8 +65,7 @@ def publish_report(
     ]
     if has_results:
         publish_results(subject, lambda: _results(run, title, estimated()))
-        key = artifact_key(subject, "results")
-        parts.append(f"The numbers are in this run's artifact `{key}`, ready for a spreadsheet.")
+        parts.append(results_notice(subject))
     parts.append(exported)
     if has_results and (find_own := context.own_members):
         what_if, by = (run.place, own_members(run)), _scenarios(run, len(COLOURS))
@@ -111,8 +108,7 @@ def _notices(context: RunContext) -> list[str]:
     notices = [f"> **Warning.** {escape(each)}" for each in context.warnings]
     if context.is_what_if:
         alone = " It has a store of its own, and no other run follows from it." * context.advances
-        details = escape("; ".join(context.details))
-        notices.append(f"> **This is a what-if,** which departs from the study: {details}.{alone}")
+        notices.append(what_if_notice(context.details) + alone)
     elif context.is_behind:
         notices.append("> This run ends before the present, so no other run follows from it.")
     return notices

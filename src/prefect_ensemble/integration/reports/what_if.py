@@ -26,6 +26,10 @@ _MOST_TIMES = 2000
 Selection = tuple[Place, Positions]
 
 
+def what_if_notice(details: Sequence[str]) -> str:
+    return f"> **This is a what-if,** which departs from the study: {escape('; '.join(details))}."
+
+
 def comparison(study: Study, what_if: Selection, own: Selection | None, by: Sequence[str]) -> str:
     """Write the part of a what-if's report that compares. `by` tells its scenarios apart."""
     if own is None:
