@@ -7,7 +7,7 @@ from prefect import flow
 from prefect.runtime import flow_run
 
 from prefect_ensemble.integration.reports import artifacts, progress
-from prefect_ensemble.runtime.threads import in_thread
+from prefect_ensemble.processes.threads import in_thread
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from prefect_ensemble.analysis import overview
 from prefect_ensemble.analysis.selection import scenario_parameters
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.run import Run
-from prefect_ensemble.integration.reports import results, story
+from prefect_ensemble.integration.reports import results, story, what_if
 from prefect_ensemble.store.place import in_memory, locate
 from prefect_ensemble.study.experiment import prepare
 from tests.engine.assimilation.models import tank
@@ -103,7 +103,8 @@ def test_a_forecast_reports_the_estimates_that_its_members_run_with(tmp_path):
         ("wet\t=1\n+2", "wet =1 +2"),
         ("a,=1;=2", "a,'=1;'=2"),
         ("007", "'007"),
-        ("dry year", "dry year"),
+        *((each, f"'{each}") for each in ("(3)", "$5", "1e5", "TRUE", "MAR 1", "2 September")),
+        *((each, each) for each in ("dry year", "March", "T1", "decay 2")),
         (-1.5, "-1.5"),
         (-np.inf, "'-inf"),
         (np.nan, ""),
@@ -111,3 +112,16 @@ def test_a_forecast_reports_the_estimates_that_its_members_run_with(tmp_path):
 )
 def test_text_stays_text_in_one_cell(value, cell):
     assert results.pasteable([[value, 1]]) == f"{cell}\t1"
+
+
+def test_a_what_if_names_only_the_scenarios_that_differ(tmp_path):
+    def members(head_start):
+        place = locate(tmp_path / f"{head_start}.zarr")
+        simulate(study.replace(parameters={"head_start": head_start}), place.location)
+        return place, np.arange(2)
+
+    study = Study(model=Talkative, clock={"stop": 4, "step": 1}, sweep={"speed": [0, 1]})
+    text = what_if.comparison(study, members(10), members(0), ["speed"]).replace("\\", "")
+    assert "| distance (m): median at the end | speed = 1 | 4 | 14 | +10 |" in text
+    alike = {("peak", "wet"): 3.0, ("peak", "dry"): 3.0}
+    assert list(what_if._rows(alike, alike, 2)) == [["peak", "all", "3", "3", "0"]]

@@ -54,7 +54,7 @@ _PRIOR_DRAWS = 30_000
 """With only as many as there are members, a flat prior would look ragged."""
 _PRIOR_COLOUR = "#999999"
 _WIDE_RATIO = 10
-_NARROW = 0.2
+_NARROW = 0.3
 """A posterior that takes less than this share of its prior's width is shown alone."""
 
 
@@ -95,7 +95,7 @@ def _marginals(
 ) -> bytes:
     names = list(draws)[:MOST_MARGINALS]
     columns, rows = min(len(names), _COLUMNS), -(-len(names) // _COLUMNS)
-    figure = new_figure(3 * columns + 0.5, 2.4 * rows + 0.4)
+    figure = new_figure(2.3 * columns + 0.5, 2.1 * rows + 0.4)
     for cell, name in enumerate(names, 1):
         axes = figure.add_subplot(rows, columns, cell)
         _draw_marginal(axes, draws[name], prior[name], is_log=name in logarithmic)
@@ -130,7 +130,8 @@ def _draw_marginal(axes: "Axes", draws: NDArray[Any], prior: NDArray[Any], *, is
         edges = np.exp(edges) if is_log else edges
         # The outline shows a peak that is narrower than a pixel.
         heights = counts / counts.max()
-        axes.stairs(heights, edges, fill=True, fc=colour, ec=colour, lw=0.8, alpha=0.7, label=label)
+        style: Any = {"fc": colour, "ec": colour, "alpha": 0.3 if values is prior else 0.8}
+        axes.stairs(heights, edges, fill=True, lw=0.8, label=label, **style)
     spans = np.array([own, [low, high]])
     own_width, prior_width = np.ptp(np.log(spans) if is_log else spans, axis=1)
     if 0 < own_width < _NARROW * prior_width:
@@ -184,7 +185,7 @@ def _fits(study: Study, place: Place, catalog: Catalog) -> list[tuple[str, Term]
 
 
 def _predictive(fits: list[tuple[str, Term]], members: Positions, draws: Columns) -> bytes:
-    figure, some = new_figure(9, 3.4 * len(fits)), evenly(len(members), _MOST_MEMBERS)
+    figure, some = new_figure(8, 3.4 * len(fits)), evenly(len(members), _MOST_MEMBERS)
     draws = {name: column[some] for name, column in draws.items()}
     for row, (title, term) in enumerate(fits, 1):
         _draw_predictive(figure.add_subplot(len(fits), 1, row), title, term, members[some], draws)

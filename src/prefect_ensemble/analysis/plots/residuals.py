@@ -56,4 +56,7 @@ def draw_residuals(found: list[Residuals]) -> "Figure":
 def _scatter(axes: "Axes", x: NDArray[Any], y: Floats) -> None:
     some, is_dense = evenly(len(x), _MOST_DOTS), len(x) > 200
     axes.axhspan(-_NINETY_PERCENT, _NINETY_PERCENT, color="#999999", alpha=0.3, lw=0)
-    axes.plot(x[some], y[some], "o", color=COLOUR, ms=2 if is_dense else 4, alpha=0.6, mew=0)
+    axes.axhline(0, color="#999999", lw=0.8)
+    size, alpha = (2, 0.6) if is_dense else (5, 1)
+    axes.plot(x[some], y[some], "o", color=COLOUR, ms=size, alpha=alpha, mew=0)
+    axes.margins(y=0.15)

@@ -3,6 +3,7 @@
 Prefect's UI offers no download, but a code block keeps its tabs.
 """
 
+import calendar
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -34,8 +35,13 @@ MOST_CHARACTERS = 1_000_000
 
 _MOST_CLOCKS = 3
 _LONGEST_TEXT = 200
-# A leading quote would swallow the cells after it, and 007 or 1-2 would become a number or a date.
-_MISREAD = re.compile(r"""["']|[-\d.,:/eE ]*\d[.% ]*$""")
+_MONTHS = "|".join([*calendar.month_name[1:], "Sept", *calendar.month_abbr[1:]])
+# A leading quote would swallow the cells after it. 007, (3), $5, 1-2, MAR 1 and TRUE would become
+# numbers or dates: all that has digits, and no letters but those of a number or a date.
+_MISREAD = re.compile(
+    rf"""["']|(?:true|false)$|(?=.*\d)(?:[\W\d]|(?<=\d)[et](?=[-+\d])|{_MONTHS}|[ap]m)*+$""",
+    re.IGNORECASE,
+)
 _STATISTICS = ("median", "5%", "95%")
 
 Columns = Mapping[str, NDArray[Any]]
@@ -78,7 +84,8 @@ def results_text(title: str, overview: Overview, study: Study, estimates: Column
     parts = [
         f"# {escape(title)}",
         "Click before a table's first word, shift-click after its last, and copy. Paste that into "
-        "a spreadsheet as plain text, with Ctrl+Shift+V. Decimals have a point.",
+        "a spreadsheet as plain text: Ctrl+Shift+V, or Ctrl+Alt+Shift+V in LibreOffice. Decimals "
+        "have a point.",
         *(part for outputs in series[:_MOST_CLOCKS] for part in _over_time(overview, outputs)),
         *_members(overview, study, estimates),
     ]

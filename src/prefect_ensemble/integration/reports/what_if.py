@@ -24,6 +24,8 @@ _MOST_ROWS = 120
 _MOST_TIMES = 2000
 
 Selection = tuple[Place, Positions]
+_Figures = dict[tuple[str, str], float]
+"""By what each measures, and its scenario."""
 
 
 def what_if_notice(details: Sequence[str]) -> str:
@@ -45,11 +47,7 @@ def comparison(study: Study, what_if: Selection, own: Selection | None, by: Sequ
     if ours.names != theirs.names:
         ours, theirs = Overview(*what_if, (), until), Overview(*own, (), until)
     before, after = (dict(_figures(study, each)) for each in (theirs, ours))
-    rows = [
-        [*key[: 1 + bool(ours.by)], brief(before[key]), brief(now), _difference(before[key], now)]
-        for key, now in after.items()
-        if key in before and not (math.isnan(now) or math.isnan(before[key]))
-    ]
+    rows = [row if ours.by else [row[0], *row[2:]] for row in _rows(before, after, len(ours.names))]
     header = ["", *["scenario"] * bool(ours.by), "the study", "this what-if", "difference"]
     parts = [
         _HEADING,
@@ -60,6 +58,21 @@ def comparison(study: Study, what_if: Selection, own: Selection | None, by: Sequ
         escape(f"The study's own members are in {theirs.place.location}"),
     ]
     return "\n\n".join(parts)
+
+
+def _rows(before: _Figures, after: _Figures, scenarios: int) -> Iterator[list[str]]:
+    """Yield a row for each figure and scenario, or one for all scenarios where they agree."""
+    by_figure: dict[str, dict[str, tuple[str, ...]]] = {}
+    for (figure, scenario), now in after.items():
+        old = before.get((figure, scenario), math.nan)
+        if not (math.isnan(now) or math.isnan(old)):
+            cells = brief(old), brief(now), _difference(old, now)
+            by_figure.setdefault(figure, {})[scenario] = cells
+    for figure, found in by_figure.items():
+        if len(found) == scenarios > 1 and len(alike := set(found.values())) == 1:
+            yield [figure, "all", *alike.pop()]
+        else:
+            yield from ([figure, scenario, *cells] for scenario, cells in found.items())
 
 
 def _extent(overview: Overview) -> str:
