@@ -41,7 +41,7 @@ class _Series:
     def __init__(self, spec: SimulationSpec, caster: Caster) -> None:
         self.caster, self.get = caster, getter_of(spec, caster.name)
         self.position, self.attribute = spec.addresses[caster.name]
-        self.process: object = None
+        self.process: Any = None
         self.values: list[Any] = []
         self.needs_cast = self._always_needs_cast = caster.dtype != np.float64
 
