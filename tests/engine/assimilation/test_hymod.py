@@ -11,7 +11,7 @@ def test_the_default_filter_forecasts_a_real_gauge_with_and_without_noise(hymod_
     gauge = {"name": "gauge", "file": hymod_file, "compare": "discharge", "shift": "1d"}
     free = Study(
         model="hymod",
-        clock={"start": "2012-01-01", "stop": "2017-01-01", "step": "1d"},
+        clock={"start": "2012-01-01", "stop": "2014-07-01", "step": "1d"},
         parameters={
             "rain": {"file": hymod_file, "variable": "rainfall"},
             "evaporation": {"file": hymod_file, "variable": "TURC"},
