@@ -10,6 +10,7 @@ from prefect_ensemble.analysis.scoring.traces import trace_of
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import locate
+from prefect_ensemble.store.table import read_members
 from tests.analysis.plots.test_ensemble import Flood
 from tests.analysis.support import Counting, Plane, gauge, line
 
@@ -66,3 +67,14 @@ def test_the_fit_of_a_long_series_keeps_its_peak(tmp_path, monkeypatch):
         update_picture(writer, study, Counting())
     ((x, values),) = drawn
     assert (x[values.argmax()], values.max()) == (1234, 109) and len(x) < 4000
+
+
+def test_each_site_has_a_panel_with_its_own_best_member(tmp_path):
+    seen = xr.DataArray([[1.0, 2.0], [7.1, 9.1]], {"level": [0, 5], "time": [1, 2]})
+    study = line(gauge(data=seen, metrics="rmse"), sweep={"slope": [1, 2], "level": [0, 5]})
+    ranked = simulate(study, tmp_path / "s.zarr").gauge__height__rmse.values.argsort()
+    place = locate(tmp_path / "s.zarr")
+    members = read_members(place, read_catalog(place))
+    fits = scores._fits(place, study, members.take(ranked), Counting())
+    assert [each.title.partition(", ")[0] for each in fits] == ["level 0.0", "level 5.0"]
+    assert [each.best.tolist() for each in fits] == [[[1, 2]], [[7, 9]]]

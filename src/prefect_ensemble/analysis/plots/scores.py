@@ -39,6 +39,7 @@ from prefect_ensemble.study.identity import find
 from prefect_ensemble.study.members import Members
 from prefect_ensemble.study.observations.matched import Floats, Positions, evenly
 from prefect_ensemble.study.observations.sections import COUNT, ScoreName
+from prefect_ensemble.study.observations.sites import Sites
 from prefect_ensemble.study.study import Study
 from prefect_ensemble.study.validation_check import objective_of
 
@@ -92,7 +93,7 @@ def update_picture(
             figure = draw_assimilation(place, study, runner)
         else:
             members = read_members(place, catalog)
-            fits = _fits(place, study, members.take([best]), runner)
+            fits = _fits(place, study, members.take(np.r_[best, ranked]), runner)
             figure = _draw(
                 fits,
                 catalog,
@@ -107,20 +108,27 @@ def update_picture(
     return png
 
 
-def _fits(place: Place, study: Study, best: Members, runner: AnalysisRunner) -> list[_Fit]:
+def _fits(place: Place, study: Study, ranked: Members, runner: AnalysisRunner) -> list[_Fit]:
+    """Draw up each comparison, for as many sites as there is room. `ranked` has the best first."""
     fits: list[_Fit] = []
+    most_sites = max(MOST_FITS // sum(len(spec.compare) for spec in study.validation), 1)
     for spec in study.validation[:MOST_FITS]:
         there = rerun_place(place, spec) if spec.rerun else place
         catalog = read_catalog(there)
         scores = read_derived(there, catalog)
-        (position,) = find(best.keys(), read_members(there, catalog).keys())
+        members = read_members(there, catalog)
+        order = find(ranked.keys(), members.keys())
         for comparison in compare(there, catalog, spec, study.folder)[: MOST_FITS - len(fits)]:
             scored = np.flatnonzero(scores[str(comparison.name(COUNT))].values > 0)
-            # Where each site has observations of its own, that of the best member is shown.
-            sites = [(site, scored[rows]) for site, rows in comparison.by_site(scored)]
-            if scored.size:
-                site, members = max(sites, key=lambda each: position in each[1])
-                fits.append(_fit(site, members, position, runner))
+            sites = [(site, scored[rows]) for site, rows in comparison.by_site(scored) if rows.size]
+            sites.sort(key=lambda each: order[0] not in each[1])
+            source = comparison.observations.source
+            names = source.names if isinstance(source, Sites) else []
+            for site, own in sites[:most_sites]:
+                best = next(iter(order[np.isin(order, own)]), -1) if names else order[0]
+                fit = _fit(site, own, best, runner)
+                where = "".join(f"{name} {members.columns[name][own[0]]}, " for name in names)
+                fits.append(replace(fit, title=where + fit.title))
     return fits
 
 
