@@ -87,7 +87,7 @@ def _exit_quickly(own_files: set[tuple[int, int]]) -> None:
     If the model has left a file open, only that would close it, so Python ends as usual.
     """
     logging.shutdown()
-    if _open_files() - own_files:
+    if not own_files or _open_files() - own_files:
         return
     for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
         with contextlib.suppress(OSError, ValueError):
@@ -96,9 +96,9 @@ def _exit_quickly(own_files: set[tuple[int, int]]) -> None:
 
 
 def _open_files() -> set[tuple[int, int]]:
-    """Give the device and the inode of each file that this process has open."""
+    """Give the device and the inode of each file that this process has open, if that is shown."""
     found = set()
-    for entry in list(Path("/dev/fd").iterdir()):
+    for entry in list(Path("/dev/fd").glob("*")):
         with contextlib.suppress(OSError):  # that of the listing itself is closed by now
             status = os.fstat(int(entry.name))
             found.add((status.st_dev, status.st_ino))
