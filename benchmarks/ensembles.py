@@ -76,6 +76,7 @@ def main() -> int:
     if unknown := [name for name in arguments.rows if name not in names]:
         parser.error(f"There is no row '{unknown[0]}'. Choose from {', '.join(names)}.")
     table, failures = rows(is_trial=arguments.trial), 0
+    repeats = 1 if arguments.trial else arguments.repeats
     chosen = [(table | FURTHER_ROWS)[name] for name in arguments.rows or table]
     os.environ.update(
         PREFECT_SERVER_ANALYTICS_ENABLED="false",
@@ -90,9 +91,7 @@ def main() -> int:
             try:
                 if row.needs_server:
                     server()
-                cells = cells_of(
-                    row, contend(row, scratch, 1 if arguments.trial else arguments.repeats)
-                )
+                cells = cells_of(row, contend(row, scratch, repeats))
             except Exception:
                 traceback.print_exc()
                 cells, failures = [row.title, "failed"], failures + 1

@@ -83,7 +83,7 @@ def preload(*modules: str) -> None:
 
 @contextlib.contextmanager
 def preloading(module: str) -> Iterator[None]:
-    """Yield as `preload`, for a module that the children which come after this block must not have.
+    """Preload a module for the children that are made in this block, and for no later ones.
 
     The fork server ends with the block, so no other thread may be making children.
     """
