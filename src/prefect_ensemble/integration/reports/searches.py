@@ -51,8 +51,8 @@ def search_report(
 def _settings(search: Search[Any], result: SearchResult) -> str:
     ranges = getattr(search.study, search.section).ranges
     rows = [(name, _spell(given), result.units.get(name, "")) for name, given in ranges.items()]
-    rows = [*rows[:_MOST_RANGES], ("method", result.method, ""), ("seed", search.study.seed, "")]
-    return table(("Setting", "Value", "Units"), rows)
+    ending = [("method", result.method, ""), ("seed", str(search.study.seed), "")]
+    return table(("Setting", "Value", "Units"), [*rows[:_MOST_RANGES], *ending])
 
 
 def _spell(given: object) -> str:
