@@ -92,9 +92,10 @@ class LikelihoodFilter:
             most = min(_INSTANCE_PARTICLES, _INSTANCE_BYTES // max(self.catalog.state_bytes, 1))
             size = max(most // particles, 1)
         pieces = Cohort(self.spec, self._members(cases)).pieces(list(range(count)), size)
+        groups = [take_rows(cases, list(rows)) for rows in pieces]
         with GlobalGenerators(seeds=self.catalog.draws_globally is not False) as generators:
             while True:
-                parts = [self._run(take_rows(cases, at), particles, keeps_paths) for at in pieces]
+                parts = [self._run(each, particles, keeps_paths) for each in groups]
                 with contextlib.suppress(UnseededDrawError):
                     generators.require_no_unseeded_draws()
                     return joined(parts, np.argsort(np.concatenate(pieces)))
