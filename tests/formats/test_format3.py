@@ -47,7 +47,8 @@ def test_the_stores_hold_what_they_were_written_to_cover(golden):
 @pytest.mark.parametrize(
     "name",
     [
-        *["onward", "kalman", "particle", "outlook", "perturbed", "curious", "predictive"],
+        *["onward", "kalman", "particle", "outlook"],
+        *["perturbed", "curious", "layered", "predictive"],
         pytest.param("packed", marks=pytest.mark.slow),
         pytest.param("stepped", marks=pytest.mark.slow),
     ],

@@ -73,3 +73,8 @@ predictive:
   clock: {stop: 2, step: 1}
   cases: {store: smoother.zarr}
   then: [clock.stop=3]
+layered:
+  model: showers.py:ShoweredLayers
+  clock: {stop: 2, step: 1}
+  sweep: {layers: [[1, 2, 3], [3, 2, 1]]}
+  then: [clock.stop=4]
