@@ -62,7 +62,8 @@ def call_of_model(frame: FrameType | None) -> Call | None:
         if module == "__main__" or module.startswith("prefect_ensemble.gallery."):
             break
         if module.startswith("prefect_ensemble."):
-            return _of_installed_model(helpers, others) if module.startswith(_RUNNERS) else None
+            runs_model = module.startswith(_RUNNERS) and code.co_name != "<module>"
+            return _of_installed_model(helpers, others) if runs_model else None
         if is_local(code.co_filename):
             break
         is_import = code.co_name == "<module>" and not code.co_filename.startswith("<")
