@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from prefect_ensemble import InputError, open_results, simulate
-from prefect_ensemble.format import Rule
+from prefect_ensemble.format import Kind, Part, Rule
 from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.place import locate
 from tests.formats.golden import (
@@ -86,3 +86,10 @@ def test_a_posterior_of_an_array_is_replayed_and_gives_its_members_to_another_st
     layers = open_results(folder / "smoother.zarr").layers
     predicted = open_results(folder / "predictive.zarr").level
     np.testing.assert_allclose(predicted, np.outer(layers.sum("depth"), [1, 0.5, 0.25]))
+
+
+@pytest.mark.slow
+def test_a_posterior_of_a_noisy_model_is_replayed_with_its_fitted_paths(folder):
+    assert Part(Kind.PATHS) in read_catalog(locate(folder / "noisy.zarr")).fingerprint
+    assert sample_posterior(study_of(folder, "noisy")).computed == 0
+    assert_as_the_release_continued(folder, "noisy")

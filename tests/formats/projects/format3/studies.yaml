@@ -78,3 +78,9 @@ layered:
   clock: {stop: 2, step: 1}
   sweep: {layers: [[1, 2, 3], [3, 2, 1]]}
   then: [clock.stop=4]
+noisy:
+  model: walks.py:Walks
+  clock: {stop: 3, step: 1}
+  validation: {<<: *gauge, error: {normal: 3}}
+  posterior: {ranges: {slope: [-3, 0]}, members: 12, particles: 30, store: noisy.zarr}
+  then: []
