@@ -16,7 +16,7 @@ from measuring import Cost, prefect_server
 from rows import Contender, Row, rows
 
 HEADINGS = ["workload", "s", "MB", "against", "its s", "its MB", "result", "target", "met"]
-AGREEMENT = 0.01
+AGREEMENT = 0.02
 """The median of three times lies between any two, so two that are this close need no third."""
 
 

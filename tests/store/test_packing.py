@@ -13,6 +13,7 @@ from prefect_ensemble.engine.planning.decision import decide
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.engine.planning.sizing import choose_blocking
 from prefect_ensemble.store.catalog import find_catalog, read_catalog
+from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import in_memory, locate
 from tests.support import calls, clock, results, run, write
 
@@ -90,6 +91,17 @@ def test_a_kill_at_any_write_of_packing_loses_nothing(monkeypatch):
         assert_filled(left, 64, 2)
         assert run(tanks(), left).cached == 64
         assert len(left.volume.contents) < 32
+
+
+def test_many_files_are_deleted_with_their_folders_and_no_other_is(tmp_path):
+    place, keys = locate(tmp_path / "s.zarr"), [f"s.zarr/x/c/{n // 3}/{n % 3}" for n in range(451)]
+    for key in keys:
+        (tmp_path / key).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / key).touch()
+    with Lease(place) as writer:
+        place.volume.delete_all(keys[:-1], writer.grant)
+    left = sorted(each.name for each in (tmp_path / "s.zarr/x/c").rglob("*"))
+    assert left == ["0", "150"]
 
 
 def test_very_many_slow_members_share_blocks_from_the_start():

@@ -51,9 +51,8 @@ def archive_checkpoints(
             if has_shelf:
                 unused = [key for key in archived.sizes() if bundle_of(key) not in needed]
                 archived.delete(unused, archiver.grant)
-    for file in working:
-        if archive or file.name in spare:
-            place.volume.delete(file.key, writer.grant)
+    gone = [file.key for file in working if archive or file.name in spare]
+    place.volume.delete_all(gone, writer.grant)
     writer.sync()
     if has_shelf:
         shelf.forget(is_whole(read_status(place, catalog)))

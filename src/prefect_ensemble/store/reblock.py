@@ -70,10 +70,13 @@ def _stored_keys(writer: Writer, array: Array) -> list[str]:
 
 
 def _delete_other_spelling(writer: Writer, catalog: Catalog) -> None:
-    for array in _blocked_arrays(catalog).values():
-        for key in _stored_keys(writer, array):
-            if key[1] != array.separator:
-                writer.delete(f"{array.name}/{key}")
+    keys = [
+        f"{writer.place.name}/{array.name}/{key}"
+        for array in _blocked_arrays(catalog).values()
+        for key in _stored_keys(writer, array)
+        if key[1] != array.separator
+    ]
+    writer.place.volume.delete_all(keys, writer.grant)
     writer.sync()
 
 

@@ -12,7 +12,8 @@ import tempfile
 import time
 import uuid
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ from prefect_ensemble.store.volumes.volume import (
 )
 
 _ABSENCES_KEPT = 10_000
+_MANY_KEYS, _DELETING_THREADS = 200, 8
 
 
 class FolderVolume(Volume):
@@ -90,6 +92,16 @@ class FolderVolume(Volume):
         with contextlib.suppress(OSError):
             for folder in target.parents[: max(key.count("/") - 1, 0)]:
                 folder.rmdir()
+
+    def delete_all(self, keys: Sequence[str], grant: str) -> None:
+        """Remove many keys side by side, since each waits milliseconds for a disk or a server."""
+        if len(keys) < _MANY_KEYS:
+            super().delete_all(keys, grant)
+            return
+        with ThreadPoolExecutor(_DELETING_THREADS) as threads:
+            for first in range(0, len(keys), _MANY_KEYS):
+                some = keys[first : first + _MANY_KEYS]
+                list(threads.map(lambda key: self.delete(key, grant), some))
 
     def sync(self) -> None:
         for folder in list(self._unsynced):

@@ -8,6 +8,7 @@ for each batch. Revoking a grant revokes those below it, and removes every key b
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,6 +58,11 @@ class Volume(ABC):
     @abstractmethod
     def delete(self, key: str, grant: str) -> None:
         """Remove a key. One that is absent is no error."""
+
+    def delete_all(self, keys: Sequence[str], grant: str) -> None:
+        """Remove keys, in any order."""
+        for key in keys:
+            self.delete(key, grant)
 
     @abstractmethod
     def sync(self) -> None:
