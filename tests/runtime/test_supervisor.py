@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from prefect_ensemble import EnsembleError, simulate
+from prefect_ensemble.analysis.runner import AnalysisRunner
 from prefect_ensemble.engine.planning.setup import Setup
 from prefect_ensemble.runtime import events
 from prefect_ensemble.runtime.dask.connect import connection_to
@@ -37,6 +38,11 @@ def executor(request, connection):
     kinds = {"inline": InlineExecutor, "processes": lambda: ProcessExecutor(2)}
     with kinds.get(request.param, lambda: DaskExecutor(lambda: connection))() as made:
         yield made
+
+
+@pytest.mark.slow
+def test_capacity_is_known_before_any_workload(executor):
+    assert AnalysisRunner(executor).capacity(8) == (2 if executor.is_isolated else 1)
 
 
 @pytest.mark.slow

@@ -50,6 +50,11 @@ class AnalysisRunner:
         self.computed += summary.computed
         return summary
 
+    def capacity(self, demand: int) -> int:
+        """Count the parts that could run at once, if there were `demand` of them."""
+        with self.executor.serving(None):
+            return max(self.executor.refresh(demand), 1)
+
     def map(
         self, function: Callable[[Part], Result], parts: Sequence[Part], bytes_read: int
     ) -> list[Result]:

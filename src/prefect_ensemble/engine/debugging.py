@@ -14,6 +14,7 @@ from prefect_ensemble.engine.simulation.casting import Caster
 from prefect_ensemble.engine.simulation.cohort import Cohort
 from prefect_ensemble.engine.simulation.simulation import Simulation
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.format import Kind, Part
 from prefect_ensemble.store.catalog import Catalog, find_catalog
 from prefect_ensemble.store.place import in_memory, locate
 from prefect_ensemble.study.members import Members
@@ -55,6 +56,12 @@ def debug(
         )
     place = locate(store) if store else place_of(study) if study.store else in_memory()
     setup, catalog = Setup(study, place), find_catalog(place)
+    if catalog and Part(Kind.PATHS) in catalog.fingerprint:
+        raise InputError(
+            f"The members of {place.location} follow random paths that a posterior has fitted, "
+            "which a run alone would not retrace.",
+            remedy="Set that member's parameters in the study, and name no store.",
+        )
     members = _numbered(setup, catalog)
     cohort = Cohort(setup.spec(), one_member(members, member))
     try:

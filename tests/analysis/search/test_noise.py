@@ -12,6 +12,7 @@ from prefect_ensemble import (
     InputError,
     Process,
     Study,
+    debug,
     open_results,
     param,
     posterior,
@@ -153,6 +154,22 @@ def test_a_particle_that_fails_or_stops_costs_one_particle(tmp_path, model, stop
     assert members.height[0, 2] >= 0
 
 
+def test_a_member_whose_filter_loses_all_particles_gets_another(tmp_path):
+    study = walk(tmp_path, Cliffs, error=1e4, length=3, parameters={"stops": True})
+    logs, _, members = filtered(study, [0] * 20, 2)
+    assert np.isnan(logs).any()
+    assert members.sizes["member"] == 20
+    assert (members.height[:, 2] >= 0).all()
+
+
+def test_a_rerun_takes_only_the_best_members(tmp_path):
+    study = walk(tmp_path, length=3, members=12, particles=30)
+    later = gauge(name="later", rerun={"clock": {"stop": 4, "step": 1}, "best": 3})
+    result = sampled(study.replace(validation=[*study.validation, later]))
+    assert open_results(tmp_path / "s-posterior-rerun-later.zarr").sizes["member"] == 3
+    assert open_results(result.store).later__height__rmse.count() == 3
+
+
 def test_counts_that_are_summed_over_intervals(tmp_path):
     seen = gauge([4, 9], [0, 3], error={"normal": 1}) | {"compare": {"height_sum": "height"}}
     outputs = [{"variables": ["height"], "every": 3, "reduce": "sum"}]
@@ -203,6 +220,8 @@ def test_a_posterior_that_is_cut_short_goes_on_to_the_same_members(tmp_path, mon
     np.testing.assert_array_equal(open_results(result.store).height, whole.height)
     with pytest.raises(InputError, match="random paths"):
         simulate(walk(tmp_path, **keys).replace(sweep={"slope": [1]}), result.store)
+    with pytest.raises(InputError, match="would not retrace"):
+        debug(walk(tmp_path, **keys), 0, result.store)
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ from prefect_ensemble.store.catalog import Catalog, read_catalog
 from prefect_ensemble.store.derived import OF_FILTER, Derived, read_derived, replace_derived
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import Place, Writer
-from prefect_ensemble.store.posterior import posterior_arrays
+from prefect_ensemble.store.posterior import is_posterior, posterior_arrays
 from prefect_ensemble.store.reader import read_member_progress
 from prefect_ensemble.store.table import read_members
 from prefect_ensemble.study.observations.matched import Positions
@@ -221,9 +221,10 @@ def _score_elsewhere(
 ) -> Scores:
     """Run the best members on a set's own inputs, and bring their scores back."""
     members = read_members(place, catalog).take(best)
-    cases = {name: column for name, column in members.columns.items() if name != "replicate"}
-    other = with_cases(rerun_study(study, rerun), cases).replace(
-        replicates=int(members.columns["replicate"].max()) + 1
+    # A noisy posterior's replicates are the numbers of particles, so only the chosen ones run.
+    is_sparse = is_posterior(catalog)
+    other = with_cases(rerun_study(study, rerun), members.columns, keeps_repeats=is_sparse).replace(
+        replicates=1 if is_sparse else int(members.columns["replicate"].max()) + 1
     )
     there = rerun_place(place, spec)
     with under(f"validation.{spec.name}.rerun"):

@@ -43,7 +43,7 @@ _MOST_VARIANCE = 3.0
 """Of a log likelihood. With more, a sampler hardly ever moves (Doucet and others 2015)."""
 _PILOT_PARTICLES, _PILOT_CASES, _PILOT_ROUNDS, _ELITE = 64, 96, 4, 12
 _MEASURED_CASES, _REPEATS = 5, 16
-_PARTS_A_WORKER = 4
+_PARTS_A_WORKER, _PATH_ATTEMPTS = 4, 16
 
 logger = logging.getLogger(__name__)
 
@@ -75,6 +75,13 @@ class Filtering:
     def with_paths(self, cases: Columns) -> Columns:
         """Give each case the path of one particle, drawn by how well it fits the observations."""
         found = self._estimate(cases, self.particles, repeats=True, keeps_paths=True)
+        # A case that repeats another has a new filter, which may lose all its particles by chance.
+        for attempt in range(1, _PATH_ATTEMPTS):
+            if (lost := np.flatnonzero(~np.isfinite(found.log_likelihoods))).size:
+                skipped = attempt * len(found.replicates)
+                again = self._estimate(take_rows(cases, lost), self.particles, True, True, skipped)
+                for whole, part in zip(found, again, strict=True):
+                    whole[lost] = part
         is_found = np.isfinite(found.log_likelihoods)
         return cases | {
             "replicate": found.replicates,
@@ -162,11 +169,17 @@ class Filtering:
         return float(np.median(own))
 
     def _estimate(
-        self, cases: Columns, particles: int, repeats: bool, keeps_paths: bool = False
+        self,
+        cases: Columns,
+        particles: int,
+        repeats: bool,
+        keeps_paths: bool = False,
+        skipped: int = 0,
     ) -> Estimates:
+        """Filter each case, with the particles that follow those of `skipped` other filters."""
         runner, copies = self.trials.runner, self.trials.scratch(1).earlier_copies(cases)
-        cases = cases | {"replicate": copies * particles * repeats}
-        workers = max(runner.executor.refresh(len(copies)), 1)
+        cases = cases | {"replicate": (skipped + copies * repeats) * particles}
+        workers = runner.capacity(len(copies))
         parts, order = [], []
         for job, rows in self._by_site(cases):
             sent = job.spec.code.pack(job) if runner.executor.is_isolated else job
