@@ -203,16 +203,17 @@ def _plan_of(search: "Search[Any] | InputError", seconds_per_run: float | None) 
         "runs": search.expected_runs,
         "is_estimate": search.is_open_ended,
         "seconds": seconds_per_run and search.expected_runs * seconds_per_run,
-    }
+    } | ({"is_per_particle": True} if search.may_take_particles else {})
 
 
 def _in_words(plan: Mapping[str, Any]) -> str:
     if "refused" in plan:
         return f"would be refused: {plan['refused']}"
     count = f"{'roughly' if plan['is_estimate'] else 'at most'} {counted(plan['runs'], 'run')}"
-    if plan["seconds"] is None:
-        return f"{count} by {plan['method']}"
-    return f"{count} by {plan['method']}, with {_roughly(plan['seconds'])} of computing"
+    words = f"{count} by {plan['method']}"
+    if plan["seconds"] is not None:
+        words += f", with {_roughly(plan['seconds'])} of computing"
+    return words + ", times the particles if the model is noisy" * ("is_per_particle" in plan)
 
 
 def _continued(revision: Revision) -> int:

@@ -20,9 +20,12 @@ from prefect_ensemble import (
     state,
 )
 from prefect_ensemble.analysis.runner import AnalysisRunner
+from prefect_ensemble.analysis.scoring.likelihood import open_terms
+from prefect_ensemble.analysis.scoring.residuals import Residuals
 from prefect_ensemble.analysis.search.journal import Journal
 from prefect_ensemble.analysis.search.noise.filtering import Filtering
 from prefect_ensemble.analysis.search.posterior.inference import Inference
+from prefect_ensemble.store.catalog import read_catalog
 from prefect_ensemble.store.lease import Lease
 from prefect_ensemble.store.place import locate
 from tests.analysis.search.test_calibration import calibrated, search
@@ -160,6 +163,26 @@ def test_a_member_whose_filter_loses_all_particles_gets_another(tmp_path):
     assert np.isnan(logs).any()
     assert members.sizes["member"] == 20
     assert (members.height[:, 2] >= 0).all()
+
+
+@pytest.mark.slow
+def test_the_residuals_of_fitted_paths_are_as_independent_as_the_errors(tmp_path):
+    # Those of the paths' mean would have a correlation of -0.31, and a deviation of 0.74.
+    steps, errors = np.random.default_rng(0).normal(size=(2, 300))
+    seen = gauge(steps.cumsum() + errors, np.arange(1, 301), error={"normal": 1})
+    study = walk(tmp_path).replace(validation=seen, clock={"stop": 300, "step": 1})
+    filtered(study, [0] * 12, 100)
+    place = locate(tmp_path / "s-posterior.zarr")
+    (term,) = open_terms(study, place, read_catalog(place))
+    residuals = Residuals.of(term, np.arange(12), {})
+    assert residuals.mean.std() == pytest.approx(1, abs=0.12)
+    assert not list(residuals.warnings())
+
+
+def test_a_plan_says_when_particles_would_multiply_its_runs(tmp_path):
+    assert Inference(walk(tmp_path)).may_take_particles
+    assert not Inference(walk(tmp_path, particles=30)).may_take_particles
+    assert not Inference(priors(tmp_path)).may_take_particles
 
 
 def test_a_rerun_takes_only_the_best_members(tmp_path):

@@ -8,6 +8,7 @@ import numpy as np
 from prefect_ensemble.analysis.scoring.comparison import VALUES_AT_ONCE
 from prefect_ensemble.analysis.scoring.likelihood import Estimated, Term
 from prefect_ensemble.errors import InputError
+from prefect_ensemble.format import Kind, Part
 from prefect_ensemble.study.observations.matched import Floats, Positions, evenly
 
 _MOST_MEMBERS, _MOST_OBSERVATIONS = 50, 200_000
@@ -26,7 +27,7 @@ class Residuals:
     term: Term
     simulated: Floats
     mean: Floats
-    """Over the members, as `simulated` is."""
+    """Over the members, as `simulated` is. If they follow fitted paths, both are one member's."""
     size: float
     """The root mean square of a typical member's."""
 
@@ -42,6 +43,9 @@ class Residuals:
         values = term.comparison.at_observations(some)
         each = term.residuals(values, {name: column[some] for name, column in estimated.items()})
         size = float(np.sqrt(np.median(np.square(each).mean(axis=1))))
+        if Part(Kind.PATHS) in term.comparison.output.catalog.fingerprint:
+            # The mean of fitted paths follows the errors, so its residuals are small and alternate.
+            values, each = values[:1], each[:1]
         return cls(term, values.mean(axis=0), each.mean(axis=0), size)
 
     @property

@@ -229,6 +229,10 @@ class Calibrator(Search[CalibrationResult]):
         return self._result(tried, driver, filtering, computed_before)
 
     @property
+    def may_take_particles(self) -> bool:
+        return self._can_filter and bool(self._spec.particles or may_be_noisy(self.experiment))
+
+    @property
     def _can_filter(self) -> bool:
         is_wanted = LIKELIHOOD in self.objectives.measures
         return is_wanted and can_filter(self.experiment, sets_with_errors(self.study))

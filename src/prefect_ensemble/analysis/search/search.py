@@ -99,6 +99,11 @@ class Search(ABC, Generic[Result]):
                 )
         return spec
 
+    @property
+    def may_take_particles(self) -> bool:
+        """Whether particles that `expected_runs` does not count are likely to multiply it."""
+        return False
+
     def run(self, runner: AnalysisRunner) -> Result:
         """Finish the search, wherever an earlier run has left it."""
         with Lease(self._rounds, wait=True) as writer:

@@ -26,7 +26,7 @@ from prefect_ensemble.analysis.search.journal import (
 )
 from prefect_ensemble.analysis.search.measures import Measures, mean_likelihood
 from prefect_ensemble.analysis.search.noise.filtering import FEWEST_PARTICLES, Filtering, can_filter
-from prefect_ensemble.analysis.search.noise.trials import SURVEY_CASES, TWINS, Trials
+from prefect_ensemble.analysis.search.noise.trials import SURVEY_CASES, TWINS, Trials, may_be_noisy
 from prefect_ensemble.analysis.search.posterior.result import Marginal, PosteriorResult
 from prefect_ensemble.analysis.search.search import MODEL, MOST_VALUES, Search
 from prefect_ensemble.errors import OVERWRITE, InputError
@@ -104,6 +104,10 @@ class Inference(Search[PosteriorResult]):
         with under(study.file), under("posterior"):
             _check_study(study)
         return spec
+
+    @property
+    def may_take_particles(self) -> bool:
+        return self.is_open_ended and not self._spec.particles and may_be_noisy(self.experiment)
 
     def prior(self, tries: int) -> Columns:
         """Draw from the priors. Of so many tries, those that meet the constraints are kept."""
