@@ -9,9 +9,13 @@ def test_nothing_else_can_parse_halfway_through():
         ast.parse("1")
 
     text = "x = [[1, 2], (3, 4)]\n" * 2000
+    was_enabled = gc.isenabled()
+    gc.enable()
     gc.callbacks.append(parse_too)
     try:
         assert len(parse(text).body) == 2000
+        assert gc.isenabled()
     finally:
         gc.callbacks.remove(parse_too)
-    assert gc.isenabled()
+        if not was_enabled:
+            gc.disable()

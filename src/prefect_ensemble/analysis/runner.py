@@ -68,8 +68,8 @@ class AnalysisRunner:
             return list(map_parts(self.executor, function, parts, _ATTEMPTS, self._needs))
         except PartLostError:
             raise EnsembleError(
-                f"Workers died {_ATTEMPTS} times while reading the results. Give them more "
-                "memory, or look at your own metric; then run the same command again."
+                f"Workers died {_ATTEMPTS} times while reading or filtering. Give them more "
+                "memory, or look at your metric or model; then run the same command again."
             ) from None
 
     def map_members(
