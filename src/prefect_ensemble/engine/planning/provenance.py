@@ -130,11 +130,12 @@ def _scripts(experiment: Experiment) -> Iterator[tuple[Path, str]]:
     for each in [each for each in own if getattr(each, "__module__", "") == "__main__"]:
         # Python finds a notebook's class only through its methods.
         for part in [each, *filter(inspect.isfunction, vars(each).values())]:
-            with contextlib.suppress(OSError, TypeError), parsing():
+            with contextlib.suppress(OSError, TypeError):
                 if (file := Path(inspect.getfile(part))).is_file():
                     yield file.resolve(), importlib.util.decode_source(file.read_bytes())
                 else:
-                    cells.append("".join(inspect.findsource(part)[0]))
+                    with parsing():
+                        cells.append("".join(inspect.findsource(part)[0]))
     if cells:
         yield experiment.study.folder.resolve() / "notebook.py", "\n\n".join(dict.fromkeys(cells))
 
