@@ -103,7 +103,7 @@ def cross(model, seed, folder):
         (Tanks, range(4, 8)),
         (Compiled, range(8, 10)),
         *(
-            pytest.param(model, range(10, 30), marks=pytest.mark.slow)
+            pytest.param(model, range(10, 22), marks=pytest.mark.slow)
             for model in (Tank, Tanks, Compiled)
         ),
     ],

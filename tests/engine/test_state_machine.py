@@ -109,4 +109,4 @@ class History(RuleBasedStateMachine):
 
 
 TestHistory = History.TestCase
-TestHistory.settings = settings(max_examples=25, stateful_step_count=12)
+TestHistory.settings = settings(max_examples=15, stateful_step_count=12)

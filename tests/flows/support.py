@@ -131,7 +131,7 @@ class Project:
         def settled():
             runs = tasks_of(latest)
             has_last = any(run.name.endswith(last_name) for run in runs)
-            return has_last and all(run.state.is_final() for run in runs) and runs
+            return has_last and all(run.state and run.state.is_final() for run in runs) and runs
 
         return wait_until(settled, what="every task run to end")
 

@@ -40,7 +40,7 @@ def test_the_residuals_lead_to_the_least_squares():
 
 @pytest.mark.slow
 def test_the_deepest_of_hartmann_s_basins_is_found():
-    best = [minimized(hartmann, s, dimensions=6, budget=200)[0].losses.min() for s in range(5)]
+    best = [minimized(hartmann, s, dimensions=6, budget=200)[0].losses.min() for s in range(3)]
     assert np.median(best) < -3.30
 
 

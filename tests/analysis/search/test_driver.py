@@ -123,7 +123,8 @@ def test_the_surrogate_learns_from_the_store_and_keeps_its_method_when_the_budge
     )
 
 
-@pytest.mark.parametrize("method", ["smoother", pytest.param("emulator", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["smoother", "emulator"])
 def test_a_posterior_in_few_runs_resumes_to_the_same_bits(tmp_path, method):
     def study(folder):
         return priors(folder, method=method, members=60, budget=180)

@@ -15,7 +15,6 @@ from prefect_ensemble import (
     debug,
     open_results,
     param,
-    posterior,
     simulate,
     state,
 )
@@ -111,13 +110,14 @@ def exact(slope, seen=SEEN):
     return stats.multivariate_normal(slope * steps[-1], steps + np.eye(len(seen))).logpdf(seen)
 
 
-def filtered(study, slopes, particles):
+def filtered(study, slopes, particles, **others):
     """Give the filters' estimates, and the log likelihoods of the paths in the final store."""
     inference, runner = Inference(study), AnalysisRunner()
     with Lease(inference._rounds) as writer:
         trials = inference._trials(Journal(writer), runner)
         filtering = Filtering(trials, inference.trial_cases, particles)
-        cases = {"slope": np.array(slopes, float)}
+        given = others or {"slope": slopes}
+        cases = {name: np.array(values, float) for name, values in given.items()}
         logs, fitted = filtering.log_likelihoods(cases, repeats=True), filtering.with_paths(cases)
     inference._evaluator.run(fitted, runner, retry_failed=False)
     return logs, fitted["the path's log likelihood"], open_results(inference.place.location)
@@ -127,8 +127,8 @@ def filtered(study, slopes, particles):
     ("model", "keys"),
     [
         (Walks, {}),
-        (Walk, {"checkpoint": {"every_steps": 1}}),
-        (Steady, {"perturb": {"height": {"normal": 1}}}),
+        pytest.param(Walk, {"checkpoint": {"every_steps": 1}}, marks=pytest.mark.slow),
+        pytest.param(Steady, {"perturb": {"height": {"normal": 1}}}, marks=pytest.mark.slow),
         pytest.param(GlobalWalk, {}, marks=pytest.mark.slow),
         pytest.param(CompiledWalk, {}, marks=pytest.mark.slow),
     ],
@@ -302,8 +302,8 @@ def test_a_calibration_that_cannot_filter_takes_the_mean_of_replicates_and_never
 
 
 @pytest.mark.slow
-def test_measles_in_consett(tmp_path):
-    """Importance sampling gives the evidence. The benchmarks take all 1,000 members."""
-    study = Study.from_file(ROOT / "deployments/measles/study.yaml", ["posterior.members=100"])
-    result = posterior(study, tmp_path / "measles.zarr", workers=2)
-    assert result.log_evidence == pytest.approx(-112.44, abs=1)
+def test_measles_in_consett_has_the_published_likelihood(tmp_path):
+    """Its whole posterior takes minutes, and is in benchmarks/measles.py."""
+    study = Study.from_file(ROOT / "deployments/measles/study.yaml").replace(store=tmp_path / "s")
+    fit = {"beta": [3.629251], "rho": [0.0556942], "eta": [0.612564]}
+    assert filtered(study, None, 5000, **fit)[0][0] == pytest.approx(-104.27, abs=0.4)

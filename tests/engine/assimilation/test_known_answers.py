@@ -71,9 +71,13 @@ def lorenz_error(seed, members, **section):
 LOCAL = {"inflation": 1.04, "localize": {"x": {"half_width": 7.28, "period": 40}}}
 
 
-@pytest.mark.parametrize("seeds", [1, pytest.param(5, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
-    ("members", "section", "limit"), [(40, {"inflation": 1.02}, 0.21), (7, LOCAL, 0.26)]
+    ("members", "section", "limit", "seeds"),
+    [
+        (7, LOCAL, 0.26, 1),
+        pytest.param(7, LOCAL, 0.26, 5, marks=pytest.mark.slow),
+        pytest.param(40, {"inflation": 1.02}, 0.21, 5, marks=pytest.mark.slow),
+    ],
 )
 def test_lorenz_96_is_tracked_as_published(members, section, limit, seeds):
     errors = [lorenz_error(seed, members, **section) for seed in range(seeds)]

@@ -90,7 +90,9 @@ def test_at_its_time_limit_a_program_has_time_to_write_them(counter):
 @pytest.mark.parametrize("how", ["interrupt", "kill"])
 def test_the_same_command_goes_on_after_the_run_was_ended(counter, how, monkeypatch):
     Path("model.py").write_text(DECLARATION)
-    Path("study.yaml").write_text("model: model.py:model\nsweep: {a: [1, 2, 3]}\nstore: a.zarr")
+    # The audit would start it again, from the beginning.
+    keys = "sweep: {a: [1, 2, 3]}\nstore: a.zarr\nwatch: {repeat_within: 0}"
+    Path("study.yaml").write_text(f"model: model.py:model\n{keys}")
     # Told to stop, it writes its files and ends as if it had finished.
     polite = "trap 'echo 2 > state.rst; echo 99 > out.json; exit 0' TERM; "
     counter(polite * (how == "interrupt") + "sleep 600 & wait")
